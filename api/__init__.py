@@ -3,10 +3,25 @@
 Each public name is imported when it is first used, so `import saturant` loads no compiler stage.
 """
 
+import concurrent.futures.thread  # noqa: F401
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+
+def _at_fork(step: str) -> None:
+    getattr(importlib.import_module("saturant.forks"), step)()
+
+
+# Hooks run last to first. So this one waits for other threads before `concurrent.futures` and
+# `logging`, imported above, take the locks that those threads may need.
+os.register_at_fork(
+    before=lambda: _at_fork("prepare"),
+    after_in_parent=lambda: _at_fork("resume"),
+    after_in_child=lambda: _at_fork("resume_in_child"),
+)
 
 _HOMES = {
     "AllocationError": "graph.errors",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from saturant.driver import Compilation, Progress, collector_paused
+from saturant.driver import Compilation, Progress
+from saturant.forks import collector_paused
 from saturant.graph.budget import Budget
 from saturant.options import Cost, Options, ShapeHint, StrPath
 from saturant.program import Program

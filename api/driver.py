@@ -7,12 +7,11 @@ egglog nor LLVM, and a plan can be made for a processor that is not this one.
 from __future__ import annotations
 
 import copy
-import gc
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +22,7 @@ from saturant.backends import resolve_target
 from saturant.cache.entries import Cache
 from saturant.calling import TensorInfo
 from saturant.documents import is_json
+from saturant.forks import collector_paused
 from saturant.graph.budget import Budget
 from saturant.graph.errors import BudgetWarning, OptionError
 from saturant.graph.graph import Graph
@@ -238,18 +238,6 @@ class Compilation:
                     start = time.perf_counter()
                     stage(self)
                     self._seconds[name] = time.perf_counter() - start
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A stage makes millions of objects and few cycles: collecting takes a sixth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _require_runnable(name: str) -> None:

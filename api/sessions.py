@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from saturant.appending import Appending
 from saturant.backends.binding import ArraySpec, Binder
 from saturant.calling import ByName, TensorInfo, unknown_name
+from saturant.forks import new_lock
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, InputError
 from saturant.graph.foreign import on_host
@@ -55,7 +55,7 @@ class Session:
     """
 
     def __init__(self, program: Program, appending: Appending) -> None:
-        self._program, self._appending, self._lock = program, appending, threading.Lock()
+        self._program, self._appending, self._lock = program, appending, new_lock()
         self._feeds = dict(appending.pairs)
         self._infos = {x.name: x for x in program.inputs}
         fed = set(self._feeds.values())

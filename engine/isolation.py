@@ -13,18 +13,19 @@ import pickle
 import selectors
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psutil
 
+from saturant import forks
 from saturant.engine import session
 from saturant.engine.session import RawRow, Report, Session
 from saturant.graph.errors import RuleError
 
 _POLL_SECONDS = 0.02
+_LOG_BYTES = 1 << 16
 
 
 class Overrun(Exception):
@@ -35,22 +36,28 @@ class IsolatedSession(Session):
     def __init__(self, memory_bytes: float) -> None:
         self._memory_bytes = memory_bytes
         self._seconds = math.inf
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", session.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
-        )
+        self._log = b""
+        try:
+            with forks.postponed():  # The child of a fork would hold the other ends of the pipes.
+                self._child = subprocess.Popen(
+                    [sys.executable, "-P", session.__file__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env=os.environ
+                    | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+                )
+        except OSError as error:
+            raise RuleError(f"cannot start {sys.executable!r} to run the rules: {error}") from None
         self._process = psutil.Process(self._child.pid)
-        self._replies = selectors.DefaultSelector()
-        assert self._child.stdout
-        self._replies.register(self._child.stdout, selectors.EVENT_READ)
+        self._streams = selectors.DefaultSelector()
+        for stream in (self._child.stdout, self._child.stderr):
+            assert stream
+            self._streams.register(stream, selectors.EVENT_READ)
 
     def close(self) -> None:
-        self._replies.close()
-        with contextlib.suppress(BrokenPipeError), self._log, self._child:
+        self._streams.close()
+        with contextlib.suppress(BrokenPipeError), self._child:
             self._child.kill()
 
     def limit(self, seconds: float) -> None:
@@ -76,21 +83,28 @@ class IsolatedSession(Session):
         return dict(self._call("rows", tables))
 
     def _call(self, method: str, *args: Any, watched: bool = False) -> Any:
-        assert self._child.stdin and self._child.stdout
+        assert self._child.stdin and self._child.stdout and self._child.stderr
         seconds = self._seconds if watched else math.inf
         deadline = time.monotonic() + seconds
         try:
             self._child.stdin.write(pickle.dumps((method, args, seconds)))
             self._child.stdin.flush()
-            while not self._replies.select(_POLL_SECONDS):
+            while not self._has_replied():
                 if time.monotonic() > deadline:
                     raise Overrun("time")
                 if watched and self._process.memory_info().rss > self._memory_bytes:
                     raise Overrun("memory")
             return pickle.load(self._child.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError, psutil.Error):
+            self._log += self._child.stderr.read()
             if self._child.wait() < 0 and watched:
                 raise Overrun("memory") from None  # The system or the allocator ended it first.
-            self._log.seek(0)
-            reason = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            reason = self._log.decode(errors="replace").strip().rpartition("\n")[2]
             raise RuleError(f"egglog could not run the rules: {reason}") from None
+
+    def _has_replied(self) -> bool:
+        """Wait a moment, and keep the end of what the child complains of."""
+        ready = {key.fileobj: key.fd for key, _ in self._streams.select(_POLL_SECONDS)}
+        if self._child.stderr in ready:
+            self._log = self._log[-_LOG_BYTES:] + os.read(ready[self._child.stderr], _LOG_BYTES)
+        return self._child.stdout in ready

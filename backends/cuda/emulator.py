@@ -12,17 +12,16 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from saturant import forks
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda.device import GridLaunch, Memory, Module
 from saturant.backends.cuda.kernels.routines import MAX_SHARED_BYTES
@@ -30,10 +29,12 @@ from saturant.backends.cuda.source import INCLUDE, Recall, Source, entry_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.target import EMULATED, GPU_TARGETS, WARP
+from saturant.scratch import no_scratch, scratch_folder
 
 MAX_THREADS, MAX_BLOCKS, MAX_PARAMETER_BYTES = 1024, 2**31 - 1, 4096
 SEED_VARIABLE = "SATURANT_CUDA_SEED"
 
+_PURPOSE = f"the target {EMULATED!r}"
 _POISON, _GUARD_BYTES = 0xFF, 256
 _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-ffp-contract=off")
 #: Fibers jump between stacks, which hardened builds take for an attack.
@@ -44,7 +45,8 @@ _PROBLEMS = (
     "the host has no memory for its threads",
 )
 #: The scheduler's state is global.
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
+forks.wait_for(_LOCK)
 
 
 class DeviceFault(RuntimeError):
@@ -178,10 +180,12 @@ def _compiler() -> tuple[str, ...]:
 
 
 def _compile(text: str, level: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="saturant-") as folder:
-        output = Path(folder, "kernels.so")
+    # The child of a fork would hold the compiler's pipes open.
+    with scratch_folder(_PURPOSE) as folder, forks.postponed():
+        output = folder / "kernels.so"
         flags = (*_FLAGS, *_FIBER_FLAGS, level, f"-I{INCLUDE}", "-x", "c++", "-", "-o", output)
-        done = subprocess.run([*_compiler(), *flags], input=text.encode(), capture_output=True)
+        command, env = [*_compiler(), *flags], os.environ | {"TMPDIR": str(folder)}
+        done = subprocess.run(command, input=text.encode(), capture_output=True, env=env)
         if done.returncode:
             said = done.stderr.decode(errors="replace")[:4000]
             raise OptionError(f"{_compiler()[0]} could not build for {EMULATED!r}:\n{said}")
@@ -196,10 +200,13 @@ def _library(text: str, level: str, recall: Recall | None) -> ctypes.CDLL:
     if key not in _LOADED:
         make = partial(_compile, text, level)
         code = recall((_compiler(), level, text), make) if recall else make()
-        with tempfile.TemporaryDirectory(prefix="saturant-") as folder:
-            path = Path(folder, f"{key.hex()}.so")
-            path.write_bytes(code)
-            _LOADED.setdefault(key, ctypes.CDLL(str(path)))
+        with scratch_folder(_PURPOSE) as folder:
+            path = folder / f"{key.hex()}.so"
+            try:
+                path.write_bytes(code)
+                _LOADED.setdefault(key, ctypes.CDLL(str(path)))
+            except OSError as error:
+                raise no_scratch(_PURPOSE, f"no code can be run from it ({error})") from None
     return _LOADED[key]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
@@ -24,6 +23,7 @@ from saturant.backends.cuda.launches import (
 )
 from saturant.backends.cuda.segments import Layout, cut, given_counts
 from saturant.backends.cuda.source import Source
+from saturant.forks import new_lock
 from saturant.graph import lists
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import AllocationError
@@ -74,7 +74,7 @@ class Executable:
         self.host_constants: dict[int, Array] = {}
         self._modules: dict[bool, Module] = {}
         self._idle: dict[Hashable, list[Frame]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._capacity = lru_cache(1 << 10)(device.capacity)
         with device.queue(()) as queue:
             self._module(is_wide=False)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 from typing import Any
 
 import highspy
 import numpy as np
 
+from saturant import forks
 from saturant.engine.extraction.problem import Answer, Choice, Problem
 
 _SCALE = 1e6
 _GAP = 1e-6
+
+# HiGHS keeps workers for each thread that calls it, and the child of a fork would wait for them.
+os.register_at_fork(before=lambda: highspy.Highs.resetGlobalScheduler(True))
+#: A fork before this import may have left such workers behind, so runs get a new thread.
+_NEEDS_THREAD = forks.is_child()
 
 
 def solve(problem: Problem, start: Choice, deadline: float, nodes: int) -> Answer:
@@ -56,7 +64,11 @@ def _run(highs: Any, deadline: float, relaxed: bool) -> bool:
     """Whether it reached an optimum."""
     highs.setOptionValue("solve_relaxation", relaxed)
     highs.setOptionValue("time_limit", max(deadline - time.monotonic(), 0.0))
-    highs.run()
+    if _NEEDS_THREAD:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(highs.run).result()
+    else:
+        highs.run()
     return bool(highs.getModelStatus() == highspy.HighsModelStatus.kOptimal)
 
 

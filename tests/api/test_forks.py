@@ -1,0 +1,123 @@
+"""The child of a fork can do all that its parent can, whatever the other threads were doing."""
+
+from tests.api.scripts import printed
+
+HEAD = """
+import faulthandler, gc, os, sys, threading, time, traceback
+import numpy as np
+
+def forked(work):
+    if not (child := os.fork()):
+        faulthandler.dump_traceback_later(90, exit=True)
+        try:
+            print(work())
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+    os.waitpid(child, 0)
+
+def compiles(width=3, **options):
+    import saturant as st
+    x = np.ones((width, width), "f")
+    program = st.compile(lambda x: x @ x + x @ (2 * x), (x,), cache=False, **options)
+    return bool((program(x) == 3 * width).all())
+"""
+
+
+def test_a_fork_during_a_compile_leaves_the_collector_as_the_user_had_it():
+    script = """
+        import saturant as st
+        inside, done = threading.Event(), threading.Event()
+
+        def waiting(x):
+            inside.set()
+            done.wait()
+            return x
+
+        for switch in (gc.enable, gc.disable):
+            switch(), inside.clear(), done.clear()
+            work = lambda: st.compile(waiting, (np.ones(2),), target="reference")
+            (thread := threading.Thread(target=work)).start()
+            inside.wait()
+            forked(lambda: (gc.isenabled(), compiles(target="reference")))
+            done.set(), thread.join()
+            print(gc.isenabled())
+    """
+    assert "".join(printed(HEAD, script)) == "(True,True)True(False,True)False"
+
+
+def test_a_fork_waits_for_imports_and_for_llvm_and_frees_other_locks(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import logging, time, __main__\n"
+        "__main__.inside.set()\ntime.sleep(0.3)\nlogging.getLogger('slow')\nWHOLE = True"
+    )
+    script = """
+        import importlib, saturant as st
+        inside, done = threading.Event(), threading.Event()
+
+        def importing(x):
+            import slow
+            return x
+
+        work = lambda: st.compile(importing, (np.ones(2),), target="reference")
+        threading.Thread(target=work).start()
+        inside.wait()
+        forked(lambda: importlib.import_module("slow").WHOLE)
+
+        from saturant.backends.cpu import jit
+        from saturant.graph.sizes import Expr
+        from functools import cached_property
+        program = st.compile(lambda x: {"y": x + 1}, (np.ones(2),), target="reference")
+        session = program.session({program.outputs[0].name: "x"})
+        cached = [x for x in vars(Expr).values() if isinstance(x, cached_property)]
+        locks = [session._lock, *(x.lock for x in cached if hasattr(x, "lock"))]
+
+        def holding():
+            for lock in locks:
+                lock.acquire()
+            with jit.llvm.ffi.lib._lock:
+                inside.set()
+                time.sleep(0.3)
+            done.wait()
+
+        def use():
+            session()
+            rows = st.Spec("float32", ("n", 4))
+            st.compile(lambda x: x.reshape(-1)[1:], (rows,), target="reference")
+            return bool(jit.processor()) and session.state["x"].sum()
+
+        inside.clear()
+        threading.Thread(target=holding).start()
+        inside.wait()
+        forked(use)
+        done.set()
+    """
+    assert printed(HEAD, script, cwd=tmp_path) == ["True", "2.0"]
+
+
+def test_highs_solves_in_the_child_whoever_started_its_workers():
+    script = """
+        import highspy
+
+        def solves(ilp):
+            random, highs = np.random.default_rng(0), highspy.Highs()
+            highs.silent()
+            highs.setOptionValue("threads", 4)
+            flags = [highs.addBinary() for _ in range(15)]
+            total = lambda: sum(int(random.integers(1, 99)) * x for x in flags)
+            for _ in range(4):
+                highs.addConstr(total() <= 350)
+            highs.setObjective(total(), highspy.ObjSense.kMaximize)
+            ilp._run(highs, time.monotonic() + 600, relaxed=False) if ilp else highs.run()
+            return highs.getModelStatus().name
+
+        def extracts():
+            from saturant.engine.extraction import ilp
+            return solves(ilp)
+
+        print(solves(None))
+        forked(extracts)
+        print(extracts())
+        forked(extracts)
+    """
+    assert printed(HEAD, script) == ["kOptimal"] * 4
