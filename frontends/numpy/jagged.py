@@ -86,12 +86,17 @@ class Jagged:
         return Jagged(*arrow.split(array, "the Arrow array", null))
 
     def to_arrow(self, large: bool | None = None) -> Any:
-        """An Arrow array that shares the values: a large-list one if the lengths have 64 bits."""
-        large = self.lengths.dtype.itemsize == 8 if large is None else large
-        return arrow.join(np.asarray(self.values), self.offsets, large)
+        """An Arrow array that shares the values.
 
-    def __arrow_array__(self, type: Any = None) -> Any:
-        return self.to_arrow() if type is None else self.to_arrow().cast(type)
+        It is a large-list one if the lengths have 64 bits, or the values are too many for a list.
+        """
+        return self.__arrow_array__(large=large)
+
+    def __arrow_array__(self, type: Any = None, large: bool | None = None) -> Any:
+        values = np.asarray(self.values)
+        if large is None:
+            large = self.lengths.dtype.itemsize == 8 or len(values) > arrow.MAX_SMALL
+        return arrow.join(values, self.offsets, large, type)
 
     @property
     def offsets(self) -> Any:

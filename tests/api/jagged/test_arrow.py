@@ -91,3 +91,51 @@ def test_the_keyed_layout_becomes_views():
     assert {k: x.tolist() for k, x in traced(st.Jagged(values, lengths)).items()} == expected
     with pytest.raises(st.InputError, match="among 3 keys"):
         jagged.from_keyed(values, lengths, ["a", "b", "c"])
+
+
+HALF = 2**30 + 1
+
+
+def huge(dtype):
+    """More values than 32-bit offsets reach, on pages that are never touched."""
+    return st.Jagged(np.zeros(2 * HALF, np.int8), np.array([HALF, HALF], dtype))
+
+
+def test_too_many_values_for_a_list_make_a_large_list():
+    column = huge(np.int32)
+    wanted = pa.large_list(pa.int8())
+    for array in (column.to_arrow(), pa.array(column), pa.array(column, wanted)):
+        assert (array.type, array.offsets.to_pylist()) == (wanted, [0, HALF, 2 * HALF])
+        assert st.Jagged.from_arrow(array.slice(1)).values.shape == (HALF,)
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [
+        (lambda: huge(np.int32).to_arrow(large=False), "pass large=True"),
+        (lambda: pa.array(huge(np.int64), pa.list_(pa.int8())), "too large to convert"),
+        (lambda: st.Jagged(np.zeros((0, 2**31), np.int8), []).to_arrow(), "no vectors of"),
+        (lambda: st.Jagged(np.broadcast_to(0, 2**55), [2**55]).to_arrow(), "too large to copy"),
+    ],
+)
+def test_what_arrow_cannot_hold_is_refused(convert, message):
+    with pytest.raises(st.Error, match=message):
+        convert()
+
+
+def test_chunks_may_hold_more_values_than_a_list():
+    empty_vectors = pa.Array.from_buffers(
+        pa.list_(pa.int8(), 0), HALF, [None], children=[pa.array([], pa.int8())]
+    )
+    chunk = pa.ListArray.from_arrays([0, HALF], empty_vectors)
+    column = st.Jagged.from_arrow(pa.chunked_array([chunk, chunk]))
+    assert (column.values.shape, column.offsets.tolist()) == ((2 * HALF, 0), [0, HALF, 2 * HALF])
+
+
+@pytest.mark.slow
+def test_a_program_reads_past_the_reach_of_32_bit_offsets():
+    values = np.zeros(HALF, np.int8)
+    values[-2:] = 7, 8
+    chunk = pa.ListArray.from_arrays([0, HALF], values)
+    program = st.compile(last_two, (pa.array(ROWS, chunk.type),))
+    assert program(pa.chunked_array([chunk] * 2)).tolist() == [[7, 8]] * 2
