@@ -200,8 +200,8 @@ def test_a_saved_program_needs_only_the_extensions_that_it_uses(monkeypatch):
         pytest.skip("this machine has no int8 dot products")
     plain, narrow = (pickle.dumps(compiled(linear, X, precision=x)) for x in ("f32", "int8"))
     assert pickle.loads(narrow).origin.portable_options()["precision"] == "int8"
-    lacking = host._features() - set(host.EXTENSIONS[host.host_target().name].values())
-    monkeypatch.setattr(host, "_features", lambda: lacking)
+    lacking = host.features() | dict.fromkeys(host.EXTENSIONS[host.host_target().name].values())
+    monkeypatch.setattr(host, "features", lambda: lacking)
     assert error(pickle.loads(plain)(X), X @ W) < 1e-6
     with pytest.raises(st.ModelError, match=r"another processor.*\+int8"):
         pickle.loads(narrow)

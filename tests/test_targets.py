@@ -184,7 +184,7 @@ def test_a_target_that_the_machine_lacks_is_refused(target):
 )
 def test_a_machine_gets_the_best_that_it_has(monkeypatch, architecture, features, best, lacking):
     monkeypatch.setattr(host, "architecture", lambda: architecture)
-    monkeypatch.setattr(host, "_features", lambda: frozenset(features))
+    monkeypatch.setattr(host, "features", lambda: dict.fromkeys(features, True))
     monkeypatch.setattr(host, "host_target", host.host_target.__wrapped__)
     assert host.resolve_target("cpu").name == best
     with pytest.raises(st.Error, match=f"cannot run.*{lacking}"):

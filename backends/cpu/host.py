@@ -6,7 +6,7 @@ import ctypes
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -27,6 +27,9 @@ class InstructionSet:
     features: tuple[str, ...]
     """What `cpu` has beyond every processor of the architecture."""
 
+
+CEILING = "SATURANT_MAX_TARGET"
+"""The variable that names a target, beyond which the processor's instructions are ignored."""
 
 BASELINE = ("64bit", "cmov", "cx8", "evex512", "fxsr", "mmx", "sse", "sse2")
 """What every x86-64 processor has, or in the case of `evex512` every one that could use it."""
@@ -63,15 +66,32 @@ def architecture() -> str:
 
 
 @cache
-def _features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+def _ceiling() -> Target | None:
+    """The target that the environment has this machine taken for."""
+    name, known = os.environ.get(CEILING), TARGETS | EXTENDED_TARGETS
+    if name and name not in known:
+        raise OptionError(f"{CEILING} is {name!r}, and must be one of {', '.join(known)}")
+    return known[name] if name else None
+
+
+@cache
+def features() -> Mapping[str, bool]:
+    """Each feature that LLVM knows of, and whether code for this machine may use it."""
+    found = dict(llvm.get_host_cpu_features())
+    if ceiling := _ceiling():
+        allowed = {*BASELINE, *_required(ceiling)}
+        return {name: present and name in allowed for name, present in found.items()}
+    return found
+
+
+def _required(target: Target) -> tuple[str, ...]:
+    return *INSTRUCTION_SETS[target.name].features, *extension_features(target)
 
 
 def can_run(target: Target) -> bool:
     """Whether this processor has every instruction that code for `target` may use."""
-    wanted = INSTRUCTION_SETS[target.name]
-    features = (*wanted.features, *extension_features(target))
-    return wanted.architecture == architecture() and _features().issuperset(features)
+    is_native = INSTRUCTION_SETS[target.name].architecture == architecture()
+    return is_native and all(map(features().get, _required(target)))
 
 
 @cache
@@ -80,6 +100,8 @@ def host_target() -> Target:
     for name in INSTRUCTION_SETS:
         target = TARGETS[name]
         if can_run(target):
+            if _ceiling():
+                return target
             found = _darwin_caches() if sys.platform == "darwin" else linux_caches()
             first, second, third = (found.get(i + 1) or n for i, n in enumerate(target.caches))
             return replace(target, caches=(first, second, third))
@@ -90,7 +112,7 @@ def resolve_target(name: str) -> Target:
     """The target called `name`, where "cpu" is this machine with all its extensions."""
     if name == "cpu":
         offered = EXTENSIONS.get(host_target().name, {})
-        found = tuple(extension for extension in offered if offered[extension] in _features())
+        found = tuple(extension for extension in offered if features().get(offered[extension]))
         return replace(host_target(), extensions=found)
     if name in EXTENDED_TARGETS:
         return EXTENDED_TARGETS[name]

@@ -27,7 +27,7 @@ forks.wait_for(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 @cache
 def processor() -> tuple[str, str, str]:
     """This process's triple, and the processor and features that its code is tuned for."""
-    features = llvm.get_host_cpu_features().flatten()
+    features = ",".join("-+"[has] + name for name, has in sorted(host.features().items()))
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
@@ -44,9 +44,8 @@ def _machine(target_name: str, extensions: tuple[str, ...] = ()) -> Any:
     cpu, features = wanted.cpu, ",".join(f"+{name}" for name in extensions)
     if target_name == host.host_target().name and wanted.architecture == "x86_64":
         # Tuned for this processor, but with no instruction that another of its target lacks.
-        allowed, (_, cpu, flags) = {*wanted.features, *extensions, *host.BASELINE}, processor()
-        names = (flag[1:] for flag in flags.split(","))
-        features = ",".join(f"{'+' if name in allowed else '-'}{name}" for name in names)
+        allowed, cpu = {*wanted.features, *extensions, *host.BASELINE}, processor()[1]
+        features = ",".join("-+"[name in allowed] + name for name in sorted(host.features()))
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2, reloc="pic", codemodel="small"
     )

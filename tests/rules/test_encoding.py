@@ -172,15 +172,19 @@ def network(batch):
 
 def test_a_convolutional_network_stays_in_the_image_encoding():
     x, counts = normal(2, 3, 30, 26), set()
+    expected = st.compile(network(2), target="reference")(x)
     for batch in (2, symbol("batch")):
-        program = st.compile(network(batch), (x,))
-        expected = st.compile(network(batch), target="reference")(x)
-        np.testing.assert_allclose(program(x), expected, rtol=1e-3, atol=1e-4)
-        found = kinds(program)
-        assert not {"encode", "copy"} & set(found[found.index("contract") :])
-        assert all("image" in t.encoding for t in program.plan.tensors if t.role == "buffer")
-        counts.add(len(found))
-    assert len(counts) == 1
+        space = st.saturate(network(batch), (x,), threads=2)
+        np.testing.assert_allclose(space.extract().compile()(x), expected, rtol=1e-3, atol=1e-4)
+        for target in TARGETS:
+            plan = space.extract(target=target)
+            found = [kernel.kind for launch in plan.launches for kernel in launch.kernels]
+            assert not {"encode", "copy"} & set(found[found.index("contract") :])
+            # Where a target takes Winograd's tiles, those have further axes and are no images.
+            images = [t for t in plan.tensors if t.role == "buffer" and len(t.shape) == 4]
+            assert len(images) >= 5 and all("image" in t.encoding for t in images)
+            counts.add((target, len(found)))
+    assert len(counts) == len(TARGETS)
 
 
 def test_large_depthwise_filters_are_packed():

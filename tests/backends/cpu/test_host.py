@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -55,3 +57,21 @@ def test_default_threads_follow_affinity_and_quota(monkeypatch):
     for quotas, threads in (([], 3), ([8], 3), ([8, 2], 2)):
         monkeypatch.setattr(host, "cgroup_quotas", quotas.copy)
         assert host.default_threads() == threads
+
+
+def under_ceiling(name):
+    script = (
+        "import numpy as np, saturant as st\n"
+        "program = st.compile(np.exp, (np.zeros(99, np.float32),))\n"
+        "print(program.plan.target, program(np.zeros(99, np.float32)).sum())"
+    )
+    environment = os.environ | {host.CEILING: name}
+    return subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+
+
+def test_the_environment_can_hold_the_host_to_a_lesser_target():
+    least = "cpu:sse2" if host.architecture() == "x86_64" else "cpu:neon"
+    assert under_ceiling(least).stdout.split() == [least, "99.0"]
+    assert "SATURANT_MAX_TARGET is 'avx2', and must be" in under_ceiling("avx2").stderr

@@ -9,7 +9,7 @@ from functools import cache, reduce
 import numpy as np
 
 from saturant.backends.cpu import jit
-from saturant.backends.cpu.host import host_target
+from saturant.backends.cpu.host import can_run, host_target
 from saturant.backends.cpu.kernels import emit_routine
 from saturant.graph import arithmetic as ar
 from saturant.graph import ops
@@ -48,6 +48,8 @@ def fenced(nbytes, at_end):
 
 @cache
 def native(routine, target):
+    if not can_run(target):  # Its vectors and tiles stay, and this machine's instructions do them.
+        target = replace(target, name=host_target().name, extensions=())
     module = jit.new_module(host_target(), "kernels")
     emit_routine(module, routine, target, "kernel")
     library = jit.link([jit.compile_module(module, host_target())], ["kernel"])
