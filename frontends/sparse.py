@@ -75,6 +75,15 @@ def pad_scalar(value: float, dtype: DType) -> Scalar:
     return Scalar.of(np.array(int(value), dtype.numpy), dtype)
 
 
+def _pad_as(pad: Tensor, dtype: DType) -> Tensor:
+    """`pad_scalar` for a pad that only a call gives."""
+    element = pad.cast(dtype)
+    if dtype not in ANY_FLOATS and not np.can_cast(pad.dtype.numpy, dtype.numpy):
+        is_same = element.cast(DType.f64).apply("Equal", pad.cast(DType.f64))
+        forbid(~is_same, f"{dtype.value} must hold the pad")
+    return element
+
+
 def _most(dtype: DType) -> int:
     return int(np.iinfo(dtype.numpy).max)
 
@@ -88,7 +97,7 @@ def padded(source: Column, out: Rows, pad: Pad) -> Column:
     present = values.like(1).cast(DType.bool).broadcast(values.shape[:1])
     real = padded(Column(present, source.rows), out, False).values
     filled = padded(source, out, 0).values
-    return Column(where(_spread(real, values.rank), filled, pad.cast(values.dtype)), out)
+    return Column(where(_spread(real, values.rank), filled, _pad_as(pad, values.dtype)), out)
 
 
 def _spread(x: Tensor, rank: int) -> Tensor:
@@ -243,7 +252,7 @@ def pool(source: Column, mode: str, empty: Pad = 0) -> Tensor:
         empty = Tensor(
             values.builder, values.builder.add(ops.Splat(pad_scalar(empty, folded.dtype), ()))
         )
-    return where(lengths > 0, folded, empty.cast(folded.dtype))
+    return where(lengths > 0, folded, _pad_as(empty, folded.dtype))
 
 
 def embedding_bag(

@@ -48,7 +48,7 @@ def _einsum(
     scope: Scope, subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False
 ) -> Tensor:
     require(isinstance(subscripts, str), "give the subscripts as a string")
-    tensors = scope.promote(*operands, dtype=dtype)
+    tensors = scope.promote(*operands, dtype=dtype, casting="safe")
     return through_integers(lambda *xs: products.einsum(subscripts, xs), *tensors)
 
 

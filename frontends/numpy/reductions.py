@@ -138,6 +138,8 @@ def _norm(
     require(
         len(axes) == 1 and not isinstance(ord, str), f"ord={ord!r} is supported on vectors only"
     )
+    if ord == -math.inf:
+        scope.builder.require_at_most(1, values.shape[axes[0]])
     if ord in _VECTOR_NORMS:
         return fold.drop(_VECTOR_NORMS[ord](values, axes), axes, keepdims)
     powers = fold.reduce("Add", abs(values).apply("Pow", ord), axes)

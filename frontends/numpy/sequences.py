@@ -11,6 +11,7 @@ import numpy as np
 from saturant.frontends import columns, layout, sparse, tasks
 from saturant.frontends import reductions as fold
 from saturant.frontends.numpy.indexing import along, compress
+from saturant.frontends.numpy.ufuncs import UFUNCS
 from saturant.frontends.numpy.values import Scope, Value, dtype_of, size_of
 from saturant.frontends.tensor import Tensor, where
 from saturant.graph import jagged, ops
@@ -89,8 +90,17 @@ def _searchsorted(scope: Scope, a: Any, v: Any, side: str = "left", sorter: Any 
     require(side in ("left", "right"), f"side must be 'left' or 'right', not {side!r}")
     bounds, x = scope.promote(a, v)
     if sorter is not None:
-        bounds = bounds.then(ops.Gather(0), scope.tensor(sorter))
+        order = scope.tensor(sorter).resize(0, bounds.shape[0])
+        sparse.forbid(order < 0, "the sorter must not be negative")
+        bounds = bounds.then(ops.Gather(0), order)
     return sparse.bucketize(x, bounds, right=side == "right")
+
+
+def drops(x: Tensor) -> Tensor:
+    """For each element of a vector but the last, whether the next sorts before it."""
+    later, earlier = layout.slice_axis(x, 0, 1, None), layout.slice_axis(x, 0, None, -1)
+    is_nan = UFUNCS["isnan"]
+    return UFUNCS["less"](later, earlier) | (is_nan(earlier) & ~is_nan(later))
 
 
 def _digitize(scope: Scope, x: Any, bins: Any, right: bool = False) -> Tensor:
@@ -100,9 +110,10 @@ def _digitize(scope: Scope, x: Any, bins: Any, right: bool = False) -> Tensor:
             return _searchsorted(scope, bins, x, "left" if right else "right")
     values, bounds = scope.promote(x, bins)
     require(bounds.rank == 1, "the bins must have one axis")
-    drops = layout.slice_axis(bounds, 0, 1, None) < layout.slice_axis(bounds, 0, None, -1)
-    descends = fold.drop(fold.reduce("Or", drops, (0,)), (0,))
+    descends = fold.drop(fold.reduce("Or", drops(bounds), (0,)), (0,))
     ordered = where(descends, layout.flip(bounds, [0]), bounds)
+    if isinstance(bins, Value):
+        sparse.forbid(drops(ordered), "the bins must be monotonic")
     found = sparse.bucketize(values, ordered, right=not right)
     return where(descends, found.like(bounds.shape[0]) - found, found)
 
@@ -151,7 +162,13 @@ def _isin(
     assume_unique: bool = False,
     invert: bool = False,
 ) -> Tensor:
-    found = tasks.isin(*scope.promote(element, test_elements))
+    dtypes = dtype_of(element), dtype_of(test_elements)
+    if {x.kind for x in dtypes} == {"i", "u"} and np.result_type(*dtypes).kind == "f":
+        # Floats would merge neighbours. Only what both dtypes hold can be in both arrays.
+        x, candidates = scope.promote(element, test_elements, dtype=np.int64)
+        found = tasks.isin(x, candidates) & ~(x < 0)
+    else:
+        found = tasks.isin(*scope.promote(element, test_elements))
     return ~found if invert else found
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from saturant.frontends import gathers, layout
 from saturant.frontends.numpy.indexing import along
 from saturant.frontends.numpy.values import Scope, axes_of, dtype_of, ints_of, sizes_of
-from saturant.frontends.tensor import Tensor
+from saturant.frontends.tensor import Tensor, iota, scalar
 from saturant.graph import arithmetic as ar
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.operation import require
 from saturant.graph.sizes import Size, total
 
@@ -70,14 +71,14 @@ def _array_split(scope: Scope, ary: Any, indices_or_sections: Any, axis: int = 0
 
 
 def _concatenate(scope: Scope, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
-    parts = scope.promote(*arrays, dtype=dtype)
+    parts = scope.promote(*arrays, dtype=dtype, casting="same_kind")
     if axis is None:
         return layout.concat([layout.reshape(x, [-1]) for x in parts], 0)
     return layout.concat(parts, parts[0].axis(axis))
 
 
 def _stack(scope: Scope, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
-    return layout.stack(scope.promote(*arrays, dtype=dtype), axis)
+    return layout.stack(scope.promote(*arrays, dtype=dtype, casting="same_kind"), axis)
 
 
 def _hstack(scope: Scope, tup: Any) -> Tensor:
@@ -103,7 +104,7 @@ def _tile(scope: Scope, a: Any, reps: Any) -> Tensor:
 def _roll(scope: Scope, a: Any, shift: Any, axis: Any = None) -> Tensor:
     x = scope.tensor(a)
     rolled = layout.reshape(x, [-1]) if axis is None else x
-    axes, shifts = axes_of(axis) or [0], sizes_of(shift)
+    axes, shifts = [0] if axis is None else ints_of(axis), sizes_of(shift)
     for at, amount in np.broadcast(np.array(axes, object), np.array(shifts, object)):
         size = rolled.shape[at := rolled.axis(at)]
         moved = ar.minimum(ar.mod(amount, size), size)
@@ -140,6 +141,7 @@ def _pad(
 
 def _triangle(upper: bool, scope: Scope, m: Any, k: Any = 0) -> Tensor:
     x = scope.tensor(m)
+    require(dtype_of(k).kind in "biu", "k must be an integer")
     x = x.broadcast(x.shape * 2) if x.rank == 1 else x
     return layout.triangle(x, scope.tensor(k, np.int64), upper=upper)
 
@@ -166,8 +168,15 @@ def _filled_like(value: int, scope: Scope, a: Any, dtype: Any = None, shape: Any
 
 def _arange(scope: Scope, start: Any, stop: Any = None, step: int = 1, dtype: Any = None) -> Tensor:
     bounds: list[Size] = sizes_of((0, start) if stop is None else (start, stop))
-    positions = layout.steps(scope.builder, bounds[0], bounds[1], operator.index(step))
-    return positions if dtype is None else positions.cast(scope.tensor(0, dtype).dtype)
+    step, target = operator.index(step), DType.of(np.int64 if dtype is None else dtype)
+    positions = layout.steps(scope.builder, bounds[0], bounds[1], step)
+    if target is DType.bool:
+        scope.builder.require_at_most(positions.shape[0], 2)
+    if target not in FLOATS or (bounds[0], step) == (0, 1):
+        return positions.cast(target)
+    # NumPy's step is the difference of the first two elements, once they are rounded.
+    first, second = (scalar(scope.builder, bounds[0] + n, target) for n in (0, step))
+    return first + iota(scope.builder, positions.shape[0]).cast(target) * (second - first)
 
 
 def _convert(scope: Scope, a: Any, dtype: Any = None) -> Tensor:

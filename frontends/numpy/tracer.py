@@ -10,18 +10,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from saturant.frontends.numpy import algebra, indexing, reductions, sequences, shaping, ufuncs
+from saturant.frontends.numpy import algebra, indexing, reductions, sequences, shaping, ufuncs, weak
 from saturant.frontends.numpy.values import (
     Memory,
     Scope,
     Value,
     python_type,
     result_type,
-    size_of,
     user_line,
 )
 from saturant.frontends.tensor import Tensor, scalar
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
@@ -258,68 +256,35 @@ def traced_size(scope: Scope, size: Size) -> Any:
     return Tracer(scope, scalar(scope.builder, size, DType.i64), weak=True, expr=size)
 
 
-def _decide(true: bool, false: bool) -> bool | None:
-    return True if true else False if false else None
-
-
-def _differ(a: Size, b: Size) -> bool:
-    return ar.at_most(a + 1, b) or ar.at_most(b + 1, a)
-
-
-def _power(a: Size, b: Size) -> Size | None:
-    return product([a] * b) if isinstance(b, int) and 0 <= b <= 8 else None
-
-
-#: The operators on two sizes. None means that only running the program can tell.
-_ON_SIZES: Mapping[np.ufunc, Callable[[Size, Size], Size | None]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.floor_divide: ar.floordiv,
-    np.remainder: ar.mod,
-    np.power: _power,
-    np.equal: lambda a, b: _decide(a == b, _differ(a, b)),
-    np.not_equal: lambda a, b: _decide(_differ(a, b), a == b),
-    np.less: lambda a, b: _decide(ar.at_most(a + 1, b), ar.at_most(b, a)),
-    np.less_equal: lambda a, b: _decide(ar.at_most(a, b), ar.at_most(b + 1, a)),
-    np.greater: lambda a, b: _decide(ar.at_most(b + 1, a), ar.at_most(a, b)),
-    np.greater_equal: lambda a, b: _decide(ar.at_most(b, a), ar.at_most(a + 1, b)),
-}
-
-_KEEP_BOOLS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-
-
 def _on_numbers(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    """An operator on Python numbers, whose result is one too."""
-    if ufunc is np.negative and operands[0].expr is not None:
-        ufunc, operands = np.subtract, (0, *operands)
     with scope.operation(ufunc.__name__):
-        if ufunc in _ON_SIZES and all(type(x) is int or getattr(x, "expr", None) for x in operands):
-            size = _ON_SIZES[ufunc](*map(size_of, operands))
-            if size is not None:
-                return traced_size(scope, size)
-        dtypes = [kind or bool for kind in map(python_type, operands)]
-        if ufunc not in _KEEP_BOOLS:
-            dtypes = [int if kind is bool else kind for kind in dtypes]
-        if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
-            dtypes[0] = float
-        strong = [Value(scope, scope.tensor(x, t)) for x, t in zip(operands, dtypes, strict=True)]
-        return Tracer(scope, ufuncs.apply(scope, ufunc, strong), weak=True)
+        result = weak.apply(scope, ufunc, operands)
+        if isinstance(result, Tensor):
+            return Tracer(scope, result, weak=True)
+        return traced_size(scope, result)
 
 
 def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
     if any(x is None or isinstance(x, str) for x in operands):
-        return NotImplemented
+        if self.weak or ufunc not in (np.equal, np.not_equal):
+            return NotImplemented
+        answer = np.bool_(ufunc is np.not_equal)
+        return self.call(np.full_like, self, answer, bool) if self.ndim else answer
     if all(map(python_type, operands)):
         return _on_numbers(self.scope, ufunc, operands)
-    if ufunc is np.power and operands[0] is self and not self.is_scalar:
-        # NumPy's arrays take these two shortcuts, which show in dtypes and special values.
-        exponent = operands[1]
-        if type(exponent) is int and exponent == 2:
+    roots = None
+    if ufunc is np.power:
+        # The operator has shortcuts of its own, which show in dtypes and special values.
+        base, exponent = operands
+        if all(x.is_scalar if isinstance(x, Value) else np.isscalar(x) for x in operands):
+            roots = False
+        elif base is self and type(exponent) is int and exponent == 2:
             ufunc, operands = np.square, operands[:1]
-        elif type(exponent) is float and exponent == 0.5 and self.dtype.kind == "f":
-            ufunc, operands = np.sqrt, operands[:1]
-    return self.__array_ufunc__(ufunc, "__call__", *operands)
+        elif base is self and python_type(exponent) is float and self.dtype.kind == "f":
+            roots = True
+    with self.scope.operation(ufunc.__name__):
+        result = ufuncs.apply(self.scope, ufunc, operands, roots=roots)
+    return Tracer(self.scope, result, is_scalar=True)
 
 
 def _define(name: str, ufunc: np.ufunc) -> None:

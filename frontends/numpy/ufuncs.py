@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from saturant.frontends import functions, products
+from saturant.frontends import functions, products, sparse
 from saturant.frontends.numpy.values import Scope, Value, dtype_of, python_type
-from saturant.frontends.reductions import LOGICAL
+from saturant.frontends.reductions import LOGICAL, reduce
 from saturant.frontends.tensor import Tensor, where
-from saturant.graph import named
+from saturant.graph import arithmetic as ar
+from saturant.graph import named, ops
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
 from saturant.graph.operation import require
 
@@ -72,6 +74,28 @@ def _sign_bit(x: Tensor) -> Tensor:
 
 def _ignoring_nan(function: str) -> Meaning:
     return lambda a, b: where(_is_nan(a), b, where(_is_nan(b), a, _core(function)(a, b)))
+
+
+def _logarithm(base: int) -> Meaning:
+    """Whole at each power of the base, which a quotient of natural logarithms is not."""
+    most = int(1022 / math.log2(base))
+
+    def quotient(x: Tensor) -> Tensor:
+        return x.apply("Log") * (1 / math.log(base))
+
+    def meaning(x: Tensor) -> Tensor:
+        if x.dtype is DType.f32:
+            return quotient(x.cast(DType.f64)).cast(x.dtype)
+        powers = [base ** max(n, 0) / base ** max(-n, 0) for n in range(-most, most + 1)]
+        table = Tensor(x.builder, x.builder.constant(np.array(powers)))
+        whole = functions.clip(quotient(x).apply("Round").cast(DType.i64), -most, most)
+        return whole.cast(x.dtype) + quotient(x / table.then(ops.Gather(0), whole + most))
+
+    return meaning
+
+
+def _scaling(ufunc: np.ufunc) -> Meaning:
+    return lambda x: x * float(ufunc(x.dtype.numpy.type(1)))
 
 
 def through_integers(product: Meaning, *operands: Tensor) -> Tensor:
@@ -139,8 +163,8 @@ UFUNCS: dict[str, Meaning] = {
     "arctanh": functions.atanh,
     "ceil": _rounding("Ceil"),
     "copysign": lambda a, b: where(_sign_bit(b), -abs(a), abs(a)),
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "degrees": lambda x: x * (180 / math.pi),
+    "deg2rad": _scaling(np.deg2rad),
+    "degrees": _scaling(np.degrees),
     "exp2": lambda x: x.like(2).apply("Pow", x),
     "expit": lambda x: x.then(named.Sigmoid()),
     "floor": _rounding("Floor"),
@@ -149,8 +173,8 @@ UFUNCS: dict[str, Meaning] = {
     "isfinite": lambda x: ~(_is_nan(x) | _is_inf(x)),
     "isinf": _is_inf,
     "isnan": _is_nan,
-    "log10": lambda x: x.apply("Log") / math.log(10),
-    "log2": lambda x: x.apply("Log") / math.log(2),
+    "log10": _logarithm(10),
+    "log2": _logarithm(2),
     "logaddexp": functions.log_add_exp,
     "logical_and": _logical("And"),
     "logical_not": _logical("Not"),
@@ -158,8 +182,8 @@ UFUNCS: dict[str, Meaning] = {
     "logical_xor": _logical("Xor"),
     "matmul": lambda a, b: through_integers(products.matmul, a, b),
     "positive": lambda x: x,
-    "rad2deg": lambda x: x * (180 / math.pi),
-    "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": _scaling(np.rad2deg),
+    "radians": _scaling(np.radians),
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
     "trunc": _rounding("Trunc"),
@@ -178,23 +202,54 @@ def _exactly(x: Any, other: Any) -> Any:
     return math.inf if x > 0 else -math.inf
 
 
-def apply(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> Tensor:
-    """Call a ufunc."""
+def _takes_roots(dtype: DType) -> bool:
+    """Whether this release's `np.power` takes a square root for a lone exponent of 0.5."""
+    with np.errstate(all="ignore"):
+        return bool(np.isnan(np.power(np.full(2, -np.inf, dtype.numpy), 0.5)[0]))
+
+
+def _power(given: Any, roots: bool, base: Tensor, exponent: Tensor) -> Tensor:
+    """`given` is the exponent as the function has it. A root differs at -0.0 and -inf."""
+    power = base.apply("Pow", exponent)
+    if not isinstance(given, Value):
+        if exponent.dtype in SIGNED:
+            negative = bool(np.any(np.less(given, 0)))
+            require(not negative, "integers have no negative powers; convert the base to a float")
+        is_root = roots and np.all(np.equal(given, 0.5))
+        return base.apply("Sqrt").broadcast(power.shape) if is_root else power
+    if given.expr is not None and ar.at_most(0, given.expr):
+        return power
+    if dtype_of(given).kind == "i" and exponent.dtype in SIGNED:
+        negatives = reduce("Or", exponent < 0, exponent.axes(None)).reshape(())
+        sparse.forbid(negatives, "a power of an integer must not be negative")
+    return where(exponent.apply("Equal", 0.5), base.apply("Sqrt"), power) if roots else power
+
+
+def apply(
+    scope: Scope,
+    ufunc: np.ufunc,
+    operands: Sequence[Any],
+    dtype: Any = None,
+    *,
+    roots: bool | None = None,
+) -> Tensor:
+    """Call a ufunc. An operator's `roots` says whether a power of 0.5 is a square root."""
     name = ufunc.__name__
     require(name in UFUNCS, "it is not supported; write it with other NumPy functions")
     if name in COMPARISONS:
         operands = [_exactly(x, other) for x, other in zip(operands, operands[::-1], strict=True)]
-    if name == "power" and not isinstance(operands[1], Value):
-        integers = all(dtype_of(x).kind in "biu" for x in operands) and dtype is None
-        refused = integers and bool(np.any(np.less(operands[1], 0)))
-        require(not refused, "integers have no negative powers; convert the base to a float")
     kinds = [kind if (kind := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
     signature = (*(None,) * len(operands), None if dtype is None else np.dtype(dtype))
     *dtypes, _ = ufunc.resolve_dtypes((*kinds, None), signature=signature)
-    tensors = list(map(scope.tensor, operands, dtypes))
+    tensors, meaning = list(map(scope.tensor, operands, dtypes)), UFUNCS[name]
+    if name == "power":
+        if roots is None:
+            is_lone = tensors[1].dtype in ANY_FLOATS and all(n == 1 for n in tensors[1].shape)
+            roots = is_lone and _takes_roots(tensors[0].dtype)
+        meaning = partial(_power, operands[1], roots)
     if tensors[0].dtype not in HALVES:
-        return UFUNCS[name](*tensors)
-    return rounded(UFUNCS[name](*map(widened, tensors)), tensors[0].dtype)
+        return meaning(*tensors)
+    return rounded(meaning(*map(widened, tensors)), tensors[0].dtype)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from saturant.frontends import sparse
 from saturant.frontends.tensor import Tensor, scalar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, DType
@@ -154,7 +155,7 @@ class Scope:
         self._depth += 1
         try:
             yield
-        except (ModelError, TypeError, ValueError, OverflowError) as error:
+        except (ModelError, TypeError, ValueError, ArithmeticError) as error:
             if self._depth > 1:
                 raise
             raise ModelError(f"{line}: {name}: {str(error).removeprefix(f'{line}: ')}") from None
@@ -178,13 +179,25 @@ class Scope:
             "write `y = y + ...` for `y += ...`, or take a .copy() first",
         )
         target = x.tensor.dtype if dtype is None else DType.of(dtype)
-        if x.expr is None:
-            return x.tensor.cast(target)
-        if target in INTEGERS and target.bytes < 8:
-            self.builder.require_at_most(x.expr, int(np.iinfo(target.numpy).max))
-        return scalar(self.builder, x.expr, target)
+        if python_type(x) is int and target in INTEGERS - {DType.i64}:
+            self._require_fit(x, target)
+        return x.tensor.cast(target) if x.expr is None else scalar(self.builder, x.expr, target)
 
-    def promote(self, *operands: Any, dtype: Any = None) -> list[Tensor]:
+    def _require_fit(self, x: Value, dtype: DType) -> None:
+        """NumPy never wraps a Python int."""
+        limits = np.iinfo(dtype.numpy)
+        low, high = int(limits.min), min(int(limits.max), 2**63 - 1)
+        if x.expr is None:
+            sparse.forbid((x.tensor < low) | (x.tensor > high), f"an int must fit {dtype.value}")
+            return
+        self.builder.require_at_most(low, x.expr)
+        if dtype.bytes < 8:
+            self.builder.require_at_most(x.expr, high)
+
+    def promote(self, *operands: Any, dtype: Any = None, casting: Any = "unsafe") -> list[Tensor]:
         """Tensors of one dtype, for a function that takes Python numbers as arrays."""
-        common = np.result_type(*map(dtype_of, operands)) if dtype is None else dtype
+        dtypes = [*map(dtype_of, operands)]
+        common = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
+        for given in dtypes:
+            require(np.can_cast(given, common, casting), f"NumPy does not cast {given} to {common}")
         return [self.tensor(x, common) for x in operands]

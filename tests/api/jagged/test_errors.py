@@ -118,3 +118,39 @@ def test_an_unmet_condition_is_not_called_a_negative_length(way):
         run(GOOD, st.Jagged(GOOD.values, np.array([3, 1, 3, 1])), starts)
     with pytest.raises(st.InputError, match=r"start must be 0 or more.*not so at position 2"):
         run(GOOD, GOOD, -starts)
+
+
+@pytest.mark.parametrize("way", ["plain", "reference"])
+@pytest.mark.parametrize(
+    ("function", "good", "bad", "message"),
+    [
+        (lambda x, a: jagged.bucketize(x, a), [2, 5, 5], [2, 5, 3], "must ascend"),
+        (lambda x, a: jagged.bucketize(x, a), [2, np.nan], [np.nan, 2], "must ascend"),
+        (lambda x, a: jagged.to_padded_dense(x, 3, a), 2.0, 0.5, "hold the pad"),
+        (lambda x, a: jagged.pool(x, "max", a), -1.0, np.nan, "hold the pad"),
+        (
+            lambda x, a: jagged.step(x, lambda n, p: n // p, parameter=a),
+            [1, 0, 2, 1],
+            [1, 1, 0, 1],
+            "divisor must be positive",
+        ),
+        (
+            lambda x, a: jagged.step(x, lambda n, p: n, lambda n, p, j: j % (p - 1), a),
+            2,
+            0,
+            "divisor must be positive",
+        ),
+    ],
+)
+def test_what_only_a_call_gives_is_checked_too(way, function, good, bad, message):
+    run = runner(way, function, GOOD, np.array(good))
+    assert lists(run(GOOD, np.array(good))) == lists(function(GOOD, np.array(good)))
+    with pytest.raises(st.InputError, match=message):
+        run(GOOD, np.array(bad))
+
+
+def test_a_divisor_that_depends_on_the_position_must_be_proven_positive():
+    with pytest.raises(st.InputError, match="may not be positive"):
+        jagged.step(GOOD, lambda n, p: n, lambda n, p, j: n // j)
+    halved = jagged.step(GOOD, lambda n, p: n, lambda n, p, j: (n - 1) // (j + 1))
+    assert halved.tolist() == [[2, 1, 0], [], [6, 4, 4, 3], [7]]
