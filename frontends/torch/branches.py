@@ -39,6 +39,8 @@ def _body(walk: Walk, name: str, module: Any, given: Sequence[Any], operands: li
 def cond(walk: Walk, traced: Any, flag: Any, *branches_and_operands: Any) -> list[Any]:
     """The results of the first branch if the flag is set, otherwise of the second."""
     *branches, given = branches_and_operands
+    if isinstance(flag, scalars.Number) and flag.fact and isinstance(flag.fact.gap, int):
+        flag = flag.fact.gap == 0
     if isinstance(flag, bool):
         return walk.run(branches[not flag], given)
     flag = flag if isinstance(flag, Tensor) else scalars.as_tensor(walk.builder, flag)

@@ -50,7 +50,10 @@ def constant(builder: Builder, tensor: Any) -> Tensor:
 
 
 def new_input(builder: Builder, name: str, type: TensorType) -> Tensor:
-    node = builder.input(name, type)
+    """The input of this name and type. Two programs that are built together share theirs."""
+    if (new_input, name, type) not in builder.notes:
+        builder.notes[new_input, name, type] = builder.input(name, type)
+    node = builder.notes[new_input, name, type]
     builder.notes[input_name, node] = name
     return Tensor(builder, node)
 

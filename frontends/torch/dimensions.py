@@ -23,7 +23,7 @@ class Dimensions:
     """The value of each of PyTorch's symbols."""
 
 
-def _given_name(dimension: Any) -> str | None:
+def given_name(dimension: Any) -> str | None:
     """The name of the `Dim` behind a dimension, which only the process that exported it knows."""
     environment = dimension.node.shape_env
     sources = environment.var_to_sources.get(dimension.node.expr, ())
@@ -46,7 +46,7 @@ def declare(
     pinned: Mapping[str, int],
     merged: Mapping[str, Size],
 ) -> Dimensions:
-    """The dimensions of the traced inputs. `merged` has other sizes for some of the symbols.
+    """The dimensions of the traced inputs. `merged` has other sizes for some symbols or axes.
 
     A symbol is named after its `Dim`, or else after the first axis that it is the size of. An axis
     whose formula has a symbol that is no axis by itself gets a symbol of its own.
@@ -55,13 +55,17 @@ def declare(
     formulas = [(name, n, expression(n)) for name, n in axes if not isinstance(expression(n), int)]
     formulas.sort(key=lambda row: not row[2].is_Symbol)
     names: dict[Any, str] = {}
+    firsts = {formula: name for name, _, formula in reversed(formulas)}
     covered: set[Any] = set()
     for name, dimension, formula in formulas:
         if formula not in names and not formula.free_symbols <= covered:
-            names[formula] = _given_name(dimension) or name
+            names[formula] = given_name(dimension) or name
             covered |= formula.free_symbols if _solved(formula, 0) else set()
     sizes = zip(names.items(), pin([list(names.values())], pinned)[0], strict=True)
-    own = {formula: merged.get(name, size) for (formula, name), size in sizes}
+    own = {
+        formula: merged.get(firsts[formula], merged.get(name, size))
+        for (formula, name), size in sizes
+    }
     symbols = dict(pair for formula, size in own.items() if (pair := _solved(formula, size)))
 
     def size_of(name: str, dimension: Any) -> Size:

@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,15 @@ from torch.fx.experimental import _config as tracing
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch.twins import exportable
+from saturant.frontends.torch.watching import Branch, watching
 from saturant.graph.errors import InputError, ModelError
+
+
+class Exported(NamedTuple):
+    program: Any
+    branches: Sequence[Branch]
+    is_watched: bool
+    """Whether those are all that its code took, so that its other guards are the operators'."""
 
 
 def _tensor(x: Any) -> Any:
@@ -52,6 +60,18 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def export(
+    module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, *, oblivious: bool
+) -> Exported:
+    """Unless `oblivious`, export fixes a size of 0 or 1, and takes the example's side of each
+    slice's bound. Some code needs it to.
+    """
+    setting = tracing.patch(backed_size_oblivious=oblivious)
+    with quietly(), exportable(), watching() as branches, setting:
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    return Exported(program, branches, True)
+
+
 def export_module(
     module: Any,
     args: Sequence[Any],
@@ -59,8 +79,8 @@ def export_module(
     dynamic_shapes: Any = None,
     *,
     units_vary: bool = True,
-) -> Any:
-    """The `ExportedProgram` of a module. Without `dynamic_shapes` they are chosen.
+) -> Exported:
+    """Export a module. Without `dynamic_shapes` they are chosen.
 
     A first axis whose example has the size 1 is then dynamic only if `units_vary`.
     """
@@ -70,14 +90,12 @@ def export_module(
         raise InputError(f"the examples do not fit the module's forward: {error}") from None
     args, kwargs = pytree.tree_map(_tensor, (bound.args, bound.kwargs))
     try:
-        with quietly(), exportable():
-            if dynamic_shapes is None:
+        if dynamic_shapes is None:
+            with quietly():
                 dynamic_shapes = _chosen_shapes(module, args, kwargs, units_vary)
-                # Unless told otherwise, export fixes a size of 0 or 1 and holds every call to the
-                # example's side of each slice's bound. Some code needs it to.
-                with suppress(Exception), tracing.patch(backed_size_oblivious=True):
-                    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            with suppress(Exception):
+                return export(module, args, kwargs, dynamic_shapes, oblivious=True)
+        return export(module, args, kwargs, dynamic_shapes, oblivious=False)
     except Exception as error:  # A module may raise anything.
         reason = "\n".join(str(error).strip().splitlines()[:12])
         raise ModelError(

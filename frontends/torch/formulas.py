@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+from saturant.frontends.torch import scalars
 from saturant.frontends.torch.scalars import CONNECTIVES, ON_SIZES, RELATIONS, Fact
+from saturant.graph.builder import Builder
 from saturant.graph.sizes import Size
 
 _OPERATORS: Mapping[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
+    ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
     ast.Mod: "mod",
     ast.Pow: "pow",
@@ -27,12 +30,19 @@ _OPERATORS: Mapping[type, str] = {
     ast.And: "and_",
     ast.Or: "or_",
     ast.Not: "sym_not",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.BitXor: "xor",
 }
 _CALLS = {
     **dict.fromkeys(("Max", "max", "torch.sym_max"), "sym_max"),
     **dict.fromkeys(("Min", "min", "torch.sym_min"), "sym_min"),
     **dict.fromkeys(("Mod", "PythonMod"), "mod"),
     **dict.fromkeys(("Abs", "abs"), "abs"),
+    **{f"math.{name}": name for name in ("ceil", "floor", "trunc")},
+    **dict.fromkeys(("float", "torch.sym_float"), "sym_float"),
+    **dict.fromkeys(("math.sqrt", "torch._sym_sqrt"), "sym_sqrt"),
+    "round": "round",
 }
 
 
@@ -52,7 +62,7 @@ def size(tree: ast.expr, names: Mapping[str, Size]) -> Size:
     match tree:
         case ast.Constant(int(value)):
             return value
-        case ast.Name() | ast.Subscript() if (text := ast.unparse(tree)) in names:
+        case ast.Name() | ast.Subscript() | ast.Call() if (text := ast.unparse(tree)) in names:
             return names[text]
         case ast.UnaryOp(op, operand):
             return _apply(_OPERATORS.get(type(op)), size(operand, names))
@@ -77,6 +87,8 @@ def _apply(name: str | None, *operands: Size) -> Size:
 def fact(tree: ast.expr, names: Mapping[str, Size]) -> Fact:
     """The condition that a formula states."""
     match tree:
+        case ast.Constant(bool(value)):
+            return scalars.fact_of(value)
         case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
             return RELATIONS[_OPERATORS[type(op)]](size(left, names), size(right, names))
         case ast.BoolOp(op, values):
@@ -84,6 +96,33 @@ def fact(tree: ast.expr, names: Mapping[str, Size]) -> Fact:
         case ast.UnaryOp(ast.Not(), operand):
             return fact(operand, names).negated()
     raise Unreadable
+
+
+def number(builder: Builder, tree: ast.expr, names: Mapping[str, Size]) -> Any:
+    """What a call computes for a formula that may go by way of floats."""
+
+    def apply(name: str | None, *parts: ast.expr) -> Any:
+        values = [number(builder, part, names) for part in parts]
+        if name is None or (name == "round" and len(parts) > 1):
+            raise Unreadable
+        if len(values) == 1:
+            return scalars.compute(builder, name, *values)
+        return reduce(partial(scalars.compute, builder, name), values)
+
+    match tree:
+        case ast.Constant(int(value) | float(value)):
+            return value
+        case ast.UnaryOp(op, operand):
+            return apply(_OPERATORS.get(type(op)), operand)
+        case ast.BinOp(left, op, right):
+            return apply(_OPERATORS.get(type(op)), left, right)
+        case ast.Compare(left, [relation], [right]):
+            return apply(_OPERATORS.get(type(relation)), left, right)
+        case ast.BoolOp(op, values):
+            return apply(_OPERATORS[type(op)], *values)
+        case ast.Call(function, [_, *_] as values):
+            return apply(_CALLS.get(ast.unparse(function)), *values)
+    return size(tree, names)
 
 
 def expression(dimension: Any) -> Any:

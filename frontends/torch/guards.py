@@ -1,32 +1,30 @@
 """Turns what export assumed about the inputs' sizes into checks on each call.
 
-It also assumes of every size that it is neither 0 nor 1, to spare itself cases. The translations
-hold at those sizes, so such conditions are left out, unless the user's own code branched on them.
+The operators' rules for shapes ask whether a size is 0 or 1, to spare themselves cases. The
+translations hold at those sizes, so a guard that is known to be only theirs is left out.
 """
 
 from __future__ import annotations
 
 import ast
-import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
-from traceback import FrameSummary
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import SymExprPrinter
 from torch.utils import _pytree as pytree
 
-from saturant.frontends.torch import formulas
-from saturant.frontends.torch.dimensions import Dimensions
-from saturant.frontends.torch.scalars import Fact, require_fact
+from saturant.frontends.torch import formulas, scalars
+from saturant.frontends.torch.dimensions import given_name
+from saturant.frontends.torch.export import Exported
+from saturant.frontends.torch.scalars import Fact
+from saturant.frontends.torch.walk import ENDLESS, Walk
 from saturant.graph import arithmetic as ar
-from saturant.graph.builder import Builder
-from saturant.graph.sizes import Atom, Size, Symbol, as_atom
+from saturant.graph.errors import ModelError
+from saturant.graph.graph import Check
+from saturant.graph.sizes import Atom, Size, Symbol, as_atom, symbol, symbols_of
 
-#: No axis is this long. Export compares sizes with the greatest i64, which ends an open slice.
-ENDLESS = 1 << 47
 #: The comparisons with a constant that say no more than that a size is at least 2.
 _ASSUMED = {
     ast.GtE: (1, 2),
@@ -34,41 +32,31 @@ _ASSUMED = {
     ast.NotEq: (0, 1),
 }
 _MIRRORED = {ast.LtE: ast.GtE, ast.Lt: ast.Gt, ast.NotEq: ast.NotEq}
-#: Installed packages and this one ask about those sizes only to choose among equal ways.
-_LIBRARIES = (os.path.dirname(os.path.dirname(torch.__file__)), os.path.dirname(__file__))
 
 
-def _paths(program: Any, placeholders: Sequence[str], parameters: Sequence[str]) -> dict[str, str]:
-    """The placeholder behind each way in which a guard may spell an argument."""
-    args, kwargs = program.call_spec.in_spec.unflatten(list(placeholders))
-    paths = {f"L['flat_args'][{at}]": name for at, name in enumerate(placeholders)}
+def _names(program: Any, inputs: Mapping[str, Any], parameters: Sequence[str]) -> dict[str, Size]:
+    """Each way in which a guard may spell an int among the inputs, or an axis of one."""
+    args, kwargs = program.call_spec.in_spec.unflatten(list(inputs))
+    paths = {f"L['flat_args'][{at}]": name for at, name in enumerate(inputs)}
     for parameter, nest in zip(parameters, (*args, *kwargs.values()), strict=True):
         stem, _, number = parameter.rpartition("_")
         roots = [f"L[{parameter!r}]", f"L['kwargs'][{parameter!r}]", f"L[{stem!r}][{number}]"]
         for path, name in pytree.tree_leaves_with_path(nest):
             paths |= {root + pytree.keystr(path): name for root in roots}
-    return paths
+    names: dict[str, Size] = {}
+    for path, name in paths.items():
+        if isinstance(x := inputs[name], scalars.Number | int):
+            names[path] = scalars.size_of(x)
+        names |= {f"{path}.size()[{at}]": n for at, n in enumerate(getattr(x, "shape", ()))}
+    return names
 
 
-def recorded_guards(program: Any) -> Sequence[Any]:
-    """The list in which PyTorch notes each guard with its place. A file keeps none of them."""
-    for node in program.graph.find_nodes(op="placeholder"):
-        if mode := getattr(node.meta.get("val"), "fake_mode", None):
-            return getattr(mode.shape_env, "guards", [])
-    return []
-
-
-def _own_branches(program: Any) -> Iterator[tuple[str, ast.expr]]:
-    """The places where the user's code asked whether a size is 0 or 1, with the answers."""
-    for guard in recorded_guards(program):
-        frame = guard.sloc.framework_loc
-        if isinstance(frame, FrameSummary) and not frame.filename.startswith(_LIBRARIES):
-            with suppress(formulas.Unreadable):
-                if _is_assumed(tree := formulas.parse(SymExprPrinter().doprint(guard.expr))):
-                    yield f"{os.path.basename(frame.filename)}:{frame.lineno}", tree
-
-
-def _is_assumed(tree: ast.expr) -> bool:
+def _is_assumed(tree: ast.expr, fact: Fact | None) -> bool:
+    """Whether a guard says only that sizes are neither 0 nor 1."""
+    if fact is not None:
+        raised: dict[Atom, Size] = {Symbol(x): symbol(x) + 2 for x in symbols_of(fact.gap)}
+        if ar.at_most(ar.substitute(fact.gap, raised), 0):
+            return True
     if any(isinstance(part, ast.Mod) for part in ast.walk(tree)):
         return False
     match tree:
@@ -81,22 +69,33 @@ def _is_assumed(tree: ast.expr) -> bool:
     return False
 
 
-def _guards(program: Any, names: Mapping[str, Size]) -> tuple[dict[str, Fact], list[Fact]]:
-    """The guards that must hold by their text, and those that are only export's assumption."""
-    real, assumed = {}, []
-    for text in getattr(program, "_guards_code", ()):
-        try:
-            tree = formulas.parse(text)
-            fact = formulas.fact(tree, names)
-        except formulas.Unreadable:
-            if ".stride()" not in text and ".storage_offset()" not in text:
-                warnings.warn(f"export assumed {text}, which calls do not check", stacklevel=2)
-            continue
-        if _is_assumed(tree):
-            assumed.append(fact)
-        else:
-            real[text] = fact
-    return real, assumed
+def _result_sizes(program: Any, symbols: Mapping[str, Size]) -> set[Size | None]:
+    """The axes and the numbers of elements of a program's tensors."""
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    sizes = (n for x in values if isinstance(x, torch.Tensor) for n in (*x.shape, x.numel()))
+    return {formulas.known_size(n, symbols) for n in {str(n): n for n in sizes}.values()}
+
+
+def _is_about(tree: ast.expr, sizes: Container[Size | None], names: Mapping[str, Size]) -> bool:
+    """Whether a guard is on one of these sizes, and not on an input's axis as it is given."""
+    match tree:
+        case ast.Compare(ast.BinOp() | ast.Call() as size, _, [ast.Constant()]):
+            with suppress(formulas.Unreadable):
+                return formulas.size(size, names) in sizes
+            return None in sizes
+    return False
+
+
+def _read(text: str, names: Mapping[str, Size]) -> tuple[ast.expr, Fact | None]:
+    """A condition's tree, and the condition itself if it is one on sizes alone."""
+    tree = formulas.parse(text)
+    with suppress(formulas.Unreadable):
+        return tree, formulas.fact(tree, names)
+    return tree, None
+
+
+def _require(walk: Walk, tree: ast.expr, fact: Fact | None, names: Mapping[str, Size]) -> None:
+    walk.require(fact or scalars.fact_of(formulas.number(walk.builder, tree, names)))
 
 
 def _follows(size: Size, lower: int, assumed: Sequence[Fact]) -> bool:
@@ -106,36 +105,66 @@ def _follows(size: Size, lower: int, assumed: Sequence[Fact]) -> bool:
     return any(ar.at_most(1, ar.substitute(fact.gap, below)) for fact in assumed)
 
 
-def require_guards(
-    builder: Builder,
-    program: Any,
-    dimensions: Dimensions,
-    placeholders: Sequence[str],
-    parameters: Sequence[str],
-) -> dict[Size, Size]:
-    """Check the guards and the ranges of a program. Returns the upper bounds of its symbols."""
-    names = {
-        f"{path}.size()[{axis}]": size
-        for path, name in _paths(program, placeholders, parameters).items()
-        for axis, size in enumerate(dimensions.shapes.get(name, ()))
-    }
-    real, assumed = _guards(program, names | dimensions.symbols)
-    for text, fact in real.items():
-        builder.source = f"export's guard {text}"
-        require_fact(builder, fact)
-    for place, tree in _own_branches(program):
-        builder.source = f"the branch that the example took at {place}"
-        with suppress(formulas.Unreadable):
-            require_fact(builder, formulas.fact(tree, dimensions.symbols))
+def _require_ranges(walk: Walk, exported: Exported, assumed: Sequence[Fact]) -> None:
+    """Export starts a range at 2 of its own accord, unless a `Dim` gives it."""
+    builder, program = walk.builder, exported.program
     builder.source = "export's range of sizes"
-    limits: dict[Size, Size] = {}
+    values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    axes = (n for x in values for n in getattr(x, "shape", ()) if not isinstance(n, int))
+    named = {n.node.expr for n in axes if given_name(n)}
     for formula, bounds in program.range_constraints.items():
-        if (size := dimensions.symbols.get(str(formula))) is None:
+        size = walk.symbols.get(str(formula))
+        if size is None or symbols_of(size) & scalars.read_counts(builder).keys():
             continue
         lower = int(bounds.lower) if bounds.lower.is_Integer else 0
-        if lower > 2 and not _follows(size, lower, assumed):
+        is_declared = not exported.is_watched and (lower == 1 or formula in named)
+        if is_declared or (lower > 2 and not _follows(size, lower, assumed)):
             builder.require_at_most(lower, size)
         if bounds.upper.is_Integer and bounds.upper < ENDLESS:
-            limits[size] = int(bounds.upper)
-            builder.require_at_most(size, limits[size])
-    return limits
+            walk.limits[size] = int(bounds.upper)
+            builder.require_at_most(size, walk.limits[size])
+
+
+def require_guards(
+    walk: Walk,
+    exported: Exported,
+    doubtful: Collection[str],
+    inputs: Mapping[str, Any],
+    parameters: Sequence[str],
+) -> list[Check]:
+    """Check the guards and the ranges of a program. The `doubtful` guards may be its own code's,
+    but for those on the size of a result, which the operators leave in any program.
+
+    Returns the branches on the shapes of the inputs, for the caller to check.
+    """
+    builder, assumed, branches = walk.builder, list[Fact](), list[Check]()
+    names = _names(exported.program, inputs, parameters) | walk.symbols
+    counts = set(scalars.read_counts(builder))
+    results = cache(lambda: _result_sizes(exported.program, walk.symbols))
+    try:
+        for text in getattr(exported.program, "_guards_code", ()):
+            builder.source = f"export's guard {text}"
+            if ".stride()" in text or ".storage_offset()" in text:
+                continue
+            tree, fact = _read(text, names)
+            if not _is_assumed(tree, fact) or (
+                text in doubtful and not _is_about(tree, results(), names)
+            ):
+                _require(walk, tree, fact, names)
+            elif fact is not None:
+                assumed.append(fact)
+        for builder.source, text in exported.branches:
+            tree, fact = _read(text, names)
+            if fact is None or symbols_of(fact.left, fact.right) & counts:
+                _require(walk, tree, fact, names)
+            elif not ar.at_most(fact.gap, 0):
+                branches.append(Check(*fact, builder.source))
+    except formulas.Unreadable:
+        raise ModelError(
+            f"export assumed {text}, which a call cannot check; export the module with those "
+            "sizes fixed"
+        ) from None
+    except ModelError as error:
+        raise ModelError(f"{builder.source}: {error}") from None
+    _require_ranges(walk, exported, assumed)
+    return branches

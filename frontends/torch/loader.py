@@ -14,12 +14,13 @@ from saturant.frontends.tensor import Tensor
 from saturant.frontends.torch import dimensions, retracing, scalars
 from saturant.frontends.torch.call import constant, dtype_of, new_input
 from saturant.frontends.torch.calling import Calling, Input, Output
+from saturant.frontends.torch.export import Exported
 from saturant.frontends.torch.guards import require_guards
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.graph import Graph
+from saturant.graph.graph import Check, Graph
 from saturant.graph.operation import require
 from saturant.graph.sizes import Expr, Size
 from saturant.graph.types import TensorType
@@ -31,64 +32,81 @@ class Loaded:
     calling: Calling
     examples: Mapping[str, Spec]
     """By input, the sizes at which it was traced."""
+    branches: tuple[Check, ...]
+    """The sides that the example took, which are not yet among the graph's checks."""
 
 
 def load(
-    program: Any,
+    exported: Exported,
     pinned: Mapping[str, int],
     ops: Mapping[str, Callable[..., Any]],
     absent: Container[str] = (),
 ) -> Loaded:
-    """Translate an `ExportedProgram`. `absent` names the operators that only have stand-ins."""
-    translation = _Translation(retracing.simplified(program, ops), pinned, ops, absent)
-    loaded = translation.run({})
+    """Translate an exported program. `absent` names the operators that only have stand-ins."""
+    translation = Translation(exported, ops, absent)
+    loaded = translation.run(Builder(), pinned, {})
     if units := dimensions.units(loaded.graph):
-        loaded = translation.run(units)
+        loaded = translation.run(Builder(), pinned, units)
     # Export gives a column's values and flags a symbol each. With one, rules see that they line up.
     merged = dimensions.equated(loaded.graph, pinned.values())
-    return translation.run(units | merged) if merged else loaded
+    return translation.run(Builder(), pinned, units | merged) if merged else loaded
 
 
-@dataclass(frozen=True)
-class _Translation:
-    program: Any
-    pinned: Mapping[str, int]
-    ops: Mapping[str, Callable[..., Any]]
-    absent: Container[str]
+class Translation:
+    """With `is_outline`, parameters and buffers become inputs, so that they are not read."""
 
-    def run(self, merged: Mapping[str, Size]) -> Loaded:
-        program, builder = self.program, Builder()
+    def __init__(
+        self,
+        exported: Exported,
+        ops: Mapping[str, Callable[..., Any]],
+        absent: Container[str] = (),
+        *,
+        is_outline: bool = False,
+    ) -> None:
+        self._doubtful = frozenset(() if exported.is_watched else exported.program._guards_code)
+        self._exported = exported._replace(program=retracing.simplified(exported.program, ops))
+        self._ops, self._absent, self._is_outline = ops, absent, is_outline
+
+    def run(
+        self, builder: Builder, pinned: Mapping[str, int], merged: Mapping[str, Size]
+    ) -> Loaded:
+        program = self._exported.program
         specs = program.graph_signature.input_specs
         pairs = list(zip(program.graph.find_nodes(op="placeholder"), specs, strict=True))
         given = {n.name: n.meta.get("val") for n, spec in pairs if spec.kind.name == "USER_INPUT"}
         tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
-        sizes = dimensions.declare(builder, tensors, self.pinned, merged)
-        parameters = _parameter_names(program)
-        limits = require_guards(builder, program, sizes, list(given), parameters)
-        ranges = program.range_constraints
-        walk = Walk(builder, sizes.symbols, limits, ranges, self.ops, self.absent, [])
-        live, operands, leaves = live_nodes(program.graph), [], []
+        sizes = dimensions.declare(builder, tensors, pinned, merged)
+        walk = Walk(
+            builder, sizes.symbols, {}, program.range_constraints, self._ops, self._absent, []
+        )
+        live, operands, inputs = live_nodes(program.graph), [], dict[str, Any]()
         for node, spec in pairs:
             builder.source = spec.target or node.name
             try:
                 if node.name in given:
                     operands.append(input_of(walk, node, sizes.shapes.get(node.name)))
-                    leaves.append(_leaf(node.name, operands[-1]))
+                    inputs[node.name] = operands[-1]
                 else:
                     operands.append(self._constant(builder, spec) if node in live else None)
             except ModelError as error:
                 kind = spec.kind.name.lower().removeprefix("user_").replace("_", " ")
                 raise ModelError(f"the {kind} {builder.source!r}: {error}") from None
+        parameters = _parameter_names(program)
+        branches = require_guards(walk, self._exported, self._doubtful, inputs, parameters)
         results = walk.run(program.graph_module, operands)
         kinds = (spec.kind.name for spec in program.graph_signature.output_specs)
         results = [x for x, kind in zip(results, kinds, strict=True) if kind == "USER_OUTPUT"]
         graph, outputs = finish(walk, results)
+        leaves = [_leaf(name, value) for name, value in inputs.items()]
         calling = Calling.of(program.call_spec, parameters, leaves, outputs)
-        return Loaded(graph, calling, dimensions.examples(graph, tensors))
+        return Loaded(graph, calling, dimensions.examples(graph, tensors), (*branches,))
 
     def _constant(self, builder: Builder, spec: Any) -> Tensor:
-        held = self.program.state_dict.get(spec.target, self.program.constants.get(spec.target))
+        program = self._exported.program
+        held = program.state_dict.get(spec.target, program.constants.get(spec.target))
         require(isinstance(held, torch.Tensor), "only tensors are supported")
+        if self._is_outline and spec.kind.name != "CONSTANT_TENSOR":
+            return new_input(builder, spec.target, TensorType(dtype_of(held.dtype), (*held.shape,)))
         return constant(builder, held)
 
 

@@ -75,7 +75,7 @@ def _attention(
             max(width, 1) ** -0.5 if isinstance(width, int) else 1 / query.like(width).apply("Sqrt")
         )
     scores = scaled(call, products.matmul(query, layout.move_axes(key, [-1], [-2])), scale)
-    if is_causal:
+    if is_causal and scores.shape[-1] != 1:
         scores = where(
             layout.diagonal_offsets(call.builder, *scores.shape[-2:]) < 1, scores, -math.inf
         )

@@ -11,7 +11,6 @@ from torch.fx.experimental.symbolic_shapes import SymExprPrinter
 
 from saturant.frontends.torch import mutation
 from saturant.frontends.torch.export import quietly
-from saturant.frontends.torch.guards import recorded_guards
 from saturant.frontends.torch.table import converter_for
 from saturant.frontends.torch.walk import is_built_in, live_nodes
 from saturant.graph.errors import ModelError
@@ -29,9 +28,17 @@ def lacks_converter(target: Any, mapped: Container[str]) -> bool:
     return not (is_mapped or is_built_in(target) or converter_for(target))
 
 
+def environment_of(program: Any) -> Any:
+    """The `ShapeEnv` in which PyTorch notes each guard, if any. That of a file starts empty."""
+    for node in program.graph.find_nodes(op="placeholder"):
+        if mode := getattr(node.meta.get("val"), "fake_mode", None):
+            return mode.shape_env
+    return None
+
+
 def _retraced(program: Any, table: Mapping[Any, Callable[..., Any]]) -> Any:
     """What the new trace assumes about sizes joins the program's guards."""
-    guards = recorded_guards(program)
+    guards = getattr(environment_of(program), "guards", [])
     count = len(guards)
     with quietly():
         result = program.run_decompositions(dict(table))

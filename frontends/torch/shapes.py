@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from saturant.frontends import gathers, layout, sparse
 from saturant.frontends.tensor import Tensor, axis_in, iota
 from saturant.frontends.torch import scalars
@@ -41,24 +43,18 @@ def _broadcast_all(call: Call, xs: Sequence[Tensor]) -> list[Tensor]:
     return [x.broadcast(shape) for x in xs]
 
 
-def _has_unit(traced: Sequence[Any], axes: Sequence[int]) -> bool:
-    """Whether one of these sizes is symbolic, and was 1 in the example."""
-    return any(not isinstance(traced[at], int) and traced[at].node.hint == 1 for at in axes)
-
-
 def _squeeze(call: Call, x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
-    """Export took each symbolic size for more than 1, and the rank cannot change with a call."""
+    """The rank cannot change with a call, so each axis must do as it did in the trace."""
     if not x.rank:
         return x
     named, traced = x.axes([dims] if isinstance(dims, int) else dims), call.traced_shape()
-    if any(user.op != "output" for user in call.node.users) or _has_unit(traced, named):
-        source = f"{call.builder.source}, whose rank would change at a size of 1"
-        with sparse.blaming(call.builder, source):
-            for size in (x.shape[at] for at in named if not isinstance(traced[at], int)):
-                scalars.require_fact(call.builder, scalars.Fact(size, 1, True).negated())
-    return layout.squeeze(
-        x, [at for at in named if isinstance(traced[at], int) and traced[at] == 1]
-    )
+    dropped = [at for at in named if statically_known_true(traced[at] == 1)]
+    with sparse.blaming(
+        call.builder, f"{call.builder.source}, whose rank would change at a size of 1"
+    ):
+        for at in set(named) - set(dropped):
+            scalars.require_fact(call.builder, scalars.Fact(x.shape[at], 1, True).negated())
+    return layout.squeeze(x, dropped)
 
 
 def _swap(call: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
@@ -101,6 +97,8 @@ def _parts(call: Call, x: Tensor, dim: int, size: Size) -> list[Tensor]:
     axis, count = x.axis(dim), len(call.node.meta["val"])
     last = x.shape[axis] - size * (count - 1)
     call.builder.require_at_most(last, size)
+    if count > 1:
+        call.builder.require_at_most(ar.minimum(size, 1), last)
     return layout.split(x, axis, [*[size] * (count - 1), last])
 
 

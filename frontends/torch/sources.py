@@ -12,20 +12,21 @@ import torch
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.torch.export import export_module
+from saturant.frontends.torch import sides, suspicion
+from saturant.frontends.torch.export import Exported, export_module
 from saturant.frontends.torch.files import opened
 from saturant.frontends.torch.loader import Loaded, load
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.sizes import Symbol, as_atom, evaluate, symbols_of
 
 
-def _relies_on_unit(program: Any, ops: Mapping[str, Callable[..., Any]]) -> bool:
+def _relies_on_unit(exported: Exported, ops: Mapping[str, Callable[..., Any]]) -> bool:
     """Whether the example has a first axis of size 1 that is broadcast or squeezed away."""
-    leaves = pytree.tree_leaves(program.example_inputs)
+    leaves = pytree.tree_leaves(exported.program.example_inputs)
     shapes = [x.shape for x in leaves if isinstance(x, torch.Tensor)]
     if not any(shape[:1] == (1,) for shape in shapes):
         return False
-    graph, values = load(program, {}, ops).graph, dict[str, int]()
+    graph, values = load(exported, {}, ops).graph, dict[str, int]()
     for port, shape in zip(graph.inputs, shapes, strict=True):
         for size, actual in zip(graph.nodes[port.node].type.shape, shape, strict=True):
             atom = as_atom(size)
@@ -47,17 +48,19 @@ def read(
     if isinstance(source, torch.nn.Module):
         if arguments is None:
             raise InputError("a module needs example arguments: compile(module, (x, y))")
-        program = export_module(source, *arguments, dynamic_shapes)
-        if dynamic_shapes is None and _relies_on_unit(program, ops):
-            program = export_module(source, *arguments, units_vary=False)
-        return load(program, pinned, ops)
+        exported = export_module(source, *arguments, dynamic_shapes)
+        if dynamic_shapes is None and _relies_on_unit(exported, ops):
+            exported = export_module(source, *arguments, units_vary=False)
+        loaded = load(exported, pinned, ops)
+        return sides.checked(loaded, sides.alike(source, exported, loaded, ops))
     if dynamic_shapes is not None:
         raise OptionError("dynamic_shapes is for a module; this program is already exported")
     if isinstance(source, str | os.PathLike):
         with opened(Path(os.fsdecode(source))) as (program, absent):
-            loaded = load(program, pinned, ops, absent)
+            loaded = load(suspicion.of(program), pinned, ops, absent)
     else:
-        loaded = load(source, pinned, ops)
+        loaded = load(suspicion.of(source), pinned, ops)
+    loaded = sides.checked(loaded, [])
     if arguments is None:
         return loaded
     with torch.no_grad():

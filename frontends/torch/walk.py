@@ -13,7 +13,6 @@ import torch
 from saturant.frontends.tensor import Tensor
 from saturant.frontends.torch import branches, fallback, formulas, mapped, mutation, scalars
 from saturant.frontends.torch.call import Call, Declined, constant, dtype_of, widened
-from saturant.frontends.torch.guards import ENDLESS
 from saturant.frontends.torch.indexing import at_most
 from saturant.frontends.torch.table import converter_for
 from saturant.graph import arithmetic as ar
@@ -22,6 +21,8 @@ from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
 from saturant.graph.sizes import Size, symbols_of
 
+#: No axis is this long. Export compares sizes with the greatest i64, which ends an open slice.
+ENDLESS = 1 << 47
 _ITEMS = frozenset({"aten::item", "aten::_local_scalar_dense"})
 _QUERIES = frozenset({"aten::sym_size", "aten::sym_numel"})
 _ASSERT = "aten::_assert_scalar"
@@ -84,7 +85,7 @@ class Walk:
     builder: Builder
     symbols: dict[str, Size]
     """The value of each of PyTorch's symbols that has been met."""
-    limits: Mapping[Size, Size]
+    limits: dict[Size, Size]
     """The upper bounds of the inputs' symbols."""
     ranges: Mapping[Any, Any]
     ops: Mapping[str, Callable[..., Any]]
@@ -159,7 +160,7 @@ class Walk:
         if name in (_ASSERT, _DATA_ASSERT):
             self.builder.source = args[1] if len(args) > 1 else self.builder.source
             holds = args[0] if name == _ASSERT else scalars.Number(args[0].reshape(()))
-            self._require(scalars.fact_of(holds))
+            self.require(scalars.fact_of(holds))
             return None, []
         is_absent = name in self.absent
         is_guessed = is_absent and not converter_for(node.target)
@@ -199,7 +200,7 @@ class Walk:
         if bounds is not None and bounds.upper < ENDLESS:
             facts.append(scalars.Fact(size, int(bounds.upper)))
         for fact in facts:
-            self._require(fact)
+            self.require(fact)
 
     def _learn(self, traced: Any, value: Any) -> None:
         """Note the sizes for which export made up symbols."""
@@ -213,7 +214,7 @@ class Walk:
             if not isinstance(formula, int) and formula.is_Symbol:
                 self.symbols.setdefault(formula.name, scalars.size_of(value))
 
-    def _require(self, fact: scalars.Fact) -> None:
+    def require(self, fact: scalars.Fact) -> None:
         """Check a condition in each call, unless the way that its sizes were made proves it."""
         if fact.left == fact.right or (not fact.equal and self._is_proven(fact.left, fact.right)):
             return

@@ -2,6 +2,7 @@
 
 import pytest
 
+import saturant as st
 from tests.frontends.torch.checking import assert_same, check, needed, torch
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::saturant.torch.EagerWarning")]
@@ -62,6 +63,19 @@ def test_as_a_module(name):
     model = Hidden(name, ARCHITECTURES[name])
     calls = (model.arguments(*sizes) for sizes in ((2, 9), (3, 14), (1, 1)))
     check(model, *calls, target="cpu", tolerance=1e-4)
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama"])
+@torch.no_grad()
+def test_one_text_or_one_token_without_a_mask_and_as_an_exported_program(name):
+    model = Hidden(name, ARCHITECTURES[name])
+    calls = [model.arguments(*sizes) for sizes in ((2, 9), (1, 5), (3, 1), (1, 1))]
+    check(model, *(args[:1] for args in calls), tolerance=1e-4)
+    sizes = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)] * 2
+    exported = torch.export.export(model, calls[0], dynamic_shapes=sizes)
+    program = st.compile(exported, target="reference")
+    for args in calls:
+        assert_same(program(*args), model(*args), 1e-4)
 
 
 def test_minilms_architecture_at_full_size():
