@@ -1,23 +1,33 @@
-"""Reads a `.pt2` file, also one with operators that this process has not registered."""
+"""Reads a `.pt2` file without running its code, even if this process lacks some of its operators.
+
+Only the program and its tensors are read. The sample inputs, which are a pickle, are not.
+"""
 
 from __future__ import annotations
 
 import importlib
+import io
 import json
-import logging
+import pickle
+import re
 import threading
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde import schema, serialize
+from torch.export import ModuleCallEntry, ModuleCallSignature
+from torch.export.pt2_archive import PT2ArchiveReader, _package, constants
 
-from saturant.frontends.torch import schemas, twins
+from saturant.frontends.torch import nests, schemas, twins, vetting
 from saturant.frontends.torch.export import quietly
 from saturant.graph.errors import ModelError
+from saturant.graph.operation import require
 
+#: The name under which `torch.export.save` stores its program.
+_MODEL = "model"
 #: The types in a schema of the file's kinds of value. Other arguments need none.
 _TYPES = {
     "as_tensor": "Tensor",
@@ -39,27 +49,12 @@ _POSITIONAL = 1
 _LOCK = threading.RLock()
 
 
-def _calls(record: Any) -> Iterator[Mapping[str, Any]]:
-    """The nodes of a serialised graph and of those inside it."""
-    for node in record["nodes"]:
-        yield node
-        for argument in node["inputs"]:
-            if inner := argument["arg"].get("as_graph"):
-                yield from _calls(inner["graph"])
-
-
-def _operators(path: Path) -> dict[str, list[Mapping[str, Any]]]:
-    """The nodes of the file's program, by the name of their operator under `torch.ops`."""
+def _operators(record: Any) -> dict[str, list[Mapping[str, Any]]]:
+    """The nodes of a serialised program, by the name of their operator under `torch.ops`."""
     found: dict[str, list[Mapping[str, Any]]] = {}
-    with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith("/models/model.json")]
-        if not members:
-            raise ValueError("it holds no exported program")
-        graph = json.loads(archive.read(members[0]))["graph_module"]["graph"]
-    for node in _calls(graph):
-        name = node["target"].removeprefix("torch.ops.")
-        if name != node["target"] and name.count(".") == 2:
-            found.setdefault(name, []).append(node)
+    for key, target, node in vetting.entries(record):
+        if key == "target" and (match := re.fullmatch(r"torch\.ops\.(\w+\.\w+\.\w+)", str(target))):
+            found.setdefault(match[1], []).append(node)
     return found
 
 
@@ -86,9 +81,9 @@ def _is_keyword(argument: Mapping[str, Any]) -> bool:
     return bool(argument.get("kind") != _POSITIONAL)
 
 
-def _stand_in(stack: ExitStack, path: Path) -> set[str]:
+def _stand_in(stack: ExitStack, record: Any) -> set[str]:
     """Define the file's unknown operators for as long as the stack is open, and name them."""
-    operators = _operators(path)
+    operators = _operators(record)
     if any(name.startswith("fbgemm.") and not _is_registered(name) for name in operators):
         with suppress(ImportError, OSError):
             importlib.import_module("fbgemm_gpu")
@@ -99,23 +94,68 @@ def _stand_in(stack: ExitStack, path: Path) -> set[str]:
     return {"::".join(name.split(".")[:2]) for name in absent}
 
 
-def _read(path: Path) -> Any:
-    """PyTorch logs the cause of a failure with its traceback, and then raises something vaguer."""
-    logger, causes = logging.getLogger("torch.export"), list[BaseException]()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.exc_info and record.exc_info[1]:
-            causes.append(record.exc_info[1])
-        return not record.exc_info
-
-    logger.addFilter(note)
+def _unpickled(archive: Any, member: str, name: str) -> Any:
+    """PyTorch's restricted reader makes only tensors, and the classes that the user allowed it."""
     try:
-        with quietly(), path.open("rb") as file:
-            return torch.export.load(file)
-    except Exception as error:
-        raise (causes[0] if causes else error) from None
-    finally:
-        logger.removeFilter(note)
+        return torch.load(io.BytesIO(archive.read_bytes(member)), "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ModelError(f"{name} is not plain tensors, and reading it would run code") from None
+
+
+def _tensors(archive: Any, folder: str, index: str) -> dict[str, Any]:
+    """The weights or the constants. Older files have one pickle of each."""
+    if (legacy := f"{folder}{_MODEL}.pt") in archive.get_file_names():
+        return dict(_unpickled(archive, legacy, legacy))
+    payloads = _package._load_payload_config(archive, index.format(_MODEL))
+    flats, found = _package._build_file_map(archive, payloads, folder), dict[str, Any]()
+    for name, payload in payloads.config.items():
+        meta = payload.tensor_meta
+        require(meta is not None, f"the constant {name!r} is not a tensor")
+        if payload.use_pickle:
+            found[name] = _unpickled(archive, folder + payload.path_name, repr(name))
+            continue
+        shape, strides = map(serialize.deserialize_size, (meta.sizes, meta.strides))
+        offset = serialize.deserialize_storage_offset(meta.storage_offset)
+        x = flats[payload.path_name].as_strided(shape, strides, offset)
+        found[name] = torch.nn.Parameter(x, meta.requires_grad) if payload.is_param else x
+    return found
+
+
+def _entry(module: Mapping[str, Any]) -> Any:
+    """How the whole program is called."""
+    signature, records = (
+        module["module_call_graph"][0]["signature"],
+        module.get("treespec_namedtuple_fields", {}),
+    )
+    arguments, results = (nests.read(signature[x], records) for x in ("in_spec", "out_spec"))
+    names = list(signature.get("forward_arg_names") or ())
+    for name in (*names, *arguments.child(1).context):
+        vetting.require_name(name)
+    return ModuleCallEntry("", ModuleCallSignature([], [], arguments, results, names or None))
+
+
+def _read(stack: ExitStack, path: Path) -> tuple[Any, set[str]]:
+    archive = PT2ArchiveReader(stack.enter_context(path.open("rb")))
+    version = archive.read_string(constants.ARCHIVE_VERSION_PATH)
+    require(version == constants.ARCHIVE_VERSION_VALUE, f"it has the version {version!r}")
+    member = constants.MODELS_FILENAME_FORMAT.format(_MODEL)
+    require(member in archive.get_file_names(), "it holds no exported program")
+    record = json.loads(archive.read_string(member))
+    vetting.vet_text(record)
+    absent = _stand_in(stack, record)
+    vetting.vet_operators(record)
+    entry = _entry(record["graph_module"])
+    record["graph_module"]["module_call_graph"] = []
+    weights = _tensors(archive, constants.WEIGHTS_DIR, constants.WEIGHTS_CONFIG_FILENAME_FORMAT)
+    others = _tensors(archive, constants.CONSTANTS_DIR, constants.CONSTANTS_CONFIG_FILENAME_FORMAT)
+    for name in (*weights, *others):
+        vetting.require_path(name)
+    # Without sample inputs PyTorch makes no function of the guards, whose text is only parsed.
+    serialised = serialize._dict_to_dataclass(schema.ExportedProgram, record)
+    with quietly():
+        program = serialize.ExportedProgramDeserializer().deserialize(serialised, weights, others)
+    program.module_call_graph.append(entry)
+    return program, absent
 
 
 @contextmanager
@@ -123,14 +163,15 @@ def opened(path: Path) -> Iterator[tuple[Any, set[str]]]:
     """A file's `ExportedProgram`, and the operators that have stand-ins until the block ends."""
     with _LOCK, ExitStack() as stack:
         try:
-            absent = _stand_in(stack, path)
-            program = _read(path)
+            found = _read(stack, path)
         except OSError as error:
             raise ModelError(f"cannot read {str(path)!r}: {error.strerror or error}") from None
+        except ModelError as error:
+            raise ModelError(f"cannot read {str(path)!r}: {str(error)[:400]}") from None
         except Exception as error:  # A damaged file fails anywhere in PyTorch's reader.
             reason = " ".join(str(error.__cause__ or error).split())[:400]
             raise ModelError(
                 f"{str(path)!r} is not a program that torch.export.save wrote and that this "
                 f"PyTorch can read: {reason}"
             ) from error
-        yield program, absent
+        yield found

@@ -7,6 +7,7 @@ translations hold at those sizes, so a guard that is known to be only theirs is 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -32,6 +33,7 @@ _ASSUMED = {
     ast.NotEq: (0, 1),
 }
 _MIRRORED = {ast.LtE: ast.GtE, ast.Lt: ast.Gt, ast.NotEq: ast.NotEq}
+_ARGUMENT = re.compile(r"L(?:\[[^]]*\]|\.(?!size\()\w+)+")
 
 
 def _names(program: Any, inputs: Mapping[str, Any], parameters: Sequence[str]) -> dict[str, Size]:
@@ -43,6 +45,11 @@ def _names(program: Any, inputs: Mapping[str, Any], parameters: Sequence[str]) -
         roots = [f"L[{parameter!r}]", f"L['kwargs'][{parameter!r}]", f"L[{stem!r}][{number}]"]
         for path, name in pytree.tree_leaves_with_path(nest):
             paths |= {root + pytree.keystr(path): name for root in roots}
+    # A stand-in for a class lacks its keys, but an input is named after its path.
+    for path in _ARGUMENT.findall("\n".join(getattr(program, "_guards_code", ()))):
+        name = "_".join(re.findall(r"\w+", path)[1:]).lower()
+        if name in inputs:
+            paths.setdefault(path, name)
     names: dict[str, Size] = {}
     for path, name in paths.items():
         if isinstance(x := inputs[name], scalars.Number | int):

@@ -63,8 +63,14 @@ def _spelled_out(program: Any, mapped: Container[str]) -> Any:
     return program
 
 
+def _arguments(program: Any) -> list[Any]:
+    nodes, specs = program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs
+    return [node for node, x in zip(nodes, specs, strict=True) if x.kind.name == "USER_INPUT"]
+
+
 def simplified(program: Any, mapped: Container[str]) -> Any:
     """The program with few operators that lack a converter, and only simple writes in place."""
+    names = [node.name for node in _arguments(program)]
     program = _spelled_out(program, mapped)
     if any(map(mutation.needs_tracing, _graphs(program))):
         try:
@@ -80,4 +86,6 @@ def simplified(program: Any, mapped: Container[str]) -> Any:
                 f"the program changes the {kind} {spec.target!r} in place, which a compiled "
                 "program never does; return the new value instead, or call eval() on the module"
             )
+    for node, name in zip(_arguments(program), names, strict=True):
+        node.name = name  # A new trace names them by their paths, which a stand-in may not know.
     return program

@@ -39,6 +39,7 @@ _INTEGER_TYPES = frozenset({"int", "List[int]", "Optional[int]", "Optional[List[
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 #: For the operators that only wrap a graph, the position of that graph. Its operands follow.
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+HIGHER_ORDER = frozenset({"cond", *_WRAPPERS})
 
 
 def operator_name(node: Any) -> str:
