@@ -13,8 +13,11 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from saturant import forks
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS, Target
+
+forks.wait_for(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 
 
 @dataclass(frozen=True)

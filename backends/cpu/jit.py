@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, TypeVar
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from saturant import forks
 from saturant.backends.cpu import host
 from saturant.graph.target import Target
 
@@ -20,8 +19,6 @@ Recall: TypeAlias = Callable[[object, Callable[[int], bytes]], tuple[int, bytes]
 
 The function that makes the code is given that number, to name a symbol by.
 """
-
-forks.wait_for(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 
 
 @cache

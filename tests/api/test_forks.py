@@ -3,12 +3,13 @@
 from tests.api.scripts import printed
 
 HEAD = """
-import faulthandler, gc, os, sys, threading, time, traceback
+import faulthandler, gc, os, signal, threading, time, traceback
 import numpy as np
 
 def forked(work):
     if not (child := os.fork()):
-        faulthandler.dump_traceback_later(90, exit=True)
+        faulthandler.register(signal.SIGALRM, chain=True)
+        signal.alarm(90)
         try:
             print(work())
         except BaseException:
