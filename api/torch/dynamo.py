@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 
 from saturant.driver import Compilation
+from saturant.forks import new_lock
 from saturant.frontends.torch.calling import Output
 from saturant.frontends.torch.captured import Captured
 from saturant.frontends.torch.retracing import lacks_converter
@@ -22,6 +22,7 @@ from saturant.graph.lists import Host
 from saturant.options import Options, options_from
 from saturant.program import Program
 from saturant.sources import Model
+from saturant.torch import freezing
 
 Run: TypeAlias = Callable[[list[Any]], Any]
 
@@ -98,10 +99,10 @@ class _Compiled:
         self._module, self._options, self._freeze = module, options, freeze
         self._captured = Captured(module)
         self._runs: dict[Hashable, Run] = {}
-        self._held: list[Any] = []
-        """What was frozen, so that no other tensor gets its address."""
-        self._filters: dict[int, bytes] | None = None
-        self._lock = threading.Lock()
+        self._filters: dict[int, bytes] = {}
+        self._parameters: list[int] | None = None
+        """Their positions. PyTorch gives a graph the same kinds of argument in each call."""
+        self._lock = new_lock()
 
     def __call__(self, args: list[Any]) -> Any:
         frozen, key = self._constants(args)
@@ -111,7 +112,6 @@ class _Compiled:
                     frozen, key = {}, ()
                 if key not in self._runs:
                     self._runs[key] = self._compile(frozen)
-                    self._held += (x.detach() for x in frozen.values())
         return self._runs[key](args)
 
     def _constants(self, args: Sequence[Any]) -> tuple[dict[int, Any], Hashable]:
@@ -120,20 +120,24 @@ class _Compiled:
         Packing a convolution's filters takes longer than comparing them with those of the first
         call, so they are constants even without `freeze`, for as long as they are the same.
         """
-        found = {at: x for at, x in enumerate(args) if isinstance(x, torch.nn.Parameter)}
-        if self._freeze:
-            marks = ((at, x.data_ptr(), x.is_inference() or x._version) for at, x in found.items())
-            return found, tuple(marks)
-        found = {at: x for at, x in found.items() if at in self._captured.filters and x.is_cpu}
+        if self._parameters is None:
+            self._parameters = [at for at, x in enumerate(args) if _is_plain_parameter(x)]
+        found = {at: args[at] for at in self._parameters}
+        has_room = len(self._runs) < MAX_FROZEN
+        held = freezing.contents(found, renew=has_room) if self._freeze else {}
+        filters = {at: found[at] for at in self._captured.filters if at in found and at not in held}
+        if filters and self._are_first(filters):
+            held |= dict.fromkeys(filters)
+        return {at: found[at] for at in held}, tuple(held.items())
+
+    def _are_first(self, filters: Mapping[int, Any]) -> bool:
         with self._lock:
-            if self._filters is None:
-                self._filters = {at: _bytes(x).tobytes() for at, x in found.items()}
             first = self._filters
-        is_same = found.keys() == first.keys() and all(
+            first |= {at: _bytes(x).tobytes() for at, x in filters.items() if at not in first}
+        return all(
             len(first[at]) == x.nbytes and first[at].startswith(_bytes(x).data)
-            for at, x in found.items()
+            for at, x in filters.items()
         )
-        return (found, tuple(found)) if is_same else ({}, ())
 
     def _compile(self, frozen: Mapping[int, Any]) -> Run:
         try:
@@ -151,6 +155,10 @@ class _Compiled:
         return partial(
             _run, program, translated.positions, translated.outputs, self._captured.views
         )
+
+
+def _is_plain_parameter(x: Any) -> bool:
+    return isinstance(x, torch.nn.Parameter) and x.is_cpu and x.layout is torch.strided
 
 
 def _bytes(x: Any) -> Array:

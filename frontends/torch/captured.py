@@ -99,8 +99,8 @@ class Captured:
             size = formulas.known_size(value, sizes.symbols) if _is_size(value) else None
             if size is not None or node not in live:
                 operands.append(size)
-            elif at in frozen:
-                operands.append(constant(builder, frozen[at]))
+            elif at in frozen:  # To lend NumPy the parameter itself would count as a write.
+                operands.append(constant(builder, frozen[at].detach().clone()))
             else:
                 operands.append(input_of(walk, node, sizes.shapes.get(node.name)))
         results = map(_as_stored, walk.run(self._module, operands, roots), self._bases.values())

@@ -10,7 +10,6 @@ import io
 import json
 import pickle
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from torch._export.serde import schema, serialize
 from torch.export import ModuleCallEntry, ModuleCallSignature
 from torch.export.pt2_archive import PT2ArchiveReader, _package, constants
 
+from saturant.forks import new_lock
 from saturant.frontends.torch import nests, schemas, twins, vetting
 from saturant.frontends.torch.export import quietly
 from saturant.graph.errors import ModelError
@@ -46,7 +46,7 @@ _TYPES = {
 }
 _POSITIONAL = 1
 #: Stand-ins are seen by the whole process, as is PyTorch's own state while it reads a file.
-_LOCK = threading.RLock()
+_LOCK = new_lock()
 
 
 def _operators(record: Any) -> dict[str, list[Mapping[str, Any]]]:

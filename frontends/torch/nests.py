@@ -20,7 +20,7 @@ from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch.vetting import entries
 
-_LEAF = {"type": None, "context": None, "children_spec": []}
+_LEAF: Mapping[str, Any] = {"type": None, "context": None, "children_spec": []}
 
 
 def _loaded(module: str, path: str) -> Any:

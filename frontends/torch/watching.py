@@ -22,6 +22,8 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 from torch.utils.weak import WeakIdKeyDictionary
 
+from saturant.forks import new_lock
+
 TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 #: These only pass a question on.
 _RELAYS = {
@@ -38,6 +40,8 @@ _TRACERS = tuple(TORCH + part for part in ("_", "export", "fx", "utils"))
 _READS = frozenset({"__len__", "nelement", "numel", "size"})
 #: These clamp a size at 0, which export leaves out where its assumption makes it idle.
 _CLAMPS = frozenset({"diagonal", "diff", "slice", "slice.Tensor", "tensor_split"})
+#: Export changes the whole process while it runs, and so does watching it.
+_LOCK = new_lock()
 
 
 class Branch(NamedTuple):
@@ -174,7 +178,7 @@ def watching() -> Iterator[list[Branch]]:
         environments.append(_Watched(**settings))
         return environments[-1]
 
-    with mock.patch.object(non_strict_utils, "ShapeEnv", make), _Slices(environments):
+    with _LOCK, mock.patch.object(non_strict_utils, "ShapeEnv", make), _Slices(environments):
         yield branches
     for environment in environments:
         answers = environment.answers.items()
