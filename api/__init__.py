@@ -39,7 +39,7 @@ _HOMES = {
     "Program": "program",
     "RuleError": "graph.errors",
     "Session": "sessions",
-    "SessionOptions": "inference",
+    "SessionOptions": "session_options",
     "Space": "space",
     "Spec": "frontends.numpy",
     "TensorInfo": "calling",
@@ -71,13 +71,13 @@ if TYPE_CHECKING:
     from saturant.graph.errors import OptionError as OptionError
     from saturant.graph.errors import RuleError as RuleError
     from saturant.inference import InferenceSession as InferenceSession
-    from saturant.inference import SessionOptions as SessionOptions
     from saturant.lowering.pools import plan_memory as plan_memory
     from saturant.optimizer import optimize as optimize
     from saturant.program import Program as Program
     from saturant.reports.profile import Profile as Profile
     from saturant.reports.record import PlanReport as PlanReport
     from saturant.saving.programs import load as load
+    from saturant.session_options import SessionOptions as SessionOptions
     from saturant.sessions import Session as Session
     from saturant.space import Plan as Plan
     from saturant.space import Space as Space

@@ -28,6 +28,7 @@ from saturant.graph.errors import BudgetWarning, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED
 from saturant.graph.target import Target, is_gpu
+from saturant.objectives import require_functions
 from saturant.options import REFERENCE, Options
 from saturant.origin import Origin
 from saturant.program import Executable, Program
@@ -133,6 +134,8 @@ class Compilation:
         self.options = saved.options(self.options)
         self.model, self.sizes, self.plan, self.cache = saved.model, saved.sizes, saved.plan, None
         self.target, self.threads = saved.plan.target, self.options.threads or saved.threads
+        if (rules := saved.settings.get("rules")) is not None:
+            self.outside_rules = dict(rules)
         self._seconds |= dict.fromkeys((*LOADING, *_SATURATING, "extract"), 0.0)
 
     def report(self) -> PlanReport:
@@ -159,7 +162,7 @@ class Compilation:
         inputs = [TensorInfo.of(graph, port) for port in graph.inputs]
         outputs = [TensorInfo.of(graph, port) for port in graph.outputs]
         kept = graph if self._is_reference else replace(graph, constants={})
-        origin = Origin(lambda: kept, self.options)
+        origin = Origin(lambda: kept, self.options, vars(self).get("outside_rules"))
         return Program(self.executable, convention, inputs, outputs, report, origin)
 
     @cached_property
@@ -310,6 +313,7 @@ def _saturate(job: Compilation) -> None:
     from saturant.engine.rulebook import PLACEMENT
     from saturant.engine.search import saturate
 
+    require_functions(job.options.objective)
     if job.target.gpu and PLACEMENT not in job.options.left_out:
         from saturant.probes import placed
 

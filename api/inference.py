@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from saturant.calling import TensorInfo
+from saturant.cache.container import is_container
+from saturant.calling import ByName, TensorInfo
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import ModelError, OptionError
+from saturant.graph.errors import Error, ModelError, OptionError
+from saturant.graph.ops import Constant, Splat
+from saturant.graph.target import CUDA
+from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program
+from saturant.session_options import SessionOptions
 
-_TARGETS = {"CUDAExecutionProvider": "cuda", "CPUExecutionProvider": "cpu"}
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+#: The keywords of onnxruntime's that change no result.
+_TUNING = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -33,13 +43,6 @@ class NodeArg:
         return cls(info.name, f"tensor({name})", list(info.shape))
 
 
-@dataclass
-class SessionOptions:
-    """Only the number of threads counts. Any other attribute may be set, and does nothing."""
-
-    intra_op_num_threads: int = 0
-
-
 class InferenceSession:
     """A model, as a path or as bytes, or a saved program. Other keywords are `compile`'s.
 
@@ -54,26 +57,34 @@ class InferenceSession:
         provider_options: Any = None,
         **options: Any,
     ) -> None:
-        from saturant.cache.container import is_container
-
+        options = {name: x for name, x in options.items() if name not in _TUNING}
         if threads := getattr(sess_options, "intra_op_num_threads", 0):
             options.setdefault("threads", threads)
-        if isinstance(path_or_bytes, str | os.PathLike) and is_container(path_or_bytes):
+        source = _parsed(path_or_bytes) if isinstance(path_or_bytes, bytes) else path_or_bytes
+        if isinstance(source, str | os.PathLike) and is_container(source):
             from saturant.saving.programs import load
 
             if fixed := options.keys() - {"threads"}:
                 raise OptionError(f"a saved program is compiled already, so {min(fixed)} is fixed")
-            self.program: Program = load(path_or_bytes, **options)
+            self.program: Program = load(source, **options)
+            _require_unused(sess_options, self.program)
             return
+        from saturant.backends import on_gpu
         from saturant.driver import Compilation
         from saturant.options import options_from
+        from saturant.sources import is_onnx
 
-        if providers and "target" not in options:
-            options["target"] = _target(providers)
-        source = _parsed(path_or_bytes) if isinstance(path_or_bytes, bytes) else path_or_bytes
-        self.program = Compilation(
-            source, None, options_from("InferenceSession", options)
-        ).program()
+        checked = options_from("InferenceSession", options)
+        if is_editable := is_onnx(source):
+            source, sess_options = _edited(source, sess_options, checked.pinned)
+        providers = providers or getattr(sess_options, "providers", ())
+        target, device = _target(providers, provider_options)
+        if "target" not in options:
+            checked = replace(checked, target=target)
+        with on_gpu(device if checked.target.partition(":")[0] == CUDA else None):
+            self.program = Compilation(source, None, checked).program()
+        if not is_editable:
+            _require_unused(sess_options, self.program)
 
     def run(
         self,
@@ -82,6 +93,11 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Array]:
         """As in onnxruntime, a list of numbers is rounded to its input's kind of float."""
+        if run_options is not None:
+            if getattr(run_options, "terminate", False):
+                raise Error("the call was ended, since its run options have `terminate` set")
+            if is_onnxruntimes(run_options, "RunOptions"):
+                require_plain_run(run_options)
         if isinstance(input_feed, Mapping) and list in map(type, input_feed.values()):
             inputs = (x for x in self.program.inputs if x.name in input_feed)
             input_feed = {**input_feed, **{x.name: _rounded(input_feed[x.name], x) for x in inputs}}
@@ -95,7 +111,7 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         is_gpu = self.program.plan.target.startswith("cuda")
-        return list(_TARGETS)[not is_gpu :]
+        return [_CUDA, _CPU][not is_gpu :]
 
 
 def _rounded(given: Any, info: TensorInfo) -> Any:
@@ -107,17 +123,66 @@ def _rounded(given: Any, info: TensorInfo) -> Any:
     return given
 
 
-def _target(providers: Sequence[Any]) -> str:
-    from saturant.backends import resolve_target
+def _edited(source: Any, options: Any, pinned: Mapping[str, int]) -> tuple[Any, Any]:
+    """An ONNX model as a session's options have it, and those options as saturant's own."""
+    is_theirs = is_onnxruntimes(options, "SessionOptions")
+    if not (is_theirs or (isinstance(options, SessionOptions) and options.edits_model)):
+        return source, options
+    from saturant.frontends.onnx import files, loader
+    from saturant.frontends.onnx.context import place
+    from saturant.sources import Model
 
-    names = [x if isinstance(x, str) else x[0] for x in providers]
-    for target in filter(None, map(_TARGETS.get, names)):
-        try:
-            resolve_target(target)
-        except OptionError:
-            continue
-        return target
-    return "cpu"
+    path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
+    with place(str(path)) if path else nullcontext():
+        model = files.read_model(path) if path else copy.deepcopy(source)
+        if is_theirs:
+            options = read_options(options, dict(files.constants_of(model)), model.graph.input)
+        if not options.edits_model:
+            return source, options
+        options.edit(model)
+        folder = options.data_folder
+        graph = loader.translate(model, folder / "model" if folder else path, pinned)
+    return Model(graph, ByName(port.name for port in graph.inputs), {}), options
+
+
+def _require_unused(options: Any, program: Program) -> None:
+    """Refuse options that replace a constant of a program which came from no ONNX model."""
+    if is_onnxruntimes(options, "SessionOptions"):
+        import onnx
+
+        from saturant.frontends.onnx.files import code_of
+
+        graph = program.origin.graph
+        constants = {
+            name: onnx.TensorProto(data_type=code_of(node.type.dtype))
+            for node, names in zip(graph.nodes, graph.sources, strict=True)
+            if isinstance(node.op, Constant | Splat)
+            for name in filter(None, names)
+        }
+        options = read_options(options, constants)
+    if isinstance(options, SessionOptions):
+        options.require_unused()
+
+
+def _target(providers: Sequence[Any], provider_options: Any) -> tuple[str, int | None]:
+    """That of the first provider that this machine has, with its `device_id`."""
+    if provider_options and len(provider_options) != len(providers):
+        raise OptionError("provider_options must have one dict for each of the providers")
+    for provider, given in zip_longest(providers, provider_options or ()):
+        name, settings = (provider, given) if isinstance(provider, str) else provider
+        if name == _CPU:
+            break
+        if name == _CUDA:
+            from saturant.backends.cuda import gpu
+
+            number = (settings or {}).get("device_id")
+            if number is not None and not str(number).isdecimal():
+                raise OptionError(f"device_id must be a whole number, not {number!r}")
+            if number is not None and gpu.is_present():
+                return CUDA, int(number)
+            with suppress(OptionError):
+                return gpu.present_target().name, None
+    return "cpu", None
 
 
 def _parsed(data: bytes) -> Any:

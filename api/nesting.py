@@ -127,14 +127,7 @@ def body_compilation(
     graph = Substitution({}).graph(graph, constants) if constants else graph
     shapes: dict[str, Any] = {name: (max(size, 0),) * 3 for name, size in typical.items()}
     given = outer.options
-    options = replace(
-        given,
-        target=target or given.target,
-        shapes=shapes,
-        rules=given.rule_paths,
-        without=given.left_out,
-        cache=False,
-    )
+    options = replace(given, target=target or given.target, shapes=shapes, cache=False)
     model = Model(graph, ByName(port.name for port in graph.inputs), {})
     job = Compilation(model, None, options, lambda step: outer.progress(f"region: {step}"))
     job.outside_rules = outer.outside_rules

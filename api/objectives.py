@@ -52,14 +52,24 @@ def files_of(objective: Objective) -> Iterator[str]:
             yield term.name
 
 
-def named_weights(objective: Objective) -> dict[str, float]:
-    """The weight of each model, or nothing if one of them is a user's file or function."""
+def as_data(objective: Objective) -> Cost:
+    """A cost as plain data: each model's weight, or else its terms without their functions."""
     weights: dict[str, float] = {}
     for term in objective.terms:
-        if term.function or term.name not in NAMES:
-            return {}
+        if not term.kind or term.name not in NAMES:
+            return Objective(tuple(replace(term, function=None) for term in objective.terms))
         weights[term.name] = weights.get(term.name, 0.0) + term.weight
     return weights
+
+
+def require_functions(objective: Objective) -> None:
+    """Refuse a cost whose function was lost when it was saved."""
+    for term in objective.terms:
+        if not term.kind and term.function is None:
+            raise OptionError(
+                f"the cost {term.name!r} is Python code, which is not saved, and compiling again "
+                "needs it; give `cost` to load or load_plan"
+            )
 
 
 def parse_bytes(amount: object) -> int | None:

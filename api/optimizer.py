@@ -40,7 +40,7 @@ def rewrite(
     if options.precision != Options.precision:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
     left_out = (*options.left_out, "precision", "encoding")
-    options = replace(options, cost=objective, rules=options.rule_paths, without=left_out)
+    options = replace(options, without=left_out)
     job = Compilation(source, arguments, options, progress)
     job.saturate()
     job.progress("extract")

@@ -82,15 +82,22 @@ class Options:
         for mode in modes:
             _choose("debug mode", mode, DEBUG_MODES)
         debug = tuple(sorted(set(modes)))
+        objective = parse_cost(self.cost)
+        rules = _items("rules", self.rules, (str, os.PathLike), "paths")
+        without = _items("without", self.without, (str,), "names of rules or families")
         derived = {
+            # What was given is held as it was read, so that `replace` reads no file again.
+            "cost": objective,
+            "rules": rules,
+            "without": without,
             "debug": debug,
             "policy": Policy(self.planner, debug),
             "pinned": pinned,
             "typical": typical,
-            "objective": parse_cost(self.cost),
+            "objective": objective,
             "pool_limit": parse_bytes(self.max_memory),
-            "rule_paths": _items("rules", self.rules, (str, os.PathLike), "paths"),
-            "left_out": _items("without", self.without, (str,), "names of rules or families"),
+            "rule_paths": rules,
+            "left_out": without,
         }
         for name, value in derived.items():
             object.__setattr__(self, name, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -12,12 +13,12 @@ from saturant.graph.budget import Budget
 from saturant.graph.graph import Graph
 
 if TYPE_CHECKING:
-    from saturant.options import Options
+    from saturant.options import Cost, Options
     from saturant.program import Program
 
-#: The options that mean the same on any machine.
+#: The options that are plain data as they stand.
 _PORTABLE = (
-    *("extractor", "math", "precision", "threads"),
+    *("extractor", "math", "precision", "threads", "without"),
     *("tiling", "materialize", "planner", "max_memory", "debug"),
 )
 
@@ -25,27 +26,37 @@ _PORTABLE = (
 class Origin:
     """A source's graph, which holds no weights that the program has packed, and its options."""
 
-    def __init__(self, graph: Callable[[], Graph], options: Options | Mapping[str, Any]) -> None:
-        self._graph, self._options = graph, options
+    def __init__(
+        self,
+        graph: Callable[[], Graph],
+        options: Options | Mapping[str, Any],
+        rules: Mapping[str, str] | None,
+    ) -> None:
+        """`rules` is the text of those that are not built in, by file, if that is known."""
+        self._graph, self._options, self.rules = graph, options, rules
 
     @cached_property
     def graph(self) -> Graph:
         return self._graph()
 
+    @property
+    def cost(self) -> Cost | None:
+        options = self._options
+        return options.get("cost") if isinstance(options, Mapping) else options.cost
+
     def portable_options(self) -> dict[str, Any]:
-        """Those that name no file and no function."""
-        if isinstance(self._options, Mapping):
-            return dict(self._options)
-        from saturant.objectives import named_weights
+        """The options as plain data. They name no rule file, and a cost has no function."""
+        from saturant.objectives import as_data, parse_cost
 
         options = self._options
-        found = {name: getattr(options, name) for name in _PORTABLE}
-        if not options.rule_paths:
-            found["without"] = options.left_out
-        if weights := named_weights(options.objective):
-            found["cost"] = weights
-        if options.budget:
-            found["budget"] = asdict(options.budget)
+        if isinstance(options, Mapping):
+            found = dict(options)
+        else:
+            found = {name: getattr(options, name) for name in _PORTABLE}
+            if options.budget:
+                found["budget"] = asdict(options.budget)
+        if self.cost is not None:
+            found["cost"] = as_data(parse_cost(self.cost))
         return found
 
     def whole(self, program: Program) -> Graph:
@@ -62,17 +73,23 @@ class Origin:
 
     def compile(self, program: Program, graph: Graph, convention: Convention) -> Program:
         """Another graph, with the options and the example sizes of a program."""
+        from saturant.backends import on_gpu
         from saturant.driver import Compilation
         from saturant.options import Options
         from saturant.sources import Model
 
         options, report = self._options, program.plan
         if isinstance(options, Mapping):
+            has_cost = "cost" in options or report.cost.model == Options.cost
+            if not has_cost or "without" not in options:
+                message = "this program's file lacks its rules or cost, so the defaults are used"
+                warnings.warn(f"{message}; compile and save it again", stacklevel=3)
             budget = Budget(**options["budget"]) if "budget" in options else None
             options = Options(target=report.target, **{**options, "budget": budget})
         hinted = (name for name in graph.symbols if name not in report.assumed)
         shapes: dict[str, Any] = {name: (report.sizes[name],) * 3 for name in hinted}
-        options = replace(
-            options, shapes=shapes, rules=options.rule_paths, without=options.left_out
-        )
-        return Compilation(Model(graph, convention, {}), None, options).program()
+        job = Compilation(Model(graph, convention, {}), None, replace(options, shapes=shapes))
+        if self.rules is not None:
+            job.outside_rules = dict(self.rules)
+        with on_gpu(getattr(getattr(program.executable, "device", None), "number", None)):
+            return job.program()

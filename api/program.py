@@ -105,9 +105,9 @@ class Program:
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from saturant.saving.programs import pieces, unpickle
+        from saturant.saving.programs import pickled, unpickle
 
-        return unpickle, (b"".join(pieces(self)),)
+        return unpickle, pickled(self)
 
     def __copy__(self) -> Program:
         parts = self.executable, self.convention, self.inputs, self.outputs, self.plan, self.origin

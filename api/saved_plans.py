@@ -17,6 +17,7 @@ import saturant
 from saturant.cache import codec
 from saturant.calling import ByName
 from saturant.documents import read_json, write_json
+from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
@@ -24,6 +25,7 @@ from saturant.graph.ops import Constant
 from saturant.graph.plan import Plan
 from saturant.graph.sizes import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
+from saturant.objectives import as_data
 from saturant.options import REFERENCE, Options
 from saturant.reports.record import PlanReport
 from saturant.sizing import Sizes
@@ -66,13 +68,27 @@ class Saved(NamedTuple):
                 f"a saved plan is already chosen, by {search.cost_model!r} for "
                 f"{target.name!r}; to change {name!r}, extract it from the model again"
             )
-        if target.gpu and given.target != REFERENCE:
-            own["target"] = target.name if target.name in GPU_TARGETS else CUDA
-        return replace(given, cost=given.objective, rules=(), without=(), **(own | asked))
+        if given.target != REFERENCE:
+            own["target"] = target.label if not target.gpu or target.name in GPU_TARGETS else CUDA
+        choices = self.settings.get("choices")
+        kept = codec.from_document(choices) if choices else {}
+        if given.objective.name == search.cost_model:
+            kept.pop("cost", None)
+        if given.budget not in (None, Budget()):
+            kept.pop("budget", None)
+        return replace(given, **(kept | own | asked))
 
 
-def settings_of(options: Options) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in (*_KEPT, "pinned", "typical")}
+def settings_of(options: Options, rules: Mapping[str, str]) -> dict[str, Any]:
+    """What the bodies of its regions are planned with, as is a program that is bound."""
+    choices = {
+        "without": options.left_out,
+        "cost": as_data(options.objective),
+        "max_memory": options.pool_limit,
+        "budget": options.budget,
+    }
+    plain = {name: getattr(options, name) for name in (*_KEPT, "pinned", "typical")}
+    return {**plain, "rules": [*rules.items()], "choices": codec.document(choices)}
 
 
 def write_plan(

@@ -7,10 +7,14 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
 
 from saturant.cache.container import is_container
 from saturant.calling import ByName, Convention
+from saturant.documents import is_json
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.graph.foreign import import_torch
 from saturant.graph.graph import Graph
@@ -102,14 +106,22 @@ def load_source(
     return Model(graph, convention, convention.match(*arguments) if arguments else {})
 
 
+def is_onnx(source: object) -> bool:
+    """Whether a source is taken for an ONNX model, or for the path of one."""
+    if isinstance(source, str | os.PathLike):
+        return not (_is_pytorch(source) or is_json(source))
+    return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
 def onnx_model(source: object) -> ModelProto | None:
     """The ONNX model that a source which has loaded is, if any, without its external data."""
-    if isinstance(source, str | os.PathLike) and not _is_pytorch(source):
+    if not is_onnx(source):
+        return None
+    if isinstance(source, str | os.PathLike):
         from saturant.frontends.onnx.files import read_model
 
         return read_model(Path(os.fsdecode(source)))
-    onnx = sys.modules.get("onnx")
-    return source if onnx and isinstance(source, onnx.ModelProto) else None
+    return cast("ModelProto", source)
 
 
 def _is_pytorch(source: object) -> bool:
@@ -142,4 +154,17 @@ def _trace(
         raise InputError("a function needs example arguments: compile(function, (x, y))")
     traced = trace(function, *arguments, pinned)
     weightless = replace(traced, graph=replace(traced.graph, constants={}))
-    return Model(traced.graph, weightless, traced.examples)
+    constants = {name: _unmapped(array) for name, array in traced.graph.constants.items()}
+    return Model(replace(traced.graph, constants=constants), weightless, traced.examples)
+
+
+def _unmapped(array: Array) -> Array:
+    """An array that lies in a mapped file changes with the file, though it is read-only."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if owner is None or isinstance(owner, bytes):
+        return array
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy

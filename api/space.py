@@ -37,7 +37,8 @@ class Plan:
         from saturant.saved_plans import Saved, settings_of, write_plan
 
         job = self.job
-        saved = Saved(job.model, job.sizes, job.plan, job.threads, settings_of(job.options))
+        settings = settings_of(job.options, job.outside_rules)
+        saved = Saved(job.model, job.sizes, job.plan, job.threads, settings)
         write_plan(path, saved, self.report, weights)
 
     def cost_under(self, cost: Any) -> float:
@@ -111,8 +112,7 @@ class Space:
                 listed = ", ".join(EXTRACTION_OPTIONS)
                 raise OptionError(f"{caller} has no option {name!r}; it has {listed}")
         own = self._job.options
-        changes = {"cost": own.objective if cost is None else cost, **options}
-        chosen = replace(own, rules=own.rule_paths, without=own.left_out, **changes)
+        chosen = replace(own, cost=own.cost if cost is None else cost, **options)
         _refuse_reference(chosen)
         return self._job.fork(chosen)
 

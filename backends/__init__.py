@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from numpy.typing import ArrayLike
@@ -31,3 +32,12 @@ def resolve_target(name: str) -> Target:
     from saturant.backends.cpu import host
 
     return host.resolve_target(name)
+
+
+def on_gpu(number: int | None) -> AbstractContextManager[object]:
+    """A block in which the GPU with this number is the current one. `None` changes nothing."""
+    if number is None:
+        return nullcontext()
+    from saturant.backends.cuda import gpu
+
+    return gpu.selected(number)

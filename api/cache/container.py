@@ -10,6 +10,7 @@ Numbers in the prefix are little-endian.
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import mmap
 import os
@@ -56,8 +57,8 @@ class Reader:
     """The checked record of an open file, and the way to its sections."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file = file.fileno()
-        size = os.fstat(self._file).st_size
+        self._file, size = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
         prefix = file.read(_PREFIX.size)
         _require(len(prefix) == _PREFIX.size and prefix.startswith(_MAGIC), "is not saturant's")
         _, version, length, checksum = _PREFIX.unpack(prefix)
@@ -79,13 +80,20 @@ class Reader:
 
     def read_into(self, section: int, memory: memoryview | None) -> None:
         """Check a section, and fill memory of its size with its bytes."""
-        found = digests.of_range(self._file, self._starts[section], self.sizes[section], memory)
+        start, size = self._starts[section], self.sizes[section]
+        if isinstance(self._file, io.BytesIO):
+            assert memory is not None
+            self._file.seek(start)
+            self._file.readinto(memory)
+            found = digests.of_bytes(memory)
+        else:
+            found = digests.of_range(self._file.fileno(), start, size, memory)
         _require(found == self._digests[section], "is damaged")
 
     def map(self, section: int) -> memoryview:
         """A section's bytes where they lie. Checking them leaves none in this process's memory."""
         self.read_into(section, None)
-        whole = memoryview(mmap.mmap(self._file, 0, access=mmap.ACCESS_READ))
+        whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
         return whole[self._starts[section] : self._starts[section + 1]]
 
     def read(self, section: int) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from saturant.cache import codec, digests, version
 from saturant.cache.store import Kind, Store, open_store
+from saturant.frontends.external import data_path
 from saturant.graph.graph import Graph
 from saturant.options import REFERENCE, Options
 from saturant.sizing import Sizes
@@ -149,6 +149,5 @@ class Cache:
 
 def _data_digests(model: Path, names: Sequence[str]) -> dict[str, str | None]:
     """The digest of each file of external data. One outside the model's folder is not read."""
-    folder = Path(os.path.realpath(model.parent))
-    paths = {name: Path(os.path.realpath(folder / name)) for name in names if "\0" not in name}
-    return {n: digests.of_file(p) if p.is_relative_to(folder) else None for n, p in paths.items()}
+    paths = {name: data_path(model, name) for name in names}
+    return {name: digests.of_file(path) if path else None for name, path in paths.items()}

@@ -44,8 +44,8 @@ def _compiled(model: Path, feeds: Feeds | None, options: Options) -> tuple[Progr
 def _loaded(model: Path, feeds: Feeds | None, options: Options) -> tuple[Program, Feeds]:
     from saturant.saving.programs import load
 
-    plain = Options(shapes={}, without=[], budget=Budget(), threads=options.threads)
-    if replace(options, cache=True, rules=options.rule_paths, without=[*options.left_out]) != plain:
+    plain = Options(shapes={}, budget=Budget(), threads=options.threads)
+    if replace(options, cache=True) != plain:
         raise OptionError(f"{str(model)!r} is compiled already, and takes no option but --threads")
     program = load(model, threads=options.threads)
     if feeds is None:

@@ -6,16 +6,17 @@ then their object code, the code of the run time, and the outline that `bind` st
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
 import os
+import pickle
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import saturant
 from saturant.backends.cpu import host
@@ -31,6 +32,9 @@ from saturant.origin import Origin
 from saturant.program import Program
 from saturant.reports.record import PlanReport
 from saturant.saving import conventions
+
+if TYPE_CHECKING:
+    from saturant.objectives import Cost
 
 _NAME = "program"
 FORMAT = 1
@@ -56,6 +60,7 @@ def pieces(program: Program) -> list[memoryview]:
         "outputs": tuple((x.name, x.dtype.name, x.shape) for x in program.outputs),
         "convention": conventions.as_data(program.convention),
         "options": origin.portable_options(),
+        "rules": origin.rules,
         "runtime": native.identity(),
     }
     try:
@@ -77,53 +82,76 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
     write_file(path, *pieces(program))
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, mmap: bool = True) -> Program:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    mmap: bool = False,
+    cost: Cost | None = None,
+) -> Program:
     """The program that `Program.save` wrote. The file holds machine code: trust it as code.
 
     Args:
         path: The file. Every byte of it is checked before any code is linked.
         threads: By default as `compile` was told, or else every usable core of this machine.
-        mmap: Whether the weights are mapped, so that processes share them and unused ones take no
-            memory. The file may then be replaced or removed, but must not be changed in place.
+        mmap: Whether the weights are mapped and not read, so that processes share them. The file
+            may then be replaced or removed, but must not be written to.
+        cost: For `bind` and `session`, in place of the program's own. A function is not saved.
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"load takes a path, not {path!r}")
     if threads is not None and (type(threads) is not int or threads < 1):
         raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}")
+    if cost is not None:
+        from saturant.objectives import parse_cost
+
+        cost = parse_cost(cost)
     name = repr(os.fsdecode(path))
     try:
         with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError("it is not a regular file")
-            return _read(file, name, threads, mmap)
+            return _read(file, name, mmap, threads=threads, cost=cost)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
 
 
-def unpickle(data: bytes) -> Program:
-    with tempfile.TemporaryFile() as file:
-        file.write(data)
-        file.seek(0)
-        return _read(file, "the pickled program", None, False)
+def pickled(program: Program) -> tuple[bytes, bytes | None]:
+    """The arguments of `unpickle`. A cost's function goes by its name, if it has one."""
+    data = b"".join(pieces(program))
+    try:
+        return data, pickle.dumps(program.origin.cost)
+    except Exception:  # A user's object may raise anything.
+        return data, None
 
 
-def _read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> Program:
+def unpickle(data: bytes, cost: bytes | None = None) -> Program:
+    try:
+        found = pickle.loads(cost) if cost else None
+    except Exception:  # The program runs without it.
+        found = None
+    return _read(io.BytesIO(data), "the pickled program", False, cost=found)
+
+
+def _read(file: BinaryIO, name: str, mmap: bool, **given: Any) -> Program:
+    """Options that are `given`, and not `None`, take the place of the program's own."""
     try:
         reader = container.Reader(file, _NAME)
         record = reader.record
         _require_usable(record, name)
+        options = record["options"] | {key: x for key, x in given.items() if x is not None}
         *_, runtime, outline = range(len(reader.sizes))
         source = partial(_outline, reader.read(outline))
         code = reader.read(runtime)
         if record["runtime"] and record["runtime"] == native.identity():
             native.entry_point(lambda subject, make: (0, code))
-        threads = threads or record["options"].get("threads") or host.default_threads()
+        threads = options.get("threads") or host.default_threads()
         executable, report = images.restore(reader, record["image"], threads, mmap)
     except container.Unreadable as error:
         raise ModelError(f"cannot load {name}: {error}") from None
     inputs, outputs = (list(_infos(record[side])) for side in ("inputs", "outputs"))
     convention = conventions.from_data(record["convention"], executable.graph)
-    origin = Origin(source, record["options"])
+    origin = Origin(source, options, record.get("rules"))
     return Program(
         executable, convention, inputs, outputs, replace(report, threads=threads), origin
     )

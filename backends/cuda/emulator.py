@@ -17,6 +17,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -182,14 +183,14 @@ def _compiler() -> tuple[str, ...]:
 def _compile(text: str, level: str) -> bytes:
     # The child of a fork would hold the compiler's pipes open.
     with scratch_folder(_PURPOSE) as folder, forks.postponed():
-        output = folder / "kernels.so"
+        output = str(folder / "kernels.so")
         flags = (*_FLAGS, *_FIBER_FLAGS, level, f"-I{INCLUDE}", "-x", "c++", "-", "-o", output)
         command, env = [*_compiler(), *flags], os.environ | {"TMPDIR": str(folder)}
         done = subprocess.run(command, input=text.encode(), capture_output=True, env=env)
         if done.returncode:
             said = done.stderr.decode(errors="replace")[:4000]
             raise OptionError(f"{_compiler()[0]} could not build for {EMULATED!r}:\n{said}")
-        return output.read_bytes()
+        return Path(output).read_bytes()
 
 
 _LOADED: dict[bytes, ctypes.CDLL] = {}

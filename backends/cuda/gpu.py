@@ -6,10 +6,11 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from saturant import forks
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda import nvrtc
 from saturant.backends.cuda.device import GridLaunch, Memory, Module
@@ -21,7 +22,7 @@ from saturant.graph.target import CUDA, THREADS, Gpu, Target, gpu_target
 
 LEAST_CAPABILITY = 80
 #: The statuses of the driver and of the CUDA run time that are handled.
-_OUT_OF_MEMORY, _COOPERATIVE_LAUNCH_TOO_LARGE = 2, 720
+_OUT_OF_MEMORY, _NOT_INITIALISED, _COOPERATIVE_LAUNCH_TOO_LARGE = 2, 3, 720
 _ADVICE = "the target 'cuda-emulated' runs with no GPU, and `plan --target cuda:sm_80` needs none"
 
 
@@ -32,6 +33,11 @@ def _cupy() -> Any:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _NOT_INITIALISED and forks.is_child():
+            raise OptionError(
+                f"CUDA does not start ({error}). It cannot be used after a fork by a process that "
+                "had used it; fork first, or start processes with 'spawn'"
+            ) from None
         raise OptionError(
             f"CUDA found no GPU or no driver ({error}); install NVIDIA's driver and see that "
             f"`nvidia-smi` lists a GPU. Otherwise {_ADVICE}"
@@ -39,6 +45,26 @@ def _cupy() -> Any:
     if not count:
         raise OptionError(f"CUDA found no GPU; look at CUDA_VISIBLE_DEVICES. Otherwise {_ADVICE}")
     return cupy
+
+
+def is_present() -> bool:
+    """Whether this process can use any GPU."""
+    try:
+        return bool(_cupy())
+    except OptionError:
+        return False
+
+
+@contextmanager
+def selected(number: int) -> Iterator[None]:
+    """A block in which a device is the current one."""
+    cuda = _cupy().cuda
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(cuda.Device(number))
+        except (cuda.runtime.CUDARuntimeError, OverflowError) as error:
+            raise OptionError(f"the GPU with device_id {number} cannot be used: {error}") from None
+        yield
 
 
 def present_target() -> Target:

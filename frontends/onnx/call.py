@@ -139,7 +139,7 @@ class Call:
         require(not attribute.ref_attr_name, f"the attribute {name!r} has no value")
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, Stored):
-            return read_tensor(value, self.scope.context.folder)
+            return read_tensor(value, self.scope.context.path)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def choose(self, name: str, choices: Mapping[Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""What all the graphs of a model share: its operators, its folder and the limits on loading it."""
+"""What all the graphs of a model share: its operators, its path and the limits on loading it."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Context:
     """Those of the converters' operators that `onnx` does not know."""
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     """The model's own, by domain, name and overload."""
-    folder: Path | None
+    path: Path | None
     measures: bool
     """Whether a size may come from data."""
     opsets: Mapping[str, int] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from saturant.frontends.external import data_path
 from saturant.frontends.onnx.narrow import FORMATS, Format
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
@@ -61,8 +62,16 @@ def initialisers_of(graph: onnx.GraphProto) -> dict[str, Stored]:
     return {**sparse, **{tensor.name: tensor for tensor in graph.initializer}}
 
 
-def data_files(model: onnx.ModelProto) -> list[str]:
-    """The files that hold a model's external data, as it names them."""
+def constants_of(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """The dense initialisers of every graph and the tensors of its `Constant` nodes, by name."""
+    for graph in nested_graphs(model.graph):
+        yield from ((tensor.name, tensor) for tensor in graph.initializer)
+        for node in (node for node in graph.node if node.op_type == "Constant" and node.output):
+            yield from ((node.output[0], x.t) for x in node.attribute if x.HasField("t"))
+
+
+def held_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor that is stored anywhere in a model."""
     graphs = nested_graphs(model.graph)
     attributes = [x for function in model.functions for x in function.attribute_proto]
     attributes += [x for f in model.functions for node in f.node for x in node.attribute]
@@ -73,7 +82,12 @@ def data_files(model: onnx.ModelProto) -> list[str]:
     held = [x.t for x in attributes if x.HasField("t")]
     held += [tensor for graph in graphs for tensor in graph.initializer]
     held += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
-    entries = (entry for tensor in held for entry in tensor.external_data)
+    return held
+
+
+def data_files(model: onnx.ModelProto) -> list[str]:
+    """The files that hold a model's external data, as it names them."""
+    entries = (entry for tensor in held_tensors(model) for entry in tensor.external_data)
     return sorted({str(entry.value) for entry in entries if entry.key == "location"})
 
 
@@ -101,30 +115,33 @@ def code_of(type: DType | Format) -> int:
     return _CODES[type]
 
 
-def read_tensor(tensor: Stored, folder: Path | None) -> Array:
-    """A tensor's elements. External data must lie inside `folder`."""
+def stored_bytes(tensor: onnx.TensorProto) -> int:
+    type, count = type_named(tensor.data_type), math.prod(tensor.dims)
+    return count * type.bytes if isinstance(type, DType) else -(-count * type.bits // 8)
+
+
+def read_tensor(tensor: Stored, model: Path | None) -> Array:
+    """A tensor's elements. `model` is the path of its model, which external data needs."""
     require(all(size >= 0 for size in tensor.dims), "a size is negative")
     try:
         if isinstance(tensor, onnx.SparseTensorProto):
-            return _read_sparse(tensor, folder)
+            return _read_sparse(tensor, model)
         type = type_named(tensor.data_type)
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return onnx.numpy_helper.to_array(tensor)
-        count = math.prod(tensor.dims)
+        data = _read_external(tensor, stored_bytes(tensor), model)
         if isinstance(type, DType):
-            data = _read_external(tensor, count * type.bytes, folder)
             return np.frombuffer(data, type.numpy).reshape(tensor.dims)
-        data = _read_external(tensor, -(-count * type.bits // 8), folder)
         packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
         return onnx.numpy_helper.to_array(packed)
     except (ValueError, OSError, IndexError, OverflowError) as error:
         raise ModelError(f"its data cannot be read: {error}") from None
 
 
-def _read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
+def _read_sparse(tensor: onnx.SparseTensorProto, model: Path | None) -> Array:
     large = f"a sparse tensor of over {MAX_SPARSE_ELEMENTS} elements is not supported"
     require(math.prod(tensor.dims) <= MAX_SPARSE_ELEMENTS, large)
-    values, indices = (read_tensor(part, folder) for part in (tensor.values, tensor.indices))
+    values, indices = (read_tensor(part, model) for part in (tensor.values, tensor.indices))
     require(indices.dtype == np.int64 and bool((indices >= 0).all()), "its indices are not valid")
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     flat = np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices
@@ -132,14 +149,13 @@ def _read_sparse(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
     return dense
 
 
-def _read_external(tensor: onnx.TensorProto, length: int, folder: Path | None) -> bytes:
+def _read_external(tensor: onnx.TensorProto, length: int, model: Path | None) -> bytes:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = str(fields.get("location", ""))
-    if folder is None:
+    if model is None:
         raise ModelError(f"its data is in the file {location!r}; pass the model's path instead")
-    path = Path(os.path.realpath(folder / location))
-    inside = path.is_relative_to(os.path.realpath(folder))
-    require(inside, f"its data file {location!r} is outside the model's folder")
+    if (path := data_path(model, location)) is None:
+        raise ModelError(f"its data file {location!r} is outside the model's folder")
     require(path.is_file(), f"its data file {location!r} is missing")
     offset = int(fields.get("offset", 0))
     require(int(fields.get("length", length)) == length, "its data does not fit its shape")

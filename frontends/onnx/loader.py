@@ -59,19 +59,19 @@ def load(
     `notice` is told a file's files of external data, before any of them is read.
     """
     if isinstance(source, onnx.ModelProto):
-        return _load(source, None, pinned)
+        return translate(source, None, pinned)
     path = Path(source)
     with place(str(path)):
         model = read_model(path)
         if notice:
             notice(data_files(model))
-        return _load(model, path.parent, pinned)
+        return translate(model, path, pinned)
 
 
 def deciding_inputs(model: onnx.ModelProto) -> list[str]:
     """The inputs whose values decide the first shape that does not follow from other shapes."""
     try:
-        _load(model, None, {}, measures=False)
+        translate(model, None, {}, measures=False)
     except DataNeeded as error:
         inputs = inputs_of(model.graph)
         return [inputs[position].name for position in error.inputs()]
@@ -92,13 +92,14 @@ def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
     ]
 
 
-def _load(
-    model: onnx.ModelProto, folder: Path | None, pinned: Mapping[str, int], measures: bool = True
+def translate(
+    model: onnx.ModelProto, path: Path | None, pinned: Mapping[str, int], measures: bool = True
 ) -> Graph:
+    """The Graph of a model, whose external data lies where it would for a file at `path`."""
     require(model.HasField("graph"), "it is not an ONNX model: it holds no graph")
     graph, builder = model.graph, Builder()
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    context = Context(CONVERTERS, contrib.SCHEMAS, functions, folder, measures).importing(
+    context = Context(CONVERTERS, contrib.SCHEMAS, functions, path, measures).importing(
         model.opset_import
     )
     scope = Scope(graph, Host(builder), context)

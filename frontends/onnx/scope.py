@@ -85,7 +85,7 @@ class Scope:
         if name in self._initialisers:
             with place(f"initialiser {name!r}"):
                 builder.source = str(name)
-                array = read_tensor(self._initialisers[name], self.context.folder)
+                array = read_tensor(self._initialisers[name], self.context.path)
                 found: Value = narrow.constant(builder, array)
         elif self._outer is None:
             raise ModelError(f"the value {name!r} is undefined")

@@ -3,6 +3,7 @@
 import enum
 import os
 import pickle
+import shutil
 import struct
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def layers(tmp_path_factory):
     return program, path
 
 
-@pytest.mark.parametrize("options", [{}, {"mmap": False}, {"threads": 3}])
+@pytest.mark.parametrize("options", [{}, {"mmap": False}, {"mmap": True}, {"threads": 3}])
 def test_a_loaded_program_is_the_saved_one(layers, options):
     program, path = layers
     loaded = st.load(path, **options)
@@ -192,3 +193,19 @@ def test_the_commands(layers, tmp_path, capsys):
     assert execute(["run", saved, "--math", "fast"]) == 2
     assert "compiled already" in capsys.readouterr().err
     assert execute(["compile", model, "-o", model]) == 2
+
+
+def test_no_write_to_its_file_changes_a_loaded_program(layers, tmp_path):
+    live = Path(shutil.copy(layers[1], tmp_path / "live"))
+    program = st.load(live)
+    for data in (bytes(live.stat().st_size), b""):
+        live.write_bytes(data)
+        np.testing.assert_array_equal(program(X), layers[0](X))
+
+
+def test_no_write_to_a_mapped_array_changes_a_program_that_closed_over_it(tmp_path):
+    np.save(tmp_path / "w.npy", X)
+    mapped = np.load(tmp_path / "w.npy", mmap_mode="r")
+    program = st.compile(lambda x: x * mapped, (X,), target="reference")
+    np.save(tmp_path / "w.npy", X + 1)
+    np.testing.assert_array_equal(program(X), X * X)

@@ -23,6 +23,7 @@ from saturant.backends.cuda.launches import SEVERAL
 from saturant.backends.cuda.source import Source, entry_name
 from saturant.graph.dtypes import DType
 from saturant.graph.elementwise import FUNCTIONS
+from tests.api import models
 from tests.backends.cuda.targets import compiled, needs_cupy, planned
 
 pytestmark = needs_cupy
@@ -345,3 +346,25 @@ def test_tensors_of_pytorch_bring_their_stream_and_get_tensors_back(stand_in, mo
     np.testing.assert_array_equal(program(x, ROWS).numpy(), function(X, ROWS))
     assert {stream for _, stream in stand_in.log} == {42}
     assert stand_in.current.ptr == 7
+
+
+def test_a_session_and_what_is_bound_from_it_run_on_the_providers_device(stand_in):
+    cuda, current = stand_in.cupy.cuda, [0]
+
+    class Device(cuda.Device):
+        def __enter__(self):
+            if self.enter_result > 1:
+                raise cuda.runtime.CUDARuntimeError(101)
+            current.append(self.enter_result)
+
+        def __exit__(self, *error):
+            current.pop()
+
+    cuda.Device, cuda.runtime.getDevice = Device, lambda: current[-1]
+    model, name = models.pair().SerializeToString(), "CUDAExecutionProvider"
+    program = st.InferenceSession(model, None, [name], [{"device_id": "1"}]).program
+    bound = program.bind(left=X[:2, :3])
+    assert (program.executable.device.number, bound.executable.device.number) == (1, 1)
+    assert current == [0]
+    with pytest.raises(st.OptionError, match="device_id 2 cannot be used"):
+        st.InferenceSession(model, providers=[(name, {"device_id": 2})])
