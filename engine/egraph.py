@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from saturant.engine.isolation import trusted_session
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, Sort, Value
 from saturant.engine.language.stages import Question
@@ -45,7 +44,7 @@ class Snapshot:
 
 
 class EGraph:
-    """Use it in a `with` block: bulk rows reach egglog through a temporary folder."""
+    """Use it in a `with` block, which closes its session."""
 
     def __init__(
         self,
@@ -60,8 +59,7 @@ class EGraph:
         """How often any stage of each rule matched."""
         self.seconds: defaultdict[Rule, float] = defaultdict(float)
         self._traced = set(traced)
-        self.session = session or Session()
-        self._folder = tempfile.TemporaryDirectory(prefix="saturant-")
+        self.session = session or trusted_session()
         self._values = Values()
         self._tables: dict[Declaration, str] = {}
         self._sizes: dict[str, int] = {}
@@ -76,7 +74,7 @@ class EGraph:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._folder.cleanup()
+        self.session.close()
 
     @property
     def nodes(self) -> int:
@@ -148,12 +146,6 @@ class EGraph:
             self._run(declaration(symbol, self._tables[symbol]))
         return self._tables[symbol]
 
-    def _insert(self, table: str, rows: Iterable[Iterable[int]]) -> None:
-        path = Path(self._folder.name) / "rows.tsv"
-        path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
-        self.session.insert(table, str(path))
-        path.unlink()  # Some file systems flush to disk when a file is overwritten.
-
     def _load(self, nodes: Sequence[Node], outputs: Iterable[int]) -> None:
         """Each constructor's nodes go in as rows of integers, which one rule turns into terms."""
         for sort in Sort:
@@ -198,7 +190,7 @@ class EGraph:
 
     def _load_rows(self, table: str, columns: list[str], rows: list[list[int]], then: str) -> None:
         self._run(call("relation", table, call(*["i64"] * len(columns))))
-        self._insert(table, rows)
+        self.session.insert(table, rows)
         self._run(f"(rule ({call(table, *columns)}) ({then}) :ruleset load)")
 
     def _prepare(self, rule: Rule) -> bool:
@@ -233,7 +225,7 @@ class EGraph:
                 seen |= asked
                 if rows := list(self._answers(question, sorted(asked))):
                     self._functions |= _functions(t for atom in question.actions for t in atom.args)
-                    self._insert(f"{table}-answers", rows)
+                    self.session.insert(f"{table}-answers", rows)
                     progress = True
                 self.seconds[question.rule] += time.perf_counter() - start
         return progress

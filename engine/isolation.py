@@ -1,7 +1,7 @@
 """egglog in a child process, which can be stopped in the middle of an iteration.
 
 One join of three patterns can take minutes and all the memory there is, so rules from outside
-the package always run this way.
+the package always run this way. So do all rules where a fork has left egglog without its threads.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from saturant.engine import session
 from saturant.engine.session import RawRow, Report, Session
 from saturant.graph.errors import RuleError
 
+_BINDINGS = "egglog.bindings"
 _POLL_SECONDS = 0.02
 _LOG_BYTES = 1 << 16
 
@@ -32,9 +33,35 @@ class Overrun(Exception):
     """A rule ran away, and the e-graph is given up. The message names the budget that ran out."""
 
 
+def trusted_session() -> Session:
+    """An e-graph for the built-in rules, which nothing need stop."""
+    bindings = sys.modules.get(_BINDINGS)
+    # egglog 13 has one pool of threads, which it starts as it is imported and cannot start again.
+    has_one_pool = bindings and not hasattr(getattr(bindings, "EGraph", None), "num_threads")
+    if has_one_pool and _LocalSession.importer != os.getpid() and forks.is_child():
+        return IsolatedSession(None)
+    return _LocalSession()
+
+
+class _LocalSession(Session):
+    importer: int | None = None
+    """The process in which saturant imported egglog."""
+
+    def __init__(self) -> None:
+        with forks.postponed():
+            if _BINDINGS not in sys.modules:
+                _LocalSession.importer = os.getpid()
+            super().__init__()
+
+    def _run_program(self, *commands: Any) -> Any:
+        with forks.postponed():
+            return super()._run_program(*commands)
+
+
 class IsolatedSession(Session):
-    def __init__(self, memory_bytes: float) -> None:
-        self._memory_bytes = memory_bytes
+    def __init__(self, memory_bytes: float | None) -> None:
+        """With no bound on its memory it has none on its time, as in this process."""
+        self._is_watched, self._memory_bytes = memory_bytes is not None, memory_bytes
         self._seconds = math.inf
         self._log = b""
         try:
@@ -66,11 +93,11 @@ class IsolatedSession(Session):
     def execute(self, commands: Sequence[str]) -> None:
         self._call("execute", commands)
 
-    def insert(self, table: str, path: str) -> None:
-        self._call("insert", table, path)
+    def insert(self, table: str, rows: Sequence[Sequence[int]]) -> None:
+        self._call("insert", table, rows)
 
     def iterate(self, ruleset: str) -> Report:
-        report: Report = self._call("iterate", ruleset, watched=True)
+        report: Report = self._call("iterate", ruleset, watched=self._is_watched)
         return report
 
     def sizes(self) -> dict[str, int]:

@@ -6,18 +6,17 @@ program of its own, with the CPU's encodings and a pool in its memory.
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import closing
 
 from saturant.engine.costs.candidate import CostModel, price
 from saturant.engine.costs.placement import CPU, GPU, DeviceWork
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
+from saturant.engine.isolation import trusted_session
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.partition import partition
 from saturant.engine.rulebook import PLACEMENT
-from saturant.engine.session import Session
 from saturant.graph import lists, ops
 from saturant.graph.graph import Graph
 
@@ -105,13 +104,10 @@ class _Facts:
             "wanted": self.wanted,
             "task": [(t,) for t in sorted(self.tasks)],
         }
-        session = Session()
-        session.execute([RULES.read_text("utf-8")])
-        with tempfile.TemporaryDirectory(prefix="saturant-") as folder:
+        with closing(trusted_session()) as session:
+            session.execute([RULES.read_text("utf-8")])
             for name, rows in relations.items():
-                path = Path(folder, name)
-                path.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
-                session.insert(name, str(path))
-        while session.iterate(PLACEMENT)[0]:
-            pass
-        return session.rows(["At", "Made", "Kept", "Transfer"])
+                session.insert(name, rows)
+            while session.iterate(PLACEMENT)[0]:
+                pass
+            return session.rows(["At", "Made", "Kept", "Transfer"])

@@ -9,10 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from saturant.engine.egraph import EGraph, Snapshot
-from saturant.engine.isolation import IsolatedSession, Overrun
+from saturant.engine.isolation import IsolatedSession, Overrun, trusted_session
 from saturant.engine.language.model import Rule
 from saturant.engine.rulebook import RuleBook, Schedule, is_required
-from saturant.engine.session import Session
 from saturant.engine.strata import Stratum, stratify
 from saturant.graph.budget import Budget
 from saturant.graph.graph import Node
@@ -59,7 +58,7 @@ def saturate(
     limits: list[str] = []
     while True:
         is_trusted = all(rule.builtin for rule in rules)
-        session = Session() if is_trusted else IsolatedSession(budget.memory_bytes)
+        session = trusted_session() if is_trusted else IsolatedSession(budget.memory_bytes)
         with closing(session), EGraph(nodes, outputs, traced, session) as egraph:
             run = _Run(egraph, schedule, budget, deadline, len(nodes))
             try:

@@ -6,9 +6,10 @@ saturant.
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import itertools
 import math
+import os
 import pickle
 import signal
 import sys
@@ -16,6 +17,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeAlias
 
@@ -54,9 +56,15 @@ class Session:
         for command in commands:
             self._run(command)
 
-    def insert(self, table: str, path: str) -> None:
-        """Add the rows of a tab-separated file to a relation."""
-        self._egraph.run_program(self._input(table, path))
+    def insert(self, table: str, rows: Sequence[Sequence[int]]) -> None:
+        """Add rows to a relation. egglog reads them fastest from a file, which Linux can hold."""
+        lines = ["\t".join(map(str, row)) for row in rows]
+        with suppress(AttributeError, OSError), open(os.memfd_create("rows"), "w") as file:
+            print(*lines, sep="\n", end="", file=file, flush=True)
+            if os.access(path := f"/proc/self/fd/{file.fileno()}", os.R_OK):
+                self._run_program(self._input(table, path))
+                return
+        self.execute([f"({table} {line})" for line in lines])
 
     def iterate(self, ruleset: str) -> Report:
         start = time.perf_counter()
@@ -103,11 +111,17 @@ class Session:
 
     def _run(self, command: str) -> Any:
         # One command at a time: egglog 13's parser takes memory quadratic in its text.
-        outputs = self._egraph.run_program(*self._egraph.parse_program(command))
+        outputs = self._run_program(*self._egraph.parse_program(command))
         return outputs[0] if outputs else None
+
+    def _run_program(self, *commands: Any) -> Any:
+        return self._egraph.run_program(*commands)
 
 
 def _serve() -> None:
+    # The package takes ten times as long to import as its bindings, which need none of it.
+    if package := importlib.util.find_spec("egglog"):
+        sys.modules["egglog"] = importlib.util.module_from_spec(package)
     session = Session()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr, attr-defined, unused-ignore]
         method, args, seconds = pickle.load(sys.stdin.buffer)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +19,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.options import Options, options_from
 from saturant.program import Program
+from saturant.scratch import scratch_folder
 from saturant.sources import Arguments, Model
 from saturant.testing.equivalence_inputs import Inputs, show, simplify
 from saturant.verification.comparison import (
@@ -116,7 +116,7 @@ def _search(space: Inputs, judge: _Judge, examples: int) -> Arguments | None:
 def _scratch_home() -> Iterator[None]:
     """Keeps Hypothesis's caches out of the working folder."""
     home = configuration.storage_directory(intent_to_write=False)
-    with tempfile.TemporaryDirectory(prefix="saturant-") as folder:
+    with scratch_folder("Hypothesis") as folder:
         configuration.set_hypothesis_home_dir(folder)
         try:
             yield

@@ -1,5 +1,7 @@
 """The child of a fork can do all that its parent can, whatever the other threads were doing."""
 
+import pytest
+
 from tests.api.scripts import printed
 
 HEAD = """
@@ -122,3 +124,66 @@ def test_highs_solves_in_the_child_whoever_started_its_workers():
         forked(extracts)
     """
     assert printed(HEAD, script) == ["kOptimal"] * 4
+
+
+def test_children_and_their_children_compile_after_their_parent_has(tmp_path):
+    (tmp_path / "mine.egg").write_text(
+        '(rewrite (Neg (Neg x)) x :name "my-negations" :ruleset exact)'
+    )
+    script = """
+        import multiprocessing
+
+        def with_rules(width):
+            return compiles(width, rules="mine.egg")
+
+        print(compiles())
+        forked(lambda: compiles(4) and not forked(compiles))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(*pool.map_async(with_rules, [5]).get(90))
+    """
+    assert printed(HEAD, script, cwd=tmp_path) == ["True"] * 4
+
+
+def test_a_child_compiles_though_its_parent_used_egglog_and_not_saturant():
+    script = """
+        from egglog import bindings
+        egraph = bindings.EGraph()
+        egraph.run_program(*egraph.parse_program("(datatype T (A)) (A) (run 1)"))
+        forked(compiles)
+    """
+    assert printed(HEAD, script) == ["True"]
+
+
+def test_a_server_that_loads_and_forks_starts_a_session_with_a_cold_cache(tmp_path):
+    script = """
+        import saturant as st
+        rows = [st.Spec("float32", (name, 2)) for name in ("past", "new")]
+        st.compile(lambda past, x: np.concatenate([past, -x]), rows, cache=False).save("saved")
+        program = st.load("saved")
+
+        def serve():
+            session = program.session({program.outputs[0].name: "past"})
+            session(np.ones((3, 2), "f")), session(np.ones((1, 2), "f"))
+            return session.state["past"].sum()
+
+        forked(serve)
+    """
+    assert printed(HEAD, script, cwd=tmp_path) == ["-8.0"]
+
+
+@pytest.mark.parametrize("forks", [2, pytest.param(40, marks=pytest.mark.slow)])
+def test_a_child_compiles_at_whatever_moment_of_another_compile_it_is_forked(forks):
+    script = f"""
+        import saturant
+        done = threading.Event()
+
+        def keep_compiling():
+            while not done.is_set():
+                assert compiles(7)
+
+        (thread := threading.Thread(target=keep_compiling)).start()
+        for _ in range({forks}):
+            forked(lambda: gc.isenabled() and compiles())
+        done.set(), thread.join()
+    """
+    assert printed(HEAD, script, seconds=90 * forks) == ["True"] * forks

@@ -1,8 +1,10 @@
 """A temporary folder that is missing or full stops nothing that can do without it."""
 
+import os
 import shutil
 import tempfile
 
+import numpy as np
 import pytest
 
 import saturant as st
@@ -37,3 +39,21 @@ def test_the_emulator_names_the_folder_that_it_lacks(missing, monkeypatch):
     monkeypatch.setattr(scratch, "_PARENTS", (None,))
     with pytest.raises(st.OptionError, match="'cuda-emulated' needs the temporary folder"):
         emulator._library("int unseen;", "-O1", None)
+
+
+@pytest.mark.parametrize("has_memory_files", [True, False])
+def test_a_compile_needs_none(missing, monkeypatch, tmp_path, has_memory_files):
+    monkeypatch.setattr(scratch, "_PARENTS", (None,))
+    rules = [tmp_path / "mine.egg"] * has_memory_files
+    for path in rules:
+        path.write_text('(rewrite (Neg (Neg x)) x :name "my-negations" :ruleset exact)')
+    if not has_memory_files:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    x = np.arange(4, dtype="f").reshape(2, 2)
+    program = st.compile(lambda x: x @ x + 1, (x,), rules=rules)
+    np.testing.assert_array_equal(program(x), x @ x + 1)
+
+
+def test_placing_work_beside_a_gpu_needs_none(missing):
+    plan = st.saturate(lambda x: np.sort(-x) + 1, (np.ones(4, "f"),), target="cuda-emulated")
+    assert {launch.device for launch in plan.extract().launches} == {"cuda", "numpy"}
