@@ -5,17 +5,27 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-import threading
 import types
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any, overload
 
 from saturant.driver import Compilation, Progress
-from saturant.frontends.numpy import Traced, is_traced, signature_key
+from saturant.forks import new_lock
+from saturant.frontends.numpy import (
+    Recording,
+    activity,
+    is_traced,
+    record,
+    signature_key,
+    snapshot,
+    trees,
+)
+from saturant.frontends.numpy.jagged import from_foreign
 from saturant.graph.errors import InputError, OptionError
 from saturant.options import Options, options_from
 from saturant.program import Program
+from saturant.sources import Model
 
 #: How many programs a function keeps. Past that, the one unused for longest is dropped.
 MAX_PROGRAMS = 64
@@ -25,11 +35,33 @@ _LAYOUT = operator.attrgetter("dtype", "shape")
 class _Entry:
     """A program, with what tells the calls that it serves."""
 
-    def __init__(self, method: types.MethodType | None, traced: Traced, program: Program) -> None:
-        self.method, self.traced, self.program = method, traced, program
-        self.layout = [*map(_LAYOUT, program.inputs)]
-        self.is_symbolic = bool(traced.graph.symbols)
+    def __init__(
+        self, method: types.MethodType | None, key: Hashable, recording: Recording, program: Program
+    ) -> None:
+        self.method, self.key, self.hash = method, key, hash(key)
+        self.recording, self.traced, self.program = recording, recording.traced, program
+        guards = recording.findings.guards
+        self.is_current: Callable[[], bool] = guards.hold if guards else lambda: False
+        """Whether all that the function reads besides its arguments is as it was."""
+        self.varying = recording.constants.inputs
+        """The last inputs of the program: constants of the trace that have changed before."""
+        self.layout = [*map(_LAYOUT, program.inputs[: len(program.inputs) - len(self.varying)])]
+        self.is_symbolic = bool(self.traced.graph.symbols)
         """Such a program is asked by running it, since it checks its inputs anyway."""
+
+
+class _Table:
+    """A function's entries. The copies of it that are methods share them."""
+
+    def __init__(self) -> None:
+        self.entries: tuple[_Entry, ...] = ()
+        """The one that was used last comes first."""
+        self.compile_lock, self._lock = new_lock(), new_lock()
+
+    def put_first(self, entry: _Entry, replaced: _Entry | None = None) -> None:
+        with self._lock:
+            others = (x for x in self.entries if x is not entry and x is not replaced)
+            self.entries = (entry, *others)[:MAX_PROGRAMS]
 
 
 class Jitted:
@@ -40,34 +72,38 @@ class Jitted:
     ) -> None:
         if not callable(function):
             raise OptionError(f"jit takes a function, and options by keyword, not {function!r}")
+        if options.ops or options.dynamic_shapes is not None:
+            name = "ops" if options.ops else "dynamic_shapes"
+            raise OptionError(f"{name} is only for PyTorch's sources")
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._method: types.MethodType | None = None
         self._options = options
         self._progress = progress
-        self._programs: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._latest: list[_Entry | None] = [None]
-        """The entry that a call tries first. The copies that are methods share it."""
-        self._table_lock = threading.Lock()
-        # Reentrant, since a function may call itself on plain arrays while it is traced.
-        self._compile_lock = threading.RLock()
+        self._table = _Table()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        entry = self._latest[0]
-        if entry is not None and entry.method == self._method:
+        entries = self._table.entries
+        if entries and (entry := entries[0]).method == self._method and not activity.is_tracing:
             traced = entry.traced
             arrays = traced.flatten_usual(traced.in_order(args, kwargs) if kwargs else args)
-            if arrays is not None and (
-                entry.is_symbolic or [*map(_LAYOUT, arrays)] == entry.layout
+            if (
+                arrays is not None
+                and (entry.is_symbolic or [*map(_LAYOUT, arrays)] == entry.layout)
+                and entry.is_current()
             ):
                 try:
-                    return entry.program.call_flat(arrays)
+                    return entry.program.call_flat(arrays + entry.varying)
                 except InputError:
                     if not entry.is_symbolic or traced.serves(args, kwargs):
                         raise
         if is_traced(args, kwargs):
             return self._function(*args, **kwargs)
-        return self.program(*args, **kwargs)(*args, **kwargs)
+        if activity.is_tracing:  # What it reads is read by the function that is being traced.
+            args, kwargs = trees.map_leaves(lambda at, x: from_foreign(x, at), (args, kwargs), "")
+            return self._function(*args, **kwargs)
+        entry = self._entry(args, kwargs, is_snapshot=False)
+        return entry.program.call_flat(entry.traced.flatten(args, kwargs) + entry.varying)
 
     def __get__(self, instance: object, owner: type | None = None) -> Jitted:
         """As a method it closes over its instance, and shares the table of programs."""
@@ -79,38 +115,58 @@ class Jitted:
         return bound
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
-        """The program that serves these arguments, compiled now if there is none."""
-        key = self._method, signature_key(self._function, args, kwargs)
-        if program := self._find(key, args, kwargs):
-            return program
-        with self._compile_lock:
-            if program := self._find(key, args, kwargs):
-                return program
-            job = Compilation(self._function, (args, kwargs), self._options, self._progress)
-            program = job.program()
-            assert isinstance(job.model.convention, Traced)
-            entry = _Entry(self._method, job.model.convention, program)
-            with self._table_lock:
-                self._programs[key] = self._latest[0] = entry
-                if len(self._programs) > MAX_PROGRAMS:
-                    self._programs.popitem(last=False)
-            return program
+        """The program for these arguments, in which all else is fixed as it is now."""
+        return self._entry(args, kwargs, is_snapshot=True).program
 
-    def _find(self, key: Hashable, args: Any, kwargs: Any) -> Program | None:
-        """The program that was compiled for this signature, or else a symbolic one that fits."""
-        with self._table_lock:
-            if key not in self._programs:
-                fitting = (
-                    other
-                    for other, entry in reversed(self._programs.items())
-                    if entry.is_symbolic and entry.method == self._method
-                    if entry.traced.serves(args, kwargs)
-                )
-                if (key := next(fitting, None)) is None:
-                    return None
-            self._programs.move_to_end(key)
-            entry = self._latest[0] = self._programs[key]
-            return entry.program
+    def _entry(self, args: Any, kwargs: Any, is_snapshot: bool) -> _Entry:
+        """An entry that is right for this call, traced now if there is none."""
+        table, key = self._table, signature_key(self._function, args, kwargs)
+
+        def current() -> _Entry | None:
+            usable = (
+                x for x in self._fitting(key, args, kwargs) if not is_snapshot or not x.varying
+            )
+            if entry := next((x for x in usable if x.is_current()), None):
+                table.put_first(entry)
+            return entry
+
+        searched = table.entries
+        if entry := current():
+            return entry
+        with table.compile_lock:
+            if table.entries is not searched and (entry := current()):
+                return entry
+            return self._trace(key, args, kwargs, is_snapshot)
+
+    def _fitting(self, key: Hashable, args: Any, kwargs: Any) -> Iterator[_Entry]:
+        """The entries that were made for this signature, and then the symbolic ones that fit."""
+        entries, hashed = [x for x in self._table.entries if x.method == self._method], hash(key)
+        exact = [x for x in entries if x.hash == hashed and x.key == key]
+        yield from exact
+        others = (x for x in entries if x.is_symbolic and x not in exact)
+        yield from (x for x in others if x.traced.serves(args, kwargs))
+
+    def _trace(self, key: Hashable, args: Any, kwargs: Any, is_snapshot: bool) -> _Entry:
+        """A new entry. It needs a compile only if no other has the same graph."""
+        fitting, pinned = [*self._fitting(key, args, kwargs)], self._options.pinned
+        if is_snapshot:
+            recording = snapshot(self._function, args, kwargs, pinned)
+        else:
+            earlier = fitting[0].recording if fitting else None
+            recording = record(self._function, args, kwargs, pinned, earlier)
+        whole = recording.traced
+        traced = replace(whole, graph=replace(whole.graph, constants={}))
+        entries = (*fitting, *self._table.entries)
+        twin = next((x for x in entries if x.traced.outline == traced.outline), None)
+        if twin:
+            program = copy.copy(twin.program)
+            program.convention = traced
+        else:
+            model = Model(whole.graph, traced, traced.examples)
+            program = Compilation(model, None, self._options, self._progress).program()
+        entry = _Entry(self._method, key, replace(recording, traced=traced), program)
+        self._table.put_first(entry, twin if twin in fitting else None)
+        return entry
 
 
 @overload
@@ -126,7 +182,8 @@ def jit(
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile a NumPy function at its first call with each signature.
 
-    For a function of columns, the first size of an array is no part of the signature.
+    It is traced again whenever something else that it reads has changed. For a function of
+    columns, the first size of an array is no part of the signature.
 
     Use it bare, or with `compile`'s keyword options. Called from a function that is being traced,
     it becomes part of that function's program.

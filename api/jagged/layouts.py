@@ -13,7 +13,7 @@ from saturant.frontends.columns import Column
 from saturant.frontends.numpy import Jagged, arrow, trees
 from saturant.frontends.numpy.jagged import as_array, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import operation
-from saturant.frontends.numpy.values import Value
+from saturant.frontends.numpy.values import Memory, Value
 from saturant.frontends.tensor import Tensor, iota
 from saturant.graph import arithmetic as ar
 from saturant.graph.errors import InputError
@@ -85,7 +85,12 @@ def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any,
         lift.builder.require_equal(batch * len(keys), total)
         rows: Tensor = iota(lift.builder, batch)
         picked = (columns.pick(source, rows + batch * at) for at in range(len(keys)))
-        return {key: lift.jagged(x, whole.lengths) for key, x in zip(keys, picked, strict=True)}
+        found = [lift.jagged(x, whole.lengths) for x in picked]
+        for column in found:
+            for view, base in ((column.values, whole.values), (column.lengths, whole.lengths)):
+                view.memory = base.memory if isinstance(base, Value) else Memory(is_input=True)
+                view.writes = view.memory.writes
+        return dict(zip(keys, found, strict=True))
 
 
 def _views(whole: Jagged, count: int) -> Iterator[Jagged]:

@@ -30,6 +30,8 @@ class Slot:
     spec: Spec
     kind: type
     """`np.ndarray`, `np.generic` or `float`."""
+    exact: str = ""
+    """The name of the example's class, if the function looked at it. A call must keep to it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,18 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
     except TypeError:
         raise ModelError(f"a {type(function).__name__} is not a function") from None
+
+
+def with_fixed_defaults(signature: inspect.Signature) -> inspect.Signature:
+    """Defaults as they are now. An array, which may be written to later, equals no argument."""
+
+    def fixed(path: str, leaf: Any) -> Any:
+        return Known("its default") if kind_of(leaf) is np.ndarray else leaf
+
+    parameters = signature.parameters.values()
+    return signature.replace(
+        parameters=[p.replace(default=trees.map_leaves(fixed, p.default, "")) for p in parameters]
+    )
 
 
 _cached_signature = lru_cache(256)(signature_of)
@@ -145,6 +159,11 @@ def _shown(tree: Any) -> str:
 
 
 def _array(slot: Slot, given: Any, path: str) -> Array:
+    if slot.exact not in ("", type(given).__name__) and not is_on_device(given):
+        raise InputError(
+            f"the argument {path} must be a {slot.exact}, not a {type(given).__name__}, since the "
+            "function looks at its type; convert it, or compile the function again"
+        )
     if slot.kind is float:
         if isinstance(given, float) or (type(given) is int and abs(given) < 2**1023):
             return np.array(float(given))
@@ -187,4 +206,6 @@ def same(a: Any, b: Any) -> bool:
     """Whether two static arguments give one program."""
     if isinstance(b, Known):
         return Known.of(a) == b
-    return a is b or (type(a) is type(b) and isinstance(a, (*_STATIC, float)) and bool(a == b))
+    if a is b or type(a) is not type(b):
+        return a is b
+    return repr(a) == repr(b) if isinstance(a, float) else isinstance(a, _STATIC) and bool(a == b)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +51,11 @@ class Traced:
         return arrays
 
     @cached_property
+    def outline(self) -> tuple[Any, ...]:
+        """A value that two traces share only if one compile serves both."""
+        return tuple(getattr(self.graph, x.name) for x in fields(Graph) if x.name != "constants")
+
+    @cached_property
     def unflatten(self) -> Callable[[Sequence[Array]], Any]:
         """The graph's outputs, nested as the function returned them."""
         return shortcuts.unflattener(self.result)
@@ -75,7 +80,7 @@ class Traced:
             arrays, given = self.flatten(args, kwargs), self._bound(args, kwargs)
         except InputError:
             return False
-        types = (self.graph.nodes[port.node].type for port in self.graph.inputs)
+        types = (self.graph.nodes[port.node].type for port in self.graph.inputs[: len(arrays)])
         return self._has_kinds(given) and all(
             (_dtype_name(array.dtype), array.ndim) == (type.dtype.value, type.rank)
             and all(

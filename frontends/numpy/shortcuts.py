@@ -30,7 +30,7 @@ _ARRAYS, _COLUMNS = frozenset({np.ndarray}), frozenset({Jagged})
 
 
 def _is_array(pattern: Any) -> bool:
-    return isinstance(pattern, Slot) and pattern.kind is np.ndarray
+    return isinstance(pattern, Slot) and pattern.kind is np.ndarray and pattern.exact != "memmap"
 
 
 def _read_array(given: Any, arrays: list[Any]) -> bool:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from saturant.frontends.numpy import algebra, indexing, reductions, sequences, shaping, ufuncs, weak
+from saturant.frontends.numpy.bytecode import has_identity_test_of_bools
+from saturant.frontends.numpy.stand_ins import StandIn
 from saturant.frontends.numpy.values import (
     Memory,
     Scope,
     Value,
     python_type,
     result_type,
-    user_line,
+    user_frame,
 )
 from saturant.frontends.tensor import Tensor, scalar
 from saturant.graph.dtypes import DType
@@ -49,10 +53,9 @@ _QUERIES: Mapping[Any, Callable[..., Any]] = {
 
 #: The methods that are a function of the same name.
 _METHOD_NAMES = """
-    all any argmax argmin argsort clip copy cumprod cumsum diagonal dot max mean min nonzero prod
+    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod
     ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
-_METHODS = {name: getattr(np, name) for name in _METHOD_NAMES.split()}
 
 #: The keywords that ask for nothing when they are None.
 _DEFAULTS = ("copy", "device", "out")
@@ -62,14 +65,14 @@ _INPUT_WRITTEN = "an input is never changed in place; write `x = x + ...` for `x
 _signature = cache(inspect.signature)
 
 
-def _refuse(problem: str) -> NoReturn:
-    raise ModelError(f"{user_line()}: {problem}")
+#: The functions whose views NumPy does not let anyone write to.
+_READ_ONLY = (np.broadcast_to, np.diagonal)
 
 
-class Tracer(Value):
+class Tracer(StandIn):
     """Takes NumPy's operators, methods and functions, and records them in a graph."""
 
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ()
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -102,89 +105,59 @@ class Tracer(Value):
         return self.call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return self.ravel(order).copy()
+        return self.call(np.ravel, self, order).copy()
 
-    def compress(self, condition: Any, axis: int | None = None) -> Any:
-        return self.call(np.compress, condition, self, axis)
+    def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
+        return self.call(np.compress, condition, self, *args, **options)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+    def copy(self, order: str = "C") -> Any:
+        return self if self.is_scalar else self.call(np.copy, self)
+
+    def astype(self, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Any:
         same = not copy and np.dtype(dtype) == self.dtype
-        return self if same else self.call(np.astype, self, np.dtype(dtype))
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
-            return partial(self.call, _METHODS[name], self)
-        if name in ("item", "tolist"):
-            self._unknown(f".{name}()")
-        if not name.startswith("_") and hasattr(np.ndarray, name):
-            _refuse(f"the array attribute .{name} is not supported")
-        raise AttributeError(f"a traced array has no attribute {name!r}")
+        return self if same else self.call(np.astype, self, np.dtype(dtype), *args, **options)
 
     def __repr__(self) -> str:
         return str(self.expr or f"traced {self.scope.builder.type(self.tensor.node)}")
 
     def __copy__(self) -> Any:
-        return self if self.is_scalar else self.copy()
+        return self.copy()
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
+        return self.copy()
 
-    def __len__(self) -> int:
+    def _length(self) -> int:
         if self.ndim == 0:
-            raise TypeError("a traced scalar has no length")
+            raise TypeError("len() of unsized object")
         if (length := self.scope.number(size := self.tensor.shape[0])) is None:
-            _refuse(f"the length {size} is symbolic, so it cannot be counted; use x.shape[0]")
+            self.refuse(f"the length {size} is symbolic, so it cannot be counted; use x.shape[0]")
         return length
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self[at] for at in range(len(self)))
+    def _iterate(self) -> Iterator[Any]:
+        if self.ndim == 0:
+            self.tell_kind()
+            raise TypeError("iteration over a 0-d array")
+        return (self._subscript(at) for x in [self] for at in range(x._length()))
 
-    def __getitem__(self, key: Any) -> Tracer:
+    def _subscript(self, key: Any) -> Tracer:
         entries = key if isinstance(key, tuple) else (key,)
         with self.scope.operation("indexing"):
             tensor = indexing.subscript(self.scope, self.scope.tensor(self), entries)
         is_scalar = tensor.rank == 0 and not any(entry is ... for entry in entries)
-        memory = None if is_scalar or indexing.copies(entries) else self.memory
-        return Tracer(self.scope, tensor, memory, is_scalar=is_scalar)
+        if is_scalar or self.is_scalar or indexing.copies(entries):
+            return Tracer(self.scope, tensor, is_scalar=is_scalar)
+        return Tracer(self.scope, tensor, self.memory, is_read_only=self.is_read_only)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        _refuse("assigning to elements is not supported; use np.where or np.concatenate")
-
-    def _unknown(self, use: str) -> NoReturn:
-        if self.expr is not None:
-            _refuse(
-                f"{use} needs a number, but the size {self.expr} is symbolic; pin an input's size "
-                "with shapes=, or use np.zeros_like(x, shape=...) or np.arange(..., like=x)"
-            )
-        if self.weak:
-            _refuse(
-                f"{use} needs a number, but a float argument or a size varies from call to call; "
-                "use NumPy's functions, such as np.where and np.sqrt, or close over the number"
-            )
-        _refuse(
-            f"{use} needs a value that is known only when the program runs; use np.where for a "
-            "choice, np.take(table, indices) for a lookup, and np.stack to join traced values"
-        )
-
-    def __bool__(self) -> NoReturn:
-        self._unknown("a Python condition")
-
-    def __float__(self) -> NoReturn:
-        self._unknown("float()")
-
-    def __index__(self) -> int:
-        if self.expr is None or (number := self.scope.number(self.expr)) is None:
-            self._unknown("a Python int")
-        return number
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._unknown("conversion to a NumPy array")
+    def _assign(self, key: Any, value: Any) -> NoReturn:
+        self.refuse("assigning to elements is not supported; use np.where or np.concatenate")
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        self.forget_probes(sys._getframe(1))
         if function in _QUERIES:
-            return _QUERIES[function](*args, **kwargs)
+            with self.scope.operation(f"numpy.{function.__name__}"):
+                return _QUERIES[function](*args, **kwargs)
         return self.call(function, *args, **kwargs)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -194,18 +167,16 @@ class Tracer(Value):
             kwargs = {k: x for k, x in kwargs.items() if not (k in _DEFAULTS and x is None)}
             _signature(FUNCTIONS[function]).bind(self.scope, *args, **kwargs)
             result = FUNCTIONS[function](self.scope, *args, **kwargs)
-        memory = _shared_memory(function, args, kwargs)
-        if isinstance(result, list | tuple):
-            return type(result)(Tracer(self.scope, tensor, memory) for tensor in result)
-        is_scalar = function in reductions.FUNCTIONS or function in (
-            np.dot,
-            np.clip,
-            np.digitize,
-            np.searchsorted,
+        if isinstance(result, Tensor) and not result.rank and _gives_scalar(function, args, kwargs):
+            return Tracer(self.scope, result, is_scalar=True)
+        memory, is_read_only = _shared_memory(function, args, kwargs)
+        array = partial(Tracer, self.scope, memory=memory, is_read_only=is_read_only)
+        return (
+            type(result)(map(array, result)) if isinstance(result, list | tuple) else array(result)
         )
-        return Tracer(self.scope, result, memory, is_scalar=is_scalar)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        self.forget_probes(sys._getframe(1))
         if method == "reduce" and ufunc in reductions.UFUNC_REDUCTIONS:
             return self.call(reductions.UFUNC_REDUCTIONS[ufunc], *operands, **{"axis": 0} | options)
         with self.scope.operation(ufunc.__name__):
@@ -217,7 +188,7 @@ class Tracer(Value):
             require(not options, f"the argument {next(iter(options), '')!r} is not supported")
             if method == "outer":
                 a, b = (Tracer(self.scope, self.scope.tensor(x)) for x in operands)
-                operands = (a[..., *[None] * b.ndim], b)
+                operands = (a._subscript((..., *[None] * b.ndim)), b)
             result = ufuncs.apply(self.scope, ufunc, operands, dtype)
             if out is None:
                 return Tracer(self.scope, result, is_scalar=True)
@@ -228,25 +199,42 @@ class Tracer(Value):
     def overwrite(self, result: Tensor) -> Tracer:
         """Change this array in place. Any other view of its memory can no longer be used."""
         require(not self.memory.is_input, _INPUT_WRITTEN)
+        require(not self.is_scalar and not self.is_read_only, "the output is read-only")
         fits = np.can_cast(result.dtype.numpy, self.dtype, "same_kind")
-        # With rank 0 it may be a scalar, which NumPy would promote and leave unchanged.
-        fits = fits if self.ndim else result.dtype is self.tensor.dtype
         require(fits, f"a {result.dtype.value} result cannot be stored in place as {self.dtype}")
         tensor = result.cast(self.scope.tensor(self).dtype).broadcast(self.tensor.shape)
         self.memory.writes += 1
-        if self.ndim == 0:
-            return Tracer(self.scope, tensor, self.memory)
         self.tensor, self.writes = tensor, self.memory.writes
         return self
 
 
-def _shared_memory(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Memory | None:
-    """The memory that a function's result may be a view of."""
-    if function in shaping.VIEWS or (function is np.einsum and len(args) == 2):
-        arguments = [*args, *kwargs.values()]
-        traced = (x.memory for x in arguments if isinstance(x, Value) and not x.weak)
-        return next(traced, Memory(is_input=True))
-    return None
+def _gives_scalar(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a result of rank 0 is a scalar. NumPy is asked, with arrays of one element."""
+
+    def small(x: Any) -> Any:
+        if isinstance(x, Tracer) and x.is_scalar:
+            return x.kind(0)
+        return np.zeros((1,) * x.ndim, x.dtype) if isinstance(x, Tracer | np.ndarray) else x
+
+    if function in reductions.FUNCTIONS:
+        return True
+    try:
+        result = function(*map(small, args), **{name: small(x) for name, x in kwargs.items()})
+    except (IndexError, TypeError, ValueError):
+        return True
+    return not isinstance(result, np.ndarray)
+
+
+def _shared_memory(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Memory | None, bool]:
+    """The memory that a function's result may be a view of, and whether that view is read-only."""
+    if function not in shaping.VIEWS and not (function is np.einsum and len(args) == 2):
+        return None, False
+    base = next((x for x in (*args, *kwargs.values()) if isinstance(x, Value) and not x.weak), None)
+    if base is None:
+        return Memory(is_input=True), False
+    return base.memory, base.is_read_only or function in _READ_ONLY
 
 
 def traced_size(scope: Scope, size: Size) -> Any:
@@ -259,9 +247,15 @@ def traced_size(scope: Scope, size: Size) -> Any:
 def _on_numbers(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     with scope.operation(ufunc.__name__):
         result = weak.apply(scope, ufunc, operands)
-        if isinstance(result, Tensor):
-            return Tracer(scope, result, weak=True)
-        return traced_size(scope, result)
+        if not isinstance(result, Tensor):
+            return traced_size(scope, result)
+    number = Tracer(scope, result, weak=True)
+    frame = user_frame()
+    if result.dtype is DType.bool and frame and has_identity_test_of_bools(frame.f_code):
+        # Nothing tells of `is True`. So unless it is computed with, it was used for that.
+        with suppress(ModelError):
+            number.unknown("`is True` or `case True`", id(number))
+    return number
 
 
 def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
@@ -280,25 +274,28 @@ def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
             roots = False
         elif base is self and type(exponent) is int and exponent == 2:
             ufunc, operands = np.square, operands[:1]
-        elif base is self and python_type(exponent) is float and self.dtype.kind == "f":
-            roots = True
+        elif base is self and self.dtype.kind == "f" and np.ndim(exponent) == 0:
+            roots = python_type(exponent) is float or self.dtype.itemsize > 2
     with self.scope.operation(ufunc.__name__):
         result = ufuncs.apply(self.scope, ufunc, operands, roots=roots)
     return Tracer(self.scope, result, is_scalar=True)
 
 
-def _define(name: str, ufunc: np.ufunc) -> None:
-    """Give `Tracer` an operator, with its reflected and in-place forms if it has them."""
+def _define(name: str, ufunc: np.ufunc) -> dict[str, Any]:
+    """An operator, with its reflected and in-place forms."""
 
     def in_place(self: Tracer, other: Any) -> Any:
-        if self.is_scalar:
-            return _operate(self, ufunc, self, other)
         return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
 
-    setattr(Tracer, f"__{name}__", lambda self, *other: _operate(self, ufunc, self, *other))
+    forms: dict[str, Any] = {name: lambda self, *other: _operate(self, ufunc, self, *other)}
     if hasattr(np.ndarray, f"__i{name}__"):
-        setattr(Tracer, f"__r{name}__", lambda self, other: _operate(self, ufunc, other, self))
-        setattr(Tracer, f"__i{name}__", in_place)
+        forms[f"r{name}"] = lambda self, other: _operate(self, ufunc, other, self)
+        forms[f"i{name}"] = in_place
+    return forms
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: self.call(function, self, *args, **kwargs)
 
 
 _OPERATORS: Mapping[str, np.ufunc] = {
@@ -327,5 +324,14 @@ _OPERATORS: Mapping[str, np.ufunc] = {
     "xor": np.bitwise_xor,
 }
 
-for _name, _ufunc in _OPERATORS.items():
-    _define(_name, _ufunc)
+Tracer.special_methods = {
+    **StandIn.special_methods,
+    **{form: x for item in _OPERATORS.items() for form, x in _define(*item).items()},
+    "getitem": Tracer._subscript,
+    "iter": Tracer._iterate,
+    "len": Tracer._length,
+    "setitem": Tracer._assign,
+}
+
+for _name in _METHOD_NAMES.split():
+    setattr(Tracer, _name, _method(getattr(np, _name)))

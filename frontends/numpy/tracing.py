@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import os
+import threading
+import time
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from saturant.forks import collector_paused
 from saturant.frontends import columns
 from saturant.frontends.numpy import dimensions, trees
-from saturant.frontends.numpy.arguments import Slot, bind, describe, signature_of
+from saturant.frontends.numpy.arguments import (
+    Slot,
+    bind,
+    describe,
+    signature_of,
+    with_fixed_defaults,
+)
+from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.convention import Traced
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
 from saturant.frontends.numpy.shortcuts import Output
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.numpy.take import take_sees_indices
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import ColumnsMet, Memory, Scope, Value, is_users
+from saturant.frontends.numpy.watching import Findings, Watch
 from saturant.frontends.pins import pin
 from saturant.frontends.tensor import Tensor
 from saturant.graph.dtypes import DType
@@ -29,6 +40,32 @@ from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.operation import require
 from saturant.graph.types import TensorType
+
+#: An array of up to this many bytes is always compared with a copy, to see whether it has changed.
+_ALLOWANCE = 1 << 28
+#: A larger one is only if that, at about this rate, is quicker than tracing.
+_BYTES_PER_SECOND = 4e9
+
+
+_ON_HOST = (np.ndarray, np.generic, float)
+
+
+class _Activity(threading.local):
+    is_tracing = False
+
+
+#: Tells whether this thread is running a function on tracers.
+activity = _Activity()
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One run of a function on tracers."""
+
+    traced: Traced
+    findings: Findings
+    constants: Constants
+    seconds: float
 
 
 def trace(
@@ -42,7 +79,46 @@ def trace(
     If it takes or makes a column, the first axis of each example array is symbolic too, unless
     the function cannot be traced that way.
     """
-    job = _Job(function, args, kwargs, pinned)
+    return snapshot(function, args, kwargs, pinned).traced
+
+
+def snapshot(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    pinned: Mapping[str, int],
+) -> Recording:
+    """A recording that stands for every later call, for as long as nothing else changes anything.
+
+    A second run tells a function that fills a cache once from one that differs each time.
+    """
+    first = record(function, args, kwargs, pinned)
+    if first.findings.guards:
+        return first
+    outline, found = _outline(first.traced), first.findings
+    del first
+    second = record(function, args, kwargs, pinned)
+    _require_settled(second.findings)
+    if _outline(second.traced) != outline:
+        cause = [*found.draws, *found.changes, *found.doubts][0]
+        raise ModelError(
+            f"the function's result changes from call to call, with {cause}; {_ADVICE}"
+        )
+    return second
+
+
+def record(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    pinned: Mapping[str, int],
+    earlier: Recording | None = None,
+) -> Recording:
+    """A recording that stands for this one call, and for others while its guards hold.
+
+    The constants that differ from the `earlier` one's are inputs, which follow the arguments.
+    """
+    job = _Job(function, args, kwargs, pinned, earlier)
     if not job.has_columns and job.plain.keys().isdisjoint(pinned):
         with suppress(ColumnsMet):
             return job.attempt((), is_provisional=bool(job.plain))
@@ -54,6 +130,22 @@ def trace(
     return job.attempt(())
 
 
+_ADVICE = "compute that outside, and pass it as an argument"
+
+
+def _require_settled(findings: Findings) -> None:
+    for source in findings.draws:
+        raise ModelError(f"the function draws from {source}, which a program cannot; {_ADVICE}")
+    for name in findings.changes:
+        raise ModelError(
+            f"the function reads and changes {name}, which a program cannot; {_ADVICE}"
+        )
+
+
+def _outline(traced: Traced) -> Any:
+    return traced.outline, repr(traced.result)
+
+
 class _Job:
     """One function with its example."""
 
@@ -63,8 +155,14 @@ class _Job:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         pinned: Mapping[str, int],
+        earlier: Recording | None,
     ) -> None:
-        self.function, self.signature, self.pinned = function, signature_of(function), pinned
+        self.function, self.pinned, self.earlier = function, pinned, earlier
+        self.signature = with_fixed_defaults(signature_of(function))
+        self.changed: set[str] = set()
+        """What the attempts that were given up have changed."""
+        self.classes: dict[str, type] = {}
+        """The class of each input's example."""
         self.has_columns = False
         self.columns: dict[str, int] = {}
         """The example size of each symbol that a column gets."""
@@ -85,21 +183,35 @@ class _Job:
         slot = describe(path, leaf)
         if isinstance(slot, Slot):
             self.slots[path] = slot
+            self.classes[path] = type(leaf) if isinstance(leaf, _ON_HOST) else np.ndarray
             first = slot.spec.shape[0] if slot.spec.shape else None
             if isinstance(first, int) and (is_part or not isinstance(leaf, Spec)):
                 (self.columns if is_part else self.plain)[dimensions.leading_name(path)] = first
         return slot
 
-    def attempt(self, loose: Collection[str], is_provisional: bool = False) -> Traced:
+    def attempt(self, loose: Collection[str], is_provisional: bool = False) -> Recording:
         """Trace, with these symbols for the first axes of plain arrays."""
         sizes = self.columns | {name: self.plain[name] for name in loose}
-        scope = Scope({name: self.plain[name] for name in loose}, is_provisional)
-        self.bound.arguments.update(self._declare(scope, sizes))
+        earlier, start = self.earlier, time.perf_counter()
+        constants = Constants(earlier.constants.uses if earlier else None)
+        scope = Scope({name: self.plain[name] for name in loose}, is_provisional, constants)
+        memories = {
+            path: Memory(is_input=True, kind=np.memmap if kind is np.memmap else np.ndarray)
+            for path, kind in self.classes.items()
+        }
+        self.bound.arguments.update(self._declare(scope, sizes, memories))
+        watch = Watch(max(_ALLOWANCE, earlier.seconds * _BYTES_PER_SECOND if earlier else 0))
         try:
-            result = run_traced(self.function, self.bound.args, self.bound.kwargs)
+            result = _run(self.function, self.bound.args, self.bound.kwargs, watch)
             graph, result = _collect(scope, result)
         finally:
             scope.is_open = False
+            findings = watch.findings()
+            twice = self.changed.intersection(findings.changes)
+            self.changed.update(findings.changes)
+        _require_no_refusal(scope)
+        for name in sorted(twice):
+            raise ModelError(f"the function had to run twice, and changed {name} twice; {_ADVICE}")
         if units := dimensions.stretched(graph, loose, sizes):
             return self.attempt([name for name in loose if name not in units])
         free = [name for name in sizes if name not in self.pinned]
@@ -108,9 +220,30 @@ class _Job:
         # An example need not have the sizes that were pinned.
         symbolic = {port.name for port in graph.inputs if not graph.nodes[port.node].type.is_static}
         examples = {p: self.slots[p].spec for p in paths if p in symbolic or not self.pinned}
-        return Traced(graph, self.signature, self.patterns, result, examples)
+        traced = Traced(graph, self.signature, self._patterns(scope, memories), result, examples)
+        return Recording(traced, findings, constants, time.perf_counter() - start)
 
-    def _declare(self, scope: Scope, symbolic: Collection[str]) -> dict[str, Any]:
+    def _patterns(self, scope: Scope, memories: Mapping[str, Memory]) -> dict[str, Any]:
+        """The arguments, whose classes are fixed where the function may have branched on them."""
+        asked = scope.questions.values()
+        shared, of_scalars = {x.memory for x in asked}, any(not x.tensor.rank for x in asked)
+        if scope.has_subclasses and any(not x.weak and not x.memory.is_input for x in asked):
+            raise ModelError(
+                "the function looks at the type of a result, and uses a subclass of np.ndarray; "
+                "convert that with np.asarray"
+            )
+
+        def fixed(path: str, leaf: Any) -> Any:
+            if not isinstance(leaf, Slot):
+                return leaf
+            is_asked = memories[path] in shared if leaf.spec.shape else of_scalars
+            return replace(leaf, exact=self.classes[path].__name__) if is_asked else leaf
+
+        return {name: trees.map_leaves(fixed, x, name) for name, x in self.patterns.items()}
+
+    def _declare(
+        self, scope: Scope, symbolic: Collection[str], memories: Mapping[str, Memory]
+    ) -> dict[str, Any]:
         """The arguments, with a tracer of a new input in each slot."""
         declared = []
         for path, slot in self.slots.items():
@@ -128,7 +261,7 @@ class _Job:
                 return leaf
             builder.source = path
             node = builder.input(path, TensorType(DType.of(leaf.spec.dtype), next(shapes)))
-            tensor, memory = Tensor(builder, node), Memory(is_input=True)
+            tensor, memory = Tensor(builder, node), memories[path]
             is_scalar = leaf.kind is np.generic
             return Tracer(scope, tensor, memory, is_scalar=is_scalar, weak=leaf.kind is float)
 
@@ -137,10 +270,33 @@ class _Job:
 
 
 def run_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Call a function on tracers. Whatever it raises becomes an error that names its line."""
+    """Call a function on the tracers of another front end, for a result that is always the same."""
+    leaves = trees.leaves([*args, *kwargs.values()], "")
+    scope = next((x.scope for _, x in leaves if isinstance(x, Value)), Scope())
+    for _ in range(2):
+        result = _run(function, args, kwargs, watch := Watch(_ALLOWANCE))
+        _require_no_refusal(scope)
+        findings = watch.findings()
+        if not findings.draws and not findings.changes:
+            break
+    _require_settled(findings)
+    return result
+
+
+def _require_no_refusal(scope: Scope) -> None:
+    """A function that caught one has taken a branch that it would not take on arrays."""
+    for error in scope.refusals.values():
+        raise ModelError(str(error)) from error
+
+
+def _run(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], watch: Watch
+) -> Any:
+    """Whatever the function raises becomes an error that names its line."""
+    was_tracing, activity.is_tracing = activity.is_tracing, True
     try:
-        with take_sees_indices():
-            return function(*args, **kwargs)
+        with collector_paused():  # What a collection would run is not the function's doing.
+            return watch.run(function, args, kwargs)
     except Error:
         raise
     except Exception as error:
@@ -153,6 +309,8 @@ def run_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
         ]
         problem = f"the function raised {type(error).__name__} while it was traced: {error}"
         raise ModelError("".join(places[-1:]) + problem) from error
+    finally:
+        activity.is_tracing = was_tracing
 
 
 def _collect(scope: Scope, result: Any) -> tuple[Graph, Any]:

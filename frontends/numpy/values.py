@@ -5,14 +5,18 @@ from __future__ import annotations
 import inspect
 import operator
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from saturant.frontends import sparse
+from saturant.frontends.numpy.constants import Constants
+from saturant.frontends.numpy.objects import is_constant, is_standard
 from saturant.frontends.tensor import Tensor, scalar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, DType
@@ -20,33 +24,45 @@ from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
 from saturant.graph.sizes import Expr, Size, Symbol, as_atom, evaluate, symbol, symbols_of
 
-_LIBRARIES = ("saturant.frontends.", "saturant.jagged.", "numpy.", "contextlib.")
+#: A subclass of `np.ndarray` that defines none of these computes as a plain array does.
+_HOOKS = re.compile(r"__(array_(ufunc|function|wrap)|r?(add|sub|mul|matmul|truediv|pow))__")
 _PYTHON_TYPES = {DType.bool: bool, DType.i64: int, DType.f64: float}
 
 
 def is_users(module: dict[str, Any]) -> bool:
     """Whether the globals of a frame are those of the user's code."""
-    return not f"{module.get('__name__')}.".startswith(_LIBRARIES)
+    name = module.get("__name__")
+    return not is_constant(name) and not is_standard(name)
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of the user's code."""
+    frame = inspect.currentframe()
+    while frame is not None and not is_users(frame.f_globals):
+        frame = frame.f_back
+    return frame
 
 
 def user_line() -> str:
     """The innermost line of the user's code on the stack, as `file.py:line`."""
-    frame = inspect.currentframe()
-    while frame is not None and not is_users(frame.f_globals):
-        frame = frame.f_back
+    frame = user_frame()
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "?"
 
 
-@dataclass
+@dataclass(eq=False)
 class Memory:
     """The storage that an array and its views would share in NumPy."""
 
     is_input: bool = False
     writes: int = 0
+    kind: type = np.ndarray
+    """The class of the array and of its views."""
 
 
 class Value:
     """A tensor that stands for a NumPy array or scalar, or for a Python number."""
+
+    __slots__ = ("expr", "is_read_only", "is_scalar", "memory", "scope", "tensor", "weak", "writes")
 
     def __init__(
         self,
@@ -57,6 +73,7 @@ class Value:
         is_scalar: bool = False,
         weak: bool = False,
         expr: Expr | None = None,
+        is_read_only: bool = False,
     ) -> None:
         self.scope = scope
         self.tensor = tensor
@@ -64,11 +81,20 @@ class Value:
         self.writes = self.memory.writes
         """The writes to its memory that `tensor` reflects."""
         self.is_scalar = tensor.rank == 0 and (is_scalar or weak)
-        """Whether it is known to be immutable."""
+        """Whether it is a scalar, and not an array of rank 0."""
+        self.is_read_only = is_read_only
         self.weak = weak
         """Whether it is a Python number, which takes its dtype from the other operands."""
         self.expr = expr
         """The symbolic size that it is, if it is one."""
+
+    @property
+    def kind(self) -> type:
+        """The class of what it stands for."""
+        dtype = self.tensor.dtype
+        if self.weak:
+            return _PYTHON_TYPES.get(dtype, dtype.numpy.type)
+        return dtype.numpy.type if self.is_scalar else self.memory.kind
 
 
 def python_type(x: Any) -> type | None:
@@ -120,10 +146,20 @@ class Scope:
     """One trace in progress."""
 
     def __init__(
-        self, loose: Mapping[str, int] | None = None, is_provisional: bool = False
+        self,
+        loose: Mapping[str, int] | None = None,
+        is_provisional: bool = False,
+        constants: Constants | None = None,
     ) -> None:
         self.builder = Builder()
+        self.constants = constants or Constants()
         self.is_open = True
+        self.refusals: dict[Hashable, Exception] = {}
+        """What was raised at the function, which must not catch it and carry on."""
+        self.questions: dict[Hashable, Value] = {}
+        """The values whose class the function has looked at."""
+        self.has_subclasses = False
+        """Whether a constant had a class that NumPy would hand on to results."""
         self._loose = loose or {}
         """The example sizes of the symbols that the function may have as numbers."""
         self._is_provisional = is_provisional
@@ -155,24 +191,31 @@ class Scope:
         self._depth += 1
         try:
             yield
-        except (ModelError, TypeError, ValueError, ArithmeticError) as error:
+        except Exception as error:
             if self._depth > 1:
                 raise
-            raise ModelError(f"{line}: {name}: {str(error).removeprefix(f'{line}: ')}") from None
+            if isinstance(error, ModelError | TypeError | ValueError | ArithmeticError):
+                error = ModelError(f"{line}: {name}: {str(error).removeprefix(f'{line}: ')}")
+            raise self.refusals.setdefault(object(), error) from None
         finally:
             self._depth -= 1
 
     def tensor(self, x: Any, dtype: Any = None) -> Tensor:
         """A traced value or a constant as a tensor, converted to a dtype if one is given."""
         if not isinstance(x, Value):
-            plain = not isinstance(x, np.ma.MaskedArray | np.matrix)
-            require(plain, f"a {type(x).__name__} is not supported; pass a plain array")
+            if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+                self._admit(type(x))
             if dtype is not None and python_type(x):
                 with np.errstate(over="ignore"):
                     x = np.array(x, dtype)
-            tensor = Tensor(self.builder, self.builder.constant(np.array(x)))
+            tensor = Tensor(self.builder, self.constants.node(self.builder, x))
             return tensor if dtype is None else tensor.cast(DType.of(dtype))
-        require(x.scope is self and self.is_open, "a traced value is used outside its own trace")
+        require(
+            x.scope is self and self.is_open,
+            "a traced value is used outside its own trace; a function must return what it "
+            "computes, and not store it for later",
+        )
+        self.refusals.pop(id(x), None)
         require(
             x.writes == x.memory.writes,
             "this value may share memory with one that was since changed in place; "
@@ -182,6 +225,14 @@ class Scope:
         if python_type(x) is int and target in INTEGERS - {DType.i64}:
             self._require_fit(x, target)
         return x.tensor.cast(target) if x.expr is None else scalar(self.builder, x.expr, target)
+
+    def _admit(self, kind: type) -> None:
+        names = (
+            name for base in kind.__mro__[: kind.__mro__.index(np.ndarray)] for name in vars(base)
+        )
+        plain = not any(map(_HOOKS.fullmatch, names))
+        require(plain, f"a {kind.__name__} is not supported; pass a plain array")
+        self.has_subclasses = True
 
     def _require_fit(self, x: Value, dtype: DType) -> None:
         """NumPy never wraps a Python int."""

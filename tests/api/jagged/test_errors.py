@@ -154,3 +154,13 @@ def test_a_divisor_that_depends_on_the_position_must_be_proven_positive():
         jagged.step(GOOD, lambda n, p: n, lambda n, p, j: n // j)
     halved = jagged.step(GOOD, lambda n, p: n, lambda n, p, j: (n - 1) // (j + 1))
     assert halved.tolist() == [[2, 1, 0], [], [6, 4, 4, 3], [7]]
+
+
+def test_keyed_columns_are_views_in_a_trace_too():
+    def function(x):
+        whole = x.values + 1
+        jagged.from_keyed(whole, x.lengths, ["a", "b"])["a"].values += 1
+        return whole
+
+    with pytest.raises(st.ModelError, match="since changed in place"):
+        st.compile(function, GOOD, target="reference")

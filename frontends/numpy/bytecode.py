@@ -1,0 +1,136 @@
+"""What a piece of code may read from outside itself, as its instructions tell.
+
+Only a few sequences of instructions are known. Any other use of a name counts as reading all of
+its value, so a release of Python with new instructions costs speed, and misses nothing.
+"""
+
+from __future__ import annotations
+
+import dis
+import enum
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any, NamedTuple, TypeAlias
+
+
+class Attribute(NamedTuple):
+    name: str
+
+
+class Item:
+    """A constant subscript."""
+
+    def __init__(self, key: Any) -> None:
+        self.key = key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Item) and repr(other.key) == repr(self.key)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.key))
+
+
+class Write(enum.Enum):
+    """A use whose result does not depend on the value."""
+
+    item = "x[key] = ..."
+    update = "x += ..."
+
+
+#: What is done to a value, step by step. Whatever the last step gives may be used in any way.
+Path: TypeAlias = tuple[Attribute | Item | Write, ...]
+UPDATE: Path = (Write.update,)
+
+
+class Mention(NamedTuple):
+    space: str
+    """One of "global", "cell", "attribute" and "import"."""
+    name: str
+    path: Path
+
+
+_FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_VARIABLES = ("LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_GLOBAL")
+
+
+@lru_cache(1024)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
+
+
+def _path(rest: Sequence[dis.Instruction]) -> Path:
+    """What these instructions do to the value that was loaded before them."""
+    names = [x.opname for x in rest]
+    if names and names[0] in ("LOAD_ATTR", "LOAD_METHOD"):
+        return (Attribute(rest[0].argval), *_path(rest[1:]))
+    if len(rest) < 2 or names[0] not in _CONSTANTS + _VARIABLES:
+        return ()
+    item = Item(rest[0].argval) if names[0] in _CONSTANTS else None
+    if item and (names[1], rest[1].argrepr) in (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]")):
+        return (item, *_path(rest[2:]))
+    at = next((at for at in range(1, len(rest)) if names[at] != "LOAD_ATTR"), 0)
+    if names[at] == "STORE_SUBSCR":
+        return (Write.item,)
+    if [(x.opname, x.arg) for x in rest[at : at + 2]] == [("COPY", 2)] * 2:
+        return (item if item and at == 1 else Write.item, Write.update)
+    return ()
+
+
+def _space(x: dis.Instruction, code: CodeType) -> str | None:
+    if x.opname.startswith(("STORE", "DELETE")):
+        return None
+    if "DEREF" in x.opname:
+        return "cell" if x.argval in code.co_freevars else None
+    if x.opcode not in dis.hasname:
+        return None
+    if "GLOBAL" in x.opname or x.opname == "LOAD_NAME":
+        return "global"
+    return "import" if x.opname == "IMPORT_NAME" else "attribute"
+
+
+@lru_cache(1024)
+def mentions(code: CodeType) -> tuple[Mention, ...]:
+    """Each name that the code loads, other than its own variables, with what it does to it."""
+    steps = _instructions(code)
+    # The load and the store of `x += 1` come from the same place in the source.
+    stores = {
+        (x.argval, x.positions)
+        for x in steps
+        if x.opname.startswith("STORE") and x.positions and x.positions.col_offset is not None
+    }
+
+    def found() -> Iterator[Mention]:
+        for at, x in enumerate(steps):
+            if space := _space(x, code):
+                is_update = (x.argval, x.positions) in stores
+                path = UPDATE if is_update else _path(steps[at + 1 : at + 16])
+                yield Mention(space, x.argval, path)
+                if x.argval in ("getattr", "vars") and "NULL" not in x.argrepr:
+                    yield Mention("attribute", "__dict__", ())  # Native code will call it.
+            elif x.opname == "MATCH_CLASS":
+                names = (*steps[at - 1].argval, *["__dict__"] * bool(x.arg))
+                yield from (Mention("attribute", name, ()) for name in names)
+
+    return tuple(dict.fromkeys(found()))
+
+
+@lru_cache(1024)
+def second_argument(code: CodeType, offset: int) -> Any:
+    """The second of two or three arguments of the call at this offset, if it is a constant."""
+    steps = _instructions(code)
+    *before, call = (x for x in steps if x.offset <= offset and x.opname != "PRECALL")
+    if call.opname != "CALL" or call.arg not in (2, 3):
+        return None
+    second, *later = before[1 - call.arg :]
+    is_straight = not any(x.is_jump_target for x in steps if second.offset < x.offset <= offset)
+    is_simple = all(x.opname in _CONSTANTS + _VARIABLES for x in later)
+    return second.argval if is_straight and is_simple and second.opname in _CONSTANTS else None
+
+
+def has_identity_test_of_bools(code: CodeType) -> bool:
+    """Whether it has `x is True`, `case False:` or the like."""
+    pairs = pairwise(_instructions(code))
+    return any(type(a.argval) is bool and b.opname == "IS_OP" for a, b in pairs)
