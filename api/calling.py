@@ -92,6 +92,16 @@ def _listing(kind: str, names: Sequence[str]) -> str:
     return f"the {kind}s are {', '.join(map(repr, names))}"
 
 
+def as_only_input(array: Array, names: Sequence[str]) -> dict[str, Any]:
+    """The array of an `.npy` file by name, for a model with these inputs."""
+    if len(names) != 1:
+        raise InputError(
+            f"an .npy file holds one input, but {_listing('input', names)}; "
+            "write an .npz file with numpy.savez(path, name=array)"
+        )
+    return {names[0]: array}
+
+
 def unknown_name(kind: str, name: object, names: Sequence[str]) -> InputError:
     """The error for an input or output that does not exist."""
     hint = suggest(name, names) if isinstance(name, str) else ""

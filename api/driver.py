@@ -10,26 +10,28 @@ import copy
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import saturant.rules
 from saturant.backends import resolve_target
 from saturant.cache.entries import Cache
-from saturant.calling import TensorInfo
+from saturant.calling import TensorInfo, as_only_input
 from saturant.documents import is_json
 from saturant.forks import collector_paused
+from saturant.frontends.external import data_path
 from saturant.graph.budget import Budget
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import BudgetWarning, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED
 from saturant.graph.target import Target, is_gpu
-from saturant.objectives import require_functions
-from saturant.options import REFERENCE, Options
+from saturant.objectives import files_of, require_functions
+from saturant.options import REFERENCE, Options, StrPath
 from saturant.origin import Origin
 from saturant.program import Executable, Program
 from saturant.reports.describe import describe_plan
@@ -48,7 +50,6 @@ if TYPE_CHECKING:
     from saturant.lowering.schedule import Lowered
     from saturant.measure.kernels import Stopwatch
     from saturant.nesting import Nesting
-    from saturant.saved_plans import Saved
 
 Progress: TypeAlias = Callable[[str], None]
 
@@ -64,6 +65,8 @@ class Compilation:
     nesting: Nesting
     lowered: Lowered
     executable: Executable
+    saved_at = ""
+    """The file of the plan that was restored, if any."""
     solution: Solution | None = None
     """What lies behind the plan. It is large, so only a `fork` keeps it."""
 
@@ -86,6 +89,14 @@ class Compilation:
         self._seconds: dict[str, float] = {}
         self._is_reference = options.target == REFERENCE
         self._is_fork = False
+        self.only_input: Array | None = None
+        """The example of a model's one input, to take the place of `arguments`."""
+        self.files: set[str] = set()
+        """The user's files that it has read."""
+        self.note_files(files_of(options.objective))
+
+    def note_files(self, paths: Iterable[StrPath | None]) -> None:
+        self.files.update(os.path.abspath(path) for path in paths if path)
 
     def outline(self) -> Model:
         """Read the source and choose its example sizes. The cache may leave its constants out."""
@@ -129,8 +140,12 @@ class Compilation:
             raise OptionError("a saved plan has no e-graph; extract it from the model again")
         return self.solution
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, path: Path, source: Model | None = None) -> None:
         """Take a saved plan in place of searching. The reference runs the program it is for."""
+        from saturant.saved_plans import read_plan
+
+        saved, self.saved_at = read_plan(path, source), os.path.abspath(path)
+        self.note_files([path])
         self.options = saved.options(self.options)
         self.model, self.sizes, self.plan, self.cache = saved.model, saved.sizes, saved.plan, None
         self.target, self.threads = saved.plan.target, self.options.threads or saved.threads
@@ -162,7 +177,7 @@ class Compilation:
         inputs = [TensorInfo.of(graph, port) for port in graph.inputs]
         outputs = [TensorInfo.of(graph, port) for port in graph.outputs]
         kept = graph if self._is_reference else replace(graph, constants={})
-        origin = Origin(lambda: kept, self.options, vars(self).get("outside_rules"))
+        origin = Origin(lambda: kept, self.options, vars(self).get("outside_rules"), self.files)
         return Program(self.executable, convention, inputs, outputs, report, origin)
 
     @cached_property
@@ -203,7 +218,8 @@ class Compilation:
             return {}
         from saturant.engine.rulebook import outside_texts
 
-        return outside_texts(self.options.rule_paths)
+        self.note_files(texts := outside_texts(self.options.rule_paths))
+        return texts
 
     def _build(self) -> None:
         self.load()
@@ -257,19 +273,30 @@ def _require_runnable(name: str) -> None:
         )
 
 
-def _load(job: Compilation, read: Callable[[Path, Mapping[str, int]], Graph] | None = None) -> None:
-    read = read or (job.cache.read_model if job.cache else read_file)
+def _load(job: Compilation, read: Callable[..., Graph] | None = None) -> None:
     source, pinned = job.source, job.options.pinned
-    if isinstance(source, str | os.PathLike) and is_json(source):
-        from saturant.saved_plans import read_plan
-
-        job.restore(read_plan(Path(os.fsdecode(source))))
+    path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
+    job.note_files([path])
+    if path and is_json(path):
+        job.restore(path)
+        _name_only_input(job)
         return
     if not isinstance(source, Model):
+        read = partial(
+            read or (job.cache.read_model if job.cache else read_file),
+            notice=lambda names: job.note_files(path and data_path(path, x) for x in names),
+        )
         ops, dynamic_shapes = job.options.ops, job.options.dynamic_shapes
         source = load_source(source, job.arguments, pinned, read, ops, dynamic_shapes)
     job.model = source
+    _name_only_input(job)
     job.sizes = choose_sizes(job.model.graph, job.model.examples, job.options.typical)
+
+
+def _name_only_input(job: Compilation) -> None:
+    if job.only_input is not None:
+        feeds = as_only_input(job.only_input, [port.name for port in job.model.graph.inputs])
+        job.arguments, job.model = ((), feeds), replace(job.model, examples=feeds)
 
 
 def _load_weights(job: Compilation) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from saturant.cache.container import is_container
 from saturant.calling import ByName, TensorInfo
+from saturant.frontends.external import data_path
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, ModelError, OptionError
 from saturant.graph.ops import Constant, Splat
@@ -75,14 +76,17 @@ class InferenceSession:
         from saturant.sources import is_onnx
 
         checked = options_from("InferenceSession", options)
+        reads: list[Path | None] = []
         if is_editable := is_onnx(source):
-            source, sess_options = _edited(source, sess_options, checked.pinned)
+            source, sess_options = _edited(source, sess_options, checked.pinned, reads)
         providers = providers or getattr(sess_options, "providers", ())
         target, device = _target(providers, provider_options)
         if "target" not in options:
             checked = replace(checked, target=target)
+        job = Compilation(source, None, checked)
+        job.note_files(reads)
         with on_gpu(device if checked.target.partition(":")[0] == CUDA else None):
-            self.program = Compilation(source, None, checked).program()
+            self.program = job.program()
         if not is_editable:
             _require_unused(sess_options, self.program)
 
@@ -123,8 +127,13 @@ def _rounded(given: Any, info: TensorInfo) -> Any:
     return given
 
 
-def _edited(source: Any, options: Any, pinned: Mapping[str, int]) -> tuple[Any, Any]:
-    """An ONNX model as a session's options have it, and those options as saturant's own."""
+def _edited(
+    source: Any, options: Any, pinned: Mapping[str, int], reads: list[Path | None]
+) -> tuple[Any, Any]:
+    """An ONNX model as a session's options have it, and those options as saturant's own.
+
+    The model's files are added to `reads`.
+    """
     is_theirs = is_onnxruntimes(options, "SessionOptions")
     if not (is_theirs or (isinstance(options, SessionOptions) and options.edits_model)):
         return source, options
@@ -139,9 +148,10 @@ def _edited(source: Any, options: Any, pinned: Mapping[str, int]) -> tuple[Any, 
             options = read_options(options, dict(files.constants_of(model)), model.graph.input)
         if not options.edits_model:
             return source, options
+        home = folder / "model" if (folder := options.data_folder) else path
+        reads += [path, *(home and data_path(home, name) for name in files.data_files(model))]
         options.edit(model)
-        folder = options.data_folder
-        graph = loader.translate(model, folder / "model" if folder else path, pinned)
+        graph = loader.translate(model, home, pinned)
     return Model(graph, ByName(port.name for port in graph.inputs), {}), options
 
 

@@ -10,7 +10,7 @@ from saturant.driver import Compilation, Progress
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
 from saturant.options import REFERENCE, Options, options_from
-from saturant.sources import Arguments, Source, onnx_model, split_inputs
+from saturant.sources import Source, onnx_model, split_inputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -22,9 +22,7 @@ class Rewritten(NamedTuple):
     """The optimising rules that the model owes something to."""
 
 
-def rewrite(
-    source: Source, arguments: Arguments | None, options: Options, progress: Progress | None
-) -> Rewritten:
+def rewrite(job: Compilation) -> Rewritten:
     """Saturate, and extract with each of ONNX's operators priced as a kernel of its own."""
     from saturant.backends.onnx import inherit, passes, write
     from saturant.engine import provenance
@@ -32,7 +30,7 @@ def rewrite(
     from saturant.engine.extraction.extractors import extract
     from saturant.engine.portable import PortableSpace
 
-    objective = options.objective
+    options, objective = job.options, job.options.objective
     if options.target == REFERENCE:
         raise OptionError("the reference target runs no rules, so it has nothing to optimise")
     if objective.weight(MEMORY) or objective.weight(MEASURED) or options.pool_limit is not None:
@@ -40,8 +38,7 @@ def rewrite(
     if options.precision != Options.precision:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
     left_out = (*options.left_out, "precision", "encoding")
-    options = replace(options, without=left_out)
-    job = Compilation(source, arguments, options, progress)
+    job.options = replace(options, without=left_out)
     job.saturate()
     job.progress("extract")
     graph, snapshot, rules = job.model.graph, job.space.run.snapshot, job.book.rules
@@ -53,7 +50,7 @@ def rewrite(
     used = provenance.used_in_program(rules, snapshot, graph, program) & provenance.deciders(rules)
     job.progress("write")
     written = write(program.graph, program.folded, saturant.__version__)
-    if (original := onnx_model(source)) is not None:
+    if (original := onnx_model(job.source)) is not None:
         inherit(written, original)
     return Rewritten(written, sorted(rule.name for rule in used))
 
@@ -62,4 +59,5 @@ def optimize(
     source: Source, inputs: Any = None, *, progress: Progress | None = None, **options: Any
 ) -> ModelProto:
     """A source as a standard ONNX model, after the algebra. It takes `compile`'s arguments."""
-    return rewrite(source, split_inputs(inputs), options_from("optimize", options), progress).model
+    checked = options_from("optimize", options)
+    return rewrite(Compilation(source, split_inputs(inputs), checked, progress)).model

@@ -14,7 +14,7 @@ from saturant.graph.objective import Objective
 from saturant.graph.schedule import DEBUG_MODES, PLANNERS, Policy
 from saturant.graph.target import CUDA, EXTENDED_TARGETS, GPU_TARGETS, TARGETS
 from saturant.objectives import Cost as Cost
-from saturant.objectives import files_of, parse_bytes, parse_cost
+from saturant.objectives import parse_bytes, parse_cost
 
 StrPath: TypeAlias = str | os.PathLike[str]
 ShapeHint: TypeAlias = int | tuple[int, int, int]
@@ -101,11 +101,6 @@ class Options:
         }
         for name, value in derived.items():
             object.__setattr__(self, name, value)
-
-    @property
-    def files(self) -> tuple[StrPath, ...]:
-        """The user's files that it names: rules, device profiles and cost functions."""
-        return (*self.rule_paths, *files_of(self.objective))
 
 
 def options_from(caller: str, keywords: Mapping[str, Any]) -> Options:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,14 +26,20 @@ _PORTABLE = (
 class Origin:
     """A source's graph, which holds no weights that the program has packed, and its options."""
 
+    saved_at = ""
+    """The file that the program was loaded from, whose place only that program may take."""
+
     def __init__(
         self,
         graph: Callable[[], Graph],
         options: Options | Mapping[str, Any],
         rules: Mapping[str, str] | None,
+        files: Iterable[str] = (),
     ) -> None:
         """`rules` is the text of those that are not built in, by file, if that is known."""
         self._graph, self._options, self.rules = graph, options, rules
+        self.files = tuple(files)
+        """What the compile read, and the program is not saved over."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -89,6 +95,7 @@ class Origin:
         hinted = (name for name in graph.symbols if name not in report.assumed)
         shapes: dict[str, Any] = {name: (report.sizes[name],) * 3 for name in hinted}
         job = Compilation(Model(graph, convention, {}), None, replace(options, shapes=shapes))
+        job.note_files([*self.files, self.saved_at])
         if self.rules is not None:
             job.outside_rules = dict(self.rules)
         with on_gpu(getattr(getattr(program.executable, "device", None), "number", None)):

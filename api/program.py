@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from saturant.calling import ByName, Convention, TensorInfo, unknown_name
@@ -126,7 +127,8 @@ class Program:
         from saturant.reports.profile import describe_trace
 
         arrays = self.convention.flatten(args, kwargs)
-        return describe_trace(self.plan, traces(self._measurable(), arrays)[0])
+        profile = describe_trace(self.plan, traces(self._measurable(), arrays)[0])
+        return replace(profile, files=(*self.origin.files, *filter(None, [self.origin.saved_at])))
 
     def rebalance(self, /, *args: Any, **kwargs: Any) -> Program:
         """A program whose work is dealt by the times measured in this call, if it is faster.

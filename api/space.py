@@ -13,6 +13,7 @@ from saturant.options import REFERENCE, Options, StrPath, options_from
 from saturant.program import Program
 from saturant.reports.record import PlanReport
 from saturant.sources import Source, split_inputs
+from saturant.writing import require_unread
 
 if TYPE_CHECKING:
     from saturant.studies.alternatives import Alternatives
@@ -37,6 +38,9 @@ class Plan:
         from saturant.saved_plans import Saved, settings_of, write_plan
 
         job = self.job
+        # A whole plan may take the place of the one that it was loaded from.
+        own = {job.saved_at} if weights else set()
+        require_unread(path, job.files - own)
         settings = settings_of(job.options, job.outside_rules)
         saved = Saved(job.model, job.sizes, job.plan, job.threads, settings)
         write_plan(path, saved, self.report, weights)
@@ -142,12 +146,10 @@ def load_plan(
     With its `source`, and the `inputs` and `shapes` that were given with that, the program is
     called as the source is, and the file need not hold the weights.
     """
-    from saturant.saved_plans import read_plan
-
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"load_plan takes a path, not {path!r}")
     chosen = options_from("load_plan", {"cache": False, **options})
     _refuse_reference(chosen)
     job = Compilation(path if source is None else source, split_inputs(inputs), chosen)
-    job.restore(read_plan(Path(os.fsdecode(path)), None if source is None else job.load()))
+    job.restore(Path(os.fsdecode(path)), None if source is None else job.load())
     return Plan(job)

@@ -58,7 +58,9 @@ class Cache:
         except OSError:  # Without its own source, the compiler cannot tell its version.
             return None
 
-    def read_model(self, path: Path, pinned: Mapping[str, int]) -> Graph:
+    def read_model(
+        self, path: Path, pinned: Mapping[str, int], notice: Callable[[list[str]], None]
+    ) -> Graph:
         """The graph of an ONNX file. If these bytes were read before, it lacks its constants."""
         digest = digests.of_file(path)
         key = codec.digest(self._version, digest, sorted(pinned.items()))
@@ -67,9 +69,11 @@ class Cache:
             known_digest, expected = outline[1:]
             if _data_digests(path, list(expected)) == expected:
                 self._graph_digests[known] = known_digest
+                notice(list(expected))
                 return known
         data: dict[str, str | None] = {}
         graph = read_file(path, pinned, lambda names: data.update(_data_digests(path, names)))
+        notice(list(data))
         # The files may have changed while they were read.
         if digest and digest == digests.of_file(path) and data == _data_digests(path, list(data)):
             self._write("outline", key, (replace(graph, constants={}), self._digest(graph), data))

@@ -30,10 +30,15 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
+def source_paths() -> list[str]:
+    """The compiler's own source and rules."""
+    return [path for _, path in _source_files()]
+
+
 def was_edited() -> bool:
     """Whether the source changed under this process, whose code may then be of two versions."""
     try:
-        times = [os.stat(path).st_mtime for _, path in _source_files()]
+        times = [os.stat(path).st_mtime for path in source_paths()]
     except OSError:
         return True
     now = time.time()

@@ -17,6 +17,7 @@ from saturant.cli.check import check
 from saturant.cli.compare import compare
 from saturant.cli.compile import compile
 from saturant.cli.demo import demo
+from saturant.cli.destinations import recording_reads
 from saturant.cli.extract import extract
 from saturant.cli.flags import with_compile_flags
 from saturant.cli.optimize import optimize
@@ -66,7 +67,7 @@ def _saturant(
 
 def execute(arguments: Sequence[str]) -> int:
     """Run a command line, and give its exit status."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), recording_reads():
         warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
         try:
             status = _dispatch(arguments)

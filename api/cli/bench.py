@@ -48,11 +48,12 @@ def bench(
     ] = Method.rounds,
 ) -> None:
     """Check and time a model, beside onnxruntime and OpenVINO where they are installed."""
-    check_destinations(trace, reads=(model, inputs, *options.files))
+    check_destinations(trace, reads=(model, inputs))
     program, feeds = prepare(model, inputs, options)
     plan = program.plan
     program.run(None, feeds)  # Bad inputs are reported in our words, not a peer's.
     if trace is not None:
+        check_destinations(trace)
         program.profile(**feeds).write_trace(trace)
     launches = _profile(program, feeds) if profile else None
     limits = None if launches is None else roofline(plan, launches, _machine(plan, feeds))

@@ -14,6 +14,7 @@ from saturant.devices import profile_document
 from saturant.documents import write_json
 from saturant.graph.objective import Profile
 from saturant.reports.layout import duration, memory, table, work
+from saturant.writing import is_stream
 
 
 def calibrate(
@@ -34,11 +35,12 @@ def calibrate(
     with progress_display("calibrating") as progress:
         profile = calibration.calibrate(target, threads, progress)
     if output is not None:
+        check_destinations(output)
         write_json(output, profile_document(profile), indent=2)
         complain("note", f"wrote {str(output)!r}; give it as --cost to plan with it")
     if as_json or output is None:
         say_json(profile_document(profile))
-    elif output.is_file():
+    elif not is_stream(output):
         say(profile.name, *table(_rows(profile), "<>"))
 
 

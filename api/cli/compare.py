@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Option
 
-from saturant.cli.archives import read_arrays
 from saturant.cli.flags import COSTS, AsJson, InputPath, ModelPath
+from saturant.cli.prepare import compilation
 from saturant.cli.terminal import progress_display, say, say_json
 from saturant.driver import Compilation
 from saturant.graph.errors import OptionError
@@ -39,9 +39,8 @@ def compare(
 
     usual = _USUAL[:1] if pareto or options.rule_paths else _USUAL
     objectives = {x.name: x for x in map(parse_cost, cost or usual)}
-    arguments = None if inputs is None else ((), read_arrays(inputs))
     with progress_display(f"comparing plans for {model.name}") as progress:
-        job = Compilation(model, arguments, options, progress)
+        job = compilation(model, inputs, options, progress)
         space = Space(job)
         if pareto:
             plans = _front(space, list(objectives.values()))

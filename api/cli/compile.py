@@ -7,11 +7,10 @@ from typing import Annotated
 
 from typer import Option
 
-from saturant.cli.archives import read_arrays
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
+from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display
-from saturant.driver import Compilation
 from saturant.options import Options
 from saturant.reports.layout import counted
 
@@ -24,10 +23,10 @@ def compile(
     options: Options, model: ModelPath, output: Destination, inputs: InputPath = None
 ) -> None:
     """Save a program, with its machine code and weights, for `run` and `saturant.load`."""
-    check_destinations(output, reads=(model, inputs, *options.files))
-    arguments = None if inputs is None else ((), read_arrays(inputs))
+    check_destinations(output, reads=(model, inputs))
     with progress_display(f"compiling {model.name}") as progress:
-        program = Compilation(model, arguments, options, progress).program()
+        program = compilation(model, inputs, options, progress).program()
+    check_destinations(output)
     program.save(output)
     kernels = counted(program.plan.summary.kernels, "kernel")
     complain("note", f"wrote {kernels} for {program.plan.target} to {str(output)!r}")

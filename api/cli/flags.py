@@ -19,7 +19,11 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help=_MODEL, show_default=
 InputPath = Annotated[
     Path | None,
     Option(
-        "--input", "-i", metavar="IN.npz", help="The inputs by name. Their sizes guide the costs."
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="An .npz file of the inputs by name, or an .npy file of the only one. "
+        "Their sizes guide the costs.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Write JSON, and nothing else, to stdout.")]

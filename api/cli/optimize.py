@@ -8,14 +8,14 @@ from typing import Annotated
 
 from typer import Option
 
-from saturant.cli.archives import read_arrays
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
+from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display
-from saturant.documents import write_file
 from saturant.optimizer import rewrite
 from saturant.options import Options
 from saturant.reports.layout import counted, flow
+from saturant.writing import write_file
 
 
 def optimize(
@@ -27,10 +27,10 @@ def optimize(
     inputs: InputPath = None,
 ) -> None:
     """Apply the algebra to a model, and write it as standard ONNX for other runtimes."""
-    check_destinations(output, reads=(model, inputs, *options.files))
-    arguments = None if inputs is None else ((), read_arrays(inputs))
+    check_destinations(output, reads=(model, inputs))
     with progress_display(f"optimising {model.name}") as progress:
-        written, rules = rewrite(model, arguments, options, progress)
+        written, rules = rewrite(compilation(model, inputs, options, progress))
+    check_destinations(output)
     write_file(output, written.SerializeToString())
     kinds = Counter(node.op_type for node in written.graph.node)
     title = f"wrote {counted(kinds.total(), 'operator')} to {str(output)!r}"

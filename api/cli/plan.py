@@ -8,16 +8,16 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from saturant.cli.archives import read_arrays
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson, InputPath, ModelPath
+from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display, say, say_json
-from saturant.documents import write_file, write_json
-from saturant.driver import Compilation
+from saturant.documents import write_json
 from saturant.explanation import explain
 from saturant.graph.errors import OptionError
 from saturant.options import REFERENCE, Options
 from saturant.space import Plan
+from saturant.writing import write_file
 
 
 def _file(meaning: str) -> Any:
@@ -50,13 +50,12 @@ def plan(
 ) -> None:
     """Show a model's plan, for any target."""
     files = [path for path in (html, save, egraph) if path is not None]
-    check_destinations(*files, reads=(model, inputs, *options.files))
+    check_destinations(*files, reads=(model, inputs))
     if options.target == REFERENCE and (files or why is not None):
         raise OptionError("the reference target runs no rules, so it has no plan to study or save")
-    arguments = None if inputs is None else ((), read_arrays(inputs))
     answers: dict[str, tuple[str, Any]] = {}
     with progress_display(f"planning {model.name}") as progress:
-        job = Compilation(model, arguments, options, progress).fork(options)
+        job = compilation(model, inputs, options, progress).fork(options)
         if why_not is not None:
             explanation = explain(job, why_not)
             answers["why_not"] = str(explanation), asdict(explanation)
@@ -64,12 +63,15 @@ def plan(
         if why is not None:
             alternatives = found.why(why)
             answers["why"] = str(alternatives), alternatives.to_dict()
-        if egraph is not None:
-            write_json(egraph, found.egraph(stage))
+        exported = found.egraph(stage) if egraph else None
+        page = found.html(run=not no_run) if html else ""
+        check_destinations(*files)
         if save is not None:
             found.save(save)
+        if egraph is not None:
+            write_json(egraph, exported)
         if html is not None:
-            write_file(html, found.html(run=not no_run).encode())
+            write_file(html, page.encode())
     for path in files:
         complain("note", f"wrote {str(path)!r}")
     if as_json:

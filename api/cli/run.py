@@ -16,9 +16,16 @@ from saturant.cli.terminal import complain, say
 from saturant.graph.dtypes import Array
 from saturant.options import Options
 from saturant.reports.layout import counted, dimensions, table
+from saturant.writing import is_stream
 
 OutputPath = Annotated[
-    Path | None, Option("--output", "-o", metavar="OUT.npz", help="Where to save the outputs.")
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="An .npz file for the outputs, or an .npy file for one.",
+    ),
 ]
 
 
@@ -26,15 +33,16 @@ def run(
     options: Options, model: ModelPath, inputs: InputPath = None, output: OutputPath = None
 ) -> None:
     """Run a model or a saved program, on generated inputs if none are given."""
-    check_destinations(output, reads=(model, inputs, *options.files))
+    check_destinations(output, reads=(model, inputs))
     program, feeds = prepare(model, inputs, options)
     names = [info.name for info in program.outputs]
     outputs = dict(zip(names, program.run(None, feeds), strict=True))
     if output is not None:
+        check_destinations(output)
         write_arrays(output, outputs)
         complain("note", f"wrote {counted(len(outputs), 'output')} to {str(output)!r}")
     # A pipe or device that took the archive may be stdout itself.
-    if output is None or output.is_file():
+    if output is None or not is_stream(output):
         rows = [(name, *_describe(array)) for name, array in outputs.items()]
         say(*table([("output", "dtype", "shape", "min", "mean", "max"), *rows], "<<<>>>"))
 

@@ -6,10 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from saturant.cli.archives import read_arrays
 from saturant.cli.flags import AsJson, InputPath, ModelPath
+from saturant.cli.prepare import compilation
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
-from saturant.driver import Compilation
 from saturant.options import Options
 
 Trials = Annotated[
@@ -37,9 +36,8 @@ def verify(
     """Compare the optimised program with the reference, and name the rule at fault."""
     from saturant.verification.verifier import verify_job
 
-    arguments = None if inputs is None else ((), read_arrays(inputs))
     with progress_display(f"verifying {model.name}") as progress:
-        report = verify_job(Compilation(model, arguments, options, progress), trials, rtol, atol)
+        report = verify_job(compilation(model, inputs, options, progress), trials, rtol, atol)
     if as_json:
         say_json(report.to_dict())
     else:

@@ -6,7 +6,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from saturant.documents import write_json
@@ -14,6 +14,7 @@ from saturant.graph.dealing import utilisation
 from saturant.graph.trace import BlockRun, Trace
 from saturant.reports.layout import counted, duration, table
 from saturant.reports.record import LaunchReport, PlanReport
+from saturant.writing import require_unread
 
 #: How many of a launch's kernels the text lists.
 _LISTED = 3
@@ -55,6 +56,8 @@ class Profile:
     """One measured run. Launches and kernels are those of the program's plan, in its order."""
 
     launches: tuple[LaunchProfile, ...]
+    files: tuple[str, ...] = field(default=(), compare=False)
+    """What the program was made from, and a trace is not written over."""
 
     @property
     def seconds(self) -> float:
@@ -68,6 +71,7 @@ class Profile:
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a file of Trace Event JSON, which Perfetto opens. Each worker has a track."""
+        require_unread(path, self.files)
         write_json(path, {"traceEvents": list(self._events())})
 
     def _events(self) -> Iterator[dict[str, Any]]:

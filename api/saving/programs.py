@@ -24,7 +24,6 @@ from saturant.backends.cpu.executable import Executable
 from saturant.backends.cpu.runtime import native
 from saturant.cache import codec, container, images
 from saturant.calling import TensorInfo
-from saturant.documents import write_file
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS
@@ -32,6 +31,7 @@ from saturant.origin import Origin
 from saturant.program import Program
 from saturant.reports.record import PlanReport
 from saturant.saving import conventions
+from saturant.writing import require_unread, write_file
 
 if TYPE_CHECKING:
     from saturant.objectives import Cost
@@ -79,6 +79,7 @@ def _needed_target(report: PlanReport) -> str:
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
+    require_unread(path, program.origin.files)
     write_file(path, *pieces(program))
 
 
@@ -111,9 +112,11 @@ def load(
         with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError("it is not a regular file")
-            return _read(file, name, mmap, threads=threads, cost=cost)
+            program = _read(file, name, mmap, threads=threads, cost=cost)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
+    program.origin.saved_at = os.path.abspath(os.fsdecode(path))
+    return program
 
 
 def pickled(program: Program) -> tuple[bytes, bytes | None]:

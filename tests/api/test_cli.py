@@ -209,3 +209,32 @@ def test_progress_is_shown_on_a_terminal_and_kept_out_of_stdout():
         assert json.load(p.stdout)["format"] == 1
     os.close(screen)
     assert b"planning pair.onnx" in shown
+
+
+def test_an_npy_file_serves_a_model_with_one_input_or_one_output(saturant):
+    onnx.save(models.parse("g (float[n, 3] x) => (float[n, 3] y) { y = Neg (x) }"), "one.onnx")
+    np.save("x.npy", np.asfortranarray(A.astype(">f4")))
+    saturant("compile", "one.onnx", "-i", "x.npy", "-o", "one.saturant")
+    report = saturant("plan", "one.onnx", "-i", "x.npy", "--json", "--save", "one.json").out
+    assert json.loads(report)["sizes"] == {"n": len(A)}
+    for model in ("one.onnx", "one.saturant", "one.json"):
+        saturant("run", model, "-i", "x.npy", "-o", f"{model}.npy")
+        np.testing.assert_array_equal(np.load(f"{model}.npy"), -A, strict=True)
+    saturant("verify", "one.onnx", "-i", "x.npy")
+    saturant("compare", "one.onnx", "-i", "x.npy", "--cost", "flops")
+    saturant("optimize", "one.onnx", "-i", "x.npy", "-o", "out.onnx")
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "plan", "verify", "compare"])
+def test_an_npy_file_is_refused_for_several_inputs(saturant, command):
+    np.save("x.npy", A)
+    error = saturant(command, "pair.onnx", "-i", "x.npy", status=2).err
+    assert "an .npy file holds one input, but the inputs are 'left', 'right'" in error
+
+
+def test_an_npy_file_holds_exactly_one_array(saturant):
+    error = saturant("run", "pair.onnx", "-o", "out.npy", QUICK, status=2).err
+    assert "holds one output, not 'total', 'gap'" in error
+    with open("two.npy", "wb") as file:
+        np.save(file, A), np.save(file, B)
+    assert "more data follows" in saturant("run", "pair.onnx", "-i", "two.npy", status=2).err

@@ -11,6 +11,7 @@ from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, strategies
 
@@ -63,7 +64,7 @@ def test_loading_imports_no_compiler(layers):
 
 def test_a_mapped_file_may_be_replaced_and_saved_again(layers, tmp_path):
     layers[0].save(path := tmp_path / "program")
-    loaded = st.load(path)
+    loaded = st.load(path, mmap=True)
     st.compile(models.pair()).save(path)
     loaded.save(path)
     np.testing.assert_array_equal(st.load(path)(X), layers[0](X))
@@ -201,6 +202,18 @@ def test_no_write_to_its_file_changes_a_loaded_program(layers, tmp_path):
     for data in (bytes(live.stat().st_size), b""):
         live.write_bytes(data)
         np.testing.assert_array_equal(program(X), layers[0](X))
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_no_write_to_a_model_or_the_cache_changes_a_program(tmp_path, cache_folder, target):
+    model = models.parse("g (float[5, 24] x) => (float[5, 24] y) { y = Mul (x, w) }", w=X)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    fresh, recalled = (st.compile(tmp_path / "m.onnx", target=target) for _ in range(2))
+    assert recalled.plan.cached == (target == "cpu")
+    for path in filter(Path.is_file, [*tmp_path.iterdir(), *cache_folder.rglob("*")]):
+        path.write_bytes(b"")
+    for program in (fresh, recalled, recalled.bind()):
+        np.testing.assert_array_equal(program(X), X * X)
 
 
 def test_no_write_to_a_mapped_array_changes_a_program_that_closed_over_it(tmp_path):
