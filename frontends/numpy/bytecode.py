@@ -105,7 +105,7 @@ def mentions(code: CodeType) -> tuple[Mention, ...]:
     def found() -> Iterator[Mention]:
         for at, x in enumerate(steps):
             if space := _space(x, code):
-                is_update = (x.argval, x.positions) in stores
+                is_update = (x.argval, x.positions) in stores and x.opname != "IMPORT_FROM"
                 path = UPDATE if is_update else _path(steps[at + 1 : at + 16])
                 yield Mention(space, x.argval, path)
                 if x.argval in ("getattr", "vars") and "NULL" not in x.argrepr:

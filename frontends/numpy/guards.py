@@ -80,14 +80,18 @@ class Guards:
     def changes(self) -> Iterator[str]:
         """The names of what has changed. Data that an equal copy has replaced has not."""
         pending = [(x, x, "") for x in self._roots]
-        seen: dict[tuple[int, int], Any] = {}
+        news: dict[int, Any] = {}
+        olds: dict[int, Any] = {}
         while pending:
             old, new, name = pending.pop()
             record = self._records.get(id(old))
             if old is not new and not self._may_replace(old, new, record):
                 yield name
-            elif record and (id(old), id(new)) not in seen:
-                seen[id(old), id(new)] = new
+            elif id(old) in news or id(new) in olds:
+                if news.get(id(old)) is not new:  # Sharing has begun or ended.
+                    yield name
+            elif record:
+                news[id(old)], olds[id(new)] = new, old
                 now = record.list_contents(new) if record.list_contents else ()
                 if len(now) != len(record.contents) or not all(
                     test(new) for test in record.tests.values()

@@ -8,6 +8,7 @@ no others. So it may find more than was read, and never less.
 from __future__ import annotations
 
 import builtins
+import logging
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -39,6 +40,11 @@ _REFLECTORS = frozenset(map(id, (attrgetter, getattr, methodcaller, vars)))
 _BUILT_IN = (*objects.CONTAINERS, Counter, OrderedDict, defaultdict)
 #: The names by which code can read a generator's state without drawing from it.
 _PEEKING = ("entropy", "get_state", "getstate", "jumped", "seed_seq", "state")
+_GLOBAL_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
+#: The functions that use it, and are not its methods.
+_DRAWING = frozenset(map(id, attrgetter("get_bit_generator", "ranf", "sample")(np.random)))
+#: Nothing else of `logging` and `threading` is looked into.
+_ASKED = (Event, logging.Logger, logging.Manager)
 
 Key = tuple[str, str]
 
@@ -107,7 +113,8 @@ class Reader:
         names = {name for space, name in read_keys if space == "attribute"}
         for record, is_fixed in self._namespaces.values():
             held = self._copies[id(record.value)].keys()
-            if self._reads_all and not is_fixed:
+            is_class = type(record.value) is types.MappingProxyType  # It may gain an operator.
+            if is_class or (self._reads_all and not is_fixed):
                 record.tests["names"] = partial(_has_names, frozenset(held))
             elif not is_fixed and (absent := frozenset(names - held)):
                 absent -= {"type"} if "__name__" in held else set()  # Any trace may bind it.
@@ -182,6 +189,8 @@ class Reader:
         kind: Any = type(x)
         if id(x) in _REFLECTORS or id(kind) in _REFLECTORS:
             self._mention(("attribute", "__dict__"), ())
+        if id(x) in _DRAWING or (kind is types.FunctionType and x.__module__ == "numpy.matlib"):
+            self._read(record, "state", Place(None, _GLOBAL_GENERATOR, record.name), ())
         if issubclass(kind, types.ModuleType):
             self._module(record, path)
         elif issubclass(kind, type):
@@ -196,7 +205,9 @@ class Reader:
         elif package_of(kind.__module__) == "saturant" and kind is not Jagged:
             if hasattr(x, "__wrapped__"):
                 self._follow(record, "__wrapped__", record.name)
-        elif package_of(kind.__module__) not in ("logging", "threading") or kind is Event:
+        elif package_of(kind.__module__) not in ("logging", "threading") or issubclass(
+            kind, _ASKED
+        ):
             self._native(record, objects.native_base(kind), path)
             self._instance(record, path)
 
@@ -228,7 +239,7 @@ class Reader:
         read = None if is_constant(module) else methodcaller("get", name, ABSENT)
         place = Place(read, held.get(name, ABSENT), f"{record.name}.{name}")
         self._read(namespace, Item(name), place, path[1:])
-        if name == "__dict__":
+        if name == "__dict__" or (name not in held and read):
             self._queue.append((record.value, (), record.name))
 
     def _class(self, record: Record) -> None:

@@ -45,6 +45,8 @@ def _size(a: Tracer, axis: int | None = None) -> Any:
 
 #: The functions that only look at types.
 _QUERIES: Mapping[Any, Callable[..., Any]] = {
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
     np.ndim: operator.attrgetter("ndim"),
     np.result_type: result_type,
     np.shape: operator.attrgetter("shape"),

@@ -9,6 +9,7 @@ import enum
 import gc
 import os
 import random
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -39,6 +40,8 @@ _IGNORED = frozenset(
         "warnings",
     }
 )
+#: But for these, on whose answers a function may branch.
+_ANSWERING = frozenset({"Event.is_set", "Logger.getEffectiveLevel", "Logger.isEnabledFor"})
 #: These run code that is not seen.
 _HIDING = frozenset({"asyncio", "concurrent", "importlib", "multiprocessing"})
 _CLOCKS = frozenset(
@@ -56,6 +59,8 @@ _CLOCKS = frozenset(
 #: The native modules and functions through which the world outside can be read.
 _OUTSIDE = frozenset({"_socket", "_sqlite3", "_uuid", "posix", "resource", "time"})
 _OUTSIDE_FUNCTIONS = frozenset({"__import__", "fromfile", "globals", "input", "open"})
+#: A template whose `format` reads an attribute.
+_DOTTED = re.compile(r"{\w*\.\w")
 
 
 class _Mode(enum.Enum):
@@ -162,7 +167,8 @@ class Watch:
     def _enter_first(self, frame: FrameType, caller: _Mode) -> _Mode:
         module, name = frame.f_globals.get("__name__"), frame.f_code.co_qualname
         package, standard = package_of(module), is_standard(module)
-        if module in _IGNORED or (standard and package in _IGNORED):
+        is_ignored = module in _IGNORED or (standard and package in _IGNORED)
+        if is_ignored and name not in _ANSWERING:
             return _SILENT
         if package == "saturant" and module != "saturant.driver":
             _MODES[module] = _OWN
@@ -174,7 +180,7 @@ class Watch:
         if package == "saturant" or (standard and is_hiding):
             self._doubts.append(f"what {module} ran for {user_line()}")
             return _SILENT
-        if module == "threading" and name != "Event.is_set":
+        if module == "threading" and name not in _ANSWERING:
             return _SILENT
         self._read(frame, standard)
         return _USER
@@ -203,6 +209,8 @@ class Watch:
                 constant = bytecode.second_argument(frame.f_code, frame.f_lasti)
                 named = constant if name.endswith("attr") and isinstance(constant, str) else None
                 self._guarded(self._reader.read_attribute, named)
+        elif type(text := getattr(function, "__self__", None)) is str and _DOTTED.search(text):
+            self._guarded(self._reader.read_attribute, None)
         elif function is os.urandom:
             self._note_entropy(f"an unseeded generator at {user_line()}")
         elif _is_clock(function) or (module == "datetime" and name in ("now", "today", "utcnow")):

@@ -20,6 +20,9 @@ box, state, cell = Box(rng=np.random.default_rng(1), n=0), {'n': 0}, np.zeros(1)
 count, items, queue = itertools.count(), iter(range(99)), [*range(99)]
 cycle, stream = itertools.cycle([1, 2, 3]), io.BytesIO(bytes(range(99)))
 clock = functools.partial(time.perf_counter_ns)
+def imported():
+    from numpy.random import normal
+    return normal()
 def numbers():
     for n in range(99):
         yield n
@@ -36,6 +39,10 @@ REPEATABLE = [
     "np.random.normal(size=3)",
     "np.random.permutation(99)[:3]",
     "rand()",
+    "np.random.sample()",
+    "np.random.ranf()",
+    "np.random.Generator(np.random.get_bit_generator()).random()",
+    "imported()",
     "random.random()",
     "rng.normal(size=x.shape)",
     "rng.spawn(1)[0].random()",

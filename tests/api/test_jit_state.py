@@ -196,6 +196,26 @@ CASES = {
         --
         K = 5
     """,
+    "import by its name": "def f(x):\n from case import K\n return x * K\n--\nK = 5",
+    "lazy module": """
+        m = types.ModuleType('m')
+        m.__getattr__ = lambda name: 1
+        f = lambda x: x * m.k
+        --
+        m.__getattr__ = lambda name: 2
+        m.k = 3
+    """,
+    "template": "b = Box(k=1)\nf = lambda x: x * int('{0.k}'.format(b))\n--\nb.k = 2",
+    "identity": "A = B = [1]\nf = lambda x: x + (A is B)\n--\nB = [1]\nA = B",
+    "new operator": "b = Box()\nf = lambda x: x + bool(b)\n--\nBox.__len__ = lambda self: 0",
+    "logger": """
+        import logging
+        log = logging.Logger('', 20)
+        f = lambda x: x + log.isEnabledFor(10) + log.level
+        --
+        log.level = 30
+        log.disabled = True; log.level = 5
+    """,
     "globals": "f = lambda x: x * globals()['K']\n--\nK = 5",
     "eval": "f = lambda x: x * eval('K')\n--\nK = 5",
     "environment": "f = lambda x: x * int(os.getenv('CASE_K'))\n--\nos.environ['CASE_K'] = '2'",
