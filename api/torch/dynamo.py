@@ -14,6 +14,7 @@ from saturant.driver import Compilation
 from saturant.forks import new_lock
 from saturant.frontends.torch.calling import Output
 from saturant.frontends.torch.captured import Captured
+from saturant.frontends.torch.resampling import kept_whole
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
@@ -62,7 +63,8 @@ def backend(
         bw_compiler=_in_pytorch,
         decompositions={op: f for op, f in spellings if lacks_converter(op, checked.ops or ())},
     )
-    return compiler(module, example_inputs)
+    with kept_whole():
+        return compiler(module, example_inputs)
 
 
 def _in_pytorch(module: Any, *_: Any) -> Any:

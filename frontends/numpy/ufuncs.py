@@ -14,7 +14,7 @@ from saturant.frontends.numpy.values import Scope, Value, dtype_of, python_type
 from saturant.frontends.reductions import LOGICAL, reduce
 from saturant.frontends.tensor import Tensor, where
 from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
+from saturant.graph import named
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
 from saturant.graph.operation import require
 
@@ -74,24 +74,6 @@ def _sign_bit(x: Tensor) -> Tensor:
 
 def _ignoring_nan(function: str) -> Meaning:
     return lambda a, b: where(_is_nan(a), b, where(_is_nan(b), a, _core(function)(a, b)))
-
-
-def _logarithm(base: int) -> Meaning:
-    """Whole at each power of the base, which a quotient of natural logarithms is not."""
-    most = int(1022 / math.log2(base))
-
-    def quotient(x: Tensor) -> Tensor:
-        return x.apply("Log") * (1 / math.log(base))
-
-    def meaning(x: Tensor) -> Tensor:
-        if x.dtype is DType.f32:
-            return quotient(x.cast(DType.f64)).cast(x.dtype)
-        powers = [base ** max(n, 0) / base ** max(-n, 0) for n in range(-most, most + 1)]
-        table = Tensor(x.builder, x.builder.constant(np.array(powers)))
-        whole = functions.clip(quotient(x).apply("Round").cast(DType.i64), -most, most)
-        return whole.cast(x.dtype) + quotient(x / table.then(ops.Gather(0), whole + most))
-
-    return meaning
 
 
 def _scaling(ufunc: np.ufunc) -> Meaning:
@@ -173,8 +155,8 @@ UFUNCS: dict[str, Meaning] = {
     "isfinite": lambda x: ~(_is_nan(x) | _is_inf(x)),
     "isinf": _is_inf,
     "isnan": _is_nan,
-    "log10": _logarithm(10),
-    "log2": _logarithm(2),
+    "log10": partial(functions.logarithm, base=10),
+    "log2": partial(functions.logarithm, base=2),
     "logaddexp": functions.log_add_exp,
     "logical_and": _logical("And"),
     "logical_not": _logical("Not"),

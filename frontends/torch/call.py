@@ -15,6 +15,7 @@ import torch
 
 from saturant.frontends.tensor import Tensor, scalar
 from saturant.frontends.torch.scalars import Number, kind_of
+from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.foreign import array_of
@@ -23,6 +24,8 @@ from saturant.graph.sizes import Size
 from saturant.graph.types import TensorType
 
 Converter: TypeAlias = Callable[..., Any]
+
+_NARROW = frozenset({DType.i8, DType.i16, DType.u8, DType.u16, DType.u32})
 
 
 class Declined(Exception):
@@ -82,13 +85,6 @@ class Call:
         dtype = dtype_of(self.traced_dtype)
         return DType.f32 if dtype in HALVES else dtype
 
-    def compared(self, a: Any, b: Any) -> list[Tensor]:
-        """`promote`, where a number is rounded to the dtype that the trace has for a tensor."""
-        dtype = dtype_of(self.node.args[0].meta["val"].dtype)
-        if dtype in HALVES and not (isinstance(b, Tensor) and (b.rank or not a.rank)):
-            b = widened(self.tensor(b, dtype))
-        return self.promote(a, b)
-
     def traced_shape(self, position: int = 0) -> Sequence[Any]:
         """The shape that export saw for an argument, in which a pinned size is still a symbol."""
         return tuple(self.node.args[position].meta["val"].shape)
@@ -106,13 +102,26 @@ class Call:
             x = x.tensor
         if not isinstance(x, Tensor):
             return scalar(self.builder, x, dtype)
-        # A negative float wraps as a byte, where the graph's cast would saturate.
-        return (x.cast(DType.i64) if x.dtype in FLOATS and dtype is DType.u8 else x).cast(dtype)
+        # A float wraps as a narrow integer, where the graph's cast would saturate.
+        return (x.cast(DType.i64) if x.dtype in FLOATS and dtype in _NARROW else x).cast(dtype)
+
+    def rounded(self, x: Any, dtype: DType | None = None) -> Tensor:
+        """As `tensor`. For a float of 16 bits, it is rounded to that and widened again."""
+        dtype = dtype or dtype_of(self.traced_dtype)
+        if isinstance(x, Tensor) and dtype in HALVES:
+            node = self.builder.nodes[x.node]
+            if isinstance(node.op, ops.Cast) and self.builder.type(node.inputs[0]).dtype is dtype:
+                return x.cast(DType.f32)
+        result: Tensor = widened(self.tensor(x, dtype))
+        return result
 
     def promote(self, *operands: Any) -> list[Tensor]:
         """The operands in the dtype in which PyTorch combines them."""
-        dtype = _common_dtype(tuple(dict.fromkeys(map(_standing, operands))))
-        return [self.tensor(x, dtype) for x in operands]
+        traced = (node.meta.get("val") for node in self.node.all_input_nodes)
+        given = [(dtype_of(x.dtype), x.ndim > 0) for x in traced if isinstance(x, torch.Tensor)]
+        if not given or (dtype := _common_dtype((*given,))) not in HALVES:
+            dtype = _common_dtype(tuple(dict.fromkeys(map(_standing, operands))))
+        return [self.rounded(x, dtype) for x in operands]
 
 
 def _standing(x: Any) -> tuple[DType, bool] | type:

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import torch
 
 from saturant.frontends import layout
 from saturant.frontends.tensor import Tensor, iota, where
 from saturant.frontends.torch import scalars
-from saturant.frontends.torch.call import Call, Converter, each, identity, static
-from saturant.graph.dtypes import DType
+from saturant.frontends.torch.call import (
+    Call,
+    Converter,
+    Declined,
+    constant,
+    each,
+    identity,
+    static,
+)
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.operation import require
 from saturant.graph.sizes import Size
 
@@ -27,25 +36,39 @@ def _filled(name: str, value: int) -> dict[str, Converter]:
     }
 
 
+def _spaced(call: Call, function: Callable[..., Any], *numbers: Any) -> Tensor | None:
+    """PyTorch's own points, if the numbers are constants. Their last bits depend on its kernel."""
+    if not all(isinstance(x, int | float) for x in numbers):
+        return None
+    return constant(call.builder, function(*numbers, dtype=call.traced_dtype, device="cpu"))
+
+
 def _arange(call: Call, *bounds: Any, **_: Any) -> Tensor:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if isinstance(step, int) and all(scalars.kind_of(x) is int for x in (start, stop)):
         return layout.steps(call.builder, scalars.size_of(start), scalars.size_of(stop), step)
-    first, last, stride = (call.tensor(x, DType.f64) for x in (start, stop, step))
-    if all(isinstance(x, int | float) for x in (start, stop, step)):
-        count: Size = max(math.ceil((stop - start) / step), 0)
-    else:
-        steps = ((last - first) / stride).apply("Ceil").cast(DType.i64)
-        count = scalars.counted(steps, signed=False)
-    if call.dtype is DType.i64:
-        first, stride = first.cast(DType.i64), stride.cast(DType.i64)
+    if known := _spaced(call, torch.arange, start, stop, step):
+        return known
+    # The count is that of the bounds as they are given, except for i64.
+    counting = DType.i64 if call.dtype is DType.i64 else DType.f64
+    first, last, stride = (call.tensor(x, counting).cast(DType.f64) for x in (start, stop, step))
+    count = scalars.counted(((last - first) / stride).apply("Ceil").cast(DType.i64), signed=False)
+    first, stride = (
+        call.tensor(x, DType.f64 if call.dtype in FLOATS else DType.i64) for x in (start, step)
+    )
     return iota(call.builder, count).cast(first.dtype) * stride + first
 
 
 def _linspace(call: Call, start: Any, stop: Any, count: Size, **_: Any) -> Tensor:
-    first, last = (call.tensor(call.tensor(x), DType.f64) for x in (start, stop))
+    if known := _spaced(call, torch.linspace, start, stop, count):
+        return known
+    if call.traced_dtype is not torch.float32:
+        raise Declined  # PyTorch rounds a product and a sum once, which takes a wider dtype.
     count, at = static(count), iota(call.builder, count).cast(DType.f64)
-    step = (last - first) / max(count - 1, 1)
+    first, last = call.tensor(start), call.tensor(stop)
+    first, last, step = (
+        x.cast(DType.f64) for x in (first, last, (last - first) / max(count - 1, 1))
+    )
     return where(at < max(count // 2, 1), first + at * step, last - ((count - 1) - at) * step)
 
 

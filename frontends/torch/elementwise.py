@@ -11,13 +11,13 @@ import torch
 from saturant.frontends import functions
 from saturant.frontends.reductions import LOGICAL
 from saturant.frontends.tensor import Tensor, where
-from saturant.frontends.torch.call import Call, Converter, each
+from saturant.frontends.torch import division
+from saturant.frontends.torch.call import Call, Converter, dtype_of, each
 from saturant.graph import named
-from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.elementwise import neutral
 
 _OF_FLOATS = "Acos Asin Atan Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
-_DIVISIONS = {"trunc": "Div", "floor": "FloorDiv"}
 
 
 def unary(function: Callable[..., Tensor]) -> Converter:
@@ -49,11 +49,11 @@ def _binary(function: str) -> Converter:
 
 
 def _comparison(function: str) -> Converter:
-    return lambda call, a, b: _combine(function, *_numbers(call, *call.compared(a, b)))
+    return lambda call, a, b: _combine(function, *_numbers(call, a, b))
 
 
 def _equal(call: Call, a: Any, b: Any) -> Tensor:
-    return _combine("Equal", *call.compared(a, b))
+    return _combine("Equal", *call.promote(a, b))
 
 
 def _logical(function: str) -> Converter:
@@ -80,12 +80,42 @@ def _sum(function: str) -> Converter:
     return convert
 
 
+def _is_scaling(call: Call, b: Any) -> bool:
+    """Whether floats of 16 bits are multiplied or divided by one number, which is not rounded."""
+    is_single = not isinstance(b, Tensor) or all(size == 1 for size in b.shape)
+    return is_single and dtype_of(call.traced_dtype) in HALVES
+
+
+def _scaling(function: str) -> Converter:
+    def convert(call: Call, a: Any, b: Any) -> Tensor:
+        x, y = call.promote(a, b)
+        y = call.tensor(b) if _is_scaling(call, b) else y
+        return _combine(function, call.tensor(x), call.tensor(y))
+
+    return convert
+
+
+def _remainder(function: str) -> Converter:
+    def convert(call: Call, a: Any, b: Any) -> Tensor:
+        x, y = call.promote(a, b)
+        return division.divide(function, x, y, b)
+
+    return convert
+
+
 def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
-        return _combine("Div", *_floats(call, a, b))
-    quotient = _combine(_DIVISIONS[rounding_mode], *call.promote(a, b))
-    is_whole = rounding_mode == "floor" or quotient.dtype not in FLOATS
-    return quotient if is_whole else quotient.apply("Trunc")
+        quotient: Tensor = _scaling("Div")(call, a, b)
+        return quotient
+    x, y = call.promote(a, b)
+    if _is_scaling(call, b):
+        y = call.tensor(b)
+    elif dtype_of(call.traced_dtype) in HALVES:
+        return division.of_halves(call.rounded, x, y, rounding_mode)
+    if rounding_mode == "floor":
+        return division.divide("FloorDiv", x, y, b)
+    quotient = division.divide("Div", x, y, b)
+    return quotient.apply("Trunc") if x.dtype in FLOATS else quotient
 
 
 def power(x: Tensor, exponent: Tensor | float) -> Tensor:
@@ -94,12 +124,15 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
         return x.apply("Sqrt") if exponent == 0.5 else 1 / x.apply("Sqrt")
     if exponent in (1, 2, 3):
         return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if exponent in (-1, -2) and x.dtype in FLOATS:
+        return 1 / (x if exponent == -1 else x * x)
     return x.apply("Pow", exponent)
 
 
 def _pow(call: Call, a: Any, b: Any) -> Tensor:
     x, y = _numbers(call, a, b)
-    return power(x, b if isinstance(b, int | float) else y)
+    is_plain = isinstance(b, int | float) and b % 0.5 == 0
+    return power(x, b if is_plain else y)
 
 
 def _rounding(function: str) -> Converter:
@@ -195,7 +228,7 @@ CONVERTERS: dict[str, Converter] = {
     **each("neg negative", _named("Neg")),
     **each("sign sgn", unary(_sign)),
     **each("sub subtract", _sum("Sub")),
-    **each("mul multiply", _binary("Mul")),
+    **each("mul multiply", _scaling("Mul")),
     **each("div divide true_divide", _div),
     **each("maximum max.other", _binary("Max")),
     **each("minimum min.other", _binary("Min")),
@@ -217,10 +250,10 @@ CONVERTERS: dict[str, Converter] = {
     "clamp_min": lambda call, x, low: clamp(call, x, low, None),
     "eq": _equal,
     "exp2": unary(lambda x: x.like(2).apply("Pow", x)),
-    "floor_divide": _binary("FloorDiv"),
+    "floor_divide": lambda call, a, b: _div(call, a, b, "floor"),
     "fmax": _ignoring_nan("Max"),
     "fmin": _ignoring_nan("Min"),
-    "fmod": _binary("Fmod"),
+    "fmod": _remainder("Fmod"),
     "frac": unary(lambda x: x - x.apply("Trunc")),
     "isfinite": _test(lambda x: abs(x) < math.inf, True),
     "isinf": _test(lambda x: x.apply("IsInf")),
@@ -228,8 +261,8 @@ CONVERTERS: dict[str, Converter] = {
     "isneginf": _is_extreme("Max"),
     "isposinf": _is_extreme("Min"),
     "lerp": _lerp,
-    "log10": unary(lambda x: (x.cast(DType.f64).apply("Log") / math.log(10)).cast(x.dtype)),
-    "log2": unary(lambda x: (x.cast(DType.f64).apply("Log") / math.log(2)).cast(x.dtype)),
+    "log10": unary(lambda x: functions.logarithm(x, 10)),
+    "log2": unary(lambda x: functions.logarithm(x, 2)),
     "logaddexp": lambda call, a, b: functions.log_add_exp(*_floats(call, a, b)),
     "logical_not": lambda call, x: ~x.cast(DType.bool),
     "logit": unary(_logit),
@@ -238,7 +271,7 @@ CONVERTERS: dict[str, Converter] = {
     "pow": _pow,
     "reciprocal": unary(lambda x: 1 / x),
     "relu": unary(lambda x: x.then(named.Relu())),
-    "remainder": _binary("Mod"),
+    "remainder": _remainder("Mod"),
     "rsqrt": unary(lambda x: 1 / x.apply("Sqrt")),
     "rsub": lambda call, a, b, alpha: _sum("Sub")(call, b, a, alpha),
     "sigmoid": unary(lambda x: x.then(named.Sigmoid())),

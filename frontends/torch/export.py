@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -60,6 +61,17 @@ def quietly() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """PyTorch logs the traceback of an operator that refuses a size, besides raising it."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
 def export(
     module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, *, oblivious: bool
 ) -> Exported:
@@ -67,7 +79,7 @@ def export(
     slice's bound. Some code needs it to.
     """
     setting = tracing.patch(backed_size_oblivious=oblivious)
-    with quietly(), exportable(), watching() as branches, setting:
+    with quietly(), _unlogged(), exportable(), watching() as branches, setting:
         program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     return Exported(program, branches, True)
 

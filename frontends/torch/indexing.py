@@ -94,6 +94,8 @@ def leading(x: Tensor, shape: Sequence[Size], but: int | None = None) -> Tensor:
 
 
 def _gather(call: Call, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+    if 0 in index.shape:  # PyTorch then asks nothing of its rank or its other sizes.
+        return x.like(0).broadcast(index.shape)
     x, wide = at_least_1d(x), from_front(at_least_1d(index))
     corner = leading(x, wide.shape, x.axis(dim))
     return gathers.take_along_axis(corner, wide, x.axis(dim)).reshape(index.shape)

@@ -11,7 +11,7 @@ import torch
 
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.tensor import Tensor
-from saturant.frontends.torch import dimensions, retracing, scalars
+from saturant.frontends.torch import dimensions, retracing, scalars, suspicion
 from saturant.frontends.torch.call import constant, dtype_of, new_input
 from saturant.frontends.torch.calling import Calling, Input, Output
 from saturant.frontends.torch.export import Exported
@@ -64,7 +64,9 @@ class Translation:
         is_outline: bool = False,
     ) -> None:
         self._doubtful = frozenset(() if exported.is_watched else exported.program._guards_code)
-        self._exported = exported._replace(program=retracing.simplified(exported.program, ops))
+        branches = [*exported.branches, *suspicion.unused_shapes(exported.program.graph)]
+        program = retracing.simplified(exported.program, ops)
+        self._exported = exported._replace(program=program, branches=branches)
         self._ops, self._absent, self._is_outline = ops, absent, is_outline
 
     def run(

@@ -168,10 +168,6 @@ def _elu(x: Tensor, alpha: float, scale: float = 1, inner: float = 1) -> Tensor:
     return where(x > 0, x if scale == 1 else x * scale, negative)
 
 
-def _hard_sigmoid(x: Tensor) -> Tensor:
-    return functions.clip(x + 3, 0, 6) / 6
-
-
 def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     return where(x * beta > threshold, x, functions.softplus(x * beta) / beta)
 
@@ -212,8 +208,8 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "glu": unary(_glu),
     "group_norm": _first(_group_norm),
-    "hardsigmoid": unary(_hard_sigmoid),
-    "hardswish": unary(lambda x: x * _hard_sigmoid(x)),
+    "hardsigmoid": unary(lambda x: functions.clip(x + 3, 0, 6) / 6),
+    "hardswish": unary(lambda x: x * functions.clip(x + 3, 0, 6) / 6),
     "hardtanh": clamp,
     "instance_norm": _channel_norm(2),
     "layer_norm": _first(_layer_norm),

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from saturant.frontends import reductions as fold
-from saturant.frontends.tensor import Tensor
-from saturant.frontends.torch.call import Call, Converter, at_least_1d, dims_of, each
+from saturant.frontends.tensor import Tensor, where
+from saturant.frontends.torch.call import Call, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.elementwise import power
 from saturant.graph import jagged
 from saturant.graph.dtypes import DType
@@ -21,7 +21,7 @@ def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
 
     def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False, **_: Any) -> Tensor:
         axes = dims_of(x, dims)
-        return fold.drop(function(call.tensor(x), axes), axes, keep)
+        return fold.drop(function(call.rounded(x), axes), axes, keep)
 
     return convert
 
@@ -58,9 +58,14 @@ def _extremes(function: str) -> dict[str, Converter]:
     }
 
 
+def _precise(call: Call, x: Tensor) -> Tensor:
+    """In the dtype in which PyTorch carries a running result: f64 for f32, and f32 for halves."""
+    return x.cast(DType.f64) if dtype_of(call.traced_dtype) is DType.f32 else x
+
+
 def _scan(function: str) -> Converter:
     def convert(call: Call, x: Tensor, dim: int, **_: Any) -> Tensor:
-        wide = at_least_1d(call.tensor(x))
+        wide = _precise(call, at_least_1d(call.rounded(x)))
         return wide.then(jagged.Scan(function, wide.axis(dim))).reshape(x.shape)
 
     return convert
@@ -77,13 +82,13 @@ def _spread(
         correction = args[0]
     elif args:
         dims = args[0]
-    axes = dims_of(x, dims)
+    axes, x = dims_of(x, dims), _precise(call, x)
     mean = fold.mean(x, axes)
-    if correction == 0:
-        variance = fold.variance(x, axes)
-    else:
-        freedom = x.like(fold.count(x, axes)) - call.tensor(1 if correction is None else correction)
-        variance = fold.sum_squares(x - mean, axes) / freedom.apply("Max", 0)
+    if dtype_of(call.traced_dtype) is DType.f64:  # So that the mean of equal elements is exact.
+        mean += where(mean.apply("IsInf"), 0, fold.mean(x - mean, axes))
+    lost = call.tensor(1 if correction is None else correction, x.dtype)
+    freedom = (x.like(fold.count(x, axes)) - lost).apply("Max", 0)
+    variance = fold.sum_squares(x - mean, axes) / freedom
     return [fold.drop(y, axes, keepdim) for y in (variance, mean)]
 
 

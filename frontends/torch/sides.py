@@ -6,9 +6,7 @@ at such a size, and if both exports then translate to one graph, that size is se
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeAlias
@@ -62,17 +60,6 @@ def _possible(pins: Pins, checks: Sequence[Check], typical: Pins) -> Pins | None
     return None
 
 
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """PyTorch logs the traceback of an operator that refuses a size."""
-    logger = logging.getLogger("torch._subclasses.fake_tensor")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
-
-
 def _exported_at(module: Any, first: Exported, shapes: Sequence[Shape], typical: Pins) -> Exported:
     """The module on examples of these shapes, whose symbols are dynamic."""
     unread, dynamic = iter(shapes), torch.export.ShapesCollection()
@@ -85,10 +72,8 @@ def _exported_at(module: Any, first: Exported, shapes: Sequence[Shape], typical:
         return fresh
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, example, first.program.example_inputs)
-    with _unlogged():
-        return export(
-            module, args, kwargs, dynamic.dynamic_shapes(module, args, kwargs), oblivious=True
-        )
+    sizes = dynamic.dynamic_shapes(module, args, kwargs)
+    return export(module, args, kwargs, sizes, oblivious=True)
 
 
 def _compared(

@@ -33,6 +33,8 @@ _SIZE = re.compile(
 )
 #: How many elements each needs for a result.
 _STATISTICS = {"mean": 1, "std": 2, "std_mean": 2, "var": 2, "var_mean": 2}
+#: The rank of their results, or the number of them, changes at a size of 0 or 1.
+_SHAPING = frozenset({"aten::chunk", "aten::split", "aten::squeeze", "aten::squeeze_"})
 
 
 def _text(size: Any) -> str | None:
@@ -51,6 +53,15 @@ def _statistics(graph: Any) -> Iterator[Branch]:
                 needed = f"{1 if is_biased else least} * max({_text(results) or results}, 0)"
                 formula = f"max({count}, 0) >= {needed}"
                 yield Branch(f"{node.name}, which would have too few elements", formula)
+
+
+def unused_shapes(graph: Any) -> Iterator[Branch]:
+    """Code may have read just the rank of a result, or counted the parts. No converter sees it."""
+    live = live_nodes(graph)
+    for node in graph.nodes:
+        if operator_name(node) in _SHAPING and node not in live:
+            for size in filter(None, map(_text, node.args[0].meta["val"].shape)):
+                yield Branch(f"{node.name}, whose shape may have been read", f"{size} >= 2")
 
 
 def _functions(path: str) -> list[ast.FunctionDef]:

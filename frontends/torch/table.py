@@ -14,6 +14,7 @@ from saturant.frontends.torch import (
     networks,
     ordering,
     reductions,
+    resampling,
     shapes,
     sparse,
     twins,
@@ -22,7 +23,18 @@ from saturant.frontends.torch import (
 )
 from saturant.frontends.torch.call import Converter
 
-_ATEN = (creation, elementwise, indexing, networks, ordering, reductions, shapes, updates, windows)
+_ATEN = (
+    creation,
+    elementwise,
+    indexing,
+    networks,
+    ordering,
+    reductions,
+    resampling,
+    shapes,
+    updates,
+    windows,
+)
 
 #: By namespace and name. A name that ends in an overload is preferred to one without.
 CONVERTERS: dict[str, dict[str, Converter]] = {

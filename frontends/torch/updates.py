@@ -47,6 +47,8 @@ def _index_put(
 def _scatter(
     call: Call, x: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
 ) -> Tensor:
+    if 0 in index.shape:  # PyTorch then asks nothing of its rank or its other sizes.
+        return x
     wide, index, updates = at_least_1d(x), at_least_1d(index), call.tensor(source, x.dtype)
     updates = leading(updates, index.shape) if updates.rank else updates
     function = _REDUCERS[reduce]

@@ -11,13 +11,21 @@ from typing import Any
 import torch
 
 from saturant.frontends.tensor import Tensor
-from saturant.frontends.torch import branches, fallback, formulas, mapped, mutation, scalars
+from saturant.frontends.torch import (
+    branches,
+    division,
+    fallback,
+    formulas,
+    mapped,
+    mutation,
+    scalars,
+)
 from saturant.frontends.torch.call import Call, Declined, constant, dtype_of, widened
 from saturant.frontends.torch.indexing import at_most
 from saturant.frontends.torch.table import converter_for
 from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
-from saturant.graph.errors import ModelError
+from saturant.graph.errors import Error, ModelError
 from saturant.graph.operation import require
 from saturant.graph.sizes import Size, symbols_of
 
@@ -136,14 +144,21 @@ class Walk:
             if isinstance(node.target, torch._ops.OpOverload):
                 value, changed = self._operator(call, args, kwargs)
             else:
-                value, changed = self._function(node, args), []
+                value, changed = self._function(call, args), []
             self._learn(node.meta.get("val"), value)
         except ModelError as error:
             raise ModelError(f"node {source!r} ({operator_name(node)}): {error}") from None
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"node {source!r} ({operator_name(node)}): this use of it is not supported "
+                f"({type(error).__name__}: {error})"
+            ) from error
         return value, changed
 
-    def _function(self, node: Any, args: Any) -> Any:
-        name = operator_name(node)
+    def _function(self, call: Call, args: Any) -> Any:
+        node, name = call.node, operator_name(call.node)
         if node.target is operator.getitem:
             return args[0][args[1]]
         if name == "cond":
@@ -152,7 +167,11 @@ class Walk:
             require(name != "wrap_with_autocast" or not args[2], "autocast is not supported")
             return self.run(args[_WRAPPERS[name]], args[_WRAPPERS[name] + 1 :])
         require(name in scalars.ON_TENSORS, "it is not supported")
-        return scalars.compute(self.builder, name, *args)
+        if name in ("floordiv", "mod", "truediv") and node in call.live:
+            division.require_nonzero(args[1], scalars.as_tensor(self.builder, args[1]))
+        numbers = [x for x in args if x is not None]
+        require(name != "round" or len(numbers) == 1, "a number of digits is not supported")
+        return scalars.compute(self.builder, name, *numbers)
 
     def _operator(self, call: Call, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
         node, name = call.node, operator_name(call.node)

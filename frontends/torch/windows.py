@@ -1,26 +1,21 @@
-"""Converters for convolution, pooling and resampling."""
+"""Converters for convolution and pooling."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from saturant.frontends import functions, layout, windows
+from saturant.frontends import layout, windows
 from saturant.frontends import reductions as fold
 from saturant.frontends.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import Call, Converter, Declined, static, with_size
+from saturant.frontends.torch.call import Call, Converter, Declined, static
 from saturant.frontends.windows import Sweep
 from saturant.graph import arithmetic as ar
 from saturant.graph import ops
-from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.sizes import Size
-
-#: The constant of the cubic kernel.
-_CUBIC = -0.75
 
 
 def _batched(rank: int, converter: Converter) -> Converter:
@@ -121,66 +116,6 @@ def _adaptive(function: str, call: Call, x: Tensor, sizes: Sequence[Size]) -> Te
     return x
 
 
-def _take(x: Tensor, axis: int, at: Tensor) -> Tensor:
-    return x.then(ops.Gather(axis), functions.clip(at.cast(DType.i64), 0, x.shape[axis] - 1))
-
-
-def _nearest(shift: float, x: Tensor, axis: int, at: Tensor, scale: Tensor, _: bool) -> Tensor:
-    return _take(x, axis, (at + shift) * scale)
-
-
-def _cubic(d: Tensor) -> Tensor:
-    near = (d * (_CUBIC + 2) - (_CUBIC + 3)) * d * d + 1
-    return where(d < 1, near, (((d - 5) * d + 8) * d - 4) * _CUBIC)
-
-
-def _blend(reach: int, x: Tensor, axis: int, at: Tensor, scale: Tensor, aligns: bool) -> Tensor:
-    """A weighted sum of `reach` neighbours on each side: linear for 1, and cubic for 2."""
-    source = at * scale if aligns else (at + 0.5) * scale - 0.5
-    source = source.apply("Max", 0) if reach == 1 else source
-    base, terms = source.apply("Floor"), []
-    for offset in range(1 - reach, reach + 1):
-        distance = abs(source - (base + offset))
-        weights = 1 - distance if reach == 1 else _cubic(distance)
-        spread = layout.unsqueeze(weights, range(1, x.rank - axis))
-        terms.append(_take(x, axis, base + offset) * spread)
-    return sum(terms[1:], terms[0])
-
-
-def _resampling(along: Callable[..., Tensor], has_corners: bool) -> Converter:
-    def convert(call: Call, x: Tensor, sizes: Any, *rest: Any) -> Tensor:
-        if has_corners and x.dtype not in FLOATS:
-            raise Declined
-        aligns, factors = (rest[0], rest[1:]) if has_corners else (False, rest)
-        if call.node.target._overloadname == "vec":
-            factors = factors[0] or (None,) * (x.rank - 2)
-        dtype = DType.f64 if x.dtype is DType.f64 else DType.f32
-        for axis, factor in reversed(list(enumerate(factors, 2))):
-            old = x.shape[axis]
-            new = sizes[axis - 2] if sizes else _grown(old, factor)
-            if not has_corners and new in (old, 2 * old) and factor in (None, 1, 2):
-                x = layout.repeat(x, axis, 1 if new == old else 2, whole=False)
-                continue
-            if aligns:
-                scale = call.tensor(old - 1, dtype) / ar.maximum(new - 1, 1)
-            else:
-                scale = call.tensor(1 / factor, dtype) if factor else call.tensor(old, dtype) / new
-            at = iota(call.builder, new).cast(dtype)
-            x = along(x, axis, at, scale, aligns).reshape(with_size(x.shape, axis, new))
-        return x
-
-    return convert
-
-
-def _grown(size: Size, factor: float) -> Size:
-    if isinstance(size, int):
-        return int(size * factor)
-    ratio = Fraction(factor)
-    if ratio.denominator > 1024:
-        raise Declined  # How the product rounds depends on the size.
-    return ar.floordiv(size * ratio.numerator, ratio.denominator)
-
-
 def _of_rank(rank: int) -> dict[str, Converter]:
     plain: dict[str, Converter] = {
         "conv{}d": _conv,
@@ -194,13 +129,9 @@ def _of_rank(rank: int) -> dict[str, Converter]:
         "max_pool{}d_with_indices": _max_pool,
         "adaptive_max_pool{}d": partial(_adaptive, "Max"),
     }
-    linear = ("linear", "bilinear", "trilinear")[rank - 1]
     return {
         **{name.format(rank): _batched(rank, f) for name, f in plain.items()},
         **{name.format(rank): _without_indices(_batched(rank, f)) for name, f in indexed.items()},
-        f"upsample_nearest{rank}d": _resampling(partial(_nearest, 0), False),
-        f"_upsample_nearest_exact{rank}d": _resampling(partial(_nearest, 0.5), False),
-        f"upsample_{linear}{rank}d": _resampling(partial(_blend, 1), True),
     }
 
 
@@ -209,5 +140,4 @@ CONVERTERS: dict[str, Converter] = {
     **_of_rank(2),
     **_of_rank(3),
     "convolution": _convolution,
-    "upsample_bicubic2d": _resampling(partial(_blend, 2), True),
 }

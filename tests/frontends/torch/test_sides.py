@@ -44,6 +44,7 @@ BRANCHES = {
     "x.new_ones(3) if x.numel() < 4 else x.sum(0)": [0, 1],
     "x.sum(0) / max(x.shape[0], 1) * min(x.shape[0], 1) + (x.shape[0] > 0)": [],
     "x.sum(0) if x[:1].shape[0] else x.new_ones(3)": [0],
+    "x + x.squeeze().ndim": [1],
     "x[:0] if x.shape[0] == 0 else x": [],
     "x.reshape(-1, 3) * 2 if x.shape[0] > 1 else x.contiguous() * 2": [],
 }
@@ -60,6 +61,9 @@ MORE_BRANCHES = {
     "x + 1 if x.shape[0] ** 0.5 > 2.5 else x": [7],
     "x + 1 if x.shape[0] // 2 == 1 else x": [2, 3],
     "x + 1 if len(x) == 1 else x": [0, 1, 2, 3, 7],
+    "x + x.squeeze().shape[0]": [1],
+    "x + len(x.chunk(2))": [0, 1],
+    "x + len(x.split(4))": [0, 7],
     "torch._check(x.shape[0] > 0) or x": [0],
     "F.batch_norm(x, None, None, training=True)": [1],
     "torch.cond(x.shape[0] == 0, lambda: x.new_ones(3), lambda: x.mean(0))": [],
@@ -151,6 +155,8 @@ class Pooled(nn.Module):
         (written("x + 1 if x.shape[0] // 2 > 1 else x"), Dim.AUTO, [0, 1, 2, 3]),
         (written("x + 1 if x.shape[0] * 0.5 > 1.2 else x"), Dim.AUTO, [0, 1, 2]),
         (written("x.sum(0) if x.shape[0] else x.new_ones(3)"), Dim("rows", min=1), [0]),
+        (written("x + x.squeeze().ndim"), Dim.AUTO, [0, 1]),
+        (written("x.squeeze()"), Dim("rows"), [1]),
         (written("x[1:].mean(1) * 2 + x.sum()"), Dim.AUTO, []),
     ],
 )
