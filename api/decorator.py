@@ -23,6 +23,7 @@ from saturant.frontends.numpy import (
 )
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.graph.errors import InputError, OptionError
+from saturant.graph.target import CUDA, GPU_TARGETS
 from saturant.options import Options, options_from
 from saturant.program import Program
 from saturant.sources import Model
@@ -44,7 +45,7 @@ class _Entry:
         self.is_current: Callable[[], bool] = guards.hold if guards else lambda: False
         """Whether all that the function reads besides its arguments is as it was."""
         self.varying = recording.constants.inputs
-        """The last inputs of the program: constants of the trace that have changed before."""
+        """The last inputs of the program: lent arrays, and constants that have changed before."""
         self.layout = [*map(_LAYOUT, program.inputs[: len(program.inputs) - len(self.varying)])]
         self.is_symbolic = bool(self.traced.graph.symbols)
         """Such a program is asked by running it, since it checks its inputs anyway."""
@@ -153,7 +154,10 @@ class Jitted:
             recording = snapshot(self._function, args, kwargs, pinned)
         else:
             earlier = fitting[0].recording if fitting else None
-            recording = record(self._function, args, kwargs, pinned, earlier)
+            # A weight that must be narrowed or sent to a GPU is better compared.
+            is_remote = self._options.target in (CUDA, *GPU_TARGETS)
+            may_borrow = self._options.precision == "f32" and not is_remote
+            recording = record(self._function, args, kwargs, pinned, earlier, may_borrow)
         whole = recording.traced
         traced = replace(whole, graph=replace(whole.graph, constants={}))
         entries = (*fitting, *self._table.entries)

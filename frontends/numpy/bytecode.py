@@ -10,8 +10,8 @@ import dis
 import enum
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
-from types import CodeType
+from itertools import islice, pairwise
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 
@@ -39,8 +39,15 @@ class Write(enum.Enum):
     update = "x += ..."
 
 
+class Site(NamedTuple):
+    """The instruction that leaves a value for an operator, a call or anything else to consume."""
+
+    code: CodeType
+    offset: int
+
+
 #: What is done to a value, step by step. Whatever the last step gives may be used in any way.
-Path: TypeAlias = tuple[Attribute | Item | Write, ...]
+Path: TypeAlias = tuple[Attribute | Item | Write | Site, ...]
 UPDATE: Path = (Write.update,)
 
 
@@ -61,22 +68,23 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
 
 
-def _path(rest: Sequence[dis.Instruction]) -> Path:
-    """What these instructions do to the value that was loaded before them."""
+def _path(code: CodeType, steps: Sequence[dis.Instruction]) -> Path:
+    """What the rest of these instructions do to the value that the first one gives."""
+    rest, end = steps[1:], (Site(code, steps[0].offset),)
     names = [x.opname for x in rest]
     if names and names[0] in ("LOAD_ATTR", "LOAD_METHOD"):
-        return (Attribute(rest[0].argval), *_path(rest[1:]))
+        return (Attribute(rest[0].argval), *_path(code, rest))
     if len(rest) < 2 or names[0] not in _CONSTANTS + _VARIABLES:
-        return ()
+        return end
     item = Item(rest[0].argval) if names[0] in _CONSTANTS else None
     if item and (names[1], rest[1].argrepr) in (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]")):
-        return (item, *_path(rest[2:]))
+        return (item, *_path(code, rest[1:]))
     at = next((at for at in range(1, len(rest)) if names[at] != "LOAD_ATTR"), 0)
     if names[at] == "STORE_SUBSCR":
         return (Write.item,)
     if [(x.opname, x.arg) for x in rest[at : at + 2]] == [("COPY", 2)] * 2:
         return (item if item and at == 1 else Write.item, Write.update)
-    return ()
+    return end
 
 
 def _space(x: dis.Instruction, code: CodeType) -> str | None:
@@ -106,7 +114,7 @@ def mentions(code: CodeType) -> tuple[Mention, ...]:
         for at, x in enumerate(steps):
             if space := _space(x, code):
                 is_update = (x.argval, x.positions) in stores and x.opname != "IMPORT_FROM"
-                path = UPDATE if is_update else _path(steps[at + 1 : at + 16])
+                path = UPDATE if is_update else _path(code, steps[at : at + 16])
                 yield Mention(space, x.argval, path)
                 if x.argval in ("getattr", "vars") and "NULL" not in x.argrepr:
                     yield Mention("attribute", "__dict__", ())  # Native code will call it.
@@ -115,6 +123,25 @@ def mentions(code: CodeType) -> tuple[Mention, ...]:
                 yield from (Mention("attribute", name, ()) for name in names)
 
     return tuple(dict.fromkeys(found()))
+
+
+def is_consuming(frame: FrameType, site: Site) -> bool:
+    """Whether a frame is evaluating the expression around a site, which is in no loop."""
+    if frame.f_code != site.code:
+        return False
+    span = next(islice(site.code.co_positions(), frame.f_lasti // 2, None))
+    return bool(span == _around(site))
+
+
+@lru_cache(1024)
+def _around(site: Site) -> Any:
+    steps = _instructions(site.code)
+    if any(x.opcode in dis.hasjrel and x.argval <= site.offset < x.offset for x in steps):
+        return None
+    inner, *later = (x.positions or (None,) for x in steps if x.offset >= site.offset)
+    spans: Iterator[Any] = (x for x in later if None not in (*x, *inner))
+    start, end = inner[::2], inner[1::2]
+    return next((x for x in spans if x[::2] <= start and end <= x[1::2]), None)
 
 
 @lru_cache(1024)

@@ -5,12 +5,15 @@ So a weight or a number that keeps changing costs a trace each time, and only on
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from saturant.frontends import layout
+from saturant.frontends.numpy.loans import Loans, memory_of
+from saturant.frontends.tensor import Tensor
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.types import TensorType
@@ -21,18 +24,25 @@ Uses: TypeAlias = Mapping[Hashable, Hashable | None]
 
 
 class Constants:
-    def __init__(self, earlier: Uses | None = None) -> None:
+    def __init__(self, earlier: Uses | None = None, loans: Loans | None = None) -> None:
         self.uses: dict[Hashable, Hashable | None] = dict(earlier or {})
+        self.loans = loans or Loans()
         self.inputs: list[Array] = []
         """The values of the inputs that come after the arguments."""
         self._counts: Counter[Hashable] = Counter()
-        self._views: dict[Hashable, tuple[Array, Array, int]] = {}
+        self._views: dict[Hashable, tuple[Array, int, int]] = {}
+        self._offered: dict[Hashable, dict[int, Array]] = defaultdict(dict)
+        """By their memory, the arrays that may take the place of an input's copy."""
 
-    def node(self, builder: Builder, given: Any) -> int:
+    def node(self, builder: Builder, given: Any, operation: str) -> int:
         """The node of a number or an array, whose owner may change it later."""
         array = np.asarray(given)
-        type = TensorType(DType.of(array.dtype), array.shape)
-        self._counts[like := (builder.source, type)] += 1
+        if self.loans.offer(array, operation):
+            rows = array if array.flags.c_contiguous else array.T
+            position, node = self._input(builder, rows)
+            self._offered[memory_of(rows)][position] = rows
+            return node if rows is array else layout.transpose(Tensor(builder, node)).node
+        self._counts[like := (builder.source, _type(array))] += 1
         use = like, self._counts[like]
         if self.uses.get(use, True) is not None:
             node = builder.constant(array if array.flags.writeable else np.array(array))
@@ -40,17 +50,33 @@ class Constants:
             if self.uses.setdefault(use, content) == content:
                 return node
             self.uses[use] = None
-        return self._input(builder, array, type)
+        return self._input(builder, array)[1]
 
-    def _input(self, builder: Builder, array: Array, type: TensorType) -> int:
-        """A weight that a loop uses again and again is one input."""
+    def borrow(self) -> set[Hashable]:
+        """After the trace, put lent arrays in place of their copies, and give their memory."""
+        lent = set()
+        for memory, arrays in self._offered.items():
+            if all(self.loans.is_lent(x) and self._holds(at, x) for at, x in arrays.items()):
+                lent.add(memory)
+                self.inputs = [arrays.get(at, x) for at, x in enumerate(self.inputs)]
+        return lent
+
+    def _holds(self, position: int, array: Array) -> bool:
+        held = self.inputs[position]
+        bits = f"u{held.itemsize}"
+        return np.array_equal(held.view(bits), array.astype(held.dtype, copy=False).view(bits))
+
+    def _input(self, builder: Builder, array: Array) -> tuple[int, int]:
+        """Its position and its node. A weight that a loop uses again and again is one input."""
+        type = _type(array)
         view = array.ctypes.data, array.strides, type
-        if view in self._views:
-            _, held, node = self._views[view]
-            if held.tobytes() == array.astype(held.dtype, copy=False).tobytes():
-                return node
-        node = builder.input(f"value {len(self.inputs)} at {builder.source}", type)
-        self.inputs.append(np.array(array, type.dtype.numpy, order="C"))
-        # Holding the array keeps its address from being used again.
-        self._views[view] = array, self.inputs[-1], node
-        return node
+        if view not in self._views or not self._holds(self._views[view][1], array):
+            node = builder.input(f"value {len(self.inputs)} at {builder.source}", type)
+            # Holding the array keeps its address from being used again.
+            self._views[view] = array, len(self.inputs), node
+            self.inputs.append(np.array(array, type.dtype.numpy, order="C"))
+        return self._views[view][1:]
+
+
+def _type(array: Array) -> TensorType:
+    return TensorType(DType.of(array.dtype), array.shape)

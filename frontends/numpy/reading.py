@@ -22,16 +22,16 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects
-from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Item, Path, Write
+from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Item, Path, Site, Write
 from saturant.frontends.numpy.guards import Place, Record
 from saturant.frontends.numpy.jagged import Jagged
+from saturant.frontends.numpy.loans import LAYOUT, Loans
 from saturant.frontends.numpy.objects import ABSENT, is_constant, is_standard, package_of
 from saturant.frontends.numpy.rebinding import TYPE
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), object})
 #: A container's methods that give nothing back.
 _ADDING = frozenset(map(Attribute, ("add", "append", "appendleft", "extend", "insert", "update")))
-_LAYOUT = frozenset(map(Attribute, ("dtype", "itemsize", "nbytes", "ndim", "shape", "size")))
 #: The names by which code can read every attribute.
 _REFLECTING = frozenset({"__dict__", "__getattribute__", "__getstate__", "__reduce_ex__"})
 #: The same for objects, and the classes of objects.
@@ -52,8 +52,8 @@ Key = tuple[str, str]
 class Reader:
     """One trace's search. It records no array of more than `allowance` bytes."""
 
-    def __init__(self, allowance: float) -> None:
-        self._allowance = allowance
+    def __init__(self, allowance: float, loans: Loans) -> None:
+        self._allowance, self._loans = allowance, loans
         self._roots: dict[int, Any] = {}
         self._records: dict[int, Record] = {}
         self._copies: dict[int, Any] = {}
@@ -180,6 +180,9 @@ class Reader:
     def _search(self) -> None:
         while self._queue:
             x, path, name = self._queue.popleft()
+            if issubclass(type(x), np.ndarray):
+                self._loans.note(x, path)
+            path = () if path and isinstance(path[0], Site) else path
             if type(x) not in _ATOMS and (id(x), path) not in self._visited:
                 self._visited.add((id(x), path))
                 self._visit(self._record(x, name), path)
@@ -359,7 +362,7 @@ class Reader:
         if "all" in record.tests:
             return
         is_like = record.tests.setdefault("layout", objects.layout_test(x))
-        if step in _LAYOUT:
+        if step in LAYOUT:
             return
         if np.asarray(x).dtype.hasobject:
             self._contents(record, lambda now: tuple(np.asarray(now).flat))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -28,6 +29,7 @@ from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.convention import Traced
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
+from saturant.frontends.numpy.loans import Loans
 from saturant.frontends.numpy.shortcuts import Output
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
@@ -45,7 +47,8 @@ from saturant.graph.types import TensorType
 _ALLOWANCE = 1 << 28
 #: A larger one is only if that, at about this rate, is quicker than tracing.
 _BYTES_PER_SECOND = 4e9
-
+#: A smaller one is quickly compared, and does more good as a constant.
+_LEAST_LENT = 1 << 18
 
 _ON_HOST = (np.ndarray, np.generic, float)
 
@@ -113,12 +116,14 @@ def record(
     kwargs: Mapping[str, Any],
     pinned: Mapping[str, int],
     earlier: Recording | None = None,
+    may_borrow: bool = False,
 ) -> Recording:
     """A recording that stands for this one call, and for others while its guards hold.
 
-    The constants that differ from the `earlier` one's are inputs, which follow the arguments.
+    The constants that differ from the `earlier` one's are inputs, which follow the arguments. If it
+    `may_borrow`, so are the large arrays that only the program reads.
     """
-    job = _Job(function, args, kwargs, pinned, earlier)
+    job = _Job(function, args, kwargs, pinned, earlier, _LEAST_LENT if may_borrow else math.inf)
     if not job.has_columns and job.plain.keys().isdisjoint(pinned):
         with suppress(ColumnsMet):
             return job.attempt((), is_provisional=bool(job.plain))
@@ -156,7 +161,9 @@ class _Job:
         kwargs: Mapping[str, Any],
         pinned: Mapping[str, int],
         earlier: Recording | None,
+        least_lent: float,
     ) -> None:
+        self.least_lent = least_lent
         self.function, self.pinned, self.earlier = function, pinned, earlier
         self.signature = with_fixed_defaults(signature_of(function))
         self.changed: set[str] = set()
@@ -193,14 +200,15 @@ class _Job:
         """Trace, with these symbols for the first axes of plain arrays."""
         sizes = self.columns | {name: self.plain[name] for name in loose}
         earlier, start = self.earlier, time.perf_counter()
-        constants = Constants(earlier.constants.uses if earlier else None)
+        constants = Constants(earlier.constants.uses if earlier else None, Loans(self.least_lent))
         scope = Scope({name: self.plain[name] for name in loose}, is_provisional, constants)
         memories = {
             path: Memory(is_input=True, kind=np.memmap if kind is np.memmap else np.ndarray)
             for path, kind in self.classes.items()
         }
         self.bound.arguments.update(self._declare(scope, sizes, memories))
-        watch = Watch(max(_ALLOWANCE, earlier.seconds * _BYTES_PER_SECOND if earlier else 0))
+        allowance = max(_ALLOWANCE, earlier.seconds * _BYTES_PER_SECOND if earlier else 0)
+        watch = Watch(allowance, constants)
         try:
             result = _run(self.function, self.bound.args, self.bound.kwargs, watch)
             graph, result = _collect(scope, result)
@@ -274,7 +282,7 @@ def run_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
     leaves = trees.leaves([*args, *kwargs.values()], "")
     scope = next((x.scope for _, x in leaves if isinstance(x, Value)), Scope())
     for _ in range(2):
-        result = _run(function, args, kwargs, watch := Watch(_ALLOWANCE))
+        result = _run(function, args, kwargs, watch := Watch(_ALLOWANCE, Constants()))
         _require_no_refusal(scope)
         findings = watch.findings()
         if not findings.draws and not findings.changes:

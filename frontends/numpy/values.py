@@ -163,7 +163,7 @@ class Scope:
         self._loose = loose or {}
         """The example sizes of the symbols that the function may have as numbers."""
         self._is_provisional = is_provisional
-        self._depth = 0
+        self._operations: list[str] = []
 
     def meet_columns(self) -> None:
         """Give up a trace whose sizes are static only because it had no columns."""
@@ -188,17 +188,17 @@ class Scope:
     def operation(self, name: str) -> Iterator[None]:
         """Attribute new nodes, and any error, to the user's current line."""
         self.builder.source = line = user_line()
-        self._depth += 1
+        self._operations.append(name)
         try:
             yield
         except Exception as error:
-            if self._depth > 1:
+            if len(self._operations) > 1:
                 raise
             if isinstance(error, ModelError | TypeError | ValueError | ArithmeticError):
                 error = ModelError(f"{line}: {name}: {str(error).removeprefix(f'{line}: ')}")
             raise self.refusals.setdefault(object(), error) from None
         finally:
-            self._depth -= 1
+            self._operations.pop()
 
     def tensor(self, x: Any, dtype: Any = None) -> Tensor:
         """A traced value or a constant as a tensor, converted to a dtype if one is given."""
@@ -208,7 +208,8 @@ class Scope:
             if dtype is not None and python_type(x):
                 with np.errstate(over="ignore"):
                     x = np.array(x, dtype)
-            tensor = Tensor(self.builder, self.constants.node(self.builder, x))
+            node = self.constants.node(self.builder, x, " in ".join(self._operations))
+            tensor = Tensor(self.builder, node)
             return tensor if dtype is None else tensor.cast(DType.of(dtype))
         require(
             x.scope is self and self.is_open,

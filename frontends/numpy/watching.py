@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import gc
+import operator
 import os
 import random
 import re
@@ -15,13 +16,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects, rebinding, trees
+from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.guards import Guards
+from saturant.frontends.numpy.loans import memory_of
 from saturant.frontends.numpy.objects import is_constant, is_standard, package_of
 from saturant.frontends.numpy.reading import Reader
 from saturant.frontends.numpy.values import user_line
@@ -91,8 +95,8 @@ class Findings:
 class Watch:
     """One run of a function."""
 
-    def __init__(self, allowance: float) -> None:
-        self._reader = Reader(allowance)
+    def __init__(self, allowance: float, constants: Constants) -> None:
+        self._reader, self._constants = Reader(allowance, constants.loans), constants
         self._modes = [_USER]
         self._entered: dict[tuple[int, int, bool], tuple[_Mode, Any, Any]] = {}
         self._draws: list[str] = []
@@ -125,7 +129,11 @@ class Watch:
     def findings(self) -> Findings:
         roots, records = self._reader.finish()
         draws = self._draws + [why for x, why in self._twisters if x.seed_seq is not None]
+        lent = self._constants.borrow()
         for record in records.values():
+            if issubclass(type(x := record.value), np.ndarray) and memory_of(x) in lent:
+                record.tests = {"layout": objects.layout_test(x), "same": partial(operator.is_, x)}
+                record.doubt = ""
             draws += [record.name] * any(map(_is_clock, record.contents))
             if isinstance(record.value, objects.GENERATORS):
                 if not record.tests["state"](record.value):
@@ -157,6 +165,7 @@ class Watch:
 
     def _enter(self, frame: FrameType, caller: _Mode) -> _Mode:
         code = frame.f_code
+        self._constants.loans.runs[code] += 1
         if code is random.Random.seed.__code__ and caller is _USER and frame.f_locals["a"] is None:
             self._draws.append(f"an unseeded generator at {user_line()}")
         key = id(code), id(frame.f_globals), caller is _USER

@@ -38,6 +38,35 @@ CASES = {
     "row": "f = lambda x: x * W[0] + W[2, 2]\n--\nW[0, 1] = 7\nW[2, 2] = 1\nW = W + 1",
     "shape": "f = lambda x: x * W.shape[0]\n--\nW = np.ones(5)",
     "branch": "f = lambda x: x if W.min() >= 0 else -x\n--\nW[1, 1] = -1",
+    "operand and more": "f = lambda x: x @ W if W[1].sum() > 0 else -x\n--\nW[1] = -1",
+    "operand of NumPy's": "g = lambda v: v @ W\nf = lambda x: g(x) + g(np.ones(3))\n--\nW += 1",
+    "operand in a loop": """
+        def f(x):
+            vs = []
+            for v in (x, np.ones(3)):
+                vs.append(v @ W)
+            return vs[0] + vs[1]
+        --
+        W += 1
+    """,
+    "operand in a recursion": """
+        f = lambda x, n=1: (f(np.ones(3), 0) if n else 0) + x @ W
+        --
+        W += 1
+    """,
+    "operand of a helper": "g = lambda x, w: x @ w + w.sum()\nf = lambda x: g(x, W)\n--\nW += 1",
+    "operand under two names": "V = W.T\nf = lambda x: x @ W + V.sum()\n--\nW += 1",
+    "operand and a row": "V = W[1]\nf = lambda x: x @ W + V.sum()\n--\nW[0] += 1\nW += 1",
+    "operand that is changed back": """
+        V = W[1:]
+        def f(x):
+            np.negative(V, out=V)
+            y = x @ W
+            np.negative(V, out=V)
+            return y
+        --
+        W[0] += 1
+    """,
     "swap": "f = lambda x: x @ W\n--\nW[[0, 1]] = W[[1, 0]]",
     "base": "V = W[::2, 1]\nf = lambda x: x.T * V\n--\nW[2, 1] = 0\nW.T[1][0] = 9",
     "transposed": "V = W.T\nf = lambda x: x @ V\n--\nW[2, 1] = 0",
@@ -356,8 +385,12 @@ def jit(function):
     return st.jit(function, target="reference")
 
 
+@pytest.mark.parametrize("least_lent", [0, 1000])
 @pytest.mark.parametrize("name", CASES)
-def test_a_change_is_seen_and_nothing_else_is_traced_again(name, module, counts):
+def test_a_change_is_seen_and_nothing_else_is_traced_again(
+    name, least_lent, module, counts, monkeypatch
+):
+    monkeypatch.setattr(tracing, "_LEAST_LENT", least_lent)
     text, changes = textwrap.dedent(CASES[name]).split("\n--\n")
     case = module(text)
     plain, more = getattr(case, "plain", case.f), getattr(case, "more", ())
@@ -389,6 +422,49 @@ def test_training_in_place_compiles_twice(target, counts):
         b += 0.1
     assert counts == {"traces": 6, "compiles": 2}
     assert w.flags.writeable and b.flags.writeable
+
+
+LENT = [
+    "x @ B",
+    "(B.T @ x.T).T * B.shape[0]",
+    "np.dot(x, box.w) + x @ params['w']",
+    "np.einsum('ij,jk', x, B)",
+    "np.take(box.w, x.astype(int))",
+    "layer(x) + layer(-x * x)",
+    "(x @ F).sum(0) - B",
+    "st.jagged.embedding_bag(B, st.Jagged(x[0].astype(int), [1, 2]))",
+]
+
+
+@pytest.mark.parametrize("expression", LENT)
+def test_a_large_operand_is_read_where_it_lies(expression, module, counts):
+    case = module(f"""
+        B = np.ones((3, 20_000))
+        box, params, F = Box(w=B), {{'w': B}}, np.asfortranarray(B)
+        layer = lambda x: x @ box.w
+        f = lambda x: {expression}
+    """)
+    jitted = st.jit(case.f, target="cpu" if expression == LENT[1] else "reference")
+    for at in range(3):
+        case.B[at, 1] = case.F[at, 7] = at + 2
+        np.testing.assert_array_equal(jitted(X), case.f(X))
+    assert counts["compiles"] == 1 and counts["traces"] == 1 + ("Jagged" in expression)
+    program, expected = jitted.program(X), case.f(X)
+    exec("B += 1; B = box.w = params['w'] = B * 2", vars(case))
+    np.testing.assert_array_equal(jitted(X), case.f(X))
+    np.testing.assert_array_equal(program(X), expected)
+    assert counts["compiles"] == 2
+
+
+def test_a_result_shares_no_memory_with_the_state():
+    w, small = np.ones(50_000), np.ones(3)
+    jitted = st.jit(lambda x: (np.einsum("i,->i", w, x**0), small))
+    for value in (2, 3, 3, 3):
+        w[0] = small[0] = value
+        for result in jitted(np.array(1.0)):
+            assert result[0] == value
+            result[0] = 0
+        assert w[0] == small[0] == value
 
 
 def test_every_shape_sees_the_same_value():
