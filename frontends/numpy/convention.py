@@ -90,11 +90,15 @@ class Traced:
         )
 
     def _has_kinds(self, given: Sequence[Any]) -> bool:
-        """Whether floats, NumPy's scalars and arrays, which promote differently, are in place."""
+        """Whether floats, NumPy's scalars and arrays, which promote differently, are in place.
+
+        So must the keys of each dict be, since the function may go through them in order.
+        """
         native = trees.map_leaves(lambda path, x: from_foreign(x, path), list(given), "")
         kinds = {path: kind_of(x) for path, x in trees.leaves(native, "")}
-        wanted = trees.leaves(list(self._patterns.values()), "")
-        return all(kinds[path] is x.kind for path, x in wanted if isinstance(x, Slot))
+        wanted = dict(trees.leaves(list(self._patterns.values()), ""))
+        slots = ((path, x) for path, x in wanted.items() if isinstance(x, Slot))
+        return [*kinds] == [*wanted] and all(kinds[path] is x.kind for path, x in slots)
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         bound = bind(self.signature, args, kwargs)

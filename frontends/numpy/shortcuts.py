@@ -95,9 +95,9 @@ def _reader(pattern: Any) -> Reader:
     kind, count, read = type(pattern), len(items), _items_reader(list(items.values()))
     if not isinstance(pattern, dict):
         return lambda given, out: type(given) is kind and len(given) == count and read(given, out)
-    keys = items.keys()
+    keys = [*items]
     return lambda given, out: (
-        type(given) is kind and given.keys() == keys and read([*map(given.get, keys)], out)
+        type(given) is kind and [*given] == keys and read([*given.values()], out)
     )
 
 

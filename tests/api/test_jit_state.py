@@ -467,6 +467,14 @@ def test_a_result_shares_no_memory_with_the_state():
         assert w[0] == small[0] == value
 
 
+@pytest.mark.parametrize("extra", [None, st.Jagged.from_rows([[1]])])
+def test_a_dict_is_gone_through_in_the_order_of_this_call(extra):
+    jitted = jit(lambda parts, extra: np.concatenate([*parts.values()]))
+    for keys in ("ab", "ba", "ab"):
+        parts = {key: np.array([ord(key)]) for key in keys}
+        assert jitted(parts, extra).tolist() == [*map(ord, keys)]
+
+
 def test_every_shape_sees_the_same_value():
     w = np.ones(3)
     jitted = jit(lambda x: x * w)
