@@ -71,12 +71,22 @@ def _functions(path: str) -> list[ast.FunctionDef]:
     return []
 
 
+def _with_callees(function: ast.FunctionDef, others: list[ast.FunctionDef]) -> ast.Module:
+    """With the functions and methods of its file that it calls, of which export keeps no line."""
+    found = [function]
+    for tree in found:
+        called = {ast.unparse(x.func) for x in ast.walk(tree) if isinstance(x, ast.Call)}
+        found += [x for x in others if called & {x.name, f"self.{x.name}"} and x not in found]
+    return ast.Module([*found], [])
+
+
 def _tensors_by_code(graph: Any) -> dict[tuple[str, ast.AST], set[Any]]:
     """The nodes that each piece of code was given or made.
 
     It is a whole function if its file is here and unchanged, and otherwise the line that was kept.
     """
     functions = cache(_functions)
+    whole = cache(lambda path, tree: _with_callees(tree, functions(path)))
 
     @cache
     def code(path: str, number: int, line: str) -> tuple[str, ast.AST]:
@@ -84,7 +94,7 @@ def _tensors_by_code(graph: Any) -> dict[tuple[str, ast.AST], set[Any]]:
         if is_source and linecache.getline(path, number).strip() == line.strip():
             for tree in reversed(functions(path)):
                 if tree.lineno <= number <= (tree.end_lineno or 0):
-                    return f"{os.path.basename(path)}:{tree.lineno}", tree
+                    return f"{os.path.basename(path)}:{tree.lineno}", whole(path, tree)
         with suppress(SyntaxError, ValueError, RecursionError):
             return f"{os.path.basename(path)}:{number}", ast.parse(line)
         return "", ast.Pass()

@@ -145,9 +145,22 @@ class Pooled(nn.Module):
         return self.inner(x).sum(0) if x.numel() else x.new_ones(3)
 
 
+def total(x):
+    return x.sum(0) if x.shape[0] > 0 else x.new_ones(3)
+
+
+class Delegating(nn.Module):
+    def pool(self, x):
+        return total(x.tanh())
+
+    def forward(self, x):
+        return self.pool(x)
+
+
 @pytest.mark.parametrize(
     ("module", "size", "refused"),
     [
+        (Delegating(), Dim("rows"), [0]),
         (Centred(), Dim("rows"), [1]),
         (Pooled(), Dim.AUTO, [0]),
         (written("x.new_zeros(3) if x.shape[0] == 0 else x.mean(0)"), Dim("rows"), [0]),
