@@ -1,6 +1,7 @@
 """The operators of the domain `com.microsoft` that onnxruntime's quantiser writes.
 
-`onnx` does not know them, so their signatures are here too.
+`onnx` does not know them, so their signatures are here too. Each rounds where onnxruntime does,
+since equal scales put many values on ties.
 """
 
 from __future__ import annotations
@@ -74,10 +75,12 @@ def _operand(call: Call, name: str) -> Tensor:
     return _real(_given(call, name), _given(call, f"{name}_scale"), call.optional(f"{name}_zero"))
 
 
+def _result_zero(call: Call) -> Tensor | None:
+    return None if (zero := call.optional("Y_zero")) is None else single(zero)
+
+
 def _result(call: Call, y: Tensor, dtype: DType) -> Tensor:
-    zero = call.optional("Y_zero")
-    scaled = y / single(_given(call, "Y_scale"))
-    return quantised.rounded(scaled, None if zero is None else single(zero), dtype)
+    return quantised.rounded(y / _scales(call, "Y")[0], _result_zero(call), dtype)
 
 
 def _unary(function: Callable[[Call, Tensor], Tensor], call: Call) -> Tensor:
@@ -85,8 +88,47 @@ def _unary(function: Callable[[Call, Tensor], Tensor], call: Call) -> Tensor:
     return _result(call, function(call, _operand(call, "X")), call.x.dtype)
 
 
-def _binary(function: str, call: Call) -> Tensor:
-    return _result(call, _operand(call, "A").apply(function, _operand(call, "B")), call.x.dtype)
+def _centred(call: Call, name: str) -> Tensor:
+    """An input less its zero point, as floats."""
+    x, zero = _given(call, name).cast(DType.f32), call.optional(f"{name}_zero")
+    return x if zero is None else x - single(zero).cast(x.dtype)
+
+
+def _scales(call: Call, *names: str) -> list[Tensor]:
+    return [single(_given(call, f"{name}_scale")) for name in names]
+
+
+def _shifted(call: Call, steps: Tensor) -> Tensor:
+    """A result that is rounded after its zero point is added."""
+    if (zero := _result_zero(call)) is not None:
+        steps += zero.cast(steps.dtype)
+    return quantised.rounded(steps, None, call.x.dtype)
+
+
+def _add(call: Call) -> Tensor:
+    a, b, y = _scales(call, "A", "B", "Y")
+    return _shifted(call, _centred(call, "A") * (a / y) + _centred(call, "B") * (b / y))
+
+
+def _mul(call: Call) -> Tensor:
+    a, b, y = _scales(call, "A", "B", "Y")
+    return _shifted(call, _centred(call, "A") * _centred(call, "B") * (a * b / y))
+
+
+def _average_pool(call: Call) -> Tensor:
+    call.choose("channels_last", {None: None, 0: None})
+    means = windows.averaged(call, _operand(call, "X"))
+    is_padded = any(call["pads"] or ()) or call["auto_pad"].startswith("SAME")
+    if tuple(call["kernel_shape"]) == call.x.shape[2:] and not is_padded:
+        return _global_average_pool(call)
+    return _shifted(call, means / _scales(call, "Y")[0])
+
+
+def _global_average_pool(call: Call) -> Tensor:
+    call.choose("channels_last", {None: None, 0: None})
+    (x, y), axes = _scales(call, "X", "Y"), tuple(range(2, call.x.rank))
+    steps = fold.reduce("Add", _centred(call, "X"), axes) * (x / (y * fold.count(call.x, axes)))
+    return quantised.rounded(steps, _result_zero(call), call.x.dtype)
 
 
 def _where(call: Call) -> Tensor:
@@ -112,12 +154,11 @@ def _gemm(call: Call) -> Tensor:
     total = quantised.integer_matmul(a, a_zero, b, b_zero)
     if (bias := call.optional("C")) is not None:
         total += bias.broadcast(total.shape)
-    y: Tensor = total.cast(DType.f32) * (single(a_scale) * b_scale * call["alpha"]).broadcast(
-        total.shape
-    )
-    if call.optional("Y_scale") is None:
-        return y
-    return _result(call, y, (call.optional("Y_zero") or a).dtype)
+    factor: Tensor = single(a_scale) * call["alpha"] * b_scale
+    if (y_scale := call.optional("Y_scale")) is None:
+        return total.cast(DType.f32) * factor.broadcast(total.shape)
+    steps = total.cast(DType.f32) * (factor / single(y_scale)).broadcast(total.shape)
+    return quantised.rounded(steps, _result_zero(call), (call.optional("Y_zero") or a).dtype)
 
 
 def _codes(packed: Tensor, bits: int, rows: int, count: int) -> Tensor:
@@ -150,8 +191,8 @@ _INT, _INTS = OpSchema.AttrType.INT, OpSchema.AttrType.INTS
 _UNARY = "X X_scale X_zero? Y_scale Y_zero?"
 _BINARY = "A A_scale A_zero? B B_scale B_zero? Y_scale Y_zero?"
 
-_define("QLinearAdd", _BINARY, partial(_binary, "Add"))
-_define("QLinearMul", _BINARY, partial(_binary, "Mul"))
+_define("QLinearAdd", _BINARY, _add)
+_define("QLinearMul", _BINARY, _mul)
 _define("QLinearWhere", f"condition {_BINARY}", _where)
 _define("QLinearSigmoid", _UNARY, partial(_unary, lambda _, x: x.then(named.Sigmoid())))
 _define(
@@ -161,16 +202,11 @@ _define(
     alpha=0.01,
 )
 _define("QLinearSoftmax", _UNARY, partial(_unary, _softmax), axis=-1, opset=_INT)
-_define(
-    "QLinearGlobalAveragePool",
-    _UNARY,
-    partial(_unary, lambda _, x: fold.mean(x, tuple(range(2, x.rank)))),
-    channels_last=0,
-)
+_define("QLinearGlobalAveragePool", _UNARY, _global_average_pool, channels_last=0)
 _define(
     "QLinearAveragePool",
     _UNARY,
-    partial(_unary, windows.averaged),
+    _average_pool,
     auto_pad="NOTSET",
     ceil_mode=0,
     channels_last=0,

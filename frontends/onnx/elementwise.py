@@ -6,18 +6,20 @@ import functools
 import math
 from collections.abc import Callable
 
-from saturant.frontends import functions, tasks
+from saturant.frontends import functions, reductions, sparse, tasks
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.frontends.tensor import Tensor, scalar, where
+from saturant.graph import arithmetic as ar
 from saturant.graph import named, numerics
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.operation import require
+from saturant.graph.sizes import product
 from saturant.graph.types import TensorType
 
 _SAME_NAME = """
-    Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Div Equal
+    Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Equal
     Erf Exp Expm1 Floor Greater GreaterOrEqual IsNaN Less LessOrEqual Log1p Mul Neg Not Or
     Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor
 """
@@ -25,6 +27,22 @@ _SAME_NAME = """
 
 def _apply(function: str, call: Call) -> Tensor:
     return call.x.apply(function, *call.inputs[1:])
+
+
+def _divide(function: str, call: Call) -> Tensor:
+    """As in onnxruntime, an integer over 0 raises. A constant or a size adds no work to a call."""
+    result, divisor, rule = _apply(function, call), call.inputs[1], "a divisor must not be 0"
+    if divisor.dtype not in INTEGERS:
+        return result
+    values = call.host.value(divisor)
+    if values is None or (values == 0).any():
+        zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
+        sparse.forbid(reductions.reduce("Or", zeros, (0,)), rule)
+    elif values.dtype == object:
+        with sparse.blaming(call.builder, f"{call.builder.source}, where {rule}"):
+            for size in values.flat:
+                call.builder.require_at_most(1, ar.maximum(size, -size))
+    return result
 
 
 def _fold(function: str, call: Call) -> Tensor:
@@ -137,6 +155,7 @@ CONVERTERS: dict[str, Converter] = {
     "CastLike": lambda call: _cast(call, narrow.type_of(call.inputs[1])),
     "Celu": _celu,
     "Clip": _clip,
+    "Div": functools.partial(_divide, "Div"),
     "Dropout": _dropout,
     "Elu": lambda call: _elu(call.x, call["alpha"]),
     "Gelu": lambda call: call.choose("approximate", _GELUS)(call.x),
@@ -148,7 +167,7 @@ CONVERTERS: dict[str, Converter] = {
     "Mean": lambda call: _fold("Add", call) / len(call.inputs),
     "Min": lambda call: _fold("Min", call),
     "Mish": _of_x(lambda x: x * functions.softplus(x).apply("Tanh")),
-    "Mod": lambda call: _apply(call.choose("fmod", {0: "Mod", 1: "Fmod"}), call),
+    "Mod": lambda call: _divide(call.choose("fmod", {0: "Mod", 1: "Fmod"}), call),
     "Pow": _pow,
     "PRelu": lambda call: _below_zero(call.x, call.x * call.inputs[1].broadcast(call.x.shape)),
     "Reciprocal": _of_x(lambda x: 1 / x),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
 import onnx
 
 from saturant.frontends import layout
@@ -15,6 +16,9 @@ from saturant.frontends.tensor import Tensor, iota, where
 from saturant.graph import named, ops
 from saturant.graph.dtypes import HALVES, DType, Scalar
 from saturant.graph.operation import Op, require
+
+#: How far a batch norm's mean may lie from 0, and still be folded into its bias.
+_DEVIATIONS = 64
 
 _REDUCTIONS: Mapping[str, Callable[[Tensor, Axes], Tensor]] = {
     "ReduceL1": fold.norm1,
@@ -154,7 +158,18 @@ def _batch_norm(call: Call) -> list[Tensor]:
             running.append(old * momentum + new.cast(old.dtype).reshape(old.shape) * (1 - momentum))
     require(bool(running) or call.outputs == 1, "the outputs of training are not supported")
     factor = scale / variance.apply("Add", call["epsilon"]).apply("Sqrt")
-    return [x * factor + (bias - mean * factor), *running]
+    if _has_small_means(call):
+        return [x * factor + (bias - mean * factor), *running]
+    return [(x - mean) * factor + bias, *running]
+
+
+def _has_small_means(call: Call) -> bool:
+    """Whether the means are so few deviations from 0 that scaling before centring loses little."""
+    mean, variance = (call.host.value(x) for x in call.inputs[3:])
+    if call["training_mode"] or mean is None or variance is None:
+        return False
+    squares = np.square(mean.astype(float)) / _DEVIATIONS**2
+    return bool((squares.ravel() <= variance.astype(float).ravel() + call["epsilon"]).all())
 
 
 def _instance_norm(call: Call) -> Tensor:

@@ -1,6 +1,10 @@
 """The converter for `Resize`: along each axis in turn, a gather of neighbours and a weighted sum.
 
 Positions and weights are tensors too, so they fold for fixed sizes and serve symbolic ones.
+
+Given sizes, and scales such as 2 or 0.75, positions are exact. A scale such as 0.6 is no float, and
+the size and the nearest neighbour then hang on how it rounds: they are found in float32, as
+onnxruntime finds them.
 """
 
 from __future__ import annotations
@@ -15,7 +19,7 @@ import numpy as np
 from saturant.frontends import functions, layout
 from saturant.frontends import reductions as fold
 from saturant.frontends.onnx.call import Call, Converter, single
-from saturant.frontends.tensor import Tensor, axes_in, iota, where
+from saturant.frontends.tensor import Tensor, axes_in, iota, scalar, where
 from saturant.graph import arithmetic as ar
 from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, DType
@@ -25,6 +29,8 @@ from saturant.graph.sizes import Size
 
 #: A scale that is the nearest float to a fraction with at most this denominator is that fraction.
 _SIMPLE = 4096
+#: Up to this size, a fraction must give the sizes that its float gives, to take its place.
+_TRIED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -38,14 +44,25 @@ class _Stretch:
     down: Size
     crop: tuple[Tensor, Tensor] | None = None
     """Where the result starts and ends, as fractions of the input."""
+    rounded: float | None = None
+    """The scale, if positions are to be found by dividing by it in float32."""
 
     def back(self, distance: Tensor) -> Tensor:
         """A distance in the result as a distance in the input."""
+        if self.rounded:
+            return distance / self.rounded
         return distance * self.down / self.up
 
 
 def _half_pixel(i: Tensor, s: _Stretch) -> Tensor:
     return s.back(i + 0.5) - 0.5
+
+
+def _symmetric(i: Tensor, s: _Stretch) -> Tensor:
+    if not s.rounded:
+        return _half_pixel(i, s) - (s.back(i.like(s.new)) - s.old) / 2
+    offset = i.like(s.old) / 2 * (1 - i.like(s.new) / (i.like(s.old) * s.rounded))
+    return (offset.cast(DType.f64) + s.back(i.cast(DType.f64) + 0.5) - 0.5).cast(i.dtype)
 
 
 def _align_corners(i: Tensor, s: _Stretch) -> Tensor:
@@ -65,17 +82,18 @@ _COORDINATES: Mapping[str | None, Callable[[Tensor, _Stretch], Tensor]] = {
     "align_corners": _align_corners,
     "asymmetric": lambda i, s: s.back(i),
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda i, s: _half_pixel(i, s) - (s.back(i.like(s.new)) - s.old) / 2,
+    "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda i, s: where(i.like(s.new) > 1, _half_pixel(i, s), 0),
     "tf_crop_and_resize": _cropped,
     "tf_half_pixel_for_nn": lambda i, s: s.back(i + 0.5),
 }
 
-_ROUNDINGS: Mapping[str, Callable[[Tensor], Tensor]] = {
-    "ceil": lambda at: at.apply("Ceil"),
-    "floor": lambda at: at.apply("Floor"),
-    "round_prefer_ceil": lambda at: (at + 0.5).apply("Floor"),
-    "round_prefer_floor": lambda at: (at - 0.5).apply("Ceil"),
+#: Each takes a position, and how near to a half counts as a tie.
+_ROUNDINGS: Mapping[str, Callable[[Tensor, float], Tensor]] = {
+    "ceil": lambda at, slack: at.apply("Ceil"),
+    "floor": lambda at, slack: at.apply("Floor"),
+    "round_prefer_ceil": lambda at, slack: (at + (0.5 + slack)).apply("Floor"),
+    "round_prefer_floor": lambda at, slack: (at - (0.5 + slack)).apply("Ceil"),
 }
 
 
@@ -105,6 +123,19 @@ def _fraction(scale: float) -> Fraction:
     return simple if np.float32(simple) == scale else Fraction(scale)
 
 
+def _scaled_size(call: Call, old: Size, scale: float) -> Size:
+    up, down = _fraction(scale).as_integer_ratio()
+    if (exact := Fraction(scale)).denominator <= _SIMPLE:
+        return ar.floordiv(old * exact.numerator, exact.denominator)
+    if isinstance(old, int):
+        return int(np.float32(old) * np.float32(scale))
+    tried = np.arange(_TRIED)
+    if np.array_equal(np.floor(tried.astype("f") * np.float32(scale)), tried * float(up) // down):
+        return ar.floordiv(old * up, down)
+    size = (scalar(call.builder, old, DType.i64).cast(DType.f32) * scale).cast(DType.i64)
+    return call.builder.count(size.node, ar.floordiv(old * up, down))
+
+
 def _stretches(call: Call) -> list[_Stretch]:
     policies = {None: None, "stretch": None, "not_larger": min, "not_smaller": max}
     policy = call.choose("keep_aspect_ratio_policy", policies)
@@ -123,8 +154,10 @@ def _stretches(call: Call) -> list[_Stretch]:
             (new,) = layout.checked_shape(call.builder, [sizes[at]])
             found.append(_Stretch(axis, old, new, new, old))
         else:
-            up, down = _fraction(factors[at]).as_integer_ratio()
-            found.append(_Stretch(axis, old, ar.floordiv(old * up, down), up, down))
+            scale, new = factors[at], _scaled_size(call, old, factors[at])
+            rounds = call["mode"] == "nearest" and Fraction(scale).denominator > _SIMPLE
+            up, down = _fraction(scale).as_integer_ratio()
+            found.append(_Stretch(axis, old, new, up, down, rounded=scale if rounds else None))
     found = _in_proportion(found, policy) if policy and sizes else found
     if call["coordinate_transformation_mode"] != "tf_crop_and_resize":
         return [s for s in found if s.up != s.down]
@@ -168,7 +201,8 @@ def _blur(call: Call, s: _Stretch) -> float:
 def _resample(call: Call, x: Tensor, s: _Stretch) -> Tensor:
     call.builder.require_at_most(ar.minimum(s.new, 1), s.old)
     coordinates = call.choose("coordinate_transformation_mode", _COORDINATES)
-    at = coordinates(iota(call.builder, s.new).cast(DType.f64), s)
+    dtype = DType.f32 if s.rounded and not s.crop else DType.f64
+    at = coordinates(iota(call.builder, s.new).cast(dtype), s).cast(DType.f64)
     y = _interpolate(call, x, s, at)
     if s.crop is None:
         return y
@@ -179,7 +213,7 @@ def _resample(call: Call, x: Tensor, s: _Stretch) -> Tensor:
 def _interpolate(call: Call, x: Tensor, s: _Stretch, at: Tensor) -> Tensor:
     if (kernel := call.choose("mode", _KERNELS)) is None:
         if call.version >= 11:
-            return _take(x, s, call.choose("nearest_mode", _ROUNDINGS)(at))
+            return _take(x, s, call.choose("nearest_mode", _ROUNDINGS)(at, 1e-6 * bool(s.rounded)))
         return _take(x, s, at.apply("Floor" if ar.at_most(s.down, s.up) else "Ceil"))
     require(x.dtype in FLOATS, "interpolating integers is not supported")
     (reach, weigh), blur = kernel, _blur(call, s)

@@ -10,7 +10,7 @@ from saturant.frontends import layout
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
-from saturant.frontends.tensor import Tensor, iota, scalar
+from saturant.frontends.tensor import Tensor, iota, scalar, where
 from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.operation import require
@@ -40,6 +40,18 @@ def _constant_of_shape(call: Call) -> Value:
     return each(lambda x: x.broadcast(shape), call.constant(value.reshape(())))
 
 
+def _range_length(*bounds: Tensor) -> Tensor:
+    """It is -1, which no size can be, for a range that has no end."""
+    dtype = DType.f64 if bounds[0].dtype in FLOATS else DType.i64
+    first, end, stride = (x.cast(dtype) for x in bounds)
+    if dtype is DType.f64:
+        length = ((end - first) / stride).apply("Ceil").cast(DType.i64).apply("Max", 0)
+    else:
+        starts = where(stride > 0, first < end, first > end)
+        length = where(starts, (end - first - stride.apply("Sign")) / stride + 1, 0)
+    return where(stride.apply("Equal", 0), -1, length)
+
+
 def _range(call: Call) -> Tensor:
     call.allow("stash_type")  # It concerns 16-bit floats alone, which are widened anyway.
     first, end, stride = bounds = [single(x) for x in call.inputs]
@@ -49,8 +61,7 @@ def _range(call: Call) -> Tensor:
         if low is not None and high is not None and isinstance(step, int):
             return layout.steps(call.builder, low, high, step).cast(first.dtype)
         if call.scope.context.measures:
-            span = (end.cast(DType.f64) - first.cast(DType.f64)) / stride.cast(DType.f64)
-            (length,) = call.host.counted(span.apply("Ceil").cast(DType.i64).apply("Max", 0))
+            (length,) = call.host.counted(_range_length(*bounds))
             return iota(call.builder, length).cast(first.dtype) * stride + first
     start, limit, delta = (call.known(x, "bounds").item() for x in bounds)
     require(isinstance(delta, int | float), "its 'delta' must be constant")

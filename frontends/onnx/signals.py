@@ -67,8 +67,9 @@ def _mel_weights(call: Call) -> Tensor:
     filters, length = layout.checked_shape(call.builder, sizes)
     rate, *edges = (single(x).cast(DType.f64) for x in call.inputs[2:])
     low, high = ((edge / 700).apply("Log1p") for edge in edges)
-    mels = iota(call.builder, filters + 2).cast(DType.f64) * ((high - low) / (filters + 2)) + low
-    corners = (mels.apply("Expm1") * 700 * (length + 1) / rate).apply("Floor")
+    mels = iota(call.builder, filters + 2).cast(DType.f64) * ((high - low) / (filters + 2))
+    hertz = mels.apply("Expm1") * (edges[0] + 700) + edges[0]  # The first is the edge itself.
+    corners = (hertz * (length + 1) / rate).apply("Floor")
     first, peak, last = (layout.crop(corners, 0, at, 2 - at) for at in range(3))
     bins = iota(call.builder, ar.floordiv(length, 2) + 1, 1).cast(DType.f64)
     rising = where(bins < peak, (bins - first) / (peak - first), math.inf)
