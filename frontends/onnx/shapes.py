@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from saturant.frontends import layout
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
+from saturant.frontends.sparse import blaming
 from saturant.frontends.tensor import Tensor, iota, scalar, where
 from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.sizes import Size, product
 
 _CONSTANTS = {
     "sparse_value": None,
@@ -84,7 +86,23 @@ def _reshape(call: Call) -> Tensor:
     if not call["allowzero"]:
         require(0 not in sizes[call.x.rank :], "a 0 in the shape has no size to copy")
         sizes = [call.x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+        _require_no_copy(call.x, sizes)
     return layout.reshape(call.x, sizes)
+
+
+def _require_no_copy(x: Tensor, sizes: list[Size]) -> None:
+    """Refuse a call in which a computed size is 0, and copying one in its place would also fit.
+
+    That takes an empty tensor, and another size that stays 0 or is inferred.
+    """
+    olds = [*x.shape, *[0] * len(sizes)]
+    pairs = list(zip(sizes, olds, strict=False))
+    for axis, (size, old) in enumerate(pairs):
+        if not isinstance(size, int) and size != old and axis < x.rank:
+            others = (0 if n == -1 else n + m for n, m in pairs[:axis] + pairs[axis + 1 :])
+            least = reduce(ar.minimum, [1, *others])
+            with blaming(x.builder, f"{x.builder.source}, where a computed 0 would copy a size"):
+                x.builder.require_at_most(ar.minimum(old, 1), size + least)
 
 
 def _flatten(call: Call) -> Tensor:

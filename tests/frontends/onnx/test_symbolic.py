@@ -137,3 +137,13 @@ def test_a_size_from_data_is_never_inferred():
 def test_an_axis_cannot_come_from_data():
     with pytest.raises(ModelError, match="ReduceSum node 'y': its 'axes' depends on data"):
         load(model("float[4] x, int64[1] t", "y = ReduceSum(x, t)"))
+
+
+def test_a_computed_zero_in_a_shape_never_gives_another_shape_than_the_standards():
+    program = st.compile(
+        model("float[a, b] x, int64[2] s", "y = Reshape(x, s)"), target="reference"
+    )
+    assert program(np.ones((3, 0), "f"), np.array([5, 0])).shape == (5, 0)
+    for shape, sizes in [((3, 0), [0, 0]), ((3, 2), [0, 2]), ((3, 2), [-1, 2]), ((3, 0), [-1, 2])]:
+        with pytest.raises(st.InputError):
+            program(np.ones(shape, "f"), np.array(sizes))
