@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +32,19 @@ def scratch_folder(purpose: str) -> Iterator[Path]:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
     raise no_scratch(purpose, "it is missing, read-only or full")
+
+
+def import_with_scratch(module: str, purpose: str) -> None:
+    """Import a module that settles on a temporary folder as it is imported."""
+    if module in sys.modules:
+        return
+    with scratch_folder(purpose) as folder:
+        usual, tempfile.tempdir = tempfile.tempdir, str(folder.parent)
+        try:
+            importlib.import_module(module)
+        finally:
+            # Where Python found no folder at all, the module's later imports need this one too.
+            tempfile.tempdir = usual or tempfile.tempdir
 
 
 def no_scratch(purpose: str, reason: str) -> OptionError:

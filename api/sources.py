@@ -19,6 +19,7 @@ from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.graph.foreign import import_torch
 from saturant.graph.graph import Graph
 from saturant.graph.ops import Constant
+from saturant.scratch import import_with_scratch
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -90,6 +91,7 @@ def load_source(
     """Read or trace a source, with the `pinned` dimensions fixed. `read` is given a path."""
     if _is_pytorch(source):
         import_torch("a .pt2 file")
+        import_with_scratch("torch._dynamo", "PyTorch")
         from saturant.frontends import torch
 
         loaded = torch.read(source, arguments, pinned, ops or {}, dynamic_shapes)

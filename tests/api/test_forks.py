@@ -187,3 +187,21 @@ def test_a_child_compiles_at_whatever_moment_of_another_compile_it_is_forked(for
         done.set(), thread.join()
     """
     assert printed(HEAD, script, seconds=90 * forks) == ["True"] * forks
+
+
+def test_a_child_runs_a_program_that_other_threads_were_running():
+    script = """
+        import saturant as st
+        x = np.ones((256, 256), "f")
+        program, done = st.compile(lambda x: x @ x, (x,), threads=3), threading.Event()
+
+        def keep_running():
+            while not done.is_set():
+                program(x)
+
+        (thread := threading.Thread(target=keep_running)).start()
+        for _ in range(5):
+            forked(lambda: (program(x) == 256).all())
+        done.set(), thread.join()
+    """
+    assert printed(HEAD, script) == ["True"] * 5

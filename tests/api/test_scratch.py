@@ -9,6 +9,7 @@ import pytest
 
 import saturant as st
 from saturant import scratch
+from tests.api.scripts import printed
 
 
 @pytest.fixture
@@ -57,3 +58,17 @@ def test_a_compile_needs_none(missing, monkeypatch, tmp_path, has_memory_files):
 def test_placing_work_beside_a_gpu_needs_none(missing):
     plan = st.saturate(lambda x: np.sort(-x) + 1, (np.ones(4, "f"),), target="cuda-emulated")
     assert {launch.device for launch in plan.extract().launches} == {"cuda", "numpy"}
+
+
+@pytest.mark.slow
+def test_pytorch_is_given_another(tmp_path):
+    pytest.importorskip("torch")
+    script = """
+        import os, tempfile, torch, saturant as st
+        from saturant import scratch
+        os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
+        tempfile.tempdir, scratch._PARENTS = os.devnull, (None, os.getcwd())
+        x = torch.ones(2)
+        print(st.compile(torch.nn.ReLU(), (x,), target="reference")(x).sum().item())
+    """
+    assert printed(script, cwd=tmp_path) == ["2.0"]
