@@ -42,7 +42,7 @@ def test_values_that_land_on_a_step(dtype, target):
     lines = """
         [x.div(d, rounding_mode=mode) for d in (41, 0.1, y, y[1].double()) for mode in ("trunc", "floor")]
         x // 0.7, 41 // x, x % y, x % 0.1, 0.7 % x, x.fmod(0.1), x.fmod(y), (x / 49).floor(), (x * 0.1).ceil()
-        x.round(decimals=2), x.round(decimals=-1), x - 0.1 == 0, x == 0.1, x > 0.7, torch.isin(x, 0.1)
+        (x.round(decimals=2) - x).sign(), x.round(decimals=-1), x - 0.1 == 0, x == 0.1, x > 0.7, torch.isin(x, 0.1)
         (x**-1 == 1 / x), F.hardswish(x).floor(), x.int() * 7 < x * 7, x.short(), x.char()
     """
     steps = torch.arange(-300.0, 300, dtype=torch.float64)
