@@ -90,12 +90,14 @@ def _nearest_miss(job: Compilation, rule: Rule) -> NearMiss | None:
     from saturant.engine.rulebook import KERNEL, LOGICAL
     from saturant.engine.saturation import saturate
     from saturant.graph.budget import Budget
+    from saturant.graph.sensitivity import with_sensitivity
 
-    graph, schedule, nodes = job.model.graph, LOGICAL, list(job.model.graph.nodes)
+    graph, schedule = with_sensitivity(job.model.graph), LOGICAL
+    nodes, constants = list(graph.nodes), graph.constants
     if KERNEL.holds(rule):
         folded = frozenset(constant.tensor for constant in job.lowered.schedule.constants)
         graph, schedule = job.plan.graph, KERNEL
-        nodes = kernel_input(Optimised(graph, folded, ()))
+        nodes, constants = kernel_input(Optimised(graph, folded, ())), {}
     outputs, budget = [port.node for port in graph.outputs], job.options.budget or Budget()
-    run = saturate(nodes, outputs, job.book, schedule, budget, tables_of(rule))
+    run = saturate(nodes, outputs, job.book, schedule, budget, tables_of(rule), (), constants)
     return nearest_miss(rule, graph, run.snapshot)

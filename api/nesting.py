@@ -16,6 +16,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import describe, interpret
 from saturant.graph.plan import Plan
 from saturant.graph.regions import Body, OnCpu, Region, regions_of
+from saturant.graph.sensitivity import with_sensitive_outputs
 from saturant.graph.sizes import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
 from saturant.recovery import recover
@@ -71,6 +72,8 @@ class Nesting:
             for body in region.bodies:
                 target = "cpu" if isinstance(region, OnCpu) else self._job.options.target
                 job = self._compilation(body, values, region.input_shapes(body, shapes), target)
+                if graph.nodes[position].is_sensitive:
+                    job.model = replace(job.load(), graph=with_sensitive_outputs(job.load().graph))
                 captures = tuple(kept[at] for at in body.captures if at in kept)
                 bodies.append(Body(body.name, replace(job.load().graph, constants={}), captures))
                 name = describe(graph, position).replace("Host", region.name, 1)

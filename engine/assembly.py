@@ -155,7 +155,8 @@ class _Body:
             case ops.Index():
                 return self._append(plan.Immediate(dtype, op.map.at(at.index)[0]))
             case ops.Elementwise() | ops.Cast():
-                return self._append(plan.Apply(dtype, op.name, tuple(args)))
+                rounds = node.is_sensitive and op.name == "Mul"
+                return self._append(plan.Apply(dtype, op.name, tuple(args), rounds))
             case ops.Reduce():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 return self._append(plan.Accumulate(dtype, op.function, axes, (args[0],)))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from saturant.engine.contents import contents_of
 from saturant.engine.isolation import trusted_session
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, Sort, Value
@@ -16,6 +17,7 @@ from saturant.engine.runs import run_ends
 from saturant.engine.session import Session
 from saturant.engine.translation import Translation, call, declaration, sort_name
 from saturant.engine.values import Values
+from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.lists import Pack
 
@@ -52,6 +54,7 @@ class EGraph:
         outputs: Iterable[int],
         traced: Collection[Rule] = (),
         session: Session | None = None,
+        constants: Mapping[str, Array] | None = None,
     ) -> None:
         self.matches: Counter[Rule] = Counter()
         """How often each rule's actions ran."""
@@ -68,7 +71,8 @@ class EGraph:
         self._rulesets: dict[tuple[str, ...], str] = {}
         self._questions: dict[str, tuple[Question, set[str]]] = {}
         self._functions: set[Any] = set()
-        self._load(nodes, outputs)
+        self._has_sensitive = any(node.is_sensitive for node in nodes)
+        self._load(nodes, outputs, constants)
 
     def __enter__(self) -> Self:
         return self
@@ -146,7 +150,9 @@ class EGraph:
             self._run(declaration(symbol, self._tables[symbol]))
         return self._tables[symbol]
 
-    def _load(self, nodes: Sequence[Node], outputs: Iterable[int]) -> None:
+    def _load(
+        self, nodes: Sequence[Node], outputs: Iterable[int], constants: Mapping[str, Array] | None
+    ) -> None:
         """Each constructor's nodes go in as rows of integers, which one rule turns into terms."""
         for sort in Sort:
             if sort.is_class:
@@ -177,16 +183,22 @@ class EGraph:
                 f" (set ({self._table(vocab.POSITION)} (Loaded at)) at)"
             )
             self._load_rows(f"load{name}", ["at", "type", *columns], rows, actions)
-        is_output = f"(set ({self._table(vocab.OUTPUT)} (Loaded at)) 1)"
-        self._load_rows("load-outputs", ["at"], [[output] for output in outputs], is_output)
-        if ends := [[position] for position in run_ends(nodes)]:
-            is_end = f"(set ({self._table(vocab.RUN_END)} (Loaded at)) 1)"
-            self._load_rows("load-run-ends", ["at"], ends, is_end)
+        self._load_fact(vocab.OUTPUT, ((at, 1) for at in outputs))
+        self._load_fact(vocab.RUN_END, ((at, 1) for at in run_ends(nodes)))
+        self._load_fact(vocab.CONTENTS, contents_of(nodes, constants))
+        if self._has_sensitive:
+            self._load_fact(vocab.SENSITIVE, enumerate(int(x.is_sensitive) for x in nodes))
         if items:
             item = f"(set ({self._table(vocab.ITEM)} (Loaded at) i (Loaded x)) 1)"
             self._load_rows("load-items", ["at", "i", "x"], items, item)
         self._run("(run load 1)")
         self._measure()
+
+    def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
+        """A table's value for the nodes at some positions."""
+        if rows := [[at, self._values.encode(value)] for at, value in values]:
+            action = f"(set ({self._table(symbol)} (Loaded at)) value)"
+            self._load_rows(f"load-{symbol.name}", ["at", "value"], rows, action)
 
     def _load_rows(self, table: str, columns: list[str], rows: list[list[int]], then: str) -> None:
         self._run(call("relation", table, call(*["i64"] * len(columns))))
@@ -209,7 +221,7 @@ class EGraph:
                 return False
         name = self._loaded[rule] = f"rule{len(self._loaded)}"
         self._owners[name] = rule
-        translation = Translation(name, self._values, self._table)
+        translation = Translation(name, self._values, self._table, self._has_sensitive)
         translation.translate(rule, rule in self._traced)
         self._run(*translation.commands)
         self._questions |= {table: (asked, set()) for table, asked in translation.questions.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -48,11 +48,12 @@ class LogicalSpace:
 
     TABLES = (*vocab.TENSOR_CONSTRUCTORS, "type", "is-constant", "folded", "item")
 
-    def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
+    def __init__(self, graph: Graph, snapshot: Snapshot, sensitive: Container[int] = ()) -> None:
         self._graph = graph
         self._originals = snapshot.classes
         self._types: dict[int, TensorType] = {r.args[0]: r.result for r in snapshot.rows("type")}
         self._constant = {row.args[0] for row in snapshot.rows("is-constant")}
+        self._sensitive = sensitive
         self._folded = {row.args[0] for row in snapshot.rows("folded")}
         self.nodes: list[list[ENode]] = [[] for _ in range(max(self._types, default=-1) + 1)]
         hosts = {row.result for row in snapshot.rows("Host")}
@@ -179,7 +180,7 @@ class LogicalSpace:
                 continue
             inputs = tuple(position[child] for child in node.children)
             position[eclass] = at = len(nodes)
-            nodes.append(Node(node.op, inputs, self._types[eclass]))
+            nodes.append(Node(node.op, inputs, self._types[eclass], eclass in self._sensitive))
             classes.append(eclass)
             if eclass in self._constant and constant.issuperset(inputs):
                 constant.add(at)

@@ -10,7 +10,7 @@ from typing import Any
 from saturant.engine.egraph import Row, Snapshot
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
-from saturant.engine.language.stages import step
+from saturant.engine.language.stages import guarded_terms, step
 from saturant.engine.logical import tensor_nodes
 from saturant.graph.graph import Graph
 from saturant.graph.sizes import format_shape
@@ -35,13 +35,19 @@ class NearMiss:
 
 def tables_of(rule: Rule) -> set[str]:
     """The tables that `nearest_miss` needs."""
-    return {"type", *vocab.TENSOR_CONSTRUCTORS, *(atom.symbol.name for atom in rule.query)}
+    return {"type", *vocab.TENSOR_CONSTRUCTORS, *(atom.symbol.name for atom in _conditions(rule))}
+
+
+def _conditions(rule: Rule) -> list[Atom]:
+    """The query, the helpers that act as guards, and the guard that every inexact rule has."""
+    unsaid = (Atom(vocab.SENSITIVE, (t,), None, rule.span, True) for t in guarded_terms(rule))
+    return [*rule.query, *(atom for atom in rule.actions if _needs_only(atom, rule)), *unsaid]
 
 
 def nearest_miss(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | None:
     """The best partial match in a saturated e-graph, or None if the whole rule matches."""
     matcher = _Matcher(rule, graph, snapshot)
-    atoms = [*rule.query, *(atom for atom in rule.actions if _needs_only(atom, rule))]
+    atoms = _conditions(rule)
     best: tuple[int, Bindings] = (0, {})
     stack = [best]
     for _ in range(_MAX_ATTEMPTS):
@@ -151,6 +157,11 @@ class _Matcher:
         text = " ".join(atom.span.text.split())
         if atom.symbol.kind is Kind.CONSTRUCTOR:
             return self._operand_reason(atom, bindings, text)
+        if atom.span is self._rule.span:
+            return (
+                f"{self.show(bindings[atom.args[0]], Sort.Tensor)} reaches a step or a "
+                f"cancellation, where a rule must be exact, and this one is {self._rule.promise}"
+            )
         known = [(t, _value(t, bindings)) for t in atom.args if _value(t, bindings) is not None]
         given = " and ".join(self.show(value, term.sort) for term, value in known)
         wanted = None if atom.result is None else _value(atom.result, bindings)

@@ -182,6 +182,11 @@ def _add(rule: Rule, rules: dict[str, Rule]) -> None:
                 f"{atom.symbol.name} is expanded before a rule of the family {rule.family} runs;"
                 " match what it expands to, such as View, Reduce, Max or the relation contracts"
             )
+        if atom.symbol is vocab.CONTENTS:
+            raise atom.span.error(
+                f"constants are folded before a rule of the family {rule.family} runs,"
+                " and it cannot see their contents"
+            )
     name, place = rule.name, 1
     while name in rules and rule.name.endswith(f":{rule.span.line}"):
         place += 1

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from saturant.engine.contents import derivations
 from saturant.engine.egraph import EGraph, Snapshot
 from saturant.engine.isolation import IsolatedSession, Overrun, trusted_session
-from saturant.engine.language.model import Rule
+from saturant.engine.language.model import Rule, Sort
 from saturant.engine.rulebook import RuleBook, Schedule, is_required
 from saturant.engine.strata import Stratum, stratify
 from saturant.graph.budget import Budget
+from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 
 #: The matches that any rule is allowed, however small the program.
@@ -47,6 +49,7 @@ def saturate(
     budget: Budget,
     tables: Collection[str],
     traced: Collection[Rule] = (),
+    constants: Mapping[str, Array] | None = None,
 ) -> Saturation:
     """Run the schedule's stages, and read back some tables and the traced rules' matches.
 
@@ -59,7 +62,7 @@ def saturate(
     while True:
         is_trusted = all(rule.builtin for rule in rules)
         session = trusted_session() if is_trusted else IsolatedSession(budget.memory_bytes)
-        with closing(session), EGraph(nodes, outputs, traced, session) as egraph:
+        with closing(session), EGraph(nodes, outputs, traced, session, constants) as egraph:
             run = _Run(egraph, schedule, budget, deadline, len(nodes))
             try:
                 run.finish(rules)
@@ -104,7 +107,11 @@ class _Run:
     def finish(self, rules: Sequence[Rule]) -> None:
         for stage in self._schedule.stages:
             families = (self._schedule.required, *stage)
-            for stratum in stratify(tuple(rule for rule in rules if rule.family in families)):
+            chosen = tuple(rule for rule in rules if rule.family in families)
+            optional = (rule for rule in chosen if not is_required(rule))
+            if any(Sort.Contents is x.sort for rule in optional for x in rule.variables):
+                chosen += derivations(self._schedule.required)
+            for stratum in stratify(chosen):
                 while self._iterate(stratum):
                     pass
 

@@ -20,6 +20,7 @@ from saturant.engine.kernel_space import KernelSpace, kernel_input, kernel_outpu
 from saturant.engine.language.model import Rule
 from saturant.engine.logical import LogicalSpace
 from saturant.engine.rulebook import KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.solution import Fusions, Solution
 from saturant.engine.ties import least_then_fastest
 from saturant.graph.budget import Budget
@@ -27,6 +28,7 @@ from saturant.graph.errors import BudgetWarning
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import Plan, RuleUse, Search
+from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 
 Progress = Callable[[str], None]
@@ -217,9 +219,17 @@ def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = 
     """Apply the logical rules to a graph."""
     seconds: dict[str, float] = {}
     with timed("logical rules", seconds, progress):
+        graph, kept = with_sensitivity(graph), book
         outputs = [port.node for port in graph.outputs]
         tables, traced = LogicalSpace.TABLES, provenance.makers(book.rules)
-        run = saturation.saturate(graph.nodes, outputs, book, LOGICAL, budget, tables, traced)
-        logical = LogicalSpace(graph, run.snapshot)
+        while True:
+            run = saturation.saturate(
+                graph.nodes, outputs, kept, LOGICAL, budget, tables, traced, graph.constants
+            )
+            sensitive = sensitive_classes(graph, run.snapshot)
+            if not (spoiling := inexact_on(sensitive, graph, run.snapshot, kept.rules)):
+                break
+            kept = replace(kept, rules=tuple(rule for rule in kept.rules if rule not in spoiling))
+        logical = LogicalSpace(graph, run.snapshot, sensitive)
     _warn(run.limits)
     return Space(graph, logical, run, book, budget, seconds)

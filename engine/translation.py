@@ -16,7 +16,14 @@ from saturant.engine.language.model import (
     Value,
     Variable,
 )
-from saturant.engine.language.stages import Absences, Question, Stage, stages_of
+from saturant.engine.language.stages import (
+    Absences,
+    Question,
+    Stage,
+    guarded_terms,
+    replaced_terms,
+    stages_of,
+)
 from saturant.engine.values import Values
 
 _LONG_PATTERN = 3
@@ -71,6 +78,8 @@ class Translation:
     name: str
     values: Values
     table: Callable[[Declaration], str]
+    has_sensitive: bool
+    """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
     commands: list[str] = field(default_factory=list)
     questions: dict[str, Question] = field(default_factory=dict)
     """By the table of what is asked. Answers go to the table with `-answers` after its name."""
@@ -97,11 +106,25 @@ class Translation:
                 facts.append(self._fact(stage))
                 bound |= dict.fromkeys(stage.variables())
         actions = list(self._actions(rule))
+        if self.has_sensitive:
+            self._respect_sensitivity(rule, facts, actions)
         if traced:
             sorts = (sort_name(variable.sort) for variable in rule.variables)
             self.commands.append(call("relation", f"{self.name}-fired", call(*sorts)))
             actions.append(call(f"{self.name}-fired", *map(self._term, rule.variables)))
         self._rule(self.name, facts, actions, self.name)
+
+    def _respect_sensitivity(self, rule: Rule, facts: list[str], actions: list[str]) -> None:
+        """An inexact rule leaves a sensitive tensor alone. What others build for one is so too."""
+        table, guarded = self.table(vocab.SENSITIVE), guarded_terms(rule)
+        built = [x.result for x in rule.actions if x.symbol.name in vocab.TENSOR_CONSTRUCTORS]
+        # Layouts come last, so nothing asks of what they build. The join would triple their time.
+        passes_on, level = built and rule.family != "encoding", "0"
+        facts += (call("=", "0", call(table, self._term(x))) for x in guarded)
+        for term in map(self._term, replaced_terms(rule) if passes_on and not guarded else ()):
+            facts.append(call("=", f"{term}level", call(table, term)))
+            level = call("max", level, f"{term}level")
+        actions += (call("set", call(table, self._term(x)), level) for x in built if x)
 
     def _save(self, pattern: list[Atom]) -> str:
         """Match a pattern into a table of its own, and return the fact that reads it back."""

@@ -37,8 +37,11 @@ def _div(a: Array, b: Array) -> Any:
 
 def _pow(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
-        # NumPy takes a broadcast exponent of 0.5 for a square root, which differs at -0 and -inf.
-        return np.power(a.flatten(), b.flatten()).reshape(a.shape)
+        # NumPy's vector routines are a rounding off, and take some exponents for other operations.
+        x, y = (operand.astype(np.float64).ravel() for operand in (a, b))
+        is_root = (y == 0.5) & (x > 0)
+        power = np.select([y == 2, y == -1, is_root], [x * x, 1 / x, np.sqrt(x)], np.power(x, y))
+        return power.astype(a.dtype).reshape(a.shape)
     unit = np.where(b % 2 == 0, a * a, a)
     return np.where(b < 0, np.where((a == 1) | (a == -1), unit, 0), np.power(a, np.maximum(b, 0)))
 

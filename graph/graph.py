@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 
 from saturant.graph.dtypes import Array
@@ -20,6 +20,8 @@ class Node:
     op: Op
     inputs: tuple[int, ...]
     type: TensorType
+    is_sensitive: bool = field(default=False, compare=False)
+    """Whether it has to be rounded as it is written. `sensitivity` says when."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Graph:
         lines = []
         for position, node in enumerate(self.nodes):
             shown = is_dataclass(node.op) and not isinstance(node.op, Elementwise)
-            names = [field.name for field in fields(node.op)] if shown else []  # type: ignore[arg-type]
+            names = [x.name for x in fields(node.op)] if shown else []  # type: ignore[arg-type]
             words = [str(getattr(node.op, name)) for name in names if name != "type"]
             words += [f"t{operand}" for operand in node.inputs]
             lines.append(f"t{position}: {node.type} = {node.op.name}({', '.join(words)})")

@@ -32,6 +32,7 @@ class Sort(Task):
 
     axis: int
     descending: bool
+    is_continuous = True
 
     def run(self, *operands: Array) -> Sequence[Array]:
         ordered = np.sort(operands[0], self.axis)
@@ -119,6 +120,7 @@ class Scatter(Task):
     function: str | None
     counts_back: bool = True
     """Whether negative indices count from the end. Otherwise they are out of range."""
+    is_continuous = True
 
     def run(self, *operands: Array) -> Sequence[Array]:
         x, updates, *indices = operands

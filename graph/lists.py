@@ -135,6 +135,9 @@ class SelectAll(Op):
 class Task:
     """Work that a library does between two stages. A subclass is a frozen dataclass."""
 
+    is_continuous: ClassVar[bool] = False
+    """Whether its results move only a little when its float operands do."""
+
     @property
     def name(self) -> str:
         """How plans and errors call it."""

@@ -186,7 +186,8 @@ class LayerNorm(_Normaliser):
         return super().infer(*operands)
 
     def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        centred = operands[0] - _mean(operands[0], self.axes)
+        (x,) = operands
+        centred = x - _mean(x.astype(np.float64), self.axes).astype(x.dtype)
         return centred / np.sqrt(_mean(centred * centred, self.axes) + self.epsilon.array)
 
 

@@ -18,6 +18,7 @@ class Fourier(Task):
     axis: int
     inverse: bool
     one_sided: bool
+    is_continuous = True
 
     def run(self, *operands: Array) -> Sequence[Array]:
         x, length = operands
@@ -32,6 +33,8 @@ class Fourier(Task):
 @dataclass(frozen=True)
 class Determinant(Task):
     """That of each matrix in the last two axes."""
+
+    is_continuous = True
 
     def run(self, *operands: Array) -> Sequence[Array]:
         with np.errstate(all="ignore"):

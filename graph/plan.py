@@ -43,6 +43,8 @@ class Apply:
     dtype: DType
     function: str
     args: tuple[int, ...]
+    rounds: bool = False
+    """Whether it is a product that has to be rounded, and so cannot join a multiply-add."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ class Region(Task):
     """A task whose first operands are its own, and whose others are captured by its bodies."""
 
     bodies: tuple[Body, ...]
+    is_continuous = True
 
     @property
     def device(self) -> str:

@@ -239,8 +239,9 @@ def _fuse_products(steps: list[Node], result: int) -> tuple[Node, ...]:
 
     def factors(position: int) -> tuple[int, ...]:
         step = steps[position]
-        product = isinstance(step, p.Apply) and step.function == "Mul" and step.dtype in FLOATS
-        return step.args if product and uses[position] == 1 else ()
+        if not isinstance(step, p.Apply) or step.function != "Mul" or step.rounds:
+            return ()
+        return step.args if step.dtype in FLOATS and uses[position] == 1 else ()
 
     def fuse(step: Node) -> Node:
         if isinstance(step, Fold) and step.function == "Add" and len(step.args) == 1:

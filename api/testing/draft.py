@@ -118,15 +118,16 @@ class Draft(Builder):
         if result not in self.results:
             self.results.append(result)
 
-    def settle(self, root: int) -> None:
-        """Find the ranges of `root` and of what it needs."""
+    def settle(self, root: int, as_written: bool = False) -> None:
+        """Find the ranges of `root` and of what it needs. `as_written` leaves them no room."""
         wanted = {root}
         for position in range(root, -1, -1):
             if position in wanted and position not in self.ranges:
                 wanted.update(self.nodes[position].inputs)
         for position in sorted(wanted - self.ranges.keys()):
             self._require_fit(self.shape(position))
-            self.ranges[position] = [self._range(position, i) for i in range(len(self.bindings))]
+            ranges = [self._range(position, i) for i in range(len(self.bindings))]
+            self.ranges[position] = [Expected.exactly(x.value) if as_written else x for x in ranges]
 
     def _array(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         salt = len(self.feeds) + len(self.constants)

@@ -1,4 +1,4 @@
-"""The steps that programs are drawn from. Each takes a tensor and returns one that uses it."""
+"""The steps that programs are drawn from. Each takes a tensor and returns the next."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from saturant.graph.sizes import Shape, Size, evaluate_shape, product
 from saturant.graph.types import LETTERS, Contraction
 from saturant.testing import arrays
 from saturant.testing.draft import Draft
+from saturant.testing.edges import on_edge
 
 Step: TypeAlias = Callable[[Draft, int], int]
 
@@ -352,6 +353,7 @@ _FREQUENCIES: dict[Step, int] = {
     dense: 2,
     root_mean_square: 1,
     attention: 1,
+    on_edge: 2,
 }
 
 STEPS = [step for step, frequency in _FREQUENCIES.items() for _ in range(frequency)]

@@ -91,4 +91,5 @@ class Inquiry:
                 read &= {a.symbol for r in self._job.book.rules if r.builtin for a in r.actions}
                 facts = {s for s in read if s.kind in (Kind.RELATION, Kind.FUNCTION)}
                 return [r for r in opaque if any(a.symbol in facts for a in r.actions)] or guilty
-        return opaque
+        # No step is far off by itself, so a later operation magnifies what some of them round.
+        return opaque or [rule for rule in needed if rule.promise != "exact"] or needed

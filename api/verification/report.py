@@ -66,9 +66,13 @@ class Fault:
     needs: tuple[str, ...] = ()
     """Other rules without which it does not show."""
 
-    def lines(self) -> list[str]:
-        blame = f"rule {self.rule!r} ({self.file}:{self.line}) is at fault"
-        lines = [blame if self.rule else "no rule is at fault"]
+    def lines(self, is_alone: bool) -> list[str]:
+        if self.rule:
+            lines = [f"rule {self.rule!r} ({self.file}:{self.line}) is at fault"]
+        else:
+            lines = [
+                "no rule is at fault" if is_alone and not self.needs else "a kernel is at fault"
+            ]
         if self.first_difference:
             lines.append(f"  the first value that differs: {self.first_difference}")
         if self.needs:
@@ -120,7 +124,9 @@ class VerifyReport:
         if all(trial.ok for trial in self.trials):
             where = " in f32" * bool(self.losses)
             lines.append(f"matches the reference{where} in {counted(len(self.trials), 'trial')}")
-        lines += [printable(line) for fault in self.faults for line in fault.lines()]
+        lines += [
+            printable(line) for fault in self.faults for line in fault.lines(len(self.faults) == 1)
+        ]
         if self.losses:
             head = (f"in {self.precision}", "output", "max error", "relative L2", "")
             lines += ["", *table([head, *map(_loss_cells, self.losses)], "<<>><")]

@@ -36,6 +36,7 @@ class Sort(enum.Enum):
     Steps = "a list of steps"
     Task = "work for a library"
     Type = "a tensor's type"
+    Contents = "a constant's elements"
     Text = "a string"
 
     @cached_property

@@ -20,6 +20,7 @@ from saturant.graph.elementwise import FUNCTIONS
 
 FOLDER = Path(saturant.rules.__file__).parent
 _RESERVED = {*FUNCTIONS, *vocab.TABLES, "Cast", "=", "!=", "not", "union", "let", "set", "subsume"}
+_RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name}
 
 Scope = Mapping[str, Declaration | Macro]
 

@@ -117,3 +117,23 @@ def stages_of(rule: Rule) -> tuple[Stage, ...]:
         stages.append(Absences(tuple(absent)))
     ask(tuple(filter(is_typed_action, rule.actions)))
     return tuple(stages)
+
+
+@lru_cache(1 << 12)
+def replaced_terms(rule: Rule) -> tuple[Variable, ...]:
+    """The tensors that a rule matches, and then unites with others."""
+    matched = {variable for atom in rule.query for variable in atom.variables()}
+    unions = (atom for atom in rule.actions if atom.symbol is vocab.UNION)
+    united = dict.fromkeys(variable for atom in unions for variable in atom.variables())
+    return tuple(x for x in united if x.sort is Sort.Tensor and x in matched)
+
+
+def guarded_terms(rule: Rule) -> tuple[Variable, ...]:
+    """The operations that must not be sensitive for a rule to fire: those that it rewrites.
+
+    The built-in rules of `precision` lower it on request, or add a quantised model's bytes exactly.
+    """
+    is_free = rule.promise == "exact" or (rule.builtin and rule.family == "precision")
+    operations = {atom.result for atom in rule.query if atom.symbol.kind is Kind.CONSTRUCTOR}
+    replaced = () if is_free else replaced_terms(rule)
+    return tuple(x for x in replaced if x in operations) or replaced

@@ -155,12 +155,23 @@ FOLDED = _declare(
     "folded t:Tensor",
     "t is evaluated at compile time, if the plan computes it from constants alone.",
 )
+SENSITIVE = _declare(
+    Kind.RELATION,
+    "is-sensitive t:Tensor",
+    "t reaches a step or a cancellation, so only `exact` rules rewrite it.",
+)
+CONTENTS = _declare(
+    Kind.FUNCTION,
+    "contents t:Tensor -> Contents",
+    "The elements of a constant, in the logical e-graph.",
+    merge="old",
+)
 UNION = _declare(Kind.PRIMITIVE, "union", "Records that two terms are equal.")
 SUBSUME = _declare(Kind.PRIMITIVE, "subsume", "Hides a node from rules, and avoids it in plans.")
 DISTINCT = _declare(Kind.PRIMITIVE, "!=", "Two e-classes are not known to be equal.")
 
 #: Tables that the engine fills, and that rules only read.
-READ_ONLY = (TYPE, POSITION, OUTPUT, RUN_END, ITEM)
+READ_ONLY = (TYPE, POSITION, OUTPUT, RUN_END, ITEM, SENSITIVE, CONTENTS)
 
 TABLES = {
     symbol.name: symbol

@@ -7,6 +7,7 @@ import pytest
 import saturant as st
 from saturant.cli.app import execute
 from saturant.graph import ops
+from saturant.verification.report import Fault, VerifyReport
 from tests.api import models
 
 X = np.random.default_rng(0).standard_normal((6, 40), np.float32)
@@ -136,6 +137,22 @@ def test_without_a_faulty_rule_the_first_kernel_is_named(monkeypatch):
     assert (fault.rule, fault.first_difference.operation) == (None, "Tanh")
     assert "no rule is at fault" in str(report)
     assert f"in kernel {fault.first_difference.kernel} at [0, 0]" in str(report)
+
+
+def test_a_rule_whose_small_error_is_magnified_is_blamed(rules):
+    path = rules('(rewrite (Div x 41) (Mul x 0.024390243) :name "near" :ruleset exact)')
+    report = st.verify(lambda x: np.floor(x / 41), (np.float32([41, 82]),), rules=path)
+    assert [fault.rule for fault in report.faults] == ["near"]
+    assert "no rule" not in str(report)
+
+
+def test_no_report_says_that_no_rule_is_at_fault_and_names_one():
+    named = Fault("mine", "mine.egg", 1, None)
+    for faults in [
+        (named, Fault(None, None, None, None)),
+        (Fault(None, None, None, None, ("a",)),),
+    ]:
+        assert "no rule" not in str(VerifyReport((), faults))
 
 
 @pytest.mark.parametrize(

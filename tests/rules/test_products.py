@@ -15,6 +15,14 @@ CASES = {
         "(MatMul (Relu (MatMul a b:6x5)) c:5x2)",
     ],
     "associate-products-left": ["(MatMul a:nx6 (MatMul b:6x5 c:3x5x2))"],
+    "associate-symbolic-products-right": [
+        "(MatMul (MatMul a b:6xn) c:nx2)",
+        "(MatMul (MatMul a:nx6 b:6x5) c:5x2)",
+    ],
+    "associate-symbolic-products-left": [
+        "(MatMul a:4xn (MatMul b:nx5 c:5x2))",
+        "(MatMul a (MatMul b:6x5 c:5xn))",
+    ],
     "factor-left-matrix": [
         "(Sub (MatMul a b:6x5) (MatMul a c:6x5))",
         "(Add (MatMul a:2x4x6 b:6x5) (MatMul a c:2x6x5))",

@@ -1,7 +1,9 @@
 """Scales and biases that go into weights."""
 
+import numpy as np
 import pytest
 
+import saturant as st
 from tests.rules.cases import Program, operations, table_test
 
 CASES = {
@@ -46,3 +48,36 @@ def test_one_product_and_one_bias_remain(text):
 def test_a_centring_offset_stays_ahead_of_the_product():
     space = Program("(MatMul (Sub x M:6) W:6x5)").saturate()
     assert not {"push-bias-through-product", "push-offset-through-product"} & set(space.run.matches)
+
+
+RANDOM = np.random.default_rng(0)
+WHOLE = RANDOM.integers(-3, 4, (16, 8)).astype(np.float32)
+DEVIATIONS = RANDOM.uniform(0.9, 1.1, 8).astype(np.float32)
+SMALL = RANDOM.uniform(0.001, 0.002, 8).astype(np.float32)
+#: Inputs around 1e5 / 16, whose products with whole weights are exact, and the means of those.
+FAR = RANDOM.integers(-2, 3, (32, 16)).astype(np.float32) + 6250
+MEANS = 6250 * WHOLE.sum(0)
+
+ILL_CONDITIONED = {
+    "batch norm": lambda x: (x @ WHOLE - MEANS) / DEVIATIONS,
+    "large weights": lambda x: ((x / 4096) @ (WHOLE * 4096) - MEANS) / DEVIATIONS,
+    "a small scale": lambda x: (x @ WHOLE - MEANS) * (SMALL / 100),
+    "a number": lambda x: (x @ WHOLE - MEANS) * np.float32(1e-4),
+    "a shift after the mean": lambda x: x @ WHOLE - MEANS + SMALL,
+    "the next layer": lambda x: (x @ WHOLE - MEANS) @ np.diag(DEVIATIONS),
+    "two numbers": lambda x: x - 6250 - np.float32(0.001),
+    "a tiny divisor": lambda x: (x[:, :8] * np.float32(1e-44)) / (DEVIATIONS * np.float32(1e-40)),
+}
+
+
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+def test_a_fold_that_would_lose_digits_is_declined(name):
+    function = ILL_CONDITIONED[name]
+    np.testing.assert_allclose(st.compile(function, (FAR,))(FAR), function(FAR), rtol=1e-6)
+
+
+def test_a_large_mean_stays_out_of_a_convolutions_filters():
+    fold = "fold-scale-into-filters-and-bias"
+    text = "(Mul (Add (Conv (1 1) (1 1) 1 x:1x3x6x6 W:4x3x3x3) (Mul B:4x1x1 %s)) S:4x1x1)"
+    assert fold in Program(text % 2).saturate().run.matches
+    assert fold not in Program(text % 1e5).saturate().run.matches

@@ -128,6 +128,8 @@ class Estimator:
     """Whether an element says nothing once it, or what it came from, is infinite or NaN."""
     folded: bool = False
     """Whether a splat may be a rounded result, however simple it looks."""
+    is_source: bool = False
+    """Whether a sum of nothing is a structural zero. A rule may drop a NaN there, but make none."""
     negative: Collection[int] = ()
     """The nodes that give -0 where either zero is correct."""
     ties: set[int] = field(default_factory=set)
@@ -333,7 +335,7 @@ class Estimator:
         count = total(*(np.ones(x.value.shape) for x in operands))
         radius = (own + inherited) / (np.maximum(count, 1) if fold is not op else 1)
         radius = np.where(lost, np.inf, np.where(np.isfinite(value), radius, 0))
-        return radius if self.exact else np.where(count == 0, -0.0, radius)
+        return np.where(count == 0, -0.0, radius) if self.is_source and not self.exact else radius
 
     def _mix(self, node: Node, value: Array, x: Estimate) -> Array:
         op, real = node.op, np.finfo(node.type.dtype.numpy)

@@ -278,7 +278,9 @@ class _Derivation:
             nodes=nodes,
             helpers=tuple(helpers),
             tensors=tensors,
-            constants=frozenset(_beneath([*stated("is-constant"), *weights], nodes)),
+            constants=frozenset(
+                _beneath([*stated("is-constant"), *stated("contents"), *weights], nodes)
+            ),
             outputs=frozenset(stated("is-output")),
             actions=tuple(self._resolved(self._rule.actions)),
             dtypes=_possible_dtypes([*nodes.values(), *helpers], tensors),

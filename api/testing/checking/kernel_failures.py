@@ -159,7 +159,10 @@ def _listing(kernel: Kernel) -> Iterator[str]:
 def _arguments(step: Step) -> Iterator[str]:
     for name in (field.name for field in fields(step) if field.name not in ("dtype", "args")):
         value = getattr(step, name)
-        yield f"t{value}" if name in ("tensor", "gather") else _show(value)
+        if name == "rounds":
+            yield from ["rounded"] * value
+        else:
+            yield f"t{value}" if name in ("tensor", "gather") else _show(value)
     yield from (f"v{arg}" for arg in step.args)
 
 

@@ -21,6 +21,7 @@ from saturant.engine.kernel_space import KernelSpace, kernel_input
 from saturant.engine.language.model import Rule
 from saturant.engine.logical import LogicalSpace, Optimised
 from saturant.engine.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
+from saturant.engine.sensitivity import sensitive_classes
 from saturant.engine.validation import validate
 from saturant.graph import ops
 from saturant.graph.budget import Budget
@@ -29,6 +30,7 @@ from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.operation import Op, infer
 from saturant.graph.plan import Plan
+from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 from saturant.testing.checking.lowered_memory import PoisonedProgram
 from saturant.testing.checking.requests import usual
@@ -91,12 +93,12 @@ def expand(
     price: Callable[[Op], float] = lambda op: 1.0,
 ) -> Optimised:
     """The program of core operations that a book's logical rules give, at these prices."""
-    graph = as_program(graph, folded).graph
+    graph = with_sensitivity(as_program(graph, folded).graph)
     outputs = [port.node for port in graph.outputs]
     run = saturation.saturate(
         graph.nodes, outputs, book, LOGICAL, _budget(book), LogicalSpace.TABLES
     )
-    space = LogicalSpace(graph, run.snapshot)
+    space = LogicalSpace(graph, run.snapshot, sensitive_classes(graph, run.snapshot))
     classes = [[Option(price(n.op), space.needs(n)) for n in nodes] for nodes in space.nodes]
     problem = Problem(classes, tuple(run.snapshot.classes[at] for at in graph.roots))
     program = space.chosen(problem, estimate(problem))

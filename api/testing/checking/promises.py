@@ -56,7 +56,7 @@ def compare(graph: Graph, left: int, right: int, trial: Trial, promise: str) -> 
     before, after = graph.needed([left]), graph.needed([right])
     given, made = _scalars(graph, before), _scalars(graph, after)
     estimator = partial(Estimator, graph.nodes, trial.symbols, trial.points, exact)
-    lefts = list(_outcomes(estimator(finite=promise == "fast"), before, trial))
+    lefts = list(_outcomes(estimator(finite=promise == "fast", is_source=True), before, trial))
     try:
         folded = any(is_rough(x.array) for x in given - made)
         rights = list(_outcomes(estimator(folded=folded), after, trial))

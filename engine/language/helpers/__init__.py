@@ -2,6 +2,7 @@
 
 from saturant.engine.language.helpers import (
     axes,
+    contents,
     division,
     encodings,
     functions,
@@ -20,6 +21,7 @@ from saturant.engine.language.helpers.registry import HELPERS
 __all__ = [
     "HELPERS",
     "axes",
+    "contents",
     "division",
     "encodings",
     "functions",

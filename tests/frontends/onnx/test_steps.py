@@ -39,7 +39,7 @@ def test_a_scale_that_is_no_float_picks_onnxruntimes_neighbours(coordinates):
 @pytest.mark.parametrize("scale", [0.53, 0.6])
 def test_and_gives_its_sizes_on_a_symbolic_axis(scale):
     built = nearest("n", "asymmetric", "floor", scales=F([scale]))
-    program = st.compile(built, math="exact")
+    program = st.compile(built)
     for x in (np.arange(length, dtype=F) for length in (30, 100, 300)):
         np.testing.assert_array_equal(program(x), *expected(built, [x]))
 

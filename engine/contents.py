@@ -1,0 +1,87 @@
+"""The elements of constants, for rules that look at them before they fold.
+
+The engine fills the table `contents` for the program's constants as it loads them, and by the rules
+below for those that other rules build. Nothing is evaluated until a helper asks.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.helpers.contents import Contents
+from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Variable
+from saturant.engine.language.syntax import Span
+from saturant.graph import lists, ops
+from saturant.graph.dtypes import Array
+from saturant.graph.graph import Graph, Node
+from saturant.graph.interpreter import interpret
+from saturant.graph.sizes import evaluate_shape
+
+_DERIVED = (
+    "Splat",
+    "Index",
+    "View",
+    *vocab.GENERIC.values(),
+    "Reduce",
+    "Contract",
+    "Gather",
+    "Concat",
+)
+
+
+def contents_of(
+    nodes: Sequence[Node], constants: Mapping[str, Array] | None
+) -> Iterator[tuple[int, Contents]]:
+    """Each constant node. Without `constants`, as when a rule is checked, weights are all ones."""
+    store = defaultdict[str, Array]() if constants is None else constants
+    graph, found = Graph(tuple(nodes), (), (), (), store, ((),) * len(nodes)), set[int]()
+    for at, node in enumerate(nodes):
+        if isinstance(node.op, ops.Input | lists.Pack) or not found.issuperset(node.inputs):
+            continue
+        if node.type.is_static and not node.op.symbols():
+            if isinstance(node.op, ops.Constant) and isinstance(store, defaultdict):
+                store[node.op.digest] = np.broadcast_to(
+                    node.type.dtype.numpy.type(1), evaluate_shape(node.type.shape, {})
+                )
+            found.add(at)
+            yield at, Contents(partial(_interpreted, graph, at))
+
+
+def _interpreted(graph: Graph, at: int) -> Array:
+    return interpret(graph, [at])[0]
+
+
+@cache
+def derivations(family: str) -> tuple[Rule, ...]:
+    """For each core operation, the rule that gives its contents from those of its operands."""
+    return tuple(_derivation(vocab.TABLES[name], family) for name in _DERIVED)
+
+
+def _derivation(symbol: Declaration, family: str) -> Rule:
+    count, span = len(symbol.sorts) - symbol.sorts.count(Sort.Tensor), Span(__file__, "", 0, 0)
+
+    def apply(*args: Any) -> Contents | None:
+        assert symbol.call is not None
+        op, operands = symbol.call(*args[:count]), args[count:]
+        if op.symbols():
+            return None
+        return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)))
+
+    *args, node = (Variable(number, sort) for number, sort in enumerate(symbol.columns))
+    *known, result = (Variable(-1 - n, Sort.Contents) for n in range(len(args) - count + 1))
+    helper = Declaration("apply", Kind.HELPER, (), Sort.Contents, "", apply)
+    query = (
+        Atom(symbol, tuple(args), node, span),
+        *(Atom(vocab.CONTENTS, (x,), c, span) for x, c in zip(args[count:], known, strict=True)),
+        Atom(helper, (*args[:count], *known), result, span),
+    )
+    action = Atom(vocab.CONTENTS, (node,), result, span)
+    return Rule(
+        f"know-contents-of-{symbol.name}", family, "exact", "", query, (action,), span, True
+    )

@@ -1,0 +1,77 @@
+"""Helpers that look at the elements of constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from saturant.engine.language.helpers.numbers import normal
+from saturant.engine.language.helpers.registry import Function, Number, helper
+from saturant.engine.language.vocabulary import elementwise_op
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import InputError
+
+_SAMPLES = 4096
+
+
+class Contents:
+    """A constant's elements. Only its statistics are kept, since weights are large."""
+
+    def __init__(self, evaluate: Callable[[], Any]) -> None:
+        self._evaluate = evaluate
+
+    def __repr__(self) -> str:
+        return "a constant's elements"
+
+    def array(self) -> Array:
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(self._evaluate())
+        except InputError as error:  # The fault is reported where the program is built.
+            raise ValueError(str(error)) from None
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The least magnitude that is not 0, and the greatest."""
+        sizes = np.abs(self.array().astype(np.float64))
+        return float(sizes.min(initial=np.inf, where=sizes != 0)), float(sizes.max(initial=0))
+
+    @cached_property
+    def median(self) -> float:
+        values = self.array()
+        if values.size > _SAMPLES:
+            values = values.flat[np.random.default_rng(0).integers(values.size, size=_SAMPLES)]
+        sizes = np.sort(np.abs(values.astype(np.float64)), None)
+        return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+
+
+def _number(value: float) -> Number | None:
+    return None if np.isnan(value) else normal(value)
+
+
+@helper()
+def greatest_magnitude(x: Contents) -> Number | None:
+    """The greatest magnitude of an element. A NaN has no answer."""
+    return _number(x.range[1])
+
+
+@helper()
+def least_magnitude(x: Contents) -> Number | None:
+    """The least magnitude of an element that is not 0. A NaN has no answer."""
+    return _number(x.range[0])
+
+
+@helper()
+def typical_magnitude(x: Contents) -> Number | None:
+    """The median magnitude, of a fixed sample where there are over 4,096 elements."""
+    return _number(x.median)
+
+
+@helper()
+def combine(function: Function, a: Contents, b: Contents) -> Contents:
+    """An elementwise function of two constants with as many elements, whatever their shapes."""
+    op = elementwise_op(function)
+    return Contents(lambda: op.evaluate({}, a.array().ravel(), b.array().ravel()))
