@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
+
 from saturant.backends.onnx.draft import Draft, Unwritable
-from saturant.graph.dtypes import FLOATS, SIGNED, DType
+from saturant.graph.dtypes import ANY_FLOATS, FLOATS, INTEGERS, SIGNED, DType
 
 _SAME_NAME = """
     Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Div Equal
@@ -126,6 +128,16 @@ def apply(draft: Draft, function: str, dtype: DType, *operands: str) -> str:
     if function not in _FUNCTIONS:
         raise Unwritable(f"ONNX has no {function}")
     return _FUNCTIONS[function](_Terms(draft, dtype), *operands)
+
+
+def cast(draft: Draft, given: DType, dtype: DType, x: str) -> str:
+    """A float saturates as an integer of 8 or 16 bits, which quantising relies on."""
+    if given in ANY_FLOATS and dtype in INTEGERS and dtype.numpy.itemsize <= 2:
+        if given not in FLOATS:
+            x, given = draft.cast(x, DType.f32), DType.f32
+        limits = np.iinfo(dtype.numpy)
+        x = draft.add("Clip", x, *(draft.literal(end, given) for end in (limits.min, limits.max)))
+    return draft.cast(x, dtype)
 
 
 def reduce(draft: Draft, function: str, dtype: DType, x: str, axes: tuple[int, ...]) -> str:

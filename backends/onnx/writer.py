@@ -80,7 +80,8 @@ class Writer:
                 return self.values[node.inputs[0]]
             case ops.Cast(dtype):
                 x = self.values[node.inputs[0]]
-                return Value(draft.cast(x.name, dtype), x.shape)
+                given = self.graph.nodes[node.inputs[0]].type.dtype
+                return Value(functions.cast(draft, given, dtype, x.name), x.shape)
             case (
                 ops.Elementwise() | named.Relu() | named.Sigmoid() | named.Gelu() | named.GeluTanh()
             ):

@@ -130,3 +130,19 @@ def test_generated_programs_keep_their_meaning(case):
     except (st.ModelError, Unimplemented):
         reject()
     case.check(run)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "q, s, z = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)",
+        "q = QuantizeLinear(x, one) y = Cast<to = 1>(q)",
+        "z = Constant<value = int8 {-3}>() q = QuantizeLinear(x, one, z) y = Cast<to = 1>(q)",
+    ],
+)
+def test_quantising_saturates_in_another_runtime(body):
+    one = "one = Constant<value = float {1}>()"
+    model = models.parse(f"g (float[3] x) => (float[3] y) {{ {one} {body} }}")
+    original, written = runner(model, is_written=False), runner(st.optimize(model))
+    for x in np.float32([[-3, 3, 1], [-500, 256, 300]]):
+        np.testing.assert_array_equal(written({"x": x}), original({"x": x}))
