@@ -38,6 +38,8 @@ _RELAYS = {
 #: Export's own code, as opposed to the layers and functions that PyTorch writes in Python.
 _TRACERS = tuple(TORCH + part for part in ("_", "export", "fx", "utils"))
 _READS = frozenset({"__len__", "nelement", "numel", "size"})
+#: Export says no to these, and asks nothing, where a size of 0 or 1 would make them hold.
+_DENIALS = frozenset({"is_contiguous", "is_same_size"})
 #: These clamp a size at 0, which export leaves out where its assumption makes it idle.
 _CLAMPS = frozenset({"diagonal", "diff", "slice", "slice.Tensor", "tensor_split"})
 #: Export changes the whole process while it runs, and so does watching it.
@@ -121,10 +123,10 @@ class _Watched(shapes.ShapeEnv):  # type: ignore[misc]
             self.rely_on(symbols, _place())
         return answer
 
-    def rely_on(self, symbols: set[Any], place: str | None) -> None:
+    def rely_on(self, symbols: set[Any], place: str | None, least: int = 0) -> None:
         """Note that the module was told something which holds if these sizes are as assumed."""
         for size in sorted(symbols & self.floors.keys(), key=str) if place else ():
-            self.answers.setdefault(size >= self.floors[size], str(place))
+            self.answers.setdefault(size >= max(self.floors[size], least), str(place))
 
 
 def _symbols(*sizes: Any) -> set[Any]:
@@ -154,6 +156,10 @@ class _Slices(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name, leaves = getattr(func, "__name__", ""), pytree.tree_leaves(given)
         tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
         relies = set().union(*(self._relies.get(x, ()) for x in tensors))
+        if name in _DENIALS and result is False:
+            sizes = _symbols(*(size for x in tensors for size in x.shape))
+            for environment in self._environments:
+                environment.rely_on(sizes, _place(through_modes=True), least=2)
         if name in _READS or isinstance(result, torch.Size):
             for environment in self._environments if relies else ():
                 environment.rely_on(relies, _place(through_modes=True))
