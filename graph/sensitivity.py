@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from saturant.graph import lists, named, ops, windows
-from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.dtypes import ANY_FLOATS, HALVES, DType
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
@@ -22,9 +22,9 @@ from saturant.graph.types import TensorType
 
 _ROUNDINGS = {"Floor", "Ceil", "Trunc", "Round"}
 _JUMPS = {*_ROUNDINGS, "Sign", "FloorDiv", "Mod", "Fmod"}
-#: The functions whose domains end at 1 or -1, and the operands at whose zero a domain ends.
-_BOUNDED = {"Asin", "Acos", "Log1p"}
-_POLES = {"Sqrt": 0, "Log": 0, "Pow": 0, "Div": 1}
+#: The functions that end or vanish at 1 or -1, and the operands at whose zero a domain ends.
+_BOUNDED = {"Asin", "Acos", "Log", "Log1p"}
+_POLES = {"Sqrt": 0, "Pow": 0, "Div": 1}
 
 _PRODUCTS = (ops.Contract, named.MatMul, windows.Conv)
 _VIEWS = (ops.View, named.Reshape, named.Transpose, named.Slice, named.Broadcast)
@@ -76,6 +76,9 @@ class _Analysis:
         given = [at for at, x in enumerate(nodes) if x.is_sensitive or _has_sensitive_body(x)]
         steps = [at for at, node in enumerate(nodes) if self._is_step(node)]
         operands = [x for at in (*steps, *given) for x in nodes[at].inputs]
+        # A negative number has only whole powers.
+        powers = (x.inputs for x in nodes if x.op.name == "Pow")
+        operands += (exponent for base, exponent in powers if not self._number(base) >= 0)
         cancelled, sums, alone = list[int](), list[int](), set[int]()
         # A cancellation is exact only of values whose last digits the source decides.
         approximated = self._after(self._is_approximated)
@@ -90,13 +93,16 @@ class _Analysis:
             elif place is not None and approximated.isdisjoint(nodes[place].inputs):
                 cancelled += nodes[place].inputs
                 sums.append(place)
+            elif node.op.name == "Add" and approximated.isdisjoint(node.inputs):
+                # Any term may be negative, and a quotient is exact wherever it can be.
+                cancelled += (x for x in node.inputs if self._source(x).op.name == "Div")
             if isinstance(node.op, named.LayerNorm) and node.type.dtype is DType.f64:
                 alone.add(at)  # Its mean has no wider dtype to be exact in.
             if node.op.name == "Div" and self._source(node.inputs[0]).op.name in _ROUNDINGS:
                 alone.add(at)  # A rounding to decimals has to give the float that 0.07 does.
         found = self._before([*operands, *given], self._is_dense_product)
         found |= self._before(cancelled, rounded.__contains__) | alone
-        found.update(at for at in sums if at not in rounded)
+        found.update(at for at in sums if at not in rounded and self._follows_fraction(at))
         # Arithmetic on numbers alone is done once. Done two ways, it would unite two numbers.
         data = self._after(lambda x: isinstance(x.op, ops.Input | ops.Constant | lists.Host))
         found.update(
@@ -152,6 +158,8 @@ class _Analysis:
         node = self._nodes[at]
         if (name := node.op.name) == "Sub" or name in _BOUNDED:
             return at
+        if isinstance(node.op, ops.Cast) and node.op.dtype in HALVES:
+            return at  # Likewise a tie between two halves needs an exact operand.
         if name == "Add":
             negative = (
                 self._source(x).op.name == "Neg" or self._number(x) < 0 for x in node.inputs
@@ -162,6 +170,12 @@ class _Analysis:
             if operand.op.name == "Add" and not any(self._number(x) > 0 for x in operand.inputs):
                 return at
         return None
+
+    def _follows_fraction(self, at: int) -> bool:
+        """Whether an operand was rounded as a constant was added, other than a whole number."""
+        operands = (self._nodes[x] for x in self._nodes[at].inputs)
+        terms = (x for sum in operands if sum.op.name in ("Add", "Sub") for x in sum.inputs)
+        return any(x not in self._varying and not self._number(x).is_integer() for x in terms)
 
     def _centring(self, node: Node) -> list[int]:
         """For x less a reduction of itself, the nodes that lead from x to what is subtracted."""
