@@ -1,6 +1,4 @@
-"""Small versions of the published models give right answers from plans of a known size."""
-
-import json
+"""Small versions of the published models give right answers from known plans."""
 
 import onnx
 import pytest
@@ -9,10 +7,7 @@ import saturant as st
 from benchmarks.workload import relative_error
 from saturant.measure.peers import open_onnxruntime
 from tests.golden.architectures import ARCHITECTURES
-from tests.golden.figures import RECORD, figures
-
-#: Code varies with LLVM's version, and with the processor that it is tuned for.
-CODE_TOLERANCE = 0.15
+from tests.golden.text import compare
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -26,7 +21,7 @@ def test_answers(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_figures(name):
-    golden = json.loads(RECORD.read_text())[name]
-    golden["code_bytes"] = pytest.approx(golden["code_bytes"], rel=CODE_TOLERANCE)
-    assert figures(name) == golden, "if the change is meant, run `python -m tests.golden`"
+def test_plan(name):
+    _, diff = compare(name)
+    if diff:
+        pytest.fail(f"{diff}\n\nif the change is meant, run `python -m tests.golden`", False)
