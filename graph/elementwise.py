@@ -25,6 +25,8 @@ class Function:
     doc: str
     predicate: bool = False
     """Whether the result is bool whatever the operands are."""
+    ulps: float = 4
+    """How far a float result may be off: 0 if it is exact, and 0.5 if it is correctly rounded."""
 
 
 def _erf(x: Array) -> Array:
@@ -46,17 +48,21 @@ def _pow(a: Array, b: Array) -> Any:
     return np.where(b < 0, np.where((a == 1) | (a == -1), unit, 0), np.power(a, np.maximum(b, 0)))
 
 
+_DIV = "a / b; integers truncate, a/0 is 0, MIN/-1 is MIN"
+_REMAINDER = "the remainder with {}'s sign; integer a%0 is 0"
 _BEFORE = "a < b, for a place and its row's end; a product may skip the terms that it makes zero"
 
 _ROWS = [
-    Function("Neg", 1, NUMBERS, np.negative, 1, "-a"),
-    Function("Abs", 1, NUMBERS, np.abs, 1, "the magnitude; the least integer stays as it is"),
-    Function("Sign", 1, NUMBERS, np.sign, 3, "-1, +0 or 1; NaN for NaN"),
-    Function("Floor", 1, FLOATS, np.floor, 1, "rounds down"),
-    Function("Ceil", 1, FLOATS, np.ceil, 1, "rounds up"),
-    Function("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward zero"),
-    Function("Round", 1, FLOATS, np.rint, 1, "rounds to the nearest, ties to even"),
-    Function("Sqrt", 1, FLOATS, np.sqrt, 10, "the square root"),
+    Function("Neg", 1, NUMBERS, np.negative, 1, "-a", ulps=0),
+    Function(
+        "Abs", 1, NUMBERS, np.abs, 1, "the magnitude; the least integer stays as it is", ulps=0
+    ),
+    Function("Sign", 1, NUMBERS, np.sign, 3, "-1, +0 or 1; NaN for NaN", ulps=0),
+    Function("Floor", 1, FLOATS, np.floor, 1, "rounds down", ulps=0),
+    Function("Ceil", 1, FLOATS, np.ceil, 1, "rounds up", ulps=0),
+    Function("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward zero", ulps=0),
+    Function("Round", 1, FLOATS, np.rint, 1, "rounds to the nearest, ties to even", ulps=0),
+    Function("Sqrt", 1, FLOATS, np.sqrt, 10, "the square root", ulps=0.5),
     Function("Exp", 1, FLOATS, np.exp, 14, "e to the power a"),
     Function("Expm1", 1, FLOATS, np.expm1, 24, "exp(a) - 1"),
     Function("Log", 1, FLOATS, np.log, 24, "the natural logarithm"),
@@ -75,17 +81,17 @@ _ROWS = [
     Function("IsInf", 1, FLOATS, np.isinf, 2, "whether a is infinite", predicate=True),
     Function("Not", 1, BOOLS, np.logical_not, 1, "not a"),
     Function("BitwiseNot", 1, INTEGERS, np.invert, 1, "~a"),
-    Function("Add", 2, NUMBERS, np.add, 1, "a + b"),
-    Function("Sub", 2, NUMBERS, np.subtract, 1, "a - b"),
-    Function("Mul", 2, NUMBERS, np.multiply, 1, "a * b"),
-    Function("Div", 2, NUMBERS, _div, 8, "a / b; integers truncate, a/0 is 0, MIN/-1 is MIN"),
-    Function("FloorDiv", 2, NUMBERS, np.floor_divide, 100, "a // b as in NumPy"),
-    Function("Mod", 2, NUMBERS, np.mod, 100, "the remainder with b's sign; integer a%0 is 0"),
-    Function("Fmod", 2, NUMBERS, np.fmod, 100, "the remainder with a's sign; integer a%0 is 0"),
+    Function("Add", 2, NUMBERS, np.add, 1, "a + b", ulps=0.5),
+    Function("Sub", 2, NUMBERS, np.subtract, 1, "a - b", ulps=0.5),
+    Function("Mul", 2, NUMBERS, np.multiply, 1, "a * b", ulps=0.5),
+    Function("Div", 2, NUMBERS, _div, 8, _DIV, ulps=0.5),
+    Function("FloorDiv", 2, NUMBERS, np.floor_divide, 100, "a // b as in NumPy", ulps=0.5),
+    Function("Mod", 2, NUMBERS, np.mod, 100, _REMAINDER.format("b"), ulps=0.5),
+    Function("Fmod", 2, NUMBERS, np.fmod, 100, _REMAINDER.format("a"), ulps=0),
     Function("Pow", 2, NUMBERS, _pow, 300, "a to the power b; integers truncate, 0**-1 is 0"),
     Function("Atan2", 2, FLOATS, np.arctan2, 300, "the angle of the point (b, a)"),
-    Function("Max", 2, NUMBERS, np.maximum, 2, "the greater; NaN if either is"),
-    Function("Min", 2, NUMBERS, np.minimum, 2, "the lesser; NaN if either is"),
+    Function("Max", 2, NUMBERS, np.maximum, 2, "the greater; NaN if either is", ulps=0),
+    Function("Min", 2, NUMBERS, np.minimum, 2, "the lesser; NaN if either is", ulps=0),
     Function("Equal", 2, ALL, np.equal, 1, "a == b", predicate=True),
     Function("Less", 2, NUMBERS, np.less, 1, "a < b", predicate=True),
     Function("LessOrEqual", 2, NUMBERS, np.less_equal, 1, "a <= b", predicate=True),
@@ -100,7 +106,7 @@ _ROWS = [
     Function("BitwiseXor", 2, INTEGERS, np.bitwise_xor, 1, "a ^ b"),
     Function("ShiftLeft", 2, INTEGERS, np.left_shift, 2, "a << b; 0 if b is out of range"),
     Function("ShiftRight", 2, INTEGERS, np.right_shift, 2, "a >> b; a's sign if b is out of range"),
-    Function("Where", 3, ALL, np.where, 1, "b where a is true, otherwise c"),
+    Function("Where", 3, ALL, np.where, 1, "b where a is true, otherwise c", ulps=0),
 ]
 
 FUNCTIONS = {function.name: function for function in _ROWS}
