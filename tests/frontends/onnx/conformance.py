@@ -1,6 +1,7 @@
 """Runs the node tests that ship with `onnx`, and judges them as its own runner does.
 
-`python -m tests.frontends.onnx.conformance [TARGET [PATTERN]]` prints the tally.
+`python -m tests.frontends.onnx.conformance [TARGET [PATTERN]]` prints the tally, and brings the
+lists in `verdicts/` up to date with the cases that it ran.
 """
 
 import functools
@@ -8,6 +9,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,9 +21,12 @@ from saturant import onnx_backend
 
 REFUSAL = re.compile("(is|are) not supported|unsupported operators")
 
+#: The passing cases are listed too, so that a case which a later `onnx` adds is in no list.
+LISTS = {x: Path(__file__).with_name("verdicts") / f"{x}.txt" for x in ("passed", "refused")}
+
 #: This case expects a float16 softmax that rounds at each step. One that rounds once, as
 #: onnxruntime's does too, is two units in the last place off. It is judged by this relative
-#: tolerance, and is not counted as passed.
+#: tolerance, and the tally counts it apart.
 NEAR = {"test_attention_4d_causal_fp16_expanded": 2**-9}
 
 
@@ -45,8 +50,13 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
+def recorded():
+    """The committed verdict of each case."""
+    return {name: verdict for verdict, path in LISTS.items() for name in path.read_text().split()}
+
+
 def judge(case, target):
-    """None if the case passes, or why not. A wrong answer or a crash is raised."""
+    """A verdict and its cause. A wrong answer or a crash has the verdict "FAILED"."""
     rtol = NEAR.get(case.name, case.rtol)
     try:
         prepared = onnx_backend.prepare(case.model, target=target, cache=False)
@@ -56,26 +66,27 @@ def judge(case, target):
                 list(map(as_array, outputs)),
             )
             Runner.assert_similar_outputs(expected, actual, rtol, case.atol)
-    except st.ModelError as error:
-        if not REFUSAL.search(str(error)):
-            raise
-        return str(error)
-    return "near, but outside its tolerance" if case.name in NEAR else None
+    except Exception as error:
+        if isinstance(error, st.ModelError) and REFUSAL.search(str(error)):
+            return "refused", str(error)
+        return "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return "passed", "near, but outside its tolerance" if case.name in NEAR else ""
 
 
 def main(target="reference", pattern=""):
-    tally = Counter()
+    tally, verdicts = Counter(), recorded()
     for case in (case for case in cases() if re.search(pattern, case.name)):
-        try:
-            refusal = judge(case, target)
-            verdict = "near" if case.name in NEAR else "refused" if refusal else "passed"
-        except Exception as error:
-            verdict, refusal = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())}"
+        verdict, cause = judge(case, target)
+        if verdict in LISTS:
+            verdicts[case.name] = verdict
+        if cause:
+            verdict = "near" if verdict == "passed" else verdict
+            print(verdict, case.name, cause[:400], flush=True)
         tally["numeric" if is_numeric(case) else "other", verdict] += 1
-        if refusal:
-            print(verdict, case.name, refusal[:400], flush=True)
     for (kind, verdict), count in sorted(tally.items()):
         print(f"{kind}: {count} {verdict}")
+    for verdict, path in LISTS.items():
+        path.write_text("".join(f"{x}\n" for x in sorted(verdicts) if verdicts[x] == verdict))
 
 
 if __name__ == "__main__":

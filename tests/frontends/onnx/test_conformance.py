@@ -1,39 +1,48 @@
-"""The node tests that ship with `onnx`: each passes or is refused by name."""
+"""The node tests that ship with `onnx`: each passes or is refused, as `verdicts/` lists it."""
 
 import pytest
 
-from tests.frontends.onnx.conformance import cases, is_numeric, judge
+from tests.frontends.onnx.conformance import LISTS, cases, judge, recorded
 
 PIECES = 16
+HINT = "if a change is meant, run `python -m tests.frontends.onnx.conformance`"
 
 
-def verdicts(chosen, target):
-    """Whether each case passes. All that neither pass nor are refused fail the test together."""
-    passed, failures = [], []
+def surprises(chosen, target, expected):
+    """A line for each case with another verdict than expected. An unlisted one may have either."""
+    lines = []
     for case in chosen:
-        try:
-            passed.append(judge(case, target) is None)
-        except Exception as error:
-            failures.append(f"{case.name}: {error!r}")
-    assert not failures, "\n".join(failures)
-    return passed
+        verdict, cause = judge(case, target)
+        if verdict not in LISTS or verdict != expected.get(case.name, verdict):
+            lines.append(f"{case.name}: {expected.get(case.name, 'new')} -> {verdict} {cause}")
+    return lines
+
+
+def check(chosen, target):
+    expected = recorded()
+    assert any(expected.get(case.name) == "passed" for case in chosen)
+    if lines := surprises(chosen, target, expected):
+        pytest.fail("\n".join([*lines, HINT]), pytrace=False)
 
 
 def test_every_operator_on_the_reference():
     """Cases that write out an operator's function repeat those of the operator."""
-    passed = verdicts([case for case in cases() if "_expanded" not in case.name], "reference")
-    assert sum(passed) > 0.85 * len(passed)
+    check([case for case in cases() if "_expanded" not in case.name], "reference")
 
 
 def test_a_sample_on_the_cpu():
-    assert any(verdicts(cases()[::151], "cpu"))
+    check(cases()[::151], "cpu")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("piece", range(PIECES))
 def test_all_on_the_cpu(piece):
-    chosen = cases()[piece::PIECES]
-    passed = [
-        x for x, case in zip(verdicts(chosen, "cpu"), chosen, strict=True) if is_numeric(case)
-    ]
-    assert sum(passed) >= 0.9 * len(passed)
+    check(cases()[piece::PIECES], "cpu")
+
+
+def test_a_changed_verdict_is_named_and_an_unlisted_case_is_not():
+    chosen = [case for case in cases() if case.name in ("test_abs", "test_adam")]
+    assert not surprises(chosen, "reference", {})
+    first, second = surprises(chosen, "reference", {"test_abs": "refused", "test_adam": "passed"})
+    assert first.startswith("test_abs: refused -> passed")
+    assert second.startswith("test_adam: passed -> refused unsupported operators")
