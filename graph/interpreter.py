@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,8 @@ def walk(
         elif isinstance(node.op, ops.Constant):
             value = graph.constants[node.op.digest]
         else:
-            try:
-                with np.errstate(all="ignore"):
-                    value = node.op.evaluate(symbols, *(values[x] for x in node.inputs))
-            except InputError as error:
-                raise index_error(graph, position, str(error)) from None
+            operands = (values[x] for x in node.inputs)
+            value = call_as(graph, position, node.op.evaluate, symbols, *operands)
         if not node.type.is_list:
             value = np.asarray(value, node.type.dtype.numpy)
         counter.note(position, value)
@@ -48,6 +45,15 @@ def walk(
         for operand in node.inputs:
             if last_use[operand] == position:
                 values.pop(operand, None)
+
+
+def call_as(graph: Graph, position: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Do a node's work, with no warnings from NumPy and with its name on any `InputError`."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+    except InputError as error:
+        raise index_error(graph, position, str(error)) from None
 
 
 class _Counter:

@@ -13,13 +13,14 @@ from saturant.backends.cuda.arguments import interface
 from saturant.backends.cuda.device import Memory, Queue
 from saturant.backends.cuda.segments import Layout, Segment
 from saturant.backends.cuda.table import STATUS_WORDS
-from saturant.graph import lists, ops
+from saturant.backends.tasks import run_task
+from saturant.graph import ops
 from saturant.graph.dtypes import Array, DType
-from saturant.graph.errors import AllocationError, InputError, ModelError
+from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Count
-from saturant.graph.interpreter import describe, index_error
+from saturant.graph.interpreter import index_error
 from saturant.graph.schedule import align
-from saturant.graph.sizes import evaluate, evaluate_shape, format_shape, symbols_of
+from saturant.graph.sizes import evaluate_shape
 
 if TYPE_CHECKING:
     from saturant.backends.cuda.executable import Executable
@@ -198,31 +199,14 @@ class Run:
         return view
 
     def _run_task(self, host: int, counts: Sequence[Count]) -> None:
-        graph, task = self._graph, self._program.tasks[host]
-        name = f"the task {task.name!r} of {describe(graph, host)}"
-        operands = [self._fetch(x) for x in graph.nodes[graph.nodes[host].inputs[0]].inputs]
-        try:
-            with np.errstate(all="ignore"):
-                results = [np.require(x, None, ["C", "A"]) for x in task.run(*operands)]
-        except InputError as error:
-            raise index_error(graph, host, str(error)) from None
-        except MemoryError as error:
-            raise AllocationError(f"{name} ran out of memory: {error}") from None
-        types = graph.nodes[host].type
-        assert isinstance(types, lists.ListType)
-        found = [(x.dtype, x.ndim) for x in results]
-        fits = found == [(type.dtype.numpy, type.rank) for type in types.items]
-        if fits:
+        def keep(results: list[Array]) -> None:
             for tensor, position in self._program.results[host]:
                 self._on_host[tensor] = self._unsent[tensor] = results[position]
             self._count_on_host(counts)
-            pairs = zip(types.items, results, strict=True)
-            sizes = (pair for type, x in pairs for pair in zip(type.shape, x.shape, strict=True))
-            known = (x for x in sizes if symbols_of(x[0]) <= self._symbols.keys())
-            fits = all(evaluate(size, self._symbols) == extent for size, extent in known)
-        if not fits:
-            shown = ", ".join(f"{x.dtype}{format_shape(x.shape)}" for x in results)
-            raise ModelError(f"{name} must give {types}, but gave [{shown}]")
+
+        graph = self._graph
+        operands = [self._fetch(x) for x in graph.nodes[graph.nodes[host].inputs[0]].inputs]
+        run_task(graph, host, self._program.tasks[host], operands, self._symbols, keep)
 
     def _fault(self, position: int, value: int, bound: int) -> Exception:
         nodes = self._graph.nodes

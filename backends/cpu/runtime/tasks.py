@@ -1,4 +1,4 @@
-"""Runs a `Host` node's task between two stages, on views of the tensors in memory."""
+"""Gives tasks views of the tensors in memory, and keeps their results for later stages."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ import numpy as np
 from saturant.backends.cpu.runtime.frame import Frame
 from saturant.backends.cpu.runtime.table import Table
 from saturant.backends.cpu.runtime.tracing import now
+from saturant.backends.tasks import run_task
 from saturant.graph import lists
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import AllocationError, InputError, ModelError
 from saturant.graph.graph import Graph
-from saturant.graph.interpreter import describe, index_error
 from saturant.graph.schedule import Schedule
-from saturant.graph.sizes import format_shape, symbols_of
 from saturant.graph.valuation import Values
 
 
@@ -64,30 +62,21 @@ class Tasks:
 
     def run(self, launch: int, frame: Frame, inputs: Sequence[Array], arrays: list[Any]) -> None:
         """Put a task's results among the call's arrays, and their sizes in the frame."""
-        graph, host, value = self._graph, self._launches[launch].host, Values(frame)
+        host, value = self._launches[launch].host, Values(frame)
         assert host is not None
         tensors, started = self._operands(host), now()
         operands = [self._view(tensor, frame, value, inputs, arrays) for tensor in tensors]
         pooled = [x for x, t in zip(operands, tensors, strict=True) if t in self._table.offsets]
-        try:
-            with np.errstate(all="ignore"):
-                results = [_own(result, pooled) for result in self.by_node[host].run(*operands)]
-        except InputError as error:
-            raise index_error(graph, host, str(error)) from None
-        except MemoryError as error:
-            raise AllocationError(f"{self._name(host)} ran out of memory: {error}") from None
-        types = graph.nodes[host].type
-        assert isinstance(types, lists.ListType)
-        self._require(host, results, [x.ndim for x in results] == [x.rank for x in types.items])
-        first = self._table.results[host]
-        arrays[first : first + len(results)] = results
-        for word, slot, axis in self._axes[host]:
-            frame.words[word] = arrays[slot].shape[axis]
-        for result, type in zip(results, types.items, strict=True):
-            sizes = zip(type.shape, result.shape, strict=True)
-            known = [(x, n) for x, n in sizes if symbols_of(x) <= self._table.symbols.keys()]
-            fits = all(value(size) == found for size, found in known)
-            self._require(host, results, fits and result.dtype == type.dtype.numpy)
+        first, axes = self._table.results[host], self._axes[host]
+
+        def keep(results: list[Array]) -> None:
+            for slot, result in enumerate(results, first):
+                will_be_reused = any(np.may_share_memory(result, x) for x in pooled)
+                arrays[slot] = result.copy() if will_be_reused else result
+            for word, slot, axis in axes:
+                frame.words[word] = arrays[slot].shape[axis]
+
+        run_task(self._graph, host, self.by_node[host], operands, frame, keep)
         for slot in self._expiry[launch]:
             arrays[slot] = None
         frame.task_times[launch] = started, now()
@@ -107,21 +96,3 @@ class Tasks:
             view = data[: math.prod(shape) * type.dtype.bytes].view(type.dtype.numpy).reshape(shape)
         view.flags.writeable = False
         return view
-
-    def _name(self, host: int) -> str:
-        return f"the task {self.by_node[host].name!r} of {describe(self._graph, host)}"
-
-    def _require(self, host: int, results: Sequence[Array], holds: bool) -> None:
-        if not holds:
-            found = ", ".join(f"{x.dtype}{format_shape(x.shape)}" for x in results)
-            wanted = self._graph.nodes[host].type
-            raise ModelError(f"{self._name(host)} must give {wanted}, but gave [{found}]")
-
-
-def _own(result: Any, pooled: Sequence[Array]) -> Array:
-    """A result that kernels can read, and that does not lie where a pool will be reused."""
-    array = np.asarray(result)
-    is_ready = array.flags.c_contiguous and array.flags.aligned
-    if is_ready and not any(np.may_share_memory(array, operand) for operand in pooled):
-        return array
-    return np.array(array, order="C")

@@ -1,0 +1,45 @@
+"""Runs the task of a `Host` node and checks its results, for every back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import AllocationError, ModelError
+from saturant.graph.graph import Graph
+from saturant.graph.interpreter import call_as, describe
+from saturant.graph.lists import ListType, Task
+from saturant.graph.sizes import format_shape, symbols_of
+from saturant.graph.valuation import Values
+
+
+def run_task(
+    graph: Graph,
+    host: int,
+    task: Task,
+    operands: Sequence[Array],
+    symbols: Mapping[str, int],
+    keep: Callable[[list[Array]], None],
+) -> None:
+    """Give `keep` the results, contiguous and aligned. It adds their counts to `symbols`."""
+    name, types = f"the task {task.name!r} of {describe(graph, host)}", graph.nodes[host].type
+    assert isinstance(types, ListType)
+    try:
+        given = call_as(graph, host, task.run, *operands)
+        results = [np.require(np.asarray(x), None, ["C", "A"]) for x in given]
+    except MemoryError as error:
+        raise AllocationError(f"{name} ran out of memory: {error}") from None
+    if [(x.dtype, x.ndim) for x in results] == [(x.dtype.numpy, x.rank) for x in types.items]:
+        keep(results)
+        value = Values(symbols)
+        if all(
+            value(size) == found
+            for type, result in zip(types.items, results, strict=True)
+            for size, found in zip(type.shape, result.shape, strict=True)
+            if all(symbol in symbols for symbol in symbols_of(size))
+        ):
+            return
+    shown = ", ".join(f"{x.dtype}{format_shape(x.shape)}" for x in results)
+    raise ModelError(f"{name} must give {types}, but gave [{shown}]")
