@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-import threading
 from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
 
 _CHUNK_BYTES = 4 << 20
@@ -50,27 +50,10 @@ def of_file(path: Path) -> str | None:
 
 def _combined(size: int, chunk: Callable[[int, int], bytes]) -> str:
     starts = range(0, size, _CHUNK_BYTES)
-    parts, waiting = [b""] * len(starts), iter(starts)
-    errors: list[OSError] = []
-
-    def work() -> None:
-        try:
-            for start in waiting:
-                parts[start // _CHUNK_BYTES] = chunk(start, min(start + _CHUNK_BYTES, size))
-        except OSError as error:
-            errors.append(error)
-
-    helpers = []
-    for _ in range(min(len(starts), os.cpu_count() or 1, _MAX_THREADS) - 1):
-        helper = threading.Thread(target=work, daemon=True)
-        try:
-            helper.start()
-        except RuntimeError:  # The process may have no more threads.
-            break
-        helpers.append(helper)
-    work()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+    stops = [*starts[1:], size]
+    try:
+        with futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            parts = list((pool.map if len(starts) > 1 else map)(chunk, starts, stops))
+    except RuntimeError:  # No thread starts at Python's exit, or beyond the process's limit.
+        parts = list(map(chunk, starts, stops))
     return hashlib.sha256(b"".join(parts)).hexdigest()

@@ -1,5 +1,8 @@
 import json
 import math
+import subprocess
+import sys
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -51,6 +54,25 @@ def test_a_file_and_its_bytes_have_one_digest(size, tmp_path, monkeypatch):
     assert digests.of_file(tmp_path / "data") == digests.of_bytes(memoryview(data))
     assert digests.of_file(tmp_path / "data") != digests.of_bytes(memoryview(data + b"\0"))
     assert digests.of_file(tmp_path) is None
+
+
+def test_chunks_are_hashed_in_a_forked_child_and_at_exit():
+    script = """
+import atexit, os
+from saturant.cache import digests
+def show():
+    print(digests.of_bytes(memoryview(bytes(range(251)) * 40_000)), flush=True)
+show()
+if not os.fork():
+    show()
+    os._exit(0)
+os.wait()
+atexit.register(show)
+"""
+    data = bytes(range(251)) * 40_000
+    parts = (sha256(data[at : at + (4 << 20)]).digest() for at in range(0, len(data), 4 << 20))
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)
+    assert shown.split() == [sha256(b"".join(parts)).hexdigest()] * 3
 
 
 def test_every_flipped_byte_and_every_wrong_length_is_noticed(tmp_path):
