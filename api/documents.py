@@ -10,6 +10,9 @@ from typing import Any
 from saturant.graph.errors import Error
 from saturant.writing import write_file
 
+#: The bytes of white space and of byte-order marks, in whatever `json.loads` reads.
+_BLANKS = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"
+
 
 def read_json(path: Path, error: type[Error]) -> Any:
     """A file's value. Any fault is raised as `error`."""
@@ -19,6 +22,8 @@ def read_json(path: Path, error: type[Error]) -> Any:
         return json.loads(path.read_bytes())
     except OSError as fault:
         raise error(f"cannot read {str(path)!r}: {fault.strerror or fault}") from None
+    except UnicodeDecodeError as fault:
+        raise error(f"cannot read {str(path)!r}: {fault}; save it as UTF-8") from None
     except (ValueError, RecursionError) as fault:
         raise error(f"{str(path)!r} is not JSON: {fault}") from None
 
@@ -36,7 +41,7 @@ def is_json(path: object) -> bool:
             head = file.read(64)
     except OSError:
         return False
-    return head.decode(json.detect_encoding(head), "replace").lstrip().startswith("{")
+    return head.lstrip(_BLANKS).startswith(b"{")
 
 
 def write_json(path: str | os.PathLike[str], value: Any, indent: int | None = None) -> None:

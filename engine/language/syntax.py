@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,7 +87,7 @@ class Command:
 
 
 def read_file(path: Path) -> str:
-    """The text of a file in UTF-8, or in UTF-16 with a byte-order mark."""
+    """The text of a file in UTF-8."""
     try:
         if path.exists() and not path.is_file():
             raise RuleError(f"{path}: not a regular file")
@@ -98,9 +97,12 @@ def read_file(path: Path) -> str:
         raise RuleError(f"{path}: cannot read the rule file: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise RuleError(f"{path}: a rule file may hold at most {MAX_FILE_BYTES:,} bytes")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Bytes of a legacy code page are harmless in a comment, and unknown words anywhere else.
-    return data.decode("utf-16" if wide else "utf-8", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        problem = f"the byte {byte:#04x} is not UTF-8; save the rule file as UTF-8"
+        raise RuleError(f"{path}:{line}: {problem}") from None
 
 
 def read_commands(text: str, file: str) -> list[Command]:

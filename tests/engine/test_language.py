@@ -229,9 +229,7 @@ SAVED = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "tabs": lambda text: text.replace(" ", "\t").encode(),
     "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
-    "UTF-16": lambda text: text.encode("utf-16"),
     "non-ASCII comment": lambda text: (text + '; größer ≥ 0 "(').encode(),
-    "code page comment": lambda text: (text + "; größer").encode("cp1252"),
 }
 
 
@@ -243,6 +241,15 @@ def test_how_a_file_was_saved_changes_nothing(form, tmp_path):
 
     (tmp_path / "mine.egg").write_bytes(SAVED[form](FROM_THE_CONTRACT))
     assert essence(load_rules([tmp_path])) == essence(book_with(FROM_THE_CONTRACT))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "place"), [("utf-16", "1: the byte 0xff"), ("cp1252", "2: the byte 0xf6")]
+)
+def test_a_file_that_is_not_utf8_is_refused_with_the_remedy(encoding, place, tmp_path):
+    (tmp_path / "mine.egg").write_text("(rewrite (Neg (Neg x)) x)\n; größer", encoding)
+    with pytest.raises(st.Error, match=f"mine.egg:{place} is not UTF-8; save .* as UTF-8"):
+        load_rules([tmp_path])
 
 
 def test_a_rules_name_stays_text():

@@ -113,6 +113,12 @@ def test_a_saved_plan_is_known_by_its_contents(saturant, name, encoding):
     assert "no e-graph" in saturant("optimize", name, "-o", "out.onnx", status=2).err
 
 
+def test_a_document_in_a_code_page_is_refused_with_the_remedy(saturant):
+    Path("plan.json").write_text('{"name": "größer"}', "cp1252")
+    message = saturant("plan", "plan.json", status=2).err
+    assert "0xf6 in position 12" in message and "save it as UTF-8" in message
+
+
 def test_no_output_replaces_a_cost_or_another_output(saturant):
     profile = json.dumps(profile_document(load_profile("a100")))
     files = {"device.json": profile, "mine.py": "def cost(node): return node.flops"}
