@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -50,11 +50,12 @@ def saturate(
     tables: Collection[str],
     traced: Collection[Rule] = (),
     constants: Mapping[str, Array] | None = None,
+    spoiling: Callable[[Snapshot, Sequence[Rule]], Collection[Rule]] = lambda *_: (),
 ) -> Saturation:
     """Run the schedule's stages, and read back some tables and the traced rules' matches.
 
-    The required family always finishes, so a plan exists. If another rule runs away, the run
-    starts again without it.
+    The required family always finishes, so a plan exists. If another rule runs away, or is among
+    those that `spoiling` finds in the result, the run starts again without it, in the time left.
     """
     rules = tuple(rule for rule in book.rules if schedule.holds(rule))
     deadline = time.monotonic() + budget.seconds
@@ -72,8 +73,12 @@ def saturate(
                 limits.append(f"{_named(culprit)} met the budget of {overrun}, and was left out")
                 rules = tuple(rule for rule in rules if rule is not culprit)
                 continue
+            snapshot = egraph.snapshot(tables)
+            if spoilers := spoiling(snapshot, rules):
+                rules = tuple(rule for rule in rules if rule not in spoilers)
+                continue
             return Saturation(
-                egraph.snapshot(tables),
+                snapshot,
                 egraph.nodes,
                 {rule.name: n for rule, n in egraph.matches.items() if not is_required(rule)},
                 {rule.name: s for rule, s in egraph.seconds.items() if not is_required(rule)},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +14,7 @@ from saturant.engine import provenance, saturation
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.models import as_objective, cost_model, with_tie_break
+from saturant.engine.egraph import Snapshot
 from saturant.engine.extraction.extractors import Extraction, check_extractor, extract
 from saturant.engine.extraction.problem import Problem
 from saturant.engine.kernel_space import KernelSpace, kernel_input, kernel_outputs
@@ -218,18 +219,20 @@ class Space:
 def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = _quiet) -> Space:
     """Apply the logical rules to a graph."""
     seconds: dict[str, float] = {}
+    sensitive: set[int] = set()
+
+    def spoiling(snapshot: Snapshot, rules: Sequence[Rule]) -> set[Rule]:
+        nonlocal sensitive
+        sensitive = sensitive_classes(graph, snapshot)
+        return inexact_on(sensitive, graph, snapshot, rules)
+
     with timed("logical rules", seconds, progress):
-        graph, kept = with_sensitivity(graph), book
+        graph = with_sensitivity(graph)
         outputs = [port.node for port in graph.outputs]
         tables, traced = LogicalSpace.TABLES, provenance.makers(book.rules)
-        while True:
-            run = saturation.saturate(
-                graph.nodes, outputs, kept, LOGICAL, budget, tables, traced, graph.constants
-            )
-            sensitive = sensitive_classes(graph, run.snapshot)
-            if not (spoiling := inexact_on(sensitive, graph, run.snapshot, kept.rules)):
-                break
-            kept = replace(kept, rules=tuple(rule for rule in kept.rules if rule not in spoiling))
+        run = saturation.saturate(
+            graph.nodes, outputs, book, LOGICAL, budget, tables, traced, graph.constants, spoiling
+        )
         logical = LogicalSpace(graph, run.snapshot, sensitive)
     _warn(run.limits)
     return Space(graph, logical, run, book, budget, seconds)

@@ -5,8 +5,9 @@ import psutil
 import pytest
 
 import saturant as st
+from saturant.engine import saturation
 from saturant.graph.errors import BudgetWarning
-from tests.engine.planning import layer_norm, normal, softmax
+from tests.engine.planning import layer_norm, normal, plan_of, softmax
 
 X, W = normal(9, 33), normal(33, 33) / 6
 
@@ -63,3 +64,15 @@ def test_a_join_that_cannot_finish_one_iteration(budget, spent, tmp_path):
           :name "join")"""
     message = compile_with(rule, long_sum, tmp_path, **{"seconds": 600} | budget)
     assert f"'join' ({tmp_path / 'mine.egg'}:3) met the budget of {spent}" in message
+
+
+def test_a_restart_for_a_sensitive_tensor_gets_no_more_time(monkeypatch):
+    real, deadlines = saturation._Run, []
+
+    def run(egraph, schedule, budget, deadline, size):
+        deadlines.extend([deadline] * (schedule.name == "logical"))
+        return real(egraph, schedule, budget, deadline, size)
+
+    monkeypatch.setattr(saturation, "_Run", run)
+    plan_of(lambda x: (np.floor(x.T / 41), (x / 41).T), X)
+    assert len(deadlines) > 1 and len(set(deadlines)) == 1
