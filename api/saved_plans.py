@@ -31,7 +31,7 @@ from saturant.reports.record import PlanReport
 from saturant.sizing import Sizes
 from saturant.sources import Model
 
-FORMAT = 1
+FORMAT = 2
 
 #: The options that a plan keeps. Its layout and the plans of its regions are made again with them.
 _KEPT = ("extractor", "math", "precision", "tiling", "materialize", "planner")
@@ -116,7 +116,7 @@ def read_plan(path: Path, source: Model | None = None) -> Saved:
         graph, plan, assumed, threads = codec.from_document(body)
         constants = source.graph.constants if source else _arrays(graph, body["constants"])
         settings = body["settings"]
-    except (AttributeError, ImportError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise ModelError(f"{name} is from another version of saturant; extract it again") from None
     if source and (source.graph.nodes, source.graph.outputs) != (graph.nodes, graph.outputs):
         raise ModelError(f"{name} is the plan of another program, or of other shapes or weights")
@@ -134,9 +134,9 @@ def _checked_body(path: Path) -> Any:
     saved = document.get("saved") if isinstance(document, dict) else None
     if not isinstance(saved, dict):
         raise ModelError(f"{name} is not a saved plan; write one with plan.save or `plan --save`")
-    if saved.get("format") != FORMAT:
+    if saved.get("format") not in range(1, FORMAT + 1):
         raise ModelError(
-            f"{name} has format {saved.get('format')!r}, and this saturant reads {FORMAT}"
+            f"{name} has format {saved.get('format')!r}; this saturant reads 1 to {FORMAT}"
         )
     # Kernels index memory unchecked, so an edited one must not run.
     if saved.get("sha256") != _checksum(saved.get("body")):

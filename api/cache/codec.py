@@ -2,7 +2,7 @@
 
 A value becomes a table of rows `[tag, item...]`, of which the last is the value itself. An item is
 a JSON scalar, or `[n]` for the earlier row n. Equal parts share a row, so equal values give equal
-tables. Decoding builds only the plain data classes of `graph` and of reports.
+tables. Decoding builds only the classes that `tags` lists.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
-import importlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
@@ -18,12 +17,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from saturant.cache.tags import class_of, migrated, tag_of
 from saturant.graph.sizes import Atom, Expr
 
 Table: TypeAlias = list[list[Any]]
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
-_DECODED_MODULES = ("saturant.graph.", "saturant.reports.record:")
 _CONTAINERS: Mapping[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
     "set": frozenset,
@@ -50,13 +49,13 @@ def decode(table: Table, classes: Mapping[str, Sequence[str]] | None = None) -> 
             make = _maker(tag, fields.get(tag))
             values.append(make([values[x[0]] if type(x) is list else x for x in row]))
         return values[-1]
-    except (AttributeError, ImportError, LookupError, TypeError) as error:
+    except (AttributeError, LookupError, TypeError) as error:
         raise ValueError(f"not the table of a value: {error}") from None
 
 
 def classes_of(table: Table) -> dict[str, list[str]]:
     """The fields of each data class, which the table's rows give by position."""
-    kinds = {tag: _class(tag) for tag in sorted({row[0] for row in table} - _CONTAINERS.keys())}
+    kinds = {tag: class_of(tag) for tag in sorted({row[0] for row in table} - _CONTAINERS.keys())}
     records = (tag for tag, kind in kinds.items() if dataclasses.is_dataclass(kind))
     return {tag: [*_fields(kinds[tag])] for tag in records}
 
@@ -104,7 +103,7 @@ class _Encoder:
 
 def _parts(value: Any) -> tuple[str, Iterable[Any]]:
     kind: Any = type(value)
-    tag = f"{kind.__module__}:{kind.__qualname__}"
+    tag = tag_of(kind)
     if isinstance(value, tuple | list):
         return "tuple", value
     if dataclasses.is_dataclass(value):
@@ -130,18 +129,11 @@ def _is_derived(kind: type, name: str) -> bool:
     return isinstance(getattr(kind, name, None), cached_property)
 
 
-def _class(tag: str) -> Any:
-    if not tag.startswith(_DECODED_MODULES):
-        raise ValueError(f"{tag!r} is not a class of plain data")
-    module, _, name = tag.partition(":")
-    return getattr(importlib.import_module(module), name)
-
-
 @cache
 def _maker(tag: str, given: tuple[str, ...] | None) -> Callable[[list[Any]], Any]:
     if tag in _CONTAINERS:
         return _CONTAINERS[tag]
-    kind = _class(tag)
+    kind = class_of(migrated(tag))
     if issubclass(kind, enum.Enum):
         return lambda items: kind[items[0]]
     if dataclasses.is_dataclass(kind):
@@ -151,9 +143,7 @@ def _maker(tag: str, given: tuple[str, ...] | None) -> Callable[[list[Any]], Any
             raise ValueError(f"{tag!r} has no field {min(unknown)!r}")
         newer = [(x.name, _default(x)) for x in dataclasses.fields(kind) if x.name not in names]
         return lambda items: _restore(kind, [*zip(names, items, strict=True), *newer])
-    if issubclass(kind, Atom | Expr):
-        return lambda items: _restore(kind, _CONTAINERS["dict"](items))
-    raise ValueError(f"{tag!r} is not a class of plain data")
+    return lambda items: _restore(kind, _CONTAINERS["dict"](items))
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

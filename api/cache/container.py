@@ -22,7 +22,7 @@ from typing import Any, BinaryIO
 from saturant.cache import codec, digests
 from saturant.graph.schedule import align
 
-FORMAT = 1
+FORMAT = 2
 
 _MAGIC = b"SATURANT"
 _PREFIX = struct.Struct("<8sQQ32s")
@@ -62,7 +62,7 @@ class Reader:
         prefix = file.read(_PREFIX.size)
         _require(len(prefix) == _PREFIX.size and prefix.startswith(_MAGIC), "is not saturant's")
         _, version, length, checksum = _PREFIX.unpack(prefix)
-        _require(version == FORMAT, f"has format {version}, and this saturant reads {FORMAT}")
+        _require(0 < version <= FORMAT, f"has format {version}; this saturant reads 1 to {FORMAT}")
         header = file.read(min(length, size))
         _require(len(header) == length, "is truncated")
         _require(hashlib.sha256(header).digest() == checksum, "is damaged")

@@ -1,5 +1,8 @@
 """Files that released versions wrote. They are never made again, and must keep working."""
 
+import dataclasses
+import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 
 import saturant as st
 from saturant.backends.cpu import host
+from saturant.cache import codec, tags
 from tests.api import models
 
 RELEASED = Path(__file__).parent / "released"
@@ -24,6 +28,22 @@ def test_programs_of_format_1():
     np.testing.assert_allclose(layers.bind(h0=X)(), expected(), atol=1e-4)
     recent = st.load(RELEASED / "recent-1.saturant")
     assert recent(st.Jagged.from_rows([[1, 2, 3], [], [4]]))["ids"].tolist() == [[3, 2], [], [4]]
+
+
+@pytest.mark.skipif(host.architecture() != "x86_64", reason="the file holds code for x86-64")
+def test_a_pickled_program_of_format_1():
+    program = pickle.loads((RELEASED / "double-1.pickle").read_bytes())
+    assert program(np.arange(3, dtype=np.float32)).tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in RELEASED.glob("classes-*.json")))
+def test_each_class_that_a_format_holds_opens_with_its_fields(name):
+    for tag, fields in json.loads((RELEASED / name).read_text()).items():
+        kind = tags.class_of(tags.migrated(tag))
+        assert dataclasses.is_dataclass(kind) == (fields is not None)
+        if fields is not None:
+            value = codec.decode([[tag, *fields]], {tag: fields})
+            assert type(value) is kind and [vars(value)[field] for field in fields] == fields
 
 
 def test_a_plan_of_format_1():

@@ -149,7 +149,7 @@ def test_a_damaged_file_is_refused(layers, data):
 def test_a_newer_format_is_refused(layers, tmp_path, monkeypatch):
     whole = layers[1].read_bytes()
     (tmp_path / "newer").write_bytes(whole[:8] + struct.pack("<Q", 99) + whole[16:])
-    with pytest.raises(st.ModelError, match="has format 99, and this saturant reads 1"):
+    with pytest.raises(st.ModelError, match="has format 99; this saturant reads 1 to 2"):
         st.load(tmp_path / "newer")
     monkeypatch.setattr(programs, "FORMAT", 0)
     with pytest.raises(st.ModelError, match="upgrade to load it"):

@@ -35,9 +35,9 @@ def test_a_digest_follows_value_and_not_identity():
         [],
         [["tuple", [3]]],
         [["subprocess:Popen", "true"]],
-        [["saturant.graph.builder:Builder"]],
-        [["saturant.graph.graph:Port", "one field"]],
-        [["saturant.graph.absent:Thing"]],
+        [["builder.Builder"]],
+        [["graph.Port", "one field"]],
+        [["absent.Thing"]],
     ],
 )
 def test_only_plain_data_is_decoded(table):
