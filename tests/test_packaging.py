@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 from pathlib import Path
 
@@ -12,8 +11,8 @@ import pytest
 import saturant as st
 
 ROOT = Path(__file__).parent.parent
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
+TOP = {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"api", "benchmarks"}
+FOLDERS = {"saturant": "api", **{f"saturant.{name}": name for name in TOP}}
 LITTER = shutil.ignore_patterns("__pycache__", ".*")
 
 
@@ -23,7 +22,7 @@ def tree(tmp_path_factory):
     copy = tmp_path_factory.mktemp("tree")
     for folder in FOLDERS.values():
         shutil.copytree(ROOT / folder, copy / folder, ignore=LITTER)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, copy)
     return copy
 
@@ -52,3 +51,27 @@ def test_the_wheel_holds_every_module_and_rule_file_and_nothing_else(tree, wheel
 def test_the_wheel_has_the_command_and_the_version(wheel):
     entry_points = wheel.read(f"saturant-{st.__version__}.dist-info/entry_points.txt")
     assert b"saturant = saturant.cli:main" in entry_points
+
+
+FINGERPRINT = "from saturant.cache.version import fingerprint; print(fingerprint())"
+
+
+@pytest.mark.parametrize("mode", ["lenient", "strict"])
+def test_a_new_folder_at_the_top_is_installed_and_keys_the_cache(tree, tmp_path, mode):
+    checkout = shutil.copytree(tree, tmp_path / "checkout", ignore=shutil.ignore_patterns("build"))
+    (checkout / "novel").mkdir()
+    (checkout / "novel" / "__init__.py").write_text("")
+    build = "from setuptools.build_meta import build_editable as b; "
+    build += f"b({str(tmp_path)!r}, {{'editable_mode': {mode!r}}})"
+    subprocess.run([sys.executable, "-c", build], cwd=checkout, check=True, capture_output=True)
+    shutil.unpack_archive(*tmp_path.glob("*.whl"), tmp_path / "site", "zip")
+
+    def fingerprint():
+        script = f"import site; site.addsitedir('site'); import saturant.novel; {FINGERPRINT}"
+        return subprocess.check_output([sys.executable, "-IS", "-c", script], cwd=tmp_path)
+
+    before = fingerprint()
+    (checkout / "notes.py").write_text("")
+    assert fingerprint() == before
+    (checkout / "novel" / "__init__.py").write_text("VALUE = 1")
+    assert fingerprint() != before

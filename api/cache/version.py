@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import saturant
+import saturant.graph
 
-_PACKAGES = ("", ".backends", ".engine", ".frontends", ".graph", ".lowering", ".rules")
 _SUFFIXES = (".py", ".pyc", ".egg", ".toml")
 _LIBRARIES = ("egglog", "highspy", "llvmlite", "numpy", "onnx")
 
@@ -46,16 +45,20 @@ def was_edited() -> bool:
 
 
 def _source_files() -> Iterator[tuple[str, str]]:
-    """Each file's name within the package, and its path."""
-    roots = {p: importlib.import_module(f"saturant{p}").__path__[0] for p in _PACKAGES}
-    for package, root in roots.items():
-        for folder, folders, names in os.walk(root):
-            kept = (name for name in folders if os.path.join(folder, name) not in roots.values())
-            folders[:] = sorted(name for name in kept if name != "__pycache__")
-            for name in sorted(names):
+    """Each file's name within the package, and its path.
+
+    In a checkout the subpackages lie beside `api/` and not in it, among folders of other things.
+    """
+    package, top = saturant.__path__[0], os.path.dirname(saturant.graph.__path__[0])
+    beside = sorted(filter(str.isidentifier, os.listdir(top))) if top != package else []
+    names = [name for name in beside if importlib.util.find_spec(f"saturant.{name}")]
+    for prefix, root in (("", package), *((f"/{x}", os.path.join(top, x)) for x in names)):
+        for folder, folders, files in os.walk(root):
+            folders[:] = sorted(name for name in folders if name != "__pycache__")
+            for name in sorted(files):
                 if name.endswith(_SUFFIXES) and not name.startswith("."):
                     path = os.path.join(folder, name)
-                    yield package + path[len(root) :], path
+                    yield prefix + path[len(root) :], path
 
 
 def _library_versions() -> Iterator[list[str]]:

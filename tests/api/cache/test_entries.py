@@ -141,7 +141,7 @@ def test_rules_version_and_processor_are_in_the_key(tmp_path, monkeypatch):
 
 def test_the_fingerprint_covers_source_and_rules(tmp_path, monkeypatch):
     names = {name for name, _ in version._source_files()}
-    assert {"/driver.py", ".backends/cpu/jit.py", ".rules/schedule.toml"} <= names
+    assert {"/driver.py", "/backends/cpu/jit.py", "/rules/schedule.toml"} <= names
     assert any(name.endswith(".egg") for name in names)
     assert all(version._library_versions())
     monkeypatch.setattr(version, "_source_files", lambda: [("a.py", str(tmp_path / "a.py"))])

@@ -1,7 +1,6 @@
 import dataclasses
 import enum
 import importlib
-import json
 import pkgutil
 
 import pytest
@@ -43,8 +42,6 @@ def test_saved_files_name_no_module(tmp_path):
     plan = st.saturate(models.layers()).extract()
     plan.save(tmp_path / "plan.json")
     plan.compile().save(tmp_path / "program")
-    assert (
-        "graph.Node" in json.loads((tmp_path / "plan.json").read_text())["saved"]["body"]["classes"]
-    )
     for path in tmp_path.glob("p*"):
+        assert b'"graph.Node"' in path.read_bytes()
         assert b'"saturant.' not in path.read_bytes()
