@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 
 def _at_fork(step: str) -> None:
-    getattr(importlib.import_module("saturant.forks"), step)()
+    getattr(importlib.import_module("saturant.system.forks"), step)()
 
 
 # Hooks run last to first. So this one waits for other threads before `concurrent.futures` and
@@ -34,20 +34,20 @@ _HOMES = {
     "ModelError": "graph.errors",
     "OptionError": "graph.errors",
     "Plan": "space",
-    "PlanReport": "reports.record",
-    "Profile": "reports.profile",
+    "PlanReport": "runtime.reports.record",
+    "Profile": "runtime.reports.profile",
     "Program": "program",
     "RuleError": "graph.errors",
     "Session": "sessions",
     "SessionOptions": "session_options",
     "Space": "space",
     "Spec": "frontends.numpy",
-    "TensorInfo": "calling",
+    "TensorInfo": "runtime.calling",
     "VerifyReport": "verification.report",
     "compare": "studies.comparison",
     "compile": "compiler",
     "jit": "decorator",
-    "load": "saving.programs",
+    "load": "runtime.formats.programs",
     "load_plan": "space",
     "optimize": "optimizer",
     "plan_memory": "lowering.pools",
@@ -57,7 +57,6 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from saturant import jagged as jagged
-    from saturant.calling import TensorInfo as TensorInfo
     from saturant.compiler import compile as compile
     from saturant.decorator import jit as jit
     from saturant.frontends.numpy import Jagged as Jagged
@@ -74,9 +73,10 @@ if TYPE_CHECKING:
     from saturant.lowering.pools import plan_memory as plan_memory
     from saturant.optimizer import optimize as optimize
     from saturant.program import Program as Program
-    from saturant.reports.profile import Profile as Profile
-    from saturant.reports.record import PlanReport as PlanReport
-    from saturant.saving.programs import load as load
+    from saturant.runtime.calling import TensorInfo as TensorInfo
+    from saturant.runtime.formats.programs import load as load
+    from saturant.runtime.reports.profile import Profile as Profile
+    from saturant.runtime.reports.record import PlanReport as PlanReport
     from saturant.session_options import SessionOptions as SessionOptions
     from saturant.sessions import Session as Session
     from saturant.space import Plan as Plan

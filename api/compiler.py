@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from saturant.driver import Compilation, Progress
-from saturant.forks import collector_paused
+from saturant.driver.options import Cost, Options, ShapeHint, StrPath
+from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.sources import Source, split_inputs
 from saturant.graph.budget import Budget
-from saturant.options import Cost, Options, ShapeHint, StrPath
 from saturant.program import Program
-from saturant.sources import Source, split_inputs
+from saturant.system.forks import collector_paused
 
 
 def compile(

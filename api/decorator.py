@@ -10,8 +10,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, overload
 
-from saturant.driver import Compilation, Progress
-from saturant.forks import new_lock
+from saturant.driver.options import Options, options_from
+from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.sources import Model
 from saturant.frontends.numpy import (
     Recording,
     activity,
@@ -24,9 +25,8 @@ from saturant.frontends.numpy import (
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.target import CUDA, GPU_TARGETS
-from saturant.options import Options, options_from
 from saturant.program import Program
-from saturant.sources import Model
+from saturant.system.forks import new_lock
 
 #: How many programs a function keeps. Past that, the one unused for longest is dropped.
 MAX_PROGRAMS = 64

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from saturant.driver import Compilation
+from saturant.driver.options import REFERENCE
+from saturant.driver.pipeline import Compilation
 from saturant.graph.errors import OptionError, suggest
-from saturant.options import REFERENCE
-from saturant.reports.layout import counted
+from saturant.runtime.reports.formatting import counted
 
 if TYPE_CHECKING:
     from saturant.engine.language.model import Rule

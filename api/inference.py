@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from saturant.cache.container import is_container
-from saturant.calling import ByName, TensorInfo
 from saturant.frontends.external import data_path
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, ModelError, OptionError
@@ -22,6 +20,8 @@ from saturant.graph.ops import Constant, Splat
 from saturant.graph.target import CUDA
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program
+from saturant.runtime.calling import ByName, TensorInfo
+from saturant.runtime.formats.container import is_container
 from saturant.session_options import SessionOptions
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -63,7 +63,7 @@ class InferenceSession:
             options.setdefault("threads", threads)
         source = _parsed(path_or_bytes) if isinstance(path_or_bytes, bytes) else path_or_bytes
         if isinstance(source, str | os.PathLike) and is_container(source):
-            from saturant.saving.programs import load
+            from saturant.runtime.formats.programs import load
 
             if fixed := options.keys() - {"threads"}:
                 raise OptionError(f"a saved program is compiled already, so {min(fixed)} is fixed")
@@ -71,9 +71,9 @@ class InferenceSession:
             _require_unused(sess_options, self.program)
             return
         from saturant.backends import on_gpu
-        from saturant.driver import Compilation
-        from saturant.options import options_from
-        from saturant.sources import is_onnx
+        from saturant.driver.options import options_from
+        from saturant.driver.pipeline import Compilation
+        from saturant.driver.sources import is_onnx
 
         checked = options_from("InferenceSession", options)
         reads: list[Path | None] = []
@@ -137,9 +137,9 @@ def _edited(
     is_theirs = is_onnxruntimes(options, "SessionOptions")
     if not (is_theirs or (isinstance(options, SessionOptions) and options.edits_model)):
         return source, options
+    from saturant.driver.sources import Model
     from saturant.frontends.onnx import files, loader
     from saturant.frontends.onnx.context import place
-    from saturant.sources import Model
 
     path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
     with place(str(path)) if path else nullcontext():

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from saturant.calling import ByName
 from saturant.compiler import compile
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import initialisers_of
@@ -19,6 +18,7 @@ from saturant.frontends.onnx.scope import inputs_of
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, InputError, ModelError, OptionError
 from saturant.program import Program
+from saturant.runtime.calling import ByName
 
 #: An input with up to this many elements is compiled in, if it decides a shape.
 MAX_FIXED_ELEMENTS = 64

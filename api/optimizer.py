@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import saturant
-from saturant.driver import Compilation, Progress
+from saturant.driver.options import REFERENCE, Options, options_from
+from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.sources import Source, onnx_model, split_inputs
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
-from saturant.options import REFERENCE, Options, options_from
-from saturant.sources import Source, onnx_model, split_inputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saturant.forks import new_lock
 from saturant.graph.errors import OptionError
 from saturant.session_options import DATA_FOLDER, SessionOptions
+from saturant.system.forks import new_lock
 
 if TYPE_CHECKING:
     from onnx import TensorProto, ValueInfoProto

@@ -8,16 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from saturant.calling import ByName, Convention, TensorInfo, unknown_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
-from saturant.reports.record import PlanReport
+from saturant.runtime.calling import ByName, Convention, TensorInfo, unknown_name
+from saturant.runtime.reports.record import PlanReport
 
 if TYPE_CHECKING:
-    from saturant.appending import Appending, Pairs
     from saturant.backends.cpu import executable as cpu
-    from saturant.origin import Origin
-    from saturant.reports.profile import Profile
+    from saturant.driver.kv_cache import Appending, Pairs
+    from saturant.runtime.origin import Origin
+    from saturant.runtime.reports.profile import Profile
     from saturant.sessions import Session
 
 
@@ -78,7 +78,7 @@ class Program:
             raise InputError(f"bind takes arrays by name, not a {type(values).__name__}")
         if twice := [name for name in named if name in (values or {})]:
             raise InputError(f"the input {twice[0]!r} is given twice")
-        from saturant.partial import bind_inputs, check_values, split_call
+        from saturant.driver.bind import bind_inputs, check_values, split_call
 
         given, graph = {**(values or {}), **named}, self.origin.graph
         values, convention = split_call(self.convention, [x.name for x in self.inputs], given)
@@ -91,7 +91,7 @@ class Program:
         If any appends to its input, as a key-value cache does, the first session with that state
         compiles the program again, so that it does so in place.
         """
-        from saturant.appending import Appending
+        from saturant.driver.kv_cache import Appending
         from saturant.sessions import Session, checked_pairs
 
         pairs = checked_pairs(self, state)
@@ -101,12 +101,12 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write its machine code and weights for `saturant.load`, whole or not at all."""
-        from saturant.saving.programs import save
+        from saturant.runtime.formats.programs import save
 
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from saturant.saving.programs import pickled, unpickle
+        from saturant.runtime.formats.programs import pickled, unpickle
 
         return unpickle, pickled(self)
 
@@ -123,8 +123,8 @@ class Program:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Make this call a few times, and give the fastest run's launches, kernels and blocks."""
-        from saturant.feedback import traces
-        from saturant.reports.profile import describe_trace
+        from saturant.runtime.rebalance import traces
+        from saturant.runtime.reports.profile import describe_trace
 
         arrays = self.convention.flatten(args, kwargs)
         profile = describe_trace(self.plan, traces(self._measurable(), arrays)[0])
@@ -135,7 +135,7 @@ class Program:
 
         Otherwise it is this program. Nothing is compiled, and the weights are shared.
         """
-        from saturant.feedback import rebalanced
+        from saturant.runtime.rebalance import rebalanced
 
         found = rebalanced(self._measurable(), self.plan, self.convention.flatten(args, kwargs))
         if found is None:

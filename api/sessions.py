@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saturant.appending import Appending
 from saturant.backends.binding import ArraySpec, Binder
-from saturant.calling import ByName, TensorInfo, unknown_name
-from saturant.forks import new_lock
+from saturant.driver.kv_cache import Appending
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, InputError
 from saturant.graph.foreign import on_host
 from saturant.graph.graph import Graph
 from saturant.graph.sizes import Symbol, as_atom
+from saturant.runtime.calling import ByName, TensorInfo, unknown_name
+from saturant.system.forks import new_lock
 
 if TYPE_CHECKING:
     from saturant.program import Program

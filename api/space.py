@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from saturant.driver import Compilation, Progress
+from saturant.driver.options import REFERENCE, Options, StrPath, options_from
+from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.sources import Source, split_inputs
 from saturant.graph.errors import OptionError
-from saturant.options import REFERENCE, Options, StrPath, options_from
 from saturant.program import Program
-from saturant.reports.record import PlanReport
-from saturant.sources import Source, split_inputs
-from saturant.writing import require_unread
+from saturant.runtime.reports.record import PlanReport
+from saturant.system.writing import require_unread
 
 if TYPE_CHECKING:
     from saturant.studies.alternatives import Alternatives
@@ -35,7 +35,7 @@ class Plan:
 
     def save(self, path: StrPath, weights: bool = True) -> None:
         """Write JSON for `load_plan`. Without `weights`, loading needs the source too."""
-        from saturant.saved_plans import Saved, settings_of, write_plan
+        from saturant.driver.saved_plans import Saved, settings_of, write_plan
 
         job = self.job
         # A whole plan may take the place of the one that it was loaded from.
@@ -100,8 +100,8 @@ class Space:
 
     def pareto(self, cost: Any = None, **options: Any) -> list[Plan]:
         """The plans that no other found beats in both cost and pool, the cheapest first."""
+        from saturant.driver.probes import chooser
         from saturant.graph.objective import MEMORY
-        from saturant.probes import chooser
 
         job = self._fork("pareto", cost, options)
         if job.options.objective.weight(MEMORY):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import saturant as st
 
 if TYPE_CHECKING:
-    from saturant.driver import Compilation
+    from saturant.driver.pipeline import Compilation
 
 T = TypeVar("T")
 
@@ -48,9 +48,9 @@ def cached_seconds(source: Any, inputs: Any, **options: Any) -> float:
 def generate(source: Any, inputs: Any = None, **options: Any) -> tuple[Compilation, list[bytes]]:
     """A planned compile and its routines' object code, which this machine need not run."""
     from saturant.backends.cpu.executable import compile_routine, routine_name
-    from saturant.driver import Compilation
-    from saturant.options import Options
-    from saturant.sources import split_inputs
+    from saturant.driver.options import Options
+    from saturant.driver.pipeline import Compilation
+    from saturant.driver.sources import split_inputs
 
     job = Compilation(source, split_inputs(inputs), Options(cache=False, **options))
     job.report()

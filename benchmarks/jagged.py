@@ -23,7 +23,7 @@ from saturant.backends.cpu.host import default_threads
 from saturant.graph.steps import FLIPS
 from saturant.measure.contest import OURS
 from saturant.measure.timing import Method, Timing, difference, race
-from saturant.reports.layout import counted, memory
+from saturant.runtime.reports.formatting import counted, memory
 
 Rows = Iterator[Sequence[str]]
 Calls = Mapping[str, Callable[[], Any]]

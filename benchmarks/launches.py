@@ -15,9 +15,9 @@ import numpy as np
 import saturant as st
 from benchmarks.jagged_workload import batch, preprocess
 from benchmarks.report import processor, table
-from saturant.driver import Compilation
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
-from saturant.options import Options
 
 KERNELS, HEAVY_SHARE = 272, 0.87
 SIMULATED_WORKERS = 108

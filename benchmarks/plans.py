@@ -12,11 +12,11 @@ from pathlib import Path
 import saturant as st
 from benchmarks import minilm
 from benchmarks.models import MODELS
-from saturant.devices import profile_document
-from saturant.documents import write_json
+from saturant.driver.devices import profile_document
 from saturant.measure.calibration import calibrate
 from saturant.measure.timing import Method, race
-from saturant.reports.layout import duration, memory
+from saturant.runtime.reports.formatting import duration, memory
+from saturant.system.json_files import write_json
 
 NAMES = ("memory", "minilm", *MODELS)
 _METHOD = Method(turn_seconds=0.2, pause_seconds=0.02)

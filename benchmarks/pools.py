@@ -93,9 +93,9 @@ def _models() -> Iterator[tuple[str, Path, Feeds]]:
 
 
 def _measure_model(name: str, path: Path, feeds: Feeds) -> Sequence[str]:
-    from saturant.driver import Compilation
+    from saturant.driver.options import Options
+    from saturant.driver.pipeline import Compilation
     from saturant.lowering.schedule import lower
-    from saturant.options import Options
 
     job = Compilation(path, ((), dict(feeds)), Options())
     total = job.report().summary

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.workload import Outcome
 from saturant.measure.contest import OURS, Result
 from saturant.measure.timing import TOLERANCE
-from saturant.reports.layout import counted, memory
+from saturant.runtime.reports.formatting import counted, memory
 
 
 def processor() -> str:

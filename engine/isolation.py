@@ -19,10 +19,10 @@ from typing import Any
 
 import psutil
 
-from saturant import forks
 from saturant.engine import session
 from saturant.engine.session import RawRow, Report, Session
 from saturant.graph.errors import RuleError
+from saturant.system import forks
 
 _BINDINGS = "egglog.bindings"
 _POLL_SECONDS = 0.02

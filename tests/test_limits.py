@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, strategies
 
 import saturant as st
-from saturant.devices import load_profile
+from saturant.driver.devices import load_profile
 from saturant.engine.rulebook import all_rules
 from saturant.engine.runs import LONG_RUN
 from saturant.graph.types import MAX_RANK
@@ -140,7 +140,7 @@ RULES = """
 (rewrite (Mul x 2) (Add x x) :name "double")
 """
 PROFILE = json.dumps(
-    json.loads((ROOT / "api/profiles/graviton3.json").read_text()) | {"sources": []}
+    json.loads((ROOT / "driver/profiles/graviton3.json").read_text()) | {"sources": []}
 )
 
 

@@ -53,7 +53,7 @@ def test_the_wheel_has_the_command_and_the_version(wheel):
     assert b"saturant = saturant.cli:main" in entry_points
 
 
-FINGERPRINT = "from saturant.cache.version import fingerprint; print(fingerprint())"
+FINGERPRINT = "from saturant.system.version import fingerprint; print(fingerprint())"
 
 
 @pytest.mark.parametrize("mode", ["lenient", "strict"])

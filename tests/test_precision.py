@@ -11,9 +11,9 @@ from onnx import numpy_helper
 
 import saturant as st
 from saturant.backends.cpu import host
-from saturant.driver import Compilation
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS
-from saturant.options import Options
 from tests import emulation
 from tests.frontends.onnx.models import model
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
-from saturant.writing import writing
+from saturant.system.writing import writing
 
 _SUFFIX = ".npy"
 _MAGIC = np.lib.format.MAGIC_PREFIX

@@ -12,22 +12,22 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from saturant.cache.container import is_container
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import prepare
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
-from saturant.documents import is_json
-from saturant.driver import Compilation
+from saturant.driver.options import REFERENCE, Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
 from saturant.measure.contest import OURS, Result, contest, results_table
 from saturant.measure.peers import Feeds, Runner, open_onnxruntime, open_peers
 from saturant.measure.roofline import Machine, roofline, roofline_table
 from saturant.measure.timing import TOLERANCE, Method
-from saturant.options import REFERENCE, Options
 from saturant.program import Program
-from saturant.reports.layout import counted, dimensions, duration, flow
-from saturant.reports.record import PlanReport
+from saturant.runtime.formats.container import is_container
+from saturant.runtime.reports.formatting import counted, dimensions, duration, flow
+from saturant.runtime.reports.record import PlanReport
+from saturant.system.json_files import is_json
 
 _PROFILED_RUNS = 10
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Option
 
-from saturant.cache.store import open_store
 from saturant.cli.terminal import say
+from saturant.driver.cache.store import open_store
 from saturant.graph.errors import OptionError
-from saturant.reports.layout import memory, printable, table
+from saturant.runtime.reports.formatting import memory, printable, table
 
 _KINDS = {"program": "programs", "object": "kernels", "outline": "models", "timing": "timings"}
 

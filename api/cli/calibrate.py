@@ -10,11 +10,11 @@ from typer import Option
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson
 from saturant.cli.terminal import complain, progress_display, say, say_json
-from saturant.devices import profile_document
-from saturant.documents import write_json
+from saturant.driver.devices import profile_document
 from saturant.graph.objective import Profile
-from saturant.reports.layout import duration, memory, table, work
-from saturant.writing import is_stream
+from saturant.runtime.reports.formatting import duration, memory, table, work
+from saturant.system.json_files import write_json
+from saturant.system.writing import is_stream
 
 
 def calibrate(

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from saturant.cli.flags import AsJson
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
-from saturant.reports.layout import counted, table
+from saturant.runtime.reports.formatting import counted, table
 
 if TYPE_CHECKING:
     from saturant.testing.checking.suite import Report

@@ -10,11 +10,11 @@ from typer import Option
 from saturant.cli.flags import COSTS, AsJson, InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import progress_display, say, say_json
-from saturant.driver import Compilation
+from saturant.driver.objectives import parse_cost
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEMORY, ROOFLINE, Objective
-from saturant.objectives import parse_cost
-from saturant.options import Options
 from saturant.space import Plan, Space
 
 _USUAL = (ROOFLINE, MEMORY, "flops")

@@ -11,8 +11,8 @@ from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display
-from saturant.options import Options
-from saturant.reports.layout import counted
+from saturant.driver.options import Options
+from saturant.runtime.reports.formatting import counted
 
 Destination = Annotated[
     Path, Option("--output", "-o", metavar="FILE", help="Where to save it.", show_default=False)

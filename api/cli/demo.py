@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from saturant.cli.terminal import CheckFailed, progress_display, say
-from saturant.driver import Compilation
+from saturant.driver.options import REFERENCE, Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
 from saturant.measure.contest import OURS, contest, results_table
 from saturant.measure.peers import Runner
 from saturant.measure.timing import TOLERANCE, Method
-from saturant.options import REFERENCE, Options
 
 TOKENS, WIDTH, HEADS, HIDDEN = 128, 256, 4, 1024
 

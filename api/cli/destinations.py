@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from saturant.graph.errors import OptionError
-from saturant.writing import is_stream, require_unread
+from saturant.system.writing import is_stream, require_unread
 
 _recordings: list[set[str]] = []
 

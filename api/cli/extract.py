@@ -10,10 +10,10 @@ from typer import Argument, Option
 
 from saturant.cli.flags import AsJson
 from saturant.cli.terminal import complain, progress_display, say, say_json
-from saturant.documents import read_json
+from saturant.driver.options import CHOICES, Options
 from saturant.graph.errors import ModelError, OptionError
-from saturant.options import CHOICES, Options
-from saturant.reports.layout import counted, duration
+from saturant.runtime.reports.formatting import counted, duration
+from saturant.system.json_files import read_json
 
 #: What is left of ten seconds once Python has started, read the file and written the answer.
 _SECONDS = 7.0

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from saturant.driver.objectives import NAMES
+from saturant.driver.options import CHOICES, Options, ShapeHint
 from saturant.graph.budget import Budget
 from saturant.graph.errors import OptionError
 from saturant.graph.schedule import DEBUG_MODES
-from saturant.objectives import NAMES
-from saturant.options import CHOICES, Options, ShapeHint
 
 _MODEL = "An ONNX or .pt2 file, a saved plan or, to run and bench, a saved program."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help=_MODEL, show_default=False)]

@@ -12,10 +12,10 @@ from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display
+from saturant.driver.options import Options
 from saturant.optimizer import rewrite
-from saturant.options import Options
-from saturant.reports.layout import counted, flow
-from saturant.writing import write_file
+from saturant.runtime.reports.formatting import counted, flow
+from saturant.system.writing import write_file
 
 
 def optimize(

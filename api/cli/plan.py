@@ -12,12 +12,12 @@ from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display, say, say_json
-from saturant.documents import write_json
+from saturant.driver.options import REFERENCE, Options
 from saturant.explanation import explain
 from saturant.graph.errors import OptionError
-from saturant.options import REFERENCE, Options
 from saturant.space import Plan
-from saturant.writing import write_file
+from saturant.system.json_files import write_json
+from saturant.system.writing import write_file
 
 
 def _file(meaning: str) -> Any:

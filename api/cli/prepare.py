@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from saturant.backends.binding import Binder
-from saturant.cache.container import is_container
-from saturant.calling import as_only_input
 from saturant.cli.archives import read_arrays
 from saturant.cli.destinations import share_reads
 from saturant.cli.terminal import complain, progress_display
-from saturant.driver import Compilation, Progress
+from saturant.driver.measure.samples import SEED, sample_inputs
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation, Progress
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
-from saturant.measure.samples import SEED, sample_inputs
-from saturant.options import Options
 from saturant.program import Program
-from saturant.reports.layout import dimensions
+from saturant.runtime.calling import as_only_input
+from saturant.runtime.formats.container import is_container
+from saturant.runtime.reports.formatting import dimensions
 
 Feeds = dict[str, Array]
 
@@ -56,7 +56,7 @@ def _compiled(model: Path, inputs: Path | None, options: Options) -> tuple[Progr
 
 
 def _loaded(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
-    from saturant.saving.programs import load
+    from saturant.runtime.formats.programs import load
 
     plain = Options(shapes={}, budget=Budget(), threads=options.threads)
     if replace(options, cache=True) != plain:

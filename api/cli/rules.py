@@ -9,7 +9,7 @@ from typer import Argument, Option
 from saturant.cli.flags import AsJson
 from saturant.cli.terminal import say, say_json
 from saturant.graph.errors import OptionError, suggest
-from saturant.reports.layout import counted, table
+from saturant.runtime.reports.formatting import counted, table
 
 
 def rules(

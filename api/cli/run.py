@@ -13,10 +13,10 @@ from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
 from saturant.cli.prepare import prepare
 from saturant.cli.terminal import complain, say
+from saturant.driver.options import Options
 from saturant.graph.dtypes import Array
-from saturant.options import Options
-from saturant.reports.layout import counted, dimensions, table
-from saturant.writing import is_stream
+from saturant.runtime.reports.formatting import counted, dimensions, table
+from saturant.system.writing import is_stream
 
 OutputPath = Annotated[
     Path | None,

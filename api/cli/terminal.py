@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from saturant.reports.layout import printable
+from saturant.runtime.reports.formatting import printable
 
 
 class CheckFailed(Exception):

@@ -9,7 +9,7 @@ from typer import Option
 from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
-from saturant.options import Options
+from saturant.driver.options import Options
 
 Trials = Annotated[
     int | None,

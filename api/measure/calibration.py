@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturant.backends.cpu import jit
+from saturant.driver.measure.stopwatch import example_inputs, least_launch_seconds
+from saturant.driver.options import Options
 from saturant.engine.costs.roofline import Roofline, nominal_profile
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import Level, Profile
 from saturant.graph.target import TARGETS
-from saturant.measure.kernels import example_inputs, least_launch_seconds
-from saturant.options import Options
 from saturant.space import Plan, saturate
 
 _ROUNDS, _ADJUSTMENTS = 3, 40

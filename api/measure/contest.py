@@ -9,7 +9,7 @@ from functools import partial
 from saturant.graph.dtypes import Array
 from saturant.measure.peers import Feeds, Runner
 from saturant.measure.timing import Method, Timing, difference, race
-from saturant.reports.layout import duration, table
+from saturant.runtime.reports.formatting import duration, table
 
 OURS = "saturant"
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+from saturant.driver.options import StrPath
 from saturant.graph.dtypes import Array
-from saturant.options import StrPath
 
 Feeds: TypeAlias = Mapping[str, Array]
 Runner: TypeAlias = Callable[[Feeds], list[Array]]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from saturant.graph.dtypes import DType
-from saturant.reports.layout import dimensions, duration, table
-from saturant.reports.record import KernelReport, PlanReport, TensorReport
-from saturant.reports.text import operations
+from saturant.runtime.reports.formatting import dimensions, duration, table
+from saturant.runtime.reports.record import KernelReport, PlanReport, TensorReport
+from saturant.runtime.reports.text import operations
 
 
 class Machine(Protocol):

@@ -15,13 +15,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from saturant.driver import Compilation
+from saturant.driver.pipeline import Compilation
+from saturant.driver.sources import onnx_model
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.objective import ROOFLINE, Objective
 from saturant.graph.target import EMULATED
 from saturant.page.listings import listings
-from saturant.reports.text import operations
-from saturant.sources import onnx_model
+from saturant.runtime.reports.text import operations
 
 _SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "main.js")
 
@@ -95,7 +95,7 @@ def _predicted(job: Compilation) -> Sequence[float] | None:
 
 def _measured(job: Compilation) -> list[float] | None:
     """The seconds of each launch, if the plan runs on this machine and on the example inputs."""
-    from saturant.measure.kernels import example_inputs, least_launch_seconds
+    from saturant.driver.measure.stopwatch import example_inputs, least_launch_seconds
 
     try:
         program = job.program()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from saturant.driver import Compilation
+from saturant.driver.pipeline import Compilation
 from saturant.graph.target import Target
 from saturant.lowering.routine import Routine
 

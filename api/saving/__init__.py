@@ -1,1 +1,1 @@
-"""Programs as files, and as pickles."""
+"""The names by which pickles of format 1 call for a program."""

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from saturant.driver import Compilation
+from saturant.driver.pipeline import Compilation
+from saturant.driver.probes import chooser
+from saturant.driver.sources import onnx_model
 from saturant.engine.alternatives import Inquiry, Placement
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
-from saturant.probes import chooser
-from saturant.reports.layout import amount, counted, flow, memory, printable
-from saturant.sources import onnx_model
+from saturant.runtime.reports.formatting import amount, counted, flow, memory, printable
 
 _FRAMES = {
     None: "not stored",

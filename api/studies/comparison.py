@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+from saturant.driver.measure.stopwatch import example_inputs
+from saturant.driver.objectives import Cost, parse_cost
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import Objective
-from saturant.measure.kernels import example_inputs
 from saturant.measure.timing import Method, race
-from saturant.objectives import Cost, parse_cost
-from saturant.reports.layout import amount, duration, memory, printable, table
-from saturant.reports.record import PlanReport
+from saturant.runtime.reports.formatting import amount, duration, memory, printable, table
+from saturant.runtime.reports.record import PlanReport
 from saturant.space import Plan
 from saturant.studies.decisions import differing_kernels, differing_rules
 

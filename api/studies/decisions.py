@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from saturant.reports.layout import dimensions
-from saturant.reports.record import PlanReport
-from saturant.reports.text import operations
+from saturant.runtime.reports.formatting import dimensions
+from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.reports.text import operations
 
 ABSENT = "rewritten away"
 _LISTED = 3

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from saturant.driver import Compilation
+from saturant.driver.objectives import Cost, parse_cost
+from saturant.driver.pipeline import Compilation
 from saturant.engine.costs.models import cost_model
 from saturant.graph.objective import MEASURED, MEMORY, Objective
-from saturant.objectives import Cost, parse_cost
 
 
 def cost_under(job: Compilation, cost: Cost) -> float:

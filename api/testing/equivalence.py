@@ -13,14 +13,14 @@ import numpy as np
 from hypothesis import configuration
 
 from saturant.decorator import Jitted
-from saturant.driver import Compilation
+from saturant.driver.options import Options, options_from
+from saturant.driver.pipeline import Compilation
+from saturant.driver.sources import Arguments, Model
 from saturant.frontends.numpy import Jagged, signature_key, trees
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
-from saturant.options import Options, options_from
 from saturant.program import Program
-from saturant.scratch import scratch_folder
-from saturant.sources import Arguments, Model
+from saturant.system.scratch import scratch_folder
 from saturant.testing.equivalence_inputs import Inputs, show, simplify
 from saturant.verification.comparison import (
     Difference,

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.driver.measure.lengths import random_lengths
+from saturant.driver.sources import Arguments, split_inputs
 from saturant.frontends.numpy import Jagged, Spec, trees
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError
 from saturant.graph.foreign import array_of, is_tensor
-from saturant.measure.lengths import random_lengths
-from saturant.sources import Arguments, split_inputs
 from saturant.testing.arrays import special_values
 
 #: The sizes of a symbolic dimension, which shrinks toward the first.

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from saturant.driver import Compilation
-from saturant.forks import new_lock
+from saturant.driver.options import Options, options_from
+from saturant.driver.pipeline import Compilation
+from saturant.driver.sources import Model
 from saturant.frontends.torch.calling import Output
 from saturant.frontends.torch.captured import Captured
 from saturant.frontends.torch.resampling import kept_whole
@@ -20,9 +21,8 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.foreign import TorchOperator, array_of, tensor_of
 from saturant.graph.lists import Host
-from saturant.options import Options, options_from
 from saturant.program import Program
-from saturant.sources import Model
+from saturant.system.forks import new_lock
 from saturant.torch import freezing
 
 Run: TypeAlias = Callable[[list[Any]], Any]

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import torch
 
-from saturant.forks import new_lock
+from saturant.system.forks import new_lock
 
 #: A marked storage keeps its digest under this name, so that one graph's new mark cannot fool
 #: another graph. None stands for memory that PyTorch does not own, and cannot mark.

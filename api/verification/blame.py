@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from saturant.driver import Compilation
+from saturant.driver.pipeline import Compilation
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule
 from saturant.engine.rulebook import KERNEL, is_required

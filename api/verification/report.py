@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.reports.layout import counted, dimensions, printable, table
+from saturant.runtime.reports.formatting import counted, dimensions, printable, table
 from saturant.verification.comparison import Difference
 
 

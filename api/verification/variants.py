@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from saturant.backends.cpu.executable import build
-from saturant.driver import Compilation
+from saturant.driver.pipeline import Compilation
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.language.model import Rule

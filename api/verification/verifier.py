@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from saturant.driver import Compilation, Progress
+from saturant.driver.options import REFERENCE, options_from
+from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.sources import Source, split_inputs
 from saturant.frontends.numpy import Spec, trees
 from saturant.graph.errors import InputError, OptionError
-from saturant.options import REFERENCE, options_from
 from saturant.program import Program
-from saturant.sources import Source, split_inputs
 from saturant.verification.blame import Inquiry
 from saturant.verification.comparison import Tolerance
 from saturant.verification.losses import losses

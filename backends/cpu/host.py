@@ -13,9 +13,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from saturant import forks
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS, Target
+from saturant.system import forks
 
 forks.wait_for(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 

@@ -22,7 +22,6 @@ from typing import Any
 
 import numpy as np
 
-from saturant import forks
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda.device import GridLaunch, Memory, Module
 from saturant.backends.cuda.kernels.routines import MAX_SHARED_BYTES
@@ -30,7 +29,8 @@ from saturant.backends.cuda.source import INCLUDE, Recall, Source, entry_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.target import EMULATED, GPU_TARGETS, WARP
-from saturant.scratch import no_scratch, scratch_folder
+from saturant.system import forks
+from saturant.system.scratch import no_scratch, scratch_folder
 
 MAX_THREADS, MAX_BLOCKS, MAX_PARAMETER_BYTES = 1024, 2**31 - 1, 4096
 SEED_VARIABLE = "SATURANT_CUDA_SEED"

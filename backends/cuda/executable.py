@@ -23,7 +23,6 @@ from saturant.backends.cuda.launches import (
 )
 from saturant.backends.cuda.segments import Layout, cut, given_counts
 from saturant.backends.cuda.source import Source
-from saturant.forks import new_lock
 from saturant.graph import lists
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import AllocationError
@@ -31,6 +30,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.schedule import Schedule, align
 from saturant.graph.sizes import evaluate_shape
 from saturant.graph.target import THREADS
+from saturant.system.forks import new_lock
 
 #: The most streams that keep their memory between calls, and the most graphs for each.
 _STREAMS, _GRAPHS = 8, 64

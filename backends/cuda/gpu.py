@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from saturant import forks
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda import nvrtc
 from saturant.backends.cuda.device import GridLaunch, Memory, Module
@@ -19,6 +18,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, Error, InputError, OptionError
 from saturant.graph.foreign import is_tensor
 from saturant.graph.target import CUDA, THREADS, Gpu, Target, gpu_target
+from saturant.system import forks
 
 LEAST_CAPABILITY = 80
 #: The statuses of the driver and of the CUDA run time that are handled.

@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks.mutation.tally import tally
 from saturant.engine.rulebook import builtin_rules
-from saturant.reports.layout import table
+from saturant.runtime.reports.formatting import table
 
 LEAST_UNSOUND, LEAST_CAUGHT = 100, 0.98
 

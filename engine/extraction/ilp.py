@@ -12,8 +12,8 @@ from typing import Any
 import highspy
 import numpy as np
 
-from saturant import forks
 from saturant.engine.extraction.problem import Answer, Choice, Problem
+from saturant.system import forks
 
 _SCALE = 1e6
 _GAP = 1e-6

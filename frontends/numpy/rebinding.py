@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from saturant.forks import new_lock
 from saturant.frontends.numpy.objects import ABSENT
 from saturant.frontends.numpy.tracer import Tracer
+from saturant.system.forks import new_lock
 
 _lock = new_lock()
 _displaced: dict[tuple[int, str], list[Any]] = {}

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from saturant.forks import collector_paused
 from saturant.frontends import columns
 from saturant.frontends.numpy import dimensions, trees
 from saturant.frontends.numpy.arguments import (
@@ -42,6 +41,7 @@ from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.operation import require
 from saturant.graph.types import TensorType
+from saturant.system.forks import collector_paused
 
 #: An array of up to this many bytes is always compared with a copy, to see whether it has changed.
 _ALLOWANCE = 1 << 28

@@ -179,7 +179,7 @@ class Watch:
         is_ignored = module in _IGNORED or (standard and package in _IGNORED)
         if is_ignored and name not in _ANSWERING:
             return _SILENT
-        if package == "saturant" and module != "saturant.driver":
+        if package == "saturant" and module != "saturant.driver.pipeline":
             _MODES[module] = _OWN
             return _OWN
         is_given = package in ("ml_dtypes", "numpy") or package.startswith("namedtuple_")

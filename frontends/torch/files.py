@@ -20,11 +20,11 @@ from torch._export.serde import schema, serialize
 from torch.export import ModuleCallEntry, ModuleCallSignature
 from torch.export.pt2_archive import PT2ArchiveReader, _package, constants
 
-from saturant.forks import new_lock
 from saturant.frontends.torch import nests, schemas, twins, vetting
 from saturant.frontends.torch.export import quietly
 from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
+from saturant.system.forks import new_lock
 
 #: The name under which `torch.export.save` stores its program.
 _MODEL = "model"

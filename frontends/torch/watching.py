@@ -22,7 +22,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 from torch.utils.weak import WeakIdKeyDictionary
 
-from saturant.forks import new_lock
+from saturant.system.forks import new_lock
 
 TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 #: These only pass a question on.

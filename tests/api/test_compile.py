@@ -12,10 +12,10 @@ import pytest
 
 import saturant as st
 from saturant.backends.cpu.host import can_run
-from saturant.driver import Compilation
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 from saturant.frontends.onnx import load
 from saturant.graph.target import TARGETS
-from saturant.options import Options
 from tests.api import models
 from tests.api.models import normal
 

@@ -12,7 +12,7 @@ import pytest
 import saturant as st
 from saturant.cli.app import execute
 from saturant.engine.language.scope import FOLDER
-from saturant.writing import require_unread
+from saturant.system.writing import require_unread
 from tests.api import models
 
 COST = """

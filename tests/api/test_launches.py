@@ -12,9 +12,9 @@ import pytest
 import saturant as st
 from benchmarks import launches
 from benchmarks.jagged_workload import batch, preprocess
-from saturant import feedback
 from saturant.backends.cpu.guards import MemoryFault
 from saturant.graph.schedule import DEBUG_MODES
+from saturant.runtime import rebalance
 from tests.api.models import normal
 
 X, SMALL = normal(600, 600), normal(30)
@@ -120,15 +120,15 @@ def with_calls(program, change):
 def test_measured_times_replace_wrong_estimates(program, monkeypatch):
     wrong = with_calls(program, lambda call: replace(call, picoseconds=1, trips=()))
     assert set(wrong.trace([X, SMALL]).workers) == {1}
-    monkeypatch.setattr(feedback, "is_faster", lambda *arguments: True)
-    better, plan = feedback.rebalanced(wrong, program.plan, [X, SMALL])
+    monkeypatch.setattr(rebalance, "is_faster", lambda *arguments: True)
+    better, plan = rebalance.rebalanced(wrong, program.plan, [X, SMALL])
     assert better.trace([X, SMALL]).workers == [launch.workers for launch in plan.launches]
     assert plan.launches[0].workers == 2
 
 
 @pytest.mark.parametrize("wins", [True, False])
 def test_a_new_schedule_is_kept_only_if_it_is_faster(program, wins, monkeypatch):
-    monkeypatch.setattr(feedback, "is_faster", lambda *arguments: wins)
+    monkeypatch.setattr(rebalance, "is_faster", lambda *arguments: wins)
     rebalanced = program.rebalance(X, SMALL)
     assert (rebalanced is not program) == wins
     assert_right(rebalanced)
@@ -142,8 +142,8 @@ def test_the_contest_needs_a_clear_gain(ticks, wins, monkeypatch):
         def run(self, arrays):
             clock[0] += self / 1e4
 
-    monkeypatch.setattr(feedback.time, "perf_counter", lambda: clock[0])
-    assert feedback.is_faster(Taking(ticks), Taking(100), []) == wins
+    monkeypatch.setattr(rebalance.time, "perf_counter", lambda: clock[0])
+    assert rebalance.is_faster(Taking(ticks), Taking(100), []) == wins
 
 
 @pytest.fixture(scope="module")

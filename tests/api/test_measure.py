@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from benchmarks import fusion
+from saturant.driver.measure.samples import sample_inputs
 from saturant.frontends.onnx import load
 from saturant.measure.peers import open_onnxruntime
-from saturant.measure.samples import sample_inputs
 from saturant.measure.timing import Method, difference, race
 from tests.api import models
 

@@ -10,7 +10,7 @@ import pytest
 
 import saturant as st
 from saturant.backends.cpu import host
-from saturant.cache import codec, tags
+from saturant.runtime.formats import codec, tags
 from tests.api import models
 
 RELEASED = Path(__file__).parent / "released"

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as strategy
 
 import saturant as st
-from saturant.reports.layout import duration, memory, printable
-from saturant.reports.text import Run, runs
+from saturant.runtime.reports.formatting import duration, memory, printable
+from saturant.runtime.reports.text import Run, runs
 from tests.api import models
 
 SUMMARY = {

@@ -17,10 +17,9 @@ from hypothesis import given, strategies
 
 import saturant as st
 from saturant.backends.cpu import host
-from saturant.cache import codec
 from saturant.cli.app import execute
 from saturant.graph.schedule import Policy
-from saturant.saving import programs
+from saturant.runtime.formats import codec, programs
 from tests.api import models
 from tests.api.jagged.running import column, lists
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant import scratch
+from saturant.system import scratch
 from tests.api.scripts import printed
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import saturant as st
 from saturant.cli.archives import read_arrays, write_arrays
-from saturant.writing import write_file, writing
+from saturant.system.writing import write_file, writing
 
 ACL = "system.posix_acl_access"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")

@@ -1,6 +1,7 @@
 """Plans written by hand, with a kernel for each elementwise node and each band of a concat."""
 
-from saturant.driver import Compilation
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
@@ -8,7 +9,6 @@ from saturant.graph.maps import shape_index
 from saturant.graph.plan import Apply, Kernel, Load, Plan
 from saturant.graph.sizes import axes_of, symbol
 from saturant.graph.types import TensorType
-from saturant.options import Options
 
 N = symbol("n")
 

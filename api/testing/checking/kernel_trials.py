@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from saturant.backends.binding import Binder
+from saturant.driver.sizing import with_counts
 from saturant.engine.language.model import Rule
 from saturant.engine.rulebook import RuleBook, is_required
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import RuleError
 from saturant.graph.plan import Plan
-from saturant.sizing import with_counts
 from saturant.testing.checking.kernel_forcing import Forcing, Place
 from saturant.testing.checking.kernel_programs import Example
 from saturant.testing.checking.lowered import Plans

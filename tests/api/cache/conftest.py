@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from saturant.cache import version
+from saturant.system import version
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,9 @@ import pytest
 
 import saturant as st
 from saturant.backends.cpu import executable, jit
-from saturant.cache import version
-from saturant.cache.store import open_store
 from saturant.cli.app import execute
+from saturant.driver.cache.store import open_store
+from saturant.system import version
 from tests.api import models
 from tests.api.models import normal
 
@@ -56,7 +56,7 @@ def test_a_hit_is_the_program_that_was_compiled():
 
 def test_a_hit_on_a_file_loads_no_stage_of_the_compiler(path):
     script = (
-        "import sys, numpy as np, saturant as st, saturant.cache.version as v\n"
+        "import sys, numpy as np, saturant as st, saturant.system.version as v\n"
         "v._imported_at, v.fingerprint = float('inf'), lambda: 'settled'\n"
         "program = st.compile(sys.argv[1])\n"
         "print(program(np.ones((2, 24), 'f')).sum(), *sys.modules)"
@@ -141,7 +141,7 @@ def test_rules_version_and_processor_are_in_the_key(tmp_path, monkeypatch):
 
 def test_the_fingerprint_covers_source_and_rules(tmp_path, monkeypatch):
     names = {name for name, _ in version._source_files()}
-    assert {"/driver.py", "/backends/cpu/jit.py", "/rules/schedule.toml"} <= names
+    assert {"/driver/pipeline.py", "/backends/cpu/jit.py", "/rules/schedule.toml"} <= names
     assert any(name.endswith(".egg") for name in names)
     assert all(version._library_versions())
     monkeypatch.setattr(version, "_source_files", lambda: [("a.py", str(tmp_path / "a.py"))])

@@ -7,10 +7,10 @@ from hashlib import sha256
 import numpy as np
 import pytest
 
-from saturant.cache import codec, container, digests
 from saturant.frontends.onnx import load
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.sizes import symbol
+from saturant.runtime.formats import codec, container, digests
 from tests.api import models
 
 
@@ -59,7 +59,7 @@ def test_a_file_and_its_bytes_have_one_digest(size, tmp_path, monkeypatch):
 def test_chunks_are_hashed_in_a_forked_child_and_at_exit():
     script = """
 import atexit, os
-from saturant.cache import digests
+from saturant.driver.cache import digests
 def show():
     print(digests.of_bytes(memoryview(bytes(range(251)) * 40_000)), flush=True)
 show()

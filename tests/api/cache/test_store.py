@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import saturant as st
-from saturant.cache import store as stores
-from saturant.cache.store import Store, open_store
 from saturant.cli.app import execute
+from saturant.driver.cache import store as stores
+from saturant.driver.cache.store import Store, open_store
 
 A, B, C = (letter * 64 for letter in "abc")
 
@@ -76,7 +76,7 @@ def test_a_pipe_or_folder_in_an_entrys_place_is_a_miss(tmp_path):
 
 def test_a_write_that_runs_out_of_room_leaves_nothing(tmp_path):
     script = (
-        "import resource, sys, pathlib; from saturant.cache.store import Store\n"
+        "import resource, sys, pathlib; from saturant.driver.cache.store import Store\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))\n"
         "store = Store(pathlib.Path(sys.argv[1]), 10**6)\n"
         "store.write('object', 'a' * 64, (), [memoryview(bytes(9000))])"

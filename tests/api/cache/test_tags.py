@@ -7,9 +7,9 @@ import pytest
 
 import saturant as st
 from saturant import graph
-from saturant.cache import codec, tags
 from saturant.graph.sizes import Atom, Expr
-from saturant.reports import record
+from saturant.runtime.formats import codec, tags
+from saturant.runtime.reports import record
 from tests.api import models
 
 #: Base classes, and rows of tables that values name by a string.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import saturant as st
-from saturant.devices import SHIPPED, load_profile, profile_document
+from saturant.driver.devices import SHIPPED, load_profile, profile_document
 from saturant.measure.calibration import fit
 from tests.api.plans.programs import BUFFER
 

@@ -8,7 +8,7 @@ import pytest
 from egglog import bindings
 
 from benchmarks.extraction import best_known, checked_cost
-from saturant.devices import load_profile, profile_document
+from saturant.driver.devices import load_profile, profile_document
 
 GYM = Path(__file__).parents[4] / "shared" / "extraction-gym"
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 
 import saturant as st
+from saturant.driver.measure import stopwatch
 from saturant.engine import saturation
 from saturant.engine.floor import pool_floor
 from saturant.engine.rulebook import LOGICAL
 from saturant.graph.budget import Budget
-from saturant.measure import kernels
 from saturant.testing.strategies import programs as generated
 from tests.api.models import normal, parse
 from tests.api.plans import programs
@@ -156,7 +156,7 @@ def test_measured_follows_the_clock_and_not_the_estimate(space, monkeypatch):
         outputs = {port.node for port in plan.graph.outputs}
         return [k.cost * (1 if k.writes in outputs else 100) for k in plan.kernels]
 
-    monkeypatch.setattr(kernels.Stopwatch, "__call__", stores_are_slow)
+    monkeypatch.setattr(stopwatch.Stopwatch, "__call__", stores_are_slow)
     plan = space.extract("measured")
     assert (space.extract().summary.kernels, plan.summary.kernels) == (3, 2)
     assert plan.cost.value == pytest.approx(plan.cost_under("roofline"))
@@ -167,7 +167,7 @@ def test_measured_times_are_cached(monkeypatch):
     assert_computes_shared(first.compile())
     if not first.job.stopwatch._cache._is_writable:
         pytest.skip("the compiler's source changed while it ran")
-    monkeypatch.setattr(kernels.Stopwatch, "_run", None)
+    monkeypatch.setattr(stopwatch.Stopwatch, "_run", None)
     assert st.saturate(programs.shared()).extract("measured").to_dict() == first.to_dict()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import saturant as st
-from saturant.measure.kernels import Stopwatch
+from saturant.driver.measure.stopwatch import Stopwatch
 
 
 def test_each_contraction_takes_the_blocks_that_are_clearly_fastest(monkeypatch):

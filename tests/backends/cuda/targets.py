@@ -6,8 +6,8 @@ import os
 import pytest
 
 import saturant as st
-from saturant.driver import Compilation
-from saturant.options import Options
+from saturant.driver.options import Options
+from saturant.driver.pipeline import Compilation
 
 TARGET = os.environ.get("SATURANT_TEST_TARGET", "cuda-emulated")
 

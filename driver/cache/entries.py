@@ -1,0 +1,158 @@
+"""What the cache holds, and the key of each kind of entry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from saturant.driver.cache.store import Kind, Store, open_store
+from saturant.driver.options import REFERENCE, Options
+from saturant.driver.sizing import Sizes
+from saturant.driver.sources import read_file
+from saturant.frontends.external import data_path
+from saturant.graph.graph import Graph
+from saturant.runtime.formats import codec, digests
+from saturant.system import version
+
+if TYPE_CHECKING:
+    from saturant.backends.cpu.executable import Executable
+    from saturant.runtime.reports.record import PlanReport
+
+#: The options that enter a key in another form, or that do not change the program.
+_UNKEYED = frozenset(
+    {
+        "shapes",
+        "rules",
+        "rule_paths",
+        "without",
+        "threads",
+        "cache",
+        "cost",
+        "ops",
+        "dynamic_shapes",
+    }
+)
+#: The budgets that run out at the same point in every compile, as those of time do not.
+_COUNTED_LIMIT = re.compile(r"budget of [\d,.e+]+ (nodes|matches|iterations)")
+
+
+class Cache:
+    """One compile's use of the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._version = version.fingerprint()
+        self._is_writable: bool | None = None
+        self._graph_digests: dict[Graph, str] = {}
+
+    @classmethod
+    def open(cls, options: Options) -> Cache | None:
+        """The cache, if a compile with these options may use one."""
+        if not options.cache or options.target == REFERENCE or not options.objective.is_repeatable:
+            return None
+        store = open_store()
+        try:
+            return cls(store) if store else None
+        except OSError:  # Without its own source, the compiler cannot tell its version.
+            return None
+
+    def read_model(
+        self, path: Path, pinned: Mapping[str, int], notice: Callable[[list[str]], None]
+    ) -> Graph:
+        """The graph of an ONNX file. If these bytes were read before, it lacks its constants."""
+        digest = digests.of_file(path)
+        key = codec.digest(self._version, digest, sorted(pinned.items()))
+        if outline := self._store.read("outline", key, lambda reader: reader.record):
+            known: Graph = outline[0]
+            known_digest, expected = outline[1:]
+            if _data_digests(path, list(expected)) == expected:
+                self._graph_digests[known] = known_digest
+                notice(list(expected))
+                return known
+        data: dict[str, str | None] = {}
+        graph = read_file(path, pinned, lambda names: data.update(_data_digests(path, names)))
+        notice(list(data))
+        # The files may have changed while they were read.
+        if digest and digest == digests.of_file(path) and data == _data_digests(path, list(data)):
+            self._write("outline", key, (replace(graph, constants={}), self._digest(graph), data))
+        return graph
+
+    def program_key(
+        self, graph: Graph, sizes: Sizes, rules: Mapping[str, str], options: Options, threads: int
+    ) -> str:
+        """The key of a program."""
+        from saturant.backends.cpu import host, jit
+
+        names = [field.name for field in fields(options) if field.name not in _UNKEYED]
+        settings = {name: getattr(options, name) for name in names}
+        machine = host.resolve_target(options.target), jit.processor(), threads
+        return codec.digest(self._version, self._digest(graph), sizes, rules, settings, machine)
+
+    def find_program(self, key: str) -> tuple[Executable, PlanReport] | None:
+        from saturant.runtime.formats import images
+
+        return self._store.read("program", key, images.restore)
+
+    def keep_program(self, key: str, executable: Executable, report: PlanReport) -> None:
+        from saturant.runtime.formats import images
+
+        if all(map(_COUNTED_LIMIT.search, report.limits)):
+            self._write("program", key, *images.flatten(executable, report))
+
+    def object_code(self, subject: object, make: Callable[[int], bytes]) -> tuple[int, bytes]:
+        """The back end's `Recall`."""
+        from saturant.backends.cpu import jit
+
+        key = codec.digest(self._version, jit.processor(), subject)
+        number = int(key[:32], 16)
+        code = self._store.read("object", key, lambda reader: reader.read(0))
+        if code is None:
+            code = make(number)
+            self._write("object", key, (), [memoryview(code)])
+        return number, code
+
+    def gpu_code(self, subject: object, make: Callable[[], bytes]) -> bytes:
+        """The CUDA back end's `Recall`."""
+        return self.object_code(subject, lambda _: make())[1]
+
+    def find_timing(self, kernel: object) -> float | None:
+        """The seconds that a kernel took on this machine."""
+        found = self._store.read("timing", self._timing_key(kernel), lambda reader: reader.record)
+        return float(found[0]) if found else None
+
+    def keep_timing(self, kernel: object, seconds: float) -> None:
+        self._write("timing", self._timing_key(kernel), (seconds,))
+
+    def _timing_key(self, kernel: object) -> str:
+        from saturant.backends.cpu import jit
+
+        return codec.digest(self._version, jit.processor(), kernel)
+
+    def close(self) -> None:
+        """Evict what the new entries have displaced."""
+        if self._is_writable is not None:
+            self._store.trim()
+
+    def _digest(self, graph: Graph) -> str:
+        """It covers the constants, as the graph's nodes name those by their digests."""
+        if graph not in self._graph_digests:
+            self._graph_digests[graph] = codec.digest(replace(graph, constants={}))
+        return self._graph_digests[graph]
+
+    def _write(
+        self, kind: Kind, key: str, record: object, sections: Sequence[memoryview] = ()
+    ) -> None:
+        # Stages are imported as they run, so the last write looks again.
+        if self._is_writable is None or kind == "program":
+            self._is_writable = not version.was_edited()
+        if self._is_writable:
+            self._store.write(kind, key, record, sections)
+
+
+def _data_digests(model: Path, names: Sequence[str]) -> dict[str, str | None]:
+    """The digest of each file of external data. One outside the model's folder is not read."""
+    paths = {name: data_path(model, name) for name in names}
+    return {name: digests.of_file(path) if path else None for name, path in paths.items()}

@@ -1,0 +1,114 @@
+"""What a plan for a GPU adds to a report: each grid's registers, shared memory and waves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from saturant.graph.schedule import align
+from saturant.graph.target import THREADS, WARP
+from saturant.graph.valuation import Values
+from saturant.runtime.reports.formatting import counted, memory, table
+from saturant.runtime.reports.record import GpuReport, GridReport, PlanReport
+
+if TYPE_CHECKING:
+    from saturant.backends.cuda.building import Build
+
+#: A warp gets registers in multiples of the first, and the driver adds the second to a block.
+_REGISTER_UNIT, _RESERVED_BYTES = 256, 1024
+_LISTED_KERNELS, _LISTED_GRIDS = 3, 24
+_HEADER = ("grid", "form", "steps", "blocks", "waves", "registers", "shared", "spills", "lost")
+
+
+def with_gpu(report: PlanReport, build: Build) -> PlanReport:
+    """The report, with its launches and pools on the GPU, and the grids that run them."""
+
+    def renamed(name: str) -> str:
+        return name.replace("cpu", "cuda")
+
+    grids, lone, transfers = _grids(report, build)
+    pairs = zip(report.launches, build.lowered.schedule.launches, strict=True)
+    launches = (replace(x, device="cuda") if own.host is None else x for x, own in pairs)
+    return replace(
+        report,
+        launches=tuple(launches),
+        buffers=tuple(replace(x, pool=renamed(x.pool)) for x in report.buffers),
+        pools=tuple(replace(x, name=renamed(x.name)) for x in report.pools),
+        gpu=GpuReport(f"sm_{build.gpu.capability}", grids, lone, transfers),
+    )
+
+
+def _resident(build: Build, occupancy: int, shared_bytes: int) -> int:
+    """How many blocks of a class fit a multiprocessor. On a GPU the driver's own figure counts."""
+    gpu, binary = build.gpu, build.binaries.get(occupancy)
+    registers = align(binary.registers * WARP, _REGISTER_UNIT) * THREADS // WARP if binary else 0
+    by_registers = gpu.registers // registers if binary else occupancy
+    by_memory = gpu.shared_bytes // (shared_bytes + _RESERVED_BYTES)
+    return min(by_registers, by_memory, gpu.threads // THREADS)
+
+
+def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tuple[str, ...], int]:
+    from saturant.backends.cuda.executable import forms_of
+    from saturant.backends.cuda.launches import arrange
+    from saturant.backends.cuda.segments import cut
+
+    def capacity(occupancy: int, shared_bytes: int) -> int:
+        return _resident(build, occupancy, shared_bytes) * build.gpu.multiprocessors
+
+    schedule, value = build.lowered.schedule, Values(build.plan.sizes)
+    kernels = (x.name for launch in report.launches for x in launch.kernels if x.kind != "task")
+    names = dict(zip(map(id, schedule.calls), kernels, strict=True))
+    grids, lone, transfers = [], [], 0
+    for segment in cut(build.plan.graph, schedule, build.source):
+        calls = [names.get(id(call)) for call in segment.table.calls]
+        filled = segment.table.fill([value(size) for size in segment.table.sizes])
+        lone += [
+            name for name, items in zip(calls, filled.items, strict=True) if name and items == 1
+        ]
+        transfers += bool(segment.table.counts or segment.table.faults)
+        for x in arrange(filled.steps, capacity, forms_of(schedule)):
+            binary = build.binaries.get(x.steps[0].occupancy)
+            items = sum(step.items for step in x.steps)
+            waves = sum(-(-step.items // min(x.blocks, x.capacity)) for step in x.steps)
+            slots = waves * build.gpu.multiprocessors * (build.gpu.threads // THREADS)
+            grids.append(
+                GridReport(
+                    form=x.form,
+                    kernels=tuple(filter(None, calls[x.steps[0].first : x.steps[-1].stop])),
+                    steps=len(x.steps),
+                    blocks=x.blocks,
+                    work_items=items,
+                    waves=waves,
+                    registers=binary.registers if binary else None,
+                    spill_bytes=binary.spill_bytes if binary else None,
+                    shared_bytes=x.shared_bytes,
+                    scratch_bytes=x.spill_bytes * x.blocks,
+                    lost_occupancy=round(1 - items / slots, 4),
+                )
+            )
+    return tuple(grids), tuple(lone), transfers
+
+
+def format_gpu(gpu: GpuReport, full: bool) -> Iterator[str]:
+    """A table of the grids. Unless `full`, each kind of grid has one line."""
+    alike: dict[object, list[int]] = {}
+    for number, grid in enumerate(gpu.grids):
+        alike.setdefault(number if full else replace(grid, kernels=()), []).append(number)
+    rows: list[tuple[str, ...]] = [(*_HEADER, "kernels")]
+    for first, *others in list(alike.values())[: None if full else _LISTED_GRIDS]:
+        grid = gpu.grids[first]
+        names = list(grid.kernels[: None if full else _LISTED_KERNELS])
+        names += [f"{len(grid.kernels) - len(names)} more"] * (len(grid.kernels) > len(names))
+        again = f" (and {counted(len(others), 'such grid')})" * bool(others)
+        figures = grid.steps, grid.blocks, grid.waves, grid.registers or "-"
+        spills = "-" if grid.spill_bytes is None else memory(grid.spill_bytes)
+        sizes = memory(grid.shared_bytes), spills, f"{grid.lost_occupancy:.0%}"
+        what = ", ".join(names) or "gathers counts"
+        rows.append((str(first), grid.form, *map(str, figures), *sizes, what + again))
+    yield from table(rows, "><>>>>>>><") if gpu.grids else ()
+    yield (
+        f"{counted(len(gpu.grids), 'grid')} for {gpu.architecture}, "
+        f"{counted(len(gpu.one_block_kernels), 'one-block kernel')}, "
+        f"{counted(gpu.read_backs, 'transfer')} of sizes and faults to the host"
+    )

@@ -1,0 +1,152 @@
+"""A program whose outputs append to its inputs, laid out so that they do it in place.
+
+With the growing axis first, an input is a prefix of the output that appends to it. The two can then
+share their memory, and the kernel that copies the one into the other has nothing to do.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from saturant.backends.binding import ArraySpec
+from saturant.graph import named, ops
+from saturant.graph.dtypes import Array
+from saturant.graph.graph import Graph, Node
+from saturant.graph.sizes import Symbol, as_atom
+from saturant.graph.substitution import Substitution
+from saturant.runtime.calling import ByName
+
+if TYPE_CHECKING:
+    from saturant.backends.cpu.executable import Executable
+    from saturant.program import Program
+
+Pairs: TypeAlias = tuple[tuple[str, str], ...]
+"""Outputs, each with the input that it feeds."""
+
+
+class Appending:
+    """What all the sessions of one program with the same state share."""
+
+    def __init__(self, program: Program, pairs: Pairs) -> None:
+        self.pairs, self.program = pairs, program
+        self.axes: dict[str, int] = {}
+        """The growing axis of each input that is appended to in place."""
+        self._native: Executable | None = None
+        if hasattr(program.executable, "run_into") and _appends(program.origin.graph, pairs):
+            graph = program.origin.whole(program)
+            joins = _appends(graph, pairs)
+            self.axes = {name: _axis(graph.nodes[at]) for name, at in joins.items()}
+            turned = _Turning(graph, self.axes, joins).turned(dict(pairs))
+            convention = ByName(port.name for port in graph.inputs)
+            self.program = program.origin.compile(program, turned, convention)
+            self._native = self._without_copies()
+
+    def run(
+        self, arrays: Sequence[Any], place: Callable[[int, ArraySpec], Array | None]
+    ) -> list[Array]:
+        """`place` gives an appending output its memory, which must start with its input."""
+        if self._native is None:
+            return self.program.executable.run(arrays)
+        return self._native.run_into(arrays, place)
+
+    def _without_copies(self) -> Executable:
+        """Less the calls that only move an input to the start of the output that it is fed by."""
+        built: Any = self.program.executable
+        graph, schedule = built.graph, built.schedule
+        inputs, outputs = ({p.name: p.node for p in side} for side in (graph.inputs, graph.outputs))
+        joins = _appends(graph, self.pairs)
+        calls = Counter(frozenset(call.tensors) for call in schedule.calls)
+        both = (
+            frozenset((inputs[name], outputs[output]))
+            for output, name in self.pairs
+            if name in self.axes and name in joins and _axis(graph.nodes[joins[name]]) == 0
+        )
+        # That copy is always there, so if one call has just these tensors it is the copy.
+        idle = {tensors for tensors in both if calls[tensors] == 1}
+        launches = tuple(
+            replace(x, calls=tuple(c for c in x.calls if frozenset(c.tensors) not in idle))
+            for x in schedule.launches
+        )
+        native: Executable = built.rescheduled(replace(schedule, launches=launches))
+        return native
+
+
+def _axis(node: Node) -> int:
+    assert isinstance(node.op, ops.Concat)
+    return node.op.axis
+
+
+def _appends(graph: Graph, pairs: Pairs) -> dict[str, int]:
+    """By input, the concatenation that puts something after it, and is the output that feeds it."""
+    inputs, outputs = ({p.name: p.node for p in side} for side in (graph.inputs, graph.outputs))
+    found = {}
+    for output, name in pairs:
+        node = graph.nodes[outputs[output]]
+        if isinstance(node.op, ops.Concat) and _unrenamed(graph, node.inputs[0]) == inputs[name]:
+            size = graph.nodes[inputs[name]].type.shape[node.op.axis]
+            if isinstance(as_atom(size), Symbol):
+                found[name] = outputs[output]
+    return found
+
+
+def _unrenamed(graph: Graph, at: int) -> int:
+    """A tensor before the slices that only give its sizes other forms, checked to be equal."""
+    equal = {frozenset((check.left, check.right)) for check in graph.checks if check.equal}
+    while isinstance(op := graph.nodes[at].op, named.Slice) and (op.start, op.step) == (0, 1):
+        (source,) = graph.nodes[at].inputs
+        if frozenset((op.extent, graph.nodes[source].type.shape[op.axis])) not in equal:
+            break
+        at = source
+    return at
+
+
+class _Turning(Substitution):
+    """Copies a graph, with the growing axis of some inputs and of their outputs moved first."""
+
+    def __init__(self, graph: Graph, axes: Mapping[str, int], joins: Mapping[str, int]) -> None:
+        super().__init__({})
+        self._graph, self._axes = graph, axes
+        self._joins = {graph.nodes[at] for at in joins.values()}
+        self._turned: dict[int, int] = {}
+        """For a tensor of the new graph, the same with its growing axis first."""
+
+    def turned(self, feeds: Mapping[str, str]) -> Graph:
+        def result(name: str, node: int) -> int:
+            return self._turned[node] if feeds.get(name) in self._axes else node
+
+        return self.graph(self._graph, result=result)
+
+    def _back(self, turned: int, axis: int) -> int:
+        order = list(range(1, self.builder.type(turned).rank))
+        order.insert(axis, 0)
+        node = self.builder.add(named.Transpose(tuple(order)), turned)
+        self._turned[node] = turned
+        return node
+
+    def _first(self, node: int, axis: int) -> int:
+        if node in self._turned:
+            return self._turned[node]
+        others = (at for at in range(self.builder.type(node).rank) if at != axis)
+        return self.builder.add(named.Transpose((axis, *others)), node)
+
+    def _inputs(self, graph: Graph, constants: Mapping[str, Array]) -> dict[int, int]:
+        new = {}
+        for port in graph.inputs:
+            type, axis = graph.nodes[port.node].type, self._axes.get(port.name)
+            if axis is None:
+                new[port.node] = self.builder.input(port.name, type)
+                continue
+            shape = (type.shape[axis], *type.shape[:axis], *type.shape[axis + 1 :])
+            node = self.builder.input(port.name, replace(type, shape=shape))
+            new[port.node] = self._back(node, axis)
+        return new
+
+    def _node(self, node: Node, inputs: list[int]) -> int:
+        if node not in self._joins:
+            return super()._node(node, inputs)
+        axis = _axis(node)
+        joined = self.builder.add(ops.Concat(0), *(self._first(x, axis) for x in inputs))
+        return self._back(joined, axis)

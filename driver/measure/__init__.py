@@ -1,0 +1,1 @@
+"""Times kernels on example inputs, for the cost model `measured`."""

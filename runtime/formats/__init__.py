@@ -1,0 +1,1 @@
+"""Programs as files, and as pickles."""

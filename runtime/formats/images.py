@@ -1,0 +1,64 @@
+"""A compiled program as a record and the first sections of a container, and back."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from saturant.backends.cpu.executable import Executable, constant_block
+from saturant.backends.cpu.runtime.memory import Block
+from saturant.graph.regions import bodies_of
+from saturant.runtime.formats.container import Reader
+from saturant.runtime.reports.record import PlanReport
+
+
+class _Mapped(Block):
+    """Constants that are read where they lie in a file."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self.bytes = np.frombuffer(memory, np.uint8)
+        self.size, self.address = self.bytes.size, self.bytes.ctypes.data
+
+
+def flatten(executable: Executable, report: PlanReport) -> tuple[object, list[memoryview]]:
+    """The record, the constants of the program and of each body in it, and then their code.
+
+    Each block of constants is a multiple of 64 bytes long, so all of them can be mapped.
+    """
+    parts = _with_bodies(executable)
+    record = [(part.graph, part.schedule, part.names) for part in parts], report
+    objects = (memoryview(code) for part in parts for code in part.objects)
+    return record, [*(part.constants.bytes.data for part in parts), *objects]
+
+
+def restore(
+    reader: Reader, record: Any = None, threads: int | None = None, mapped: bool = False
+) -> tuple[Executable, PlanReport]:
+    """What `flatten` was given. No code is linked until every byte has been checked."""
+    parts, report = record or reader.record
+    sections, read = itertools.count(len(parts)), []
+    for number, (graph, schedule, names) in enumerate(parts):
+        if mapped:
+            constants: Block = _Mapped(reader.map(number))
+        else:
+            constants = constant_block(reader.sizes[number])
+            reader.read_into(number, constants.bytes.data)
+        objects = [reader.read(next(sections)) for _ in names]
+        read.append((graph, schedule, objects, constants, threads or report.threads, names))
+    executables = [Executable(*arguments) for arguments in read]
+    bodies = (body for executable in executables for body in bodies_of(executable.graph))
+    for body, executable in zip(bodies, executables[1:], strict=True):
+        body.link(executable)
+    return executables[0], report
+
+
+def _with_bodies(executable: Executable) -> list[Executable]:
+    """A program and the bodies of its regions, outer ones first."""
+    parts = [executable]
+    for part in parts:
+        for body in bodies_of(part.graph):
+            assert isinstance(body.compiled, Executable)
+            parts.append(body.compiled)
+    return parts

@@ -1,0 +1,180 @@
+"""A program as one container, which holds machine code and is to be trusted as code.
+
+The record is a dict. The sections are the packed constants of the program and of each body in it,
+then their object code, the code of the run time, and the outline that `bind` starts from.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import os
+import pickle
+import stat
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import saturant
+from saturant.backends.cpu import host
+from saturant.backends.cpu.executable import Executable
+from saturant.backends.cpu.runtime import native
+from saturant.graph.errors import ModelError, OptionError
+from saturant.graph.graph import Graph
+from saturant.graph.target import EXTENDED_TARGETS, TARGETS
+from saturant.program import Program
+from saturant.runtime.calling import TensorInfo
+from saturant.runtime.formats import codec, container, conventions, images
+from saturant.runtime.origin import Origin
+from saturant.runtime.reports.record import PlanReport
+from saturant.system.writing import require_unread, write_file
+
+if TYPE_CHECKING:
+    from saturant.driver.objectives import Cost
+
+_NAME = "program"
+FORMAT = 1
+"""It covers the record, and the way that routines take their arguments."""
+
+
+def pieces(program: Program) -> list[memoryview]:
+    """The bytes of a program's file, in order."""
+    executable, origin = program.executable, program.origin
+    if not isinstance(executable, Executable):
+        raise OptionError(
+            f"only programs for a CPU are saved, not one for {program.plan.target!r}; "
+            "save its plan, or compile it where it is to run"
+        )
+    image, sections = images.flatten(executable, program.plan)
+    record = {
+        "format": FORMAT,
+        "saturant": saturant.__version__,
+        "system": sys.platform,
+        "target": _needed_target(program.plan),
+        "image": image,
+        "inputs": tuple((x.name, x.dtype.name, x.shape) for x in program.inputs),
+        "outputs": tuple((x.name, x.dtype.name, x.shape) for x in program.outputs),
+        "convention": conventions.as_data(program.convention),
+        "options": origin.portable_options(),
+        "rules": origin.rules,
+        "runtime": native.identity(),
+    }
+    try:
+        outline = json.dumps(codec.document(origin.graph)).encode()
+        extras = memoryview(native.entry_point().code), memoryview(outline)
+        return container.pieces(_NAME, record, [*sections, *extras])
+    except TypeError as error:
+        raise OptionError(f"the program holds Python code, and cannot be saved: {error}") from None
+
+
+def _needed_target(report: PlanReport) -> str:
+    """The target, with each extension that the program or a body in it uses."""
+    labels = (report.target, *(_needed_target(region.plan) for region in report.regions))
+    extensions = {extension for label in labels for extension in label.split("+")[1:]}
+    return "+".join((report.target.partition("+")[0], *sorted(extensions)))
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    require_unread(path, program.origin.files)
+    write_file(path, *pieces(program))
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    mmap: bool = False,
+    cost: Cost | None = None,
+) -> Program:
+    """The program that `Program.save` wrote. The file holds machine code: trust it as code.
+
+    Args:
+        path: The file. Every byte of it is checked before any code is linked.
+        threads: By default as `compile` was told, or else every usable core of this machine.
+        mmap: Whether the weights are mapped and not read, so that processes share them. The file
+            may then be replaced or removed, but must not be written to.
+        cost: For `bind` and `session`, in place of the program's own. A function is not saved.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"load takes a path, not {path!r}")
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}")
+    if cost is not None:
+        from saturant.driver.objectives import parse_cost
+
+        cost = parse_cost(cost)
+    name = repr(os.fsdecode(path))
+    try:
+        with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise OSError("it is not a regular file")
+            program = _read(file, name, mmap, threads=threads, cost=cost)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
+    program.origin.saved_at = os.path.abspath(os.fsdecode(path))
+    return program
+
+
+def pickled(program: Program) -> tuple[bytes, bytes | None]:
+    """The arguments of `unpickle`. A cost's function goes by its name, if it has one."""
+    data = b"".join(pieces(program))
+    try:
+        return data, pickle.dumps(program.origin.cost)
+    except Exception:  # A user's object may raise anything.
+        return data, None
+
+
+def unpickle(data: bytes, cost: bytes | None = None) -> Program:
+    try:
+        found = pickle.loads(cost) if cost else None
+    except Exception:  # The program runs without it.
+        found = None
+    return _read(io.BytesIO(data), "the pickled program", False, cost=found)
+
+
+def _read(file: BinaryIO, name: str, mmap: bool, **given: Any) -> Program:
+    """Options that are `given`, and not `None`, take the place of the program's own."""
+    try:
+        reader = container.Reader(file, _NAME)
+        record = reader.record
+        _require_usable(record, name)
+        options = record["options"] | {key: x for key, x in given.items() if x is not None}
+        *_, runtime, outline = range(len(reader.sizes))
+        source = partial(_outline, reader.read(outline))
+        code = reader.read(runtime)
+        if record["runtime"] and record["runtime"] == native.identity():
+            native.entry_point(lambda subject, make: (0, code))
+        threads = options.get("threads") or host.default_threads()
+        executable, report = images.restore(reader, record["image"], threads, mmap)
+    except container.Unreadable as error:
+        raise ModelError(f"cannot load {name}: {error}") from None
+    inputs, outputs = (list(_infos(record[side])) for side in ("inputs", "outputs"))
+    convention = conventions.from_data(record["convention"], executable.graph)
+    origin = Origin(source, options, record.get("rules"))
+    return Program(
+        executable, convention, inputs, outputs, replace(report, threads=threads), origin
+    )
+
+
+def _require_usable(record: dict[str, Any], name: str) -> None:
+    target, known = record["target"], TARGETS | EXTENDED_TARGETS
+    if record["format"] > FORMAT or target not in known:
+        raise ModelError(f"{name} was saved by saturant {record['saturant']}; upgrade to load it")
+    if record["system"] != sys.platform or not host.can_run(known[target]):
+        raise ModelError(
+            f"{name} is for another processor or system: {target} on {record['system']}, where "
+            f"this is {host.resolve_target('cpu').label} on {sys.platform}; compile it again"
+            " for that"
+        )
+
+
+def _infos(side: tuple[Any, ...]) -> Iterator[TensorInfo]:
+    return itertools.starmap(TensorInfo.named, side)
+
+
+def _outline(text: bytes) -> Graph:
+    graph: Graph = codec.from_document(json.loads(text))
+    return graph

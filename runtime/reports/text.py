@@ -1,0 +1,228 @@
+"""A plan as a table for people to read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from saturant.driver.describe.gpu import format_gpu
+from saturant.runtime.reports.formatting import (
+    amount,
+    counted,
+    dimensions,
+    duration,
+    flow,
+    memory,
+    printable,
+    table,
+    work,
+)
+from saturant.runtime.reports.record import KernelReport, PlanReport
+
+#: The longest run of launches that is looked for again, and the fewest launches worth hiding.
+MAX_PERIOD, MIN_HIDDEN = 64, 4
+_LISTED_READS, _LISTED_SIZES = 6, 16
+_HEADER = ("launch", "kernel", "kind", "shape", "estimate", "writes <- reads, fused operations")
+
+
+class Run(NamedTuple):
+    """`period` items from `start`, which come `times` times in a row."""
+
+    start: int
+    period: int
+    times: int
+
+
+def runs(items: Sequence[Hashable]) -> Iterator[Run]:
+    """Cover `items` from the left, each time with the repetition that hides the most."""
+    start = 0
+    while start < len(items):
+        periods = range(1, min(MAX_PERIOD, (len(items) - start) // 2) + 1)
+        candidates = [_repetition(items, start, period) for period in periods]
+        best = max(candidates, key=_hidden, default=Run(start, 1, 1))
+        run = best if _hidden(best) >= MIN_HIDDEN else Run(start, 1, 1)
+        yield run
+        start += run.period * run.times
+
+
+def _repetition(items: Sequence[Hashable], start: int, period: int) -> Run:
+    end = start + period
+    while end < len(items) and items[end] == items[end - period]:
+        end += 1
+    return Run(start, period, (end - start) // period)
+
+
+def _hidden(run: Run) -> int:
+    return run.period * (run.times - 1)
+
+
+def format_plan(plan: PlanReport, full: bool) -> str:
+    sections = (_heading(plan, full), _rules(plan, full), _launches(plan, full), _summary(plan))
+    grids = list(format_gpu(plan.gpu, full)) if plan.gpu else []
+    parts = (*sections[:-1], grids, sections[-1], *_regions(plan, full))
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _regions(plan: PlanReport, full: bool) -> Iterator[list[str]]:
+    """The plan of each body, indented under the name of its region."""
+    for x in plan.regions:
+        lines = format_plan(x.plan, full).splitlines()[1:]
+        yield [printable(f"the {x.body} of {x.region}:"), *(line and f"  {line}" for line in lines)]
+
+
+def _heading(plan: PlanReport, full: bool) -> list[str]:
+    workers = counted(plan.threads, "multiprocessor" if plan.gpu else "thread")
+    lines = [f"plan for {plan.target} on {workers}"]
+    for label, assumed in (("example sizes", False), ("assumed sizes", True)):
+        sizes = [f"{k}={n}" for k, n in plan.sizes.items() if (k in plan.assumed) == assumed]
+        if not full and len(sizes) > _LISTED_SIZES + 1:
+            sizes[_LISTED_SIZES:] = [f"and {len(sizes) - _LISTED_SIZES} more"]
+        lines += flow(label, sizes) if sizes else []
+    return lines + [f"budget reached: {printable(limit)}" for limit in plan.limits]
+
+
+def _rules(plan: PlanReport, full: bool) -> list[str]:
+    """Each rule with its matches and time. Those that the plan used come first."""
+    shown = [rule for rule in plan.rules if full or not rule.is_analysis]
+    if not plan.rules:
+        return ["rules fired: none"]
+    rows = [("rules fired", "family", "matches", "time", "in the plan")]
+    rows += [
+        (
+            rule.name,
+            rule.family,
+            str(rule.matches),
+            _milliseconds(rule.seconds),
+            "yes" if rule.used else "no",
+        )
+        for rule in sorted(shown, key=lambda rule: (not rule.used, rule.family, rule.name))
+    ]
+    if hidden := [rule for rule in plan.rules if rule not in shown]:
+        matches, seconds = sum(r.matches for r in hidden), sum(r.seconds for r in hidden)
+        rows.append(
+            (
+                f"({counted(len(hidden), 'supporting rule')})",
+                "",
+                str(matches),
+                _milliseconds(seconds),
+                "",
+            )
+        )
+    return list(table(rows, "<<>><"))
+
+
+def _milliseconds(seconds: float) -> str:
+    """egglog's clock can tick as seldom as once a millisecond."""
+    return duration(seconds) if seconds >= 1e-3 else "<1 ms"
+
+
+def _estimate(plan: PlanReport, cost: float) -> str:
+    """A kernel's part of the cost. A pool has no such parts."""
+    is_absent = plan.cost.model == "none" or plan.cost.unit == "bytes"
+    return "-" if is_absent else amount(cost, plan.cost.unit)
+
+
+def operations(kernel: KernelReport) -> str:
+    """What a kernel computes, each operation once."""
+    counts = Counter(kernel.ops).items()
+    return " ".join(op if count == 1 else f"{op}*{count}" for op, count in counts)
+
+
+def _origin(kernel: KernelReport, uses: Counter[str]) -> str:
+    """The source operation that best tells a kernel from the rest, and how many others it has."""
+    if not kernel.sources:
+        return ""
+    others = len(kernel.sources) - 1
+    telling = min(kernel.sources, key=uses.__getitem__)
+    return f"from {telling}" + (f" and {others} more" if others else "")
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _LISTED_READS + 1:
+        names = [*names[:_LISTED_READS], f"{len(names) - _LISTED_READS} more"]
+    return ", ".join(names)
+
+
+def _launch_rows(
+    plan: PlanReport, number: int, uses: Counter[str], full: bool
+) -> Iterator[Sequence[str]]:
+    """Unless `full`, the first of many kernels that do the same stands for them all."""
+    launch, label = plan.launches[number], str(number)
+    alike: dict[Hashable, list[KernelReport]] = {}
+    for kernel in launch.kernels:
+        alike.setdefault((kernel.kind, kernel.ops, kernel.cause), []).append(kernel)
+    for kernels in alike.values():
+        hidden = [] if full or len(kernels) <= MIN_HIDDEN else kernels[1:]
+        for kernel in kernels[: len(kernels) - len(hidden)]:
+            yield from _kernel_rows(plan, label, kernel, uses)
+            label = ""
+        if hidden:
+            estimate = _estimate(plan, sum(kernel.cost for kernel in hidden))
+            yield "", "...", "", "", estimate, f"{len(hidden)} more like it, on other tensors"
+    if launch.kernels and launch.kernels[0].kind == "task":
+        yield "", "", "", "", "", f"  runs in {launch.device}, between stages"
+    elif len(launch.kernels) > 1:
+        team = f"{counted(launch.blocks, 'block')} for {counted(launch.workers, 'worker')}"
+        even = f", {launch.utilisation:.0%} utilisation expected" * (launch.workers > 1)
+        yield "", "", "", "", "", f"{len(launch.kernels)} kernels share {team}{even}"
+
+
+def _kernel_rows(
+    plan: PlanReport, launch: str, kernel: KernelReport, uses: Counter[str]
+) -> Iterator[Sequence[str]]:
+    traffic = _listed(kernel.writes) + (f" <- {_listed(kernel.reads)}" if kernel.reads else "")
+    shape, estimate = dimensions(kernel.shape), _estimate(plan, kernel.cost)
+    yield launch, kernel.name, kernel.kind, shape, estimate, traffic
+    cause = kernel.cause and f"copied: {kernel.cause}"
+    for detail in (operations(kernel), cause, _origin(kernel, uses)):
+        if detail:
+            yield "", "", "", "", "", f"  {detail}"
+
+
+def _launches(plan: PlanReport, full: bool) -> list[str]:
+    forms = [tuple((k.kind, k.shape, k.ops) for k in launch.kernels) for launch in plan.launches]
+    uses = Counter(s for launch in plan.launches for k in launch.kernels for s in k.sources)
+    rows: list[Sequence[str]] = [_HEADER]
+    notes: dict[int, str] = {}
+    for start, period, times in [Run(0, len(forms), 1)] if full else runs(forms):
+        for number in range(start, start + period):
+            rows += _launch_rows(plan, number, uses, full)
+        if times > 1:
+            again = f"{start} to {start + period - 1}" if period > 1 else str(start)
+            notes[len(rows) - 1] = (
+                f"   ...  launches {start + period} to {start + period * times - 1} "
+                f"repeat {again} on other tensors, {counted(times - 1, 'more time')}"
+            )
+    lines = enumerate(table(rows, "><<<><")) if plan.launches else ()
+    return [text for row, line in lines for text in (line, notes.get(row)) if text]
+
+
+def _summary(plan: PlanReport) -> list[str]:
+    total, stages = plan.summary, len({launch.stage for launch in plan.launches})
+    staged = f" and {stages} stages" * (stages > 1)
+    lines = [
+        f"{counted(total.kernels, 'kernel')} ({total.distinct_kernels} distinct) "
+        f"in {counted(total.launches, 'launch')}{staged}, {work(total.flops)}",
+        f"memory: pool {memory(total.pool_bytes)} (live peak {memory(total.live_peak_bytes)}, "
+        f"unpooled {memory(total.unpooled_bytes)}), constants {memory(total.constant_bytes)}, "
+        f"copied {memory(total.copied_bytes)}",
+    ]
+    if plan.cost.model != "none":
+        lines.append(
+            f"estimate: {amount(plan.cost.value, plan.cost.unit)} by the "
+            f"{printable(plan.cost.model)} cost model and the {plan.cost.extractor} extractor"
+        )
+        bound = amount(plan.cost.lower_bound, plan.cost.unit)
+        lines += [f"lower bound: {bound}, a gap of {plan.cost.gap:.1%}"] * (
+            plan.cost.lower_bound > 0
+        )
+    how = "read from the cache" if plan.cached else "compiled"
+    lines += flow(f"{how} in {duration(sum(plan.seconds.values()))}", _timed(plan.seconds))
+    if plan.search_seconds:
+        lines += flow("within saturate and extract", _timed(plan.search_seconds))
+    return lines
+
+
+def _timed(stages: Mapping[str, float]) -> list[str]:
+    return [f"{name} {duration(seconds)}" for name, seconds in stages.items()]

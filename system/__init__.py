@@ -1,0 +1,1 @@
+"""The process and its files: forks, temporary folders, safe writes, the installed version."""

@@ -1,0 +1,48 @@
+"""Reads and writes the JSON files that users name, such as plans and profiles."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from saturant.graph.errors import Error
+from saturant.system.writing import write_file
+
+#: The bytes of white space and of byte-order marks, in whatever `json.loads` reads.
+_BLANKS = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"
+
+
+def read_json(path: Path, error: type[Error]) -> Any:
+    """A file's value. Any fault is raised as `error`."""
+    try:
+        if path.is_char_device():
+            raise error(f"cannot read {str(path)!r}: it is a device")
+        return json.loads(path.read_bytes())
+    except OSError as fault:
+        raise error(f"cannot read {str(path)!r}: {fault.strerror or fault}") from None
+    except UnicodeDecodeError as fault:
+        raise error(f"cannot read {str(path)!r}: {fault}; save it as UTF-8") from None
+    except (ValueError, RecursionError) as fault:
+        raise error(f"{str(path)!r} is not JSON: {fault}") from None
+
+
+def is_json(path: object) -> bool:
+    """Whether a path is that of a JSON object, by its ending or else by the file's first bytes."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    if os.fsdecode(path).lower().endswith(".json"):
+        return True
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            head = file.read(64)
+    except OSError:
+        return False
+    return head.lstrip(_BLANKS).startswith(b"{")
+
+
+def write_json(path: str | os.PathLike[str], value: Any, indent: int | None = None) -> None:
+    write_file(path, (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode())
