@@ -43,8 +43,8 @@ _HOMES = {
     "Space": "space",
     "Spec": "frontends.numpy",
     "TensorInfo": "runtime.calling",
-    "VerifyReport": "verification.report",
-    "compare": "studies.comparison",
+    "VerifyReport": "tools.verify.report",
+    "compare": "tools.explain.comparison",
     "compile": "compiler",
     "jit": "decorator",
     "load": "runtime.formats.programs",
@@ -52,7 +52,7 @@ _HOMES = {
     "optimize": "optimizer",
     "plan_memory": "lowering.pools",
     "saturate": "space",
-    "verify": "verification.verifier",
+    "verify": "tools.verify.verifier",
 }
 
 if TYPE_CHECKING:
@@ -83,9 +83,9 @@ if TYPE_CHECKING:
     from saturant.space import Space as Space
     from saturant.space import load_plan as load_plan
     from saturant.space import saturate as saturate
-    from saturant.studies.comparison import compare as compare
-    from saturant.verification.report import VerifyReport as VerifyReport
-    from saturant.verification.verifier import verify as verify
+    from saturant.tools.explain.comparison import compare as compare
+    from saturant.tools.verify.report import VerifyReport as VerifyReport
+    from saturant.tools.verify.verifier import verify as verify
 else:
     __all__ = list(_HOMES)
 

@@ -16,7 +16,7 @@ from saturant.runtime.reports.record import PlanReport
 from saturant.system.writing import require_unread
 
 if TYPE_CHECKING:
-    from saturant.studies.alternatives import Alternatives
+    from saturant.tools.explain.alternatives import Alternatives
 
 #: The options that have no bearing on saturation.
 EXTRACTION_OPTIONS = ("cost", "extractor", "target", "threads", "max_memory")
@@ -47,19 +47,19 @@ class Plan:
 
     def cost_under(self, cost: Any) -> float:
         """What the plan costs by any model, whichever one chose it."""
-        from saturant.studies.pricing import cost_under
+        from saturant.tools.explain.pricing import cost_under
 
         return cost_under(self.job, cost)
 
     def why(self, name: str) -> Alternatives:
         """What else could have computed a tensor, a kernel's result or a source operation."""
-        from saturant.studies.alternatives import alternatives
+        from saturant.tools.explain.alternatives import alternatives
 
         return alternatives(self.job, name)
 
     def html(self, run: bool = True) -> str:
         """A self-contained page. With `run` it has measured times, if the plan can run here."""
-        from saturant.page.builder import page
+        from saturant.tools.explain.page.builder import page
 
         return page(self.job, run)
 

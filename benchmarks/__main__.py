@@ -16,7 +16,7 @@ from benchmarks.models import HELD_OUT, LONG_GPT2, MODELS
 from benchmarks.report import markdown
 from benchmarks.workload import MAX_ERROR, measure
 from saturant.backends.cpu.host import default_threads
-from saturant.measure.timing import Method
+from saturant.tools.bench.timing import Method
 
 WORKLOADS = {
     "minilm": minilm.minilm,

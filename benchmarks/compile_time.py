@@ -15,8 +15,8 @@ from benchmarks.compiles import compile_seconds, fresh, generate, seconds
 from benchmarks.models import MODELS
 from benchmarks.report import processor, table
 from saturant.graph.dtypes import Array
-from saturant.measure.peers import Feeds
-from saturant.measure.timing import Method, race
+from saturant.tools.bench.peers import Feeds
+from saturant.tools.bench.timing import Method, race
 
 Rows = Iterator[Sequence[str]]
 

@@ -19,8 +19,8 @@ from benchmarks.models import prompts
 from benchmarks.report import processor, table
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.dtypes import Array
-from saturant.measure.peers import open_onnxruntime
-from saturant.measure.timing import Method, race
+from saturant.tools.bench.peers import open_onnxruntime
+from saturant.tools.bench.timing import Method, race
 
 LAYERS, HEADS, HEAD_WIDTH = 6, 12, 64
 PROMPT, NEW_TOKENS = 32, 128

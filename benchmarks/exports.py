@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.compiles import fresh
-from saturant.measure.peers import Feeds
+from saturant.tools.bench.peers import Feeds
 
 #: The opset that each of PyTorch's exporters is asked for.
 EXPORTERS = {"legacy": 17, "dynamo": 18}

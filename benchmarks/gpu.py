@@ -19,7 +19,7 @@ import torch
 import saturant as st
 from benchmarks.gpu_workloads import COMPILED, COPY, EAGER, OURS, WORKLOADS, Call, Contest, Machine
 from saturant.backends import resolve_target
-from saturant.measure.timing import TOLERANCE, Method, difference, race
+from saturant.tools.bench.timing import TOLERANCE, Method, difference, race
 
 ROOT = Path(__file__).parents[1]
 #: The tests that take their target from the environment. The sanitizer runs the first alone.

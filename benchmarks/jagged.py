@@ -21,9 +21,9 @@ from benchmarks.jagged_workload import COLUMNS, MAX_COLUMNS, batch, long_rows, p
 from benchmarks.report import processor, table
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.steps import FLIPS
-from saturant.measure.contest import OURS
-from saturant.measure.timing import Method, Timing, difference, race
 from saturant.runtime.reports.formatting import counted, memory
+from saturant.tools.bench.contest import OURS
+from saturant.tools.bench.timing import Method, Timing, difference, race
 
 Rows = Iterator[Sequence[str]]
 Calls = Mapping[str, Callable[[], Any]]

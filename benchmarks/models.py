@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.exports import Recipe, exported
 from benchmarks.workload import Case, Workload
-from saturant.measure.peers import Feeds
+from saturant.tools.bench.peers import Feeds
 
 GPT2_VOCABULARY = 50257
 _SMALL_VOCABULARY = 30000

@@ -13,10 +13,10 @@ import saturant as st
 from benchmarks import minilm
 from benchmarks.models import MODELS
 from saturant.driver.devices import profile_document
-from saturant.measure.calibration import calibrate
-from saturant.measure.timing import Method, race
 from saturant.runtime.reports.formatting import duration, memory
 from saturant.system.json_files import write_json
+from saturant.tools.bench.calibration import calibrate
+from saturant.tools.bench.timing import Method, race
 
 NAMES = ("memory", "minilm", *MODELS)
 _METHOD = Method(turn_seconds=0.2, pause_seconds=0.02)

@@ -18,8 +18,8 @@ from benchmarks.report import processor, table
 from benchmarks.workload import relative_error
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.dtypes import Array
-from saturant.measure.peers import Feeds, Runner, open_onnxruntime, open_openvino
-from saturant.measure.timing import Method, race
+from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_openvino
+from saturant.tools.bench.timing import Method, race
 
 MINILM = "minilm"
 HEADER = ("model", "input", "precision", "runtime", "ms", "speed", "error", "cosine")

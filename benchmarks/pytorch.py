@@ -14,7 +14,7 @@ import saturant as st
 from benchmarks import minilm, models
 from benchmarks.report import processor, table
 from saturant.backends.cpu.host import default_threads
-from saturant.measure.timing import TOLERANCE, Method, difference, race
+from saturant.tools.bench.timing import TOLERANCE, Method, difference, race
 
 MODELS = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", partial(minilm.sentences, 1, 128)),

@@ -10,9 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.workload import Outcome
-from saturant.measure.contest import OURS, Result
-from saturant.measure.timing import TOLERANCE
 from saturant.runtime.reports.formatting import counted, memory
+from saturant.tools.bench.contest import OURS, Result
+from saturant.tools.bench.timing import TOLERANCE
 
 
 def processor() -> str:

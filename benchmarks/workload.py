@@ -15,9 +15,9 @@ import saturant as st
 from benchmarks.compiles import cached_seconds, compile_seconds, fresh
 from saturant.frontends.onnx import load
 from saturant.graph.dtypes import Array
-from saturant.measure.contest import OURS, Result, contest
-from saturant.measure.peers import Feeds, Runner, open_onnxruntime, open_peers
-from saturant.measure.timing import Method
+from saturant.tools.bench.contest import OURS, Result, contest
+from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_peers
+from saturant.tools.bench.timing import Method
 
 #: The relative L2 error that an output must stay under.
 MAX_ERROR = 1e-4

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from saturant.lowering import schedule
-from saturant.testing.schedules import check_schedule
+from saturant.tools.verify.schedules import check_schedule
 
 COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **COMMON)

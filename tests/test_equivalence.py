@@ -7,7 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import saturant
-from saturant.testing.strategies import programs
+from saturant.tools.generate.strategies import programs
 
 # After its first ten examples Hypothesis mostly mutates earlier ones. An example costs a whole
 # compile, so short searches from several seeds cover more in the time than one long search.

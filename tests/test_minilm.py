@@ -10,7 +10,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 import saturant as st
 from benchmarks.minilm import SIZES, VOCABULARY, download, sentences
-from saturant.measure.peers import open_onnxruntime
+from saturant.tools.bench.peers import open_onnxruntime
 
 
 @pytest.fixture(scope="module")

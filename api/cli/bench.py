@@ -19,15 +19,15 @@ from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
-from saturant.measure.contest import OURS, Result, contest, results_table
-from saturant.measure.peers import Feeds, Runner, open_onnxruntime, open_peers
-from saturant.measure.roofline import Machine, roofline, roofline_table
-from saturant.measure.timing import TOLERANCE, Method
 from saturant.program import Program
 from saturant.runtime.formats.container import is_container
 from saturant.runtime.reports.formatting import counted, dimensions, duration, flow
 from saturant.runtime.reports.record import PlanReport
 from saturant.system.json_files import is_json
+from saturant.tools.bench.contest import OURS, Result, contest, results_table
+from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_peers
+from saturant.tools.bench.roofline import Machine, roofline, roofline_table
+from saturant.tools.bench.timing import TOLERANCE, Method
 
 _PROFILED_RUNS = 10
 

@@ -29,7 +29,7 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Measure this machine's rates, as a device profile for the roofline model."""
-    from saturant.measure import calibration
+    from saturant.tools.bench import calibration
 
     check_destinations(output)
     with progress_display("calibrating") as progress:

@@ -14,7 +14,7 @@ from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.runtime.reports.formatting import counted, table
 
 if TYPE_CHECKING:
-    from saturant.testing.checking.suite import Report
+    from saturant.tools.check.suite import Report
 
 
 def check(
@@ -41,7 +41,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test that rules keep the promises of their rulesets."""
-    from saturant.testing.checking.suite import Suite
+    from saturant.tools.check.suite import Suite
 
     suite = Suite(tuple(paths or ()), examples, seed, tuple(only or ()), prove)
     with progress_display("checking rules") as progress:

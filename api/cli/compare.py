@@ -35,7 +35,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Saturate once, and show plans side by side. With --rules, also those without them."""
-    from saturant.studies import comparison
+    from saturant.tools.explain import comparison
 
     usual = _USUAL[:1] if pareto or options.rule_paths else _USUAL
     objectives = {x.name: x for x in map(parse_cost, cost or usual)}

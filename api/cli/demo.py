@@ -12,9 +12,9 @@ from saturant.cli.terminal import CheckFailed, progress_display, say
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
-from saturant.measure.contest import OURS, contest, results_table
-from saturant.measure.peers import Runner
-from saturant.measure.timing import TOLERANCE, Method
+from saturant.tools.bench.contest import OURS, contest, results_table
+from saturant.tools.bench.peers import Runner
+from saturant.tools.bench.timing import TOLERANCE, Method
 
 TOKENS, WIDTH, HEADS, HIDDEN = 128, 256, 4, 1024
 

@@ -13,11 +13,11 @@ from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import compilation
 from saturant.cli.terminal import complain, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
-from saturant.explanation import explain
 from saturant.graph.errors import OptionError
 from saturant.space import Plan
 from saturant.system.json_files import write_json
 from saturant.system.writing import write_file
+from saturant.tools.explain.why_not import explain
 
 
 def _file(meaning: str) -> Any:

@@ -34,7 +34,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Compare the optimised program with the reference, and name the rule at fault."""
-    from saturant.verification.verifier import verify_job
+    from saturant.tools.verify.verifier import verify_job
 
     with progress_display(f"verifying {model.name}") as progress:
         report = verify_job(compilation(model, inputs, options, progress), trials, rtol, atol)

@@ -15,9 +15,9 @@ from benchmarks.mutation.oracle import IllTyped, logical_mutant_is_unsound
 from benchmarks.mutation_kernels import kernel_mutant_is_unsound
 from saturant.engine.language.model import Rule
 from saturant.engine.rulebook import KERNEL, RuleBook, builtin_rules
-from saturant.testing.checking.kernels import check_kernel_rules
-from saturant.testing.checking.logical import check_rule
-from saturant.testing.checking.suite import EXAMPLES
+from saturant.tools.check.kernels.checker import check_kernel_rules
+from saturant.tools.check.logical.checker import check_rule
+from saturant.tools.check.suite import EXAMPLES
 
 #: Unsound mutants to find in a family. A kernel rule's take far longer to label and to check.
 _QUOTAS = {"algebra": 100, "core": 30}

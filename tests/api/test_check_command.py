@@ -9,7 +9,7 @@ from benchmarks.mutation.mutants import mutants
 from benchmarks.mutation.tally import is_caught, label
 from saturant.cli.app import execute
 from saturant.engine.rulebook import builtin_rules
-from saturant.testing.checking import suite
+from saturant.tools.check import suite
 
 TRUE = '(rewrite (Sub a (Neg b)) (Add a b) :name "true" :ruleset exact)\n'
 FALSE = '(rewrite (Neg (Sub a b)) (Sub b a) :name "false" :ruleset exact)\n'

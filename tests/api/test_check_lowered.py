@@ -14,14 +14,14 @@ from saturant.graph.dtypes import DType
 from saturant.graph.maps import shape_axes
 from saturant.graph.sizes import Axis, symbol
 from saturant.graph.types import Contraction, Encoding, TensorType
-from saturant.testing import steps
-from saturant.testing.checking.kernel_patterns import Patterns
-from saturant.testing.checking.kernel_programs import MOTIFS, draw_example
-from saturant.testing.checking.kernels import check_kernel_rules
-from saturant.testing.checking.lowered import run_lowered
-from saturant.testing.checking.lowered_memory import MemoryFault, PoisonedProgram
-from saturant.testing.checking.lowered_worker import Hang, RunFailure, Worker
-from saturant.testing.checking.requests import usual
+from saturant.tools.check.kernels.checker import check_kernel_rules
+from saturant.tools.check.kernels.patterns import Patterns
+from saturant.tools.check.kernels.programs import MOTIFS, draw_example
+from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
+from saturant.tools.check.lowered.running import run_lowered
+from saturant.tools.check.lowered.worker import Hang, RunFailure, Worker
+from saturant.tools.check.opt_in import usual
+from saturant.tools.generate import motifs as steps
 
 RNG = np.random.default_rng(0)
 PRODUCT = Contraction("mk", "kn", "mn")
@@ -169,7 +169,7 @@ def test_a_rule_about_one_number_is_exercised():
 
 
 def test_a_node_that_breaks_planning_fails_its_rule(monkeypatch):
-    monkeypatch.setattr("saturant.testing.checking.lowered.assemble", lambda *_: [][0])
+    monkeypatch.setattr("saturant.tools.check.lowered.running.assemble", lambda *_: [][0])
     book = builtin_rules()
     rules = [rule for rule in book.rules if rule.name == "see-input"]
     (verdict,) = check_kernel_rules(rules, book, 1, shrink=False)
@@ -178,7 +178,7 @@ def test_a_node_that_breaks_planning_fails_its_rule(monkeypatch):
 
 
 def test_a_rule_that_never_fires_is_untested(monkeypatch):
-    monkeypatch.setattr("saturant.testing.checking.kernels._PATIENCE", 3)
+    monkeypatch.setattr("saturant.tools.check.kernels.checker._PATIENCE", 3)
     (verdict,) = check("rule ((given t) (immediate t)) ((border t))")
     assert (verdict.status, verdict.examples) == ("untested", 0)
 

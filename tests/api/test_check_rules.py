@@ -10,9 +10,9 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import symbol
 from saturant.graph.types import TensorType
-from saturant.testing.checking.estimates import Estimator, Undefined
-from saturant.testing.checking.logical import check_rule
-from saturant.testing.checking.proposals import PROPOSALS
+from saturant.tools.check.instances.proposals import PROPOSALS
+from saturant.tools.check.logical.checker import check_rule
+from saturant.tools.tolerance.estimates import Estimator, Undefined
 
 ASSOCIATE = "(Add (Add a b) c) (Add a (Add b c))"
 CHAIN = "(MatMul (MatMul a b) c) (MatMul a (MatMul b c))"
@@ -175,10 +175,10 @@ def test_builtin_facts_have_a_meaning(rule, status):
 
 
 def test_an_encoding_rule_is_run_as_native_code(monkeypatch):
-    from saturant.testing.checking import lowered
+    from saturant.tools.check.lowered import running
 
-    real = lowered.run_lowered
-    monkeypatch.setattr(lowered, "run_lowered", lambda *args: [x + 1 for x in real(*args)])
+    real = running.run_lowered
+    monkeypatch.setattr(running, "run_lowered", lambda *args: [x + 1 for x in real(*args)])
     book = builtin_rules()
     rule = next(rule for rule in book.rules if rule.name == "tile-contraction")
     assert "once it is lowered" in check_rule(rule, book, 8, 0).detail
@@ -213,7 +213,7 @@ def test_a_fact_that_only_holds_rules_back_is_sound():
     "sides", ["(Neg (Neg x)) x", "(ReduceMax axes (ReduceMax axes x)) (ReduceMax axes x)"]
 )
 def test_a_long_check_reuses_its_instances_on_new_values(monkeypatch, sides):
-    monkeypatch.setattr("saturant.testing.checking.logical._OWN_INSTANCES", 20)
+    monkeypatch.setattr("saturant.tools.check.logical.checker._OWN_INSTANCES", 20)
     found = rewrite(sides, "exact", examples=200)
     assert (found.status, found.examples, found.instances) == ("passed", 200, 20)
 

@@ -15,7 +15,7 @@ import pytest
 import saturant as st
 from saturant.cli import archives, bench
 from saturant.cli.app import execute
-from saturant.measure import peers
+from saturant.tools.bench import peers
 from tests.api import models
 from tests.api.models import normal
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as hs
 
 import saturant as st
 from saturant.graph.dtypes import DType
-from saturant.testing.equivalence import assert_equivalent
-from saturant.testing.strategies import tensors
+from saturant.tools.generate.strategies import tensors
+from saturant.tools.verify.equivalence import assert_equivalent
 from tests.api import models
 
 X, Y, Z = np.random.default_rng(0).standard_normal((3, 4, 5), np.float32)

@@ -7,8 +7,8 @@ import pytest
 from benchmarks import fusion
 from saturant.driver.measure.samples import sample_inputs
 from saturant.frontends.onnx import load
-from saturant.measure.peers import open_onnxruntime
-from saturant.measure.timing import Method, difference, race
+from saturant.tools.bench.peers import open_onnxruntime
+from saturant.tools.bench.timing import Method, difference, race
 from tests.api import models
 
 

@@ -9,10 +9,10 @@ from saturant.engine.language.vocabulary import elementwise_op
 from saturant.engine.rulebook import builtin_rules
 from saturant.graph.dtypes import COMPUTED, FLOATS, DType, Scalar
 from saturant.graph.elementwise import FUNCTIONS
-from saturant.testing.arrays import special_values
-from saturant.testing.checking.proof import prove
-from saturant.testing.checking.proof.bits import Bits
-from saturant.testing.checking.proof.reals import Reals
+from saturant.tools.generate.arrays import special_values
+from saturant.tools.prove import prove
+from saturant.tools.prove.bits import Bits
+from saturant.tools.prove.reals import Reals
 
 
 def attempt(text, promise="exact", seconds=60):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.measure.roofline import roofline, roofline_table
+from saturant.tools.bench.roofline import roofline, roofline_table
 
 
 class Machine:

@@ -12,9 +12,9 @@ from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.interpreter import interpret
 from saturant.graph.sizes import as_atom
-from saturant.testing.bounds import Bounds, Unpredictable, radius
-from saturant.testing.compare import Expected, assert_all_match, assert_matches
-from saturant.testing.strategies import dtypes, programs, shapes, tensors
+from saturant.tools.generate.strategies import dtypes, programs, shapes, tensors
+from saturant.tools.tolerance.bounds import Bounds, Unpredictable, radius
+from saturant.tools.tolerance.compare import Expected, assert_all_match, assert_matches
 
 any_program = st.booleans().flatmap(lambda special: programs(special=special))
 

@@ -7,7 +7,7 @@ import pytest
 import saturant as st
 from saturant.cli.app import execute
 from saturant.graph import ops
-from saturant.verification.report import Fault, VerifyReport
+from saturant.tools.verify.report import Fault, VerifyReport
 from tests.api import models
 
 X = np.random.default_rng(0).standard_normal((6, 40), np.float32)

@@ -11,8 +11,8 @@ from saturant.graph.dtypes import DType
 from saturant.graph.errors import RuleError
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, Encoding, TensorType
-from saturant.testing.checking.kernel_forcing import Forcing
-from saturant.testing.checking.lowered import Plans, expand, run_lowered
+from saturant.tools.check.kernels.forcing import Forcing
+from saturant.tools.check.lowered.running import Plans, expand, run_lowered
 
 
 def program(write, *shapes):

@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from benchmarks.workload import relative_error
-from saturant.measure.peers import open_onnxruntime
+from saturant.tools.bench.peers import open_onnxruntime
 from tests.golden.architectures import ARCHITECTURES
 from tests.golden.text import compare
 

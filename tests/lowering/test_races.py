@@ -15,7 +15,7 @@ from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 from saturant.lowering import buffers, liveness, pools
 from saturant.lowering.schedule import lower
-from saturant.testing.schedules import ScheduleFault, check_schedule
+from saturant.tools.verify.schedules import ScheduleFault, check_schedule
 from tests.frontends.onnx.models import model
 from tests.frontends.onnx.regions import branch
 from tests.lowering.chains import plan_of, planned, start

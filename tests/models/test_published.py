@@ -7,7 +7,7 @@ from benchmarks import minilm
 from benchmarks.exports import EXPORTERS
 from benchmarks.models import MODELS
 from benchmarks.workload import MAX_ERROR, relative_error
-from saturant.measure.peers import open_onnxruntime
+from saturant.tools.bench.peers import open_onnxruntime
 
 pytestmark = pytest.mark.models
 

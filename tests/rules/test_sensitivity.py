@@ -10,9 +10,9 @@ import saturant as st
 from saturant.cli.app import execute
 from saturant.graph.dtypes import DType
 from saturant.graph.sensitivity import with_sensitivity
-from saturant.testing import edges
-from saturant.testing.compare import assert_all_match
-from saturant.testing.draft import Draft
+from saturant.tools.generate import edges
+from saturant.tools.generate.draft import Draft
+from saturant.tools.tolerance.compare import assert_all_match
 from tests.frontends.onnx.models import model
 from tests.frontends.onnx.regions import branch, expected, loop
 from tests.rules.cases import Program

@@ -1,6 +1,6 @@
 import os
 
-from saturant.testing.checking.suite import Suite
+from saturant.tools.check.suite import Suite
 
 
 def test_every_builtin_rule_keeps_its_promise():

@@ -8,7 +8,7 @@ import pytest
 
 import saturant as st
 from saturant.driver.devices import SHIPPED, load_profile, profile_document
-from saturant.measure.calibration import fit
+from saturant.tools.bench.calibration import fit
 from tests.api.plans.programs import BUFFER
 
 

@@ -13,7 +13,7 @@ from saturant.engine import saturation
 from saturant.engine.floor import pool_floor
 from saturant.engine.rulebook import LOGICAL
 from saturant.graph.budget import Budget
-from saturant.testing.strategies import programs as generated
+from saturant.tools.generate.strategies import programs as generated
 from tests.api.models import normal, parse
 from tests.api.plans import programs
 from tests.api.plans.programs import BUFFER, assert_computes_shared

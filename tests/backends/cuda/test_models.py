@@ -7,7 +7,7 @@ import saturant as st
 from benchmarks import jagged_workload
 from benchmarks.minilm import download, sentences
 from benchmarks.models import MODELS
-from saturant.measure.peers import open_onnxruntime
+from saturant.tools.bench.peers import open_onnxruntime
 from tests.backends.cuda.targets import TARGET, compiled, needs_cupy, planned
 
 

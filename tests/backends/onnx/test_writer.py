@@ -10,7 +10,7 @@ from hypothesis import assume, given, reject, settings
 
 import saturant as st
 from benchmarks.workload import relative_error
-from saturant.testing.strategies import programs
+from saturant.tools.generate.strategies import programs
 from tests.api import models
 from tests.api.models import normal
 from tests.golden.architectures import ARCHITECTURES

@@ -1,0 +1,1 @@
+"""What users ask of rules, plans and programs: check, prove, verify, explain and bench."""

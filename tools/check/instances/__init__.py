@@ -1,0 +1,1 @@
+"""Finds types, attributes and values at which a rule fires."""

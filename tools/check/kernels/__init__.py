@@ -1,0 +1,1 @@
+"""Checks the rules of the kernel e-graph, by running plans that use them."""

@@ -1,0 +1,184 @@
+"""The programs on which kernel rules are tried: a motif or a rule's patterns, in a context."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from saturant.backends.cpu.host import host_target
+from saturant.engine.language.model import Kind, Rule
+from saturant.engine.logical import Optimised
+from saturant.engine.rulebook import RuleBook, builtin_rules, is_required
+from saturant.graph import named, ops
+from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
+from saturant.graph.operation import Op
+from saturant.graph.target import Target
+from saturant.tools.check.kernels import columns
+from saturant.tools.check.kernels.draft import Motif, SeededDraft
+from saturant.tools.check.kernels.patterns import Patterns, mentioned_dtypes, mentioned_sizes
+from saturant.tools.check.lowered.running import expand
+from saturant.tools.check.opt_in import usual
+from saturant.tools.generate import arrays, motifs
+from saturant.tools.generate.draft import Draft
+from saturant.tools.generate.motifs import STEPS
+from saturant.tools.generate.strategies import Run
+
+#: Caches so small that even these programs are cut into blocks and chunks.
+_TINY_CACHES = (1 << 10, 8 << 10, 64 << 10)
+
+#: What an operation may cost where others cost 1. These decide how far encodings spread.
+_PRICES: dict[type[Op], tuple[float, ...]] = {
+    ops.Contract: (1.0, 1000.0, 1000.0),
+    ops.SetEncoding: (1.0, 1.0, 10.0),
+    ops.UnsetEncoding: (1.0, 10.0),
+    ops.View: (1.0, 1.0, 10.0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A program as the kernel e-graph gets it, its runs, and what it is compiled for."""
+
+    program: Optimised
+    runs: Sequence[Run]
+    exact: bool
+    """Whether the runs hold special values, and admit only what `exact` rules may give."""
+    target: Target
+    threads: int
+    requests: bool = False
+    """Whether the rules on request are in force."""
+    bare: bool = False
+    """Whether the optional built-in rules are left out, as `without` may leave them."""
+
+
+def _keep(d: SeededDraft, x: int) -> int:
+    """Makes `x` an output too."""
+    d.outputs.append(x)
+    return x
+
+
+def _consume(d: Draft, x: int) -> int:
+    return d.choose([motifs.matmul, motifs.reduce, motifs.arithmetic, motifs.view, motifs.centre])(
+        d, x
+    )
+
+
+def _shared(d: SeededDraft, x: int) -> int:
+    """A value, or a view of it, that two kernels need."""
+    x = d.choose([motifs.arithmetic, motifs.dense, motifs.centre])(d, x)
+    x = d.choose([motifs.unchanged, motifs.view])(d, x)
+    _keep(d, _consume(d, x))
+    return _consume(d, motifs.arithmetic(d, x))
+
+
+def _shared_mask(d: SeededDraft, x: int) -> int:
+    """A computed row that two kernels broadcast."""
+    x = motifs.at_least_rank(d, d.among(x, NUMBERS), 2)
+    row = motifs.arithmetic(d, d.variable(d.dtype(x), d.shape(x)[-1:]))
+    _keep(d, d.apply("Add", x, row))
+    return d.apply("Sub", row, x)
+
+
+def _weighted_sum(d: Draft, x: int) -> int:
+    """Attention written out, perhaps with a mask on either side of its exponentials."""
+    x = motifs.at_least_rank(d, d.among(x, FLOATS), 2)
+    scores = d.apply("Mul", motifs.matmul(d, x), d.number(0.125, x))
+
+    def masked(y: int) -> int:
+        mask = d.variable(DType.bool, d.shape(y)[-d.between(1, 2) :])
+        return d.apply("Where", mask, y, d.number(0.25, y)) if d.chance(2) else y
+
+    weights = masked(d.apply("Exp", masked(scores)))
+    total = d.add(ops.Reduce("Add", (d.type(weights).rank - 1,)), weights)
+    if d.chance(2):
+        values = d.leaf(d.dtype(x), (d.shape(weights)[-1], d.extent()))
+        return d.apply("Div", d.add(named.MatMul(), weights, values), total)
+    weights = d.apply("Div", weights, total)
+    weights = motifs.view(d, weights) if d.chance(6) else weights
+    weights = motifs.at_least_rank(d, weights, 2)
+    values = d.leaf(d.dtype(x), (d.shape(weights)[-1], d.extent()))
+    return d.add(named.MatMul(), weights, values)
+
+
+def _stored_reshape(d: SeededDraft, x: int) -> int:
+    return _keep(
+        d, motifs.reshape(d, d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x))
+    )
+
+
+def _bands(d: Draft, x: int) -> int:
+    """A concatenation of something computed."""
+    return motifs.concat(d, _consume(d, x))
+
+
+def _table(d: Draft, x: int) -> int:
+    """A gather from something computed."""
+    return motifs.gather(d, _consume(d, x))
+
+
+def _formula_mask(d: SeededDraft, x: int) -> int:
+    """A mask that is computed from its own indices, and that two kernels broadcast."""
+    x = motifs.at_least_rank(d, d.among(x, NUMBERS), 2)
+    index = d.iota(d.shape(x)[-1])
+    inside = d.apply("Less", index, d.number(d.between(1, 4), index))
+    row = d.apply("Where", inside, d.number(1, x), d.number(3, x))
+    _keep(d, d.apply("Add", x, row))
+    return d.apply("Mul", row, x)
+
+
+def _anything(d: Draft, x: int) -> int:
+    return d.choose(STEPS)(d, x)
+
+
+MOTIFS: tuple[Motif, ...] = (
+    *(_anything, _shared, _shared_mask, _weighted_sum, _stored_reshape, _bands, _table),
+    *(motifs.dense, motifs.attention, motifs.root_mean_square, motifs.normalise, motifs.contract),
+    *(_formula_mask, motifs.lookup, motifs.diamond, motifs.index, columns.chain),
+)
+
+
+@cache
+def _preparation(composes_views: bool) -> RuleBook:
+    """The built-in logical rules that give programs the form in which kernel rules meet them."""
+
+    def is_wanted(rule: Rule) -> bool:
+        atoms = rule.query + rule.actions
+        constructors = {atom.symbol.name for atom in atoms if atom.symbol.kind is Kind.CONSTRUCTOR}
+        only_views = constructors == {"View"} and rule.family == "algebra"
+        is_optional = rule.family == "encoding" or (composes_views and only_views)
+        return is_required(rule) or (is_optional and rule.promise == "exact")
+
+    return replace(builtin_rules(), rules=tuple(filter(is_wanted, usual(builtin_rules()).rules)))
+
+
+def draw_example(
+    rng: random.Random,
+    sources: Sequence[Motif | Rule],
+    patterns: Patterns,
+    turn: int = 0,
+    runs: int = 3,
+) -> Example:
+    """A program that holds each source, with producers before and consumers after.
+
+    Special values and integers come round with `turn`, so that no short check goes without them.
+    """
+    rules = [source for source in sources if isinstance(source, Rule)]
+    d = SeededDraft(rng, all(rule.promise == "exact" for rule in rules) and turn % 2 == 1)
+    d.wanted_sizes = [size for rule in rules for size in mentioned_sizes(rule)]
+    usual = d.draw(arrays.dtypes(INTEGERS if turn % 4 == 2 else ALL))
+    x = d.start(rng.choice([usual, *(t for rule in rules for t in mentioned_dtypes(rule) * 2)]))
+    for source in (*[_anything] * d.chance(3), *sources, *[_anything] * d.chance(2)):
+        start = d.choose(d.results) if d.chance(4) else x
+        step = partial(patterns.plant, source) if isinstance(source, Rule) else source
+        x = d.extend(step, start)
+    used = {operand for at in d.ranges for operand in d.nodes[at].inputs}
+    outputs = list(dict.fromkeys([x, *d.outputs, *(y for y in d.results if y not in used)]))
+    outputs += [d.choose(sorted(d.ranges)) for _ in range(d.choose([0, 0, 0, 1, 2]))]
+    graph = d.finish((f"y{number}", y) for number, y in enumerate(outputs))
+    found = d.runs(outputs, graph.symbols, runs)
+    prices = {kind: rng.choice(choices) for kind, choices in _PRICES.items()}
+    program = expand(graph, _preparation(d.chance(2)), price=lambda op: prices.get(type(op), 1.0))
+    target = replace(host_target(), caches=_TINY_CACHES) if d.chance(4) else host_target()
+    return Example(program, found, d.special, target, d.choose([1, 1, 4]))

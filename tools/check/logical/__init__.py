@@ -1,0 +1,1 @@
+"""Checks the rules of the logical e-graph, by evaluating both of their sides."""

@@ -1,0 +1,38 @@
+"""What a rule that lowers the precision of a product promises, which is less than `fast` does."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from saturant.engine.language.model import Rule
+from saturant.graph.dtypes import Array
+from saturant.graph.graph import Graph
+from saturant.tools.check.logical.promises import Comparison, Trial
+from saturant.tools.check.opt_in import is_on_request
+from saturant.tools.tolerance.estimates import Estimator
+
+#: Each term of a sum may be off by this share of the largest term that its operands could make.
+#: Half a step of each operand in int8 comes to 1/127 of it.
+COARSE = 0.01
+
+
+def is_coarse(rule: Rule) -> bool:
+    return rule.family == "precision" and rule.promise == "fast" and is_on_request(rule)
+
+
+def value(graph: Graph, node: int, trial: Trial) -> Array:
+    """A node's value, rounded as written."""
+    estimator = Estimator(graph.nodes, trial.symbols, None, exact=True)
+    return estimator.run(graph.needed([node]), trial.leaves).value
+
+
+def compare_coarsely(graph: Graph, product: int, actual: Array, trial: Trial) -> Comparison:
+    """How an array differs from a contraction or a convolution."""
+    node = graph.nodes[product]
+    expected, operands = value(graph, product, trial), [value(graph, x, trial) for x in node.inputs]
+    terms = node.op.evaluate(trial.symbols, *map(np.ones_like, operands))
+    with np.errstate(all="ignore"):
+        largest = np.prod([np.abs(x).max(initial=0) for x in operands], dtype=np.float64)
+        decided = np.full(expected.shape, np.isfinite(largest))
+        wrong = ~(np.abs(actual - expected) <= COARSE * terms * largest)
+    return Comparison(expected, actual, decided & wrong, decided)

@@ -1,0 +1,204 @@
+"""Runs a rule in egglog on a batch of instances, and reads both sides of each firing back.
+
+The rule matches, asks its helpers and builds its right side as in a compile. Only its
+conclusions are held back: a false one would merge the very tensors that have to be compared.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from saturant.engine.egraph import EGraph, Snapshot
+from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term
+from saturant.engine.logical import ENode, tensor_nodes
+from saturant.engine.rulebook import RuleBook, is_required
+from saturant.engine.strata import stratify
+from saturant.graph import ops
+from saturant.graph.builder import Builder
+from saturant.graph.graph import Graph, Node
+from saturant.graph.sizes import symbols_of
+from saturant.tools.check.instances.goals import (
+    is_fact,
+    is_node,
+    logical_rules,
+    operands_of,
+    suppliers,
+)
+from saturant.tools.check.instances.solver import Instance, operation
+
+#: Limits for rules that derive facts without end, and for patterns that match in many ways.
+_MAX_STEPS, _MAX_NODES, _MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 60, 50_000, 2000, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """One firing, as a program of its own that holds both sides."""
+
+    nodes: tuple[Node, ...]
+    values: dict[Term, Any]
+    """Each variable's value. A tensor's is its position among the nodes."""
+    instance: Instance
+    matched: tuple[int, ...]
+    """The tensors that the query found, as against those that the actions built."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.nodes, (), (), (), {}, ())
+
+    @cached_property
+    def leaves(self) -> list[int]:
+        """The inputs and constants, whose elements are free."""
+        return [at for at, n in enumerate(self.nodes) if isinstance(n.op, ops.Input | ops.Constant)]
+
+    @cached_property
+    def symbols(self) -> set[str]:
+        """The symbolic sizes in its types and attributes."""
+        sizes = [size for node in self.nodes for size in node.type.shape]
+        return symbols_of(*sizes).union(*(node.op.symbols() for node in self.nodes))
+
+
+@lru_cache(256)
+def _without_unions(rule: Rule) -> Rule:
+    kept = (atom for atom in rule.actions if atom.symbol.kind is not Kind.PRIMITIVE)
+    return replace(rule, actions=tuple(kept))
+
+
+def _rewrites(rule: Rule) -> bool:
+    return any(atom.symbol is vocab.UNION for atom in rule.actions)
+
+
+def _support(rule: Rule, book: RuleBook, used: Collection[Rule]) -> tuple[Rule, ...]:
+    """The rules that derive what a rule reads, and the expansions on which they may depend.
+
+    A rewrite that also asserts a fact is among them only if an instance `used` it.
+    """
+    found: set[Rule] = set()
+    waiting = [rule]
+    while waiting:
+        for symbol in {atom.symbol for atom in waiting.pop().query if is_fact(atom)}:
+            new = {r for r, _ in suppliers(symbol, book) if r in used or not _rewrites(r)} - found
+            found |= new
+            waiting += new
+    results = [atom.result for atom in rule.query if is_node(atom)]
+    if not found and len(set(results)) == len(results):
+        return ()
+    rules = logical_rules(book)
+    expansions = (r for r in rules if r is not rule and is_required(r) and _rewrites(r))
+    return (*(_without_unions(r) for r in rules if r in found), *expansions)
+
+
+class Matcher:
+    """Applies one rule."""
+
+    def __init__(self, rule: Rule, book: RuleBook) -> None:
+        built = (a for a in rule.actions if a.symbol.kind in (Kind.HELPER, Kind.CONSTRUCTOR))
+        self._probe = replace(rule, actions=tuple(built))
+        self._rule, self._book = rule, book
+        self._definitions: dict[Term, Atom] = {}
+        for atom in filter(is_node, rule.query + rule.actions):
+            if atom.symbol.name not in ("Input", "Constant"):
+                self._definitions.setdefault(atom.terms[-1], atom)
+        patterns = [atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER]
+        self._matched = {t for atom in patterns for t in atom.terms if t.sort is Sort.Tensor}
+        inner = {term for atom in filter(is_node, patterns) for term in atom.args}
+        self.batch_size = max(
+            1, min(128, int(_MAX_FIRINGS ** (1 / max(len(self._matched - inner), 1))))
+        )
+        """Patterns that share no variable match across instances, so their batches are small."""
+
+    def matches(self, instances: Sequence[Instance]) -> list[Match]:
+        """The firings, by instance. Raises `RuleError` if the rule builds something ill-typed."""
+        builder = Builder()
+        built = [instance.add_to(builder) for instance in instances]
+        pairs = zip(instances, built, strict=True)
+        outputs = [at[t] for instance, at in pairs for t in at if t in instance.goal.outputs]
+        used = {rule for instance in instances for rule in instance.goal.derived_by}
+        snapshot = self._run(builder.nodes, outputs, _support(self._rule, self._book, used))
+        owners: dict[int, set[int]] = defaultdict(set)
+        for number, tensors in enumerate(built):
+            for position in tensors.values():
+                owners[snapshot.classes[position]].add(number)
+        terms = _representatives(builder.nodes, snapshot)
+        found: list[list[Match]] = [[] for _ in instances]
+        for firing in snapshot.firings.get(self._probe.name, [])[:_MAX_FIRINGS]:
+            values: dict[Term, Any] = dict(zip(self._probe.variables, firing, strict=True))
+            claims = [owners[values[t]] for t in self._matched if values[t] in owners]
+            shared = set.intersection(*claims) if claims else set(range(len(instances)))
+            if shared and (claims or not self._matched):
+                found[min(shared)].append(self._match(values, terms, instances[min(shared)]))
+        return [match for matches in found for match in _canonical(matches)]
+
+    def _run(
+        self, nodes: Sequence[Node], outputs: Sequence[int], support: tuple[Rule, ...]
+    ) -> Snapshot:
+        probe = [self._probe]
+        with EGraph(nodes, outputs, traced=probe) as egraph:
+            for stratum in stratify(support):
+                eager = [rule for rule in stratum.rules if rule not in stratum.last_resorts]
+                waiting = [rule for rule in stratum.rules if rule in stratum.last_resorts]
+                for _ in range(_MAX_STEPS):
+                    if egraph.nodes > _MAX_NODES:
+                        break
+                    if not egraph.step(stratum.rules, eager) and not egraph.step((), waiting):
+                        break
+            while egraph.step(probe, probe) and not egraph.matches[self._probe]:
+                pass
+            return egraph.snapshot(vocab.TENSOR_CONSTRUCTORS if support else ())
+
+    def _match(
+        self, classes: dict[Term, Any], terms: dict[int, ENode], instance: Instance
+    ) -> Match:
+        builder, values = Builder(), dict(classes)
+        nodes: dict[int, int] = {}
+        entered: set[Term] = set()
+
+        def represent(eclass: int) -> int:
+            if eclass not in nodes:
+                op, children, _ = terms[eclass]
+                if isinstance(op, ops.Input):
+                    op = replace(op, position=len(builder.nodes))
+                elif isinstance(op, ops.Constant):
+                    op = replace(op, digest=str(len(builder.nodes)))
+                nodes[eclass] = builder.add(op, *map(represent, children))
+            return nodes[eclass]
+
+        def build(term: Term) -> int:
+            atom = self._definitions.get(term)
+            if atom is None or term in entered:
+                return represent(classes[term])
+            if term not in positions:
+                entered.add(term)
+                operands = [build(operand) for operand in operands_of(atom)]
+                entered.remove(term)
+                positions[term] = builder.add(operation(atom, classes), *operands)
+            return positions[term]
+
+        positions: dict[Term, int] = {}
+        values |= {term: build(term) for term in classes if term.sort is Sort.Tensor}
+        matched = tuple(sorted(values[term] for term in self._matched))
+        return Match(tuple(builder.nodes), values, instance, matched)
+
+
+def _canonical(matches: list[Match]) -> Iterator[Match]:
+    """The largest few, in an order that does not depend on egglog's."""
+    if len(matches) > 1:
+        matches.sort(key=lambda match: (-len(match.nodes), repr((match.nodes, match.values))))
+    yield from matches[:_FIRINGS_PER_INSTANCE]
+
+
+def _representatives(nodes: Sequence[Node], snapshot: Snapshot) -> dict[int, ENode]:
+    """For each e-class a node, which is the instance's own where it has one."""
+    terms: dict[int, ENode] = {}
+    for node, eclass in zip(nodes, snapshot.classes, strict=True):
+        terms.setdefault(eclass, ENode(node.op, tuple(snapshot.classes[x] for x in node.inputs)))
+    others = [(eclass, node) for eclass, node in tensor_nodes(snapshot) if eclass not in terms]
+    while ready := [(c, n) for c, n in others if all(child in terms for child in n.children)]:
+        for eclass, term in sorted(ready, key=lambda pair: repr(pair[1].op)):
+            terms.setdefault(eclass, term)
+        others = [(eclass, node) for eclass, node in others if eclass not in terms]
+    return terms

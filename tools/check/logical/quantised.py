@@ -1,0 +1,114 @@
+"""Instances for the rules that multiply quantised tensors, drawn as whole programs.
+
+Each operand is a chain of casts, zero points, scales, views and padding that must all fit, which
+a search from the patterns seldom finds.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from saturant.engine.language.model import Rule, Sort, Term, Variable
+from saturant.engine.rulebook import RuleBook
+from saturant.graph import ops, windows
+from saturant.graph.builder import Builder
+from saturant.graph.dtypes import DType
+from saturant.graph.maps import IndexMap
+from saturant.graph.sizes import Shape
+from saturant.graph.types import Contraction, TensorType
+from saturant.tools.check.instances.goals import Goal
+from saturant.tools.check.instances.solver import Instance
+from saturant.tools.check.logical.matching import Matcher
+
+_NO_GOAL = Goal({}, (), (), frozenset(), frozenset(), (), {}, frozenset(), ordered=False)
+_BATCH, _MOST_BATCHES = 64, 20
+
+
+def reads_quantised(rule: Rule) -> bool:
+    return rule.builtin and any(atom.symbol.name == "quantised" for atom in rule.query)
+
+
+class _Draft:
+    def __init__(self, builder: Builder, rng: random.Random) -> None:
+        self._builder, self._rng = builder, rng
+        self._dtype = rng.choice((DType.i32, DType.f32))
+
+    def _leaf(self, dtype: DType, shape: Shape, constant: bool) -> int:
+        number, type = len(self._builder.nodes), TensorType(dtype, shape)
+        return self._builder.add(
+            ops.Constant(str(number), type) if constant else ops.Input(number, type)
+        )
+
+    def _parameter(self, dtype: DType, shape: Shape, constant: bool, is_single: bool) -> int:
+        """A zero point or a scale. It may vary along any axis, even one that is summed over."""
+        builder, rng = self._builder, self._rng
+        if rng.random() < (0.7 if is_single and dtype is self._dtype else 0.35):
+            return builder.splat(rng.choice((0, 3, 100)), self._dtype, shape)
+        along = None if is_single or rng.random() < 0.5 else rng.randrange(len(shape))
+        own = () if along is None else tuple(n if i == along else 1 for i, n in enumerate(shape))
+        wide = builder.cast(self._leaf(dtype, own, constant), self._dtype)
+        return builder.add(ops.View(IndexMap.broadcast(own, shape)), wide)
+
+    def operand(self, shape: Shape, constant: bool, is_single: bool = False) -> int:
+        builder, rng = self._builder, self._rng
+        axis = rng.randrange(len(shape))
+        if shape[axis] != 1 and not constant and rng.random() < 0.4:
+            inner, pad = ((*shape[:axis], n, *shape[axis + 1 :]) for n in (shape[axis] - 1, 1))
+            parts = [self.operand(inner, constant, True), builder.splat(0, self._dtype, pad)]
+            return builder.add(ops.Concat(axis), *rng.sample(parts, 2))
+        is_viewed, byte = rng.random() < 0.25, rng.choice((DType.u8, DType.i8))
+        own = shape[::-1] if is_viewed else shape
+        x = builder.cast(self._leaf(byte, own, constant), self._dtype)
+        for function, dtype in (("Sub", byte), ("Mul", self._dtype)):
+            if rng.random() < 0.7:
+                parameter = self._parameter(dtype, own, constant, is_single)
+                x = builder.add(ops.Elementwise(function), x, parameter)
+        back = IndexMap.transpose(own, tuple(reversed(range(len(own)))))
+        return builder.add(ops.View(back), x) if is_viewed else x
+
+
+@dataclass(frozen=True, eq=False)
+class _Product(Instance):
+    seed: float
+    convolves: bool
+    sizes: tuple[int, ...]
+
+    def add_to(self, builder: Builder) -> dict[Term, int]:
+        rng = random.Random(self.seed)
+        draft, (m, n), k = _Draft(builder, rng), rng.sample(self.sizes, 2), rng.choice((4, 8))
+        if self.convolves:
+            image = draft.operand((rng.choice((1, 2)), k // 2, m + 2), False, is_single=True)
+            op = windows.Conv((rng.choice((1, 2)),), (rng.choice((1, 2)),), 1)
+            root = builder.add(op, image, draft.operand((n, k // 2, 2), True))
+        else:
+            lhs, rhs, sizes = rng.choice(("mk", "km")), rng.choice(("kn", "nk")), (m, n, k)
+            x, w = (tuple(sizes["mnk".index(c)] for c in letters) for letters in (lhs, rhs))
+            operands = draft.operand(x, False), draft.operand(w, True)
+            root = builder.add(ops.Contract(Contraction(lhs, rhs, "mn")), *operands)
+        return {Variable(0, Sort.Tensor): root}
+
+
+class QuantisedInstances:
+    """As `Instances`. With `through`, those on which the rule fires only with that one's help."""
+
+    def __init__(self, rule: Rule, book: RuleBook, ragged: bool, through: Rule | None) -> None:
+        self._convolves = any(atom.symbol.name == "Conv" for atom in rule.query)
+        self._sizes = (7, 19, 70) if ragged else (2, 3, 4)
+        others = replace(book, rules=tuple(x for x in book.rules if x is not through))
+        self._unaided = Matcher(rule, others) if through else None
+
+    def generate(self, count: int, seed: int) -> Iterator[Instance]:
+        rng = random.Random(seed)
+        for _ in range(_MOST_BATCHES + count // 8):
+            batch = [
+                _Product(_NO_GOAL, {}, {}, (), rng.random(), self._convolves, self._sizes)
+                for _ in range(_BATCH)
+            ]
+            fired = self._unaided.matches(batch) if self._unaided else ()
+            unaided = {match.instance for match in fired}
+            yield from (instance for instance in batch if instance not in unaided)
+
+    def simpler(self, instance: Instance) -> Iterator[Instance]:
+        return iter(())

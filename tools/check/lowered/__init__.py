@@ -1,0 +1,1 @@
+"""Runs a graph or a plan as native code, for the checks."""

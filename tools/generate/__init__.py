@@ -1,0 +1,1 @@
+"""Draws random arrays and programs."""

@@ -1,0 +1,1 @@
+"""How far a correct result may be from the reference's."""

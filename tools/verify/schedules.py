@@ -1,0 +1,270 @@
+"""Proves that no launch of a schedule races, and that no live buffers overlap.
+
+It shares no code with the planners and takes nothing on their word. What a call reads and writes
+is found in its routine, and what a task reads in the graph. That buffers are apart is proved for
+all sizes. That bands are apart is proved at the plan's example sizes.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
+from typing import NamedTuple, TypeAlias
+
+from saturant.graph import lists
+from saturant.graph.plan import Kernel, Plan
+from saturant.graph.schedule import Buffer, Call, Schedule
+from saturant.graph.sizes import CALLS, Atom, Axis, Lookup, Size, terms_of
+from saturant.graph.valuation import Latest, Values
+from saturant.lowering.routine import Map, Read, Routine, Slot, Store
+
+_Interval: TypeAlias = tuple[int, int]
+
+
+class ScheduleFault(AssertionError):
+    """A schedule can give wrong results."""
+
+
+class _Use(NamedTuple):
+    """A call or a task that touches a tensor."""
+
+    launch: int
+    call: Call | None
+
+    def __str__(self) -> str:
+        return (
+            f"{f'kernel {self.call.kernel}' if self.call else 'the task'} of launch {self.launch}"
+        )
+
+
+def check_schedule(plan: Plan, schedule: Schedule, routines: Sequence[Routine]) -> None:
+    """Raises `ScheduleFault` unless the schedule is a safe way to run the plan."""
+    uses = _Uses(plan, schedule, routines)
+    for problem in itertools.chain(
+        _missing_kernels(plan, uses),
+        _early_reads(uses),
+        _early_sizes(plan, schedule, uses),
+        _shared_bands(plan, uses),
+        _bad_buffers(plan, schedule, uses),
+        _overlaps(schedule, uses, routines),
+    ):
+        raise ScheduleFault(problem)
+
+
+class _Uses:
+    """The readers and writers of each tensor, in the order of the launches."""
+
+    def __init__(self, plan: Plan, schedule: Schedule, routines: Sequence[Routine]) -> None:
+        self.readers: dict[int, list[_Use]] = defaultdict(list)
+        self.writers: dict[int, list[_Use]] = defaultdict(list)
+        nodes, slots = plan.graph.nodes, [set(_slots(routine)) for routine in routines]
+        results = defaultdict(list)
+        for position, node in enumerate(nodes):
+            if isinstance(node.op, lists.At):
+                results[node.inputs[0]].append(position)
+        for number, launch in enumerate(schedule.launches):
+            for call in launch.calls:
+                # A kernel with no elements has no phases, and still counts as a writer.
+                for slot, stores in slots[call.routine] or {(len(call.tensors) - 1, True)}:
+                    side = self.writers if stores else self.readers
+                    side[call.tensors[slot]].append(_Use(number, call))
+            if launch.host is not None:
+                for tensor in nodes[nodes[launch.host].inputs[0]].inputs:
+                    self.readers[tensor].append(_Use(number, None))
+                for tensor in results[launch.host]:
+                    self.writers[tensor].append(_Use(number, None))
+
+    def of(self, tensor: int) -> list[_Use]:
+        return [*self.writers.get(tensor, ()), *self.readers.get(tensor, ())]
+
+
+def _slots(part: object) -> Iterator[tuple[int, bool]]:
+    """Each slot that a piece of a routine names, and whether it stores there."""
+    if isinstance(part, Slot):
+        yield part.position, False
+    elif isinstance(part, Store):
+        if isinstance(part.buffer, Slot):
+            yield part.buffer.position, True
+    elif isinstance(part, tuple) or is_dataclass(part):
+        for item in part if isinstance(part, tuple) else vars(part).values():
+            yield from _slots(item)
+
+
+def _missing_kernels(plan: Plan, uses: _Uses) -> Iterator[str]:
+    stored = {(x.call.kernel, t) for t, writers in uses.writers.items() for x in writers if x.call}
+    for number, kernel in enumerate(plan.kernels):
+        if (number, kernel.writes) not in stored:
+            yield f"kernel {number} is in no launch"
+
+
+def _early_reads(uses: _Uses) -> Iterator[str]:
+    """A barrier must follow each write that a reader needs: all, or the bands before it."""
+    for tensor, readers in uses.readers.items():
+        writers = uses.writers.get(tensor, [])
+        for reader in (x for x in readers if writers and x.launch <= writers[-1].launch):
+            kernel = reader.call.kernel if reader.call else -1
+            before = [x for x in writers if x.call and x.call.kernel < kernel]
+            for writer in (x for x in before or writers if x.launch >= reader.launch):
+                yield f"{reader} reads t{tensor} with no barrier after {writer} writes it"
+
+
+def _early_sizes(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
+    """A count is read once its tensor is whole, and before any size that holds it is needed."""
+    never, nodes = len(schedule.launches) + 1, plan.graph.count_nodes
+    times = {name: never for name, node in nodes.items() if node in uses.writers}
+    for number, launch in enumerate(schedule.launches):
+        for name in launch.counts:
+            times[name] = number + 1
+            if any(x.launch > number for x in uses.writers.get(nodes[name], ())):
+                yield f"the count {name!r} is read after launch {number}, before it is written"
+    if not times:
+        return
+    known = Latest(times, 0)
+    for number, launch in enumerate(schedule.launches):
+        stage = schedule.stages[bisect.bisect_right(schedule.stages, number) - 1]
+        for call in launch.calls:
+            if known(call.blocks, *call.sizes) > number or known(call.scratch_bytes) > stage:
+                yield f"{_Use(number, call)} needs a size that is not yet known"
+    for buffer in schedule.buffers:
+        if known(buffer.bytes) > schedule.stages[buffer.pool]:
+            yield f"the pool of t{buffer.tensor} is allocated before its size is known"
+
+
+def _shared_bands(plan: Plan, uses: _Uses) -> Iterator[str]:
+    """Kernels that write one tensor, in whichever launches, must keep to boxes of their own."""
+    value = Values(plan.sizes)
+    for tensor, writers in uses.writers.items():
+        bands = [(x, plan.kernels[x.call.kernel]) for x in writers if x.call and len(writers) > 1]
+        boxes = [(box, use) for use, kernel in bands if (box := _box(kernel, value)) is not None]
+        if len(boxes) < 2:
+            continue
+        axes = list(zip(*(box for box, _ in boxes), strict=True))
+        sides = max(axes, key=lambda sides: len(set(sides)), default=[(0, 0)] * len(boxes))
+        order = sorted(range(len(boxes)), key=sides.__getitem__)
+        for at, one in enumerate(order):
+            for other in itertools.islice(order, at + 1, None):
+                if sides[other][0] > sides[one][1]:
+                    break
+                pairs = zip(boxes[one][0], boxes[other][0], strict=True)
+                if all(a[0] <= b[1] and b[0] <= a[1] for a, b in pairs):
+                    yield f"{boxes[one][1]} and {boxes[other][1]} write one part of t{tensor}"
+
+
+def _box(kernel: Kernel, value: Values) -> list[_Interval] | None:
+    """The bounds of what a kernel writes on each axis, or None if it writes nothing."""
+    if any(value(axis.extent) <= 0 for axis in kernel.axes):
+        return None
+    return [_bounds(index, value) for index in kernel.index]
+
+
+def _bounds(index: Size, value: Values) -> _Interval:
+    low = high = 0
+    for atoms, coefficient in terms_of(index):
+        ends = [coefficient]
+        for atom in atoms:
+            ends = [end * bound for end in ends for bound in _atom_bounds(atom, value)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def _atom_bounds(atom: Atom, value: Values) -> _Interval:
+    if not atom.is_index:
+        return value(atom.expr), value(atom.expr)
+    if isinstance(atom, Axis | Lookup):
+        return 0, value(atom.extent) - 1
+    function: str = vars(atom)["function"]
+    left, right = (_bounds(operand, value) for operand in atom.operands)
+    if function == "mod" and len({CALLS["div"](a, b) for a in left for b in right}) > 1:
+        return 0, right[1] - 1
+    corners = [CALLS[function](a, b) for a in left for b in right]
+    return min(corners), max(corners)
+
+
+def _bad_buffers(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
+    graph, value = plan.graph, Values(plan.sizes)
+    housed = {*(port.node for port in graph.outputs), *(b.tensor for b in schedule.buffers)}
+    for tensor, writers in uses.writers.items():
+        if writers[0].call and tensor not in housed:
+            yield f"{writers[0]} writes t{tensor}, which is neither a buffer nor an output"
+    for buffer in schedule.buffers:
+        tensor = buffer.tensor
+        for use in uses.of(tensor) if tensor in uses.writers else ():
+            if not max(buffer.first, schedule.stages[buffer.pool]) <= use.launch <= buffer.last:
+                yield f"{use} uses t{tensor}, which lives from {buffer.first} to {buffer.last}"
+        if tensor < len(graph.nodes):
+            type = graph.nodes[tensor].type
+            is_real = min(map(value, type.shape), default=0) >= 0
+            if is_real and value(buffer.bytes) < value(type.elements) * type.dtype.bytes:
+                yield f"t{tensor} is larger than its buffer"
+
+
+def _overlaps(schedule: Schedule, uses: _Uses, routines: Sequence[Routine]) -> Iterator[str]:
+    """Of two buffers that are live together, one must rest on the other. Sets are bit masks."""
+    buffers = schedule.buffers
+    places: dict[object, int] = defaultdict(int)
+    starts, ends = defaultdict(list), defaultdict(list)
+    for position, buffer in enumerate(buffers):
+        places[_place(buffer)] |= 1 << position
+        if buffer.first <= buffer.last:
+            starts[buffer.pool, buffer.first].append(position)
+            ends[buffer.pool, buffer.last].append(position)
+    beneath: list[int] = []
+    for buffer in buffers:
+        mask = 0
+        for lower in buffer.below:
+            mask |= beneath[lower] | places[_place(buffers[lower])]
+        beneath.append(mask)
+    live = 0
+    for moment in sorted({*starts, *ends}):
+        for position in sorted(starts[moment]):
+            for other in _members(live & ~beneath[position]):
+                old, new = buffers[other], buffers[position]
+                if not (beneath[other] >> position & 1 or _overwrites(new, old, uses, routines)):
+                    yield f"t{old.tensor} and t{new.tensor} can overlap in launch {new.first}"
+            live |= 1 << position
+        for position in ends[moment]:
+            live ^= 1 << position
+
+
+def _place(buffer: Buffer) -> object:
+    """Buffers with one place cover the same bytes at all sizes."""
+    return buffer.pool, buffer.below, buffer.bytes
+
+
+def _members(mask: int) -> Iterator[int]:
+    while mask:
+        yield (last := mask.bit_length() - 1)
+        mask ^= 1 << last
+
+
+def _overwrites(new: Buffer, old: Buffer, uses: _Uses, routines: Sequence[Routine]) -> bool:
+    """Whether the one launch that both live in only replaces each element of `old` by `new`'s."""
+    touching = {x for b in (old, new) for x in uses.of(b.tensor) if x.launch == new.first}
+    if _place(new) != _place(old) or old.last != new.first or len(touching) != 1:
+        return False
+    call = touching.pop().call
+    if call is None:
+        return False
+
+    def is_apart(phase: object) -> bool:
+        """It stores nothing and reads neither buffer, as a check of indices does."""
+        if not isinstance(phase, Map) or phase.body.stores:
+            return False
+        read = {call.tensors[slot] for step in phase.body.steps for slot, _ in _slots(step)}
+        return read.isdisjoint((old.tensor, new.tensor))
+
+    match [phase for phase in routines[call.routine].phases if not is_apart(phase)]:
+        case ():
+            return True
+        case (Map(body=body),) if len(body.stores) == 1:
+            store = body.stores[0]
+            return all(
+                isinstance(step, Read)
+                and (step.address, step.dtype.bytes) == (store.address, store.buffer.dtype.bytes)
+                for step in body.steps
+                if any(call.tensors[slot] == old.tensor for slot, _ in _slots(step))
+            )
+    return False
