@@ -27,7 +27,7 @@ from saturant.driver.objectives import files_of, require_functions
 from saturant.driver.options import REFERENCE, Options, StrPath
 from saturant.driver.sizing import Sizes, choose_sizes
 from saturant.driver.sources import Arguments, Model, Source, load_source, read_file
-from saturant.frontends.external import data_path
+from saturant.frontends.common.external import data_path
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import BudgetWarning, OptionError

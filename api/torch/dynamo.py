@@ -15,7 +15,7 @@ from saturant.driver.pipeline import Compilation
 from saturant.driver.sources import Model
 from saturant.frontends.torch.calling import Output
 from saturant.frontends.torch.captured import Captured
-from saturant.frontends.torch.resampling import kept_whole
+from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError

@@ -12,7 +12,7 @@ from saturant.driver.cache.store import Kind, Store, open_store
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
 from saturant.driver.sources import read_file
-from saturant.frontends.external import data_path
+from saturant.frontends.common.external import data_path
 from saturant.graph.graph import Graph
 from saturant.runtime.formats import codec, digests
 from saturant.system import version

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from saturant.frontends import layout
+from saturant.frontends.common import layout
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.loans import Loans, memory_of
-from saturant.frontends.tensor import Tensor
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.types import TensorType

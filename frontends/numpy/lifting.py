@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends import columns, layout, sparse
-from saturant.frontends.columns import Column, Rows
+from saturant.frontends.common import columns, layout, sparse
+from saturant.frontends.common.columns import Column, Rows
+from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.numpy import trees
 from saturant.frontends.numpy.jagged import Jagged, as_array, from_foreign, unchecked
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import Scope, Value
-from saturant.frontends.tensor import Operand, Tensor
 from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType

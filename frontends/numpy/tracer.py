@@ -12,8 +12,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from saturant.frontends.numpy import algebra, indexing, reductions, sequences, shaping, ufuncs, weak
+from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.numpy.bytecode import has_identity_test_of_bools
+from saturant.frontends.numpy.operators import (
+    algebra,
+    indexing,
+    reductions,
+    sequences,
+    shaping,
+    ufuncs,
+    weak,
+)
 from saturant.frontends.numpy.stand_ins import StandIn
 from saturant.frontends.numpy.values import (
     Memory,
@@ -23,7 +32,6 @@ from saturant.frontends.numpy.values import (
     result_type,
     user_frame,
 )
-from saturant.frontends.tensor import Tensor, scalar
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.operation import require

@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends import columns
+from saturant.frontends.common import columns
+from saturant.frontends.common.pins import pin
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy import dimensions, trees
 from saturant.frontends.numpy.arguments import (
     Slot,
@@ -31,11 +33,9 @@ from saturant.frontends.numpy.lifting import Lifter
 from saturant.frontends.numpy.loans import Loans
 from saturant.frontends.numpy.shortcuts import Output
 from saturant.frontends.numpy.spec import Spec
+from saturant.frontends.numpy.state.watching import Findings, Watch
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import ColumnsMet, Memory, Scope, Value, is_users
-from saturant.frontends.numpy.watching import Findings, Watch
-from saturant.frontends.pins import pin
-from saturant.frontends.tensor import Tensor
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph

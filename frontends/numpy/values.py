@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends import sparse
+from saturant.frontends.common import sparse
+from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.objects import is_constant, is_standard
-from saturant.frontends.tensor import Tensor, scalar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError

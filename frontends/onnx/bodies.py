@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import onnx
 
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import code_of, nested_graphs
-from saturant.frontends.tensor import Tensor
 from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
 

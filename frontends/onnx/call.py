@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import onnx
 
-from saturant.frontends import layout
+from saturant.frontends.common import layout
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import Stored, read_tensor
-from saturant.frontends.onnx.host import DataNeeded, Host
+from saturant.frontends.onnx.shape_values import DataNeeded, Host
 from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED, Items, Value
-from saturant.frontends.tensor import Tensor
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
 from saturant.graph.errors import ModelError

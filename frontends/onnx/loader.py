@@ -9,13 +9,18 @@ from types import MappingProxyType
 
 import onnx
 
-from saturant.frontends.onnx import (
+from saturant.frontends.common.pins import pin
+from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.onnx import narrow
+from saturant.frontends.onnx.call import Converter
+from saturant.frontends.onnx.context import Context, place
+from saturant.frontends.onnx.files import data_files, read_model, type_named
+from saturant.frontends.onnx.operators import (
     contrib,
     control,
     elementwise,
     indexing,
     linear,
-    narrow,
     quantised,
     recurrent,
     reductions,
@@ -27,14 +32,9 @@ from saturant.frontends.onnx import (
     signals,
     windows,
 )
-from saturant.frontends.onnx.call import Converter
-from saturant.frontends.onnx.context import Context, place
-from saturant.frontends.onnx.files import data_files, read_model, type_named
-from saturant.frontends.onnx.host import DataNeeded, Host
 from saturant.frontends.onnx.scope import Scope, inputs_of
+from saturant.frontends.onnx.shape_values import DataNeeded, Host
 from saturant.frontends.onnx.values import tensors_only
-from saturant.frontends.pins import pin
-from saturant.frontends.tensor import Tensor
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
 from saturant.graph.operation import require

@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from saturant.frontends import functions
-from saturant.frontends.tensor import Tensor, where
+from saturant.frontends.common import functions
+from saturant.frontends.common.tensor import Tensor, where
 from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 
 import onnx
 
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import bodies, narrow
 from saturant.frontends.onnx.call import Call
 from saturant.frontends.onnx.context import MAX_DEPTH, MAX_ELEMENTS, Context, operator_of, place
 from saturant.frontends.onnx.files import initialisers_of, read_tensor
-from saturant.frontends.onnx.host import Host
 from saturant.frontends.onnx.order import in_order, node_name
+from saturant.frontends.onnx.shape_values import Host
 from saturant.frontends.onnx.values import Items, Value, each
-from saturant.frontends.tensor import Tensor
 from saturant.graph.errors import ModelError
 from saturant.graph.operation import require
 from saturant.graph.sizes import format_shape

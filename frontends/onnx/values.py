@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
-from saturant.frontends.tensor import Tensor
 from saturant.graph.errors import ModelError
 
 

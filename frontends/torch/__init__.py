@@ -3,7 +3,7 @@
 Importing it imports PyTorch, and registers the `torch.ops.saturant` operators.
 """
 
-from saturant.frontends.torch import operators
+from saturant.frontends.torch import custom_ops
 from saturant.frontends.torch.sources import read
 
-__all__ = ["operators", "read"]
+__all__ = ["custom_ops", "read"]

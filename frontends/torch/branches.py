@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from saturant.frontends import tasks
-from saturant.frontends.closures import Closure
-from saturant.frontends.tensor import Tensor
+from saturant.frontends.common import tasks
+from saturant.frontends.common.closures import Closure
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import fallback, scalars
 from saturant.graph.dtypes import DType
 from saturant.graph.operation import require

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from saturant.frontends.tensor import Tensor, scalar
+from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.torch.scalars import Number, kind_of
 from saturant.graph import ops
 from saturant.graph.builder import Builder

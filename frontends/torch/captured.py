@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from saturant.frontends import layout
+from saturant.frontends.common import layout
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.tensor import Tensor
 from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.call import constant
 from saturant.frontends.torch.calling import Output

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.tensor import Tensor
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import formulas, mutation, scalars
 from saturant.frontends.torch.call import Call, dtype_of
 from saturant.graph.dtypes import DType

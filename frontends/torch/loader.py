@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.tensor import Tensor
 from saturant.frontends.torch import dimensions, retracing, scalars, suspicion
 from saturant.frontends.torch.call import constant, dtype_of, new_input
 from saturant.frontends.torch.calling import Calling, Input, Output

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.tracer import Tracer, traced_size
 from saturant.frontends.numpy.tracing import run_traced
 from saturant.frontends.numpy.values import Memory, Scope, Value
-from saturant.frontends.tensor import Tensor
 from saturant.frontends.torch import fallback, formulas, scalars
 from saturant.frontends.torch.call import Call, dtype_of
 from saturant.graph.operation import require

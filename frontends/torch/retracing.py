@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import SymExprPrinter
 
 from saturant.frontends.torch import mutation
 from saturant.frontends.torch.export import quietly
-from saturant.frontends.torch.table import converter_for
+from saturant.frontends.torch.operators.table import converter_for
 from saturant.frontends.torch.walk import is_built_in, live_nodes
 from saturant.graph.errors import ModelError
 

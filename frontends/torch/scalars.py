@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from saturant.frontends.tensor import Tensor, scalar, where
+from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType

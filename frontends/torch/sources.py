@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import sides, suspicion
 from saturant.frontends.torch.export import Exported, export_module
-from saturant.frontends.torch.files import opened
 from saturant.frontends.torch.loader import Loaded, load
+from saturant.frontends.torch.pt2.files import opened
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.sizes import Symbol, as_atom, evaluate, symbols_of
 

@@ -10,19 +10,12 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.tensor import Tensor
-from saturant.frontends.torch import (
-    branches,
-    division,
-    fallback,
-    formulas,
-    mapped,
-    mutation,
-    scalars,
-)
+from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.torch import branches, fallback, formulas, mapped, mutation, scalars
 from saturant.frontends.torch.call import Call, Declined, constant, dtype_of, widened
-from saturant.frontends.torch.indexing import at_most
-from saturant.frontends.torch.table import converter_for
+from saturant.frontends.torch.operators import division
+from saturant.frontends.torch.operators.indexing import at_most
+from saturant.frontends.torch.operators.table import converter_for
 from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.errors import Error, ModelError

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.frontends.numpy.tracer import FUNCTIONS
-from saturant.frontends.numpy.ufuncs import UFUNCS
 
 
 def test_the_manual_lists_every_function():

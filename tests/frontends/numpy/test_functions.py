@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from saturant.frontends.numpy import Spec, trace
-from saturant.frontends.numpy.ufuncs import UFUNCS
+from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import InputError, ModelError
 from tests.frontends.running import assert_same, run

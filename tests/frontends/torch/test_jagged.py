@@ -140,8 +140,10 @@ def test_a_bad_column_is_named(target):
 
 
 def test_the_signatures_for_files_are_fbgemms():
-    signatures = needed("saturant.frontends.torch.schemas").FBGEMM
-    assert signatures.keys() == needed("saturant.frontends.torch.fbgemm").CONVERTERS.keys()
+    signatures = needed("saturant.frontends.torch.pt2.schemas").FBGEMM
+    assert (
+        signatures.keys() == needed("saturant.frontends.torch.operators.fbgemm").CONVERTERS.keys()
+    )
     for name, signature in signatures.items():
         assert str(getattr(fbgemm, name).default._schema) == f"fbgemm::{name}{signature}"
 

@@ -11,7 +11,7 @@ PAGE = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
 
 
 def test_every_public_operator_is_listed():
-    tables = needed("saturant.frontends.torch.table").CONVERTERS.values()
+    tables = needed("saturant.frontends.torch.operators.table").CONVERTERS.values()
     public = {name.partition(".")[0] for table in tables for name in table if name[0] != "_"}
     assert public <= set(re.findall(r"`(\w+)[`(]", PAGE))
 

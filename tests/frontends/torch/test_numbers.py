@@ -137,6 +137,6 @@ def test_an_empty_index_may_have_any_shape():
 
 
 def test_a_converter_that_fails_names_its_node(monkeypatch):
-    monkeypatch.setattr("saturant.frontends.gathers.take_along_axis", lambda *_: [][0])
+    monkeypatch.setattr("saturant.frontends.common.gathers.take_along_axis", lambda *_: [][0])
     with pytest.raises(st.ModelError, match=r"node 'gather' \(aten::gather\).*IndexError"):
         st.compile(written("a.gather(0, b)"), (A, B), target="reference")

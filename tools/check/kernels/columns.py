@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from saturant.frontends import columns, layout
-from saturant.frontends.columns import Column, Rows
-from saturant.frontends.tensor import Tensor
+from saturant.frontends.common import columns, layout
+from saturant.frontends.common.columns import Column, Rows
+from saturant.frontends.common.tensor import Tensor
 from saturant.graph import jagged, lists
 from saturant.graph.dtypes import NUMBERS, DType, Scalar
 from saturant.graph.elementwise import FUNCTIONS, REDUCERS

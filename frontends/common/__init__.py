@@ -1,0 +1,1 @@
+"""Translations that all the front ends share."""

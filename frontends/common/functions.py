@@ -1,0 +1,65 @@
+"""Elementwise functions that the core builds from others."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from saturant.frontends.common.tensor import Operand, Tensor, where
+from saturant.graph import ops
+from saturant.graph.dtypes import DType
+
+#: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
+_LARGE = 2.0**28
+
+
+def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    """Within the bounds that are given. The upper one wins where they cross."""
+    x = x if low is None else x.apply("Max", low)
+    return x if high is None else x.apply("Min", high)
+
+
+def logarithm(x: Tensor, base: int) -> Tensor:
+    """Whole at each power of the base, which a quotient of natural logarithms is not."""
+    most = int(1022 / math.log2(base))
+
+    def quotient(x: Tensor) -> Tensor:
+        return x.apply("Log") * (1 / math.log(base))
+
+    if x.dtype is DType.f32:
+        return quotient(x.cast(DType.f64)).cast(x.dtype)
+    powers = [base ** max(n, 0) / base ** max(-n, 0) for n in range(-most, most + 1)]
+    table = Tensor(x.builder, x.builder.constant(np.array(powers)))
+    whole = clip(quotient(x).apply("Round").cast(DType.i64), -most, most)
+    return whole.cast(x.dtype) + quotient(x / table.then(ops.Gather(0), whole + most))
+
+
+def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    """log(exp(a) + exp(b)), without overflow."""
+    gap = where(a.apply("Equal", b), 0, abs(a - b))
+    return a.apply("Max", b) + (-gap).apply("Exp").apply("Log1p")
+
+
+def softplus(x: Tensor) -> Tensor:
+    """log(1 + exp(x)), without overflow."""
+    return x.apply("Max", 0) + (-abs(x)).apply("Exp").apply("Log1p")
+
+
+def _with_sign_of(x: Tensor, magnitude: Tensor) -> Tensor:
+    return where(x < 0, -magnitude, where(x > 0, magnitude, x))
+
+
+def asinh(x: Tensor) -> Tensor:
+    size, square = abs(x), x * x
+    near = (size + square / ((square + 1).apply("Sqrt") + 1)).apply("Log1p")
+    return _with_sign_of(x, where(size > _LARGE, size.apply("Log") + math.log(2), near))
+
+
+def acosh(x: Tensor) -> Tensor:
+    near = ((x - 1) + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt")).apply("Log1p")
+    return where(x > _LARGE, x.apply("Log") + math.log(2), near)
+
+
+def atanh(x: Tensor) -> Tensor:
+    return (x.apply("Log1p") - (-x).apply("Log1p")) * 0.5

@@ -1,0 +1,46 @@
+"""Translations that index several axes by data, through the one-axis `Gather`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from saturant.frontends.common import layout
+from saturant.frontends.common.tensor import Tensor, iota
+from saturant.graph import ops
+from saturant.graph.operation import require
+from saturant.graph.sizes import Size
+
+
+def checked(indices: Tensor, extent: Size) -> Tensor:
+    """Indices counted from the front. Reading them from a range refuses those outside it."""
+    return iota(indices.builder, extent).then(ops.Gather(0), indices)
+
+
+def gather_points(x: Tensor, axis: int, positions: Sequence[Tensor]) -> Tensor:
+    """Index consecutive axes from `axis` by positions that broadcast and are known in range."""
+    flat, stop = positions[0], axis + len(positions)
+    for position, size in zip(positions[1:], x.shape[axis + 1 : stop], strict=True):
+        flat = flat * size + position
+    return layout.merge(x, axis, stop).then(ops.Gather(axis), flat)
+
+
+def gather(x: Tensor, axis: int, indices: Sequence[Tensor]) -> Tensor:
+    """Index consecutive axes from `axis` by indices that broadcast, each checked by itself."""
+    if len(indices) == 1:
+        return x.then(ops.Gather(axis), *indices)
+    sizes = x.shape[axis : axis + len(indices)]
+    return gather_points(x, axis, list(map(checked, indices, sizes)))
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """For each index, the element there along `axis`. The other axes broadcast."""
+    require(x.rank == indices.rank, f"the indices have rank {indices.rank}, not {x.rank}")
+    positions = [iota(x.builder, size, x.rank - 1 - at) for at, size in enumerate(x.shape)]
+    positions[axis] = checked(indices, x.shape[axis])
+    return gather_points(x, 0, positions)
+
+
+def diagonal(x: Tensor, first: int, second: int) -> Tensor:
+    """The elements whose positions on two axes of one size agree, along a new last axis."""
+    square = layout.move_axes(x, [first, second], [-2, -1]).resize(x.rank - 1, x.shape[first])
+    return gather_points(square, x.rank - 2, [iota(x.builder, x.shape[first])] * 2)

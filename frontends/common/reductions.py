@@ -1,0 +1,75 @@
+"""Translations that fold axes. The axes stay with size 1 until `drop` removes them."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from saturant.frontends.common import layout
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.graph import named, ops
+from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.sizes import Size, product
+
+Axes: TypeAlias = tuple[int, ...]
+
+#: What arithmetic means on bools.
+LOGICAL = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And"}
+
+
+def reduce(function: str, x: Tensor, axes: Axes) -> Tensor:
+    if x.dtype is DType.bool:
+        function = LOGICAL.get(function, function)
+    return x.then(ops.Reduce(function, axes)) if axes else x
+
+
+def drop(x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
+    """Without the folded axes, unless they are to be kept."""
+    return x if keep else layout.squeeze(x, axes)
+
+
+def count(x: Tensor, axes: Axes) -> Size:
+    """How many elements fold into each result."""
+    return product(x.shape[axis] for axis in axes)
+
+
+def mean(x: Tensor, axes: Axes) -> Tensor:
+    """The mean, which for integers truncates."""
+    if x.dtype in ANY_FLOATS and axes:
+        return x.then(named.ReduceMean(axes))
+    return reduce("Add", x, axes) / count(x, axes)
+
+
+def variance(x: Tensor, axes: Axes) -> Tensor:
+    centred = x - mean(x, axes)
+    return mean(centred * centred, axes)
+
+
+def norm1(x: Tensor, axes: Axes) -> Tensor:
+    return reduce("Add", abs(x), axes)
+
+
+def sum_squares(x: Tensor, axes: Axes) -> Tensor:
+    return reduce("Add", x * x, axes)
+
+
+def norm2(x: Tensor, axes: Axes) -> Tensor:
+    squares = sum_squares(x, axes)
+    return squares.cast(x.dtype if x.dtype in ANY_FLOATS else DType.f64).apply("Sqrt").cast(x.dtype)
+
+
+def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
+    peak = reduce("Max", x, axes)
+    shift = where(peak.apply("IsInf"), 0, peak)
+    return reduce("Add", (x - shift).apply("Exp"), axes).apply("Log") + shift
+
+
+def arg_extreme(function: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """The first or last position of the `Max` or `Min`. A NaN beats every number."""
+    x.builder.require_at_most(1, x.shape[axis])
+    found = x.apply("Equal", reduce(function, x, (axis,)))
+    if x.dtype in ANY_FLOATS:
+        found |= x.apply("IsNaN")
+    positions = iota(x.builder, x.shape[axis], x.rank - 1 - axis)
+    if last:
+        return reduce("Max", where(found, positions, 0), (axis,))
+    return reduce("Min", where(found, positions, x.shape[axis] - 1), (axis,))

@@ -1,0 +1,59 @@
+"""A recurrence as a loop region, or written out if it is short."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from saturant.frontends.common import layout, tasks
+from saturant.frontends.common.closures import Closure
+from saturant.frontends.common.tensor import Tensor, scalar
+from saturant.graph import regions
+from saturant.graph.dtypes import DType
+from saturant.graph.sizes import Shape
+from saturant.graph.types import TensorType
+
+#: Up to this many steps, as a streaming model takes, need no loop.
+MAX_UNROLLED = 2
+
+Tensors: TypeAlias = Sequence[Tensor]
+#: From the carried tensors, a slice of each scanned one and the fixed ones, to the carried tensors
+#: in the same types and a slice of each result.
+Advance: TypeAlias = Callable[[Tensors, Tensors, Tensors], tuple[list[Tensor], list[Tensor]]]
+
+
+def scan(
+    advance: Advance, carried: Tensors, scanned: Tensors, fixed: Tensors, depth: int
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The last carried tensors and the stacked results. The loop lies `depth` regions deep."""
+    builder, length = scanned[0].builder, scanned[0].shape[0]
+    if isinstance(length, int) and 0 < length <= MAX_UNROLLED:
+        rows = []
+        for at in range(length):
+            slices = [layout.squeeze(layout.pick(x, 0, at), [0]) for x in scanned]
+            carried, row = advance(carried, slices, fixed)
+            rows.append(row)
+        return list(carried), [layout.stack(parts, 0) for parts in zip(*rows, strict=True)]
+    closure = Closure(builder, depth)
+
+    def argument(name: str, x: Tensor, shape: Shape) -> Tensor:
+        return closure.argument(name, x.dtype, tuple(map(closure.inside, shape)))
+
+    closure.argument("step", DType.i64, ())
+    state = [argument(f"state{at}", x, x.shape) for at, x in enumerate(carried)]
+    slices = [argument(f"slice{at}", x, x.shape[1:]) for at, x in enumerate(scanned)]
+    closure.builder.source = builder.source
+    state, row = advance(state, slices, list(map(closure.capture, fixed)))
+    types = [TensorType(x.dtype, x.shape) for x in carried]
+    empties = []
+    for x in row:
+        shape = [size for size in map(closure.outside, x.shape) if size is not None]
+        assert len(shape) == x.rank, "a result's size is known only inside the loop"
+        types.append(TensorType(x.dtype, (length, *shape)))
+        empties.append(scalar(builder, 0, x.dtype).broadcast((0, *shape)))
+    operands = [x.node for x in (scalar(builder, length, DType.i64), *carried, *scanned, *empties)]
+    outputs = [(f"result{at}", x) for at, x in enumerate((*state, *row))]
+    body = closure.close("step", outputs, operands)
+    task = regions.Loop((body,), len(carried), len(scanned), len(row), False, False)
+    results = tasks.run(task, [Tensor(builder, node) for node in operands], lambda _: types)
+    return results[: len(carried)], results[len(carried) :]

@@ -1,0 +1,268 @@
+"""The operators of feature preprocessing, for any front end. Lengths come out as i64."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+
+from saturant.frontends.common import columns, layout
+from saturant.frontends.common.columns import Column, Rows
+from saturant.frontends.common.tensor import Operand, Tensor, where
+from saturant.graph import arithmetic as ar
+from saturant.graph import jagged, ops, steps
+from saturant.graph.builder import Builder
+from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, DType, Scalar
+from saturant.graph.errors import suggest
+from saturant.graph.operation import require
+from saturant.graph.sizes import Expr, Size, product
+
+#: What fills a row: a number, or a tensor of rank 0, which is converted.
+Pad: TypeAlias = Tensor | float
+
+POOLS = ("sum", "mean", "max", "min")
+
+_LONGEST = jagged.MAX_TOTAL - 1
+#: SplitMix64's increment, and the shifts and multipliers of its rounds.
+_GOLDEN = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+
+
+@contextmanager
+def blaming(builder: Builder, source: str) -> Iterator[None]:
+    """Have the errors of new nodes and checks name `source`."""
+    outer, builder.source = builder.source, source
+    try:
+        yield
+    finally:
+        builder.source = outer
+
+
+def extent(value: Operand, name: str) -> Operand:
+    """A number of elements, or one for each row. A negative one raises, now or in a call."""
+    if isinstance(value, Expr):
+        return ar.maximum(value, 0)
+    if not isinstance(value, Tensor):
+        is_valid = isinstance(value, int) and value >= 0
+        require(is_valid, f"{name} must be an integer, 0 or more, not {value!r}")
+        return min(value, _LONGEST)
+    require(value.dtype in INTEGERS, f"{name} must be an integer, not {value.dtype.value}")
+    require(value.rank <= 1, f"{name} must be one number, or one for each row")
+    if value.dtype is DType.u64:
+        value = value.apply("Min", _LONGEST)
+    wide = value.cast(DType.i64)
+    forbid(wide < 0, f"{name} must be 0 or more")
+    return wide.apply("Max", 0)
+
+
+def forbid(flags: Tensor, rule: str) -> None:
+    """Have each call raise if a flag is set, with an error that states the rule."""
+    builder, lengths = flags.builder, flags.cast(DType.i64) * jagged.UNMET
+    with blaming(builder, f"{builder.source}, where {rule}"):
+        offsets = lengths.reshape(flags.shape or (1,)).then(jagged.Offsets(jagged.ANY_TOTAL))
+        builder.require_valid(offsets.node, always=True)
+
+
+def pad_scalar(value: float, dtype: DType) -> Scalar:
+    """A pad as an element. Only a float dtype may round it."""
+    if dtype in ANY_FLOATS:
+        return Scalar.of(float(value), dtype)
+    limits = range(2) if dtype is DType.bool else range(np.iinfo(dtype.numpy).min, _most(dtype) + 1)
+    is_whole = isinstance(value, int) or value.is_integer()
+    require(is_whole and int(value) in limits, f"{dtype.value} cannot hold the pad {value!r}")
+    return Scalar.of(np.array(int(value), dtype.numpy), dtype)
+
+
+def _pad_as(pad: Tensor, dtype: DType) -> Tensor:
+    """`pad_scalar` for a pad that only a call gives."""
+    element = pad.cast(dtype)
+    if dtype not in ANY_FLOATS and not np.can_cast(pad.dtype.numpy, dtype.numpy):
+        is_same = element.cast(DType.f64).apply("Equal", pad.cast(DType.f64))
+        forbid(~is_same, f"{dtype.value} must hold the pad")
+    return element
+
+
+def _most(dtype: DType) -> int:
+    return int(np.iinfo(dtype.numpy).max)
+
+
+def padded(source: Column, out: Rows, pad: Pad) -> Column:
+    """Each row cut, or filled up with `pad`, to the length that it has in `out`."""
+    values = source.values
+    if not isinstance(pad, Tensor):
+        return columns.fit(source, out, pad_scalar(pad, values.dtype))
+    require(pad.rank == 0, "a pad must be one number")
+    present = values.like(1).cast(DType.bool).broadcast(values.shape[:1])
+    real = padded(Column(present, source.rows), out, False).values
+    filled = padded(source, out, 0).values
+    return Column(where(_spread(real, values.rank), filled, _pad_as(pad, values.dtype)), out)
+
+
+def _spread(x: Tensor, rank: int) -> Tensor:
+    """A vector, shaped to broadcast along the first axis of a tensor of this rank."""
+    return layout.unsqueeze(x, range(1, rank))
+
+
+def grown_lengths(rows: Rows, dtype: DType) -> Tensor:
+    """`lengths_as` for rows that may have outgrown the dtype, which raises."""
+    if dtype.bytes == 8:
+        return columns.lengths_as(rows, dtype)
+    builder, wrapped = rows.lengths.builder, rows.lengths.cast(dtype).cast(DType.i64)
+    with blaming(builder, f"{builder.source}, where lengths must fit {dtype.value}"):
+        columns.rows_of(wrapped, rows.total)
+    builder.notes[Rows, wrapped.cast(dtype).node] = rows
+    return wrapped.cast(dtype)
+
+
+def _adapted(rows: Rows, limit: Operand, adaptive: Operand | None, flags: Tensor | None) -> Operand:
+    """The cap of a column's rows."""
+    if adaptive is None:
+        return limit
+    if flags is None and isinstance(limit, int) and isinstance(adaptive, int):
+        return min(limit, adaptive)
+    whole = columns.per_row(rows, limit)
+    lower = whole.apply("Min", columns.per_row(rows, adaptive))
+    return lower if flags is None else where(flags.resize(0, rows.count), lower, whole)
+
+
+def flip_and_truncate(
+    sources: Sequence[Column],
+    limits: Sequence[Operand],
+    modes: Sequence[str],
+    pads: Sequence[Pad] | None = None,
+    adaptive_max_len: Operand | None = None,
+    adaptive_mask: Tensor | None = None,
+) -> list[Column]:
+    """Each row perhaps reversed, cut to its cap, perhaps reversed again, and perhaps padded."""
+    for name, given in (("limits", limits), ("modes", modes), ("pads", pads or sources)):
+        require(len(given) == len(sources), f"{len(given)} {name} for {len(sources)} columns")
+    for mode in modes:
+        if not isinstance(mode, str) or mode not in steps.FLIPS:
+            known, hint = ", ".join(steps.FLIPS), suggest(str(mode), steps.FLIPS)
+            require(False, f"there is no mode {mode!r}; the modes are {known}{hint}")
+    if adaptive_mask is not None:
+        require(adaptive_mask.rank == 1, "adaptive_mask must have one flag for each row")
+        adaptive_mask = adaptive_mask.cast(DType.bool)
+    adaptive = None if adaptive_max_len is None else extent(adaptive_max_len, "adaptive_max_len")
+    caps = [
+        _adapted(source.rows, extent(limit, "a maximum length"), adaptive, adaptive_mask)
+        for source, limit in zip(sources, limits, strict=True)
+    ]
+    cut = columns.take(sources, [steps.FLIPS[mode] for mode in modes], caps)
+    if pads is None:
+        return cut
+    outs = (rows_of_width(c.values, c.rows.count, cap) for c, cap in zip(cut, caps, strict=True))
+    return list(map(padded, cut, outs, pads))
+
+
+def rows_of_width(like: Tensor, count: Size, width: Operand) -> Rows:
+    """`count` rows, whose lengths are an `extent`."""
+    if isinstance(width, Tensor):
+        return columns.rows_of(width.broadcast((count,)))
+    assert isinstance(width, int | Expr)
+    return columns.even_rows(like, count, width)
+
+
+def masked_select(values: Sequence[Tensor], rows: Rows, mask: Tensor) -> list[Column]:
+    """The flagged elements of columns that share their rows and one mask."""
+    return columns.select(values, rows, mask)
+
+
+def length_guard(sources: Sequence[Column]) -> list[Column]:
+    """The columns with each row cut to its least length in any of them."""
+    require(len(sources) > 0, "it needs one column or more")
+    count = sources[0].rows.count
+    for source in sources:
+        source.values.builder.require_equal(count, source.rows.count)
+    return columns.guard(sources)
+
+
+def sliced(source: Column, start: Operand, length: Operand | None) -> Column:
+    """At most `length` elements of each row, from position `start`."""
+    (rest,) = columns.take([source], [steps.DROP], [extent(start, "start")])
+    if length is None:
+        return rest
+    return columns.take([rest], [steps.FLIPS["none"]], [extent(length, "length")])[0]
+
+
+def rows_from_starts(starts: Tensor, total: Size) -> Rows:
+    """The rows that start here. Starts that do not ascend from 0 to at most `total` raise."""
+    require(starts.dtype in INTEGERS, f"starts must be integers, not {starts.dtype.value}")
+    require(starts.rank == 1, f"starts must have one axis, not {starts.rank}")
+    with blaming(starts.builder, f"{starts.builder.source}, where offsets must ascend from 0"):
+        return columns.rows_of(columns.lengths_from_starts(starts, total), total)
+
+
+def offsets_to_lengths(starts: Tensor, values: Tensor) -> Tensor:
+    """The lengths, in the dtype of the B starts. The last row ends with the values."""
+    rows = rows_from_starts(starts, product(values.shape))
+    if starts.dtype.bytes < 4:
+        return grown_lengths(rows, starts.dtype)
+    if starts.dtype.bytes == 4:
+        starts.builder.require_at_most(rows.total, _most(starts.dtype))
+    return columns.lengths_as(rows, starts.dtype)
+
+
+def offsets_to_ranges(starts: Tensor, values: Tensor) -> Tensor:
+    """The start and the length of each row, as i32 of the shape [B, 1, 2]."""
+    rows = rows_from_starts(starts, product(values.shape))
+    starts.builder.require_at_most(rows.total, _most(DType.i32))
+    pair = [layout.unsqueeze(x.cast(DType.i32), [1]) for x in (starts, rows.lengths)]
+    return layout.stack(pair, 2)
+
+
+def bucketize(x: Tensor, bounds: Tensor, *, right: bool = False) -> Tensor:
+    """How many of the ascending bounds are less than each element, or with `right` no greater."""
+    if x.dtype is bounds.dtype is DType.bool:
+        x, bounds = x.cast(DType.u8), bounds.cast(DType.u8)
+    return bounds.then(jagged.Search(int(right)), x)
+
+
+def hashed(x: Tensor, seed: int = 0) -> Tensor:
+    """The top 63 bits of output number `seed`, from 0, of SplitMix64 in the state x, as i64."""
+    require(x.dtype not in ANY_FLOATS, f"only integers are hashed, not {x.dtype.value}")
+    z = x.cast(DType.u64) + (seed + 1) * _GOLDEN % 2**64
+    for shift, multiplier in _ROUNDS:
+        z = z.apply("BitwiseXor", z.apply("ShiftRight", shift)) * multiplier
+    return z.apply("BitwiseXor", z.apply("ShiftRight", 31)).apply("ShiftRight", 1).cast(DType.i64)
+
+
+def pool(source: Column, mode: str, empty: Pad = 0) -> Tensor:
+    """The sum, mean, max or min of each row. Where it has none, but for a sum, that is `empty`.
+
+    Bools add up as i64, and the mean of anything but floats is an f64.
+    """
+    require(mode in POOLS, f"there is no mode {mode!r}; the modes are {', '.join(POOLS)}")
+    values, rows = source.values, source.rows
+    if mode == "mean" and values.dtype not in ANY_FLOATS:
+        values = values.cast(DType.f64)
+    if mode == "sum":
+        wide = values.cast(DType.i64) if values.dtype is DType.bool else values
+        return columns.pool(Column(wide, rows), "Add")
+    lengths = _spread(rows.lengths, values.rank)
+    if mode == "mean":
+        folded = columns.pool(Column(values, rows), "Add") / lengths.cast(values.dtype)
+    elif values.dtype is DType.bool:
+        folded = columns.pool(source, "Or" if mode == "max" else "And")
+    else:
+        folded = columns.pool(source, mode.title())
+    if not isinstance(empty, Tensor):
+        empty = Tensor(
+            values.builder, values.builder.add(ops.Splat(pad_scalar(empty, folded.dtype), ()))
+        )
+    return where(lengths > 0, folded, _pad_as(empty, folded.dtype))
+
+
+def embedding_bag(
+    table: Tensor, ids: Column, mode: str = "sum", weights: Tensor | None = None
+) -> Tensor:
+    """For each row of ids, those rows of the table, each times its weight, pooled into one."""
+    require(table.rank > 0, "the table needs an axis")
+    require(ids.values.rank == 1, "the ids must be a vector")
+    found = table.then(ops.Gather(0), ids.values)
+    if weights is not None:
+        require(weights.rank == 1, "the weights must be a vector")
+        found = found * _spread(weights.resize(0, ids.rows.total), found.rank)
+    return pool(Column(found, ids.rows), mode)

@@ -1,0 +1,80 @@
+"""What the operations' arguments have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from saturant.frontends.common.columns import Column
+from saturant.frontends.common.sparse import Pad
+from saturant.frontends.common.tensor import Operand, Tensor
+from saturant.frontends.numpy import Jagged, arrow
+from saturant.frontends.numpy.lifting import Lifter, as_column
+from saturant.graph.operation import require
+from saturant.graph.sizes import Expr, Size
+
+
+class Group:
+    """The columns of an operation that takes a list of them, or one in place of the list."""
+
+    def __init__(self, lift: Lifter, given: Any) -> None:
+        self._lift, self._is_list = lift, isinstance(given, list | tuple)
+        is_one = isinstance(given, Jagged) or arrow.is_array(given)
+        kind = type(given).__name__
+        require(self._is_list or is_one, f"columns must be a list of Jagged, not a {kind}")
+        items = list(given) if self._is_list else [given]
+        self.names = [f"columns[{at}]" for at in range(len(items))] if self._is_list else ["column"]
+        self.given = list(map(as_column, items, self.names))
+        self.columns = list(map(lift.column, self.given, self.names))
+
+    def require_rows(self, count: Size | None = None, owner: str = "columns[0]") -> None:
+        """Have all columns agree on their number of rows."""
+        for name, column in zip(self.names, self.columns, strict=True):
+            found = column.rows.count
+            count = found if count is None else count
+            differ = isinstance(found, int) and isinstance(count, int) and found != count
+            require(not differ, f"{name} has {found} rows, but {owner} has {count}")
+            self._lift.builder.require_equal(count, found)
+
+    def each(self, given: Any, name: str) -> list[Any]:
+        """One for each column, from those or from one for all."""
+        if not isinstance(given, list | tuple | range) and not getattr(given, "ndim", 0):
+            return [given] * len(self.columns)
+        count = len(self.columns)
+        require(len(given) == count, f"{name} has {len(given)} items, for {count} columns")
+        return list(given)
+
+    def result(self, columns: Sequence[Column], *, grown: bool = False) -> Any:
+        """The new columns, given back as the old ones were given."""
+        pairs = zip(columns, self.given, strict=True)
+        results = [self._lift.jagged(new, old.lengths, grown=grown) for new, old in pairs]
+        return results if self._is_list else results[0]
+
+
+def one_column(lift: Lifter, given: Any) -> tuple[Jagged, Column]:
+    """The column of an operation that takes just one."""
+    column = as_column(given, "column")
+    return column, lift.column(column, "column")
+
+
+def pad_of(lift: Lifter, given: Any, name: str = "pad_value") -> Pad:
+    """A number that fills rows."""
+    pad = lift.number(given, name)
+    require(not isinstance(pad, Tensor) or pad.rank == 0, f"{name} must be one number")
+    return lift.tensor(given, name) if isinstance(pad, Expr) else pad
+
+
+def for_rows(lift: Lifter, given: Any, name: str, column: Column) -> Operand:
+    """One number, or one for each row."""
+    value = lift.number(given, name)
+    if isinstance(value, Tensor) and value.rank == 1:
+        return sized(value, column.rows.count, name, "rows")
+    return value
+
+
+def sized(x: Tensor, size: Size, name: str, items: str) -> Tensor:
+    """A vector with an element for each of `size` items."""
+    require(x.rank == 1, f"{name} must have one axis, not {x.rank}")
+    differ = isinstance(size, int) and isinstance(x.shape[0], int) and size != x.shape[0]
+    require(not differ, f"{name} has {x.shape[0]} elements, but there are {size} {items}")
+    return x.resize(0, size)

@@ -1,0 +1,195 @@
+"""NumPy's reductions and statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from saturant.frontends.common import layout
+from saturant.frontends.common import reductions as fold
+from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.numpy.operators.indexing import along
+from saturant.frontends.numpy.operators.shaping import diagonal
+from saturant.frontends.numpy.operators.ufuncs import rounded, widened
+from saturant.frontends.numpy.values import Scope, Value, axes_of, dtype_of
+from saturant.graph import arithmetic as ar
+from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.operation import require
+
+
+def _floats(scope: Scope, a: Any, dtype: Any = None) -> Tensor:
+    """`a` in the dtype in which NumPy takes its statistics."""
+    x = scope.tensor(a, np.float64 if dtype is None and dtype_of(a).kind in "biu" else dtype)
+    require(x.dtype in ANY_FLOATS, f"dtype={x.dtype.value} is not supported")
+    return x
+
+
+def _fold(function: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    axes = x.axes(axes_of(axis))
+    return fold.drop(fold.reduce(function, x, axes), axes, keepdims)
+
+
+def _total(
+    function: str,
+    scope: Scope,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+) -> Tensor:
+    wide = np.zeros(0, dtype_of(a)).sum(dtype=dtype).dtype
+    return _fold(function, scope.tensor(a, wide), axis, keepdims)
+
+
+def _extreme(
+    function: str,
+    scope: Scope,
+    a: Any,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+) -> Tensor:
+    x = scope.tensor(a)
+    result = _fold(function, x, axis, keepdims)
+    if initial is not None:
+        combine = fold.LOGICAL[function] if x.dtype is DType.bool else function
+        return result.apply(combine, scope.tensor(initial, x.dtype.numpy))
+    for at in x.axes(axes_of(axis)):
+        require(x.shape[at] != 0, "an empty axis has no extreme; pass initial=")
+        scope.builder.require_at_most(1, x.shape[at])
+    return result
+
+
+def _truth(
+    function: str, scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    return _fold(function, scope.tensor(a, bool), axis, keepdims)
+
+
+def _count_nonzero(scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    return _fold("Add", scope.tensor(a, bool).cast(DType.i64), axis, keepdims)
+
+
+def _mean(
+    scope: Scope, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    x = _floats(scope, a, dtype)
+    axes = x.axes(axes_of(axis))
+    return fold.drop(rounded(fold.mean(widened(x), axes), x.dtype), axes, keepdims)
+
+
+def _spread(
+    root: bool,
+    scope: Scope,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: int = 0,
+    keepdims: bool = False,
+) -> Tensor:
+    """The variance, or its root."""
+    x = widened(given := _floats(scope, a, dtype))
+    axes = x.axes(axes_of(axis))
+    require(isinstance(ddof, int), "ddof must be a Python int")
+    if ddof == 0:
+        variance = fold.variance(x, axes)
+    else:
+        freedom = ar.maximum(fold.count(x, axes) - ddof, 0)
+        variance = fold.sum_squares(x - fold.mean(x, axes), axes) / freedom
+    spread = variance.apply("Sqrt") if root else variance
+    return fold.drop(rounded(spread, given.dtype), axes, keepdims)
+
+
+def _arg_extreme(
+    function: str, scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    x, at = along(scope, a, axis)
+    found = fold.arg_extreme(function, x, at)
+    if axis is None and keepdims:
+        return found.reshape((1,) * np.ndim(a))
+    return fold.drop(found, (at,), keepdims)
+
+
+_VECTOR_NORMS: dict[Any, Callable[[Tensor, fold.Axes], Tensor]] = {
+    None: fold.norm2,
+    0: lambda x, axes: fold.reduce("Add", x.cast(DType.bool).cast(x.dtype), axes),
+    1: fold.norm1,
+    2: fold.norm2,
+    math.inf: lambda x, axes: fold.reduce("Max", abs(x), axes).apply("Max", 0),
+    -math.inf: lambda x, axes: fold.reduce("Min", abs(x), axes),
+}
+
+
+def _norm(
+    scope: Scope, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Tensor:
+    values = _floats(scope, x)
+    axes = values.axes(axes_of(axis))
+    require(not isinstance(ord, Value), "ord must be a constant")
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return fold.drop(fold.norm2(values, axes), axes, keepdims)
+    require(
+        len(axes) == 1 and not isinstance(ord, str), f"ord={ord!r} is supported on vectors only"
+    )
+    if ord == -math.inf:
+        scope.builder.require_at_most(1, values.shape[axes[0]])
+    if ord in _VECTOR_NORMS:
+        return fold.drop(_VECTOR_NORMS[ord](values, axes), axes, keepdims)
+    powers = fold.reduce("Add", abs(values).apply("Pow", ord), axes)
+    return fold.drop(powers.apply("Pow", 1 / ord), axes, keepdims)
+
+
+def _trace(scope: Scope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return _total("Add", scope, Value(scope, diagonal(scope, a, offset, axis1, axis2)), -1)
+
+
+def _diff(
+    scope: Scope, a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
+) -> Tensor:
+    require(n >= 1, "n must be 1 or more")
+    x, axis = along(scope, a, axis)
+    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    parts = scope.promote(*(part for part in (prepend, a, append) if part is not None))
+    x = layout.concat([part if part.rank else part.broadcast(edge) for part in parts], axis)
+    for _ in range(n):
+        later, earlier = layout.slice_axis(x, axis, 1, None), layout.slice_axis(x, axis, None, -1)
+        x = later.apply("Xor" if x.dtype is DType.bool else "Sub", earlier)
+    return x
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.all: partial(_truth, "And"),
+    np.amax: partial(_extreme, "Max"),
+    np.amin: partial(_extreme, "Min"),
+    np.any: partial(_truth, "Or"),
+    np.argmax: partial(_arg_extreme, "Max"),
+    np.argmin: partial(_arg_extreme, "Min"),
+    np.count_nonzero: _count_nonzero,
+    np.diff: _diff,
+    np.linalg.norm: _norm,
+    np.max: partial(_extreme, "Max"),
+    np.mean: _mean,
+    np.min: partial(_extreme, "Min"),
+    np.prod: partial(_total, "Mul"),
+    np.std: partial(_spread, True),
+    np.sum: partial(_total, "Add"),
+    np.trace: _trace,
+    np.var: partial(_spread, False),
+}
+
+#: The function that each ufunc's `reduce` method is.
+UFUNC_REDUCTIONS: dict[Any, Callable[..., Any]] = {
+    np.add: np.sum,
+    np.logical_and: np.all,
+    np.logical_or: np.any,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.multiply: np.prod,
+}

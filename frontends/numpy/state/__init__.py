@@ -1,0 +1,1 @@
+"""What a traced function reads besides its arguments, and whether that changed."""

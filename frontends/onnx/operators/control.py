@@ -1,0 +1,113 @@
+"""Converters for `If`, `Loop` and `Scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from saturant.frontends.common import layout, tasks
+from saturant.frontends.common.tensor import Tensor, scalar, where
+from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.context import place
+from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
+from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
+from saturant.frontends.onnx.shape_values import GUESS
+from saturant.frontends.onnx.values import Value
+from saturant.graph import arithmetic as ar
+from saturant.graph import regions
+from saturant.graph.dtypes import DType
+from saturant.graph.errors import ModelError
+from saturant.graph.operation import require
+from saturant.graph.sizes import Size, format_shape
+from saturant.graph.types import TensorType
+
+_BRANCHES = ("then_branch", "else_branch")
+
+
+def _constant(call: Call, x: Tensor) -> int | None:
+    """The one element of x, if it is the same in every call."""
+    value = call.host.value(x)
+    return None if value is None or value.dtype == object else int(value.item())
+
+
+def _if(call: Call) -> Sequence[Value]:
+    flag = condition(call.x)
+    for name in _BRANCHES:
+        count = len(call[name].output)
+        require(count == call.outputs, f"its {name} has {count} outputs, not {call.outputs}")
+    if (known := _constant(call, flag)) is not None:
+        name = _BRANCHES[not known]
+        with place(f"its {name}"):
+            return call.scope.inner(call[name], call.host).translate([])
+    branches = [Subgraph(call, name) for name in _BRANCHES]
+    outputs = [branch.translate([]) for branch in branches]
+    operands = [flag.node]
+    bodies = tuple(b.close(xs, operands) for b, xs in zip(branches, outputs, strict=True))
+
+    def results(unknown: Callable[[Size], Size]) -> list[TensorType]:
+        return _either(branches, outputs, unknown)
+
+    tensors = [Tensor(call.builder, node) for node in operands]
+    return tasks.run(regions.If(bodies), tensors, results)
+
+
+def _either(
+    branches: Sequence[Subgraph],
+    outputs: Sequence[Sequence[Tensor]],
+    unknown: Callable[[Size], Size],
+) -> list[TensorType]:
+    """The types of a branch's results. Each pair of sizes that may differ becomes a count."""
+    joined: dict[tuple[Size, ...], Size] = {}
+
+    def join(*sizes: Size) -> Size:
+        if sizes not in joined:
+            a, b = (x.outside(size) for x, size in zip(branches, sizes, strict=True))
+            guess = ar.maximum(*(GUESS if size is None else size for size in (a, b)))
+            joined[sizes] = a if a is not None and a == b else unknown(guess)
+        return joined[sizes]
+
+    types = []
+    for number, (a, b) in enumerate(zip(*outputs, strict=True)):
+        if a.dtype is not b.dtype or a.rank != b.rank:
+            shown = " and ".join(f"{x.dtype.value}{format_shape(x.shape)}" for x in (a, b))
+            raise ModelError(
+                f"its branches give {shown} as output {number}; a dtype or rank that depends on "
+                "the condition is not supported, unless `shapes` makes the condition constant"
+            )
+        types.append(TensorType(a.dtype, tuple(map(join, a.shape, b.shape))))
+    return types
+
+
+def _loop(call: Call) -> list[Tensor]:
+    limit, flag = call.optional("M"), call.optional("cond")
+    require(limit is None or limit.dtype is DType.i64, "its trip count is not an int64")
+    trips = scalar(call.builder, UNBOUNDED, DType.i64) if limit is None else single(limit)
+    if flag is not None and _constant(call, flag := condition(flag)) != 1:
+        trips = where(flag, trips, 0)
+    return run_loop(call, Form(trips, call.rest, [], is_counted=True))
+
+
+def _scan(call: Call) -> list[Tensor]:
+    require(call.version >= 9, "the batched Scan of opset 8 is not supported")
+    count = call["num_scan_inputs"]
+    require(1 <= count <= len(call.inputs), f"it has no {count} inputs to scan")
+    carried, scanned = call.inputs[:-count], call.inputs[-count:]
+    stacked = len(call["body"].output) - len(carried)
+    for at, (axis, is_reversed) in enumerate(_courses(call, "input", count)):
+        scanned[at] = layout.flip(layout.move_axes(scanned[at], [axis], [0]), [0] * is_reversed)
+    length = scanned[0].shape[0]
+    trips = scalar(call.builder, length, DType.i64)
+    results = run_loop(call, Form(trips, carried, [x.resize(0, length) for x in scanned], False))
+    for at, (axis, is_reversed) in enumerate(_courses(call, "output", stacked), len(carried)):
+        results[at] = layout.move_axes(layout.flip(results[at], [0] * is_reversed), [0], [axis])
+    return results
+
+
+def _courses(call: Call, side: str, count: int) -> list[tuple[int, int]]:
+    """The axis and direction of each scanned input or output."""
+    axes, directions = (call[f"scan_{side}_{x}"] or [0] * count for x in ("axes", "directions"))
+    require(len(axes) == len(directions) == count, f"it has {count} scan {side}s to describe")
+    require(set(directions) <= {0, 1}, "a direction is neither 0 nor 1")
+    return list(zip(axes, directions, strict=True))
+
+
+CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -1,0 +1,183 @@
+"""Converters for the elementwise operators and activations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from saturant.frontends.common import functions, reductions, sparse, tasks
+from saturant.frontends.common.tensor import Tensor, scalar, where
+from saturant.frontends.onnx import narrow
+from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.files import dtype_of, type_named
+from saturant.graph import arithmetic as ar
+from saturant.graph import named, numerics
+from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
+from saturant.graph.operation import require
+from saturant.graph.sizes import product
+from saturant.graph.types import TensorType
+
+_SAME_NAME = """
+    Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Equal
+    Erf Exp Expm1 Floor Greater GreaterOrEqual IsNaN Less LessOrEqual Log1p Mul Neg Not Or
+    Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor
+"""
+
+
+def _apply(function: str, call: Call) -> Tensor:
+    return call.x.apply(function, *call.inputs[1:])
+
+
+def _divide(function: str, call: Call) -> Tensor:
+    """As in onnxruntime, an integer over 0 raises. A constant or a size adds no work to a call."""
+    result, divisor, rule = _apply(function, call), call.inputs[1], "a divisor must not be 0"
+    if divisor.dtype not in INTEGERS:
+        return result
+    values = call.host.value(divisor)
+    if values is None or (values == 0).any():
+        zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
+        sparse.forbid(reductions.reduce("Or", zeros, (0,)), rule)
+    elif values.dtype == object:
+        with sparse.blaming(call.builder, f"{call.builder.source}, where {rule}"):
+            for size in values.flat:
+                call.builder.require_at_most(1, ar.maximum(size, -size))
+    return result
+
+
+def _fold(function: str, call: Call) -> Tensor:
+    return functools.reduce(lambda a, b: a.apply(function, b), call.inputs)
+
+
+def _holds(call: Call, dtype: DType, x: Tensor) -> bool:
+    """Whether `x` is a constant that the dtype represents exactly."""
+    value = call.host.value(x)
+    return value is not None and value.dtype != object and bool((cast(value, dtype) == value).all())
+
+
+def _pow(call: Call) -> Tensor:
+    base, exponent = call.inputs
+    floats = [x.dtype for x in call.inputs if x.dtype in FLOATS]
+    dtype = base.dtype
+    if base.dtype is not exponent.dtype and floats:
+        dtype = dtype if dtype in FLOATS and _holds(call, dtype, exponent) else DType.f64
+    return base.cast(dtype).apply("Pow", exponent.cast(dtype)).cast(base.dtype)
+
+
+def _cast(call: Call, type: DType | narrow.Format) -> Tensor:
+    mode = call.choose("round_mode", {None: "up", **{x: x for x in ("up", "down", "nearest")}})
+    return narrow.convert(call.x, type, call["saturate"] != 0, mode)
+
+
+def _bit_cast(call: Call) -> Tensor:
+    x, dtype = call.x, dtype_of(call["to"])
+    require(x.dtype.bytes == dtype.bytes, f"{x.dtype.value} and {dtype.value} differ in width")
+    if dtype is x.dtype or {x.dtype, dtype} <= INTEGERS | BOOLS:
+        return x.cast(dtype)
+    return tasks.run(numerics.Reinterpret(dtype), [x], lambda _: [TensorType(dtype, x.shape)])[0]
+
+
+def _clip(call: Call) -> Tensor:
+    low, high = (
+        call[name] if (bound := call.optional(name)) is None else single(bound)
+        for name in ("min", "max")
+    )
+    return functions.clip(call.x, low, high)
+
+
+def _is_inf(call: Call) -> Tensor:
+    found = call.x.apply("IsInf")
+    if not call["detect_positive"]:
+        found &= call.x < 0
+    return found if call["detect_negative"] else found & (call.x > 0)
+
+
+def _dropout(call: Call) -> list[Tensor]:
+    call.allow("ratio", "seed")
+    if (training := call.optional("training_mode")) is not None:
+        ratio, trains = call.optional("ratio"), call.known(training, "training_mode").any()
+        drops = trains and (ratio is None or call.known(ratio, "ratio").any())
+        require(not drops, "training_mode=True is not supported: it draws random numbers")
+    mask = scalar(call.builder, 1, DType.bool if call.version >= 10 else call.x.dtype)
+    return [call.x, mask.broadcast(call.x.shape)]
+
+
+def _below_zero(x: Tensor, negative: Tensor) -> Tensor:
+    return where(x < 0, negative, x)
+
+
+def _elu(x: Tensor, alpha: float) -> Tensor:
+    return _below_zero(x, x.apply("Expm1") * alpha)
+
+
+def _celu(call: Call) -> Tensor:
+    return _below_zero(call.x, (call.x / call["alpha"]).apply("Expm1") * call["alpha"])
+
+
+def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return functions.clip(x * alpha + beta, 0, 1)
+
+
+def _shrink(call: Call) -> Tensor:
+    x = call.x if call.x.dtype in FLOATS else call.x.cast(DType.f64)
+    bias, limit = call["bias"], call["lambd"]
+    return where(x < -limit, x + bias, where(x > limit, x - bias, 0)).cast(call.x.dtype)
+
+
+def _swish(call: Call) -> Tensor:
+    scaled = call.x if call["alpha"] == 1 else call.x * call["alpha"]
+    return call.x * scaled.then(named.Sigmoid())
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    """With sigmoid(2u) for (1 + tanh(u)) / 2, which cancels for negative x."""
+    return x * ((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi)).then(named.Sigmoid())
+
+
+def _of_x(function: Callable[[Tensor], Tensor]) -> Converter:
+    return lambda call: function(call.x)
+
+
+_GELUS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda x: x.then(named.Gelu()),
+    "tanh": _gelu_tanh,
+}
+_SHIFTS = {"LEFT": "ShiftLeft", "RIGHT": "ShiftRight"}
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: functools.partial(_apply, name) for name in _SAME_NAME.split()},
+    "Acosh": _of_x(functions.acosh),
+    "Asinh": _of_x(functions.asinh),
+    "Atanh": _of_x(functions.atanh),
+    "BitCast": _bit_cast,
+    "BitShift": lambda call: _apply(call.choose("direction", _SHIFTS), call),
+    "Cast": lambda call: _cast(call, type_named(call["to"])),
+    "CastLike": lambda call: _cast(call, narrow.type_of(call.inputs[1])),
+    "Celu": _celu,
+    "Clip": _clip,
+    "Div": functools.partial(_divide, "Div"),
+    "Dropout": _dropout,
+    "Elu": lambda call: _elu(call.x, call["alpha"]),
+    "Gelu": lambda call: call.choose("approximate", _GELUS)(call.x),
+    "HardSigmoid": lambda call: _hard_sigmoid(call.x, call["alpha"], call["beta"]),
+    "HardSwish": _of_x(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "IsInf": _is_inf,
+    "LeakyRelu": lambda call: _below_zero(call.x, call.x * call["alpha"]),
+    "Max": lambda call: _fold("Max", call),
+    "Mean": lambda call: _fold("Add", call) / len(call.inputs),
+    "Min": lambda call: _fold("Min", call),
+    "Mish": _of_x(lambda x: x * functions.softplus(x).apply("Tanh")),
+    "Mod": lambda call: _divide(call.choose("fmod", {0: "Mod", 1: "Fmod"}), call),
+    "Pow": _pow,
+    "PRelu": lambda call: _below_zero(call.x, call.x * call.inputs[1].broadcast(call.x.shape)),
+    "Reciprocal": _of_x(lambda x: 1 / x),
+    "Relu": _of_x(lambda x: x.then(named.Relu())),
+    "Selu": lambda call: _elu(call.x, call["alpha"]) * call["gamma"],
+    "Shrink": _shrink,
+    "Sigmoid": _of_x(lambda x: x.then(named.Sigmoid())),
+    "Softplus": _of_x(functions.softplus),
+    "Softsign": _of_x(lambda x: x / (abs(x) + 1)),
+    "Sum": lambda call: _fold("Add", call),
+    "Swish": _swish,
+    "ThresholdedRelu": lambda call: where(call.x > call["alpha"], call.x, 0),
+}

@@ -1,0 +1,152 @@
+"""Converters for the operators that select, join and pad."""
+
+from __future__ import annotations
+
+from saturant.frontends.common import gathers, layout
+from saturant.frontends.common.tensor import Tensor, axes_in, axis_in, iota, scalar, where
+from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.graph import arithmetic as ar
+from saturant.graph import ops
+from saturant.graph.dtypes import INTEGERS, DType
+from saturant.graph.errors import ModelError
+from saturant.graph.operation import require
+from saturant.graph.sizes import product
+
+_PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
+
+
+def _slice(call: Call) -> Tensor:
+    x, given = call.x, call.optional("starts")
+    count = len(call["starts"]) if given is None else product(given.shape)
+    if not isinstance(count, int):
+        raise ModelError("its 'starts' must have a fixed length")
+    axes = axes_in(x.rank, call.integers("axes") or range(min(count, x.rank + 1)))
+    starts, ends = (call.measured(n, [x.shape[a] + 1 for a in axes]) for n in ("starts", "ends"))
+    steps = call.integers("steps") or [1] * len(starts)
+    require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x = layout.slice_axis(x, axis, start, end, step, floor=0)
+    return x
+
+
+def _split(call: Call) -> list[Tensor]:
+    axis, sizes = call.x.axis(call["axis"]), call.lengths("split")
+    require(call["num_outputs"] in (None, call.outputs), "num_outputs is not its output count")
+    if not sizes:
+        whole = call.x.shape[axis]
+        sizes = [ar.ceildiv(whole, call.outputs)] * call.outputs
+        if call["num_outputs"]:
+            sizes[-1] = whole - sizes[0] * (call.outputs - 1)
+    require(len(sizes) == call.outputs, f"it has {len(sizes)} sizes for {call.outputs} outputs")
+    return layout.split(call.x, axis, sizes)
+
+
+def _pad(call: Call) -> Tensor:
+    x, pads, mode = call.x, call.sizes("pads") or [], call.choose("mode", _PAD_MODES)
+    listed = call.integers("axes")
+    axes = axes_in(x.rank, range(x.rank) if listed is None else listed)
+    require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
+    given = call.optional("constant_value")
+    value = x.like(call["value"] or 0) if given is None else single(given)
+    for at, axis in enumerate(axes):
+        widths = tuple(pads[at :: len(axes)])
+        if mode == "constant":
+            x = layout.pad_or_crop(x, axis, widths, value)
+        else:
+            x = layout.crop(x, axis, *(ar.maximum(-n, 0) for n in widths))
+            x = layout.pad_from_inside(x, axis, tuple(ar.maximum(n, 0) for n in widths), mode)
+    return x
+
+
+def _gather(call: Call) -> Tensor:
+    table, indices = call.inputs
+    axis = table.axis(call["axis"])
+    position = call.host.value(indices) if indices.rank == 0 else None
+    if position is not None and indices.dtype in INTEGERS:
+        return layout.squeeze(layout.pick(table, axis, position.item()), [axis])
+    return table.then(ops.Gather(axis), indices)
+
+
+def _gather_elements(call: Call) -> Tensor:
+    table, indices = call.inputs
+    axis = table.axis(call["axis"])
+    for other, (have, used) in enumerate(zip(table.shape, indices.shape, strict=False)):
+        if other != axis:
+            table = layout.crop(table, other, 0, have - used)
+    return gathers.take_along_axis(table, indices, axis)
+
+
+def _gather_nd(call: Call) -> Tensor:
+    table, indices = call.inputs
+    batch = call["batch_dims"] or 0
+    require(0 <= batch < min(table.rank, indices.rank), f"batch_dims={batch} does not fit")
+    depth, last = indices.shape[-1], indices.rank - 1
+    if not isinstance(depth, int) or not 1 <= depth <= table.rank - batch:
+        raise ModelError(f"an index of length {depth} does not fit rank {table.rank}")
+    for axis in range(batch):
+        indices = indices.resize(axis, table.shape[axis])
+    columns = [layout.squeeze(layout.pick(indices, last, at), [last]) for at in range(depth)]
+    if batch == 0:
+        return gathers.gather(table, 0, columns)
+    rows = [iota(call.builder, table.shape[axis], last - 1 - axis) for axis in range(batch)]
+    positions = map(gathers.checked, columns, table.shape[batch:])
+    return gathers.gather_points(table, 0, [*rows, *positions])
+
+
+def _one_hot(call: Call) -> Tensor:
+    indices, depth, values = call.inputs
+    require(values.shape == (2,), "its 'values' must be a pair")
+    (size,) = layout.checked_shape(
+        call.builder, [call.known(single(depth).cast(DType.i64), "depth").item()]
+    )
+    axis = axis_in(indices.rank + 1, call["axis"])
+    wanted = layout.unsqueeze(indices.cast(DType.i64), [axis])
+    if call.version >= 11:
+        wanted = where(wanted < 0, wanted + size, wanted)
+    off, on = (single(layout.pick(values, 0, at)) for at in (0, 1))
+    return where(wanted.apply("Equal", iota(call.builder, size, indices.rank - axis)), on, off)
+
+
+def _trilu(call: Call) -> Tensor:
+    diagonal = 0 if (k := call.optional("k")) is None else single(k)
+    return layout.triangle(call.x, diagonal, upper=bool(call["upper"]))
+
+
+def _reverse_sequence(call: Call) -> Tensor:
+    x, lengths = call.inputs
+    batch, time = axes_in(x.rank, [call["batch_axis"], call["time_axis"]])
+    require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
+    lengths = lengths.cast(DType.i64).reshape((x.shape[batch], *(1,) * (x.rank - 1 - batch)))
+    steps = iota(call.builder, x.shape[time], x.rank - 1 - time)
+    return gathers.take_along_axis(x, where(steps < lengths, lengths - 1 - steps, steps), time)
+
+
+def _tensor_scatter(call: Call) -> Tensor:
+    """Each element of the result reads the cache or the update, so nothing is scattered."""
+    (cache, update), given = call.inputs[:2], call.optional("write_indices")
+    axis, wraps = cache.axis(call["axis"]), call.choose("mode", {"linear": False, "circular": True})
+    require(axis > 0 and update.rank == cache.rank, "its update or its 'axis' does not fit")
+    room, length = cache.shape[axis], update.shape[axis]
+    call.builder.require_at_most(length, room)
+    starts = scalar(call.builder, 0, DType.i64) if given is None else given.cast(DType.i64)
+    starts = starts.broadcast(cache.shape[:1]).reshape((cache.shape[0], *(1,) * (cache.rank - 1)))
+    starts = starts if wraps else gathers.checked(starts, room - length + 1)
+    offsets = (iota(call.builder, room, cache.rank - 1 - axis) - starts).apply("Mod", room)
+    padded = layout.pad_constant(update, axis, (0, 1 - ar.minimum(length, 1)), (0, 0))
+    written = gathers.take_along_axis(padded, where(offsets < length, offsets, 0), axis)
+    return where(offsets < length, written.broadcast(cache.shape), cache)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Concat": lambda call: layout.concat(call.inputs, call.x.axis(call["axis"])),
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "OneHot": _one_hot,
+    "Pad": _pad,
+    "ReverseSequence": _reverse_sequence,
+    "Slice": _slice,
+    "Split": _split,
+    "TensorScatter": _tensor_scatter,
+    "Trilu": _trilu,
+}

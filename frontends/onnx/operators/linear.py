@@ -1,0 +1,43 @@
+"""Converters for the products."""
+
+from __future__ import annotations
+
+from saturant.frontends.common import layout, products, tasks
+from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.onnx.call import Call, Converter
+from saturant.graph import numerics
+from saturant.graph.dtypes import FLOATS
+from saturant.graph.operation import require
+from saturant.graph.types import TensorType
+
+
+def _scaled(call: Call, x: Tensor, name: str) -> Tensor:
+    factor = call[name]
+    require(x.dtype in FLOATS or factor % 1 == 0, f"{name}={factor} is not supported on integers")
+    return x if factor == 1 else x * factor
+
+
+def _gemm(call: Call) -> Tensor:
+    a, b = call.inputs[:2]
+    require(b.rank == 2, "its 'B' is not a matrix")
+    a = layout.move_axes(a, [-1], [-2]) if call["transA"] and a.rank > 1 else a
+    b = layout.transpose(b) if call["transB"] else b
+    result, bias = _scaled(call, products.matmul(a, b), "alpha"), call.optional("C")
+    if call["beta"] == 0 or bias is None:
+        return result
+    return result + _scaled(call, bias, "beta").broadcast(result.shape)
+
+
+def _det(call: Call) -> Tensor:
+    x = call.x
+    require(x.rank >= 2 and x.dtype in FLOATS, "takes matrices of floats")
+    square, type = x.resize(x.rank - 1, x.shape[-2]), TensorType(x.dtype, x.shape[:-2])
+    return tasks.run(numerics.Determinant(), [square], lambda _: [type])[0]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Det": _det,
+    "Einsum": lambda call: products.einsum(call["equation"], call.inputs),
+    "Gemm": _gemm,
+    "MatMul": lambda call: products.matmul(*call.inputs),
+}

@@ -1,0 +1,194 @@
+"""Converters for `RNN`, `GRU` and `LSTM`.
+
+The input's share of every step is one product. Only the state's share is left to a loop, whose
+one body takes a step in each direction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from saturant.frontends.common import functions, layout, products
+from saturant.frontends.common.scanning import scan
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.onnx.call import Call, Converter
+from saturant.graph import named
+from saturant.graph.dtypes import FLOATS, INTEGERS, DType
+from saturant.graph.errors import ModelError
+from saturant.graph.operation import require
+from saturant.graph.sizes import Size
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+#: Each with the defaults of the parameters that it takes: alpha, and then beta.
+_ACTIVATIONS: Mapping[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    "affine": (lambda x, a, b: x * a + b, (1, 0)),
+    "elu": (lambda x, a: where(x < 0, x.apply("Expm1") * a, x), (1,)),
+    "hardsigmoid": (lambda x, a, b: functions.clip(x * a + b, 0, 1), (0.2, 0.5)),
+    "leakyrelu": (lambda x, a: where(x < 0, x * a, x), (0.01,)),
+    "relu": (lambda x: x.then(named.Relu()), ()),
+    "scaledtanh": (lambda x, a, b: (x * b).apply("Tanh") * a, (1, 1)),
+    "sigmoid": (lambda x: x.then(named.Sigmoid()), ()),
+    "softplus": (functions.softplus, ()),
+    "softsign": (lambda x: x / (abs(x) + 1), ()),
+    "tanh": (lambda x: x.apply("Tanh"), ()),
+    "thresholdedrelu": (lambda x, a: where(x > a, x, 0), (1,)),
+}
+#: Whether each direction runs backward.
+_DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What one direction's step works with. Each tensor has its gates along the first axis."""
+
+    call: Call
+    activations: Sequence[Activation]
+    weights: Tensor
+    """[gates, hidden, hidden], for the state."""
+    extra: Tensor
+    """[gates, hidden]: a GRU's biases for the state, or an LSTM's peepholes."""
+
+    def gate(self, number: int, x: Tensor) -> Tensor:
+        limit = self.call["clip"]
+        return self.activations[number](x if limit is None else functions.clip(x, -limit, limit))
+
+    def mixed(self, h: Tensor, start: int, stop: int) -> list[Tensor]:
+        """The state's share of these gates."""
+        rows = layout.merge(layout.slice_axis(self.weights, 0, start, stop), 0, 2)
+        return _gates(products.matmul(h, layout.transpose(rows)), stop - start, h)
+
+
+def _gates(x: Tensor, count: int, h: Tensor) -> list[Tensor]:
+    return layout.split(x, 1, [h.shape[1]] * count)
+
+
+def _item(x: Tensor, at: int) -> Tensor:
+    return layout.squeeze(layout.pick(x, 0, at), [0])
+
+
+def _rnn(step: _Step, x: Tensor, h: Tensor) -> list[Tensor]:
+    return [step.gate(0, x + step.mixed(h, 0, 1)[0])]
+
+
+def _gru(step: _Step, x: Tensor, h: Tensor) -> list[Tensor]:
+    given, is_linear = _gates(x, 3, h), step.call["linear_before_reset"]
+    mixed = step.mixed(h, 0, 3 if is_linear else 2)
+    update, reset = (step.gate(0, given[at] + mixed[at] + _item(step.extra, at)) for at in (0, 1))
+    bias = _item(step.extra, 2)
+    past = reset * (mixed[2] + bias) if is_linear else step.mixed(reset * h, 2, 3)[0] + bias
+    return [(1 - update) * step.gate(1, given[2] + past) + update * h]
+
+
+def _lstm(step: _Step, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    totals = [a + b for a, b in zip(_gates(x, 4, h), step.mixed(h, 0, 4), strict=True)]
+
+    def gate(at: int, cell: Tensor) -> Tensor:
+        peeps = step.call.optional("P") is not None
+        return step.gate(0, totals[at] + _item(step.extra, at) * cell if peeps else totals[at])
+
+    taken = gate(0, c)
+    kept = 1 - taken if step.call["input_forget"] else gate(2, c)
+    c = kept * c + taken * step.gate(1, totals[3])
+    return [gate(1, c) * step.activations[2](c), c]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    step: Callable[..., list[Tensor]]
+    gates: int
+    activations: tuple[str, ...]
+    states: tuple[str, ...] = ("initial_h",)
+
+
+def _activations(call: Call, cell: _Cell, directions: int) -> list[Activation]:
+    """Parameters go, in order, to the activations that take them."""
+    given = [name.decode(errors="replace").lower() for name in call["activations"] or ()]
+    names, count = given or list(cell.activations) * directions, len(cell.activations) * directions
+    require(len(names) >= count, f"it has {len(names)} activations, not {count}")
+    supplies = [iter(call[f"activation_{name}"] or ()) for name in ("alpha", "beta")]
+    found: list[Activation] = []
+    for name in names[:count]:
+        if name not in _ACTIVATIONS:
+            raise ModelError(f"the activation {name!r} is not supported")
+        function, defaults = _ACTIVATIONS[name]
+        found.append(partial(_activate, function, list(map(next, supplies, defaults))))
+    return found
+
+
+def _activate(function: Callable[..., Tensor], parameters: Sequence[float], x: Tensor) -> Tensor:
+    return function(x, *parameters)
+
+
+def _recurrent(cell: _Cell, call: Call) -> list[Tensor]:
+    call.allow("clip", "input_forget", "linear_before_reset")  # A step reads them, if one runs.
+    x, w, r = call.inputs[:3]
+    require(x.rank == w.rank == r.rank == 3 and x.dtype in FLOATS, "takes floats of rank 3")
+    backward = call.choose("direction", _DIRECTIONS)
+    order = call.choose("layout", {None: (0, 1, 2), 0: (0, 1, 2), 1: (1, 0, 2)})
+    x, ways, hidden = layout.transpose(x, order), len(backward), r.shape[2]
+    require(call["hidden_size"] in (None, hidden), "its 'hidden_size' is not that of its weights")
+    length, batch, width = x.shape[0], x.shape[1], cell.gates * hidden
+    w, r = w.resize(0, ways).resize(1, width), r.resize(0, ways).resize(1, width)
+
+    def given(name: str, *shape: Size) -> Tensor:
+        found = call.optional(name)
+        if found is None:
+            return x.like(0).broadcast(shape)
+        require(found.rank == len(shape), f"its {name!r} does not have rank {len(shape)}")
+        found = layout.transpose(found, order) if found.rank == 3 else found
+        for axis, size in enumerate(shape):
+            found = found.resize(axis, size)
+        return found
+
+    bias, own = layout.split(given("B", ways, 2 * width), 1, [width, width])
+    bias, extra = (bias, own) if cell.step is _gru else (bias + own, given("P", ways, 3 * hidden))
+    states = [given(name, ways, batch, hidden) for name in cell.states]
+    activations, lengths = _activations(call, cell, ways), call.optional("sequence_lens")
+    scanned = [
+        products.matmul(x, layout.transpose(_item(w, at))) + _item(bias, at) for at in range(ways)
+    ]
+    if lengths is not None:
+        require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
+        lengths = given("sequence_lens", batch).cast(DType.i64).reshape((batch, 1))
+        scanned += [iota(call.builder, length, 2) < lengths] * ways
+    scanned = [layout.flip(y, [0] * backward[at % ways]) for at, y in enumerate(scanned)]
+    count, each = len(states), len(cell.activations)
+
+    def advance(
+        carried: Sequence[Tensor], slices: Sequence[Tensor], fixed: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        after, outputs = [], []
+        for at in range(ways):
+            weights, extra = (_item(y, at) for y in fixed)
+            step = _Step(call, activations[at * each :], weights, extra)
+            old = carried[at * count :][:count]
+            new = cell.step(step, slices[at], *old)
+            outputs.append(new[0])
+            if lengths is not None:
+                outputs[-1] = where(slices[ways + at], new[0], 0)
+                new = [where(slices[ways + at], a, b) for a, b in zip(new, old, strict=True)]
+            after += new
+        return after, outputs
+
+    fixed = [r.reshape((ways, cell.gates, hidden, hidden)), extra.reshape((ways, 3, hidden))]
+    initial = [_item(state, at) for at in range(ways) for state in states]
+    finals, stacked = scan(advance, initial, scanned, fixed, call.scope.depth + 1)
+    y = layout.stack([layout.flip(y, [0] * b) for y, b in zip(stacked, backward, strict=True)], 1)
+    last = [layout.stack(finals[at::count], 0) for at in range(count)]
+    if lengths is not None:  # As in onnxruntime, an empty sequence ends with zeros.
+        last = [where(lengths > 0, state, 0) for state in last]
+    y = layout.transpose(y, (2, 0, 1, 3)) if call["layout"] else y
+    return [y, *(layout.transpose(state, order) for state in last)]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "GRU": partial(_recurrent, _Cell(_gru, 3, ("sigmoid", "tanh"))),
+    "LSTM": partial(
+        _recurrent, _Cell(_lstm, 4, ("sigmoid", "tanh", "tanh"), ("initial_h", "initial_c"))
+    ),
+    "RNN": partial(_recurrent, _Cell(_rnn, 1, ("tanh",))),
+}

@@ -1,0 +1,214 @@
+"""Converters for the reductions and normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import onnx
+
+from saturant.frontends.common import layout
+from saturant.frontends.common import reductions as fold
+from saturant.frontends.common.reductions import Axes
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.onnx.call import Call, Converter
+from saturant.graph import named, ops
+from saturant.graph.dtypes import HALVES, DType, Scalar
+from saturant.graph.operation import Op, require
+
+#: How far a batch norm's mean may lie from 0, and still be folded into its bias.
+_DEVIATIONS = 64
+
+_REDUCTIONS: Mapping[str, Callable[[Tensor, Axes], Tensor]] = {
+    "ReduceL1": fold.norm1,
+    "ReduceL2": fold.norm2,
+    "ReduceLogSum": lambda x, axes: fold.reduce("Add", x, axes).apply("Log"),
+    "ReduceLogSumExp": fold.log_sum_exp,
+    "ReduceMax": partial(fold.reduce, "Max"),
+    "ReduceMean": fold.mean,
+    "ReduceMin": partial(fold.reduce, "Min"),
+    "ReduceProd": partial(fold.reduce, "Mul"),
+    "ReduceSum": partial(fold.reduce, "Add"),
+    "ReduceSumSquare": fold.sum_squares,
+}
+
+
+def _reduce(function: Callable[[Tensor, Axes], Tensor], call: Call) -> Tensor:
+    unlisted = () if call["noop_with_empty_axes"] else None
+    axes = call.x.axes(call.integers("axes") or unlisted)
+    return fold.drop(function(call.x, axes), axes, call["keepdims"])
+
+
+def _arg_extreme(function: str, call: Call) -> Tensor:
+    axis = call.x.axis(call["axis"])
+    found = fold.arg_extreme(function, call.x, axis, last=bool(call["select_last_index"]))
+    return fold.drop(found, (axis,), call["keepdims"])
+
+
+def _from_axis(x: Tensor, axis: int) -> Axes:
+    return tuple(range(x.axis(axis), x.rank))
+
+
+def _spatial(x: Tensor) -> Axes:
+    require(x.rank >= 2, "takes a batch axis and a channel axis")
+    return tuple(range(2, x.rank))
+
+
+def _softmax_axes(call: Call) -> Axes:
+    """Before opset 13, the axis and all those after it count as one."""
+    axes = _from_axis(call.x, call["axis"])
+    return axes if call.version < 13 else axes[:1]
+
+
+def _log_total(shifted: Tensor, axes: Axes) -> Tensor:
+    """log(sum(exp(shifted))), where the greatest is 0. Its 1 would swamp the other terms."""
+    is_peak = shifted.apply("Equal", 0)
+    rest = fold.reduce("Add", where(is_peak, 0, shifted.apply("Exp")), axes)
+    return (rest + (fold.reduce("Add", is_peak.cast(rest.dtype), axes) - 1)).apply("Log1p")
+
+
+def _log_softmax(call: Call) -> Tensor:
+    axes = _softmax_axes(call)
+    shifted = call.x - fold.reduce("Max", call.x, axes)
+    return shifted - _log_total(shifted, axes)
+
+
+def _unrounded(x: Tensor) -> Tensor:
+    """A tensor as it was before any casts between float32 and 16-bit floats."""
+    while isinstance((node := x.builder.nodes[x.node]).op, ops.Cast):
+        before = Tensor(x.builder, node.inputs[0])
+        if not HALVES & {x.dtype, before.dtype} or before.dtype not in HALVES | {DType.f32}:
+            break
+        x = before
+    return x
+
+
+def _operands(x: Tensor, op: Op) -> list[Tensor]:
+    """Those of the operation, if it is what computes x."""
+    node = x.builder.nodes[_unrounded(x).node]
+    return [Tensor(x.builder, at) for at in node.inputs] if node.op == op else []
+
+
+def _log(call: Call) -> Tensor:
+    """A `LogSoftmax` that was written out by its older function is as accurate as the operator."""
+    x, total = call.x, call.builder.nodes[_unrounded(call.x).node].op
+    if isinstance(total, ops.Reduce) and total.function == "Add":
+        for shifted in _operands(_operands(x, total)[0], ops.Elementwise("Exp")):
+            if pair := _operands(shifted, ops.Elementwise("Sub")):
+                peaks = _operands(pair[1], named.Broadcast(shifted.shape))
+                sources = [y for p in peaks for y in _operands(p, ops.Reduce("Max", total.axes))]
+                if [y.node for y in sources] == [pair[0].node]:
+                    return _log_total(shifted, total.axes)
+    return x.apply("Log")
+
+
+def _hardmax(call: Call) -> Tensor:
+    axes = _softmax_axes(call)
+    axis, x = axes[0], layout.merge(call.x, axes[0], axes[-1] + 1)
+    positions = iota(call.builder, x.shape[axis], x.rank - 1 - axis)
+    first = positions.apply("Equal", fold.arg_extreme("Max", x, axis))
+    return first.cast(x.dtype).reshape(call.x.shape)
+
+
+def _stashed(call: Call) -> Tensor:
+    """The input, in no less than the precision that the node asks for its statistics."""
+    wide = {None: False, onnx.TensorProto.FLOAT: False, onnx.TensorProto.DOUBLE: True}
+    return call.x.cast(DType.f64) if call.choose("stash_type", wide) else call.x
+
+
+def _standardise(call: Call, x: Tensor, axes: Axes) -> Tensor:
+    epsilon = Scalar.of(call["epsilon"], x.dtype)
+    return x.then(named.LayerNorm(axes, epsilon)).cast(call.x.dtype)
+
+
+def _layer_norm(call: Call) -> list[Tensor]:
+    x, axes = _stashed(call), _from_axis(call.x, call["axis"])
+    y = _standardise(call, x, axes) * call.inputs[1].broadcast(x.shape)
+    if (bias := call.optional("B")) is not None:
+        y += bias.broadcast(y.shape)
+    if call.outputs == 1:
+        return [y]
+    spread = (fold.variance(x, axes) + call["epsilon"]).apply("Sqrt")
+    dtype = DType.f32 if call["stash_type"] == onnx.TensorProto.FLOAT else DType.f64
+    return [y, fold.mean(x, axes).cast(dtype), (1 / spread).cast(dtype)]
+
+
+def _rms_norm(call: Call) -> Tensor:
+    x, scale = _stashed(call), call.inputs[1]
+    squares = fold.mean(x * x, _from_axis(x, call["axis"]))
+    spread = squares.apply("Add", call["epsilon"]).apply("Sqrt")
+    return (x / spread).cast(scale.dtype) * scale.broadcast(x.shape)
+
+
+def _per_channel(call: Call, x: Tensor) -> list[Tensor]:
+    """The inputs after the first, shaped to broadcast along axis 1 of `x`."""
+    shape = (*(x.shape[1:2] or (1,)), *(1,) * (x.rank - 2))
+    return [vector.cast(x.dtype).reshape(shape) for vector in call.inputs[1:]]
+
+
+def _batch_norm(call: Call) -> list[Tensor]:
+    call.choose("spatial", {None: None, 1: None})
+    x, momentum, running = call.x, call["momentum"], []
+    scale, bias, mean, variance = _per_channel(call, x)
+    if call["training_mode"]:
+        axes = (0, *_spatial(x))
+        mean, variance = fold.mean(x, axes), fold.variance(x, axes)
+        for old, new in zip(call.inputs[3:], (mean, variance), strict=True):
+            running.append(old * momentum + new.cast(old.dtype).reshape(old.shape) * (1 - momentum))
+    require(bool(running) or call.outputs == 1, "the outputs of training are not supported")
+    factor = scale / variance.apply("Add", call["epsilon"]).apply("Sqrt")
+    if _has_small_means(call):
+        return [x * factor + (bias - mean * factor), *running]
+    return [(x - mean) * factor + bias, *running]
+
+
+def _has_small_means(call: Call) -> bool:
+    """Whether the means are so few deviations from 0 that scaling before centring loses little."""
+    mean, variance = (call.host.value(x) for x in call.inputs[3:])
+    if call["training_mode"] or mean is None or variance is None:
+        return False
+    squares = np.square(mean.astype(float)) / _DEVIATIONS**2
+    return bool((squares.ravel() <= variance.astype(float).ravel() + call["epsilon"]).all())
+
+
+def _instance_norm(call: Call) -> Tensor:
+    scale, bias = _per_channel(call, call.x)
+    return _standardise(call, call.x, _spatial(call.x)) * scale + bias
+
+
+def _group_norm(call: Call) -> Tensor:
+    x, groups = _stashed(call), call["num_groups"]
+    require(x.rank >= 2 and groups > 0, "takes a channel axis and at least one group")
+    if isinstance(x.shape[1], int):
+        require(x.shape[1] % groups == 0, f"{groups} groups do not divide {x.shape[1]} channels")
+    grouped = layout.reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
+    y = _standardise(call, grouped, _spatial(grouped))
+    if call.version >= 21:  # Until then, the scale and the bias were per group.
+        y = y.reshape(x.shape)
+    scale, bias = _per_channel(call, y)
+    return (y * scale + bias).reshape(x.shape)
+
+
+def _lp_norm(call: Call) -> Tensor:
+    norm = call.choose("p", {1: fold.norm1, 2: fold.norm2})(call.x, call.x.axes([call["axis"]]))
+    return where(norm.apply("Equal", 0), 0, call.x / norm)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: partial(_reduce, function) for name, function in _REDUCTIONS.items()},
+    "ArgMax": partial(_arg_extreme, "Max"),
+    "ArgMin": partial(_arg_extreme, "Min"),
+    "BatchNormalization": _batch_norm,
+    "GlobalAveragePool": lambda call: fold.mean(call.x, _spatial(call.x)),
+    "GlobalMaxPool": lambda call: fold.reduce("Max", call.x, _spatial(call.x)),
+    "GroupNormalization": _group_norm,
+    "Hardmax": _hardmax,
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": _layer_norm,
+    "Log": _log,
+    "LogSoftmax": _log_softmax,
+    "LpNormalization": _lp_norm,
+    "RMSNormalization": _rms_norm,
+    "Softmax": lambda call: call.x.then(named.Softmax(_softmax_axes(call))),
+}

@@ -1,0 +1,160 @@
+"""Converters for the operators that read an image at positions that come from data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from saturant.frontends.common import functions, gathers, layout, products
+from saturant.frontends.common import reductions as fold
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.operators.resize import keys_kernel
+from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
+from saturant.graph import arithmetic as ar
+from saturant.graph.dtypes import FLOATS, INTEGERS, DType
+from saturant.graph.operation import require
+from saturant.graph.sizes import product
+
+#: How many neighbours each mode weighs along an axis.
+_MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+
+
+class _Sampler(NamedTuple):
+    neighbours: int
+    outside: str | None
+    """One of `layout.PAD_MODES`, or None for zeros."""
+
+    def terms(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
+        """Each neighbour of each point times its weight, as [points..., neighbours..., channels].
+
+        `images` and each spatial axis's coordinates broadcast to the points.
+        """
+        count = len(coordinates)
+        positions, weights, masks = [images.reshape(images.shape + (1,) * count)], [], []
+        for axis, (at, size) in enumerate(zip(coordinates, x.shape[2:], strict=True)):
+            at = at.reshape(at.shape + (1,) * count)
+            if self.neighbours == 1:
+                near = at.apply("Round")
+            else:
+                offsets = iota(x.builder, self.neighbours, count - 1 - axis).cast(at.dtype)
+                near = at.apply("Floor") + (offsets - (self.neighbours // 2 - 1))
+                gap = abs(near - at)
+                weights.append(1 - gap if self.neighbours == 2 else keys_kernel(gap, -0.75))
+            if self.outside is None:
+                masks.append((near > -1) & (near < size))
+            positions.append(layout.PAD_MODES[self.outside or "edge"](near.cast(DType.i64), size))
+        terms = gathers.gather_points(layout.move_axes(x, [1], [-1]), 0, positions)
+        for weight in weights:
+            terms *= layout.unsqueeze(weight.cast(x.dtype), [-1])
+        for mask in masks:
+            terms = where(layout.unsqueeze(mask, [-1]), terms, 0)
+        return terms
+
+    def values(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
+        """[points..., channels]."""
+        return _folded("Add", self.terms(x, images, coordinates), len(coordinates))
+
+
+def _folded(function: str, x: Tensor, count: int) -> Tensor:
+    """Without the `count` axes before the last."""
+    axes = tuple(range(x.rank - 1 - count, x.rank - 1))
+    return fold.drop(fold.reduce(function, x, axes), axes)
+
+
+def _parts(x: Tensor, axis: int, count: int) -> list[Tensor]:
+    x = x.resize(axis, count)
+    return [layout.squeeze(layout.pick(x, axis, at), [axis]) for at in range(count)]
+
+
+def _grid_sample(call: Call) -> Tensor:
+    x, grid = call.inputs
+    require(x.rank == grid.rank >= 3 and grid.dtype in FLOATS, "its grid does not fit its input")
+    aligned, neighbours = call["align_corners"], call.choose("mode", _MODES)
+    require(x.dtype in FLOATS or neighbours == 1, "interpolating integers is not supported")
+    paddings = {
+        "zeros": None,
+        "border": "edge",
+        "reflection": "reflect" if aligned else "symmetric",
+    }
+    parts = _parts(grid.resize(0, x.shape[0]), x.rank - 1, x.rank - 2)[::-1]
+    coordinates = [
+        (at + 1) * 0.5 * (size - 1) if aligned else ((at + 1) * size - 1) * 0.5
+        for at, size in zip(parts, x.shape[2:], strict=True)
+    ]
+    sampler = _Sampler(neighbours, call.choose("padding_mode", paddings))
+    y = sampler.values(x, iota(call.builder, x.shape[0], x.rank - 2), coordinates)
+    return layout.move_axes(y, [-1], [1])
+
+
+def _deform_conv(call: Call) -> Tensor:
+    x, _, offsets = call.inputs[:3]
+    weights, sizes, groups = filters_of(call, call.inputs[1])
+    sweeps, sets = declared_sweeps(call, sizes), call["offset_group"]
+    require(x.dtype in FLOATS and sets > 0, "takes floats and at least one offset group")
+    counts = [
+        ar.floordiv(n + s.before + s.after - s.span, s.stride) + 1
+        for n, s in zip(x.shape[2:], sweeps, strict=True)
+    ]
+    (batch, channels), axes, taps = x.shape[:2], len(sizes), product(sizes)
+    points = (batch * sets, *sizes, *layout.checked_shape(call.builder, counts))
+    moves = _parts(offsets.reshape((points[0], taps, axes, product(counts))), 2, axes)
+    coordinates = []
+    for axis, (move, sweep) in enumerate(zip(moves, sweeps, strict=True)):
+        tap = iota(call.builder, sweep.size, 2 * axes - 1 - axis) * sweep.dilation
+        start = iota(call.builder, counts[axis], axes - 1 - axis) * sweep.stride - sweep.before
+        coordinates.append(move.reshape(points) + (tap + start).cast(x.dtype))
+    table = x.reshape((points[0], ar.floordiv(channels, sets), *x.shape[2:]))
+    y = _Sampler(2, None).values(table, iota(call.builder, points[0], 2 * axes), coordinates)
+    if (mask := call.optional("mask")) is not None:
+        y *= mask.reshape((*points, 1))
+    depth, filters = weights.shape[1] * taps, weights.shape[0]
+    columns = layout.move_axes(y, [-1], [1]).reshape((batch, groups, depth, product(counts)))
+    y = products.matmul(weights.reshape((groups, ar.floordiv(filters, groups), depth)), columns)
+    y, bias = y.reshape((batch, filters, *counts)), call.optional("B")
+    return y if bias is None else y + bias.reshape((filters, *(1,) * axes))
+
+
+def _roi_align(call: Call) -> Tensor:
+    """The points are [regions, rows, columns, samples down, samples across]."""
+    x, rois, images = call.inputs
+    fits = (x.rank, rois.rank, images.rank) == (4, 2, 1) and images.dtype in INTEGERS
+    require(fits and x.dtype in FLOATS, "takes images, a matrix of regions and their images")
+    shift = call.choose(
+        "coordinate_transformation_mode", {None: 0, "output_half_pixel": 0, "half_pixel": 0.5}
+    )
+    regions, bins = rois.shape[0], (call["output_height"], call["output_width"])
+    require(min(bins) > 0, "its output is empty")
+    edges = _parts(rois * call["spatial_scale"] - shift, 1, 4)
+    left, top, right, bottom = (edge.reshape((regions, 1, 1, 1, 1)) for edge in edges)
+    coordinates, wanted, inside, counts = [], [], [], []
+    for axis, (start, end) in enumerate(((top, bottom), (left, right))):
+        size = (end - start if shift else (end - start).apply("Max", 1)) / bins[axis]
+        count, most = size.like(call["sampling_ratio"]), call["sampling_ratio"]
+        if most <= 0:
+            count = size.apply("Ceil").apply("Max", 0)
+            peak = single(fold.reduce("Max", count, (0,))).cast(DType.i64).apply("Max", 1)
+            most = call.builder.count(peak.node, 2)
+        samples = iota(call.builder, most, 1 - axis).cast(x.dtype)
+        place = iota(call.builder, bins[axis], 3 - axis).cast(x.dtype)
+        at = start + place * size + (samples + 0.5) * size / count.apply("Max", 1)
+        coordinates.append(functions.clip(at, 0, x.shape[2 + axis] - 1))
+        inside.append(~(at < -1) & ~(at > x.shape[2 + axis]))
+        wanted.append(samples < count)
+        counts.append(count)
+    function = call.choose("mode", {"avg": "Add", "max": "Max"})
+    images = gathers.checked(images.resize(0, regions), x.shape[0]).reshape((regions, 1, 1, 1, 1))
+    y = _folded(function, _Sampler(2, "edge").terms(x, images, coordinates), 2)
+    y = where(layout.unsqueeze(inside[0] & inside[1], [-1]), y, 0)
+    spare = 0 if function == "Add" else -float("inf")
+    y = _folded(function, where(layout.unsqueeze(wanted[0] & wanted[1], [-1]), y, spare), 2)
+    total = (counts[0] * counts[1]).broadcast((regions, 1, 1, 1, 1)).reshape((regions, 1, 1, 1))
+    y = where(total > 0, y / total if function == "Add" else y, 0)
+    return layout.move_axes(y, [-1], [1])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "DeformConv": _deform_conv,
+    "GridSample": _grid_sample,
+    "RoiAlign": _roi_align,
+}

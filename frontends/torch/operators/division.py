@@ -1,0 +1,79 @@
+"""Divides with a rounding or a remainder, and raises at 0 where PyTorch or Python does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saturant.frontends.common import reductions, sparse
+from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.torch import scalars
+from saturant.graph import arithmetic as ar
+from saturant.graph import named, ops
+from saturant.graph.builder import Builder
+from saturant.graph.dtypes import FLOATS, Array, DType
+from saturant.graph.graph import Graph
+from saturant.graph.interpreter import interpret
+from saturant.graph.lists import Host
+from saturant.graph.sizes import Expr, Size, product, symbols_of
+
+_RULE = "a divisor must not be 0"
+
+
+def _elements(x: Tensor) -> Array | None:
+    """The values that a tensor has, in any shape, if they follow from constants alone."""
+    builder, node = x.builder, x.node
+    while isinstance(builder.nodes[node].op, named.Broadcast | named.Reshape):
+        (node,) = builder.nodes[node].inputs
+    if isinstance(op := builder.nodes[node].op, ops.Splat):
+        return op.value.array
+    nodes = tuple(builder.nodes[: node + 1])
+    graph = Graph(nodes, (), (), (), builder.constants, ((),) * len(nodes))
+    for part in (nodes[at] for at in graph.needed([node])):
+        if (
+            isinstance(part.op, ops.Input | Host)
+            or part.op.symbols()
+            or symbols_of(*part.type.shape)
+        ):
+            return None
+    return interpret(graph, [node])[0]
+
+
+def _require_size(builder: Builder, divisor: Size, count: Size = 1) -> None:
+    """Of a size by which `count` numbers are divided."""
+    with sparse.blaming(builder, f"{builder.source}, where {_RULE}"):
+        builder.require_at_most(ar.minimum(count, 1), scalars.Fact(divisor, 0, True).gap)
+
+
+def require_nonzero(given: Any, divisor: Tensor, count: Size = 1) -> None:
+    """Of an operand that became `divisor`. A constant or a size adds no work to a call."""
+    builder = divisor.builder
+    if isinstance(given, Expr) and divisor.dtype in (DType.i64, DType.f64):
+        return _require_size(builder, given, count)
+    if (values := _elements(divisor)) is not None:
+        return None if np.all(values) else _require_size(builder, 0, count)
+    zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
+    is_used = scalars.as_tensor(builder, count) > 0
+    return sparse.forbid(reductions.reduce("Or", zeros, (0,)) & is_used, _RULE)
+
+
+def divide(function: str, x: Tensor, y: Tensor, given: Any) -> Tensor:
+    """A quotient or a remainder. `given` is the operand that became y."""
+    result = x.apply(function, y)
+    if y.dtype not in FLOATS:
+        require_nonzero(given, y, product(result.shape))
+    return result
+
+
+def of_halves(rounded: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, mode: str) -> Tensor:
+    """The whole quotient of two tensors of 16 bits, of which PyTorch rounds each step."""
+    if mode == "trunc":
+        return rounded(x / y).apply("Trunc")
+    rest = x.apply("Fmod", y)
+    is_under = ~rest.apply("Equal", 0) & (y < 0).apply("Xor", rest < 0)
+    near = rounded(rounded(rounded(x - rest) / y) - is_under.cast(x.dtype))
+    below = near.apply("Floor")
+    whole = where(near - below > 0.5, below + 1, below)
+    return where(y.apply("Equal", 0) | near.apply("Equal", 0), x.apply("FloorDiv", y), whole)

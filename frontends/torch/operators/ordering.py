@@ -1,0 +1,52 @@
+"""Converters that sort and count. NumPy runs them between stages."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saturant.frontends.common import tasks
+from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.torch.call import Call, Converter, at_least_1d
+from saturant.frontends.torch.operators.indexing import bounded
+from saturant.graph.sizes import Size, product
+
+
+def _sort(call: Call, x: Tensor, dim: int, descending: bool, **_: Any) -> list[Tensor]:
+    if not call.uses(1):
+        return [tasks.sort(at_least_1d(x), dim, descending=descending).reshape(x.shape)]
+    return [y.reshape(x.shape) for y in tasks.argsort(at_least_1d(x), dim, descending=descending)]
+
+
+def _argsort(call: Call, x: Tensor, dim: int, descending: bool, **_: Any) -> Tensor:
+    return tasks.argsort(at_least_1d(x), dim, descending=descending)[1].reshape(x.shape)
+
+
+def _topk(call: Call, x: Tensor, k: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
+    found = tasks.topk(at_least_1d(x), k, dim, largest=largest)
+    return found if x.rank else [y.reshape(()) for y in found]
+
+
+def _unique(call: Call, x: Tensor, dim: int | None, *, consecutive: bool) -> list[Tensor]:
+    axis = None if dim is None else x.axis(dim)
+    most = product(x.shape) if axis is None else x.shape[axis]
+    if not call.uses(1, 2):
+        values = tasks.unique(x, axis, consecutive=consecutive, equal_nan=False)
+        return [bounded(values, most, axis or 0)]
+    found = tasks.unique_all(x, axis, consecutive=consecutive, equal_nan=False)
+    inverse = found.inverse.reshape(x.shape) if axis is None else found.inverse
+    return [found.values, inverse, bounded(found.counts, most)]
+
+
+def _bincount(call: Call, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
+    return tasks.bincount(x, None if weights is None else call.tensor(weights), least)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_unique2": lambda call, x, *_: _unique(call, x, None, consecutive=False),
+    "argsort": _argsort,
+    "bincount": _bincount,
+    "sort": _sort,
+    "topk": _topk,
+    "unique_consecutive": lambda call, x, *rest: _unique(call, x, rest[-1], consecutive=True),
+    "unique_dim": lambda call, x, dim, *_: _unique(call, x, dim, consecutive=False),
+}

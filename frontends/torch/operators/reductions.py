@@ -1,0 +1,132 @@
+"""Converters that fold or scan axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from saturant.frontends.common import reductions as fold
+from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.torch.call import Call, Converter, at_least_1d, dims_of, dtype_of, each
+from saturant.frontends.torch.operators.elementwise import power
+from saturant.graph import jagged
+from saturant.graph.dtypes import DType
+from saturant.graph.sizes import product
+
+
+def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
+    """A fold in the result's dtype."""
+
+    def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False, **_: Any) -> Tensor:
+        axes = dims_of(x, dims)
+        return fold.drop(function(call.rounded(x), axes), axes, keep)
+
+    return convert
+
+
+def _truth(function: str) -> Converter:
+    def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False) -> Tensor:
+        axes = () if dims == [] else dims_of(x, dims)
+        return fold.drop(fold.reduce(function, x.cast(DType.bool), axes), axes, keep)
+
+    return convert
+
+
+def _extreme(function: str, x: Tensor, axes: fold.Axes) -> Tensor:
+    """There is none of no elements."""
+    for axis in axes:
+        x.builder.require_at_most(1, x.shape[axis])
+    return fold.reduce(function, x, axes)
+
+
+def _position(function: str, call: Call, x: Tensor, dim: int | None, keep: bool) -> Tensor:
+    if dim is None or not x.rank:
+        found = fold.arg_extreme(function, x.reshape((product(x.shape),)), 0)
+        return found.reshape((1,) * (x.rank if keep else 0))
+    return fold.drop(fold.arg_extreme(function, x, x.axis(dim)), (x.axis(dim),), keep)
+
+
+def _extremes(function: str) -> dict[str, Converter]:
+    name, value = function.lower(), _folding(partial(_extreme, function))
+    position = partial(_position, function)
+    return {
+        **each(f"{name}.default a{name}", value),
+        f"arg{name}": position,
+        f"{name}.dim": lambda *args: [value(*args), position(*args)],
+    }
+
+
+def _precise(call: Call, x: Tensor) -> Tensor:
+    """In the dtype in which PyTorch carries a running result: f64 for f32, and f32 for halves."""
+    return x.cast(DType.f64) if dtype_of(call.traced_dtype) is DType.f32 else x
+
+
+def _scan(function: str) -> Converter:
+    def convert(call: Call, x: Tensor, dim: int, **_: Any) -> Tensor:
+        wide = _precise(call, at_least_1d(call.rounded(x)))
+        return wide.then(jagged.Scan(function, wide.axis(dim))).reshape(x.shape)
+
+    return convert
+
+
+def _spread(
+    call: Call, x: Tensor, *args: Any, correction: Any = None, keepdim: bool = False
+) -> Any:
+    """The variance and the mean, by any of the overloads."""
+    dims = None
+    if len(args) == 3:
+        dims, correction, keepdim = args
+    elif args and isinstance(args[0], bool):
+        correction = args[0]
+    elif args:
+        dims = args[0]
+    axes, x = dims_of(x, dims), _precise(call, x)
+    mean = fold.mean(x, axes)
+    if dtype_of(call.traced_dtype) is DType.f64:  # So that the mean of equal elements is exact.
+        mean += where(mean.apply("IsInf"), 0, fold.mean(x - mean, axes))
+    lost = call.tensor(1 if correction is None else correction, x.dtype)
+    freedom = (x.like(fold.count(x, axes)) - lost).apply("Max", 0)
+    variance = fold.sum_squares(x - mean, axes) / freedom
+    return [fold.drop(y, axes, keepdim) for y in (variance, mean)]
+
+
+def _deviation(*args: Any, **keywords: Any) -> list[Tensor]:
+    variance, mean = _spread(*args, **keywords)
+    return [variance.apply("Sqrt"), mean]
+
+
+def _norm(call: Call, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any) -> Tensor:
+    x, axes = call.tensor(x), dims_of(x, dims)
+    if p is None or p == 2:
+        norm = fold.norm2(x, axes)
+    elif p == 0:
+        norm = fold.reduce("Add", x.cast(DType.bool).cast(x.dtype), axes)
+    elif math.isinf(p):
+        norm = _extreme("Max" if p > 0 else "Min", abs(x), axes)
+    else:
+        norm = power(fold.reduce("Add", power(abs(x), p), axes), 1 / p)
+    return fold.drop(norm, axes, keep)
+
+
+_sum = _folding(partial(fold.reduce, "Add"))
+
+CONVERTERS: dict[str, Converter] = {
+    **_extremes("Max"),
+    **_extremes("Min"),
+    **each("linalg_vector_norm norm", _norm),
+    "all": _truth("And"),
+    "any": _truth("Or"),
+    "count_nonzero": lambda call, x, dims: _sum(call, x.cast(DType.bool), dims),
+    "cumprod": _scan("Mul"),
+    "cumsum": _scan("Add"),
+    "logsumexp": _folding(fold.log_sum_exp),
+    "mean": _folding(fold.mean),
+    "prod": _folding(partial(fold.reduce, "Mul")),
+    "std": lambda *args, **keywords: _deviation(*args, **keywords)[0],
+    "std_mean": _deviation,
+    "sum": _sum,
+    "var": lambda *args, **keywords: _spread(*args, **keywords)[0],
+    "var_mean": _spread,
+}

@@ -1,0 +1,263 @@
+"""Converters that move elements without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from saturant.frontends.common import gathers, layout, sparse
+from saturant.frontends.common.tensor import Tensor, axis_in, iota
+from saturant.frontends.torch import scalars
+from saturant.frontends.torch.call import (
+    Call,
+    Converter,
+    Declined,
+    at_least_1d,
+    each,
+    static,
+    with_size,
+)
+from saturant.graph import arithmetic as ar
+from saturant.graph import ops
+from saturant.graph.dtypes import DType
+from saturant.graph.sizes import Size, product
+from saturant.graph.windows import Window
+
+_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _reshape(call: Call, x: Tensor, shape: Sequence[Size]) -> Tensor:
+    return layout.reshape(x, shape)
+
+
+def _expand(call: Call, x: Tensor, shape: Sequence[Size], **_: Any) -> Tensor:
+    sizes = [x.shape[at - len(shape)] if n == -1 else n for at, n in enumerate(shape)]
+    return x.broadcast(layout.checked_shape(call.builder, sizes))
+
+
+def _broadcast_all(call: Call, xs: Sequence[Tensor]) -> list[Tensor]:
+    shape = call.builder.common_shape([x.shape for x in xs])
+    return [x.broadcast(shape) for x in xs]
+
+
+def _squeeze(call: Call, x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
+    """The rank cannot change with a call, so each axis must do as it did in the trace."""
+    if not x.rank:
+        return x
+    named, traced = x.axes([dims] if isinstance(dims, int) else dims), call.traced_shape()
+    dropped = [at for at in named if statically_known_true(traced[at] == 1)]
+    with sparse.blaming(
+        call.builder, f"{call.builder.source}, whose rank would change at a size of 1"
+    ):
+        for at in set(named) - set(dropped):
+            scalars.require_fact(call.builder, scalars.Fact(x.shape[at], 1, True).negated())
+    return layout.squeeze(x, dropped)
+
+
+def _swap(call: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
+    if x.rank < 2 or x.axis(a) == x.axis(b):
+        return x
+    return layout.move_axes(x, [a, b], [b, a])
+
+
+def _move(call: Call, x: Tensor, *ends: int | Sequence[int]) -> Tensor:
+    return layout.move_axes(x, *([end] if isinstance(end, int) else end for end in ends))
+
+
+def _flatten(call: Call, x: Tensor, first: int, last: int) -> Tensor:
+    x = at_least_1d(x)
+    return layout.merge(x, x.axis(first), x.axis(last) + 1)
+
+
+def _unflatten(call: Call, x: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
+    axis, known = x.axis(dim), product(n for n in sizes if n != -1)
+    parts = [ar.floordiv(x.shape[axis], known) if n == -1 else n for n in sizes]
+    return layout.reshape(x, [*x.shape[:axis], *parts, *x.shape[axis + 1 :]])
+
+
+def select(x: Tensor, dim: int, index: Size) -> Tensor:
+    return layout.squeeze(layout.pick(x, x.axis(dim), index), [dim])
+
+
+def _slice(call: Call, x: Tensor, dim: int, start: Any, stop: Any, step: Size) -> Tensor:
+    return layout.slice_axis(x, x.axis(dim), start, stop, static(step))
+
+
+def _narrow(call: Call, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
+    size = x.shape[x.axis(dim)]
+    start += layout.is_negative(start) * size
+    return layout.crop(x, x.axis(dim), start, size - start - length)
+
+
+def _parts(call: Call, x: Tensor, dim: int, size: Size) -> list[Tensor]:
+    """Parts of one size but for the last, as many as export saw."""
+    axis, count = x.axis(dim), len(call.node.meta["val"])
+    last = x.shape[axis] - size * (count - 1)
+    call.builder.require_at_most(last, size)
+    if count > 1:
+        call.builder.require_at_most(ar.minimum(size, 1), last)
+    return layout.split(x, axis, [*[size] * (count - 1), last])
+
+
+def _split(call: Call, x: Tensor, sizes: Size | list[Size], dim: int) -> list[Tensor]:
+    if isinstance(sizes, list):
+        return layout.split(x, x.axis(dim), sizes)
+    return _parts(call, x, dim, sizes)
+
+
+def _chunk(call: Call, x: Tensor, chunks: int, dim: int) -> list[Tensor]:
+    return _parts(call, x, dim, ar.ceildiv(x.shape[x.axis(dim)], chunks))
+
+
+def _tensor_split(call: Call, x: Tensor, cuts: Any, dim: int) -> list[Tensor]:
+    axis = x.axis(dim)
+    if isinstance(cuts, Tensor):
+        raise Declined
+    if isinstance(cuts, list):
+        return [layout.slice_axis(x, axis, a, b) for a, b in pairwise([0, *cuts, None])]
+    count, size = static(cuts), x.shape[axis]
+    return layout.split(x, axis, [ar.floordiv(size + count - 1 - at, count) for at in range(count)])
+
+
+def _unbind(call: Call, x: Tensor, dim: int) -> list[Tensor]:
+    count = len(call.node.meta["val"])
+    return [select(x.resize(x.axis(dim), count), dim, at) for at in range(count)]
+
+
+def _cat(call: Call, xs: Sequence[Tensor], dim: int) -> Tensor:
+    """A vector without elements may be joined with anything."""
+    parts = [call.tensor(x) for x in xs if x.shape != (0,)]
+    return layout.concat(parts, dim) if parts else xs[0]
+
+
+def _repeat(call: Call, x: Tensor, repeats: Sequence[Size]) -> Tensor:
+    x = x.reshape((1,) * (len(repeats) - x.rank) + x.shape)
+    return layout.tile(x, [*[1] * (x.rank - len(repeats)), *repeats])
+
+
+def _pad(call: Call, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
+    for back, pair in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
+        axis = x.axis(-back)
+        if mode == "constant":
+            x = layout.pad_or_crop(x, axis, pair, call.tensor(0 if value is None else value))
+        elif not all(ar.at_most(0, width) for width in pair):
+            raise Declined
+        else:
+            x = layout.pad_from_inside(x, axis, pair, _PAD_MODES[mode])
+    return x
+
+
+def _padding(mode: str) -> Converter:
+    return lambda call, x, widths, *value: _pad(call, x, widths, mode, *value)
+
+
+def diagonal_band(x: Tensor, offset: int, first: int, second: int) -> tuple[int, int, Size]:
+    """Where a diagonal starts on each of its two axes, and its length."""
+    row, column = max(-offset, 0), max(offset, 0)
+    return row, column, ar.maximum(ar.minimum(x.shape[first] - row, x.shape[second] - column), 0)
+
+
+def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    first, second = x.axis(first), x.axis(second)
+    row, column, length = diagonal_band(x, offset, first, second)
+    for axis, start in ((first, row), (second, column)):
+        x = layout.slice_axis(x, axis, start, start + length).resize(axis, length)
+    return gathers.diagonal(x, first, second)
+
+
+def _roll(call: Call, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
+    if not dims:
+        return _roll(call, x.reshape((product(x.shape),)), shifts, [0]).reshape(x.shape)
+    for shift, axis in zip(shifts, map(x.axis, dims), strict=True):
+        size = x.shape[axis]
+        if isinstance(size, int) and isinstance(shift, int):
+            moved = ar.mod(shift, size)
+            x = layout.concat(layout.split(x, axis, [size - moved, moved])[::-1], axis)
+        else:
+            x = x.then(ops.Gather(axis), (iota(call.builder, size) - shift).apply("Mod", size))
+    return x
+
+
+def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if not x.rank or not size:
+        raise Declined
+    axis = x.axis(dim)
+    call.builder.require_at_most(size, x.shape[axis])
+    *others, length = (moved := layout.move_axes(x, [axis], [-1])).shape
+    windows = moved.reshape((1, product(others), length)).then(Window((size,), (step,), (1,)))
+    return layout.move_axes(windows.reshape((*others, *windows.shape[2:])), [-2], [axis])
+
+
+def _shuffle(call: Call, x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    kept = ar.floordiv(channels, factor * factor)
+    cells = x.reshape((*batch, kept, factor, factor, height, width))
+    moved = layout.move_axes(cells, [-4, -3], [-3, -1])
+    return moved.reshape((*batch, kept, height * factor, width * factor))
+
+
+def _diff(call: Call, x: Tensor, n: int, dim: int, before: Any, after: Any) -> Tensor:
+    axis = x.axis(dim)
+    if n:
+        x = layout.concat([call.tensor(y) for y in (before, x, after) if y is not None], axis)
+    for _ in range(n):
+        later = layout.slice_axis(x, axis, 1, None)
+        earlier = layout.slice_axis(x, axis, 0, -1).resize(axis, later.shape[axis])
+        x = later.apply("Xor" if x.dtype is DType.bool else "Sub", earlier)
+    return x
+
+
+def _meshgrid(call: Call, xs: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:
+    axes = [1, 0, *range(2, len(xs))] if indexing == "xy" and len(xs) > 1 else range(len(xs))
+    ones = (1,) * len(xs)
+    placed = [
+        x.reshape(with_size(ones, a, product(x.shape))) for x, a in zip(xs, axes, strict=True)
+    ]
+    return _broadcast_all(call, placed)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **each("view.default view_copy.default reshape _unsafe_view", _reshape),
+    **each("view_as reshape_as", lambda call, x, other: x.reshape(other.shape)),
+    **each("expand broadcast_to", _expand),
+    **each("t transpose swapaxes swapdims", _swap),
+    **each("movedim moveaxis", _move),
+    **each("cat concat concatenate", _cat),
+    **each("split split_with_sizes unsafe_split", _split),
+    **each("repeat tile", _repeat),
+    **{f"reflection_pad{n}d": _padding("reflect") for n in (1, 2, 3)},
+    **{f"replication_pad{n}d": _padding("replicate") for n in (1, 2, 3)},
+    "broadcast_tensors": _broadcast_all,
+    "chunk": _chunk,
+    "constant_pad_nd": _padding("constant"),
+    "diagonal": _diagonal,
+    "diff": _diff,
+    "expand_as": lambda call, x, other: x.broadcast(other.shape),
+    "flatten": _flatten,
+    "flip": lambda call, x, dims: layout.flip(x, dims) if x.rank else x,
+    "mT": lambda call, x: _swap(call, x, -2, -1),
+    "meshgrid": _meshgrid,
+    "narrow.default": _narrow,
+    "numpy_T": lambda call, x: layout.transpose(x),
+    "pad": _pad,
+    "permute": lambda call, x, order: layout.transpose(x, order),
+    "pixel_shuffle": _shuffle,
+    "ravel": lambda call, x: x.reshape((product(x.shape),)),
+    "roll": _roll,
+    "select": lambda call, x, dim, index: select(x, dim, index),
+    "slice": _slice,
+    "squeeze": _squeeze,
+    "stack": lambda call, xs, dim: layout.stack(list(map(call.tensor, xs)), dim),
+    "sym_numel": lambda call, x: product(x.shape),
+    "sym_size.int": lambda call, x, dim: x.shape[axis_in(x.rank, dim)],
+    "tensor_split": _tensor_split,
+    "tril": lambda call, x, diagonal: layout.triangle(x, diagonal, upper=False),
+    "triu": lambda call, x, diagonal: layout.triangle(x, diagonal, upper=True),
+    "unbind": _unbind,
+    "unflatten": _unflatten,
+    "unfold": _unfold,
+    "unsqueeze": lambda call, x, dim: layout.unsqueeze(x, [dim]),
+}

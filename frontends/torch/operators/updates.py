@@ -1,0 +1,154 @@
+"""Converters that give a tensor with some of its elements replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from saturant.frontends.common import layout, tasks
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.torch.call import Call, Converter, at_least_1d, each, static, with_size
+from saturant.frontends.torch.operators.elementwise import scaled
+from saturant.frontends.torch.operators.indexing import Subscript, flat, is_mask, leading
+from saturant.frontends.torch.operators.shapes import diagonal_band
+from saturant.graph import arithmetic as ar
+from saturant.graph import jagged, ops
+from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.elementwise import neutral
+from saturant.graph.sizes import Size, product
+
+_REDUCERS: dict[str | None, str | None] = {
+    **dict.fromkeys(("add", "sum", "mean"), "Add"),
+    **dict.fromkeys(("multiply", "prod"), "Mul"),
+    "amax": "Max",
+    "amin": "Min",
+    None: None,
+}
+
+
+def _index_put(
+    call: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool, *_: Any
+) -> Tensor:
+    values, given = call.tensor(values), [index for index in indices if index is not None]
+    if len(given) == 1 and is_mask(given[0]) and product(values.shape) == 1 and not adds:
+        start = next(axis for axis, index in enumerate(indices) if index is not None)
+        mask = given[0].cast(DType.bool)
+        mask = mask.reshape(mask.shape + (1,) * (x.rank - start - mask.rank))
+        return where(mask.broadcast(x.shape), values.reshape(()), x)
+    x, axis, positions, moved = Subscript.of(x, indices)
+    rank = x.rank - len(positions) + max(position.rank for position in positions)
+    while values.rank > rank:
+        values = layout.squeeze(values, [0])
+    result = tasks.scatter(x, axis, positions, values, "Add" if adds else None)
+    return layout.move_axes(result, range(len(moved)), moved)
+
+
+def _scatter(
+    call: Call, x: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
+) -> Tensor:
+    if 0 in index.shape:  # PyTorch then asks nothing of its rank or its other sizes.
+        return x
+    wide, index, updates = at_least_1d(x), at_least_1d(index), call.tensor(source, x.dtype)
+    updates = leading(updates, index.shape) if updates.rank else updates
+    function = _REDUCERS[reduce]
+    result = tasks.scatter_along_axis(wide, index, updates, dim, function, counts_back=False)
+    return result.reshape(x.shape)
+
+
+def _scatter_reduce(
+    call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, mode: str, include_self: bool
+) -> Tensor:
+    start = x
+    if not include_self:
+        function = _REDUCERS[mode] or ""
+        empty = function in ("Mul", "Min") if x.dtype is DType.bool else None
+        value = neutral(function, x.dtype).value if empty is None else empty
+        start = _scatter(call, x, dim, index, value)
+    result = _scatter(call, start, dim, index, source, mode)
+    if mode != "mean":
+        return result
+    counts = _scatter(call, x.like(int(include_self)).broadcast(x.shape), dim, index, 1, "add")
+    return result.apply("Div" if x.dtype in FLOATS else "FloorDiv", counts.apply("Max", 1))
+
+
+def _along(
+    x: Tensor, dim: int, index: Tensor, updates: Tensor, function: str | None, counts_back: bool
+) -> Tensor:
+    wide, positions = at_least_1d(x), [flat(index)]
+    result = tasks.scatter(
+        wide, wide.axis(dim), positions, updates, function, counts_back=counts_back
+    )
+    return result.reshape(x.shape)
+
+
+def _index_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Any, alpha: Any) -> Tensor:
+    return _along(x, dim, index, scaled(call, source, alpha), "Add", False)
+
+
+def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = call.builder.common_shape([x.shape, mask.shape])
+    flags = flat(mask.broadcast(shape))
+    # Position 0 is for the elements without a flag, so the source may be empty.
+    table = layout.pad_constant(flat(source), 0, (1, 0), (0, 0))
+    positions = where(flags, flags.cast(DType.i64).then(jagged.Scan("Add", 0)), 0)
+    return where(flags, table.then(ops.Gather(0), positions), flat(x.broadcast(shape))).reshape(
+        shape
+    )
+
+
+def _slice_scatter(
+    call: Call, x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Size
+) -> Tensor:
+    axis, step = x.axis(dim), static(step)
+    size = x.shape[axis]
+    first = 0 if start is None else layout.slice_axis(x, axis, None, start).shape[axis]
+    count = layout.slice_axis(x, axis, start, stop, step).shape[axis]
+    source = call.tensor(source).broadcast(with_size(x.shape, axis, count))
+    if step == 1:
+        before, _, after = layout.split(x, axis, [first, count, size - first - count])
+        parts = [part for part in (before, source, after) if part.shape[axis] != 0]
+        return layout.concat(parts or [x], axis).resize(axis, size)
+    offset = iota(call.builder, size) - first
+    at = offset.apply("FloorDiv", step)
+    inside = offset.apply("Mod", step).apply("Equal", 0) & (at > -1) & (at < count)
+    table = layout.pad_constant(source, axis, (0, 1), (0, 0))
+    spread = table.then(ops.Gather(axis), where(inside, at, count))
+    return where(inside.reshape((size, *(1,) * (x.rank - 1 - axis))), spread, x)
+
+
+def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
+    axis = x.axis(dim)
+    layout.pick(x, axis, index)  # For its checks.
+    position = index + layout.is_negative(index) * x.shape[axis]
+    chosen = iota(call.builder, x.shape[axis], x.rank - 1 - axis).apply("Equal", position)
+    return where(chosen, layout.unsqueeze(call.tensor(source), [axis]).broadcast(x.shape), x)
+
+
+def _diagonal_scatter(
+    call: Call, x: Tensor, source: Tensor, offset: int, first: int, second: int
+) -> Tensor:
+    _, column, length = diagonal_band(x, offset, x.axis(first), x.axis(second))
+    square = layout.move_axes(x, [first, second], [-2, -1])
+    source = call.tensor(source).resize(source.rank - 1, length)
+    width = square.shape[-1]
+    before = ar.minimum(column, width)
+    row = layout.pad_constant(source, source.rank - 1, (before, width - before - length), (0, 0))
+    chosen = layout.diagonal_offsets(call.builder, *square.shape[-2:]).apply("Equal", offset)
+    result = where(chosen, layout.unsqueeze(row, [-2]).broadcast(square.shape), square)
+    return layout.move_axes(result, [-2, -1], [first, second])
+
+
+CONVERTERS: dict[str, Converter] = {
+    **each("index_put _unsafe_index_put", _index_put),
+    "diagonal_scatter": _diagonal_scatter,
+    "index_add": _index_add,
+    "index_copy": lambda call, x, dim, index, y: _along(x, dim, index, y, None, False),
+    "index_fill": lambda call, x, dim, index, y: _along(x, dim, index, call.tensor(y), None, True),
+    "masked_scatter": _masked_scatter,
+    "scatter": _scatter,
+    "scatter_add": partial(_scatter, reduce="add"),
+    "scatter_reduce": _scatter_reduce,
+    "select_scatter": _select_scatter,
+    "slice_scatter": _slice_scatter,
+}

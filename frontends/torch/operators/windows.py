@@ -1,0 +1,143 @@
+"""Converters for convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from saturant.frontends.common import layout, windows
+from saturant.frontends.common import reductions as fold
+from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common.windows import Sweep
+from saturant.frontends.torch.call import Call, Converter, Declined, static
+from saturant.graph import arithmetic as ar
+from saturant.graph import ops
+from saturant.graph.sizes import Size
+
+
+def _batched(rank: int, converter: Converter) -> Converter:
+    """For an operator on so many spatial axes, whose operand may lack the batch axis."""
+
+    def convert(call: Call, x: Tensor, *args: Any) -> Any:
+        if x.rank == rank + 2:
+            return converter(call, x, *args)
+        return layout.squeeze(converter(call, layout.unsqueeze(x, [0]), *args), [0])
+
+    return convert
+
+
+def _per_axis(x: Tensor, values: Size | Sequence[Size]) -> list[int]:
+    listed = list(values) if isinstance(values, Sequence) else [values]
+    return list(map(static, listed * (x.rank - 2) if len(listed) == 1 else listed))
+
+
+def _sweeps(x: Tensor, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[Sweep]:
+    pads = _per_axis(x, 0 if isinstance(padding, str) else padding)
+    steps = (_per_axis(x, values) for values in (sizes, strides or sizes, dilations))
+    sweeps = list(map(Sweep, *steps, pads, pads))
+    return (
+        [s.padded_by(s.span - 1, more_after=True) for s in sweeps] if padding == "same" else sweeps
+    )
+
+
+def _convolution(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    strides, padding, dilations, is_transposed, extras, groups = rest
+    sweeps = _sweeps(x, weights.shape[2:], strides, padding, dilations)
+    if is_transposed:
+        pairs = zip(sweeps, _per_axis(x, extras), strict=True)
+        sweeps = [replace(sweep, after=sweep.after - extra) for sweep, extra in pairs]
+    convolve = windows.convolve_transposed if is_transposed else windows.convolve
+    y = convolve(x, weights, sweeps, static(groups))
+    return y if bias is None else y + layout.unsqueeze(bias, range(1, y.rank - 1))
+
+
+def _conv(call: Call, *args: Any) -> Tensor:
+    return _convolution(call, *args[:-1], False, 0, args[-1])
+
+
+def _conv_transpose(call: Call, *args: Any) -> Tensor:
+    *first, extras, groups, dilations = args
+    return _convolution(call, *first, dilations, True, extras, groups)
+
+
+def _rounded(x: Tensor, sweeps: list[Sweep], is_ceiling: bool) -> list[Sweep]:
+    return list(map(Sweep.rounded_up, sweeps, x.shape[2:])) if is_ceiling else sweeps
+
+
+def _max_pool(call: Call, x: Tensor, *args: Any) -> Tensor:
+    return windows.pool("Max", x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
+
+
+def _without_indices(converter: Converter) -> Converter:
+    def convert(call: Call, *args: Any) -> list[Tensor]:
+        if call.uses(1):
+            raise Declined
+        return [converter(call, *args)]
+
+    return convert
+
+
+def _average_pool(call: Call, x: Tensor, *args: Any) -> Tensor:
+    sizes, strides, padding, is_ceiling, counts_padding, *divisor = args
+    counted = _sweeps(x, sizes, strides, padding, 1)
+    sweeps = _rounded(x, counted, is_ceiling)
+    if not counts_padding:
+        counted = [replace(sweep, before=0, after=0) for sweep in counted]
+    total = windows.pool("Add", x, sweeps)
+    return total / (divisor[0] if any(divisor) else windows.coverage(x, sweeps, counted))
+
+
+def _adaptive(function: str, call: Call, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """Where the windows of an axis are all alike they are a new axis, and otherwise masks."""
+    counts = _per_axis(x, sizes)
+    reduce = fold.mean if function == "Add" else partial(fold.reduce, function)
+    if set(counts) == {1}:
+        return reduce(x, tuple(range(2, x.rank)))
+    for axis, count in enumerate(counts, 2):
+        size, inner = x.shape[axis], (axis + 1,)
+        if (width := ar.exact_quotient(size, count)) is not None:
+            parts = x.reshape((*x.shape[:axis], count, width, *x.shape[axis + 1 :]))
+            x = fold.drop(reduce(parts, inner), inner)
+            continue
+        back = x.rank - 1 - axis
+        window = iota(call.builder, count, back + 1)
+        start = window * size / count
+        length = ((window + 1) * size + (count - 1)) / count - start
+        reach = ar.ceildiv(size, count) + 1
+        at = iota(call.builder, reach, back)
+        positions = (start + at).apply("Min", size - 1).reshape((count, reach))
+        parts = x.then(ops.Gather(axis), positions)
+        masked = where(at < length, parts, 0 if function == "Add" else -math.inf)
+        folded = fold.reduce(function, masked, inner)
+        x = fold.drop(folded / length.cast(x.dtype) if function == "Add" else folded, inner)
+    return x
+
+
+def _of_rank(rank: int) -> dict[str, Converter]:
+    plain: dict[str, Converter] = {
+        "conv{}d": _conv,
+        "conv_transpose{}d": _conv_transpose,
+        "avg_pool{}d": _average_pool,
+        "max_pool{}d": _max_pool,
+        "adaptive_avg_pool{}d": partial(_adaptive, "Add"),
+        "_adaptive_avg_pool{}d": partial(_adaptive, "Add"),
+    }
+    indexed: dict[str, Converter] = {
+        "max_pool{}d_with_indices": _max_pool,
+        "adaptive_max_pool{}d": partial(_adaptive, "Max"),
+    }
+    return {
+        **{name.format(rank): _batched(rank, f) for name, f in plain.items()},
+        **{name.format(rank): _without_indices(_batched(rank, f)) for name, f in indexed.items()},
+    }
+
+
+CONVERTERS: dict[str, Converter] = {
+    **_of_rank(1),
+    **_of_rank(2),
+    **_of_rank(3),
+    "convolution": _convolution,
+}

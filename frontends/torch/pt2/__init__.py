@@ -1,0 +1,1 @@
+"""Reads `.pt2` files without running their code."""
