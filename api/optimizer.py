@@ -28,7 +28,7 @@ def rewrite(job: Compilation) -> Rewritten:
     from saturant.engine import provenance
     from saturant.engine.costs.models import cost_model
     from saturant.engine.extraction.extractors import extract
-    from saturant.engine.portable import PortableSpace
+    from saturant.engine.logical.for_onnx import PortableSpace
 
     options, objective = job.options, job.options.objective
     if options.target == REFERENCE:

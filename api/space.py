@@ -65,7 +65,7 @@ class Plan:
 
     def egraph(self, stage: str = "logical") -> dict[str, Any]:
         """The "logical" or the "kernel" e-graph with this plan's costs, as egraph-serialize."""
-        from saturant.engine.serialising import serialise
+        from saturant.engine.explain.serialising import serialise
 
         solution = self.job.searched()
         return serialise(self.job.space, solution, stage)

@@ -15,16 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from saturant.engine import saturation, search
-from saturant.engine.assembly import assemble
+from saturant.engine import search
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.models import cost_model
+from saturant.engine.egraph import saturation
 from saturant.engine.extraction.extractors import extract
-from saturant.engine.kernel_space import KernelSpace, kernel_input
+from saturant.engine.kernels.assembly import assemble
+from saturant.engine.kernels.space import KernelSpace, kernel_input
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import Optimised
-from saturant.engine.rulebook import KERNEL, RuleBook, builtin_rules
+from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules
+from saturant.engine.logical.space import Optimised
 from saturant.graph import named, ops, plan
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from saturant.backends.cuda.building import Build
     from saturant.driver.control_flow import Nesting
     from saturant.driver.measure.stopwatch import Stopwatch
-    from saturant.engine.rulebook import RuleBook
+    from saturant.engine.language.rulebook import RuleBook
     from saturant.engine.search import Space
     from saturant.engine.solution import Solution
     from saturant.graph.plan import Plan
@@ -216,7 +216,7 @@ class Compilation:
 
         if not self.options.rule_paths and not entry_points(group=saturant.rules.__name__):
             return {}
-        from saturant.engine.rulebook import outside_texts
+        from saturant.engine.language.rulebook import outside_texts
 
         self.note_files(texts := outside_texts(self.options.rule_paths))
         return texts
@@ -329,7 +329,7 @@ def _store(job: Compilation) -> None:
 
 
 def _read_rules(job: Compilation) -> None:
-    from saturant.engine.rulebook import builtin_rules
+    from saturant.engine.language.rulebook import builtin_rules
 
     book, options = builtin_rules().extended(job.outside_rules), job.options
     switches = {"tiling": options.tiling, "materialize": options.materialize}
@@ -337,7 +337,7 @@ def _read_rules(job: Compilation) -> None:
 
 
 def _saturate(job: Compilation) -> None:
-    from saturant.engine.rulebook import PLACEMENT
+    from saturant.engine.language.rulebook import PLACEMENT
     from saturant.engine.search import saturate
 
     require_functions(job.options.objective)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from saturant.engine.choosing import Chooser
 from saturant.engine.costs.models import cost_model
+from saturant.engine.objectives.chooser import Chooser
 from saturant.engine.search import Request
 from saturant.graph.budget import Budget
 from saturant.graph.graph import Graph
@@ -44,7 +44,7 @@ def chooser(job: Compilation) -> Chooser:
 def placed(job: Compilation) -> Graph:
     """The program of a compile for a GPU, with what the CPU had better run in regions."""
     from saturant.backends.cpu.host import default_threads, host_target
-    from saturant.engine.placement import place
+    from saturant.engine.placement.devices import place
 
     options = job.options
     # A device profile describes the GPU alone.

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from saturant.engine.egraph import Snapshot
-from saturant.engine.kernel_space import Way
+from saturant.engine.egraph.egraph import Snapshot
+from saturant.engine.kernels.space import Way
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Term, Value
-from saturant.engine.logical import Optimised
-from saturant.engine.rulebook import is_required
+from saturant.engine.language.rulebook import is_required
+from saturant.engine.logical.space import Optimised
 from saturant.graph.graph import Graph
 from saturant.graph.operation import Op
 from saturant.graph.types import MAX_RANK

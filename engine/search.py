@@ -10,20 +10,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from saturant.engine import provenance, saturation
+from saturant.engine import provenance
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.models import as_objective, cost_model, with_tie_break
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph import saturation
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.extractors import Extraction, check_extractor, extract
 from saturant.engine.extraction.problem import Problem
-from saturant.engine.kernel_space import KernelSpace, kernel_input, kernel_outputs
+from saturant.engine.extraction.ties import least_then_fastest
+from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import LogicalSpace
-from saturant.engine.rulebook import KERNEL, LOGICAL, RuleBook, is_required
-from saturant.engine.sensitivity import inexact_on, sensitive_classes
+from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
+from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Fusions, Solution
-from saturant.engine.ties import least_then_fastest
 from saturant.graph.budget import Budget
 from saturant.graph.errors import BudgetWarning
 from saturant.graph.graph import Graph

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from saturant.engine.assembly import assemble
 from saturant.engine.costs.candidate import CostModel, price
 from saturant.engine.costs.kernel import KernelWork
+from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Problem
-from saturant.engine.kernel_space import KernelSpace, Way
-from saturant.engine.logical import Optimised
-from saturant.engine.rulebook import RuleBook
-from saturant.engine.saturation import Saturation
-from saturant.engine.validation import validate
+from saturant.engine.kernels.assembly import assemble
+from saturant.engine.kernels.space import KernelSpace, Way
+from saturant.engine.kernels.validation import validate
+from saturant.engine.language.rulebook import RuleBook
+from saturant.engine.logical.space import Optimised
 from saturant.graph.narrow import encoded_for
 from saturant.graph.plan import Kernel, Plan
 from saturant.graph.target import Target

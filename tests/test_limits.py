@@ -14,8 +14,8 @@ from hypothesis import given, strategies
 
 import saturant as st
 from saturant.driver.devices import load_profile
-from saturant.engine.rulebook import all_rules
-from saturant.engine.runs import LONG_RUN
+from saturant.engine.egraph.runs import LONG_RUN
+from saturant.engine.language.rulebook import all_rules
 from saturant.graph.types import MAX_RANK
 
 ROOT = Path(__file__).parents[1]

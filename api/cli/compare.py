@@ -68,7 +68,7 @@ def _front(space: Space, objectives: list[Objective]) -> dict[str, Plan]:
 
 def _without_files(job: Compilation) -> Space:
     """The space of the same model, less the rules of `--rules`."""
-    from saturant.engine.rulebook import all_rules
+    from saturant.engine.language.rulebook import all_rules
 
     known = {name for rule in all_rules(()).rules for name in (rule.name, rule.family)}
     left_out = [name for name in job.options.left_out if name in known]

@@ -27,8 +27,8 @@ def rules(
 ) -> None:
     """List the built-in rules, those of installed packs, and your own."""
     from saturant.engine.language.reference import reference_page
+    from saturant.engine.language.rulebook import FAMILIES, PLACEMENT, REQUIRED, all_rules
     from saturant.engine.language.scope import FOLDER
-    from saturant.engine.rulebook import FAMILIES, PLACEMENT, REQUIRED, all_rules
 
     book = all_rules([*(paths or ()), *(more or ())])
     if reference:

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from benchmarks.mutation.tally import tally
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.runtime.reports.formatting import table
 
 LEAST_UNSOUND, LEAST_CAUGHT = 100, 0.98

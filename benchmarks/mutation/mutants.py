@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from saturant.engine.language.model import Rule
+from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.language.syntax import Group, Literal, Syntax, Word, read_commands
-from saturant.engine.rulebook import RuleBook
 from saturant.graph.errors import RuleError
 
 #: Each name may become the next of its row.

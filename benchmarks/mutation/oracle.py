@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.engine import saturation
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph import saturation
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value
+from saturant.engine.language.rulebook import LOGICAL, RuleBook, is_required
 from saturant.engine.language.stages import step
-from saturant.engine.logical import ENode, tensor_nodes
-from saturant.engine.rulebook import LOGICAL, RuleBook, is_required
+from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph import named, ops
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder

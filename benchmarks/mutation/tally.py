@@ -14,7 +14,7 @@ from benchmarks.mutation.mutants import Mutant, mutants
 from benchmarks.mutation.oracle import IllTyped, logical_mutant_is_unsound
 from benchmarks.mutation_kernels import kernel_mutant_is_unsound
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import KERNEL, RuleBook, builtin_rules
+from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules
 from saturant.tools.check.kernels.checker import check_kernel_rules
 from saturant.tools.check.logical.checker import check_rule
 from saturant.tools.check.suite import EXAMPLES

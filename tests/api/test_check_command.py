@@ -8,7 +8,7 @@ import saturant as st
 from benchmarks.mutation.mutants import mutants
 from benchmarks.mutation.tally import is_caught, label
 from saturant.cli.app import execute
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.tools.check import suite
 
 TRUE = '(rewrite (Sub a (Neg b)) (Add a b) :name "true" :ruleset exact)\n'

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.mutation_kernels import kernel_mutant_is_unsound
 from saturant.backends.cpu.host import host_target
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph import named, ops, plan
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph import named
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType

@@ -5,8 +5,8 @@ import pytest
 import z3
 
 import saturant as st
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.language.vocabulary import elementwise_op
-from saturant.engine.rulebook import builtin_rules
 from saturant.graph.dtypes import COMPUTED, FLOATS, DType, Scalar
 from saturant.graph.elementwise import FUNCTIONS
 from saturant.tools.generate.arrays import special_values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import saturate
 from saturant.frontends.numpy import trace
 from saturant.graph.budget import Budget

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import saturant as st
-from saturant.engine import saturation
+from saturant.engine.egraph import saturation
 from saturant.graph.errors import BudgetWarning
 from tests.engine.planning import layer_norm, normal, plan_of, softmax
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.engine import rulebook
+from saturant.engine.language import rulebook
 from saturant.engine.language.reference import reference_page
-from saturant.engine.rulebook import builtin_rules, load_rules
+from saturant.engine.language.rulebook import builtin_rules, load_rules
 from tests.engine.planning import book_with, count, normal, plan_of, softmax, use_of
 
 FROM_THE_CONTRACT = """\

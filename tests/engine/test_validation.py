@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant
-from saturant.engine.rulebook import all_rules, builtin_rules
+from saturant.engine.language.rulebook import all_rules, builtin_rules
 from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType

@@ -14,10 +14,10 @@ import pytest
 from saturant.engine import search
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
+from saturant.engine.language.rulebook import builtin_rules, is_required
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.language.syntax import Group, Literal, Word, read_commands
-from saturant.engine.logical import tensor_nodes
-from saturant.engine.rulebook import builtin_rules, is_required
+from saturant.engine.logical.space import tensor_nodes
 from saturant.graph import named, ops, windows
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import saturate
 from saturant.frontends.numpy import trace
 from saturant.graph import named, ops

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from tests.engine.planning import count, kinds, layer_norm, normal, plan_of, softmax
 
 X, W, BIAS = normal(96, 80), normal(80, 80), normal(80)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from saturant.engine.rulebook import builtin_rules
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import saturate
 from saturant.frontends.numpy import trace
 from saturant.graph.budget import Budget

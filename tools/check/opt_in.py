@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from saturant.engine.language.model import PROMISES, Rule
-from saturant.engine.rulebook import RuleBook, builtin_rules
+from saturant.engine.language.rulebook import RuleBook, builtin_rules
 
 
 @cache

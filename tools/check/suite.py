@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import KERNEL, RuleBook, all_rules, builtin_rules, rule_files
+from saturant.engine.language.rulebook import KERNEL, RuleBook, all_rules, builtin_rules, rule_files
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.tools.check.logical.checker import check_rule
 from saturant.tools.check.verdict import Status, Verdict

@@ -10,7 +10,7 @@ from typing import Any
 from saturant.driver.pipeline import Compilation
 from saturant.driver.probes import chooser
 from saturant.driver.sources import onnx_model
-from saturant.engine.alternatives import Inquiry, Placement
+from saturant.engine.explain.alternatives import Inquiry, Placement
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
 from saturant.runtime.reports.formatting import amount, counted, flow, memory, printable

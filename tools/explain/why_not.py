@@ -12,8 +12,8 @@ from saturant.graph.errors import OptionError, suggest
 from saturant.runtime.reports.formatting import counted
 
 if TYPE_CHECKING:
+    from saturant.engine.explain.near_miss import NearMiss
     from saturant.engine.language.model import Rule
-    from saturant.engine.near_miss import NearMiss
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Explanation:
 def explain(job: Compilation, name: str) -> Explanation:
     """What became of the rule with this name."""
     from saturant.engine.language.model import PROMISES
-    from saturant.engine.rulebook import all_rules
+    from saturant.engine.language.rulebook import all_rules
 
     options = job.options
     known = {rule.name: rule for rule in all_rules(options.rule_paths).rules}
@@ -84,11 +84,11 @@ def _is_unheard(rule: Rule, rules: Sequence[Rule]) -> bool:
 
 def _nearest_miss(job: Compilation, rule: Rule) -> NearMiss | None:
     """Saturate the rule's e-graph again, this time reading back what the rule reads."""
-    from saturant.engine.kernel_space import kernel_input
-    from saturant.engine.logical import Optimised
-    from saturant.engine.near_miss import nearest_miss, tables_of
-    from saturant.engine.rulebook import KERNEL, LOGICAL
-    from saturant.engine.saturation import saturate
+    from saturant.engine.egraph.saturation import saturate
+    from saturant.engine.explain.near_miss import nearest_miss, tables_of
+    from saturant.engine.kernels.space import kernel_input
+    from saturant.engine.language.rulebook import KERNEL, LOGICAL
+    from saturant.engine.logical.space import Optimised
     from saturant.graph.budget import Budget
     from saturant.graph.sensitivity import with_sensitivity
 

@@ -6,7 +6,7 @@ import importlib.util
 import math
 
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import RuleBook
+from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.errors import OptionError
 from saturant.tools.prove.outcome import Proof
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
+from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.language.scope import built_in
-from saturant.engine.rulebook import RuleBook
 from saturant.tools.prove.outcome import NotApplicable
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import numpy as np
 import z3
 
 from saturant.engine.language.model import Atom, Rule, Sort, Term
-from saturant.engine.rulebook import RuleBook
+from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.tools.prove.bits import Bits
 from saturant.tools.prove.claims import Claim, LooseClaim, Reading

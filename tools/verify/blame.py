@@ -10,7 +10,7 @@ from functools import lru_cache
 from saturant.driver.pipeline import Compilation
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule
-from saturant.engine.rulebook import KERNEL, is_required
+from saturant.engine.language.rulebook import KERNEL, is_required
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.report import Fault
 from saturant.tools.verify.rewrites import Rewrites

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Sort, Term, Value
-from saturant.engine.logical import tensor_nodes
+from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.operation import Op, infer

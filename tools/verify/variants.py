@@ -13,8 +13,8 @@ from saturant.driver.pipeline import Compilation
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import Optimised
-from saturant.engine.rulebook import is_required
+from saturant.engine.language.rulebook import is_required
+from saturant.engine.logical.space import Optimised
 from saturant.engine.search import saturate
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 
 import saturant as st
 from saturant.driver.measure import stopwatch
-from saturant.engine import saturation
-from saturant.engine.floor import pool_floor
-from saturant.engine.rulebook import LOGICAL
+from saturant.engine.egraph import saturation
+from saturant.engine.language.rulebook import LOGICAL
+from saturant.engine.objectives.memory_bound import pool_floor
 from saturant.graph.budget import Budget
 from saturant.tools.generate.strategies import programs as generated
 from tests.api.models import normal, parse

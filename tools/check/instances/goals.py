@@ -17,7 +17,7 @@ from saturant.engine.language.model import (
     Value,
     Variable,
 )
-from saturant.engine.rulebook import LOGICAL, RuleBook
+from saturant.engine.language.rulebook import LOGICAL, RuleBook
 from saturant.graph import named, windows
 from saturant.graph.dtypes import ALL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, DType
 from saturant.graph.elementwise import FUNCTIONS

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import RuleBook
+from saturant.engine.language.rulebook import RuleBook
 from saturant.tools.check.instances.choices import (
     Choices,
     Recipe,

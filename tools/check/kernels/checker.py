@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import KERNEL, RuleBook, builtin_rules, is_required
+from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules, is_required
 from saturant.tools.check.kernels import failures
 from saturant.tools.check.kernels.draft import Motif
 from saturant.tools.check.kernels.patterns import Patterns

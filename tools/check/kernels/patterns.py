@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from saturant.engine.egraph.runs import LONG_RUN
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Term, Value
-from saturant.engine.runs import LONG_RUN
 from saturant.graph import arithmetic as ar
 from saturant.graph import mixes, ops
 from saturant.graph.dtypes import HALVES, SIGNED, Array, DType, Scalar

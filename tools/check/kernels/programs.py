@@ -9,8 +9,8 @@ from functools import cache, partial
 
 from saturant.backends.cpu.host import host_target
 from saturant.engine.language.model import Kind, Rule
-from saturant.engine.logical import Optimised
-from saturant.engine.rulebook import RuleBook, builtin_rules, is_required
+from saturant.engine.language.rulebook import RuleBook, builtin_rules, is_required
+from saturant.engine.logical.space import Optimised
 from saturant.graph import named, ops
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
 from saturant.graph.operation import Op

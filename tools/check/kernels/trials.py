@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from saturant.backends.binding import Binder
 from saturant.driver.sizing import with_counts
 from saturant.engine.language.model import Rule
-from saturant.engine.rulebook import RuleBook, is_required
+from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import RuleError
 from saturant.graph.plan import Plan

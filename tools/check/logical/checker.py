@@ -11,7 +11,7 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import PROMISES, Declaration, Rule
-from saturant.engine.rulebook import RuleBook
+from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.errors import RuleError
 from saturant.tools.check.instances.goals import is_fact, logical_rules
 from saturant.tools.check.instances.solver import Instance, unsupported

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from saturant.engine.egraph import EGraph, Snapshot
+from saturant.engine.egraph.egraph import EGraph, Snapshot
+from saturant.engine.egraph.strata import stratify
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term
-from saturant.engine.logical import ENode, tensor_nodes
-from saturant.engine.rulebook import RuleBook, is_required
-from saturant.engine.strata import stratify
+from saturant.engine.language.rulebook import RuleBook, is_required
+from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph, Node

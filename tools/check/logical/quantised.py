@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from saturant.engine.language.model import Rule, Sort, Term, Variable
-from saturant.engine.rulebook import RuleBook
+from saturant.engine.language.rulebook import RuleBook
 from saturant.graph import ops, windows
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType

@@ -11,18 +11,18 @@ from functools import cache
 
 from saturant.backends.binding import Binder
 from saturant.backends.cpu.host import host_target
-from saturant.engine import saturation
-from saturant.engine.assembly import assemble
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.models import cost_model
+from saturant.engine.egraph import saturation
 from saturant.engine.extraction.greedy import estimate, improve
 from saturant.engine.extraction.problem import Choice, Option, Problem
-from saturant.engine.kernel_space import KernelSpace, kernel_input
+from saturant.engine.kernels.assembly import assemble
+from saturant.engine.kernels.space import KernelSpace, kernel_input
+from saturant.engine.kernels.validation import validate
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import LogicalSpace, Optimised
-from saturant.engine.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
-from saturant.engine.sensitivity import sensitive_classes
-from saturant.engine.validation import validate
+from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
+from saturant.engine.logical.sensitivity import sensitive_classes
+from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.graph import ops
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array

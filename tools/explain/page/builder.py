@@ -77,7 +77,7 @@ def _rules(job: Compilation) -> list[list[str]] | None:
     """A saved plan has lost the rules of each kernel."""
     if job.solution is None:
         return None
-    from saturant.engine.alternatives import rules_by_kernel
+    from saturant.engine.explain.alternatives import rules_by_kernel
 
     return rules_by_kernel(job.space, job.solution)
 

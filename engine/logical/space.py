@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from saturant.engine.costs.candidate import CostModel, name_of, price
 from saturant.engine.costs.logical import logical_candidate
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Sort

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from saturant.engine.egraph.interning import Values
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import (
     Atom,
@@ -24,7 +25,6 @@ from saturant.engine.language.stages import (
     replaced_terms,
     stages_of,
 )
-from saturant.engine.values import Values
 
 _LONG_PATTERN = 3
 _MERGES = {"old": "old", "min": "(min old new)", "max": "(max old new)"}

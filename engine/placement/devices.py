@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from saturant.engine.costs.candidate import CostModel, price
-from saturant.engine.costs.placement import CPU, GPU, DeviceWork
+from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.isolation import trusted_session
+from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.language.scope import FOLDER
-from saturant.engine.partition import partition
-from saturant.engine.rulebook import PLACEMENT
+from saturant.engine.placement.costs import CPU, GPU, DeviceWork
+from saturant.engine.placement.partition import partition
 from saturant.graph import lists, ops
 from saturant.graph.graph import Graph
 

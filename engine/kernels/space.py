@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelWork, Nest
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.logical import Optimised
-from saturant.engine.needs import Needs, stored_for_the_host
+from saturant.engine.kernels.needs import Needs, stored_for_the_host
+from saturant.engine.logical.space import Optimised
 from saturant.graph import lists, ops
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from saturant.engine.contents import derivations
-from saturant.engine.egraph import EGraph, Snapshot
-from saturant.engine.isolation import IsolatedSession, Overrun, trusted_session
+from saturant.engine.egraph.contents import derivations
+from saturant.engine.egraph.egraph import EGraph, Snapshot
+from saturant.engine.egraph.isolation import IsolatedSession, Overrun, trusted_session
+from saturant.engine.egraph.strata import Stratum, stratify
 from saturant.engine.language.model import Rule, Sort
-from saturant.engine.rulebook import RuleBook, Schedule, is_required
-from saturant.engine.strata import Stratum, stratify
+from saturant.engine.language.rulebook import RuleBook, Schedule, is_required
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from saturant.engine.egraph import Row, Snapshot
+from saturant.engine.egraph.egraph import Row, Snapshot
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
 from saturant.engine.language.stages import guarded_terms, step
-from saturant.engine.logical import tensor_nodes
+from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.graph import Graph
 from saturant.graph.sizes import format_shape
 

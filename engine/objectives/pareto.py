@@ -16,7 +16,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Operand
-from saturant.engine.variants import Variant, Variants, unwind
+from saturant.engine.objectives.variants import Variant, Variants, unwind
 from saturant.graph.sizes import symbols_of
 from saturant.graph.valuation import Values
 

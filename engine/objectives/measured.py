@@ -14,9 +14,9 @@ from dataclasses import replace
 
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
+from saturant.engine.objectives.variants import Variant, Variants
 from saturant.engine.search import Request, timed
 from saturant.engine.solution import Solution
-from saturant.engine.variants import Variant, Variants
 from saturant.graph.objective import MEASURED, Objective
 from saturant.graph.plan import Plan
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from saturant.engine import loops, segments
 from saturant.engine.extraction.problem import Choice
-from saturant.engine.kernel_space import KernelSpace, Region, Site, Way, is_hosted
+from saturant.engine.kernels.needs import stored_for_the_host
+from saturant.engine.kernels.space import KernelSpace, Region, Site, Way, is_hosted
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import Optimised
-from saturant.engine.needs import stored_for_the_host
+from saturant.engine.logical.space import Optimised
 from saturant.graph import arithmetic as ar
 from saturant.graph import jagged, lists, mixes, ops
 from saturant.graph.errors import RuleError

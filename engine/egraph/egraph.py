@@ -8,15 +8,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from saturant.engine.contents import contents_of
-from saturant.engine.isolation import trusted_session
+from saturant.engine.egraph.bindings import Session
+from saturant.engine.egraph.contents import contents_of
+from saturant.engine.egraph.interning import Values
+from saturant.engine.egraph.isolation import trusted_session
+from saturant.engine.egraph.runs import run_ends
+from saturant.engine.egraph.translation import Translation, call, declaration, sort_name
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, Sort, Value
 from saturant.engine.language.stages import Question
-from saturant.engine.runs import run_ends
-from saturant.engine.session import Session
-from saturant.engine.translation import Translation, call, declaration, sort_name
-from saturant.engine.values import Values
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.lists import Pack

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cache
 
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, kind_of, name_of, price
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.logical import ENode, LogicalSpace, tensor_nodes
+from saturant.engine.logical.space import ENode, LogicalSpace, tensor_nodes
 from saturant.graph import lists, named, ops
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 from saturant.engine.costs.candidate import Operand
 from saturant.engine.extraction.greedy import bottom_up
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.logical import ENode
-from saturant.engine.rulebook import KERNEL
+from saturant.engine.language.rulebook import KERNEL
+from saturant.engine.logical.space import ENode
 from saturant.engine.search import Space
 from saturant.graph import ops
 from saturant.graph.valuation import Values

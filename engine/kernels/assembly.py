@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from saturant.engine import loops, segments
-from saturant.engine.copies import Causes
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.extraction.problem import Choice, Problem
-from saturant.engine.kernel_space import KernelSpace, Site, Way
+from saturant.engine.kernels.copies import Causes
+from saturant.engine.kernels.space import KernelSpace, Site, Way
 from saturant.graph import jagged, mixes, ops, plan, steps
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph

@@ -12,7 +12,7 @@ from saturant.engine.costs.models import with_tie_break
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Answer, Choice, Option, Problem
 from saturant.engine.language.model import Rule
-from saturant.engine.logical import ENode
+from saturant.engine.logical.space import ENode
 from saturant.engine.search import Request, Space
 from saturant.engine.solution import Solution
 from saturant.graph import ops

@@ -13,8 +13,8 @@ from saturant.graph.objective import MEASURED, MEMORY
 from saturant.graph.plan import Plan
 
 if TYPE_CHECKING:
-    from saturant.engine.costs.measured import Timer
-    from saturant.engine.frugality import PoolOf
+    from saturant.engine.objectives.measured import Timer
+    from saturant.engine.objectives.memory import PoolOf
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Chooser:
             return self._finished(self._frugal(limit))
         solution = self.space.solve(request)
         if request.objective.weight(MEASURED):
-            from saturant.engine.costs.measured import measured
+            from saturant.engine.objectives.measured import measured
 
             solution = measured(solution, request, self.timer, self.space.budget.seconds)
         if max_memory is not None and self.pool_of(solution.plan) > limit:
@@ -42,13 +42,13 @@ class Chooser:
 
     def pareto(self) -> list[tuple[Solution, Plan]]:
         """The plans that no other found beats in both cost and pool, the cheapest first."""
-        from saturant.engine.frugality import Trades
+        from saturant.engine.objectives.memory import Trades
 
         trades = Trades(self.space, self.request, self.pool_of).pareto()
         return [self._finished(self._timed(trade.solution)) for trade in trades]
 
     def _frugal(self, limit: float) -> Solution:
-        from saturant.engine.frugality import Trades
+        from saturant.engine.objectives.memory import Trades
 
         objective = self.request.objective
         trades = Trades(self.space, self.request, self.pool_of)
@@ -68,12 +68,12 @@ class Chooser:
     def _timed(self, solution: Solution) -> Solution:
         if not self.request.objective.weight(MEASURED):
             return solution
-        from saturant.engine.costs.measured import with_times
+        from saturant.engine.objectives.measured import with_times
 
         return with_times(solution, self.request, self.timer)
 
     def _floor(self, solution: Solution) -> int:
-        from saturant.engine.floor import pool_floor
+        from saturant.engine.objectives.memory_bound import pool_floor
 
         return pool_floor(self.space, solution.logical, solution.sizes)
 

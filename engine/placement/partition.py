@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from saturant.engine.costs.placement import CPU, GPU
+from saturant.engine.placement.costs import CPU, GPU
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph

@@ -19,8 +19,8 @@ from typing import Any
 
 import psutil
 
-from saturant.engine import session
-from saturant.engine.session import RawRow, Report, Session
+from saturant.engine.egraph import bindings as session
+from saturant.engine.egraph.bindings import RawRow, Report, Session
 from saturant.graph.errors import RuleError
 from saturant.system import forks
 

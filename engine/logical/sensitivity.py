@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from saturant.engine.egraph import Snapshot
+from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language.helpers.tensors import is_empty, number
 from saturant.engine.language.model import Rule
 from saturant.engine.language.stages import guarded_terms, replaced_terms
-from saturant.engine.logical import ENode, tensor_nodes
+from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph import ops
 from saturant.graph.graph import Graph
 from saturant.graph.sensitivity import has_floats

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from saturant.engine.costs.candidate import Candidate, CostModel
-from saturant.engine.frontier import Point, front
+from saturant.engine.objectives.pareto import Point, front
+from saturant.engine.objectives.variants import Variants
 from saturant.engine.search import Request, Space, timed
 from saturant.engine.solution import Solution
-from saturant.engine.variants import Variants
 from saturant.graph.plan import Plan
 
 PoolOf = Callable[[Plan], int]

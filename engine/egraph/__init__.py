@@ -1,0 +1,1 @@
+"""Holds a graph in egglog, and runs rules over it."""

@@ -1,0 +1,1 @@
+"""What else a plan could have been, and why a rule did not fire."""

@@ -1,0 +1,1 @@
+"""The logical e-graph, of equal tensors, as an extraction problem."""

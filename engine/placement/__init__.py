@@ -1,0 +1,1 @@
+"""Chooses between the GPU and the CPU for each operation."""
