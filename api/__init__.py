@@ -50,7 +50,7 @@ _HOMES = {
     "load": "runtime.formats.programs",
     "load_plan": "space",
     "optimize": "optimizer",
-    "plan_memory": "lowering.pools",
+    "plan_memory": "lowering.memory.pools",
     "saturate": "space",
     "verify": "tools.verify.verifier",
 }
@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from saturant.graph.errors import OptionError as OptionError
     from saturant.graph.errors import RuleError as RuleError
     from saturant.inference import InferenceSession as InferenceSession
-    from saturant.lowering.pools import plan_memory as plan_memory
+    from saturant.lowering.memory.pools import plan_memory as plan_memory
     from saturant.optimizer import optimize as optimize
     from saturant.program import Program as Program
     from saturant.runtime.calling import TensorInfo as TensorInfo

@@ -16,7 +16,7 @@ import numpy as np
 from saturant.frontends.common.external import data_path
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, ModelError, OptionError
-from saturant.graph.ops import Constant, Splat
+from saturant.graph.ops.core import Constant, Splat
 from saturant.graph.target import CUDA
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program

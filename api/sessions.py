@@ -12,9 +12,9 @@ from saturant.backends.binding import ArraySpec, Binder
 from saturant.driver.kv_cache import Appending
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, InputError
-from saturant.graph.foreign import on_host
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Symbol, as_atom
+from saturant.graph.sizes.expr import Symbol, as_atom
+from saturant.graph.tasks.pytorch import on_host
 from saturant.runtime.calling import ByName, TensorInfo, unknown_name
 from saturant.system.forks import new_lock
 

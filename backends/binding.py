@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, Error, InputError
-from saturant.graph.foreign import array_of, is_tensor
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe, index_error
-from saturant.graph.sizes import (
+from saturant.graph.sizes.expr import (
     Shape,
     Size,
     Symbol,
@@ -24,7 +23,8 @@ from saturant.graph.sizes import (
     format_shape,
     symbols_of,
 )
-from saturant.graph.valuation import Latest, Values
+from saturant.graph.sizes.valuation import Latest, Values
+from saturant.graph.tasks.pytorch import array_of, is_tensor
 
 MAX_BYTES = 1 << 60
 """No tensor may be larger, even if only with its empty axes left out."""

@@ -10,9 +10,9 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import call_as, describe
-from saturant.graph.lists import ListType, Task
-from saturant.graph.sizes import format_shape, symbols_of
-from saturant.graph.valuation import Values
+from saturant.graph.ops.lists import ListType, Task
+from saturant.graph.sizes.expr import format_shape, symbols_of
+from saturant.graph.sizes.valuation import Values
 
 
 def run_task(

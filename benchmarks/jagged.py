@@ -20,7 +20,7 @@ from benchmarks.jagged_peers import PEERS
 from benchmarks.jagged_workload import COLUMNS, MAX_COLUMNS, batch, long_rows, preprocess
 from benchmarks.report import processor, table
 from saturant.backends.cpu.host import default_threads
-from saturant.graph.steps import FLIPS
+from saturant.graph.ops.row_steps import FLIPS
 from saturant.runtime.reports.formatting import counted, memory
 from saturant.tools.bench.contest import OURS
 from saturant.tools.bench.timing import Method, Timing, difference, race

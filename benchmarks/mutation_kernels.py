@@ -26,14 +26,15 @@ from saturant.engine.kernels.space import KernelSpace, kernel_input
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules
 from saturant.engine.logical.space import Optimised
-from saturant.graph import named, ops, plan
+from saturant.graph import plan
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType, Scalar, cast
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
-from saturant.graph.sizes import Atom, Axis, Call, Lookup, Size, evaluate, evaluate_shape, fold
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, evaluate, evaluate_shape, fold
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 
@@ -95,7 +96,7 @@ def run_kernels(
     def read(tensor: int) -> Array:
         if tensor not in memory:
             leaves = (graph.nodes[at].op for at in graph.needed([tensor])[:-1])
-            if any(isinstance(op, ops.Input) for op in leaves):
+            if any(isinstance(op, core.Input) for op in leaves):
                 raise Wrong(f"t{tensor} is read, but no kernel wrote it")
             (memory[tensor],) = interpret(graph, [tensor], inputs)
         if tensor in written and not written[tensor].all():
@@ -177,7 +178,7 @@ class _Body:
 
     def _fold(self, function: str, axes: Sequence[Axis], terms: Array) -> Any:
         whole = np.broadcast_arrays(terms, *(self._atoms[axis] for axis in axes))[0]
-        return ops.Reduce(function, tuple(map(self._axes.index, axes))).evaluate({}, whole)
+        return core.Reduce(function, tuple(map(self._axes.index, axes))).evaluate({}, whole)
 
 
 def _bound(step: plan.Step) -> tuple[Axis, ...]:
@@ -213,7 +214,7 @@ def _norms(p: _Program) -> list[int]:
     y = p.apply("Sin", p.new(4, 4, 3))
     y = p.apply("Sub", y, p.transpose(y, 1, 0, 2))
     norm = p.add(named.LayerNorm((2,), Scalar.of(0.1, DType.f64)), y)
-    return [p.reshape(norm, (16, 3)), p.add(ops.Reduce("Max", (0,)), y)]
+    return [p.reshape(norm, (16, 3)), p.add(core.Reduce("Max", (0,)), y)]
 
 
 def _attention(p: _Program) -> list[int]:
@@ -221,21 +222,21 @@ def _attention(p: _Program) -> list[int]:
     mask = p.apply("Less", p.new(4), p.splat(0.5, DType.f64))
     masked = p.apply("Where", mask, scores, p.splat(-3, DType.f64))
     weights = p.apply("Where", mask, p.apply("Exp", masked), p.new(4, 4))
-    weights = p.apply("Div", weights, p.add(ops.Reduce("Add", (2,)), weights))
+    weights = p.apply("Div", weights, p.add(core.Reduce("Add", (2,)), weights))
     return [p.transpose(p.matmul(weights, p.new(2, 4, 5)), 1, 0, 2), p.apply("Not", mask)]
 
 
 def _lookups(p: _Program) -> list[int]:
-    rows = p.add(ops.Gather(0), p.apply("Cos", p.new(4, 4)), p.new(4, dtype=DType.i64))
-    order = p.add(ops.Gather(0), p.new(4, dtype=DType.i64), p.new(4, dtype=DType.i64))
+    rows = p.add(core.Gather(0), p.apply("Cos", p.new(4, 4)), p.new(4, dtype=DType.i64))
+    order = p.add(core.Gather(0), p.new(4, dtype=DType.i64), p.new(4, dtype=DType.i64))
     shifted = p.apply("Sub", rows, p.cast(p.iota(4), DType.f64))
-    return [p.add(ops.Gather(1), shifted, order)]
+    return [p.add(core.Gather(1), shifted, order)]
 
 
 def _bands(p: _Program) -> list[int]:
     x, row = p.new(3, 3), p.apply("Sin", p.new(3))
-    even = p.add(ops.Concat(0), p.apply("Sub", x, row), p.matmul(x, p.weights(3, 3)))
-    ragged = p.add(ops.Concat(1), even, p.add(named.Softmax((1,)), p.new(6, 2)))
+    even = p.add(core.Concat(0), p.apply("Sub", x, row), p.matmul(x, p.weights(3, 3)))
+    ragged = p.add(core.Concat(1), even, p.add(named.Softmax((1,)), p.new(6, 2)))
     return [p.apply("Abs", ragged), p.apply("Div", row, x)]
 
 

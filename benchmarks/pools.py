@@ -17,7 +17,7 @@ import numpy as np
 
 import saturant as st
 from saturant.graph.schedule import Policy
-from saturant.lowering.pools import Lifetime, plan_groups
+from saturant.lowering.memory.pools import Lifetime, plan_groups
 from saturant.tools.bench.peers import Feeds
 
 FOLDER = Path(os.environ.get("SATURANT_SHARED", Path(__file__).parents[2] / "shared"), "minimalloc")

@@ -14,10 +14,10 @@ from saturant.frontends.numpy.arguments import Slot, match
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError
-from saturant.graph.foreign import on_host
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Symbol, as_atom, symbol
+from saturant.graph.sizes.expr import Symbol, as_atom, symbol
 from saturant.graph.substitution import Substitution
+from saturant.graph.tasks.pytorch import on_host
 from saturant.runtime.calling import ByName, Convention, unknown_name
 
 _BOUND = object()

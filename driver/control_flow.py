@@ -11,15 +11,15 @@ from saturant.backends import resolve_target
 from saturant.driver.pipeline import Compilation
 from saturant.driver.sources import Model
 from saturant.driver.unpack_weights import recover
-from saturant.graph import lists, ops
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import describe, interpret
+from saturant.graph.ops import core, lists
 from saturant.graph.plan import Plan
-from saturant.graph.regions import Body, OnCpu, Region, regions_of
 from saturant.graph.sensitivity import with_sensitive_outputs
-from saturant.graph.sizes import Shape, evaluate_shape
+from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
+from saturant.graph.tasks.control_flow import Body, OnCpu, Region, regions_of
 from saturant.runtime.calling import ByName
 from saturant.runtime.reports.record import PlanReport, RegionReport
 
@@ -142,7 +142,7 @@ def _constant_nodes(plan: Plan) -> set[int]:
     found: set[int] = set()
     written = {kernel.writes for kernel in plan.kernels}
     for position, node in enumerate(plan.graph.nodes):
-        varies = isinstance(node.op, ops.Input | lists.Host) or node.op.symbols()
+        varies = isinstance(node.op, core.Input | lists.Host) or node.op.symbols()
         if not varies and node.type.is_static and found.issuperset(node.inputs):
             found.add(position)
     return found - written

@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from saturant.backends.binding import ArraySpec
-from saturant.graph import named, ops
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
-from saturant.graph.sizes import Symbol, as_atom
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import Symbol, as_atom
 from saturant.graph.substitution import Substitution
 from saturant.runtime.calling import ByName
 
@@ -75,7 +75,7 @@ class Appending:
 
 
 def _axis(node: Node) -> int:
-    assert isinstance(node.op, ops.Concat)
+    assert isinstance(node.op, core.Concat)
     return node.op.axis
 
 
@@ -85,7 +85,7 @@ def _appends(graph: Graph, pairs: Pairs) -> dict[str, int]:
     found = {}
     for output, name in pairs:
         node = graph.nodes[outputs[output]]
-        if isinstance(node.op, ops.Concat) and _unrenamed(graph, node.inputs[0]) == inputs[name]:
+        if isinstance(node.op, core.Concat) and _unrenamed(graph, node.inputs[0]) == inputs[name]:
             size = graph.nodes[inputs[name]].type.shape[node.op.axis]
             if isinstance(as_atom(size), Symbol):
                 found[name] = outputs[output]
@@ -148,5 +148,5 @@ class _Turning(Substitution):
         if node not in self._joins:
             return super()._node(node, inputs)
         axis = _axis(node)
-        joined = self.builder.add(ops.Concat(0), *(self._first(x, axis) for x in inputs))
+        joined = self.builder.add(core.Concat(0), *(self._first(x, axis) for x in inputs))
         return self._back(joined, axis)

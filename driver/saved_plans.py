@@ -22,9 +22,9 @@ from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
-from saturant.graph.ops import Constant
+from saturant.graph.ops.core import Constant
 from saturant.graph.plan import Plan
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
 from saturant.runtime.calling import ByName
 from saturant.runtime.formats import codec

@@ -11,7 +11,7 @@ import numpy as np
 
 from saturant.graph.errors import InputError, OptionError, suggest
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Symbol, as_atom, evaluate, format_shape, product, symbols_of
+from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, format_shape, product, symbols_of
 
 #: The size of a dimension about which nothing is known.
 DEFAULT_SIZE = 128

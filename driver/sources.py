@@ -13,9 +13,9 @@ import numpy as np
 
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
-from saturant.graph.foreign import import_torch
 from saturant.graph.graph import Graph
-from saturant.graph.ops import Constant
+from saturant.graph.ops.core import Constant
+from saturant.graph.tasks.pytorch import import_torch
 from saturant.runtime.calling import ByName, Convention
 from saturant.runtime.formats.container import is_container
 from saturant.system.json_files import is_json

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from saturant.graph import ops
 from saturant.graph.dtypes import Array, Scalar
 from saturant.graph.graph import Graph, Node
+from saturant.graph.ops import core
 from saturant.graph.substitution import Substitution
 from saturant.graph.target import Target
 from saturant.lowering.constants import unpack
 
-_LAYOUT_ONLY = (ops.SetEncoding, ops.UnsetEncoding, ops.Copy)
+_LAYOUT_ONLY = (core.SetEncoding, core.UnsetEncoding, core.Copy)
 
 
 def recover(source: Graph, optimised: Graph, packed: Mapping[int, Array], target: Target) -> Graph:
@@ -23,7 +23,7 @@ def recover(source: Graph, optimised: Graph, packed: Mapping[int, Array], target
     """
     copy = _WithoutLayouts(optimised, packed, target)
     found = copy.builder.constants
-    digests = [node.op.digest for node in source.nodes if isinstance(node.op, ops.Constant)]
+    digests = [node.op.digest for node in source.nodes if isinstance(node.op, core.Constant)]
     if all(digest in found for digest in digests):
         return replace(source, constants={digest: found[digest] for digest in digests})
     return copy.graph(optimised)
@@ -48,13 +48,13 @@ class _WithoutLayouts(Substitution):
         op, builder = node.op, self.builder
         if isinstance(op, _LAYOUT_ONLY):
             return inputs[0]
-        if isinstance(op, ops.Contract):
-            op = ops.Contract(op.contraction)
+        if isinstance(op, core.Contract):
+            op = core.Contract(op.contraction)
             if any(builder.type(x).dtype is not node.type.dtype for x in inputs):
                 inputs = [builder.cast(x, node.type.dtype) for x in inputs]
-        elif isinstance(op, ops.View):
-            op = ops.View(op.map)
-        elif isinstance(op, ops.Constant):
+        elif isinstance(op, core.View):
+            op = core.View(op.map)
+        elif isinstance(op, core.Constant):
             # Rules never see a constant's value, so one that no kernel needs may have any.
-            op = ops.Splat(Scalar.of(0, op.type.dtype), op.type.shape)
+            op = core.Splat(Scalar.of(0, op.type.dtype), op.type.shape)
         return super()._node(replace(node, op=op), inputs)

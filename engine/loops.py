@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.sizes import Axis, Lookup, Shape, Size, as_atom
+from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size, as_atom
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.types import MAX_RANK, Contraction
 
 

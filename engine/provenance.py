@@ -15,7 +15,7 @@ from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, 
 from saturant.engine.language.rulebook import is_required
 from saturant.engine.logical.space import Optimised
 from saturant.graph.graph import Graph
-from saturant.graph.operation import Op
+from saturant.graph.ops.base import Op
 from saturant.graph.types import MAX_RANK
 
 Fact: TypeAlias = tuple[Any, ...]

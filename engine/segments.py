@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from saturant.graph import jagged, ops
 from saturant.graph.graph import Graph
-from saturant.graph.maps import IndexMap
-from saturant.graph.sizes import Axis, Expr, Lookup, Place, Shape, Size, as_atom
+from saturant.graph.ops import core, jagged
+from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, Shape, Size, as_atom
+from saturant.graph.sizes.maps import IndexMap
 
 #: The number of the variable for a row of a `Segments` kernel. Those of loops in a row follow it.
 ROW = 100
@@ -133,7 +133,7 @@ class Columns:
             op, inputs = nodes[lengths].op, nodes[lengths].inputs
             if isinstance(op, jagged.Tally):
                 lengths = nodes[inputs[0]].inputs[0]
-            elif (isinstance(op, jagged.Head) and op.step.shrinks) or op == ops.Elementwise("Min"):
+            elif (isinstance(op, jagged.Head) and op.step.shrinks) or op == core.Elementwise("Min"):
                 lengths = inputs[0]
             else:
                 return nodes[nodes[tensor].inputs[-1]].type.shape[0], rows
@@ -144,9 +144,9 @@ class Columns:
     def width(self, offsets: int) -> Size | None:
         """The length of every row, where it is one number or one size."""
         node = self._nodes[self._nodes[offsets].inputs[0]]
-        if isinstance(node.op, ops.View):
+        if isinstance(node.op, core.View):
             node = self._nodes[node.inputs[0]]
-        if isinstance(node.op, ops.Splat):
+        if isinstance(node.op, core.Splat):
             return int(node.op.value.value)
-        is_size = isinstance(node.op, ops.Index) and not node.op.map.axes
-        return node.op.map.index[0] if is_size and isinstance(node.op, ops.Index) else None
+        is_size = isinstance(node.op, core.Index) and not node.op.map.axes
+        return node.op.map.index[0] if is_size and isinstance(node.op, core.Index) else None

@@ -16,7 +16,7 @@ from saturant.engine.kernels.space import KernelSpace, Way
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
-from saturant.graph.narrow import encoded_for
+from saturant.graph.ops.narrow import encoded_for
 from saturant.graph.plan import Kernel, Plan
 from saturant.graph.target import Target
 

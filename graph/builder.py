@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph import arithmetic as ar
-from saturant.graph import lists, named, ops
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, Array, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check, Count, Graph, Node, Port
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.operation import Op, infer
-from saturant.graph.sizes import Shape, Size, format_shape, product, symbol, symbols_of
+from saturant.graph.ops import core, lists, named
+from saturant.graph.ops.base import Op, infer
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, format_shape, product, symbol, symbols_of
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import TensorType
 
 
@@ -93,12 +93,12 @@ class Builder:
         return self.cast(result, half) if self.type(result).dtype is DType.f32 else result
 
     def input(self, name: str, type: TensorType) -> int:
-        node = self.add(ops.Input(len(self._inputs), type))
+        node = self.add(core.Input(len(self._inputs), type))
         self._inputs.append(Port(name, node))
         return node
 
     def splat(self, value: float | np.generic | Array, dtype: DType, shape: Shape = ()) -> int:
-        return self.add(ops.Splat(Scalar.of(value, dtype), shape))
+        return self.add(core.Splat(Scalar.of(value, dtype), shape))
 
     def constant(self, array: Array) -> int:
         """A constant. A writable array is copied, since its owner may change it.
@@ -118,7 +118,7 @@ class Builder:
         digest.update(held.reshape(-1).view(np.uint8).data)
         name = digest.hexdigest()[:32]
         self.constants.setdefault(name, held)
-        return self.add(ops.Constant(name, TensorType(dtype, held.shape)))
+        return self.add(core.Constant(name, TensorType(dtype, held.shape)))
 
     def _matrix(self, held: Array, dtype: DType) -> int:
         """Only the first matrix with the same shape and samples is compared in full."""
@@ -136,11 +136,11 @@ class Builder:
         """A size as an i64 tensor of rank 0."""
         if isinstance(size, int):
             return self.splat(size, DType.i64)
-        return self.add(ops.Index(IndexMap((), (size + 1,), (size,))))
+        return self.add(core.Index(IndexMap((), (size + 1,), (size,))))
 
     def iota(self, extent: Size) -> int:
         """The i64 tensor 0, 1, ... of this length."""
-        return self.add(ops.Index(IndexMap((extent,), (extent,), shape_index((extent,)))))
+        return self.add(core.Index(IndexMap((extent,), (extent,), shape_index((extent,)))))
 
     def count(self, node: int, typical: Size, key: Hashable = None) -> Size:
         """The last element of an i64 tensor as a size. Counts with one `key` must be equal."""
@@ -236,15 +236,15 @@ class Builder:
         if shape == self.shape(x):
             return x
         result = self.add(named.Broadcast(shape), x)
-        return self.add(ops.Splat(op.value, shape)) if isinstance(op, ops.Splat) else result
+        return self.add(core.Splat(op.value, shape)) if isinstance(op, core.Splat) else result
 
     def apply(self, function: str, *operands: int) -> int:
         """An elementwise function of operands that are broadcast to one shape."""
         shape = self.common_shape([self.shape(x) for x in operands])
-        return self.add(ops.Elementwise(function), *(self.broadcast(x, shape) for x in operands))
+        return self.add(core.Elementwise(function), *(self.broadcast(x, shape) for x in operands))
 
     def cast(self, x: int, dtype: DType) -> int:
-        return x if self.type(x).dtype is dtype else self.add(ops.Cast(dtype), x)
+        return x if self.type(x).dtype is dtype else self.add(core.Cast(dtype), x)
 
     def finish(self, outputs: Iterable[tuple[str, int]]) -> Graph:
         """The graph of the inputs and of what the outputs need."""
@@ -266,7 +266,7 @@ class Builder:
         kept = sorted(live.union(port.node for port in self._inputs))
         new = {old: position for position, old in enumerate(kept)}
         nodes = [self.nodes[old] for old in kept]
-        digests = [node.op.digest for node in nodes if isinstance(node.op, ops.Constant)]
+        digests = [node.op.digest for node in nodes if isinstance(node.op, core.Constant)]
         return Graph(
             nodes=tuple(Node(n.op, tuple(new[x] for x in n.inputs), n.type) for n in nodes),
             inputs=tuple(Port(port.name, new[port.node]) for port in self._inputs),

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 
 from saturant.graph.dtypes import Array
-from saturant.graph.operation import Op
-from saturant.graph.ops import Cast, Elementwise
-from saturant.graph.sizes import Size, symbols_of
+from saturant.graph.ops.base import Op
+from saturant.graph.ops.core import Cast, Elementwise
+from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.types import TensorType
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph import ops
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Check, Count, Graph
-from saturant.graph.operation import Symbols
-from saturant.graph.sizes import evaluate, symbols_of
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Symbols
+from saturant.graph.sizes.expr import evaluate, symbols_of
 
 _NAMED_INPUTS = 8
 
@@ -29,9 +29,9 @@ def walk(
     symbols = counter.symbols
     for position in order:
         node = graph.nodes[position]
-        if isinstance(node.op, ops.Input):
+        if isinstance(node.op, core.Input):
             value: Any = inputs[node.op.position]
-        elif isinstance(node.op, ops.Constant):
+        elif isinstance(node.op, core.Constant):
             value = graph.constants[node.op.digest]
         else:
             operands = (values[x] for x in node.inputs)

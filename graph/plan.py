@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from saturant.graph import steps
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Axis, Lookup, Place, Shape, Size
+from saturant.graph.ops import row_steps as steps
+from saturant.graph.sizes.expr import Axis, Lookup, Place, Shape, Size
 from saturant.graph.target import Target
 
 

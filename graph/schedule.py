@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saturant.graph.sizes import Shape, Size
-from saturant.graph.valuation import Values
+from saturant.graph.sizes.expr import Shape, Size
+from saturant.graph.sizes.valuation import Values
 
 ALIGNMENT = 64
 """Buffers, constants and scratch start at multiples of this many bytes."""

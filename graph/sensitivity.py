@@ -12,12 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from saturant.graph import lists, named, ops, windows
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, DType
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
-from saturant.graph.regions import Region
+from saturant.graph.ops import core, lists, named, windows
+from saturant.graph.tasks.control_flow import Region
 from saturant.graph.types import TensorType
 
 _ROUNDINGS = {"Floor", "Ceil", "Trunc", "Round"}
@@ -26,8 +26,8 @@ _JUMPS = {*_ROUNDINGS, "Sign", "FloorDiv", "Mod", "Fmod"}
 _BOUNDED = {"Asin", "Acos", "Log", "Log1p"}
 _POLES = {"Sqrt": 0, "Pow": 0, "Div": 1}
 
-_PRODUCTS = (ops.Contract, named.MatMul, windows.Conv)
-_VIEWS = (ops.View, named.Reshape, named.Transpose, named.Slice, named.Broadcast)
+_PRODUCTS = (core.Contract, named.MatMul, windows.Conv)
+_VIEWS = (core.View, named.Reshape, named.Transpose, named.Slice, named.Broadcast)
 #: What no standard rounds correctly, so that the source cannot rely on its last digit.
 _APPROXIMATED = {
     *("Exp", "Expm1", "Log", "Log1p", "Erf", "Tanh", "Sinh", "Cosh", "Sin", "Cos", "Tan"),
@@ -68,7 +68,7 @@ def has_floats(type: TensorType) -> bool:
 class _Analysis:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._nodes = graph, graph.nodes
-        self._varying = self._after(lambda x: isinstance(x.op, ops.Input | lists.Host))
+        self._varying = self._after(lambda x: isinstance(x.op, core.Input | lists.Host))
 
     def sensitive(self) -> set[int]:
         nodes = self._nodes
@@ -104,7 +104,7 @@ class _Analysis:
         found |= self._before(cancelled, rounded.__contains__) | alone
         found.update(at for at in sums if at not in rounded and self._follows_fraction(at))
         # Arithmetic on numbers alone is done once. Done two ways, it would unite two numbers.
-        data = self._after(lambda x: isinstance(x.op, ops.Input | ops.Constant | lists.Host))
+        data = self._after(lambda x: isinstance(x.op, core.Input | core.Constant | lists.Host))
         found.update(
             at for at, x in enumerate(nodes) if at not in data and not isinstance(x.op, _VIEWS)
         )
@@ -141,7 +141,7 @@ class _Analysis:
     def _number(self, at: int) -> float:
         """A splat's value. Anything else gives NaN, which no comparison holds of."""
         op = self._source(at).op
-        return float(op.value.value) if isinstance(op, ops.Splat) else math.nan
+        return float(op.value.value) if isinstance(op, core.Splat) else math.nan
 
     def _is_step(self, node: Node) -> bool:
         """Whether its result can jump while its float operands move by a rounding."""
@@ -158,7 +158,7 @@ class _Analysis:
         node = self._nodes[at]
         if (name := node.op.name) == "Sub" or name in _BOUNDED:
             return at
-        if isinstance(node.op, ops.Cast) and node.op.dtype in HALVES:
+        if isinstance(node.op, core.Cast) and node.op.dtype in HALVES:
             return at  # Likewise a tie between two halves needs an exact operand.
         if name == "Add":
             negative = (
@@ -184,13 +184,13 @@ class _Analysis:
         (x, at), path = node.inputs, []
         while at != x:
             step = self._nodes[at]
-            if not isinstance(step.op, (*_VIEWS, ops.Reduce, named.ReduceMean, ops.Cast)) and (
+            if not isinstance(step.op, (*_VIEWS, core.Reduce, named.ReduceMean, core.Cast)) and (
                 step.op.name != "Div" or step.inputs[1] in self._varying
             ):
                 return []
             path.append(at)
             at = step.inputs[0]
-        folds = (isinstance(self._nodes[at].op, ops.Reduce | named.ReduceMean) for at in path)
+        folds = (isinstance(self._nodes[at].op, core.Reduce | named.ReduceMean) for at in path)
         return path if any(folds) else []
 
     def _is_approximated(self, node: Node) -> bool:
@@ -228,7 +228,7 @@ class _Analysis:
 def _terms(product: Node, operands: list[TensorType]) -> object:
     """How many terms each of a product's sums has."""
     a, b = operands
-    if isinstance(product.op, ops.Contract):
+    if isinstance(product.op, core.Contract):
         c = product.op.contraction
         return math.prod(c.extents(a.shape, b.shape)[letter] for letter in c.k)
     return math.prod(b.shape[1:]) if isinstance(product.op, windows.Conv) else a.shape[-1]

@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, Scalar
 from saturant.graph.graph import Count, Graph, Node
-from saturant.graph.lists import Task
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.operation import Op
-from saturant.graph.sizes import Atom, Expr, Shape, Size, Sum, Symbol, as_atom
-from saturant.graph.steps import Step
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import Op
+from saturant.graph.ops.lists import Task
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Expr, Shape, Size, Sum, Symbol, as_atom
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 
 
 class Substitution:
@@ -100,7 +100,7 @@ class Substitution:
         if inputs and _only_renames(op, self.builder.shape(inputs[0])):
             return inputs[0]
         position = self.builder.add(op, *inputs)
-        if isinstance(op, ops.Concat) and isinstance(
+        if isinstance(op, core.Concat) and isinstance(
             atom := as_atom(node.type.shape[op.axis]), Sum
         ):
             # Its terms may have merged, and then the sum has another form.

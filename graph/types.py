@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from saturant.graph.dtypes import DType
 from saturant.graph.hashing import hashed_once
-from saturant.graph.sizes import Shape, Size, format_shape, product
+from saturant.graph.sizes.expr import Shape, Size, format_shape, product
 
 MAX_RANK = 24
 LETTERS = string.ascii_lowercase + string.ascii_uppercase

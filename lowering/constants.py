@@ -13,7 +13,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe, walk
 from saturant.graph.plan import Plan
 from saturant.graph.schedule import Schedule
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 from saturant.lowering.layouts import pack

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import Array
-from saturant.graph.maps import flatten
-from saturant.graph.sizes import Shape, Size, evaluate_shape, product
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
+from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 

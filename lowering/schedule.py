@@ -9,26 +9,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from saturant.graph.dealing import block_time
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
 from saturant.graph.plan import Plan
 from saturant.graph.schedule import Buffer, Call, Constant, Launch, Policy, Schedule
-from saturant.graph.sizes import Atom, Size, Symbol, evaluate
+from saturant.graph.sizes.expr import Atom, Size, Symbol, evaluate
+from saturant.graph.sizes.valuation import Latest, Values, inside_out
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
-from saturant.graph.valuation import Latest, Values, inside_out
-from saturant.lowering import liveness
-from saturant.lowering.buffers import place
-from saturant.lowering.jobs import Job, Work, host_of, order_jobs
-from saturant.lowering.kernel import LoweredKernel
-from saturant.lowering.launches import group
+from saturant.graph.work_sharing import block_time
+from saturant.lowering.ir import Routine
+from saturant.lowering.kernels.dedupe import lower_kernels
+from saturant.lowering.kernels.kernel import LoweredKernel
+from saturant.lowering.kernels.split_reductions import is_long_fold, lower_long_fold
+from saturant.lowering.kernels.split_scans import is_long_scan, lower_long_scan
+from saturant.lowering.launches.grouping import group
+from saturant.lowering.launches.jobs import Job, Work, host_of, order_jobs
+from saturant.lowering.launches.workload import estimate
 from saturant.lowering.layouts import storage_elements
-from saturant.lowering.long_folds import is_long_fold, lower_long_fold
-from saturant.lowering.long_scans import is_long_scan, lower_long_scan
-from saturant.lowering.routine import Routine
-from saturant.lowering.sharing import lower_kernels
-from saturant.lowering.workload import estimate
+from saturant.lowering.memory import liveness
+from saturant.lowering.memory.buffers import place
 
 _DEFAULT = Policy()
 

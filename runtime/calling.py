@@ -11,7 +11,7 @@ import numpy as np
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, suggest
 from saturant.graph.graph import Graph, Port
-from saturant.graph.sizes import Symbol, as_atom
+from saturant.graph.sizes.expr import Symbol, as_atom
 
 
 @dataclass(frozen=True)

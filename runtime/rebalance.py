@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from saturant.driver.describe.plan import load_figures
-from saturant.graph.dealing import BLOCK_TIME, block_time
 from saturant.graph.schedule import Call, Schedule
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.trace import Trace
-from saturant.graph.valuation import Values
+from saturant.graph.work_sharing import BLOCK_TIME, block_time
 from saturant.runtime.reports.record import PlanReport
 
 if TYPE_CHECKING:

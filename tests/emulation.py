@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.compiles import generate
 from saturant.backends.binding import Binder
 from saturant.backends.cpu.executable import routine_name
-from saturant.graph import ops
 from saturant.graph.interpreter import index_error, interpret
+from saturant.graph.ops import core
 from saturant.graph.schedule import align
-from saturant.graph.sizes import evaluate, evaluate_shape
+from saturant.graph.sizes.expr import evaluate, evaluate_shape
 from saturant.lowering.constants import packed_constants
 
 ASSEMBLER, LINKER, QEMU = TOOLS = ("aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64")
@@ -142,7 +142,7 @@ def compile_emulated(source, inputs, folder, target="cpu:neon", **options):
         for call, fault in zip(calls, faults, strict=True):
             number, index, extent = np.ndarray(3, np.int64, memory, fault).tolist()
             if number:
-                raise index_error(graph, call.faults[number - 1], ops.out_of_range(index, extent))
+                raise index_error(graph, call.faults[number - 1], core.out_of_range(index, extent))
         return [
             np.ndarray(spec.shape, spec.dtype, memory, at[port.node])
             for port, spec in zip(graph.outputs, _outputs(graph, symbols), strict=True)

@@ -1,6 +1,6 @@
 """PyTorch's side of saturant. Importing it registers the `torch.ops.saturant` operators."""
 
-from saturant.graph.foreign import import_torch
+from saturant.graph.tasks.pytorch import import_torch
 
 import_torch("saturant.torch")
 

@@ -19,8 +19,8 @@ from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
-from saturant.graph.foreign import TorchOperator, array_of, tensor_of
-from saturant.graph.lists import Host
+from saturant.graph.ops.lists import Host
+from saturant.graph.tasks.pytorch import TorchOperator, array_of, tensor_of
 from saturant.program import Program
 from saturant.system.forks import new_lock
 from saturant.torch import freezing

@@ -22,19 +22,19 @@ from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
 from saturant.backends.cpu.runtime.table import lay_out
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
-from saturant.graph import ops
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import AllocationError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import index_error
-from saturant.graph.lists import Task
+from saturant.graph.ops import core
+from saturant.graph.ops.lists import Task
 from saturant.graph.plan import Plan
 from saturant.graph.schedule import Schedule, align
 from saturant.graph.trace import Trace
 
 if TYPE_CHECKING:
     from saturant.graph.target import Target
-    from saturant.lowering.routine import Routine
+    from saturant.lowering.ir import Routine
     from saturant.lowering.schedule import Lowered
 
 
@@ -203,7 +203,10 @@ class Executable:
     def _fault_error(self, position: int, value: int, bound: int) -> Exception:
         graph = self.graph
         node = graph.nodes[position]
-        if isinstance(node.op, ops.Gather) and graph.nodes[node.inputs[-1]].type.dtype is DType.u64:
+        if (
+            isinstance(node.op, core.Gather)
+            and graph.nodes[node.inputs[-1]].type.dtype is DType.u64
+        ):
             value %= 1 << 64
         return index_error(graph, position, node.op.fault(value, bound))
 

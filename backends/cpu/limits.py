@@ -17,9 +17,9 @@ from saturant.backends.cpu.kernels.lanes import load_at, store_at
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
 from saturant.backends.cpu.runtime.memory import Block
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Size
+from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
-from saturant.lowering.routine import MULTIPLY_ADD
+from saturant.lowering.ir import MULTIPLY_ADD
 
 #: Independent sums, which are enough to fill every unit and leave registers to spare.
 _CHAINS = 12

@@ -14,13 +14,13 @@ from saturant.backends.cuda.device import Memory, Queue
 from saturant.backends.cuda.segments import Layout, Segment
 from saturant.backends.cuda.table import STATUS_WORDS
 from saturant.backends.tasks import run_task
-from saturant.graph import ops
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Count
 from saturant.graph.interpreter import index_error
+from saturant.graph.ops import core
 from saturant.graph.schedule import align
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 
 if TYPE_CHECKING:
     from saturant.backends.cuda.executable import Executable
@@ -211,6 +211,6 @@ class Run:
     def _fault(self, position: int, value: int, bound: int) -> Exception:
         nodes = self._graph.nodes
         node = nodes[position]
-        if isinstance(node.op, ops.Gather) and nodes[node.inputs[-1]].type.dtype is DType.u64:
+        if isinstance(node.op, core.Gather) and nodes[node.inputs[-1]].type.dtype is DType.u64:
             value %= 1 << 64
         return index_error(self._graph, position, node.op.fault(value, bound))

@@ -23,12 +23,12 @@ from saturant.backends.cuda.launches import (
 )
 from saturant.backends.cuda.segments import Layout, cut, given_counts
 from saturant.backends.cuda.source import Source
-from saturant.graph import lists
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Graph
+from saturant.graph.ops import lists
 from saturant.graph.schedule import Schedule, align
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import THREADS
 from saturant.system.forks import new_lock
 

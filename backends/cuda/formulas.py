@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from saturant.graph.sizes import Atom, Call, Size, Sum, Symbol, as_atom
-from saturant.graph.valuation import inside_out
+from saturant.graph.sizes.expr import Atom, Call, Size, Sum, Symbol, as_atom
+from saturant.graph.sizes.valuation import inside_out
 
 _CALLS = {
     "div": "{0} // {1} if {1} else 0",

@@ -16,8 +16,8 @@ from saturant.backends.cuda.device import GridLaunch, Memory, Module
 from saturant.backends.cuda.source import Recall, Source, entry_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, Error, InputError, OptionError
-from saturant.graph.foreign import is_tensor
 from saturant.graph.target import CUDA, THREADS, Gpu, Target, gpu_target
+from saturant.graph.tasks.pytorch import is_tensor
 from saturant.system import forks
 
 LEAST_CAPABILITY = 80

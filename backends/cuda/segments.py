@@ -22,14 +22,14 @@ from saturant.backends.cuda.formulas import Formulas, formulas
 from saturant.backends.cuda.launches import Dispatch
 from saturant.backends.cuda.source import Source
 from saturant.backends.cuda.table import Collect, Filled, Table
-from saturant.graph import ops
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Count, Graph
+from saturant.graph.ops import core
 from saturant.graph.schedule import Buffer, Call, Launch, Schedule, align
-from saturant.graph.sizes import Call as Formula
-from saturant.graph.sizes import Size, product
+from saturant.graph.sizes.expr import Call as Formula
+from saturant.graph.sizes.expr import Size, product
+from saturant.graph.sizes.valuation import Latest
 from saturant.graph.types import TensorType
-from saturant.graph.valuation import Latest
 
 #: While no tensor has more elements, an index and the terms of its sum fit 32 bits.
 NARROW_ELEMENTS = 1 << 30
@@ -177,7 +177,7 @@ def _types(graph: Graph, schedule: Schedule) -> list[TensorType]:
     """Those of the tensors that must be possible, as the steps of a concatenation need not."""
     stored = {*(port.node for port in graph.outputs), *(x.tensor for x in schedule.buffers)}
     nodes = enumerate(graph.nodes)
-    kept = (x.type for at, x in nodes if at in stored or not isinstance(x.op, ops.Concat))
+    kept = (x.type for at, x in nodes if at in stored or not isinstance(x.op, core.Concat))
     return list({(type.shape, type.dtype.bytes): type for type in kept}.values())
 
 

@@ -18,7 +18,7 @@ from saturant.backends.cuda.launches import Step
 from saturant.backends.cuda.source import COLLECT, Source
 from saturant.graph.dtypes import Array
 from saturant.graph.schedule import Call, align
-from saturant.graph.sizes import Size
+from saturant.graph.sizes.expr import Size
 from saturant.graph.target import THREADS
 
 STATUS_WORDS, _CALL_WORDS = 4, 6

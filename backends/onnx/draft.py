@@ -13,8 +13,8 @@ import onnx
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.maps import shape_axes
-from saturant.graph.sizes import Atom, Axis, Call, Shape, Size, Sum, Symbol, terms_of
+from saturant.graph.sizes.expr import Atom, Axis, Call, Shape, Size, Sum, Symbol, terms_of
+from saturant.graph.sizes.maps import shape_axes
 
 OPSET = 18
 #: The operators that need a later one.

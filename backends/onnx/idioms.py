@@ -6,12 +6,12 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from saturant.backends.onnx.draft import Unwritable, takes
-from saturant.graph import named, ops
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.elementwise import neutral
 from saturant.graph.graph import Node
-from saturant.graph.sizes import Shape, product
-from saturant.graph.windows import Conv, Window
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes.expr import Shape, product
 
 if TYPE_CHECKING:
     from saturant.backends.onnx.writer import Writer
@@ -22,10 +22,10 @@ def _unpadded(writer: Writer, at: int, value: float) -> tuple[int, list[int]]:
     nodes = writer.graph.nodes
     spatial = nodes[at].type.rank - 2
     pads = [0] * (2 * spatial)
-    while isinstance(op := nodes[at].op, ops.Concat) and op.axis >= 2:
+    while isinstance(op := nodes[at].op, core.Concat) and op.axis >= 2:
         for side, part in enumerate(nodes[at].inputs):
             filling, width = nodes[part].op, nodes[part].type.shape[op.axis]
-            is_padding = isinstance(filling, ops.Splat) and filling.value.value == value
+            is_padding = isinstance(filling, core.Splat) and filling.value.value == value
             if is_padding and isinstance(width, int):
                 pads[side * spatial + op.axis - 2] += width
                 at = nodes[at].inputs[1 - side]
@@ -47,7 +47,7 @@ def convolution(writer: Writer, node: Node, *bias: str) -> str:
 def pool(writer: Writer, node: Node) -> str | None:
     """A maximum or a sum over whole windows."""
     op = node.op
-    assert isinstance(op, ops.Reduce)
+    assert isinstance(op, core.Reduce)
     source, dtype, draft = writer.graph.nodes[node.inputs[0]], node.type.dtype, writer.draft
     if not isinstance(window := source.op, Window) or op.function not in ("Max", "Add"):
         return None
@@ -113,7 +113,7 @@ def _scaled_norm(writer: Writer, at: int, *bias: int) -> str | None:
 def _split(writer: Writer, at: int, function: str) -> tuple[int, int] | None:
     """The operands of a function: one that nothing else uses, and one that is broadcast."""
     node = writer.graph.nodes[at]
-    if node.op == ops.Elementwise(function):
+    if node.op == core.Elementwise(function):
         for whole, other in (node.inputs, node.inputs[::-1]):
             is_own = writer.users[whole] == 1 and whole not in writer.folded
             if is_own and writer.values[other].shape != node.type.shape:

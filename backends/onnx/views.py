@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from saturant.backends.onnx.draft import Draft, Value
-from saturant.graph import arithmetic as ar
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.named import matmul_contraction
-from saturant.graph.sizes import Axis, Shape, Size, axes_of, product
+from saturant.graph.ops.named import matmul_contraction
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, Shape, Size, axes_of, product
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.types import Contraction, TensorType
 
 _BEFORE_THE_START = -(2**63)

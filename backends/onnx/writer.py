@@ -12,16 +12,16 @@ import onnx
 
 from saturant.backends.onnx import functions, idioms, views
 from saturant.backends.onnx.draft import LATER, OPSET, Draft, Unwritable, Value, element_type
-from saturant.graph import jagged, named, ops
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.interpreter import describe, interpret
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.operation import Op
-from saturant.graph.sizes import Shape, Symbol, as_atom, evaluate_shape, product, symbols_of
+from saturant.graph.ops import core, jagged, named
+from saturant.graph.ops.base import Op
+from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes.expr import Shape, Symbol, as_atom, evaluate_shape, product, symbols_of
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import TensorType
-from saturant.graph.windows import Conv, Window
 
 #: The operators that a runtime passes over, or merges with their users.
 _FREE = ("Reshape", "Expand")
@@ -67,30 +67,34 @@ class Writer:
         draft, op, shape = self.draft, node.op, node.type.shape
         if node.type.is_list or node.type.encoding:
             raise Unwritable("it is a branch, a loop or a step that the host runs")
-        if isinstance(op, ops.Constant) or (at in self.folded and not _repeats(node)):
+        if isinstance(op, core.Constant) or (at in self.folded and not _repeats(node)):
             return draft.lazy(partial(_evaluate, self.graph, at))
         match op:
-            case ops.Input(position):
+            case core.Input(position):
                 return self.graph.inputs[position].name
-            case ops.Splat(value):
+            case core.Splat(value):
                 return Value(draft.literal(value.array, value.dtype), ())
-            case ops.Index(at_each):
+            case core.Index(at_each):
                 return views.indices(draft, at_each.index[0], shape)
-            case named.Broadcast() | ops.Copy():
+            case named.Broadcast() | core.Copy():
                 return self.values[node.inputs[0]]
-            case ops.Cast(dtype):
+            case core.Cast(dtype):
                 x = self.values[node.inputs[0]]
                 given = self.graph.nodes[node.inputs[0]].type.dtype
                 return Value(functions.cast(draft, given, dtype, x.name), x.shape)
             case (
-                ops.Elementwise() | named.Relu() | named.Sigmoid() | named.Gelu() | named.GeluTanh()
+                core.Elementwise()
+                | named.Relu()
+                | named.Sigmoid()
+                | named.Gelu()
+                | named.GeluTanh()
             ):
                 return idioms.absorbed(self, at) or self._elementwise(node)
             case Conv():
                 return idioms.convolution(self, node)
             case named.LayerNorm():
                 return idioms.layer_norm(self, node)
-            case ops.Concat(axis):
+            case core.Concat(axis):
                 return draft.add("Concat", *map(self.full, self._parts(at)), axis=axis)
         return self._whole(node)
 
@@ -100,7 +104,7 @@ class Writer:
         types = [self.graph.nodes[x].type for x in node.inputs]
         names = list(map(self.full, node.inputs))
         match op:
-            case ops.View(at):
+            case core.View(at):
                 return self._view(names[0], at)
             case Window():
                 return self._view(names[0], _window_map(op, types[0].shape, node.type.shape))
@@ -112,16 +116,16 @@ class Writer:
                 return views.take(draft, names[0], axis, start, step, extent)
             case named.MatMul():
                 return draft.typed("MatMul", dtype, *names)
-            case ops.Contract(contraction):
+            case core.Contract(contraction):
                 return views.contract(draft, contraction, names, types)
-            case ops.Reduce(function, axes):
+            case core.Reduce(function, axes):
                 pooled = idioms.pool(self, node)
                 return pooled or functions.reduce(draft, function, dtype, names[0], axes)
             case named.ReduceMean(axes):
                 return functions.reduce(draft, "ReduceMean", dtype, names[0], axes)
             case named.Softmax((axis,)) | named.LogSoftmax((axis,)):
                 return draft.add(op.name, names[0], axis=axis)
-            case ops.Gather(axis):
+            case core.Gather(axis):
                 is_wide = types[1].dtype in (DType.i32, DType.i64)
                 places = names[1] if is_wide else draft.cast(names[1], DType.i64)
                 return draft.add("Gather", names[0], places, axis=axis)
@@ -166,8 +170,8 @@ class Writer:
 
 
 def _repeats(node: Node) -> bool:
-    is_view = isinstance(node.op, ops.View) and node.op.map.is_broadcast
-    return is_view or isinstance(node.op, named.Broadcast | ops.Splat | Window)
+    is_view = isinstance(node.op, core.View) and node.op.map.is_broadcast
+    return is_view or isinstance(node.op, named.Broadcast | core.Splat | Window)
 
 
 def _evaluate(graph: Graph, at: int) -> Array:
@@ -182,9 +186,9 @@ def _window_map(window: Window, source: Shape, shape: Shape) -> IndexMap:
 
 def passes(op: Op, type: TensorType, operands: Sequence[TensorType]) -> int | None:
     """How many operators pass over the data to compute one node, or None if ONNX cannot."""
-    if isinstance(op, ops.Input | ops.Constant | Window):  # A window is part of its pooling.
+    if isinstance(op, core.Input | core.Constant | Window):  # A window is part of its pooling.
         return 0
-    nodes = [Node(ops.Input(n, x), (), x) for n, x in enumerate(operands)]
+    nodes = [Node(core.Input(n, x), (), x) for n, x in enumerate(operands)]
     ports = tuple(Port(f"x{n}", n) for n in range(len(nodes)))
     nodes.append(Node(op, tuple(range(len(nodes))), type))
     writer = Writer(Graph(tuple(nodes), ports, (), (), {}, ((),) * len(nodes)), ())

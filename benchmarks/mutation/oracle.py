@@ -22,13 +22,13 @@ from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value
 from saturant.engine.language.rulebook import LOGICAL, RuleBook, is_required
 from saturant.engine.language.stages import step
 from saturant.engine.logical.space import ENode, tensor_nodes
-from saturant.graph import named, ops
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
 from saturant.graph.errors import Error, RuleError
-from saturant.graph.maps import IndexMap, shape_index
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Encoding, TensorType
 
 _GUESSES, _PROGRAMS = 1500, 30
@@ -87,8 +87,8 @@ class _Guess:
         rng, number = self._rng, len(self._program.nodes)
         dtype = self._dtype if rng.random() < 0.8 else rng.choice([DType.bool, DType.i32])
         kind = TensorType(dtype, self._some_shape())
-        splat = ops.Splat(Scalar.of(rng.choice(_NUMBERS), dtype), kind.shape)
-        leaves = [ops.Input(number, kind), ops.Constant(str(number), kind), splat]
+        splat = core.Splat(Scalar.of(rng.choice(_NUMBERS), dtype), kind.shape)
+        leaves = [core.Input(number, kind), core.Constant(str(number), kind), splat]
         return self._program.add(rng.choices(leaves, [3, 2, 1])[0])
 
     def _add(self, atom: Atom) -> bool:
@@ -182,9 +182,9 @@ class _Classes:
                     later.append((eclass, node))
                     continue
                 kind = self._types[eclass]
-                if isinstance(node.op, ops.Input):
+                if isinstance(node.op, core.Input):
                     value = _values(kind, np.random.default_rng([seed, node.op.position]), special)
-                elif isinstance(node.op, ops.Constant):
+                elif isinstance(node.op, core.Constant):
                     value = _values(kind, np.random.default_rng(int(node.op.digest)), False)
                 else:
                     try:

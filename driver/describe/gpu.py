@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from saturant.graph.schedule import align
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.target import THREADS, WARP
-from saturant.graph.valuation import Values
 from saturant.runtime.reports.formatting import counted, memory, table
 from saturant.runtime.reports.record import GpuReport, GridReport, PlanReport
 

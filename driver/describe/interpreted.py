@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from saturant.driver.describe.plan import DEVICE, Catalogue
 from saturant.driver.options import REFERENCE
 from saturant.driver.sizing import Sizes
-from saturant.graph import lists, named, ops
 from saturant.graph.graph import Graph
-from saturant.graph.operation import Op
-from saturant.graph.sizes import evaluate
+from saturant.graph.ops import core, lists, named
+from saturant.graph.ops.base import Op
+from saturant.graph.sizes.expr import evaluate
 from saturant.runtime.reports.record import (
     BufferReport,
     CostReport,
@@ -21,13 +21,13 @@ from saturant.runtime.reports.record import (
     Summary,
 )
 
-_VIEWS = (named.Broadcast, named.Reshape, named.Slice, named.Transpose, ops.View)
+_VIEWS = (named.Broadcast, named.Reshape, named.Slice, named.Transpose, core.View)
 _KINDS: Mapping[str, tuple[type[Op], ...]] = {
-    "contract": (named.MatMul, ops.Contract),
-    "reduce": (named.LayerNorm, named.LogSoftmax, named.ReduceMean, named.Softmax, ops.Reduce),
-    "gather": (ops.Gather,),
-    "encode": (ops.SetEncoding, ops.UnsetEncoding),
-    "copy": (*_VIEWS, ops.Concat, ops.Copy),
+    "contract": (named.MatMul, core.Contract),
+    "reduce": (named.LayerNorm, named.LogSoftmax, named.ReduceMean, named.Softmax, core.Reduce),
+    "gather": (core.Gather,),
+    "encode": (core.SetEncoding, core.UnsetEncoding),
+    "copy": (*_VIEWS, core.Concat, core.Copy),
 }
 
 
@@ -35,8 +35,8 @@ def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> 
     """A launch for each operation. There is no pool, so the buffers are laid end to end."""
     outputs = {port.node for port in graph.outputs}
     nodes = {at: graph.nodes[at] for at in graph.needed(outputs)}
-    constants = [at for at, node in nodes.items() if isinstance(node.op, ops.Constant)]
-    computed = [at for at, n in nodes.items() if not isinstance(n.op, ops.Input | ops.Constant)]
+    constants = [at for at, node in nodes.items() if isinstance(node.op, core.Constant)]
+    computed = [at for at, n in nodes.items() if not isinstance(n.op, core.Input | core.Constant)]
     stored = [at for at in computed if at not in outputs]
     catalogue = Catalogue(graph, sizes.values, constants, stored)
     kernels = [_kernel(f"k{number}", at, catalogue) for number, at in enumerate(computed)]
@@ -85,7 +85,7 @@ def _kernel(name: str, at: int, catalogue: Catalogue) -> KernelReport:
     node = graph.nodes[at]
     op, operands = node.op, [graph.nodes[x].type for x in node.inputs]
     if isinstance(op, named.MatMul):
-        op = ops.Contract(named.matmul_contraction(operands[0].shape, operands[1].shape))
+        op = core.Contract(named.matmul_contraction(operands[0].shape, operands[1].shape))
     return KernelReport(
         name=name,
         kind=_kind(op),

@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from saturant.graph import lists
-from saturant.graph.dealing import deal, simulate, utilisation
 from saturant.graph.graph import Graph
+from saturant.graph.ops import lists
 from saturant.graph.plan import (
     Accumulate,
     Apply,
@@ -24,9 +23,10 @@ from saturant.graph.plan import (
     Running,
     Search,
 )
-from saturant.graph.sizes import product
+from saturant.graph.sizes.expr import product
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.types import TensorType
-from saturant.graph.valuation import Values
+from saturant.graph.work_sharing import deal, simulate, utilisation
 from saturant.runtime.reports.record import (
     BufferReport,
     CostReport,

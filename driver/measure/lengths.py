@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from saturant.graph import jagged, named, ops
 from saturant.graph.dtypes import INTEGERS, Array
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import evaluate, evaluate_shape, symbols_of
+from saturant.graph.ops import core, jagged, named
+from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
 
 #: What lies between an input and the lengths that it holds, or whose differences they are.
-_CONVERSIONS = (named.Reshape, named.Slice, ops.Cast, ops.Concat, ops.Elementwise, ops.View)
+_CONVERSIONS = (named.Reshape, named.Slice, core.Cast, core.Concat, core.Elementwise, core.View)
 
 
 def random_lengths(rows: int, total: int, random: np.random.Generator) -> Array:
@@ -40,7 +40,7 @@ def sample_lengths(graph: Graph, sizes: Mapping[str, int], seed: int) -> dict[in
             if is_running:
                 values = np.cumsum([0, *values])[: np.prod(shape)]
             found[at] = values.astype(type.dtype.numpy).reshape(shape)
-    for node in (x for x in graph.nodes if found and x.op == ops.Elementwise("Equal")):
+    for node in (x for x in graph.nodes if found and x.op == core.Elementwise("Equal")):
         a, b = (_origin(graph, operand)[0] for operand in node.inputs)
         for known, other in ((a, b), (b, a)):
             if known in found and other is not None and other not in found:
@@ -54,9 +54,9 @@ def _origin(graph: Graph, at: int) -> tuple[int | None, bool]:
     """The input that lengths come from, and whether they are its differences."""
     is_running = False
     while isinstance(op := graph.nodes[at].op, _CONVERSIONS):
-        function = op.function if isinstance(op, ops.Elementwise) else None
+        function = op.function if isinstance(op, core.Elementwise) else None
         if function not in (None, "Sub", "Where"):
             return None, False
         is_running |= function == "Sub"
         at = graph.nodes[at].inputs[function == "Where"]
-    return at if isinstance(op, ops.Input) else None, is_running
+    return at if isinstance(op, core.Input) else None, is_running

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from saturant.driver.measure.lengths import sample_lengths
-from saturant.graph import named, ops
 from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import evaluate, evaluate_shape, symbols_of
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
 
 SEED = 0
 
@@ -21,9 +21,9 @@ _MOVES = (
     named.Reshape,
     named.Slice,
     named.Transpose,
-    ops.Cast,
-    ops.Concat,
-    ops.View,
+    core.Cast,
+    core.Concat,
+    core.View,
 )
 
 
@@ -61,7 +61,7 @@ def index_limits(graph: Graph, sizes: Mapping[str, int]) -> dict[int, int]:
 
     for position, node in reversed(list(enumerate(graph.nodes))):
         carried = node.inputs if isinstance(node.op, _MOVES) else ()
-        if isinstance(node.op, ops.Gather):
+        if isinstance(node.op, core.Gather):
             table, indices = node.inputs
             extent = graph.nodes[table].type.shape[node.op.axis]
             if symbols_of(extent) <= sizes.keys():

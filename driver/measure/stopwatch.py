@@ -18,9 +18,9 @@ from saturant.driver.measure.samples import sample_inputs
 from saturant.graph.errors import InputError
 from saturant.graph.plan import Plan
 from saturant.graph.schedule import Call
-from saturant.graph.sizes import evaluate
+from saturant.graph.sizes.expr import evaluate
+from saturant.lowering.kernels.tiling.cpu import OTHER_STRIPS
 from saturant.lowering.schedule import Lowered, lower
-from saturant.lowering.tiling import OTHER_STRIPS
 
 if TYPE_CHECKING:
     from saturant.driver.pipeline import Compilation

@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from saturant.engine.extraction.problem import MAX_COST
-from saturant.graph import jagged, lists, ops
 from saturant.graph.errors import OptionError
-from saturant.graph.named import matmul_contraction
-from saturant.graph.operation import Op
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core, jagged, lists
+from saturant.graph.ops.base import Op
+from saturant.graph.ops.named import matmul_contraction
+from saturant.graph.sizes.expr import Size
 from saturant.graph.types import Encoding, TensorType
 
 
@@ -79,20 +79,20 @@ class Candidate:
 CostModel: TypeAlias = Callable[[Candidate], float]
 
 _KINDS: dict[type[Op], str] = {
-    ops.Input: "view",
-    ops.View: "view",
-    ops.EncodedView: "view",
-    ops.DecodedView: "view",
-    ops.Constant: "constant",
-    ops.Splat: "constant",
-    ops.Reduce: "reduce",
-    ops.Contract: "contract",
-    ops.TiledContract: "contract",
-    ops.Gather: "gather",
-    ops.SetEncoding: "encode",
-    ops.UnsetEncoding: "encode",
-    ops.Concat: "copy",
-    ops.Copy: "copy",
+    core.Input: "view",
+    core.View: "view",
+    core.EncodedView: "view",
+    core.DecodedView: "view",
+    core.Constant: "constant",
+    core.Splat: "constant",
+    core.Reduce: "reduce",
+    core.Contract: "contract",
+    core.TiledContract: "contract",
+    core.Gather: "gather",
+    core.SetEncoding: "encode",
+    core.UnsetEncoding: "encode",
+    core.Concat: "copy",
+    core.Copy: "copy",
     lists.Stored: "view",
     lists.At: "view",
     **dict.fromkeys((jagged.Scan, jagged.Offsets), "scan"),
@@ -107,7 +107,7 @@ def kind_of(op: Op) -> str:
 
 def name_of(op: Op, operands: list[TensorType]) -> str:
     """The operation's name. A contraction that is a matrix product is called MatMul."""
-    if isinstance(op, ops.Contract) and min(x.rank for x in operands) >= 2:
+    if isinstance(op, core.Contract) and min(x.rank for x in operands) >= 2:
         plain = matmul_contraction(operands[0].shape, operands[1].shape)
         return "MatMul" if op.contraction == plain else "Contract"
     return op.name

@@ -9,14 +9,14 @@ from typing import Any
 
 from saturant.engine import segments
 from saturant.engine.costs.candidate import Candidate, Operand, kind_of, name_of
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, ops
-from saturant.graph.maps import IndexMap, flatten, shape_axes
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.sizes import Axis, Expr, Lookup, Place, atoms_of, terms_of
+from saturant.graph.ops import core, jagged
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, atoms_of, terms_of
+from saturant.graph.sizes.maps import IndexMap, flatten, shape_axes
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.target import Target
 from saturant.graph.types import Encoding, TensorType
-from saturant.graph.valuation import Values
 
 #: An epilogue shares its cycles with the products around it.
 _OUTSIDE_EPILOGUE = 0.8
@@ -159,21 +159,21 @@ class KernelWork:
         self, nest: Nest, at: IndexMap, op: Op, type: TensorType, operands: tuple[TensorType, ...]
     ) -> Candidate:
         scattered, efficiency = 0, 1.0
-        if isinstance(op, ops.Reduce):
+        if isinstance(op, core.Reduce):
             scattered = self._count(nest.around(at.axes)) * _ROW_OVERHEAD
         elif isinstance(op, jagged.Scan | jagged.Offsets):
             scattered = max(self._operand(type).elements, 1)
         elif isinstance(op, _IN_ROWS):
             overhead = _SWEEP_OVERHEAD if isinstance(op, _SWEEPS) else _STEP_OVERHEAD
             scattered = self._operand(operands[0]).elements * overhead
-        elif not (isinstance(op, ops.Contract) or nest.frame in _JAGGED or nest.frame == "Tiles"):
+        elif not (isinstance(op, core.Contract) or nest.frame in _JAGGED or nest.frame == "Tiles"):
             inner = nest.innermost if nest.frame == "Flat" else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
         return self._node(
             nest,
             kind_of(op),
-            self._name(op, *operands) if isinstance(op, ops.Contract) else op.name,
+            self._name(op, *operands) if isinstance(op, core.Contract) else op.name,
             (type, *operands),
             flops=self.flops(nest, at, op, type, operands),
             scattered=scattered,

@@ -12,14 +12,14 @@ from functools import partial
 
 from saturant.engine.costs.candidate import Candidate, Operand, kind_of, name_of
 from saturant.engine.language.helpers.encodings import keeps_layout
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, mixes, ops
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.operation import Op
+from saturant.graph.ops import core, jagged, mixes
+from saturant.graph.ops.base import Op
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.maps import IndexMap, shape_axes
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.target import Target
 from saturant.graph.types import Encoding, TensorType
-from saturant.graph.valuation import Values
 
 #: What is left of a contraction's speed when its right operand is packed at run time.
 _PACKING_EFFICIENCY = 0.85
@@ -57,7 +57,7 @@ def logical_candidate(
         added = max(result.bytes - read, 0) // _MIXED_DISCOUNT
         return replace(node(), kind="constant", constant_bytes=added)
     if folded:
-        is_weight = isinstance(op, ops.SetEncoding) and op.encoding.role != "image"
+        is_weight = isinstance(op, core.SetEncoding) and op.encoding.role != "image"
         added = result.bytes if is_weight else max(result.bytes - read, 0)
         return replace(node(), kind="constant", constant_bytes=added)
     node = partial(node, flops=max(value(op.flops(type, *operand_types)), 0))
@@ -65,39 +65,39 @@ def logical_candidate(
     # Packed weights are paid for where they are packed, and plain ones by each reader.
     weights = sum(x.bytes for x, c in zip(operands, constant, strict=True) if c and not x.encoding)
     match op:
-        case ops.Contract():
+        case core.Contract():
             if trimmed and not target.gpu:
                 left = 1 - _spared(op, operands[0])
                 flops, read = round(node().flops * left), round(read * left)
                 moving = partial(moving, flops=flops, bytes_read=read)
             efficiency = _efficiency(op, result, operands[1], constant[1], target)
             return moving(launches=1, efficiency=efficiency, constant_bytes=weights)
-        case ops.EncodedView(view, encoding):
+        case core.EncodedView(view, encoding):
             if view.is_broadcast or keeps_layout(view, encoding, operand_types[0]):
                 return node()
             return moving(bytes_read=result.bytes, launches=1)
-        case ops.DecodedView() if (source := operands[0].encoding) and source.role != "activation":
+        case core.DecodedView() if (source := operands[0].encoding) and source.role != "activation":
             return node()  # Windows of an image, or weights: the reader's loops follow the layout.
-        case ops.View() if not constant[0] and _takes_columns(result, operands[0]):
+        case core.View() if not constant[0] and _takes_columns(result, operands[0]):
             return moving(bytes_read=result.bytes, launches=1)
-        case ops.View(map) if not constant[0] and _moves_columns(map):
+        case core.View(map) if not constant[0] and _moves_columns(map):
             return node(scattered=result.elements)
-        case ops.Reduce() | jagged.Scan() | jagged.Offsets() | jagged.Tally() | jagged.Pool():
+        case core.Reduce() | jagged.Scan() | jagged.Offsets() | jagged.Tally() | jagged.Pool():
             return moving()
         case jagged.Select():
             return node(bytes_read=read, scattered=result.elements)
-        case ops.Gather():
+        case core.Gather():
             scattered = result.elements * bool(operands[0].encoding)
             return node(bytes_read=result.bytes, scattered=scattered, constant_bytes=weights)
-        case ops.Concat() | mixes.Mix():
+        case core.Concat() | mixes.Mix():
             return moving(launches=1)
-        case ops.SetEncoding() | ops.UnsetEncoding():
+        case core.SetEncoding() | core.UnsetEncoding():
             return moving(launches=1)
     return node()
 
 
 def _efficiency(
-    op: ops.Contract, result: Operand, right: Operand, is_constant: bool, target: Target
+    op: core.Contract, result: Operand, right: Operand, is_constant: bool, target: Target
 ) -> float:
     """The share of the peak that a contraction reaches in its layouts."""
     c = op.contraction
@@ -115,7 +115,7 @@ def _efficiency(
     return share * _TILED_EFFICIENCY if result.encoding.role == "activation" else share
 
 
-def _spared(op: ops.Contract, weights: Operand) -> float:
+def _spared(op: core.Contract, weights: Operand) -> float:
     """The work that a causal mask spares, as a share of the product of attention's weights.
 
     The scores' product is spared as much. Its node is the same with or without the mask, so its

@@ -17,11 +17,11 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers.contents import Contents
 from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Variable
 from saturant.engine.language.syntax import Span
-from saturant.graph import lists, ops
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.ops import core, lists
+from saturant.graph.sizes.expr import evaluate_shape
 
 _DERIVED = (
     "Splat",
@@ -42,10 +42,10 @@ def contents_of(
     store = defaultdict[str, Array]() if constants is None else constants
     graph, found = Graph(tuple(nodes), (), (), (), store, ((),) * len(nodes)), set[int]()
     for at, node in enumerate(nodes):
-        if isinstance(node.op, ops.Input | lists.Pack) or not found.issuperset(node.inputs):
+        if isinstance(node.op, core.Input | lists.Pack) or not found.issuperset(node.inputs):
             continue
         if node.type.is_static and not node.op.symbols():
-            if isinstance(node.op, ops.Constant) and isinstance(store, defaultdict):
+            if isinstance(node.op, core.Constant) and isinstance(store, defaultdict):
                 store[node.op.digest] = np.broadcast_to(
                     node.type.dtype.numpy.type(1), evaluate_shape(node.type.shape, {})
                 )

@@ -19,7 +19,7 @@ from saturant.engine.language.model import Declaration, Kind, Rule, Sort, Value
 from saturant.engine.language.stages import Question
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
-from saturant.graph.lists import Pack
+from saturant.graph.ops.lists import Pack
 
 
 class Row(NamedTuple):

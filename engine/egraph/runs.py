@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from saturant.graph import ops
 from saturant.graph.graph import Node
+from saturant.graph.ops import core
 
 LONG_RUN = 128
 
-_LIGHT = (ops.Elementwise, ops.Cast, ops.View, ops.Gather)
+_LIGHT = (core.Elementwise, core.Cast, core.View, core.Gather)
 
 
 def run_ends(nodes: Sequence[Node]) -> Iterator[int]:

@@ -15,12 +15,12 @@ from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import ENode
 from saturant.engine.search import Request, Space
 from saturant.engine.solution import Solution
-from saturant.graph import ops
 from saturant.graph.errors import RuleError
+from saturant.graph.ops import core
 
 #: How many ways are tried for one value in each e-graph, and how deep a formula is spelled.
 MAX_WAYS, _DEPTH = 12, 4
-_CONVERSIONS = (ops.SetEncoding, ops.UnsetEncoding)
+_CONVERSIONS = (core.SetEncoding, core.UnsetEncoding)
 
 
 class Formula(NamedTuple):
@@ -160,9 +160,9 @@ class Inquiry:
     ) -> str:
         """A formula down to the values that the source names."""
         node = node_of(eclass)
-        if eclass in self._names and (depth or isinstance(node.op, ops.Input)):
+        if eclass in self._names and (depth or isinstance(node.op, core.Input)):
             return self._names[eclass]
-        if isinstance(node.op, ops.Splat):
+        if isinstance(node.op, core.Splat):
             return str(node.op.value).partition(":")[0]
         if depth and (name := self._encoded_name(eclass)):
             return name

@@ -13,7 +13,7 @@ from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, 
 from saturant.engine.language.stages import guarded_terms, step
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import format_shape
+from saturant.graph.sizes.expr import format_shape
 
 #: The partial matches that are tried before the best so far is reported.
 _MAX_ATTEMPTS = 200_000

@@ -9,10 +9,10 @@ from typing import Any
 from saturant.engine.extraction import exchange
 from saturant.engine.search import Space
 from saturant.engine.solution import Solution
-from saturant.graph import ops
 from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
-from saturant.graph.operation import Op
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Op
 
 STAGES = ("logical", "kernel")
 
@@ -29,11 +29,11 @@ def serialise(space: Space, solution: Solution, stage: str) -> dict[str, Any]:
 
 def _spelled(op: Op, graph: Graph) -> str:
     """An operation with its attributes."""
-    if isinstance(op, ops.Input):
+    if isinstance(op, core.Input):
         return f"Input({graph.inputs[op.position].name})"
-    if isinstance(op, ops.Constant):
+    if isinstance(op, core.Constant):
         return f"Constant({op.digest[:12]})"
-    is_plain = isinstance(op, ops.Elementwise) or op.lists or not is_dataclass(op)
+    is_plain = isinstance(op, core.Elementwise) or op.lists or not is_dataclass(op)
     attributes = [] if is_plain else [str(getattr(op, x.name)) for x in fields(op)]  # type: ignore[arg-type]
     return f"{op.name}({', '.join(attributes)})" if attributes else op.name
 

@@ -11,13 +11,15 @@ from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.copies import Causes
 from saturant.engine.kernels.space import KernelSpace, Site, Way
-from saturant.graph import jagged, mixes, ops, plan, steps
+from saturant.graph import plan
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
-from saturant.graph.maps import IndexMap
-from saturant.graph.sizes import Atom, Axis, Call, Size, as_atom, terms_of
+from saturant.graph.ops import core, jagged, mixes
+from saturant.graph.ops import row_steps as steps
+from saturant.graph.sizes.expr import Atom, Axis, Call, Size, as_atom, terms_of
+from saturant.graph.sizes.maps import IndexMap
 
-_FREE = (ops.Splat, ops.Index, ops.View, ops.SetEncoding)
+_FREE = (core.Splat, core.Index, core.View, core.SetEncoding)
 _HEAVIEST: tuple[tuple[type, plan.Kind], ...] = (
     (plan.Product, "contract"),
     (plan.Running, "scan"),
@@ -128,10 +130,10 @@ class _Body:
         """A gather's first operand is its index, which is checked before the table is read."""
         nodes = self._space.graph.nodes
         node = nodes[way.tensor]
-        if way.constructor != "Compute" or not isinstance(node.op, ops.Gather | jagged.Pick):
+        if way.constructor != "Compute" or not isinstance(node.op, core.Gather | jagged.Pick):
             return
         assert way.at is not None
-        if isinstance(node.op, ops.Gather):
+        if isinstance(node.op, core.Gather):
             table, indices = (nodes[x].type for x in node.inputs)
             found = loops.lookup(way.at, node.op.axis, table.shape, indices.rank, way.tensor)
         else:
@@ -150,21 +152,21 @@ class _Body:
         if way.constructor == "Load":
             return self._append(plan.Load(dtype, way.tensor, at.index))
         match op:
-            case ops.Splat():
+            case core.Splat():
                 return self._append(plan.Immediate(dtype, op.value))
-            case ops.Index():
+            case core.Index():
                 return self._append(plan.Immediate(dtype, op.map.at(at.index)[0]))
-            case ops.Elementwise() | ops.Cast():
+            case core.Elementwise() | core.Cast():
                 rounds = node.is_sensitive and op.name == "Mul"
                 return self._append(plan.Apply(dtype, op.name, tuple(args), rounds))
-            case ops.Reduce():
+            case core.Reduce():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 return self._append(plan.Accumulate(dtype, op.function, axes, (args[0],)))
             case mixes.Mix():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 rows = tuple(at.index[axis] for axis in op.axes)
                 return self._append(plan.Mix(dtype, op.rows, rows, axes, (args[0],)))
-            case ops.Contract():
+            case core.Contract():
                 groups = loops.result_groups(at, op.contraction)
                 assert groups is not None
                 k = loops.summed_axes(at, op.contraction, nodes[node.inputs[0]].type.shape)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from saturant.graph import lists, ops
 from saturant.graph.graph import Graph
+from saturant.graph.ops import core, lists
 
-_ALIASES = (ops.View, ops.SetEncoding, ops.UnsetEncoding, lists.Stored)
+_ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding, lists.Stored)
 
 
 class Causes:
@@ -40,7 +40,7 @@ class Causes:
     def of(self, source: int) -> str:
         """The cause for the tensor in memory that a band is copied from."""
         nodes = self._graph.nodes
-        if isinstance(nodes[source].op, ops.Input):
+        if isinstance(nodes[source].op, core.Input):
             return "a graph input"
         if isinstance(nodes[source].op, lists.At):
             return "a task's result"
@@ -49,7 +49,7 @@ class Causes:
         if source in self._outputs:
             return "also an output"
         uses = self._uses(source)
-        joins = {self._whole(user) for user in uses if isinstance(nodes[user].op, ops.Concat)}
+        joins = {self._whole(user) for user in uses if isinstance(nodes[user].op, core.Concat)}
         if len(joins) > 1:
             return "in another concatenation"
         return "used twice" if len(uses) > 1 else "stored by a kernel of its own"

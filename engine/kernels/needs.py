@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from saturant.engine import segments
-from saturant.graph import jagged, lists, ops
 from saturant.graph.graph import Graph
-from saturant.graph.maps import IndexMap
-from saturant.graph.sizes import Size, symbols_of
+from saturant.graph.ops import core, jagged, lists
+from saturant.graph.sizes.expr import Size, symbols_of
+from saturant.graph.sizes.maps import IndexMap
 
 _SWEEPS = (jagged.Take, jagged.Fit, jagged.Select, *segments.FOLDS)
-_LOOPS = (ops.Gather, ops.Reduce, ops.Contract, jagged.Offsets)
+_LOOPS = (core.Gather, core.Reduce, core.Contract, jagged.Offsets)
 
 
 def stored_for_the_host(graph: Graph) -> list[int]:
@@ -45,7 +45,7 @@ class Needs:
         """For an operation's own work."""
         nodes = self._graph.nodes
         op, inputs = nodes[tensor].op, nodes[tensor].inputs
-        if isinstance(op, ops.Index):
+        if isinstance(op, core.Index):
             return self.load(at) + self._counts(*op.map.index)
         if isinstance(op, jagged.Search):
             return [inputs[0]]

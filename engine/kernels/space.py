@@ -13,10 +13,10 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
 from saturant.engine.logical.space import Optimised
-from saturant.graph import lists, ops
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
-from saturant.graph.maps import IndexMap
+from saturant.graph.ops import core, lists
+from saturant.graph.sizes.maps import IndexMap
 
 _FRAMES = ("Flat", "Tiles", "Rows", "Segments", "Folds", "Scans")
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
@@ -35,7 +35,7 @@ def kernel_input(program: Optimised) -> list[Node]:
     return [
         node
         if at in running and at not in program.folded and not is_hosted(node)
-        else Node(ops.Constant(f"t{at}", node.type), (), node.type)
+        else Node(core.Constant(f"t{at}", node.type), (), node.type)
         for at, node in enumerate(nodes)
     ]
 

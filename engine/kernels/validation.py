@@ -17,12 +17,12 @@ from saturant.engine.kernels.needs import stored_for_the_host
 from saturant.engine.kernels.space import KernelSpace, Region, Site, Way, is_hosted
 from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import Optimised
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, lists, mixes, ops
 from saturant.graph.errors import RuleError
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.operation import Op
-from saturant.graph.sizes import Atom, Axis, Lookup, Shape, atoms_of, product
+from saturant.graph.ops import core, jagged, lists, mixes
+from saturant.graph.ops.base import Op
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, atoms_of, product
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 
 _NAMED_RULES = 8
 _IN_ROWS = (*segments.COLUMNS, *segments.FOLDS, jagged.Scan, jagged.Offsets)
@@ -98,7 +98,7 @@ class _Walk:
     def _memory(self, eclass: int, region: Region) -> None:
         way, tensor = self._chosen(eclass), region.tensor
         if way.constructor == "Given":
-            is_leaf = isinstance(self._nodes[tensor].op, ops.Input | ops.Constant)
+            is_leaf = isinstance(self._nodes[tensor].op, core.Input | core.Constant)
             is_leaf = is_leaf or is_hosted(self._nodes[tensor])
             _require(region.dest == tensor == way.tensor, tensor, "its memory is another tensor's")
             _require(is_leaf or tensor in self._folded, tensor, "it is computed, not given")
@@ -128,7 +128,7 @@ class _Walk:
         """Each child with the band that it fills. They may come in either order."""
         for dest, place, tensor in self._space.regions[eclass]:
             node = self._nodes[tensor]
-            if (dest, place) == region[:2] and isinstance(node.op, ops.Concat):
+            if (dest, place) == region[:2] and isinstance(node.op, core.Concat):
                 axis, bands = node.op.axis, []
                 first, second = (self._nodes[x].type.shape[axis] for x in node.inputs)
                 for x, start, extent in zip(node.inputs, (0, first), (first, second), strict=True):
@@ -196,12 +196,12 @@ class _Walk:
         node, at = self._nodes[way.tensor], way.at
         assert at is not None
         shapes = tuple(self._nodes[x].type.shape for x in node.inputs)
-        is_gather = isinstance(node.op, ops.Gather)
+        is_gather = isinstance(node.op, core.Gather)
         maps = _operand_maps(node.op, at, shapes, way.tensor if is_gather else 0)
         _require(maps is not None, way.tensor, "a kernel cannot compute it")
         assert maps is not None
         _require(len(maps) == len(way.children), way.tensor, f"it takes {len(maps)} operands")
-        if isinstance(node.op, ops.Reduce | ops.Contract):
+        if isinstance(node.op, core.Reduce | core.Contract):
             _require(not is_right, way.tensor, "it is computed in a contraction's right operand")
             suits = _suits(site, node.op, at, way.tensor)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
@@ -210,7 +210,7 @@ class _Walk:
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         tensors = node.inputs[::-1] if is_gather else node.inputs[len(node.inputs) - len(maps) :]
         for number, operand in enumerate(zip(way.children, maps, tensors, strict=True)):
-            yield _Need(*operand, is_right or (isinstance(node.op, ops.Contract) and number == 1))
+            yield _Need(*operand, is_right or (isinstance(node.op, core.Contract) and number == 1))
 
 
 _identity = lru_cache(1 << 10)(IndexMap.identity)
@@ -246,19 +246,19 @@ def _operand_maps(
 ) -> tuple[IndexMap, ...] | None:
     """The map to each element that `op` needs, in the order of a `Compute`'s children."""
     match op:
-        case ops.Input() | ops.Constant() | ops.Concat() | lists.At():
+        case core.Input() | core.Constant() | core.Concat() | lists.At():
             return None
         case jagged.Search():
             return (at,)
-        case ops.View() | ops.Copy() | ops.SetEncoding() | ops.UnsetEncoding():
-            inner = at.then(op.map if isinstance(op, ops.View) else _identity(shapes[0]))
+        case core.View() | core.Copy() | core.SetEncoding() | core.UnsetEncoding():
+            inner = at.then(op.map if isinstance(op, core.View) else _identity(shapes[0]))
             return (inner,) if inner else None
-        case ops.Reduce() | mixes.Mix():
+        case core.Reduce() | mixes.Mix():
             return (loops.enter_reduction(at, op.axes, shapes[0])[1],)
-        case ops.Contract(c):
+        case core.Contract(c):
             operands = zip((c.lhs, c.rhs), shapes, strict=True)
             return tuple(loops.operand_map(at, c, shapes[0], *operand) for operand in operands)
-        case ops.Gather(axis):
+        case core.Gather(axis):
             table, indices = shapes
             end = axis + len(indices)
             found = loops.lookup(at, axis, table, len(indices), position).expr
@@ -269,10 +269,10 @@ def _operand_maps(
     return (at,) * len(shapes)
 
 
-def _suits(site: Site, op: ops.Reduce | ops.Contract, at: IndexMap, tensor: int) -> bool:
+def _suits(site: Site, op: core.Reduce | core.Contract, at: IndexMap, tensor: int) -> bool:
     """Whether a kernel's frame can hold a reduction or contraction at this element."""
     nest = site.nest
-    if isinstance(op, ops.Reduce):
+    if isinstance(op, core.Reduce):
         return nest.frame == "Rows" and at.axes == nest.row_set
     if nest.frame == "Tiles":
         return site.contraction == tensor and at.is_identity

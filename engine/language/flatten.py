@@ -20,8 +20,8 @@ from saturant.engine.language.model import (
 )
 from saturant.engine.language.scope import Scope, find
 from saturant.engine.language.syntax import MAX_DEPTH, Group, Literal, Span, Syntax, Word
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.errors import suggest
+from saturant.graph.ops.elementwise import FUNCTIONS
 
 MAX_ATOMS = 200
 

@@ -8,8 +8,8 @@ from saturant.engine.language.helpers.numbers import normal
 from saturant.engine.language.model import Sort, Value
 from saturant.engine.language.syntax import Literal, Word
 from saturant.graph.dtypes import DType
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.errors import suggest
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.types import Contraction
 
 _CONTRACTION = re.compile(r"([a-zA-Z1]*),([a-zA-Z1]*)->([a-zA-Z]*)")

@@ -8,7 +8,7 @@ from itertools import groupby
 from saturant.engine.language.model import Declaration, Kind, Macro, Sort
 from saturant.engine.language.scope import Scope
 from saturant.graph import dtypes
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 
 _DTYPES = {
     dtypes.ALL: "any",

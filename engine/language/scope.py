@@ -16,7 +16,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import Declaration, Macro
 from saturant.engine.language.syntax import Span, Word
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 
 FOLDER = Path(saturant.rules.__file__).parent
 _RESERVED = {*FUNCTIONS, *vocab.TABLES, "Cast", "=", "!=", "not", "union", "let", "set", "subsume"}

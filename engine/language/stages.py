@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import infer
+from saturant.graph.ops.base import infer
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ import inspect
 from typing import Any
 
 from saturant.engine.language.model import Declaration, Kind, Sort
-from saturant.graph import jagged, lists, mixes, named, ops, windows
 from saturant.graph.dtypes import DType
-from saturant.graph.elementwise import FUNCTIONS
-from saturant.graph.operation import Op, require
-from saturant.graph.sizes import Expr
+from saturant.graph.ops import core, jagged, lists, mixes, named, windows
+from saturant.graph.ops.base import Op, require
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes.expr import Expr
 
 _FIELD_SORTS = {
     "int": Sort.Number,
@@ -67,12 +67,12 @@ def _operation(cls: Any) -> Declaration:
 
 def elementwise_op(function: str | DType) -> Op:
     """The operation behind a value of the sort Function."""
-    return ops.Cast(function) if isinstance(function, DType) else ops.Elementwise(function)
+    return core.Cast(function) if isinstance(function, DType) else core.Elementwise(function)
 
 
 _CLASSES = [
     cls
-    for module in (ops, named, windows, mixes, jagged, lists)
+    for module in (core, named, windows, mixes, jagged, lists)
     for name, cls in vars(module).items()
     if isinstance(cls, type) and issubclass(cls, Op) and dataclasses.is_dataclass(cls)
     if cls.__module__ == module.__name__ and name[0] != "_"
@@ -92,14 +92,14 @@ def _tensor_constructors() -> list[Declaration]:
         )
         for arity, name in GENERIC.items()
     ]
-    return generic + [_operation(c) for c in _CLASSES if c not in (ops.Elementwise, ops.Cast)]
+    return generic + [_operation(c) for c in _CLASSES if c not in (core.Elementwise, core.Cast)]
 
 
 def spelling(op: Op) -> tuple[str, tuple[Any, ...]]:
     """An operation's constructor and attributes."""
-    if isinstance(op, ops.Cast):
+    if isinstance(op, core.Cast):
         return GENERIC[1], (op.dtype,)
-    if isinstance(op, ops.Elementwise):
+    if isinstance(op, core.Elementwise):
         return GENERIC[FUNCTIONS[op.function].arity], (op.function,)
     return op.name, tuple(getattr(op, field.name) for field in dataclasses.fields(op))  # type: ignore[arg-type]
 

@@ -11,15 +11,15 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.logical.space import ENode, LogicalSpace, tensor_nodes
-from saturant.graph import lists, named, ops
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
-from saturant.graph.operation import Op, Symbols
+from saturant.graph.ops import core, lists, named
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.windows import Conv
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
-from saturant.graph.valuation import Values
-from saturant.graph.windows import Conv
 
 Passes = Callable[[Op, TensorType, Sequence[TensorType]], int | None]
 """How many of the runtime's operators pass over the data for a node, or None if it has none."""
@@ -123,7 +123,7 @@ def _candidate(
     node = Candidate.of("logical", kind, name_of(op, inputs), result, *operands)
     if folds:
         return replace(node, kind="constant", constant_bytes=max(result.bytes - read, 0))
-    if isinstance(op, ops.Gather) or kind == "view":
+    if isinstance(op, core.Gather) or kind == "view":
         read = result.bytes
     traffic = {"bytes_read": read * passes, "bytes_written": result.bytes * passes}
     return replace(node, flops=flops, launches=passes, **traffic)  # type: ignore[arg-type]

@@ -16,11 +16,11 @@ from saturant.engine.language.helpers.tensors import is_empty, number
 from saturant.engine.language.model import Rule
 from saturant.engine.language.stages import guarded_terms, replaced_terms
 from saturant.engine.logical.space import ENode, tensor_nodes
-from saturant.graph import ops
 from saturant.graph.graph import Graph
+from saturant.graph.ops import core
 from saturant.graph.sensitivity import has_floats
 
-_MOVES = (ops.View, ops.SetEncoding, ops.UnsetEncoding, ops.Gather)
+_MOVES = (core.View, core.SetEncoding, core.UnsetEncoding, core.Gather)
 
 
 def sensitive_classes(graph: Graph, snapshot: Snapshot) -> set[int]:
@@ -63,8 +63,10 @@ def inexact_on(
 
 def _leaves(forms: Iterable[ENode]) -> set[object]:
     """The inputs, constants and numbers in a class. Both zeros count as one, and so do all NaNs."""
-    found = (node.op for node in forms if isinstance(node.op, ops.Input | ops.Constant | ops.Splat))
-    return {number(op.value) if isinstance(op, ops.Splat) else op for op in found}
+    found = (
+        node.op for node in forms if isinstance(node.op, core.Input | core.Constant | core.Splat)
+    )
+    return {number(op.value) if isinstance(op, core.Splat) else op for op in found}
 
 
 def _rearrangements(classes: Iterable[int], forms: dict[int, list[ENode]]) -> set[int]:

@@ -14,13 +14,13 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Sort
-from saturant.graph import lists, ops
 from saturant.graph.graph import Check, Count, Graph, Node, Port
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.sizes import symbols_of
+from saturant.graph.ops import core, lists
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.sizes.expr import symbols_of
+from saturant.graph.sizes.valuation import Values
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
-from saturant.graph.valuation import Values
 
 #: A subsumed node stays in the problem at this multiple of its cost, so that a plan always exists.
 _SUBSUMED = 1e6
@@ -105,18 +105,18 @@ class LogicalSpace:
 
     def _folds(self, eclass: int, node: ENode) -> bool:
         """A view stays a view of what is folded, so that a broadcast is never stored."""
-        computes = bool(node.children) and not isinstance(node.op, ops.View)
+        computes = bool(node.children) and not isinstance(node.op, core.View)
         return computes and eclass in self._folded and self._constant.issuperset(node.children)
 
     def _is_weights(self, eclass: int, user: ENode) -> bool:
         """Whether an operand is a constant. A table that is only broadcast takes no memory."""
-        views = (node.op for node in self.nodes[eclass] if isinstance(node.op, ops.View))
-        is_repeated = isinstance(user.op, ops.Gather) and any(x.map.is_broadcast for x in views)
+        views = (node.op for node in self.nodes[eclass] if isinstance(node.op, core.View))
+        is_repeated = isinstance(user.op, core.Gather) and any(x.map.is_broadcast for x in views)
         return eclass in self._constant and not is_repeated
 
     def _trimmed(self) -> set[int]:
         """The classes that a `Before` chooses for."""
-        before, where = ops.Elementwise("Before"), ops.Elementwise("Where")
+        before, where = core.Elementwise("Before"), core.Elementwise("Where")
         nodes = [(eclass, node) for eclass, found in enumerate(self.nodes) for node in found]
         flags = {eclass for eclass, node in nodes if node.op == before}
         return {eclass for eclass, x in nodes if x.op == where and x.children[0] in flags}
@@ -175,7 +175,7 @@ class LogicalSpace:
         needed, asserts = self._needed(problem, choice)
         for eclass in needed:
             node = self.nodes[eclass][choice[eclass]]
-            if isinstance(node.op, ops.Input):
+            if isinstance(node.op, core.Input):
                 position[eclass] = node.op.position
                 continue
             inputs = tuple(position[child] for child in node.children)
@@ -191,14 +191,16 @@ class LogicalSpace:
         taken: set[int] = set()
         for number, port in enumerate(graph.outputs):
             at = position[self._originals[port.node]]
-            is_given = isinstance(nodes[at].op, ops.Input | ops.Constant | lists.At) or at in folded
+            is_given = (
+                isinstance(nodes[at].op, core.Input | core.Constant | lists.At) or at in folded
+            )
             if is_given or at in taken:
-                nodes.append(Node(ops.Copy(number), (at,), nodes[at].type))
+                nodes.append(Node(core.Copy(number), (at,), nodes[at].type))
                 classes.append(classes[at])
                 at = len(nodes) - 1
             taken.add(at)
             outputs.append(Port(port.name, at))
-        digests = {node.op.digest for node in nodes if isinstance(node.op, ops.Constant)}
+        digests = {node.op.digest for node in nodes if isinstance(node.op, core.Constant)}
         optimised = replace(
             graph,
             nodes=tuple(nodes),
@@ -235,7 +237,7 @@ class LogicalSpace:
             by_class[eclass] += names
         for eclass in list(by_class):
             for node in self.nodes[eclass]:
-                if isinstance(node.op, ops.UnsetEncoding):
+                if isinstance(node.op, core.UnsetEncoding):
                     by_class[node.children[0]] += by_class[eclass]
         sources = [tuple(dict.fromkeys(by_class[eclass])) for eclass in classes]
         for at in reversed(range(len(nodes))):

@@ -15,22 +15,22 @@ from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.language.rulebook import KERNEL
 from saturant.engine.logical.space import ENode
 from saturant.engine.search import Space
-from saturant.graph import ops
-from saturant.graph.valuation import Values
+from saturant.graph.ops import core
+from saturant.graph.sizes.valuation import Values
 
 #: What a kernel computes by loading or computing every operand.
 _INLINED = (
-    ops.Elementwise,
-    ops.Cast,
-    ops.View,
-    ops.Reduce,
-    ops.Gather,
-    ops.Concat,
-    ops.SetEncoding,
-    ops.UnsetEncoding,
+    core.Elementwise,
+    core.Cast,
+    core.View,
+    core.Reduce,
+    core.Gather,
+    core.Concat,
+    core.SetEncoding,
+    core.UnsetEncoding,
 )
 #: What a contraction may read through, with no memory of its own.
-_ALIASES = (ops.View, ops.SetEncoding, ops.UnsetEncoding)
+_ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 
 
 def pool_floor(space: Space, logical: Problem, sizes: Mapping[str, int]) -> int:
@@ -57,7 +57,7 @@ class _Floor:
         """What each class takes of the pool if it is stored."""
         for (eclass,), type, _ in snapshot.rows("type"):
             is_computed = all(
-                isinstance(n.op, (ops.Contract, *_INLINED)) for n in self._nodes[eclass]
+                isinstance(n.op, (core.Contract, *_INLINED)) for n in self._nodes[eclass]
             )
             if eclass not in outside and is_computed and not type.is_list:
                 self._bytes[eclass] = Operand.of(type, Values(sizes)).bytes
@@ -71,7 +71,7 @@ class _Floor:
 
     def need(self, eclass: int, node: ENode) -> float:
         """What is live at some time, if the program holds this node."""
-        if not isinstance(node.op, ops.Contract) or eclass in self._constant:
+        if not isinstance(node.op, core.Contract) or eclass in self._constant:
             return 0
         left, right = node.children
         return max(0 if left in self._weights else self._pair[left], self._pair[right])
@@ -83,7 +83,7 @@ class _Floor:
         while stack:
             for user, position in self._problem.parents[stack.pop()]:
                 if user not in found and not isinstance(
-                    self._nodes[user][position].op, ops.Contract
+                    self._nodes[user][position].op, core.Contract
                 ):
                     found.add(user)
                     stack.append(user)
@@ -107,7 +107,7 @@ class _Floor:
         return min(self._bytes[eclass], through)
 
     def _computing(self, eclass: int, node: ENode, read: list[float]) -> float:
-        if isinstance(node.op, ops.Contract):
+        if isinstance(node.op, core.Contract):
             left, right = node.children
             return max(read[left] if left in self._weights else self._held[left], self._held[right])
         return max(read[x] for x in node.children) if isinstance(node.op, _INLINED) else 0

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Operand
 from saturant.engine.objectives.variants import Variant, Variants, unwind
-from saturant.graph.sizes import symbols_of
-from saturant.graph.valuation import Values
+from saturant.graph.sizes.expr import symbols_of
+from saturant.graph.sizes.valuation import Values
 
 #: The drafts that are kept at each step: a count of work shared among the steps, within limits.
 _WORK, _NARROWEST, _WIDEST = 60_000, 4, 400

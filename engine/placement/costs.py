@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from saturant.engine.costs.candidate import Candidate, Operand, kind_of
-from saturant.graph import named, windows
 from saturant.graph.graph import Graph
-from saturant.graph.valuation import Values
+from saturant.graph.ops import named, windows
+from saturant.graph.sizes.valuation import Values
 
 GPU, CPU = 0, 1
 DEVICES = ("cuda", "cpu")

@@ -17,8 +17,8 @@ from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.placement.costs import CPU, GPU, DeviceWork
 from saturant.engine.placement.partition import partition
-from saturant.graph import lists, ops
 from saturant.graph.graph import Graph
+from saturant.graph.ops import core, lists
 
 RULES = FOLDER / PLACEMENT / "devices.egg"
 
@@ -74,7 +74,7 @@ class _Facts:
                 self.tasks |= {at, node.inputs[0]}
             elif isinstance(node.op, lists.At) and isinstance(nodes[node.inputs[0]].op, lists.Host):
                 self.tasks.add(at)
-            elif node.type.is_static and not (isinstance(node.op, ops.Input) or node.op.symbols()):
+            elif node.type.is_static and not (isinstance(node.op, core.Input) or node.op.symbols()):
                 is_known = self.constant.issuperset(node.inputs) and not node.type.is_list
                 self.constant.update([at] * is_known)
         self.fixed = self.tasks | {port.node for port in graph.inputs}

@@ -10,8 +10,8 @@ from saturant.engine.placement.costs import CPU, GPU
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
-from saturant.graph.regions import Body, OnCpu
-from saturant.graph.sizes import Symbol, as_atom, symbol, symbols_of
+from saturant.graph.sizes.expr import Symbol, as_atom, symbol, symbols_of
+from saturant.graph.tasks.control_flow import Body, OnCpu
 from saturant.graph.types import TensorType
 
 _Place = tuple[int, int]

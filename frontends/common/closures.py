@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from saturant.frontends.common.tensor import Tensor
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph, Node, Port
-from saturant.graph.regions import Body
-from saturant.graph.sizes import Atom, Shape, Size, Symbol, as_atom, symbol, symbols_of
+from saturant.graph.ops import core
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Shape, Size, Symbol, as_atom, symbol, symbols_of
+from saturant.graph.tasks.control_flow import Body
 from saturant.graph.types import TensorType
 
 
@@ -53,11 +53,11 @@ class Closure:
     def capture(self, x: Tensor) -> Tensor:
         """An outer tensor in the body. It becomes an operand only if its elements are used."""
         op = self._outer.nodes[x.node].op
-        if isinstance(op, ops.Constant):
+        if isinstance(op, core.Constant):
             self.builder.constants[op.digest] = self._outer.constants[op.digest]
         else:
             self._captured[~x.node] = x.node
-            op = ops.Input(~x.node, TensorType(x.dtype, tuple(map(self.inside, x.shape))))
+            op = core.Input(~x.node, TensorType(x.dtype, tuple(map(self.inside, x.shape))))
         return Tensor(self.builder, self.builder.add(op))
 
     def close(self, name: str, outputs: Iterable[tuple[str, Tensor]], operands: list[int]) -> Body:
@@ -71,10 +71,10 @@ class Closure:
                 0, DType.bool, (symbol(self._outer_names[lacking]), 0)
             )
             type = TensorType(DType.bool, (symbol(lacking), 0))
-            nodes.append(Node(ops.Input(0, type), (), type))
+            nodes.append(Node(core.Input(0, type), (), type))
             sources.append((lacking,))
         for at in found:
-            nodes[at] = replace(nodes[at], op=ops.Input(len(ports), nodes[at].type))
+            nodes[at] = replace(nodes[at], op=core.Input(len(ports), nodes[at].type))
             ports.append(Port(_unused(next(iter(sources[at]), "captured"), ports), at))
         known = {node: position for position, node in enumerate(operands)}
         operands += [node for node in dict.fromkeys(found.values()) if node not in known]
@@ -85,10 +85,10 @@ class Closure:
 
     def _source(self, node: Node, graph: Graph) -> int | None:
         """The outer node behind a captured input or a constant."""
-        if isinstance(node.op, ops.Constant):
+        if isinstance(node.op, core.Constant):
             self._outer.constants.setdefault(node.op.digest, graph.constants[node.op.digest])
             return self._outer.add(node.op)
-        return self._captured.get(node.op.position) if isinstance(node.op, ops.Input) else None
+        return self._captured.get(node.op.position) if isinstance(node.op, core.Input) else None
 
     def _lacking(self, graph: Graph, inputs: Sequence[int]) -> list[str]:
         """The symbols that the body uses, and that no axis of an input gives."""

@@ -8,12 +8,12 @@ from functools import reduce
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Operand, Tensor, iota
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, lists, ops, steps
 from saturant.graph.dtypes import INTEGERS, DType, Scalar
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
-from saturant.graph.steps import Step
+from saturant.graph.ops import core, jagged, lists, row_steps
+from saturant.graph.ops.base import require
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 #: A tensor that has no rows is selected from in rows of this many elements.
 _CHUNK = 2048
@@ -115,7 +115,7 @@ def _flat(source: Column) -> Tensor:
 
 def _moved(source: Column, flat: Tensor, rows: Rows) -> Column:
     values = source.values
-    return Column(flat if values.rank == 1 else values.then(ops.Gather(0), flat), rows)
+    return Column(flat if values.rank == 1 else values.then(core.Gather(0), flat), rows)
 
 
 def _pack(items: Sequence[Tensor]) -> Tensor:
@@ -147,9 +147,9 @@ def fit(source: Column, out: Rows, pad: Scalar) -> Column:
         return Column(rows.offsets.then(jagged.Fit(pad, out.total), offsets, values), out)
     # The pad is one more row of the values.
     op = jagged.Fit(Scalar.of(-1, DType.i64), out.total)
-    filler = Tensor(values.builder, values.builder.add(ops.Splat(pad, (1, *values.shape[1:]))))
+    filler = Tensor(values.builder, values.builder.add(core.Splat(pad, (1, *values.shape[1:]))))
     table = layout.concat([values, filler], 0)
-    return Column(table.then(ops.Gather(0), rows.offsets.then(op, offsets, _flat(source))), out)
+    return Column(table.then(core.Gather(0), rows.offsets.then(op, offsets, _flat(source))), out)
 
 
 def to_dense(source: Column, width: Size, pad: Scalar) -> Tensor:
@@ -173,7 +173,7 @@ def guard(columns: Sequence[Column]) -> list[Column]:
     least = shortest(columns)
     out = rows_of(least, typical=columns[0].rows.total)
     rows = [c.rows.offsets.resize(0, out.count + 1) for c in columns]
-    op = lists.TakeAll((steps.FLIPS["none"],) * len(rows), (out.total,) * len(rows))
+    op = lists.TakeAll((row_steps.FLIPS["none"],) * len(rows), (out.total,) * len(rows))
     shared = (_pack([x] * len(rows)) for x in (out.offsets, least))
     whole = _pack(rows).then(op, *shared, _pack([_flat(c) for c in columns]))
     return [_moved(c, whole.then(lists.At(at)), out) for at, c in enumerate(columns)]
@@ -233,7 +233,7 @@ def nonzero(mask: Tensor) -> list[Tensor]:
 def pick(source: Column, picks: Tensor, total: Size | None = None) -> Column:
     """The column whose row r is row `picks[r]` of this one."""
     picks, rows = picks.cast(DType.i64), source.rows
-    out = rows_of(rows.lengths.then(ops.Gather(0), picks), total, rows.total)
+    out = rows_of(rows.lengths.then(core.Gather(0), picks), total, rows.total)
     flat = rows.offsets.then(jagged.Pick(out.total), out.offsets, picks, _flat(source))
     return _moved(source, flat, out)
 
@@ -241,7 +241,7 @@ def pick(source: Column, picks: Tensor, total: Size | None = None) -> Column:
 def repeat(x: Tensor, out: Rows) -> Tensor:
     """Each element along the first axis, as many times as its row is long."""
     source = Column(x.resize(0, out.count), even_rows(x, out.count, 1))
-    op = jagged.Take(steps.REPEAT, out.total)
+    op = jagged.Take(row_steps.REPEAT, out.total)
     flat = source.rows.offsets.then(op, out.offsets, out.lengths, _flat(source))
     return _moved(source, flat, out).values
 

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from saturant.frontends.common.tensor import Operand, Tensor, where
-from saturant.graph import ops
 from saturant.graph.dtypes import DType
+from saturant.graph.ops import core
 
 #: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
 _LARGE = 2.0**28
@@ -32,7 +32,7 @@ def logarithm(x: Tensor, base: int) -> Tensor:
     powers = [base ** max(n, 0) / base ** max(-n, 0) for n in range(-most, most + 1)]
     table = Tensor(x.builder, x.builder.constant(np.array(powers)))
     whole = clip(quotient(x).apply("Round").cast(DType.i64), -most, most)
-    return whole.cast(x.dtype) + quotient(x / table.then(ops.Gather(0), whole + most))
+    return whole.cast(x.dtype) + quotient(x / table.then(core.Gather(0), whole + most))
 
 
 def log_add_exp(a: Tensor, b: Tensor) -> Tensor:

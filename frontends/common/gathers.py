@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor, iota
-from saturant.graph import ops
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
 
 
 def checked(indices: Tensor, extent: Size) -> Tensor:
     """Indices counted from the front. Reading them from a range refuses those outside it."""
-    return iota(indices.builder, extent).then(ops.Gather(0), indices)
+    return iota(indices.builder, extent).then(core.Gather(0), indices)
 
 
 def gather_points(x: Tensor, axis: int, positions: Sequence[Tensor]) -> Tensor:
@@ -21,13 +21,13 @@ def gather_points(x: Tensor, axis: int, positions: Sequence[Tensor]) -> Tensor:
     flat, stop = positions[0], axis + len(positions)
     for position, size in zip(positions[1:], x.shape[axis + 1 : stop], strict=True):
         flat = flat * size + position
-    return layout.merge(x, axis, stop).then(ops.Gather(axis), flat)
+    return layout.merge(x, axis, stop).then(core.Gather(axis), flat)
 
 
 def gather(x: Tensor, axis: int, indices: Sequence[Tensor]) -> Tensor:
     """Index consecutive axes from `axis` by indices that broadcast, each checked by itself."""
     if len(indices) == 1:
-        return x.then(ops.Gather(axis), *indices)
+        return x.then(core.Gather(axis), *indices)
     sizes = x.shape[axis : axis + len(indices)]
     return gather_points(x, axis, list(map(checked, indices, sizes)))
 

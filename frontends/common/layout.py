@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from saturant.frontends.common.tensor import Operand, Tensor, axes_in, iota, where
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
-from saturant.graph.operation import require
-from saturant.graph.sizes import Shape, Size, format_shape, product
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, format_shape, product
 
 #: No axis is this long, so a slice's bound beyond it means "to the end".
 ENDLESS = 1 << 48
@@ -151,7 +151,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         if other != axis:
             size = a.builder.require_equal(a.shape[other], b.shape[other])
             a, b = a.resize(other, size), b.resize(other, size)
-    return a.then(ops.Concat(axis), b)
+    return a.then(core.Concat(axis), b)
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -216,7 +216,7 @@ def pad_from_inside(x: Tensor, axis: int, widths: Shape, mode: str) -> Tensor:
     if before == after == 0:
         return x
     positions = iota(x.builder, before + x.shape[axis] + after) - before
-    return x.then(ops.Gather(axis), PAD_MODES[mode](positions, x.shape[axis]))
+    return x.then(core.Gather(axis), PAD_MODES[mode](positions, x.shape[axis]))
 
 
 def diagonal_offsets(builder: Builder, rows: Size, columns: Size) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 from saturant.graph.errors import OptionError, suggest
-from saturant.graph.sizes import Shape, Size, symbol
+from saturant.graph.sizes.expr import Shape, Size, symbol
 
 
 def pin(shapes: Sequence[Sequence[int | str]], pinned: Mapping[str, int]) -> list[Shape]:

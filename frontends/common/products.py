@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from saturant.frontends.common import gathers, layout, reductions
 from saturant.frontends.common.tensor import Tensor, axes_in
-from saturant.graph import named, ops
 from saturant.graph.builder import stretches
-from saturant.graph.operation import require
-from saturant.graph.sizes import format_shape
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import format_shape
 from saturant.graph.types import LETTERS, Contraction
 
 _SUBSCRIPT = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -54,7 +54,7 @@ def tensordot(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
         a, b = _agree(a, i, b, j)
         rhs = rhs.replace(rhs[j], lhs[i])
     result = "".join(c for c in lhs + rhs if (c in lhs) != (c in rhs))
-    return a.then(ops.Contract(Contraction(lhs, rhs, result)), b)
+    return a.then(core.Contract(Contraction(lhs, rhs, result)), b)
 
 
 class _Factor(NamedTuple):
@@ -97,7 +97,7 @@ def _contract(a: _Factor, b: _Factor, wanted: str) -> _Factor:
         if letter in rhs:
             x, y = _agree(x, i, y, rhs.index(letter))
     result = "".join(c for c in dict.fromkeys(wanted) if c in lhs + rhs)
-    return _Factor(x.then(ops.Contract(Contraction(lhs, rhs, result)), y), result)
+    return _Factor(x.then(core.Contract(Contraction(lhs, rhs, result)), y), result)
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.graph import named, ops
 from saturant.graph.dtypes import ANY_FLOATS, DType
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import Size, product
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -19,7 +19,7 @@ LOGICAL = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And"}
 def reduce(function: str, x: Tensor, axes: Axes) -> Tensor:
     if x.dtype is DType.bool:
         function = LOGICAL.get(function, function)
-    return x.then(ops.Reduce(function, axes)) if axes else x
+    return x.then(core.Reduce(function, axes)) if axes else x
 
 
 def drop(x: Tensor, axes: Axes, keep: bool = False) -> Tensor:

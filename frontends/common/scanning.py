@@ -8,9 +8,9 @@ from typing import TypeAlias
 from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.closures import Closure
 from saturant.frontends.common.tensor import Tensor, scalar
-from saturant.graph import regions
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Shape
+from saturant.graph.sizes.expr import Shape
+from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType
 
 #: Up to this many steps, as a streaming model takes, need no loop.
@@ -54,6 +54,6 @@ def scan(
     operands = [x.node for x in (scalar(builder, length, DType.i64), *carried, *scanned, *empties)]
     outputs = [(f"result{at}", x) for at, x in enumerate((*state, *row))]
     body = closure.close("step", outputs, operands)
-    task = regions.Loop((body,), len(carried), len(scanned), len(row), False, False)
+    task = control_flow.Loop((body,), len(carried), len(scanned), len(row), False, False)
     results = tasks.run(task, [Tensor(builder, node) for node in operands], lambda _: types)
     return results[: len(carried)], results[len(carried) :]

@@ -11,13 +11,13 @@ import numpy as np
 from saturant.frontends.common import columns, layout
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.tensor import Operand, Tensor, where
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, ops, steps
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, DType, Scalar
 from saturant.graph.errors import suggest
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size, product
+from saturant.graph.ops import core, jagged, row_steps
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size, product
 
 #: What fills a row: a number, or a tensor of rank 0, which is converted.
 Pad: TypeAlias = Tensor | float
@@ -139,8 +139,8 @@ def flip_and_truncate(
     for name, given in (("limits", limits), ("modes", modes), ("pads", pads or sources)):
         require(len(given) == len(sources), f"{len(given)} {name} for {len(sources)} columns")
     for mode in modes:
-        if not isinstance(mode, str) or mode not in steps.FLIPS:
-            known, hint = ", ".join(steps.FLIPS), suggest(str(mode), steps.FLIPS)
+        if not isinstance(mode, str) or mode not in row_steps.FLIPS:
+            known, hint = ", ".join(row_steps.FLIPS), suggest(str(mode), row_steps.FLIPS)
             require(False, f"there is no mode {mode!r}; the modes are {known}{hint}")
     if adaptive_mask is not None:
         require(adaptive_mask.rank == 1, "adaptive_mask must have one flag for each row")
@@ -150,7 +150,7 @@ def flip_and_truncate(
         _adapted(source.rows, extent(limit, "a maximum length"), adaptive, adaptive_mask)
         for source, limit in zip(sources, limits, strict=True)
     ]
-    cut = columns.take(sources, [steps.FLIPS[mode] for mode in modes], caps)
+    cut = columns.take(sources, [row_steps.FLIPS[mode] for mode in modes], caps)
     if pads is None:
         return cut
     outs = (rows_of_width(c.values, c.rows.count, cap) for c, cap in zip(cut, caps, strict=True))
@@ -181,10 +181,10 @@ def length_guard(sources: Sequence[Column]) -> list[Column]:
 
 def sliced(source: Column, start: Operand, length: Operand | None) -> Column:
     """At most `length` elements of each row, from position `start`."""
-    (rest,) = columns.take([source], [steps.DROP], [extent(start, "start")])
+    (rest,) = columns.take([source], [row_steps.DROP], [extent(start, "start")])
     if length is None:
         return rest
-    return columns.take([rest], [steps.FLIPS["none"]], [extent(length, "length")])[0]
+    return columns.take([rest], [row_steps.FLIPS["none"]], [extent(length, "length")])[0]
 
 
 def rows_from_starts(starts: Tensor, total: Size) -> Rows:
@@ -250,7 +250,7 @@ def pool(source: Column, mode: str, empty: Pad = 0) -> Tensor:
         folded = columns.pool(source, mode.title())
     if not isinstance(empty, Tensor):
         empty = Tensor(
-            values.builder, values.builder.add(ops.Splat(pad_scalar(empty, folded.dtype), ()))
+            values.builder, values.builder.add(core.Splat(pad_scalar(empty, folded.dtype), ()))
         )
     return where(lengths > 0, folded, _pad_as(empty, folded.dtype))
 
@@ -261,7 +261,7 @@ def embedding_bag(
     """For each row of ids, those rows of the table, each times its weight, pooled into one."""
     require(table.rank > 0, "the table needs an axis")
     require(ids.values.rank == 1, "the ids must be a vector")
-    found = table.then(ops.Gather(0), ids.values)
+    found = table.then(core.Gather(0), ids.values)
     if weights is not None:
         require(weights.rank == 1, "the weights must be a vector")
         found = found * _spread(weights.resize(0, ids.rows.total), found.rank)

@@ -9,12 +9,13 @@ import numpy as np
 
 from saturant.frontends.common import layout, reductions
 from saturant.frontends.common.tensor import Tensor, iota, scalar
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, library, ops
 from saturant.graph.dtypes import INTEGERS, DType
-from saturant.graph.lists import Task
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import core, jagged
+from saturant.graph.ops.base import require
+from saturant.graph.ops.lists import Task
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
+from saturant.graph.tasks import library
 from saturant.graph.types import TensorType
 
 #: Up to this many candidates, comparing with each is faster than searching among them.
@@ -146,11 +147,11 @@ def isin(x: Tensor, candidates: Tensor) -> Tensor:
         equal = layout.unsqueeze(x, [-1]).apply("Equal", flat)
         return reductions.drop(reductions.reduce("Or", equal, (x.rank,)), (x.rank,))
     op = builder.nodes[candidates.node].op
-    if isinstance(op, ops.Constant):
+    if isinstance(op, core.Constant):
         ordered = Tensor(builder, builder.constant(np.sort(builder.constants[op.digest], None)))
     else:
         ordered = sort(flat, 0)
     at = ordered.then(jagged.Search(0), x)
     table = ordered if isinstance(count, int) else layout.pad_constant(ordered, 0, (0, 1), (0, 0))
-    nearest = table.then(ops.Gather(0), at.apply("Min", table.shape[0] - 1))
+    nearest = table.then(core.Gather(0), at.apply("Min", table.shape[0] - 1))
     return nearest.apply("Equal", x) & (at < count)

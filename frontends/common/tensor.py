@@ -9,8 +9,8 @@ from typing import TypeAlias
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import Op
-from saturant.graph.sizes import Expr, Shape, Size
+from saturant.graph.ops.base import Op
+from saturant.graph.sizes.expr import Expr, Shape, Size
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ from typing import TypeAlias
 from saturant.frontends.common import layout
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor
-from saturant.graph import arithmetic as ar
-from saturant.graph.elementwise import neutral
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
-from saturant.graph.windows import Conv, Window
+from saturant.graph.ops.base import require
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from saturant.frontends.common.sparse import Pad
 from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.numpy import Jagged, arrow
 from saturant.frontends.numpy.lifting import Lifter, as_column
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr, Size
 
 
 class Group:

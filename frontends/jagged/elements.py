@@ -17,7 +17,7 @@ from saturant.frontends.numpy.lifting import Lifter, operation
 from saturant.frontends.numpy.operators.sequences import drops
 from saturant.frontends.numpy.values import Value, dtype_of
 from saturant.graph.dtypes import INTEGERS, DType
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 
 def _mapped(lift: Lifter, x: Any, function: Callable[[Tensor], Tensor]) -> Any:

@@ -16,10 +16,10 @@ from saturant.frontends.numpy import Jagged, arrow, trees
 from saturant.frontends.numpy.jagged import as_array, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import operation
 from saturant.frontends.numpy.values import Memory, Value
-from saturant.graph import arithmetic as ar
 from saturant.graph.errors import InputError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr
 
 
 def lengths_to_offsets(lengths: Any) -> Any:

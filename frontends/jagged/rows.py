@@ -16,7 +16,7 @@ from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.frontends.numpy.lifting import Lifter, operation
 from saturant.graph.dtypes import ANY_FLOATS, DType
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 
 @overload

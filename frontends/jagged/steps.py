@@ -14,12 +14,12 @@ from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.jagged.arguments import Group, for_rows
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.lifting import operation
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size
-from saturant.graph.steps import LENGTH, PARAMETER, POSITION, Step, written
+from saturant.graph.ops import jagged
+from saturant.graph.ops.base import require
+from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, Step, written
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size
 
 _ALLOWED = "a step is written with integers, +, -, *, //, %, np.minimum and np.maximum"
 _LARGEST = 2**60

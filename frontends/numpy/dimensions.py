@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Size, Symbol, evaluate, symbol, symbols_of, terms_of
+from saturant.graph.sizes.expr import Size, Symbol, evaluate, symbol, symbols_of, terms_of
 from saturant.graph.substitution import Substitution
 
 

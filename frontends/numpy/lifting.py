@@ -16,12 +16,12 @@ from saturant.frontends.numpy.jagged import Jagged, as_array, from_foreign, unch
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import Scope, Value
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType
 from saturant.graph.errors import AllocationError, InputError, ModelError
-from saturant.graph.operation import Op, require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Op, require
+from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
 
 
@@ -135,7 +135,7 @@ class _Eager(Lifter):
 
     def array(self, tensor: Tensor) -> Any:
         value = self.builder.values[tensor.node]
-        if isinstance(self.builder.nodes[tensor.node].op, ops.Input):
+        if isinstance(self.builder.nodes[tensor.node].op, core.Input):
             return value
         return np.require(value, requirements=["C", "W", "O"])
 

@@ -34,8 +34,8 @@ from saturant.frontends.numpy.values import (
 )
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size, product
 
 FUNCTIONS = {
     **algebra.FUNCTIONS,

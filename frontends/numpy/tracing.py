@@ -39,7 +39,7 @@ from saturant.frontends.numpy.values import ColumnsMet, Memory, Scope, Value, is
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 from saturant.graph.types import TensorType
 from saturant.system.forks import collector_paused
 

@@ -21,8 +21,8 @@ from saturant.frontends.numpy.objects import is_constant, is_standard
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size, Symbol, as_atom, evaluate, symbol, symbols_of
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr, Size, Symbol, as_atom, evaluate, symbol, symbols_of
 
 #: A subclass of `np.ndarray` that defines none of these computes as a plain array does.
 _HOOKS = re.compile(r"__(array_(ufunc|function|wrap)|r?(add|sub|mul|matmul|truediv|pow))__")

@@ -11,7 +11,7 @@ from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import code_of, nested_graphs
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 #: The stubs of `OpSchema` lack what concerns functions.
 Schema: TypeAlias = Any

@@ -16,8 +16,8 @@ from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size, product
 
 if TYPE_CHECKING:
     from saturant.frontends.onnx.scope import Scope

@@ -17,7 +17,7 @@ from saturant.frontends.onnx.bodies import has_body
 from saturant.frontends.onnx.files import nested_graphs
 from saturant.frontends.onnx.order import node_name
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 if TYPE_CHECKING:
     from saturant.frontends.onnx.call import Converter

@@ -15,7 +15,7 @@ from saturant.frontends.common.external import data_path
 from saturant.frontends.onnx.narrow import FORMATS, Format
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 

@@ -37,7 +37,7 @@ from saturant.frontends.onnx.shape_values import DataNeeded, Host
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 from saturant.graph.types import TensorType
 
 _FAMILIES = (

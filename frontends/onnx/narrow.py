@@ -12,9 +12,9 @@ import onnx
 
 from saturant.frontends.common import functions
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType
+from saturant.graph.ops import core
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _power_below(x: Tensor, least: int, most: int) -> Tensor:
     """The greatest power of two up to `x`, whose exponent is kept within these bounds."""
     powers = constant(x.builder, np.exp2(np.arange(least, most + 1)).astype(x.dtype.numpy))
     nearest = (x.apply("Log") / math.log(2)).apply("Round").cast(DType.i32)
-    power = powers.then(ops.Gather(0), functions.clip(nearest, least, most) - least)
+    power = powers.then(core.Gather(0), functions.clip(nearest, least, most) - least)
     return where(power > x, power * 0.5, power).apply("Max", 2.0**least)
 
 

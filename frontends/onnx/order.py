@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from saturant.frontends.onnx.files import initialisers_of, subgraphs
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 
 def node_name(node: onnx.NodeProto) -> str:

@@ -16,8 +16,8 @@ from saturant.frontends.onnx.order import in_order, node_name
 from saturant.frontends.onnx.shape_values import Host
 from saturant.frontends.onnx.values import Items, Value, each
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import format_shape
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import format_shape
 
 
 def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

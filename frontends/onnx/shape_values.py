@@ -15,13 +15,13 @@ import numpy as np
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor, scalar
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.graph import Node
-from saturant.graph.sizes import Expr, Size, evaluate_shape, product, terms_of
+from saturant.graph.ops import core, named
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size, evaluate_shape, product, terms_of
 
 #: Tensors with more elements are left to the compiled program.
 MAX_ELEMENTS = 1024
@@ -32,7 +32,7 @@ MAX_SIZE_TEXT = 1000
 GUESS = 16
 
 _SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
-_MOVES = (named.Reshape, named.Transpose, named.Slice, named.Broadcast, ops.Concat)
+_MOVES = (named.Reshape, named.Transpose, named.Slice, named.Broadcast, core.Concat)
 
 
 def _less(a: Size, b: Size) -> Size:
@@ -78,7 +78,7 @@ def _each(function: Callable[..., Size], *operands: Array) -> Any:
     return np.frompyfunc(function, len(operands), 1)(*operands)
 
 
-def _fold(op: ops.Reduce, x: Array) -> Any:
+def _fold(op: core.Reduce, x: Array) -> Any:
     function = np.frompyfunc(_FUNCTIONS[op.function], 2, 1)
     return reduce(lambda y, axis: function.reduce(y, axis, keepdims=True), op.axes, x)
 
@@ -88,16 +88,16 @@ def _symbolic(node: Node, operands: Sequence[Array]) -> Any:
     op = node.op
     if node.type.dtype not in _SIZE_DTYPES:
         return None
-    if isinstance(op, ops.Gather):
+    if isinstance(op, core.Gather):
         return None if operands[1].dtype == object else op.evaluate({}, *operands)
     sizes = [x if x.dtype == object else x.astype(np.int64).astype(object) for x in operands]
     if isinstance(op, _MOVES):
         return op.evaluate({}, *sizes)
-    if isinstance(op, ops.Cast):
+    if isinstance(op, core.Cast):
         return _each(lambda x: 1 - _equal(x, 0), *sizes) if op.dtype is DType.bool else sizes[0]
-    if isinstance(op, ops.Elementwise) and op.function in _FUNCTIONS:
+    if isinstance(op, core.Elementwise) and op.function in _FUNCTIONS:
         return _each(_FUNCTIONS[op.function], *sizes)
-    return _fold(op, *sizes) if isinstance(op, ops.Reduce) else None
+    return _fold(op, *sizes) if isinstance(op, core.Reduce) else None
 
 
 def _settle(sizes: Array, dtype: DType) -> Array | None:
@@ -125,7 +125,7 @@ class DataNeeded(ModelError):
         for position in range(max(reached, default=0), 0, -1):
             if position in reached:
                 reached.update(nodes[position].inputs)
-        return sorted(op.position for at in reached if isinstance(op := nodes[at].op, ops.Input))
+        return sorted(op.position for at in reached if isinstance(op := nodes[at].op, core.Input))
 
 
 class Host:
@@ -168,7 +168,7 @@ class Host:
             operands = [Tensor(self.builder, at) for at in reversed(node.inputs)]
             if (value := self.value(part)) is not None:
                 sizes += value.reshape(-1).tolist()
-            elif node.op == ops.Concat(0) or isinstance(node.op, named.Reshape):
+            elif node.op == core.Concat(0) or isinstance(node.op, named.Reshape):
                 pending += operands
             elif not isinstance(length, int):
                 raise ModelError(f"a list of {length} sizes is not supported")
@@ -183,7 +183,7 @@ class Host:
         if (value := self.value(x)) is not None:
             item: Any = value.item()
             return (int(item) if item.is_integer() else None) if isinstance(item, float) else item
-        while isinstance((node := self.builder.nodes[x.node]).op, named.Reshape | ops.Cast):
+        while isinstance((node := self.builder.nodes[x.node]).op, named.Reshape | core.Cast):
             if x.dtype.bytes < 4:
                 break
             x = Tensor(self.builder, node.inputs[0])
@@ -202,12 +202,16 @@ class Host:
 
     def _evaluate(self, node: Node) -> Array | None:
         op = node.op
-        if isinstance(op, ops.Constant):
+        if isinstance(op, core.Constant):
             return self.builder.constants[op.digest]
         if node.type.is_list:
             return None
         operands = [x for at in node.inputs if (x := self._values[at]) is not None]
-        if isinstance(op, ops.Input) or len(operands) < len(node.inputs) or not node.type.is_static:
+        if (
+            isinstance(op, core.Input)
+            or len(operands) < len(node.inputs)
+            or not node.type.is_static
+        ):
             return None
         if math.prod(max(n, 1) for n in evaluate_shape(node.type.shape, {})) > MAX_ELEMENTS:
             return None
@@ -218,7 +222,7 @@ class Host:
 
     def _compute(self, node: Node, operands: Sequence[Array]) -> Array | None:
         op = node.op
-        if isinstance(op, ops.Index) and not op.map.domain:
+        if isinstance(op, core.Index) and not op.map.domain:
             return np.array(op.map.index[0], object)
         if isinstance(op, named.Slice) and isinstance(op.start, Expr):
             return None

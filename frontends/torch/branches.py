@@ -12,9 +12,9 @@ from saturant.frontends.common.closures import Closure
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import fallback, scalars
 from saturant.graph.dtypes import DType
-from saturant.graph.operation import require
-from saturant.graph.regions import Body, If
-from saturant.graph.sizes import Expr
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr
+from saturant.graph.tasks.control_flow import Body, If
 
 if TYPE_CHECKING:
     from saturant.frontends.torch.walk import Walk

@@ -15,12 +15,12 @@ import torch
 
 from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.torch.scalars import Number, kind_of
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
-from saturant.graph.foreign import array_of
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
+from saturant.graph.tasks.pytorch import array_of
 from saturant.graph.types import TensorType
 
 Converter: TypeAlias = Callable[..., Any]
@@ -110,7 +110,7 @@ class Call:
         dtype = dtype or dtype_of(self.traced_dtype)
         if isinstance(x, Tensor) and dtype in HALVES:
             node = self.builder.nodes[x.node]
-            if isinstance(node.op, ops.Cast) and self.builder.type(node.inputs[0]).dtype is dtype:
+            if isinstance(node.op, core.Cast) and self.builder.type(node.inputs[0]).dtype is dtype:
                 return x.cast(DType.f32)
         result: Tensor = widened(self.tensor(x, dtype))
         return result

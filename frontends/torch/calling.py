@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import InputError, suggest
-from saturant.graph.foreign import array_of, tensor_of
+from saturant.graph.tasks.pytorch import array_of, tensor_of
 
 _LEAF = pytree.tree_structure(0)
 

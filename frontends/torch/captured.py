@@ -23,7 +23,7 @@ from saturant.frontends.torch.loader import finish, input_of
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 
 @dataclass(frozen=True)

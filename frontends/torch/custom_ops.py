@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from saturant.graph.errors import InputError
-from saturant.graph.steps import FLIPS
+from saturant.graph.ops.row_steps import FLIPS
 
 _LIBRARY = torch.library.Library("saturant", "DEF")
 

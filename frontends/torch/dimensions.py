@@ -9,10 +9,10 @@ from typing import Any
 from saturant.frontends.common.pins import pin
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch.formulas import expression, known_size
-from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Shape, Size, Symbol, as_atom, symbol, symbols_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, symbol, symbols_of
 
 
 @dataclass(frozen=True)

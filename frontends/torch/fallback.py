@@ -14,9 +14,9 @@ from saturant.frontends.torch import formulas, mutation, scalars
 from saturant.frontends.torch.call import Call, dtype_of
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.foreign import TorchOperator
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr, Size
+from saturant.graph.tasks.pytorch import TorchOperator
 from saturant.graph.types import TensorType
 
 #: The guess at a size that an operator of unknown meaning works out, if it has no operand's.

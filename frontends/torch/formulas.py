@@ -10,7 +10,7 @@ from typing import Any
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.scalars import CONNECTIVES, ON_SIZES, RELATIONS, Fact
 from saturant.graph.builder import Builder
-from saturant.graph.sizes import Size
+from saturant.graph.sizes.expr import Size
 
 _OPERATORS: Mapping[type, str] = {
     ast.Add: "add",

@@ -21,10 +21,10 @@ from saturant.frontends.torch.dimensions import given_name
 from saturant.frontends.torch.export import Exported
 from saturant.frontends.torch.scalars import Fact
 from saturant.frontends.torch.walk import ENDLESS, Walk
-from saturant.graph import arithmetic as ar
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check
-from saturant.graph.sizes import Atom, Size, Symbol, as_atom, symbol, symbols_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Size, Symbol, as_atom, symbol, symbols_of
 
 #: The comparisons with a constant that say no more than that a size is at least 2.
 _ASSUMED = {

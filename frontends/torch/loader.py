@@ -21,8 +21,8 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check, Graph
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr, Size
 from saturant.graph.types import TensorType
 
 

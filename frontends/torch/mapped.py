@@ -13,8 +13,8 @@ from saturant.frontends.numpy.tracing import run_traced
 from saturant.frontends.numpy.values import Memory, Scope, Value
 from saturant.frontends.torch import fallback, formulas, scalars
 from saturant.frontends.torch.call import Call, dtype_of
-from saturant.graph.operation import require
-from saturant.graph.sizes import Expr, Size, format_shape
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Expr, Size, format_shape
 
 
 def _argument(scope: Scope, x: Any) -> Any:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from saturant.frontends.common.tensor import Tensor, scalar, where
-from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
-from saturant.graph.sizes import Expr, Size, product, symbols_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size, product, symbols_of
 
 #: The guess at a size that is read from a tensor.
 _TYPICAL = 128

@@ -17,11 +17,20 @@ from torch.utils import _pytree as pytree
 from saturant.frontends.torch.export import Exported, export
 from saturant.frontends.torch.loader import Loaded, Translation
 from saturant.frontends.torch.scalars import Fact
-from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check
-from saturant.graph.sizes import Shape, Size, Symbol, as_atom, evaluate, symbol, symbols_of, total
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import (
+    Shape,
+    Size,
+    Symbol,
+    as_atom,
+    evaluate,
+    symbol,
+    symbols_of,
+    total,
+)
 
 #: How often a module is exported again: enough for each mix of 0 and 1 in two sizes.
 MAX_EXPORTS = 8

@@ -17,7 +17,7 @@ from saturant.frontends.torch.export import Exported, export_module
 from saturant.frontends.torch.loader import Loaded, load
 from saturant.frontends.torch.pt2.files import opened
 from saturant.graph.errors import InputError, OptionError
-from saturant.graph.sizes import Symbol, as_atom, evaluate, symbols_of
+from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, symbols_of
 
 
 def _relies_on_unit(exported: Exported, ops: Mapping[str, Callable[..., Any]]) -> bool:

@@ -16,11 +16,11 @@ from saturant.frontends.torch.call import Call, Declined, constant, dtype_of, wi
 from saturant.frontends.torch.operators import division
 from saturant.frontends.torch.operators.indexing import at_most
 from saturant.frontends.torch.operators.table import converter_for
-from saturant.graph import arithmetic as ar
 from saturant.graph.builder import Builder
 from saturant.graph.errors import Error, ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, symbols_of
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, symbols_of
 
 #: No axis is this long. Export compares sizes with the greatest i64, which ends an open slice.
 ENDLESS = 1 << 47

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from saturant.graph.sizes import Atom, Expr
+from saturant.graph.sizes.expr import Atom, Expr
 from saturant.runtime.formats.tags import class_of, migrated, tag_of
 
 Table: TypeAlias = list[list[Any]]

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from saturant.graph.dtypes import Array
-from saturant.graph.foreign import import_torch
 from saturant.graph.graph import Graph
+from saturant.graph.tasks.pytorch import import_torch
 from saturant.runtime.calling import ByName, Convention
 
 _NAMES, _FUNCTION, _MODULE = "names", "function", "module"

@@ -9,7 +9,7 @@ import numpy as np
 
 from saturant.backends.cpu.executable import Executable, constant_block
 from saturant.backends.cpu.runtime.memory import Block
-from saturant.graph.regions import bodies_of
+from saturant.graph.tasks.control_flow import bodies_of
 from saturant.runtime.formats.container import Reader
 from saturant.runtime.reports.record import PlanReport
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from saturant.graph.dealing import utilisation
 from saturant.graph.trace import BlockRun, Trace
+from saturant.graph.work_sharing import utilisation
 from saturant.runtime.reports.formatting import counted, duration, table
 from saturant.runtime.reports.record import LaunchReport, PlanReport
 from saturant.system.json_files import write_json

@@ -8,11 +8,12 @@ import pytest
 from benchmarks.mutation_kernels import kernel_mutant_is_unsound
 from saturant.backends.cpu.host import host_target
 from saturant.engine.language.rulebook import builtin_rules
-from saturant.graph import named, ops, plan
+from saturant.graph import plan
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import shape_axes
-from saturant.graph.sizes import Axis, symbol
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import Axis, symbol
+from saturant.graph.sizes.maps import shape_axes
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.tools.check.kernels.checker import check_kernel_rules
 from saturant.tools.check.kernels.patterns import Patterns
@@ -38,12 +39,12 @@ def test_runs_ragged_encoded_tensors(is_folded, is_named):
     b = Builder()
     left = b.input("x", TensorType(DType.f32, (symbol("n"), 5)))
     left = b.add(
-        ops.SetEncoding(Encoding.lhs(PRODUCT)), b.add(named.Relu(), left) if is_named else left
+        core.SetEncoding(Encoding.lhs(PRODUCT)), b.add(named.Relu(), left) if is_named else left
     )
-    right = b.add(ops.SetEncoding(Encoding.rhs(PRODUCT)), b.constant(w))
+    right = b.add(core.SetEncoding(Encoding.rhs(PRODUCT)), b.constant(w))
     graph = b.finish(
         [
-            ("y", b.add(ops.TiledContract(PRODUCT, Encoding.result(PRODUCT)), left, right)),
+            ("y", b.add(core.TiledContract(PRODUCT, Encoding.result(PRODUCT)), left, right)),
             ("w", right),
             ("x", 0),
         ]
@@ -58,8 +59,8 @@ def copying(extent, read=lambda i: i, write=lambda i: i, dtype=DType.f32, throug
     """A plan, by hand, that copies so many of 8 elements, perhaps through the pool."""
     b = Builder()
     x = b.input("x", TensorType(dtype, (8,)))
-    middle = b.add(ops.Copy(1), x)
-    graph = b.finish([("y", b.add(ops.Copy(0), middle))])
+    middle = b.add(core.Copy(1), x)
+    graph = b.finish([("y", b.add(core.Copy(0), middle))])
 
     def kernel(source, dest, extent, read=lambda i: i, write=lambda i: i):
         axes = shape_axes((extent,))
@@ -91,8 +92,8 @@ def test_an_unwritten_bool_is_a_fault():
 
 def test_the_padding_of_a_packed_constant_is_nan():
     b = Builder()
-    packed = b.add(ops.SetEncoding(Encoding.rhs(PRODUCT)), b.constant(floats(1, 3)))
-    graph = b.finish([("y", b.add(ops.UnsetEncoding(Encoding.rhs(PRODUCT)), packed))])
+    packed = b.add(core.SetEncoding(Encoding.rhs(PRODUCT)), b.constant(floats(1, 3)))
+    graph = b.finish([("y", b.add(core.UnsetEncoding(Encoding.rhs(PRODUCT)), packed))])
     (axis,) = shape_axes((3,))
     load = plan.Load(DType.f32, packed, (0, axis.expr + 1))
     kernel = plan.Kernel("copy", (axis,), (axis,), (load,), 0, packed + 1, (0, axis.expr))
@@ -212,4 +213,4 @@ def test_rules_on_request_are_left_out_of_other_checks():
         for seed in range(12)
     )
     kinds = {type(node.op) for graph in graphs for node in graph.nodes}
-    assert {ops.Contract, ops.TiledContract, ops.EncodedView} <= kinds
+    assert {core.Contract, core.TiledContract, core.EncodedView} <= kinds

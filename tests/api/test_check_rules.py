@@ -5,10 +5,10 @@ import pytest
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.rulebook import builtin_rules
-from saturant.graph import named
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.ops import named
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.proposals import PROPOSALS
 from saturant.tools.check.logical.checker import check_rule

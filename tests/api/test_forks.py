@@ -68,7 +68,7 @@ def test_a_fork_waits_for_imports_and_for_llvm_and_frees_other_locks(tmp_path):
         forked(lambda: importlib.import_module("slow").WHOLE)
 
         from saturant.backends.cpu import jit
-        from saturant.graph.sizes import Expr
+        from saturant.graph.sizes.expr import Expr
         from functools import cached_property
         program = st.compile(lambda x: {"y": x + 1}, (np.ones(2),), target="reference")
         session = program.session({program.outputs[0].name: "x"})

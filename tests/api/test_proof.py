@@ -8,7 +8,7 @@ import saturant as st
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.language.vocabulary import elementwise_op
 from saturant.graph.dtypes import COMPUTED, FLOATS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.tools.generate.arrays import special_values
 from saturant.tools.prove import prove
 from saturant.tools.prove.bits import Bits

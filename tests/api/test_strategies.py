@@ -7,11 +7,11 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
-from saturant.graph import named, ops
 from saturant.graph.dtypes import FLOATS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.interpreter import interpret
-from saturant.graph.sizes import as_atom
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes.expr import as_atom
 from saturant.tools.generate.strategies import dtypes, programs, shapes, tensors
 from saturant.tools.tolerance.bounds import Bounds, Unpredictable, radius
 from saturant.tools.tolerance.compare import Expected, assert_all_match, assert_matches
@@ -40,9 +40,9 @@ def variant(graph, feeds, evaluate):
     """The outputs when `evaluate(node, symbols, operands)` computes each operation."""
     symbols, values = symbols_in(graph, feeds), []
     for node in graph.nodes:
-        if isinstance(node.op, ops.Input):
+        if isinstance(node.op, core.Input):
             value = feeds[graph.inputs[node.op.position].name]
-        elif isinstance(node.op, ops.Constant):
+        elif isinstance(node.op, core.Constant):
             value = graph.constants[node.op.digest]
         else:
             with np.errstate(all="ignore"):
@@ -55,9 +55,9 @@ def variant(graph, feeds, evaluate):
 def rounded_otherwise(node, symbols, operands):
     """As right as the reference: it folds backwards, uses f64, and picks the other zero."""
     op = node.op
-    if node.type.dtype not in FLOATS or isinstance(op, ops.Cast | ops.Gather):
+    if node.type.dtype not in FLOATS or isinstance(op, core.Cast | core.Gather):
         return op.evaluate(symbols, *operands)
-    if isinstance(op, ops.Reduce):
+    if isinstance(op, core.Reduce):
         return op.evaluate(symbols, np.flip(operands[0], op.axes))
     if op.name in ("Max", "Min"):
         return op.evaluate(symbols, *operands[::-1])
@@ -167,15 +167,15 @@ def exactly(*values):
 @pytest.mark.parametrize(
     ("op", "operands"),
     [
-        (ops.Elementwise("Less"), [near(1), exactly(1)]),
-        (ops.Elementwise("Equal"), [near(1), exactly(1.00005)]),
-        (ops.Elementwise("Mod"), [near(3), exactly(1)]),
-        (ops.Elementwise("Div"), [exactly(1), Expected(f32(0), f32(-0.0), f32(0))]),
-        (ops.Elementwise("Sqrt"), [near(0)]),
-        (ops.Elementwise("Tan"), [near(math.pi / 2)]),
-        (ops.Cast(DType.i32), [near(2)]),
-        (ops.Reduce("Add", (0,)), [exactly(3e38, 3e38, -3e38)]),
-        (ops.Reduce("Mul", (0,)), [exactly(1e30, 1e30, 1e-30)]),
+        (core.Elementwise("Less"), [near(1), exactly(1)]),
+        (core.Elementwise("Equal"), [near(1), exactly(1.00005)]),
+        (core.Elementwise("Mod"), [near(3), exactly(1)]),
+        (core.Elementwise("Div"), [exactly(1), Expected(f32(0), f32(-0.0), f32(0))]),
+        (core.Elementwise("Sqrt"), [near(0)]),
+        (core.Elementwise("Tan"), [near(math.pi / 2)]),
+        (core.Cast(DType.i32), [near(2)]),
+        (core.Reduce("Add", (0,)), [exactly(3e38, 3e38, -3e38)]),
+        (core.Reduce("Mul", (0,)), [exactly(1e30, 1e30, 1e-30)]),
     ],
     ids=lambda x: getattr(x, "name", ""),
 )
@@ -185,7 +185,7 @@ def test_a_result_that_hangs_on_rounding_is_refused(op, operands):
 
 
 def test_exact_math_leaves_room_only_for_a_fused_product():
-    add, operands = ops.Elementwise("Add"), [exactly(0.1), exactly(-0.1)]
+    add, operands = core.Elementwise("Add"), [exactly(0.1), exactly(-0.1)]
     assert Bounds({}, exact=True).of(add, operands).is_exact
     assert not Bounds({}, exact=True).of(add, operands, fusable=True).is_exact
     assert not Bounds({}, exact=False).of(add, operands).is_exact

@@ -6,7 +6,7 @@ import pytest
 
 import saturant as st
 from saturant.cli.app import execute
-from saturant.graph import ops
+from saturant.graph.ops import core
 from saturant.tools.verify.report import Fault, VerifyReport
 from tests.api import models
 
@@ -126,12 +126,12 @@ def test_a_rule_that_makes_a_bad_index_is_blamed(rules):
 
 
 def test_without_a_faulty_rule_the_first_kernel_is_named(monkeypatch):
-    honest = ops.Elementwise.evaluate
+    honest = core.Elementwise.evaluate
 
     def skewed(op, symbols, *operands):
         return honest(op, symbols, *operands) + (op.function == "Tanh")
 
-    monkeypatch.setattr(ops.Elementwise, "evaluate", skewed)
+    monkeypatch.setattr(core.Elementwise, "evaluate", skewed)
     report = st.verify(lambda x: np.tanh(x @ W) @ W, (X,))
     (fault,) = report.faults
     assert (fault.rule, fault.first_difference.operation) == (None, "Tanh")

@@ -5,7 +5,7 @@ from saturant.backends.binding import Binder
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import InputError
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 N, M = symbol("n"), symbol("m")

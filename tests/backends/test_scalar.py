@@ -13,7 +13,7 @@ from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.scalar import apply, constant, multiply_add, value_type
 from saturant.backends.cpu.scalar.table import EMITTERS
 from saturant.graph.dtypes import COMPUTED, FLOATS, HALVES, INTEGERS, DType, Scalar, cast
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.target import TARGETS
 
 RUNNABLE = [target for target in TARGETS.values() if host.can_run(target)]

@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant.graph.errors import AllocationError
-from saturant.graph.library import Sort
+from saturant.graph.tasks.library import Sort
 from tests.backends.cuda.targets import TARGET
 
 X = np.float32([[3, 1, 2], [6, 5, 4]])

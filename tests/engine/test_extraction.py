@@ -13,7 +13,7 @@ from saturant.engine.components import components
 from saturant.engine.costs.kernel import Nest
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.graph.maps import IndexMap
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Encoding
 from tests.engine.planning import count, layer_norm, normal, plan_of
 

@@ -5,10 +5,11 @@ import pytest
 
 import saturant
 from saturant.engine.language.rulebook import all_rules, builtin_rules
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import RuleError
+from saturant.graph.ops import core as ops
+from saturant.graph.ops import named
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.tools.check.kernels.forcing import Forcing

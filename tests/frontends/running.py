@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from saturant.graph import named
 from saturant.graph.errors import InputError
 from saturant.graph.interpreter import walk
-from saturant.graph.sizes import as_atom, evaluate, evaluate_shape, symbols_of
+from saturant.graph.ops import named
+from saturant.graph.sizes.expr import as_atom, evaluate, evaluate_shape, symbols_of
 
 
 def run(graph, arrays):

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from saturant.graph import ops
-from saturant.graph.arithmetic import minimum
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check
-from saturant.graph.sizes import symbol
+from saturant.graph.ops import core
+from saturant.graph.sizes.arithmetic import minimum
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 N, M = symbol("n"), symbol("m")
@@ -44,7 +44,7 @@ def test_constants_are_named_by_content_and_copied():
 
 @pytest.mark.parametrize(
     ("values", "kind"),
-    [([3.0, 3.0], ops.Splat), ([], ops.Splat), ([0.0, -0.0, 0.0], ops.Constant)],
+    [([3.0, 3.0], core.Splat), ([], core.Splat), ([0.0, -0.0, 0.0], core.Constant)],
 )
 def test_a_constant_of_one_bit_pattern_is_a_splat(values, kind):
     b = Builder()
@@ -56,7 +56,7 @@ def test_operands_broadcast():
     b, x, y = with_inputs((N, 1), (3,))
     assert b.shape(b.apply("Add", x, y)) == (N, 3)
     scaled = b.nodes[b.apply("Mul", y, b.splat(2, DType.f32))]
-    assert isinstance(b.nodes[scaled.inputs[1]].op, ops.Splat)
+    assert isinstance(b.nodes[scaled.inputs[1]].op, core.Splat)
     assert b.finish([]).checks == ()
 
 

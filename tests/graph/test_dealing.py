@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saturant.graph.dealing import WORKER_TIME, deal, simulate, utilisation
 from saturant.graph.schedule import Call, Launch
-from saturant.graph.valuation import Values
+from saturant.graph.sizes.valuation import Values
+from saturant.graph.work_sharing import WORKER_TIME, deal, simulate, utilisation
 
 MICROSECOND = 1_000_000
 

@@ -5,12 +5,12 @@ import weakref
 import numpy as np
 import pytest
 
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import InputError
 from saturant.graph.interpreter import interpret, walk
-from saturant.graph.sizes import symbol
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 N = symbol("n")
@@ -55,7 +55,7 @@ def test_a_float_saturates_when_cast():
 @pytest.mark.parametrize(("reducer", "result"), [("Add", 0), ("Mul", 1), ("Max", -np.inf)])
 def test_an_empty_reduction_is_neutral(reducer, result):
     b = Builder()
-    y = b.add(ops.Reduce(reducer, (0,)), b.splat(5, DType.f32, (0,)))
+    y = b.add(core.Reduce(reducer, (0,)), b.splat(5, DType.f32, (0,)))
     assert evaluate(b, y).tolist() == [result]
 
 
@@ -63,7 +63,7 @@ def test_a_bad_index_names_its_source():
     b = Builder()
     indices = b.input("i", TensorType(DType.i64, (2,)))
     b.source = "embed"
-    y = b.add(ops.Gather(0), b.constant(np.arange(3)), indices)
+    y = b.add(core.Gather(0), b.constant(np.arange(3)), indices)
     assert evaluate(b, y, np.array([-3, 2])).tolist() == [0, 2]
     with pytest.raises(InputError, match="Gather 'embed': index -4 is out of range"):
         evaluate(b, y, np.array([-4, 2]))

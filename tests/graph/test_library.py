@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from saturant.graph import library
 from saturant.graph.errors import InputError
+from saturant.graph.tasks import library
 
 X = np.array([[3, np.nan, -0.0, 3, 0.0, -np.inf, -2], [1, 1, 1, -1, np.inf, np.nan, 1]], np.float32)
 

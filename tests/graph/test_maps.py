@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as hs
 
-from saturant.graph import arithmetic as ar
-from saturant.graph.maps import IndexMap
-from saturant.graph.ops import View
-from saturant.graph.sizes import evaluate, evaluate_shape, symbol
+from saturant.graph.ops.core import View
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbol
+from saturant.graph.sizes.maps import IndexMap
 
 B, S = symbol("B"), symbol("S")
 FUNCTIONS = [

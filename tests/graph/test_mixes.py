@@ -3,8 +3,8 @@ import pytest
 
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.mixes import Mix
-from saturant.graph.operation import infer
+from saturant.graph.ops.base import infer
+from saturant.graph.ops.mixes import Mix
 from saturant.graph.types import TensorType
 
 

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from saturant.graph import named, ops
 from saturant.graph.dtypes import COMPUTED, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.errors import ModelError
-from saturant.graph.maps import IndexMap
-from saturant.graph.operation import Op, infer
-from saturant.graph.sizes import evaluate_shape, symbol
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import Op, infer
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes.expr import evaluate_shape, symbol
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, Encoding, TensorType
 
 N = symbol("n")
@@ -43,26 +43,26 @@ FLOAT_ONLY = [
 ]
 
 WELL_TYPED = [
-    (ops.Splat(EPSILON, (N, 2)), [], f32(N, 2)),
-    (ops.Index(IndexMap.identity((N,))), [], i64(N)),
-    (ops.Elementwise("Less"), [f32(N), f32(N)], bools(N)),
-    (ops.Elementwise("Where"), [bools(2), i64(2), i64(2)], i64(2)),
-    (ops.Cast(DType.i64), [f32(N)], i64(N)),
-    (ops.View(IndexMap.transpose((N, 2), (1, 0))), [f32(N, 2)], f32(2, N)),
-    (ops.Reduce("Max", (0, 2)), [i64(0, N, 3)], i64(1, N, 1)),
-    (ops.Contract(Contraction("b1k", "nkb", "nb")), [f32(N, 1, 3), f32(2, 3, N)], f32(2, N)),
+    (core.Splat(EPSILON, (N, 2)), [], f32(N, 2)),
+    (core.Index(IndexMap.identity((N,))), [], i64(N)),
+    (core.Elementwise("Less"), [f32(N), f32(N)], bools(N)),
+    (core.Elementwise("Where"), [bools(2), i64(2), i64(2)], i64(2)),
+    (core.Cast(DType.i64), [f32(N)], i64(N)),
+    (core.View(IndexMap.transpose((N, 2), (1, 0))), [f32(N, 2)], f32(2, N)),
+    (core.Reduce("Max", (0, 2)), [i64(0, N, 3)], i64(1, N, 1)),
+    (core.Contract(Contraction("b1k", "nkb", "nb")), [f32(N, 1, 3), f32(2, 3, N)], f32(2, N)),
     (
-        ops.TiledContract(PRODUCT, RESULT),
+        core.TiledContract(PRODUCT, RESULT),
         [f32(N, 3, encoding=LHS), f32(3, 2, encoding=RHS)],
         f32(N, 2, encoding=RESULT),
     ),
-    (ops.EncodedView(FLIP, RHS), [f32(3, 2)], f32(2, 3, encoding=RHS)),
-    (ops.DecodedView(FLIP), [f32(3, 2, encoding=RHS)], f32(2, 3)),
-    (ops.SetEncoding(RHS), [f32(3, 2)], f32(3, 2, encoding=RHS)),
-    (ops.UnsetEncoding(RHS), [f32(3, 2, encoding=RHS)], f32(3, 2)),
-    (ops.Gather(1), [f32(2, 3, 4), i64(N, 6)], f32(2, N, 6, 4)),
-    (ops.Concat(0), [f32(N, 2), f32(3, 2)], f32(N + 3, 2)),
-    (ops.Copy(0), [f32(N)], f32(N)),
+    (core.EncodedView(FLIP, RHS), [f32(3, 2)], f32(2, 3, encoding=RHS)),
+    (core.DecodedView(FLIP), [f32(3, 2, encoding=RHS)], f32(2, 3)),
+    (core.SetEncoding(RHS), [f32(3, 2)], f32(3, 2, encoding=RHS)),
+    (core.UnsetEncoding(RHS), [f32(3, 2, encoding=RHS)], f32(3, 2)),
+    (core.Gather(1), [f32(2, 3, 4), i64(N, 6)], f32(2, N, 6, 4)),
+    (core.Concat(0), [f32(N, 2), f32(3, 2)], f32(N + 3, 2)),
+    (core.Copy(0), [f32(N)], f32(N)),
     (named.Reshape((2 * N, 3)), [f32(N, 6)], f32(2 * N, 3)),
     (named.Transpose((2, 0, 1)), [f32(N, 2, 3)], f32(3, N, 2)),
     (named.Slice(1, 6, -3, 3), [f32(N, 7)], f32(N, 3)),
@@ -74,32 +74,32 @@ WELL_TYPED = [
 ]
 
 ILL_TYPED = [
-    (ops.Input(0, f32(-1)), [], "a size is negative"),
-    (ops.Constant("", f32(*[1] * 25)), [], "over the limit"),
-    (ops.Splat(EPSILON, ()), [f32()], "takes 0 operands"),
-    (ops.Index(IndexMap.identity((2, 2))), [], "one index"),
-    (ops.Elementwise("Add"), [f32(2), f32(1)], "the shapes differ"),
-    (ops.Elementwise("Add"), [f32(2), i64(2)], "the dtypes differ"),
-    (ops.Elementwise("Where"), [f32(), f32(), f32()], "the condition is not bool"),
-    (ops.Copy(0), [f32(3, 2, encoding=RHS)], "no encoded operand"),
-    (ops.Cast(DType.i64), [f32(3), f32(3)], "takes 1 operands"),
-    (ops.Elementwise("Add"), [f32(3, 2), f32(3, 2, encoding=RHS)], "the encodings differ"),
-    (ops.DecodedView(IndexMap.identity((3,))), [f32(3)], "x is not encoded"),
-    (ops.EncodedView(IndexMap.identity((3,)), RHS), [f32(3)], "does not fit"),
-    (ops.View(IndexMap.identity((2,))), [f32(3)], "the map reads the shape"),
-    (ops.Reduce("Sub", (0,)), [f32(2)], "folds with one of"),
-    (ops.Reduce("And", (0,)), [f32(2)], "takes bool"),
-    (ops.Reduce("Add", (1, 0)), [f32(2, 2)], "not ascending"),
-    (ops.Contract(PRODUCT), [f32(2, 3), f32(4, 2)], "the sizes do not fit"),
-    (ops.Contract(PRODUCT), [f32(2), f32(2, 2)], "the ranks do not fit"),
-    (ops.Contract(Contraction("mk", "k", "")), [f32(2, 3), f32(3)], "'m' must be once each"),
-    (ops.TiledContract(PRODUCT, Encoding.image(3)), [f32(2, 3), f32(3, 2)], "does not fit"),
-    (ops.SetEncoding(RHS), [f32(3)], "does not fit"),
-    (ops.UnsetEncoding(RHS), [f32(3, 2, encoding=LHS)], "is not encoded as"),
-    (ops.Gather(0), [f32(2), f32(2)], "not integers"),
-    (ops.Gather(0), [f32(), i64()], "axes of rank 0"),
-    (ops.Concat(0), [f32(2, 3), f32(2, N)], "the other axes differ"),
-    (ops.Copy(0), [], "takes 1 operands"),
+    (core.Input(0, f32(-1)), [], "a size is negative"),
+    (core.Constant("", f32(*[1] * 25)), [], "over the limit"),
+    (core.Splat(EPSILON, ()), [f32()], "takes 0 operands"),
+    (core.Index(IndexMap.identity((2, 2))), [], "one index"),
+    (core.Elementwise("Add"), [f32(2), f32(1)], "the shapes differ"),
+    (core.Elementwise("Add"), [f32(2), i64(2)], "the dtypes differ"),
+    (core.Elementwise("Where"), [f32(), f32(), f32()], "the condition is not bool"),
+    (core.Copy(0), [f32(3, 2, encoding=RHS)], "no encoded operand"),
+    (core.Cast(DType.i64), [f32(3), f32(3)], "takes 1 operands"),
+    (core.Elementwise("Add"), [f32(3, 2), f32(3, 2, encoding=RHS)], "the encodings differ"),
+    (core.DecodedView(IndexMap.identity((3,))), [f32(3)], "x is not encoded"),
+    (core.EncodedView(IndexMap.identity((3,)), RHS), [f32(3)], "does not fit"),
+    (core.View(IndexMap.identity((2,))), [f32(3)], "the map reads the shape"),
+    (core.Reduce("Sub", (0,)), [f32(2)], "folds with one of"),
+    (core.Reduce("And", (0,)), [f32(2)], "takes bool"),
+    (core.Reduce("Add", (1, 0)), [f32(2, 2)], "not ascending"),
+    (core.Contract(PRODUCT), [f32(2, 3), f32(4, 2)], "the sizes do not fit"),
+    (core.Contract(PRODUCT), [f32(2), f32(2, 2)], "the ranks do not fit"),
+    (core.Contract(Contraction("mk", "k", "")), [f32(2, 3), f32(3)], "'m' must be once each"),
+    (core.TiledContract(PRODUCT, Encoding.image(3)), [f32(2, 3), f32(3, 2)], "does not fit"),
+    (core.SetEncoding(RHS), [f32(3)], "does not fit"),
+    (core.UnsetEncoding(RHS), [f32(3, 2, encoding=LHS)], "is not encoded as"),
+    (core.Gather(0), [f32(2), f32(2)], "not integers"),
+    (core.Gather(0), [f32(), i64()], "axes of rank 0"),
+    (core.Concat(0), [f32(2, 3), f32(2, N)], "the other axes differ"),
+    (core.Copy(0), [], "takes 1 operands"),
     (named.Reshape((4,)), [f32(2, 3)], "another element count"),
     (named.Transpose((0, 0)), [f32(2, 2)], "no axis order"),
     (named.Slice(0, 1, 2, 3), [f32(5)], "position 5 is outside"),
@@ -138,15 +138,15 @@ def test_a_refusal_names_the_operation_and_the_cause(op, operands, cause):
 
 
 def test_every_operation_is_in_both_tables():
-    public = [x for module in (ops, named) for name, x in vars(module).items() if name[0] != "_"]
+    public = [x for module in (core, named) for name, x in vars(module).items() if name[0] != "_"]
     every = {x for x in public if dataclasses.is_dataclass(x) and issubclass(x, Op)}
     assert {type(op) for op, *_ in ILL_TYPED} == every
-    assert {type(op) for op, *_ in WELL_TYPED} == every - {ops.Input, ops.Constant}
+    assert {type(op) for op, *_ in WELL_TYPED} == every - {core.Input, core.Constant}
 
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_a_function_takes_just_its_dtypes(function):
-    op = ops.Elementwise(function.name)
+    op = core.Elementwise(function.name)
     for dtype in COMPUTED:
         operands = [TensorType(dtype, (N,))] * function.arity
         if function.name == "Where":

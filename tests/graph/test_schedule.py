@@ -1,5 +1,5 @@
 from saturant.graph.schedule import Buffer, Constant, Launch, Schedule
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 
 N = symbol("n")
 SCHEDULE = Schedule(

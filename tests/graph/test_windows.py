@@ -1,6 +1,6 @@
 import numpy as np
 
-from saturant.graph.windows import Conv
+from saturant.graph.ops.windows import Conv
 
 
 def test_a_single_zero_weight_keeps_an_infinity_from_being_finite():

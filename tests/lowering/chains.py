@@ -2,12 +2,12 @@
 
 from saturant.driver.options import Options
 from saturant.driver.pipeline import Compilation
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import shape_index
+from saturant.graph.ops import core
 from saturant.graph.plan import Apply, Kernel, Load, Plan
-from saturant.graph.sizes import axes_of, symbol
+from saturant.graph.sizes.expr import axes_of, symbol
+from saturant.graph.sizes.maps import shape_index
 from saturant.graph.types import TensorType
 
 N = symbol("n")
@@ -21,7 +21,7 @@ def start():
 
 def kernels_of(graph, position):
     node, dtype = graph.nodes[position], graph.nodes[position].type.dtype
-    if isinstance(node.op, ops.Concat):
+    if isinstance(node.op, core.Concat):
         offset = 0
         for band in node.inputs:
             shape = graph.nodes[band].type.shape

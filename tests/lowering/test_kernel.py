@@ -1,9 +1,9 @@
 import pytest
 
-from saturant.graph import arithmetic as ar
 from saturant.graph.plan import Apply
-from saturant.graph.sizes import evaluate, symbol
-from saturant.lowering.routine import Contract, Map, Reduce, Slot
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import evaluate, symbol
+from saturant.lowering.ir import Contract, Map, Reduce, Slot
 from tests.backends.cpu.kernels.harness import Writer, packed
 
 B, S = symbol("B"), symbol("S")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import evaluate, symbol
+from saturant.graph.sizes.expr import evaluate, symbol
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.lowering import layouts

@@ -10,8 +10,8 @@ import saturant
 from benchmarks import pools as problems
 from saturant.graph.errors import OptionError
 from saturant.graph.schedule import Buffer, Schedule
-from saturant.lowering import pools
-from saturant.lowering.pools import plan_groups, plan_memory, stack
+from saturant.lowering.memory import pools
+from saturant.lowering.memory.pools import plan_groups, plan_memory, stack
 
 LIFETIME = st.builds(
     lambda first, length, size: (first, first + length, size),

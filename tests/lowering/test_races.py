@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as strategy
 
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
+from saturant.graph.ops import core
 from saturant.graph.schedule import PLANNERS, Launch, Policy
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
-from saturant.lowering import buffers, liveness, pools
+from saturant.lowering.memory import buffers, liveness, pools
 from saturant.lowering.schedule import lower
 from saturant.tools.verify.schedules import ScheduleFault, check_schedule
 from tests.frontends.onnx.models import model
@@ -70,7 +70,7 @@ def test_any_graph_gets_a_safe_schedule(steps, planner, debug, n):
         if kind % 4:
             values.append(b.apply(("Sub", "Mul", "Max")[kind % 3], left, right))
         else:
-            outputs.append(b.apply("Abs", b.add(ops.Concat(0), left, right)))
+            outputs.append(b.apply("Abs", b.add(core.Concat(0), left, right)))
     outputs = dict.fromkeys([*outputs, b.apply("Exp", values[-1])])
     check(plan_of(b, outputs, TARGET, n), policy=Policy(planner, debug))
 
@@ -127,7 +127,7 @@ def test_a_pool_must_wait_for_its_sizes(selecting):
 
 def test_bands_must_be_apart():
     b, x = start()
-    plan = plan_of(b, [b.add(ops.Concat(0), x, b.apply("Neg", x))], TARGET)
+    plan = plan_of(b, [b.add(core.Concat(0), x, b.apply("Neg", x))], TARGET)
     *others, last = plan.kernels
     moved = replace(last, index=(last.index[0] - 1, *last.index[1:]))
     with pytest.raises(ScheduleFault, match="write one part"):

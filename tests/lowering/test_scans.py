@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.lowering import long_scans
+from saturant.lowering.kernels import split_scans
 from tests.frontends.onnx.models import ints, model
 
 RANDOM = np.random.default_rng(0)
@@ -58,7 +58,7 @@ def test_a_long_running_maximum_keeps_a_nan():
 
 
 def test_many_lengths_are_added_up_and_checked_in_pieces(monkeypatch):
-    monkeypatch.setattr(long_scans, "_FEWEST_ELEMENTS", 1000)
+    monkeypatch.setattr(split_scans, "_FEWEST_ELEMENTS", 1000)
 
     def column(rows):
         lengths = RANDOM.integers(4, size=rows)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from saturant.graph import ops
 from saturant.graph.dtypes import DType
+from saturant.graph.ops import core
 from saturant.graph.schedule import Constant, Policy
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
@@ -39,7 +39,7 @@ def test_a_chain_shares_its_code_and_overwrites_one_place():
 def test_a_buffer_lives_from_its_first_band_to_its_last_read_and_outputs_are_not_pooled():
     b, x = start()
     kept, shown = b.apply("Neg", x), b.apply("Abs", x)
-    joined = b.add(ops.Concat(0), kept, shown)
+    joined = b.add(core.Concat(0), kept, shown)
     schedule = lower(plan_of(b, [shown, b.apply("Neg", joined)], TARGET), threads=1).schedule
     assert lifetimes(schedule) == {kept: (0, 1), joined: (1, 2)}
 
@@ -93,7 +93,7 @@ def test_small_branches_run_together_and_large_ones_in_turn(n, launches, held):
 def test_a_band_that_could_be_written_at_once_waits_for_the_others():
     b, x = start()
     late = b.apply("Neg", b.apply("Exp", b.apply("Abs", x)))
-    joined = b.add(ops.Concat(0), x, late)
+    joined = b.add(core.Concat(0), x, late)
     schedule = lower(plan_of(b, [b.apply("Abs", joined)], TARGET), 2).schedule
     assert lifetimes(schedule)[joined] == (3, 4)
 

@@ -18,13 +18,13 @@ from saturant.engine.language.rulebook import builtin_rules, is_required
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.language.syntax import Group, Literal, Word, read_commands
 from saturant.engine.logical.space import tensor_nodes
-from saturant.graph import named, ops, windows
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.interpreter import interpret
-from saturant.graph.sizes import evaluate_shape, symbol
+from saturant.graph.ops import core, named, windows
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes.expr import evaluate_shape, symbol
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, TensorType
 
@@ -82,7 +82,7 @@ class Program:
             return self._builder.splat(args[0].value, like.dtype, like.shape)
         if name == "iota":
             return self._builder.iota(_attribute(args[0]))
-        cls = getattr(ops, name, None) or getattr(named, name, None) or getattr(windows, name)
+        cls = getattr(core, name, None) or getattr(named, name, None) or getattr(windows, name)
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))
         if cls is named.LayerNorm:
@@ -120,7 +120,7 @@ class Program:
         snapshot, everything = space.run.snapshot, range(len(self.graph.nodes))
         reference = interpret(self.graph, everything, self.inputs, SYMBOLS)
         values = dict(zip(snapshot.classes, reference, strict=True))
-        leaves = ops.Input | ops.Constant
+        leaves = core.Input | core.Constant
         waiting = [pair for pair in tensor_nodes(snapshot) if not isinstance(pair[1].op, leaves)]
         while ready := [pair for pair in waiting if values.keys() >= set(pair[1].children)]:
             waiting = [pair for pair in waiting if not values.keys() >= set(pair[1].children)]
@@ -150,7 +150,7 @@ def assert_same(actual, expected):
 
 def operations(graph):
     """The names of the operations that compute at run time."""
-    idle = (ops.Input, ops.View, ops.SetEncoding, ops.UnsetEncoding)
+    idle = (core.Input, core.View, core.SetEncoding, core.UnsetEncoding)
     varying = {port.node for port in graph.inputs}
     for at, node in enumerate(graph.nodes):
         if varying.intersection(node.inputs):

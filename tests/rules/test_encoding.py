@@ -10,14 +10,14 @@ import saturant as st
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import saturate
 from saturant.frontends.numpy import trace
-from saturant.graph import named, ops
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.ops import core, named
+from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
-from saturant.graph.windows import Conv, Window
 from saturant.lowering.schedule import lower
 from tests.engine.planning import layer_norm, normal, softmax
 
@@ -152,7 +152,7 @@ def network(batch):
     def padded(x):
         for axis in (3, 2):
             edge = b.splat(0, DType.f32, (*b.shape(x)[:axis], 1, *b.shape(x)[axis + 1 :]))
-            x = b.add(ops.Concat(axis), b.add(ops.Concat(axis), edge, x), edge)
+            x = b.add(core.Concat(axis), b.add(core.Concat(axis), edge, x), edge)
         return x
 
     def layer(x, filters, size, groups=1):
@@ -162,7 +162,7 @@ def network(batch):
         return b.apply("Add", y, b.constant(normal(filters, 1, 1)))
 
     x = b.add(named.Relu(), layer(b.input("x", TensorType(DType.f32, (batch, 3, 30, 26))), 48, 3))
-    pooled = b.add(ops.Reduce("Max", (4, 5)), b.add(Window((2, 2), (2, 2), (1, 1)), x))
+    pooled = b.add(core.Reduce("Max", (4, 5)), b.add(Window((2, 2), (2, 2), (1, 1)), x))
     x = b.reshape(pooled, b.shape(pooled)[:4])
     y = b.add(named.Relu(), layer(b.add(named.Relu(), layer(x, 32, 1)), 32, 3))
     y = layer(b.add(named.Relu(), layer(y, 32, 3, groups=32)), 48, 1)
@@ -204,7 +204,7 @@ def test_a_users_rule_carries_an_encoding_through_a_concatenation():
 
     x = normal(1, 16, 30, 30)
     stem = layer(b.input("x", TensorType(DType.f32, x.shape)), 0)
-    branches = b.add(ops.Concat(1), layer(stem, 1), layer(stem, 2))
+    branches = b.add(core.Concat(1), layer(stem, 1), layer(stem, 2))
     graph = b.finish([("y", layer(branches, 3))])
     rule = Path(__file__).parents[2] / "examples" / "concat_encoding.egg"
     direct = "convolve-in-tiles-of-two"

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import IndexMap
-from saturant.graph.named import MatMul
+from saturant.graph.ops import core
+from saturant.graph.ops.named import MatMul
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import TensorType
 from saturant.lowering import schedule
 from tests.rules.cases import table_test
@@ -175,11 +175,13 @@ def test_a_loop_stops_only_if_nothing_past_the_end_counts(filling, limited):
     w, v = (builder.input(n, TensorType(DType.f32, s)) for n, s in (("w", shape), ("v", (150, 70))))
     ends = builder.input("ends", TensorType(DType.i64, (20, 1)))
     inside = builder.apply(
-        "Before", builder.iota(150), builder.add(ops.View(IndexMap.broadcast((20, 1), shape)), ends)
+        "Before",
+        builder.iota(150),
+        builder.add(core.View(IndexMap.broadcast((20, 1), shape)), ends),
     )
     exponentials = builder.apply("Exp", w)
     weights = builder.apply("Where", inside, exponentials, builder.splat(filling, DType.f32))
-    total = builder.add(ops.Reduce("Add", (1,)), weights)
+    total = builder.add(core.Reduce("Add", (1,)), weights)
     result = builder.apply("Mul", builder.add(MatMul(), weights, v), total)
     program, reference = (
         st.compile(builder.finish([("y", result)]), target=x) for x in ("cpu", "reference")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.graph.ops import Contract
+from saturant.graph.ops.core import Contract
 from tests.rules.cases import Program, table_test
 
 CASES = {

@@ -8,10 +8,10 @@ import pytest
 import saturant as st
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import Reduce
-from saturant.graph.sizes import symbol
+from saturant.graph.ops.core import Reduce
+from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
-from saturant.graph.windows import Conv, Window
 from tests.engine.planning import normal
 
 

@@ -6,12 +6,12 @@ import pytest
 import saturant as st
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.mixes import Mix
-from saturant.graph.named import Reshape
-from saturant.graph.ops import Gather, Reduce
-from saturant.graph.sizes import symbol
+from saturant.graph.ops.core import Gather, Reduce
+from saturant.graph.ops.mixes import Mix
+from saturant.graph.ops.named import Reshape
+from saturant.graph.ops.windows import Conv
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
-from saturant.graph.windows import Conv
 from tests.rules.cases import Program, kernels, table_test
 
 DENSE = [

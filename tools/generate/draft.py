@@ -9,11 +9,11 @@ from typing import TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, Array, DType
-from saturant.graph.operation import Symbols
-from saturant.graph.sizes import Shape, Size, Symbol, as_atom, evaluate_shape, symbol
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Symbols
+from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, evaluate_shape, symbol
 from saturant.graph.types import TensorType
 from saturant.tools.generate import arrays
 from saturant.tools.tolerance.bounds import Bounds, Unpredictable, radius
@@ -143,9 +143,9 @@ class Draft(Builder):
 
     def _range(self, position: int, binding: int) -> Expected:
         node = self.nodes[position]
-        if isinstance(node.op, ops.Input):
+        if isinstance(node.op, core.Input):
             return Expected.exactly(self.feeds[f"x{node.op.position}"][binding])
-        if isinstance(node.op, ops.Constant):
+        if isinstance(node.op, core.Constant):
             return Expected.exactly(self.constants[node.op.digest])
         operands = [self.ranges[x][binding] for x in node.inputs]
         fusable = not self._products.isdisjoint(node.inputs)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saturant.graph import named, ops
 from saturant.graph.dtypes import FLOATS, Array, DType
-from saturant.graph.sizes import Shape, evaluate_shape
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.tools.generate import arrays
 from saturant.tools.generate.draft import Draft
 
@@ -86,7 +86,7 @@ def _consumer(d: Draft, y: int) -> int:
         return d.apply("Sub", y, d.number(whole, y))
     if kind == "index":
         table = d.constant(np.arange(4 * _LARGEST, dtype=np.int32))
-        return d.add(ops.Gather(0), table, d.cast(y, DType.i64))
+        return d.add(core.Gather(0), table, d.cast(y, DType.i64))
     return d.cast(y, DType.i32)
 
 

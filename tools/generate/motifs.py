@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 from hypothesis import strategies as st
 
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
-from saturant.graph.sizes import Shape, Size, evaluate_shape, product
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.types import LETTERS, Contraction
 from saturant.tools.generate import arrays
 from saturant.tools.generate.draft import Draft
@@ -169,7 +169,7 @@ def view(d: Draft, x: int) -> int:
 def reduce(d: Draft, x: int) -> int:
     reducers = [name for name in ("Add", *REDUCERS) if d.dtype(x) in FUNCTIONS[name].dtypes]
     axes = axes_of(d, x)
-    y = d.add(ops.Reduce(d.choose(reducers), axes), x)
+    y = d.add(core.Reduce(d.choose(reducers), axes), x)
     kept = tuple(size for axis, size in enumerate(d.shape(x)) if axis not in axes)
     return d.reshape(y, kept) if d.chance(2) else y
 
@@ -213,8 +213,8 @@ def contract(d: Draft, x: int) -> int:
     result = "".join(d.shuffled([c for c in roles if roles[c] in ("m", "batch")] + [*new]))
     y = _factor(d, d.dtype(x), tuple((extents | new)[c] for c in other))
     if d.chance(3):
-        return d.add(ops.Contract(Contraction(other, own, result)), y, x)
-    return d.add(ops.Contract(Contraction(own, other, result)), x, y)
+        return d.add(core.Contract(Contraction(other, own, result)), y, x)
+    return d.add(core.Contract(Contraction(own, other, result)), x, y)
 
 
 def gather(d: Draft, x: int) -> int:
@@ -233,7 +233,7 @@ def gather(d: Draft, x: int) -> int:
         indices = d.constant(positions(min(limits), shape))
     else:
         indices = d.variable(dtype, shape, lambda i, sizes: positions(limits[i], sizes))
-    return d.add(ops.Gather(axis), x, indices)
+    return d.add(core.Gather(axis), x, indices)
 
 
 def lookup(d: Draft, x: int) -> int:
@@ -242,7 +242,7 @@ def lookup(d: Draft, x: int) -> int:
     indices = d.apply(d.choose(["Mod", "Fmod"]), x, d.number(rows, x))
     shape = d.shuffled([rows, d.extent()]) if not d.chance(3) else [rows]
     table = d.leaf(d.draw(arrays.dtypes()), tuple(shape))
-    return d.add(ops.Gather(shape.index(rows)), table, indices)
+    return d.add(core.Gather(shape.index(rows)), table, indices)
 
 
 def concat(d: Draft, x: int) -> int:
@@ -253,7 +253,7 @@ def concat(d: Draft, x: int) -> int:
             y = d.broadcast(partner(d, x), d.shape(x))
         else:
             y = d.leaf(d.dtype(x), _with_size(d.shape(x), axis, d.extent()))
-        joined = d.add(ops.Concat(axis), *d.shuffled([joined, y]))
+        joined = d.add(core.Concat(axis), *d.shuffled([joined, y]))
     return joined
 
 
@@ -281,7 +281,7 @@ def _swap(d: Draft, x: int, axis: int) -> int:
 def centre(d: Draft, x: int) -> int:
     """Combines x with a reduction of itself."""
     x = d.among(x, NUMBERS)
-    folded = d.add(ops.Reduce(d.choose(["Add", "Max", "Min"]), axes_of(d, x)), x)
+    folded = d.add(core.Reduce(d.choose(["Add", "Max", "Min"]), axes_of(d, x)), x)
     return d.apply(d.choose(["Sub", "Mul"]), x, folded)
 
 

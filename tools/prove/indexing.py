@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import z3
 
-from saturant.graph.maps import IndexMap
+from saturant.graph.sizes.maps import IndexMap
 
 #: Extents or an index: Python integers and z3's.
 Numbers: TypeAlias = tuple[Any, ...]

@@ -13,7 +13,7 @@ import numpy as np
 import z3
 
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.tools.prove.bits import DOMAINS, SMALL_POWERS, Bits, sort_of
 from saturant.tools.prove.indexing import Numbers, function_of
 

@@ -13,9 +13,9 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import Atom, Kind, Sort, Term
 from saturant.graph.dtypes import COMPUTED, FLOATS, INTEGERS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import Op, infer
+from saturant.graph.ops.base import Op, infer
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.types import TensorType
 from saturant.tools.prove.pattern import (
     ACTIVATIONS,

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph import jagged, lists, mixes, named, ops
 from saturant.graph.dtypes import Array
-from saturant.graph.operation import Op, Symbols
+from saturant.graph.ops import core, jagged, lists, mixes, named
+from saturant.graph.ops.base import Op, Symbols
 from saturant.tools.tolerance.columns import Fold, RowFold
 from saturant.tools.tolerance.compare import Expected, rank
 
@@ -129,7 +129,7 @@ class Bounds:
             return Expected(*(op.evaluate(self.symbols, *part) for part in parts))
         with np.errstate(all="ignore"):
             value = self._evaluate(op, [x.value for x in operands])
-            if isinstance(op, ops.Elementwise | ops.Cast):
+            if isinstance(op, core.Elementwise | core.Cast):
                 return self._elementwise(op, value, operands, fusable)
             if isinstance(op, jagged.Search):
                 ends = self._monotone(op, value, operands)
@@ -138,7 +138,7 @@ class Bounds:
                 return Expected.exactly(value)
             if isinstance(op, Fold):
                 return self._reduce(op, value, *operands)
-            if isinstance(op, ops.Contract | named.MatMul):
+            if isinstance(op, core.Contract | named.MatMul):
                 return self._contract(op, value, *operands)
             if isinstance(op, mixes.Mix):
                 (x,) = operands
@@ -227,11 +227,11 @@ class _Range:
             for x in others
         ]
         return _Range(
-            self.bounds, self.bounds.of(ops.Elementwise(function), [self.range, *operands])
+            self.bounds, self.bounds.of(core.Elementwise(function), [self.range, *operands])
         )
 
     def fold(self, function: str, axes: tuple[int, ...]) -> _Range:
-        return _Range(self.bounds, self.bounds.of(ops.Reduce(function, axes), [self.range]))
+        return _Range(self.bounds, self.bounds.of(core.Reduce(function, axes), [self.range]))
 
     def mean(self, axes: tuple[int, ...]) -> _Range:
         count = math.prod(self.range.value.shape[axis] for axis in axes)

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, lists, ops, steps
 from saturant.graph.dtypes import Array
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.sizes import Size, evaluate
-from saturant.graph.steps import LENGTH, PARAMETER, POSITION, Step
+from saturant.graph.ops import core, jagged, lists, row_steps
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, Step
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, evaluate
 
 _STRIDE = ar.maximum(PARAMETER, 1)
 
 #: Steps that cut, reverse, skip, grow and reach outside their rows. The first is the simplest.
 STEPS = (
-    *steps.FLIPS.values(),
-    steps.DROP,
-    steps.REPEAT,
+    *row_steps.FLIPS.values(),
+    row_steps.DROP,
+    row_steps.REPEAT,
     Step(LENGTH),
     Step(LENGTH, LENGTH - 1 - POSITION),
     Step(ar.ceildiv(LENGTH, 2), POSITION * 2),
@@ -51,7 +51,7 @@ class RowFold(Op):
 
 
 #: The operations that fold some elements of one operand with their `function`.
-Fold = ops.Reduce | jagged.Scan | RowFold
+Fold = core.Reduce | jagged.Scan | RowFold
 
 
 def partition(rng: np.random.Generator, total: int, rows: int) -> Array:
@@ -80,7 +80,7 @@ def by_column(op: Op, operands: Sequence[Any]) -> Iterator[tuple[Op, Sequence[An
 def head(op: Op, rows: Array, choice: Array) -> Array:
     """The lengths after a `Take`, a `Select` or a `Pick`, given its third operand."""
     if isinstance(op, jagged.Take):
-        return steps.computed(op.step.kept, np.diff(rows), choice)
+        return row_steps.computed(op.step.kept, np.diff(rows), choice)
     if isinstance(op, jagged.Select):
         return np.asarray(jagged.Tally().evaluate({}, rows, choice))
     return np.asarray(np.diff(rows)[choice])

@@ -17,17 +17,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturant.graph import jagged, lists, mixes, named, ops, windows
 from saturant.graph.dtypes import FLOATS, Array, DType, Scalar, cast
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Node
-from saturant.graph.maps import IndexMap
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.ops import core, jagged, lists, mixes, named, windows
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.sizes.expr import evaluate_shape
+from saturant.graph.sizes.maps import IndexMap
 from saturant.tools.tolerance import columns
 
-POINTWISE = (ops.Elementwise, ops.Cast, named.Relu, named.Sigmoid, named.Gelu, named.GeluTanh)
-_PRODUCTS = (ops.Contract, ops.TiledContract, named.MatMul, windows.Conv)
+POINTWISE = (core.Elementwise, core.Cast, named.Relu, named.Sigmoid, named.Gelu, named.GeluTanh)
+_PRODUCTS = (core.Contract, core.TiledContract, named.MatMul, windows.Conv)
 _NORMALISERS = (named.Softmax, named.LogSoftmax, named.LayerNorm)
 _MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick)
 _COUNTS = (jagged.Offsets, jagged.Head, jagged.Positions, jagged.Tally, jagged.Search)
@@ -167,13 +167,13 @@ class Estimator:
             raise Undefined(f"its {node.op.name} reaches outside its operand")
 
     def _meaning(self, op: Op, *operands: Array) -> Array:
-        if isinstance(op, ops.View):
+        if isinstance(op, core.View):
             return np.asarray(operands[0].ravel()[_addresses(op.map, tuple(self.symbols.items()))])
         if isinstance(op, named.Slice):
             start, extent = evaluate_shape((op.start, op.extent), self.symbols)
             if extent and start < 0:  # NumPy would count back from the end.
                 raise Undefined("its Slice reaches outside its operand")
-        if isinstance(op, ops.Cast) and op.dtype in FLOATS and not self.exact:
+        if isinstance(op, core.Cast) and op.dtype in FLOATS and not self.exact:
             return cast(operands[0], DType.f64)
         return np.asarray(meaning(op, self.symbols, operands))
 
@@ -194,11 +194,11 @@ class Estimator:
 
     def _apply(self, node: Node, operands: list[Estimate]) -> Estimate:
         op, dtype = node.op, node.type.dtype
-        if isinstance(op, ops.Splat):
+        if isinstance(op, core.Splat):
             return self._splat(op)
         value = self._held(self._meaning(op, *(x.value for x in operands)), dtype)
         certain = all(x.radius is None for x in operands)
-        if isinstance(op, ops.Concat) or op.name == "Where":
+        if isinstance(op, core.Concat) or op.name == "Where":
             return Estimate(value, self._joined(node, operands))
         if isinstance(op, POINTWISE):
             if certain and (self.exact or dtype not in FLOATS or op.name in _UNROUNDED):
@@ -208,7 +208,7 @@ class Estimator:
             return Estimate(value, bound(self, node, value, *operands))
         return Estimate(value, None if certain else self._moved(op, operands))
 
-    def _splat(self, op: ops.Splat) -> Estimate:
+    def _splat(self, op: core.Splat) -> Estimate:
         shape = (self.points,) if self.points else evaluate_shape(op.shape, self.symbols)
         value = self._held(np.full(shape, op.value.array), op.value.dtype)
         array = op.value.array
@@ -221,10 +221,10 @@ class Estimator:
     def _moved(self, op: Op, operands: list[Estimate]) -> Array:
         """The radius after an operation that rounds nothing."""
         radii = [x.radii for x in operands]
-        if isinstance(op, ops.Gather):
+        if isinstance(op, core.Gather):
             moved = self._meaning(op, radii[0], operands[1].value)
             return np.full_like(moved, np.inf) if radii[1].any() else moved
-        if isinstance(op, (ops.Reduce, jagged.Scan, columns.RowFold, *_PRODUCTS, *_COUNTS)):
+        if isinstance(op, (core.Reduce, jagged.Scan, columns.RowFold, *_PRODUCTS, *_COUNTS)):
             worst = max(float(radius.max(initial=0)) for radius in radii)
             return np.full(self._meaning(op, *(x.value for x in operands)).shape, worst)
         return self._meaning(op, *radii)
@@ -233,12 +233,12 @@ class Estimator:
         """The radius of a Concat or a Where, in which a splat of zero is padding or a mask."""
         sources = [self.nodes[operand].op for operand in node.inputs]
         zeros = [
-            not self.exact and isinstance(op, ops.Splat) and not op.value.value for op in sources
+            not self.exact and isinstance(op, core.Splat) and not op.value.value for op in sources
         ]
         if not any(zeros) and all(x.radius is None for x in operands):
             return None
         radii = [-x.radii if zero else x.radii for x, zero in zip(operands, zeros, strict=True)]
-        if isinstance(node.op, ops.Concat):
+        if isinstance(node.op, core.Concat):
             return self._meaning(node.op, *radii)
         return np.where(radii[0] > 0, np.inf, np.where(operands[0].value, *radii[1:]))
 
@@ -300,7 +300,7 @@ class Estimator:
     def _sum(self, node: Node, value: Array, *operands: Estimate) -> Array:
         """The classical bound of a sum of terms or products, which holds in any order."""
         op = node.op
-        fold = ops.Reduce("Add", op.axes) if isinstance(op, named.ReduceMean) else op
+        fold = core.Reduce("Add", op.axes) if isinstance(op, named.ReduceMean) else op
         real = np.finfo(node.type.dtype.numpy)
 
         def total(*factors: Array) -> Array:
@@ -432,7 +432,7 @@ def _ends(centre: Array, radius: Array) -> list[Array]:
 
 
 _BOUNDS: dict[type[Op], Callable[..., Array | None]] = {
-    **dict.fromkeys((ops.Reduce, jagged.Scan, columns.RowFold), Estimator._reduce),
+    **dict.fromkeys((core.Reduce, jagged.Scan, columns.RowFold), Estimator._reduce),
     **dict.fromkeys(_PRODUCTS, Estimator._sum),
     named.ReduceMean: Estimator._sum,
     mixes.Mix: Estimator._mix,

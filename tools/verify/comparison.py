@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph import jagged, named, ops
 from saturant.graph.dtypes import FLOATS, Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.regions import with_bodies
+from saturant.graph.ops import core, jagged, named
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.tasks.control_flow import with_bodies
 
 #: The default relative tolerance, in multiples of the dtype's epsilon.
 _EPSILONS = 16
@@ -31,7 +31,7 @@ _SPREADS = 8
 _FAST = 256
 _DISTURBED_RUNS = 3
 _FEW_BITS = 8
-_FOLDS = (ops.Reduce, jagged.Pool, jagged.Scan)
+_FOLDS = (core.Reduce, jagged.Pool, jagged.Scan)
 
 _UNROUNDED = frozenset(
     {"Neg", "Abs", "Sign", "Floor", "Ceil", "Trunc", "Round", "Max", "Min", "Relu", "Where"}
@@ -181,7 +181,7 @@ def _disturbed(graph: Graph, random: np.random.Generator) -> Graph:
     nodes = []
     for node in graph.nodes:
         fixed = tuple(constant[x] for x in node.inputs)
-        constant.append(all(fixed) and not isinstance(node.op, ops.Input))
+        constant.append(all(fixed) and not isinstance(node.op, core.Input))
         name = node.op.function if isinstance(node.op, _FOLDS) else node.op.name
         rounds = node.type.dtype in FLOATS and node.inputs and name not in _UNROUNDED
         nodes.append(replace(node, op=_Disturbed(node.op, fixed, random)) if rounds else node)

@@ -14,7 +14,7 @@ from saturant.frontends.numpy import Jagged, Spec, trees
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError
-from saturant.graph.foreign import array_of, is_tensor
+from saturant.graph.tasks.pytorch import array_of, is_tensor
 from saturant.tools.generate.arrays import special_values
 
 #: The sizes of a symbolic dimension, which shrinks toward the first.

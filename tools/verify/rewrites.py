@@ -12,7 +12,7 @@ from saturant.engine.language.model import Rule, Sort, Term, Value
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
-from saturant.graph.operation import Op, infer
+from saturant.graph.ops.base import Op, infer
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.trials import Trial
 

@@ -14,12 +14,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 from typing import NamedTuple, TypeAlias
 
-from saturant.graph import lists
+from saturant.graph.ops import lists
 from saturant.graph.plan import Kernel, Plan
 from saturant.graph.schedule import Buffer, Call, Schedule
-from saturant.graph.sizes import CALLS, Atom, Axis, Lookup, Size, terms_of
-from saturant.graph.valuation import Latest, Values
-from saturant.lowering.routine import Map, Read, Routine, Slot, Store
+from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, terms_of
+from saturant.graph.sizes.valuation import Latest, Values
+from saturant.lowering.ir import Map, Read, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
 

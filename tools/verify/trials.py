@@ -13,9 +13,9 @@ from saturant.driver.measure.lengths import sample_lengths
 from saturant.driver.measure.samples import index_limits, sample_inputs
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
-from saturant.graph.foreign import on_host
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
+from saturant.graph.tasks.pytorch import on_host
 from saturant.tools.verify.comparison import Reference
 
 #: Sizes that leave a remainder in a vector and in a tile.

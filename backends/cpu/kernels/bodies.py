@@ -14,7 +14,7 @@ from saturant.backends.cpu.kernels.lanes import Lanes, assemble, intrinsic, load
 from saturant.backends.cpu.kernels.loops import POINTER, Loops, call
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
 from saturant.graph.plan import Apply, Locate
-from saturant.lowering.routine import MULTIPLY_ADD, Body, Literal, Rank, Read, Total
+from saturant.lowering.ir import MULTIPLY_ADD, Body, Literal, Rank, Read, Total
 
 
 def constant(code: Loops, value: Scalar) -> Value:

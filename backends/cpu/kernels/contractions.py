@@ -28,13 +28,13 @@ from saturant.backends.cpu.kernels.limits import end_of, up_to
 from saturant.backends.cpu.kernels.loops import Loops, Range, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.sweeps import sweep_body
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import Scalar
-from saturant.graph.maps import flatten
-from saturant.graph.sizes import Shape, Size, product, total
-from saturant.lowering.routine import Contract, Map, Read, Slot, Total, cost
-from saturant.lowering.strides import content, is_scattered, run_stride
-from saturant.lowering.tiling import ceildiv, low_tile
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, product, total
+from saturant.graph.sizes.maps import flatten
+from saturant.lowering.ir import Contract, Map, Read, Slot, Total, cost
+from saturant.lowering.kernels.strides import content, is_scattered, run_stride
+from saturant.lowering.kernels.tiling.cpu import ceildiv, low_tile
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.
 _UNROLL, _LONGEST_PASS = 4, 48

@@ -17,8 +17,8 @@ from saturant.backends.cpu.kernels.lanes import intrinsic, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
 from saturant.graph.dtypes import DType
-from saturant.graph.narrow import BF16, INT8
-from saturant.lowering.routine import MULTIPLY_ADD, Contract
+from saturant.graph.ops.narrow import BF16, INT8
+from saturant.lowering.ir import MULTIPLY_ADD, Contract
 
 _I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
 

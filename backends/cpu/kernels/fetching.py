@@ -13,9 +13,9 @@ from saturant.backends.cpu.kernels.flow import Value
 from saturant.backends.cpu.kernels.lanes import prefetch
 from saturant.backends.cpu.kernels.loops import Loops, Range
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Axis, Lookup, Size, atoms_of, axes_of
-from saturant.lowering.routine import Contract, Read, Slot, Store
-from saturant.lowering.strides import run_stride
+from saturant.graph.sizes.expr import Axis, Lookup, Size, atoms_of, axes_of
+from saturant.lowering.ir import Contract, Read, Slot, Store
+from saturant.lowering.kernels.strides import run_stride
 
 #: Bytes in a cache line.
 LINE = 64

@@ -9,8 +9,8 @@ from saturant.backends.cpu.kernels.bodies import apply
 from saturant.backends.cpu.kernels.lanes import Lanes
 from saturant.backends.cpu.kernels.loops import Loops, Range, call
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Size
-from saturant.lowering.routine import Limit
+from saturant.graph.sizes.expr import Size
+from saturant.lowering.ir import Limit
 
 
 def end_of(code: Loops, limit: Limit, row: Size) -> Size:

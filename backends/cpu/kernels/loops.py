@@ -16,12 +16,22 @@ from functools import reduce
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.flow import I64, Flow, State, Value
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import CALLS, Atom, Axis, Call, Size, Symbol, fold, from_terms, terms_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import (
+    CALLS,
+    Atom,
+    Axis,
+    Call,
+    Size,
+    Symbol,
+    fold,
+    from_terms,
+    terms_of,
+)
 from saturant.graph.target import Target
-from saturant.lowering.routine import Argument, Buffer, Slot
-from saturant.lowering.strides import content
+from saturant.lowering.ir import Argument, Buffer, Slot
+from saturant.lowering.kernels.strides import content
 
 POINTER = ir.PointerType()
 

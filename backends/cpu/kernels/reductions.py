@@ -17,11 +17,11 @@ from saturant.backends.cpu.kernels.lanes import Lanes, shuffle, splat
 from saturant.backends.cpu.kernels.limits import limited
 from saturant.backends.cpu.kernels.loops import Loops, Range
 from saturant.backends.cpu.kernels.sweeps import Widths, choose_widths, sweep, sweep_body
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, DType, Scalar
-from saturant.graph.elementwise import neutral
-from saturant.graph.sizes import Axis, evaluate, product
-from saturant.lowering.routine import MULTIPLY_ADD, Reduce, Scratch, running_dtype
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, evaluate, product
+from saturant.lowering.ir import MULTIPLY_ADD, Reduce, Scratch, running_dtype
 
 #: Terms that each lane adds before the lanes join the running total.
 _RUN = 128

@@ -20,11 +20,11 @@ from saturant.backends.cpu.kernels.rows import (
     emit_run,
 )
 from saturant.backends.cpu.kernels.scans import emit_scan
-from saturant.graph.sizes import Size
+from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
-from saturant.lowering.routine import Contract, Map, Phase, Reduce, Routine, Span
-from saturant.lowering.row_phases import Compress, Count, Each, Let, Run
-from saturant.lowering.scans import Scan
+from saturant.lowering.ir import Contract, Map, Phase, Reduce, Routine, Span
+from saturant.lowering.kernels.row_phases import Compress, Count, Each, Let, Run
+from saturant.lowering.kernels.scans import Scan
 
 _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     Map: emit_map,

@@ -16,9 +16,18 @@ from saturant.backends.cpu.kernels.lanes import Lanes, load_at
 from saturant.backends.cpu.kernels.loops import Loops, Range, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Axis, Shape, Size, axes_of
-from saturant.lowering.routine import Body, Phase, Read
-from saturant.lowering.row_phases import OVERRUN, STRETCH, Compress, Count, Cut, Each, Let, Run
+from saturant.graph.sizes.expr import Axis, Shape, Size, axes_of
+from saturant.lowering.ir import Body, Phase, Read
+from saturant.lowering.kernels.row_phases import (
+    OVERRUN,
+    STRETCH,
+    Compress,
+    Count,
+    Cut,
+    Each,
+    Let,
+    Run,
+)
 
 #: The registers for a body's widest value in each trip of a loop that stores, and of a selection.
 _RUN_REGISTERS, _SELECT_REGISTERS = 2, 4

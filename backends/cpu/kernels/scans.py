@@ -10,10 +10,10 @@ from saturant.backends.cpu.kernels.lanes import Lanes
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
 from saturant.backends.cpu.kernels.sweeps import choose_widths, sweep
 from saturant.graph.dtypes import FLOATS, Scalar
-from saturant.graph.elementwise import neutral
-from saturant.graph.jagged import MAX_TOTAL
-from saturant.graph.sizes import Size
-from saturant.lowering.scans import Scan
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.jagged import MAX_TOTAL
+from saturant.graph.sizes.expr import Size
+from saturant.lowering.kernels.scans import Scan
 
 
 def emit_scan(code: Loops, phase: Scan) -> None:

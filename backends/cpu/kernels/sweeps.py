@@ -9,9 +9,9 @@ from saturant.backends.cpu.kernels.flow import State
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes
 from saturant.backends.cpu.kernels.loops import Loops, Range, call
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.sizes import Axis, axes_of
-from saturant.lowering.routine import Body, Literal, Read, Step, Total, cost
-from saturant.lowering.strides import content, is_scattered
+from saturant.graph.sizes.expr import Axis, axes_of
+from saturant.lowering.ir import Body, Literal, Read, Step, Total, cost
+from saturant.lowering.kernels.strides import content, is_scattered
 
 #: A body runs on this many registers at once if it costs at most the key.
 _UNROLLING = {16: 4, 160: 2}

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
 from saturant.backends.cpu.runtime.records import HEADER_WORDS, Code
-from saturant.graph import sizes
-from saturant.graph.dealing import MAX_TIME
 from saturant.graph.errors import AllocationError
 from saturant.graph.schedule import ALIGNMENT
-from saturant.graph.sizes import Atom, Size
-from saturant.graph.valuation import inside_out
+from saturant.graph.sizes import expr
+from saturant.graph.sizes.expr import Atom, Size
+from saturant.graph.sizes.valuation import inside_out
+from saturant.graph.work_sharing import MAX_TIME
 
 _FOLDED: Mapping[Code, Callable[[int, int], int]] = {
     Code.add: operator.add,
     Code.mul: operator.mul,
     Code.scale: lambda a, b: min(a * max(b, 0), MAX_TIME),
-    **{Code[name]: function for name, function in sizes.CALLS.items()},
+    **{Code[name]: function for name, function in expr.CALLS.items()},
 }
 
 #: Memory changes between launches: a later buffer may hold its count where an earlier one did.
@@ -104,22 +104,22 @@ class Arithmetic:
 
     def aligned(self, size: Size) -> int:
         """The size rounded up to the alignment."""
-        if all(coefficient % ALIGNMENT == 0 for _, coefficient in sizes.terms_of(size)):
+        if all(coefficient % ALIGNMENT == 0 for _, coefficient in expr.terms_of(size)):
             return self.size(size)
         padded = self.apply(Code.add, self.size(size), self.literal(ALIGNMENT - 1))
         lines = self.apply(Code.div, padded, self.literal(ALIGNMENT))
         return self.apply(Code.mul, lines, self.literal(ALIGNMENT))
 
     def _atom(self, atom: Atom) -> int:
-        if isinstance(atom, sizes.Call):
+        if isinstance(atom, expr.Call):
             return self.fold(Code[atom.function], map(self.size, atom.operands))
-        if isinstance(atom, sizes.Sum):
+        if isinstance(atom, expr.Sum):
             return self.size(atom.size)
-        assert isinstance(atom, sizes.Symbol), f"{atom} is not a size"
+        assert isinstance(atom, expr.Symbol), f"{atom} is not a size"
         assert atom.name in self.symbols, f"{atom} is used before it is known"
         return self.symbols[atom.name]
 
-    def _term(self, term: sizes.Term) -> int:
+    def _term(self, term: expr.Term) -> int:
         monomial, coefficient = term
         factors = [self._atoms[atom] for atom in monomial]
         if coefficient != 1 or not factors:

@@ -8,11 +8,11 @@ from collections import defaultdict
 from saturant.backends.binding import MAX_BYTES
 from saturant.backends.cpu.runtime.arithmetic import Arithmetic
 from saturant.backends.cpu.runtime.records import Code
-from saturant.graph import ops
 from saturant.graph.graph import Check, Graph
+from saturant.graph.ops import core
 from saturant.graph.schedule import Schedule
-from saturant.graph.sizes import Shape
-from saturant.graph.valuation import Latest
+from saturant.graph.sizes.expr import Shape
+from saturant.graph.sizes.valuation import Latest
 
 
 class Conditions:
@@ -27,7 +27,7 @@ class Conditions:
         types = (
             node.type
             for position, node in enumerate(graph.nodes)
-            if position in stored or not isinstance(node.op, ops.Concat)
+            if position in stored or not isinstance(node.op, core.Concat)
         )
         for shape, width in dict.fromkeys((type.shape, type.dtype.bytes) for type in types):
             self._shapes[known(*shape)].append((shape, width))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from saturant.backends.cpu.runtime.emitter import Emitter, Value, word
 from saturant.backends.cpu.runtime.records import Code, Operation, Status, StepRecord
-from saturant.graph.dealing import MAX_TIME
+from saturant.graph.work_sharing import MAX_TIME
 
 
 def _checked(e: Emitter, operation: str, a: Value, b: Value) -> Value:

@@ -7,7 +7,7 @@ from llvmlite import ir
 from saturant.backends.cpu.runtime import signals
 from saturant.backends.cpu.runtime.emitter import Emitter, Value
 from saturant.backends.cpu.runtime.records import WORD_BYTES, CallRecord, Event, Header, StepRecord
-from saturant.graph.dealing import BLOCK_TIME, SHARE_TIME, SHARES_PER_WORKER, WORKER_TIME
+from saturant.graph.work_sharing import BLOCK_TIME, SHARE_TIME, SHARES_PER_WORKER, WORKER_TIME
 
 _CALL_BYTES = len(CallRecord) * WORD_BYTES
 

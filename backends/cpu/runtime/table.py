@@ -22,11 +22,11 @@ from saturant.backends.cpu.runtime.records import (
     MemoryRecord,
     StepRecord,
 )
-from saturant.graph import lists
 from saturant.graph.graph import Count, Graph
+from saturant.graph.ops import lists
 from saturant.graph.schedule import Call, Launch, Schedule
-from saturant.graph.sizes import Size, Symbol, as_atom
-from saturant.graph.valuation import Latest
+from saturant.graph.sizes.expr import Size, Symbol, as_atom
+from saturant.graph.sizes.valuation import Latest
 
 _NEVER = sys.maxsize
 

@@ -12,11 +12,11 @@ from saturant.backends.cpu.runtime.frame import Frame
 from saturant.backends.cpu.runtime.table import Table
 from saturant.backends.cpu.runtime.tracing import now
 from saturant.backends.tasks import run_task
-from saturant.graph import lists
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
+from saturant.graph.ops import lists
 from saturant.graph.schedule import Schedule
-from saturant.graph.valuation import Values
+from saturant.graph.sizes.valuation import Values
 
 
 class Tasks:

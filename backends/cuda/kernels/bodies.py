@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping
 from saturant.backends.cuda.kernels.code import Code, variable
 from saturant.graph.dtypes import INTEGERS, Scalar
 from saturant.graph.plan import Apply, Locate
-from saturant.graph.sizes import Axis, axes_of
-from saturant.lowering.routine import Body, Literal, Rank, Read, Total
+from saturant.graph.sizes.expr import Axis, axes_of
+from saturant.lowering.ir import Body, Literal, Rank, Read, Total
 
 _PLAIN_LIMIT = 1 << 31
 

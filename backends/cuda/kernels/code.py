@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from saturant.graph import arithmetic as ar
-from saturant.graph.sizes import Atom, Axis, Call, Lookup, Size, terms_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, terms_of
 from saturant.graph.target import THREADS, WARP
-from saturant.lowering.routine import Argument, Buffer, Slot
+from saturant.lowering.ir import Argument, Buffer, Slot
 
 #: A C++ expression that needs no brackets, or a number that is known now.
 Number: TypeAlias = int | str

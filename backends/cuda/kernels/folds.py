@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from saturant.backends.cuda.kernels.bodies import constant, run
 from saturant.backends.cuda.kernels.code import Code, Number, add
 from saturant.graph.dtypes import FLOATS, DType, Scalar
-from saturant.graph.elementwise import neutral
-from saturant.graph.jagged import MAX_TOTAL
-from saturant.graph.sizes import Axis
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.jagged import MAX_TOTAL
+from saturant.graph.sizes.expr import Axis
 from saturant.graph.target import THREADS
-from saturant.lowering.routine import Reduce, running_dtype
-from saturant.lowering.scans import Scan
+from saturant.lowering.ir import Reduce, running_dtype
+from saturant.lowering.kernels.scans import Scan
 
 #: A sum of no more f32 terms than this is accurate enough without running totals in f64.
 _SHORT_SUM = 1 << 12

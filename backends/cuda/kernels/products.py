@@ -13,12 +13,12 @@ from saturant.backends.cuda.kernels.code import Code, Number, Range, add, variab
 from saturant.backends.cuda.kernels.maps import sweep
 from saturant.graph.dtypes import HALVES, DType
 from saturant.graph.plan import Apply
-from saturant.graph.sizes import Axis
+from saturant.graph.sizes.expr import Axis
 from saturant.graph.target import THREADS
-from saturant.lowering import strides
-from saturant.lowering.gpu_phases import Operand, StagedProduct
-from saturant.lowering.gpu_tiling import SIDE
-from saturant.lowering.routine import Read
+from saturant.lowering.ir import Read
+from saturant.lowering.kernels import strides
+from saturant.lowering.kernels.gpu_phases import Operand, StagedProduct
+from saturant.lowering.kernels.tiling.gpu import SIDE
 
 #: The values of k in a tile, and the spare elements in each line of one. `product.cuh` has both.
 _DEPTH, _PAD = 16, 4

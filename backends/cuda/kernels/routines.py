@@ -12,13 +12,13 @@ from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
 from saturant.graph.schedule import align
-from saturant.graph.sizes import product
+from saturant.graph.sizes.expr import product
 from saturant.graph.target import THREADS
-from saturant.lowering.gpu_phases import StagedProduct
-from saturant.lowering.routine import Body, Map, Phase, Reduce, Routine, Scratch, Slot, Span, Store
-from saturant.lowering.row_phases import Compress, Count, Each, Let, Run
-from saturant.lowering.scans import Scan
-from saturant.lowering.strides import content
+from saturant.lowering.ir import Body, Map, Phase, Reduce, Routine, Scratch, Slot, Span, Store
+from saturant.lowering.kernels.gpu_phases import StagedProduct
+from saturant.lowering.kernels.row_phases import Compress, Count, Each, Let, Run
+from saturant.lowering.kernels.scans import Scan
+from saturant.lowering.kernels.strides import content
 
 #: The shared memory that a block may have without asking the driver for more.
 MAX_SHARED_BYTES = 48 << 10

@@ -13,8 +13,8 @@ from saturant.backends.cuda.kernels.bodies import compute, needed_by, run
 from saturant.backends.cuda.kernels.code import Code, variable
 from saturant.graph.plan import Locate
 from saturant.graph.target import THREADS, WARP
-from saturant.lowering.routine import Phase
-from saturant.lowering.row_phases import OVERRUN, Compress, Count, Cut, Each, Let, Run
+from saturant.lowering.ir import Phase
+from saturant.lowering.kernels.row_phases import OVERRUN, Compress, Count, Cut, Each, Let, Run
 
 #: A mask over a flat array makes a column of so many rows.
 _FEW_ROWS = 2

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph import arithmetic as ar
-from saturant.graph.named import matmul_contraction
-from saturant.graph.sizes import Expr, Shape, Size, product
+from saturant.graph.ops.named import matmul_contraction
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Shape, Size, product
 from saturant.graph.types import Contraction
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import permutations
 
 from saturant.engine.language.helpers.registry import Tensor, helper
-from saturant.graph.maps import IndexMap, flatten, shape_index
-from saturant.graph.sizes import Shape, Size, axes_of, product
+from saturant.graph.sizes.expr import Shape, Size, axes_of, product
+from saturant.graph.sizes.maps import IndexMap, flatten, shape_index
 from saturant.graph.types import Contraction, Encoding
 
 #: The most axes that one group is tried in every order for.

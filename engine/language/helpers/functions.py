@@ -6,7 +6,7 @@ import numpy as np
 
 from saturant.engine.language.helpers.registry import Function, Tensor, helper
 from saturant.graph.dtypes import ANY_FLOATS, FLOATS, HALVES, INTEGERS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS, neutral
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
 
 _IDEMPOTENT = {"Max", "Min", "And", "Or", "BitwiseAnd", "BitwiseOr"}
 _ASSOCIATIVE = _IDEMPOTENT | {"Add", "Mul", "Xor", "BitwiseXor"}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from saturant.engine import segments
 from saturant.engine.language.helpers.registry import Steps, Tensor, helper
-from saturant.graph import arithmetic as ar
-from saturant.graph import steps
-from saturant.graph.maps import IndexMap
-from saturant.graph.sizes import Shape, Size
-from saturant.graph.steps import Step
+from saturant.graph.ops import row_steps as steps
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size
+from saturant.graph.sizes.maps import IndexMap
 
 
 @helper()

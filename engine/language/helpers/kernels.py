@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from saturant.engine import loops as nest
 from saturant.engine.language.helpers.registry import Axes, Loops, Tensor, helper
-from saturant.graph.maps import IndexMap
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import zlib
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph import named
 from saturant.graph.errors import ModelError
-from saturant.graph.maps import IndexMap, shape_axes
-from saturant.graph.operation import Op, infer
-from saturant.graph.sizes import Shape, Size, symbols_of
+from saturant.graph.ops import named
+from saturant.graph.ops.base import Op, infer
+from saturant.graph.sizes.expr import Shape, Size, symbols_of
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.types import TensorType
 
 

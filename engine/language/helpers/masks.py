@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import axes_of
+from saturant.graph.sizes.expr import axes_of
+from saturant.graph.sizes.maps import IndexMap, shape_index
 
 
 @helper()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph import arithmetic as ar
-from saturant.graph import mixes
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import Shape
+from saturant.graph.ops import mixes
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Contraction
 
 _TAPS = 3

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from saturant.engine.language.helpers.registry import Number, helper
-from saturant.graph import arithmetic as ar
-from saturant.graph.sizes import Expr, Size
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size
 
 _EXACT_FLOATS = 1 << 53
 _LARGEST_INTEGER = 1 << 128

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.narrow import NARROW
-from saturant.graph.sizes import axes_of, product
+from saturant.graph.ops.narrow import NARROW
+from saturant.graph.sizes.expr import axes_of, product
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Contraction, Encoding
 
 #: The most products of two centred bytes that a 32-bit sum always holds.

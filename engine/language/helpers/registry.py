@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from saturant.engine.language.model import Declaration, Kind, Sort
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Axis, Size
-from saturant.graph.steps import Step
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes.expr import Axis, Size
 from saturant.graph.types import TensorType
 
 # A helper's annotations are read as sorts, by these names and those of `Sort`.

@@ -9,9 +9,9 @@ from saturant.engine.language.helpers.registry import Axes, Function, Number, Te
 from saturant.engine.language.vocabulary import elementwise_op
 from saturant.graph.dtypes import FLOATS, HALVES, INTEGERS, SIGNED, UNSIGNED, DType, Scalar
 from saturant.graph.errors import ModelError
-from saturant.graph.named import matmul_contraction as _matmul_contraction
-from saturant.graph.operation import infer
-from saturant.graph.sizes import Expr, Shape, Size, product
+from saturant.graph.ops.base import infer
+from saturant.graph.ops.named import matmul_contraction as _matmul_contraction
+from saturant.graph.sizes.expr import Expr, Shape, Size, product
 from saturant.graph.types import Contraction, TensorType
 
 

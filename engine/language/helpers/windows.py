@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph import arithmetic as ar
 from saturant.graph.errors import ModelError
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import Shape, axes_of
+from saturant.graph.ops.windows import window_counts
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, axes_of
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Contraction
-from saturant.graph.windows import window_counts
 
 
 def _counts(x: Tensor, sizes: Shape, strides: Axes, dilations: Axes) -> Shape:

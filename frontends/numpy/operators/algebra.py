@@ -13,7 +13,7 @@ from saturant.frontends.numpy.operators.sequences import nonzero
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS, through_integers
 from saturant.frontends.numpy.values import Scope, dtype_of, ints_of, result_type
 from saturant.graph.dtypes import ANY_FLOATS
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 
 def _contract(x: Tensor, y: Tensor, x_axes: Any, y_axes: Any) -> Tensor:

@@ -11,9 +11,9 @@ import numpy as np
 from saturant.frontends.common import columns, gathers, layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.values import Scope, Value, dtype_of, size_of
-from saturant.graph import ops
 from saturant.graph.dtypes import INTEGERS
-from saturant.graph.operation import require
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
 
 
 def _is_position(entry: Any) -> bool:
@@ -115,7 +115,7 @@ def _take(scope: Scope, a: Any, indices: Any, axis: Any = None, mode: str = "rai
         require(mode in ("clip", "wrap"), f"mode={mode!r} is not supported")
         inside = layout.PAD_MODES["edge" if mode == "clip" else "wrap"]
         positions = inside(scope.tensor(indices, np.int64), x.shape[axis])
-    return x.then(ops.Gather(axis), positions)
+    return x.then(core.Gather(axis), positions)
 
 
 def _take_along_axis(scope: Scope, arr: Any, indices: Any, axis: Any = -1) -> Tensor:

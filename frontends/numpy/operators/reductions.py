@@ -16,9 +16,9 @@ from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.operators.shaping import diagonal
 from saturant.frontends.numpy.operators.ufuncs import rounded, widened
 from saturant.frontends.numpy.values import Scope, Value, axes_of, dtype_of
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import ANY_FLOATS, DType
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 
 
 def _floats(scope: Scope, a: Any, dtype: Any = None) -> Tensor:

@@ -14,9 +14,9 @@ from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.frontends.numpy.values import Scope, Value, dtype_of, size_of
-from saturant.graph import jagged, ops
 from saturant.graph.dtypes import ANY_FLOATS, DType
-from saturant.graph.operation import require
+from saturant.graph.ops import core, jagged
+from saturant.graph.ops.base import require
 
 
 def nonzero(scope: Scope, a: Any) -> tuple[Tensor, ...]:
@@ -56,7 +56,7 @@ def _repeat(scope: Scope, a: Any, repeats: Any, axis: Any = None) -> Tensor:
         times = np.ravel(repeats)[0] if np.ndim(repeats) else repeats
         return layout.repeat(x, axis, size_of(times), whole=False)
     picks = scope.tensor(np.arange(len(repeats)).repeat(repeats))
-    return x.resize(axis, len(repeats)).then(ops.Gather(axis), picks)
+    return x.resize(axis, len(repeats)).then(core.Gather(axis), picks)
 
 
 def _scan(function: str, x: Tensor, axis: int) -> Tensor:
@@ -92,7 +92,7 @@ def _searchsorted(scope: Scope, a: Any, v: Any, side: str = "left", sorter: Any 
     if sorter is not None:
         order = scope.tensor(sorter).resize(0, bounds.shape[0])
         sparse.forbid(order < 0, "the sorter must not be negative")
-        bounds = bounds.then(ops.Gather(0), order)
+        bounds = bounds.then(core.Gather(0), order)
     return sparse.bucketize(x, bounds, right=side == "right")
 
 

@@ -14,10 +14,10 @@ from saturant.frontends.common import gathers, layout
 from saturant.frontends.common.tensor import Tensor, iota, scalar
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.values import Scope, axes_of, dtype_of, ints_of, sizes_of
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, total
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, total
 
 
 def _reshape(scope: Scope, a: Any, shape: Any, order: str = "C") -> Tensor:

@@ -13,10 +13,10 @@ from saturant.frontends.common import functions, products, sparse
 from saturant.frontends.common.reductions import LOGICAL, reduce
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.values import Scope, Value, dtype_of, python_type
-from saturant.graph import arithmetic as ar
-from saturant.graph import named
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
-from saturant.graph.operation import require
+from saturant.graph.ops import named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 
 Meaning = Callable[..., Tensor]
 

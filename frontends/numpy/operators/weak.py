@@ -15,9 +15,9 @@ from saturant.frontends.common import sparse
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators import ufuncs
 from saturant.frontends.numpy.values import Scope, Value, python_type, size_of
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Expr, Size, product, terms_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size, product, terms_of
 
 _MOST = 2**63 - 1
 #: Up to this power, a size stays a formula.

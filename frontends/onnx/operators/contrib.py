@@ -17,11 +17,11 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.operators import quantised, windows
-from saturant.graph import arithmetic as ar
-from saturant.graph import named
 from saturant.graph.dtypes import DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops import named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 DOMAIN = "com.microsoft"
 CONVERTERS: dict[str, Converter] = {}

@@ -12,12 +12,12 @@ from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.frontends.onnx.values import Value
-from saturant.graph import arithmetic as ar
-from saturant.graph import regions
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, format_shape
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, format_shape
+from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType
 
 _BRANCHES = ("then_branch", "else_branch")
@@ -47,7 +47,7 @@ def _if(call: Call) -> Sequence[Value]:
         return _either(branches, outputs, unknown)
 
     tensors = [Tensor(call.builder, node) for node in operands]
-    return tasks.run(regions.If(bodies), tensors, results)
+    return tasks.run(control_flow.If(bodies), tensors, results)
 
 
 def _either(

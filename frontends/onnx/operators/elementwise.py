@@ -11,11 +11,12 @@ from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of, type_named
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, numerics
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops import named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
+from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
 _SAME_NAME = """

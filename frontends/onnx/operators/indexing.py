@@ -5,12 +5,12 @@ from __future__ import annotations
 from saturant.frontends.common import gathers, layout
 from saturant.frontends.common.tensor import Tensor, axes_in, axis_in, iota, scalar, where
 from saturant.frontends.onnx.call import Call, Converter, single
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
 
@@ -64,7 +64,7 @@ def _gather(call: Call) -> Tensor:
     position = call.host.value(indices) if indices.rank == 0 else None
     if position is not None and indices.dtype in INTEGERS:
         return layout.squeeze(layout.pick(table, axis, position.item()), [axis])
-    return table.then(ops.Gather(axis), indices)
+    return table.then(core.Gather(axis), indices)
 
 
 def _gather_elements(call: Call) -> Tensor:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from saturant.frontends.common import layout, products, tasks
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx.call import Call, Converter
-from saturant.graph import numerics
 from saturant.graph.dtypes import FLOATS
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
+from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
 

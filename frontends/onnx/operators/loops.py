@@ -14,12 +14,12 @@ from saturant.frontends.onnx.call import Call
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.frontends.onnx.shape_values import GUESS
-from saturant.graph import arithmetic as ar
-from saturant.graph import regions
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, format_shape, symbols_of
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, format_shape, symbols_of
+from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType
 
 #: The trip count of a loop that has none.
@@ -195,7 +195,7 @@ def run_loop(call: Call, form: Form) -> list[Tensor]:
         outputs = [*iteration.carried, *iteration.stacked, *goes_on * stops]
         bodies.append(iteration.body.close(outputs, operands, skipped=form.is_counted))
     sizes = len(form.carried), len(form.scanned), len(empties)
-    task = regions.Loop(tuple(bodies), *sizes, stops, last.by_size)
+    task = control_flow.Loop(tuple(bodies), *sizes, stops, last.by_size)
 
     def results(unknown: Callable[[Size], Size]) -> list[TensorType]:
         is_open = bool(empties) and (stops or limit is None)

@@ -13,10 +13,10 @@ from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import type_named
 from saturant.frontends.onnx.narrow import Format
 from saturant.frontends.onnx.operators.windows import convolved
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import HALVES, INTEGERS, DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 
 def along(parameter: Tensor, rank: int, axis: int) -> Tensor:

@@ -15,11 +15,11 @@ from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common.scanning import scan
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Call, Converter
-from saturant.graph import named
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 

@@ -13,9 +13,9 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.reductions import Axes
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Call, Converter
-from saturant.graph import named, ops
 from saturant.graph.dtypes import HALVES, DType, Scalar
-from saturant.graph.operation import Op, require
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import Op, require
 
 #: How far a batch norm's mean may lie from 0, and still be folded into its bias.
 _DEVIATIONS = 64
@@ -76,7 +76,7 @@ def _log_softmax(call: Call) -> Tensor:
 
 def _unrounded(x: Tensor) -> Tensor:
     """A tensor as it was before any casts between float32 and 16-bit floats."""
-    while isinstance((node := x.builder.nodes[x.node]).op, ops.Cast):
+    while isinstance((node := x.builder.nodes[x.node]).op, core.Cast):
         before = Tensor(x.builder, node.inputs[0])
         if not HALVES & {x.dtype, before.dtype} or before.dtype not in HALVES | {DType.f32}:
             break
@@ -93,11 +93,11 @@ def _operands(x: Tensor, op: Op) -> list[Tensor]:
 def _log(call: Call) -> Tensor:
     """A `LogSoftmax` that was written out by its older function is as accurate as the operator."""
     x, total = call.x, call.builder.nodes[_unrounded(call.x).node].op
-    if isinstance(total, ops.Reduce) and total.function == "Add":
-        for shifted in _operands(_operands(x, total)[0], ops.Elementwise("Exp")):
-            if pair := _operands(shifted, ops.Elementwise("Sub")):
+    if isinstance(total, core.Reduce) and total.function == "Add":
+        for shifted in _operands(_operands(x, total)[0], core.Elementwise("Exp")):
+            if pair := _operands(shifted, core.Elementwise("Sub")):
                 peaks = _operands(pair[1], named.Broadcast(shifted.shape))
-                sources = [y for p in peaks for y in _operands(p, ops.Reduce("Max", total.axes))]
+                sources = [y for p in peaks for y in _operands(p, core.Reduce("Max", total.axes))]
                 if [y.node for y in sources] == [pair[0].node]:
                     return _log_total(shifted, total.axes)
     return x.apply("Log")

@@ -20,12 +20,12 @@ from saturant.frontends.common import functions, layout
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, axes_in, iota, scalar, where
 from saturant.frontends.onnx.call import Call, Converter, single
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 #: A scale that is the nearest float to a fraction with at most this denominator is that fraction.
 _SIMPLE = 4096
@@ -186,7 +186,7 @@ def _in_proportion(
 
 def _take(x: Tensor, s: _Stretch, positions: Tensor) -> Tensor:
     indices = functions.clip(positions.cast(DType.i64), 0, s.old - 1)
-    return x.then(ops.Gather(s.axis), indices)
+    return x.then(core.Gather(s.axis), indices)
 
 
 def _blur(call: Call, s: _Stretch) -> float:

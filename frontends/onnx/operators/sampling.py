@@ -11,10 +11,10 @@ from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.operators.resize import keys_kernel
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 #: How many neighbours each mode weighs along an axis.
 _MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}

@@ -10,12 +10,13 @@ from saturant.frontends.common import columns, layout, tasks
 from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.shape_values import GUESS
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, numerics, ops
 from saturant.graph.dtypes import FLOATS, NUMBERS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import product
+from saturant.graph.ops import core, jagged
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
+from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
 _REDUCTIONS = {None: None, "none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -52,7 +53,7 @@ def _compress(call: Call) -> Tensor:
     mask = layout.crop(mask, 0, 0, mask.shape[0] - shared)
     if axis == 0:
         return columns.compress(x, mask)
-    return x.then(ops.Gather(axis), *columns.nonzero(mask))
+    return x.then(core.Gather(axis), *columns.nonzero(mask))
 
 
 def _top_k(call: Call) -> list[Tensor]:
@@ -72,8 +73,8 @@ def _unique(call: Call) -> list[Tensor]:
         return [values, first, inverse, counts]
     first, order = tasks.argsort(first, 0)
     _, ranks = tasks.argsort(order, 0)
-    take = ops.Gather(0)
-    values = values.then(ops.Gather(axis or 0), order)
+    take = core.Gather(0)
+    values = values.then(core.Gather(axis or 0), order)
     return [values, first, ranks.then(take, inverse), counts.then(take, order)]
 
 

@@ -8,9 +8,9 @@ from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx.call import Call, Converter
 from saturant.frontends.onnx.values import Items, Value
-from saturant.graph import arithmetic as ar
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 
 MAX_ITEMS = 4096
 

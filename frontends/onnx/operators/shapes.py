@@ -13,10 +13,10 @@ from saturant.frontends.common.tensor import Tensor, iota, scalar, where
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 _CONSTANTS = {
     "sparse_value": None,

@@ -8,14 +8,14 @@ from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.tensor import Tensor, iota, scalar, where
 from saturant.frontends.onnx.call import Call, Converter, single
 from saturant.frontends.onnx.files import dtype_of
-from saturant.graph import arithmetic as ar
-from saturant.graph import numerics
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops.base import require
+from saturant.graph.ops.windows import Window
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
+from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
-from saturant.graph.windows import Window
 
 
 def _number(call: Call, name: str) -> Size | None:

@@ -13,12 +13,12 @@ from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.narrow import Narrow
 from saturant.frontends.onnx.shape_values import DataNeeded, Host
 from saturant.frontends.onnx.values import tensors_only
-from saturant.graph import ops
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.regions import Body
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
+from saturant.graph.tasks.control_flow import Body
 
 
 def condition(x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Subgraph:
 
     def _capture(self, x: Tensor) -> Tensor:
         value, builder = self._call.host.value(x), self.closure.builder
-        if value is None or isinstance(x.builder.nodes[x.node].op, ops.Constant):
+        if value is None or isinstance(x.builder.nodes[x.node].op, core.Constant):
             return self.closure.capture(x)
         if value.dtype != object:
             return Tensor(builder, builder.constant(value))

@@ -10,13 +10,13 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep, Sweeps
 from saturant.frontends.onnx.call import Call, Converter
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, NUMBERS
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
-from saturant.graph.windows import Window
+from saturant.graph.ops import core
+from saturant.graph.ops.base import require
+from saturant.graph.ops.windows import Window
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 #: For the modes that work out their padding, whether an odd element goes after the data.
 _AUTO_PADS = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
@@ -120,7 +120,7 @@ def _max_pool(call: Call) -> list[Tensor]:
     first = fold.drop(fold.reduce("Min", where(found, places.then(window), area), axes), axes)
     if by_columns:
         turned = layout.transpose(iota(call.builder, area).reshape(sizes[::-1])).reshape((area,))
-        first = turned.then(ops.Gather(0), first)
+        first = turned.then(core.Gather(0), first)
     planes = iota(call.builder, product(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(sizes))
     return [peaks, planes * area + first]
 
@@ -152,7 +152,7 @@ def _col2im(call: Call) -> Tensor:
         block = start / s.stride
         covers = start.apply("Equal", block * s.stride) & (start > -1) & (block < count)
         flat = layout.merge(x, axis, axis + 2)
-        x = flat.then(ops.Gather(axis), where(covers, taps * count + block, 0))
+        x = flat.then(core.Gather(axis), where(covers, taps * count + block, 0))
         x = where(covers.reshape(covers.shape + (1,) * (x.rank - axis - 2)), x, 0)
         x = fold.drop(fold.reduce("Add", x, (axis + 1,)), (axis + 1,))
     return x

@@ -20,8 +20,8 @@ from saturant.frontends.torch.call import (
     static,
 )
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
 
 
 def _full(call: Call, shape: Sequence[Size], value: Any, **_: Any) -> Tensor:

@@ -10,14 +10,14 @@ import numpy as np
 from saturant.frontends.common import reductions, sparse
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch import scalars
-from saturant.graph import arithmetic as ar
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, Array, DType
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
-from saturant.graph.lists import Host
-from saturant.graph.sizes import Expr, Size, product, symbols_of
+from saturant.graph.ops import core, named
+from saturant.graph.ops.lists import Host
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Size, product, symbols_of
 
 _RULE = "a divisor must not be 0"
 
@@ -27,13 +27,13 @@ def _elements(x: Tensor) -> Array | None:
     builder, node = x.builder, x.node
     while isinstance(builder.nodes[node].op, named.Broadcast | named.Reshape):
         (node,) = builder.nodes[node].inputs
-    if isinstance(op := builder.nodes[node].op, ops.Splat):
+    if isinstance(op := builder.nodes[node].op, core.Splat):
         return op.value.array
     nodes = tuple(builder.nodes[: node + 1])
     graph = Graph(nodes, (), (), (), builder.constants, ((),) * len(nodes))
     for part in (nodes[at] for at in graph.needed([node])):
         if (
-            isinstance(part.op, ops.Input | Host)
+            isinstance(part.op, core.Input | Host)
             or part.op.symbols()
             or symbols_of(*part.type.shape)
         ):

@@ -13,9 +13,9 @@ from saturant.frontends.common.reductions import LOGICAL
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import Call, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
-from saturant.graph import named
 from saturant.graph.dtypes import FLOATS, HALVES, DType
-from saturant.graph.elementwise import neutral
+from saturant.graph.ops import named
+from saturant.graph.ops.elementwise import neutral
 
 _OF_FLOATS = "Acos Asin Atan Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
 

@@ -11,10 +11,10 @@ from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import Call, Converter, Declined, each
 from saturant.frontends.torch.operators.indexing import flat, from_front, leading, rows_between
 from saturant.frontends.torch.operators.sparse import column, masked_select
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, ops
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import core, jagged
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 
 def _ends(x: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def _grid(features: Tensor, batch: Size, samples: Tensor) -> Tensor:
 
 
 def _among(indices: Tensor, count: Size) -> Tensor:
-    return iota(indices.builder, count).then(ops.Gather(0), from_front(indices))
+    return iota(indices.builder, count).then(core.Gather(0), from_front(indices))
 
 
 def _permute_2d(
@@ -145,7 +145,7 @@ def _segment_sum(call: Call, batch: Size, offsets: Tensor, values: Tensor) -> Te
 
 def _expand_permute(call: Call, picks: Tensor, old: Tensor, new: Tensor, total: Size) -> Tensor:
     rows = rows_between(new, total)
-    starts = old.cast(DType.i64).then(ops.Gather(0), from_front(picks))
+    starts = old.cast(DType.i64).then(core.Gather(0), from_front(picks))
     return columns.repeat(starts, rows) + columns.positions(rows)
 
 
@@ -165,7 +165,7 @@ def _sharded(
     starts, ends = (layout.crop(offsets, 0, at, 1 - at) for at in (0, 1))
     return (
         ends - starts,
-        [x and x.resize(0, rows.total).then(ops.Gather(0), order) for x in parts],
+        [x and x.resize(0, rows.total).then(core.Gather(0), order) for x in parts],
         order,
     )
 

@@ -9,9 +9,9 @@ from saturant.frontends.common import columns, gathers, layout, sparse, tasks
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import Call, Converter, Declined, at_least_1d, each, input_name
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import Size, product
 
 
 def at_most(size: Size) -> tuple[str, Size]:
@@ -81,7 +81,7 @@ def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 
 def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     wide = at_least_1d(x)
-    found = wide.then(ops.Gather(wide.axis(dim)), from_front(flat(index)))
+    found = wide.then(core.Gather(wide.axis(dim)), from_front(flat(index)))
     return found if x.rank else found.reshape(())
 
 
@@ -138,7 +138,7 @@ def _searchsorted(
     bounds, x = call.promote(bounds, x)
     right = right or side == "right"
     if bounds.rank == 1:
-        ordered = bounds if sorter is None else bounds.then(ops.Gather(0), sorter)
+        ordered = bounds if sorter is None else bounds.then(core.Gather(0), sorter)
         return sparse.bucketize(x, ordered, right=right)
     # Each row has bounds of its own, so those below are counted.
     row, wanted = layout.unsqueeze(bounds, [-2]), layout.unsqueeze(x, [-1])
@@ -161,7 +161,7 @@ def _one_hot(call: Call, x: Tensor, classes: Size) -> Tensor:
 
 
 def _embedding(call: Call, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
-    return table.then(ops.Gather(0), from_front(ids))
+    return table.then(core.Gather(0), from_front(ids))
 
 
 def _embedding_bag(
@@ -223,6 +223,6 @@ CONVERTERS: dict[str, Converter] = {
     "repeat_interleave": _repeat_interleave,
     "repeat_interleave.Tensor": _repeated_positions,
     "searchsorted": _searchsorted,
-    "take": lambda call, x, index: flat(x).then(ops.Gather(0), index),
+    "take": lambda call, x, index: flat(x).then(core.Gather(0), index),
     "take_along_dim": _take_along,
 }

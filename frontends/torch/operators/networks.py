@@ -13,11 +13,11 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import Call, Converter, Declined, at_least_1d, each
 from saturant.frontends.torch.operators.elementwise import clamp, scaled, unary
-from saturant.graph import arithmetic as ar
-from saturant.graph import named
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import named
+from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _TRAINING = "it would update its running statistics; call eval() on the module"

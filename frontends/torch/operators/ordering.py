@@ -8,7 +8,7 @@ from saturant.frontends.common import tasks
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch.call import Call, Converter, at_least_1d
 from saturant.frontends.torch.operators.indexing import bounded
-from saturant.graph.sizes import Size, product
+from saturant.graph.sizes.expr import Size, product
 
 
 def _sort(call: Call, x: Tensor, dim: int, descending: bool, **_: Any) -> list[Tensor]:

@@ -11,9 +11,9 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import Call, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power
-from saturant.graph import jagged
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import product
+from saturant.graph.ops import jagged
+from saturant.graph.sizes.expr import product
 
 
 def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:

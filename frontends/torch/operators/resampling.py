@@ -18,10 +18,10 @@ from saturant.frontends.common import functions, layout
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import Call, Converter, Declined
 from saturant.frontends.torch.scalars import Fact, counted
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 #: The constant of the cubic kernel.
 _CUBIC = -0.75
@@ -69,7 +69,7 @@ class _Axis:
 
     def take(self, at: Tensor) -> Tensor:
         return self.x.then(
-            ops.Gather(self.axis), functions.clip(at.cast(DType.i64), 0, self.old - 1)
+            core.Gather(self.axis), functions.clip(at.cast(DType.i64), 0, self.old - 1)
         )
 
     def choose(self, gap: Size, a: Tensor, b: Tensor) -> Tensor:

@@ -20,11 +20,11 @@ from saturant.frontends.torch.call import (
     static,
     with_size,
 )
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import Size, product
-from saturant.graph.windows import Window
+from saturant.graph.ops import core
+from saturant.graph.ops.windows import Window
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -177,7 +177,7 @@ def _roll(call: Call, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) ->
             moved = ar.mod(shift, size)
             x = layout.concat(layout.split(x, axis, [size - moved, moved])[::-1], axis)
         else:
-            x = x.then(ops.Gather(axis), (iota(call.builder, size) - shift).apply("Mod", size))
+            x = x.then(core.Gather(axis), (iota(call.builder, size) - shift).apply("Mod", size))
     return x
 
 

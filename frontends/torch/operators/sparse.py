@@ -10,8 +10,8 @@ from saturant.frontends.common.columns import Column
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch.call import Call, Converter, input_name
 from saturant.frontends.torch.operators.indexing import bounded
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
 
 
 def column(values: Tensor, lengths: Tensor, name: str = "the column") -> Column:

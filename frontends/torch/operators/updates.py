@@ -12,11 +12,11 @@ from saturant.frontends.torch.call import Call, Converter, at_least_1d, each, st
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import Subscript, flat, is_mask, leading
 from saturant.frontends.torch.operators.shapes import diagonal_band
-from saturant.graph import arithmetic as ar
-from saturant.graph import jagged, ops
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.elementwise import neutral
-from saturant.graph.sizes import Size, product
+from saturant.graph.ops import core, jagged
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 _REDUCERS: dict[str | None, str | None] = {
     **dict.fromkeys(("add", "sum", "mean"), "Add"),
@@ -92,7 +92,7 @@ def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tens
     # Position 0 is for the elements without a flag, so the source may be empty.
     table = layout.pad_constant(flat(source), 0, (1, 0), (0, 0))
     positions = where(flags, flags.cast(DType.i64).then(jagged.Scan("Add", 0)), 0)
-    return where(flags, table.then(ops.Gather(0), positions), flat(x.broadcast(shape))).reshape(
+    return where(flags, table.then(core.Gather(0), positions), flat(x.broadcast(shape))).reshape(
         shape
     )
 
@@ -113,7 +113,7 @@ def _slice_scatter(
     at = offset.apply("FloorDiv", step)
     inside = offset.apply("Mod", step).apply("Equal", 0) & (at > -1) & (at < count)
     table = layout.pad_constant(source, axis, (0, 1), (0, 0))
-    spread = table.then(ops.Gather(axis), where(inside, at, count))
+    spread = table.then(core.Gather(axis), where(inside, at, count))
     return where(inside.reshape((size, *(1,) * (x.rank - 1 - axis))), spread, x)
 
 

@@ -13,9 +13,9 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.torch.call import Call, Converter, Declined, static
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
-from saturant.graph.sizes import Size
+from saturant.graph.ops import core
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 
 def _batched(rank: int, converter: Converter) -> Converter:
@@ -109,7 +109,7 @@ def _adaptive(function: str, call: Call, x: Tensor, sizes: Sequence[Size]) -> Te
         reach = ar.ceildiv(size, count) + 1
         at = iota(call.builder, reach, back)
         positions = (start + at).apply("Min", size - 1).reshape((count, reach))
-        parts = x.then(ops.Gather(axis), positions)
+        parts = x.then(core.Gather(axis), positions)
         masked = where(at < length, parts, 0 if function == "Add" else -math.inf)
         folded = fold.reduce(function, masked, inner)
         x = fold.drop(folded / length.cast(x.dtype) if function == "Add" else folded, inner)

@@ -24,7 +24,7 @@ from saturant.frontends.torch import twins
 from saturant.frontends.torch.export import quietly
 from saturant.frontends.torch.pt2 import nests, schemas, vetting
 from saturant.graph.errors import ModelError
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 from saturant.system.forks import new_lock
 
 #: The name under which `torch.export.save` stores its program.

@@ -16,7 +16,7 @@ import torch
 
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.walk import HIGHER_ORDER
-from saturant.graph.operation import require
+from saturant.graph.ops.base import require
 
 #: The keys whose text becomes a variable, and those whose text becomes a path of attributes.
 _NAMES = frozenset({"as_name", "name", "user_input_name"})

@@ -67,7 +67,7 @@ def test_a_hit_on_a_file_loads_no_stage_of_the_compiler(path):
         "egglog",
         "onnx",
         "highspy",
-        "saturant.lowering.kernel",
+        "saturant.lowering.kernels.kernel",
         "saturant.engine.language.rulebook",
     }
     assert cold[0] == warm[0]

@@ -9,7 +9,7 @@ import pytest
 
 from saturant.frontends.onnx import load
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.runtime.formats import codec, container, digests
 from tests.api import models
 

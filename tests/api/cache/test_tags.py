@@ -7,7 +7,7 @@ import pytest
 
 import saturant as st
 from saturant import graph
-from saturant.graph.sizes import Atom, Expr
+from saturant.graph.sizes.expr import Atom, Expr
 from saturant.runtime.formats import codec, tags
 from saturant.runtime.reports import record
 from tests.api import models

@@ -6,8 +6,8 @@ import pytest
 
 from saturant.backends.cpu import host
 from saturant.backends.cpu.executable import build
-from saturant.graph import ops
 from saturant.graph.errors import OptionError
+from saturant.graph.ops import core
 from saturant.graph.target import TARGETS
 from saturant.lowering.schedule import lower
 from tests.lowering.chains import plan_of, start
@@ -18,7 +18,7 @@ WEIGHTS = np.arange(64, dtype="f4").reshape(2, 32)
 def example(target):
     b, x = start()
     shown = b.apply("Abs", x)
-    joined = b.add(ops.Concat(0), b.apply("Mul", x, shown), b.apply("Neg", b.constant(WEIGHTS)))
+    joined = b.add(core.Concat(0), b.apply("Mul", x, shown), b.apply("Neg", b.constant(WEIGHTS)))
     return plan_of(b, [shown, b.apply("Abs", joined)], target)
 
 

@@ -22,7 +22,7 @@ from saturant.backends.cuda.kernels.routines import LIGHT, Function
 from saturant.backends.cuda.launches import SEVERAL
 from saturant.backends.cuda.source import Source, entry_name
 from saturant.graph.dtypes import DType
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 from tests.api import models
 from tests.backends.cuda.targets import compiled, needs_cupy, planned
 

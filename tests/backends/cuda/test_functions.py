@@ -6,7 +6,7 @@ import pytest
 import saturant as st
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import COMPUTED, FLOATS, DType
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.types import TensorType
 from tests.backends.cuda.targets import TARGET
 

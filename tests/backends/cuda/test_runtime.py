@@ -12,8 +12,8 @@ from benchmarks import jagged_workload
 from saturant.backends.cuda.emulator import DeviceArray, Emulator
 from saturant.backends.cuda.formulas import formulas
 from saturant.backends.cuda.launches import COOPERATIVE, FORMS, SEVERAL, SINGLE, Step, arrange
-from saturant.graph import arithmetic as ar
-from saturant.graph.sizes import evaluate, joined, symbol
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import evaluate, joined, symbol
 from tests.backends.cuda.targets import compiled
 
 TABLE = np.random.default_rng(0).integers(0, 99, (50, 300))

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from saturant.backends.reference import Executable
-from saturant.graph import named, ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import AllocationError, InputError
-from saturant.graph.sizes import symbol
+from saturant.graph.ops import core, named
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 
@@ -28,7 +28,7 @@ def test_a_bad_index_names_only_the_inputs_that_it_came_from():
     b = Builder()
     table, i, j = (b.input(name, TensorType(DType.i64, (2,))) for name in ("table", "i", "j"))
     b.source = "/embed"
-    program = Executable(b.finish([("y", b.add(ops.Gather(0), table, b.apply("Add", i, j)))]))
+    program = Executable(b.finish([("y", b.add(core.Gather(0), table, b.apply("Add", i, j)))]))
     with pytest.raises(InputError, match=r"Gather '/embed': index 2 .* from inputs 'i', 'j'\)"):
         program.run([[5, 6], [0, 1], [0, 1]])
 

@@ -7,7 +7,7 @@ import pytest
 import saturant as st
 from saturant.frontends.onnx import load
 from saturant.frontends.onnx.files import data_files
-from saturant.graph.regions import bodies_of, regions_of
+from saturant.graph.tasks.control_flow import bodies_of, regions_of
 from tests.frontends.onnx.models import ints, model
 from tests.frontends.onnx.regions import CASES, GO_ON, branch, expected, floats, loop
 from tests.frontends.running import assert_same, run

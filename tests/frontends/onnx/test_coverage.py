@@ -7,7 +7,7 @@ import pytest
 import saturant as st
 from saturant.frontends.onnx import load
 from saturant.frontends.onnx.coverage import IN_NUMPY, table
-from saturant.graph.lists import Host
+from saturant.graph.ops.lists import Host
 from tests.frontends.onnx.conformance import cases
 
 

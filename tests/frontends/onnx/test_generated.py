@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 import saturant as st
 from saturant.backends.onnx import write
-from saturant.graph.ops import Reduce
+from saturant.graph.ops.core import Reduce
 from saturant.tools.generate.strategies import programs
 from tests.backends.onnx.test_writer import Unimplemented, is_undefined, runner
 

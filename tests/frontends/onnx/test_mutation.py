@@ -14,7 +14,7 @@ from hypothesis import strategies as some
 import saturant as st
 from saturant.frontends.onnx import load
 from saturant.frontends.onnx.loader import CONVERTERS
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 from tests.frontends.onnx import regions, test_functions
 from tests.frontends.onnx.conformance import as_array, cases, is_numeric
 from tests.frontends.onnx.test_quantised import network

@@ -6,7 +6,7 @@ import pytest
 
 import saturant as st
 from saturant.frontends.onnx import load
-from saturant.graph.regions import bodies_of
+from saturant.graph.tasks.control_flow import bodies_of
 from tests.frontends.onnx.models import model
 from tests.frontends.onnx.regions import expected
 from tests.frontends.onnx.test_windows import normal

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from saturant.graph import jagged
 from saturant.graph.dtypes import NUMBERS, DType
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
-from saturant.graph.lists import ListType
-from saturant.graph.operation import require
-from saturant.graph.sizes import Size
+from saturant.graph.ops import jagged
+from saturant.graph.ops.base import require
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.lists import ListType
+from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.palette import Arguments, Palette, Request, is_count
 from saturant.tools.tolerance.columns import STEPS

@@ -18,9 +18,9 @@ from saturant.engine.language.model import (
     Variable,
 )
 from saturant.engine.language.rulebook import LOGICAL, RuleBook
-from saturant.graph import named, windows
 from saturant.graph.dtypes import ALL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, DType
-from saturant.graph.elementwise import FUNCTIONS
+from saturant.graph.ops import named, windows
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.tools.check.instances.choices import Choices
 
 #: The most facts that one instance derives on the way to those which the rule reads.

@@ -13,10 +13,10 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from saturant.engine.language.model import Atom, Sort, Value
-from saturant.graph import jagged, lists
 from saturant.graph.dtypes import COMPUTED, DType, Scalar
-from saturant.graph.operation import require
-from saturant.graph.sizes import Shape, Size, Symbol, as_atom, symbol
+from saturant.graph.ops import jagged, lists
+from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, symbol
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices
 from saturant.tools.check.instances.samples import grid, near

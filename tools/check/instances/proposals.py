@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from saturant.graph import arithmetic as ar
-from saturant.graph import mixes, named
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
 from saturant.graph.errors import ModelError
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.operation import infer, require
-from saturant.graph.ops import Contract
-from saturant.graph.sizes import Expr, Shape, Size, from_terms, product, total
+from saturant.graph.ops import mixes, named
+from saturant.graph.ops.base import infer, require
+from saturant.graph.ops.core import Contract
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Expr, Shape, Size, from_terms, product, total
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import LETTERS, Contraction, Encoding, TensorType
 from saturant.tools.check.instances import column_proposals
 from saturant.tools.check.instances.palette import Arguments, Palette, Request

@@ -20,11 +20,11 @@ from saturant.engine.language.stages import is_typed_action, step
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Scalar
 from saturant.graph.errors import ModelError, RuleError
-from saturant.graph.lists import ListType, Pack
-from saturant.graph.operation import Op, infer
-from saturant.graph.ops import Constant, Input, SetEncoding
-from saturant.graph.sizes import evaluate
-from saturant.graph.steps import Step
+from saturant.graph.ops.base import Op, infer
+from saturant.graph.ops.core import Constant, Input, SetEncoding
+from saturant.graph.ops.lists import ListType, Pack
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes.expr import evaluate
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices, Recipe
 from saturant.tools.check.instances.goals import Goal, attributes_of, is_node, operands_of

@@ -9,10 +9,10 @@ import numpy as np
 from saturant.frontends.common import columns, layout
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.tensor import Tensor
-from saturant.graph import jagged, lists
 from saturant.graph.dtypes import NUMBERS, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
-from saturant.graph.sizes import Size, evaluate_shape, symbols_of
+from saturant.graph.ops import jagged, lists
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.sizes.expr import Size, evaluate_shape, symbols_of
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.generate import motifs
 from saturant.tools.tolerance.bounds import Unpredictable

@@ -7,13 +7,13 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from saturant.backends.binding import Binder
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import walk
+from saturant.graph.ops import core
 from saturant.graph.plan import Kernel, Step
-from saturant.graph.sizes import Axis, format_shape
+from saturant.graph.sizes.expr import Axis, format_shape
 from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.kernels.trials import Failure
 from saturant.tools.check.lowered.running import as_program
@@ -67,7 +67,7 @@ def _parts(example: Example) -> list[_Part]:
         at
         for at, node in enumerate(graph.nodes)
         if node.inputs and at not in folded and not node.type.encoding
-        if not isinstance(node.op, ops.Copy)
+        if not isinstance(node.op, core.Copy)
     ]
     parts = [_Part((at,)) for at in computed]
     parts += [_Part(outputs, at) for at in computed if at not in outputs and not graph.counts]
@@ -88,10 +88,10 @@ def _extract(example: Example, part: _Part) -> Example:
     builder.constants = dict(graph.constants)
     for at in kept:
         node = graph.nodes[at]
-        if at == part.cut or isinstance(node.op, ops.Input):
+        if at == part.cut or isinstance(node.op, core.Input):
             new[at] = builder.input(name := f"x{len(inputs)}", node.type)
             inputs[name] = at
-        elif isinstance(node.op, ops.Copy):
+        elif isinstance(node.op, core.Copy):
             new[at] = new[node.inputs[0]]
         else:
             new[at] = builder.add(node.op, *(new[x] for x in node.inputs))
@@ -118,9 +118,9 @@ def _expect(graph: Graph, inputs: Sequence[Array], bounds: Bounds) -> list[Expec
     counted = {count.node: count.name for count in graph.counts}
     for at, node in enumerate(graph.nodes):
         fusable = not products.isdisjoint(node.inputs)
-        if isinstance(node.op, ops.Input):
+        if isinstance(node.op, core.Input):
             ranges.append(Expected.exactly(inputs[node.op.position]))
-        elif isinstance(node.op, ops.Constant):
+        elif isinstance(node.op, core.Constant):
             ranges.append(Expected.exactly(graph.constants[node.op.digest]))
         else:
             ranges.append(bounds.of(node.op, [ranges[x] for x in node.inputs], fusable=fusable))

@@ -12,12 +12,12 @@ import numpy as np
 from saturant.engine.egraph.runs import LONG_RUN
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Term, Value
-from saturant.graph import arithmetic as ar
-from saturant.graph import mixes, ops
 from saturant.graph.dtypes import HALVES, SIGNED, Array, DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS, REDUCERS
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import Shape, evaluate_shape
+from saturant.graph.ops import core, mixes
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, evaluate_shape
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.tools.check.kernels import columns
 from saturant.tools.check.kernels.draft import SeededDraft
 from saturant.tools.generate import motifs
@@ -138,7 +138,7 @@ def _elementwise(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     if d.dtype(x) in HALVES:
         return d.cast(x, DType.f32)
     if isinstance(hole.literal, DType):
-        return d.add(ops.Cast(hole.literal), x)
+        return d.add(core.Cast(hole.literal), x)
     if hole.literal is None and arity == 1 and d.chance(6):
         return motifs.cast(d, x)
     fitting: Sequence[Any] = [f for f in FUNCTIONS.values() if f.arity == arity]
@@ -155,7 +155,7 @@ def _elementwise(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
 
 def _reduce(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     function = hole.literal or d.choose([f for f in REDUCERS if d.dtype(x) in FUNCTIONS[f].dtypes])
-    y = d.add(ops.Reduce(function, motifs.axes_of(d, x)), d.among(x, FUNCTIONS[function].dtypes))
+    y = d.add(core.Reduce(function, motifs.axes_of(d, x)), d.among(x, FUNCTIONS[function].dtypes))
     return d.broadcast(y, d.shape(x)) if d.chance(3) else y
 
 
@@ -172,13 +172,13 @@ def _mix(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     domain = (ar.maximum(source[0] * source[1] - d.between(0, 1), 0), *source[2:])
     first, *rest = shape_index(domain)
     index = (ar.mod(first, len(rows)), ar.floordiv(first, len(rows)), *rest)
-    return d.add(ops.View(IndexMap(domain, source, index)), y)
+    return d.add(core.View(IndexMap(domain, source, index)), y)
 
 
 def _splat(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     numbers = hole.numbers if hole.numbers and not d.chance(4) else [0, 1, 1, -1, 2, 0.5]
     value = hole.literal or Scalar.of(d.choose(numbers), d.dtype(x))
-    return d.add(ops.Splat(value, d.shape(x)))
+    return d.add(core.Splat(value, d.shape(x)))
 
 
 def _index(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:

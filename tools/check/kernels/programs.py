@@ -11,9 +11,9 @@ from saturant.backends.cpu.host import host_target
 from saturant.engine.language.model import Kind, Rule
 from saturant.engine.language.rulebook import RuleBook, builtin_rules, is_required
 from saturant.engine.logical.space import Optimised
-from saturant.graph import named, ops
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
-from saturant.graph.operation import Op
+from saturant.graph.ops import core, named
+from saturant.graph.ops.base import Op
 from saturant.graph.target import Target
 from saturant.tools.check.kernels import columns
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
@@ -30,10 +30,10 @@ _TINY_CACHES = (1 << 10, 8 << 10, 64 << 10)
 
 #: What an operation may cost where others cost 1. These decide how far encodings spread.
 _PRICES: dict[type[Op], tuple[float, ...]] = {
-    ops.Contract: (1.0, 1000.0, 1000.0),
-    ops.SetEncoding: (1.0, 1.0, 10.0),
-    ops.UnsetEncoding: (1.0, 10.0),
-    ops.View: (1.0, 1.0, 10.0),
+    core.Contract: (1.0, 1000.0, 1000.0),
+    core.SetEncoding: (1.0, 1.0, 10.0),
+    core.UnsetEncoding: (1.0, 10.0),
+    core.View: (1.0, 1.0, 10.0),
 }
 
 
@@ -91,7 +91,7 @@ def _weighted_sum(d: Draft, x: int) -> int:
         return d.apply("Where", mask, y, d.number(0.25, y)) if d.chance(2) else y
 
     weights = masked(d.apply("Exp", masked(scores)))
-    total = d.add(ops.Reduce("Add", (d.type(weights).rank - 1,)), weights)
+    total = d.add(core.Reduce("Add", (d.type(weights).rank - 1,)), weights)
     if d.chance(2):
         values = d.leaf(d.dtype(x), (d.shape(weights)[-1], d.extent()))
         return d.apply("Div", d.add(named.MatMul(), weights, values), total)

@@ -11,9 +11,9 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Sort
-from saturant.graph import ops
 from saturant.graph.dtypes import Array
-from saturant.graph.sizes import format_shape
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import format_shape
 from saturant.tools.check.instances.solver import Instance
 from saturant.tools.check.logical.judging import Violation
 from saturant.tools.check.logical.promises import Trial
@@ -84,7 +84,7 @@ def _lines(rule: Rule, violation: Violation) -> Iterator[str]:
         if depth and at in names:
             return names[at]
         op, inputs = match.nodes[at].op, match.nodes[at].inputs
-        attributes = () if isinstance(op, ops.Elementwise) else vocab.spelling(op)[1]
+        attributes = () if isinstance(op, core.Elementwise) else vocab.spelling(op)[1]
         operands = (expression(x, depth + 1) if depth < 4 else "..." for x in inputs)
         return f"({' '.join([op.name, *map(_plain, attributes), *operands])})"
 

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from saturant.graph import jagged, lists, ops
 from saturant.graph.dtypes import INTEGERS, SIGNED, Array
-from saturant.graph.operation import Op, Symbols
-from saturant.graph.sizes import Size, evaluate, symbol, symbols_of
+from saturant.graph.ops import core, jagged, lists
+from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.sizes.expr import Size, evaluate, symbol, symbols_of
 from saturant.tools.check.instances.samples import Filler
 from saturant.tools.check.logical.matching import Match
 from saturant.tools.check.logical.promises import Trial
@@ -66,7 +66,7 @@ class _Filling:
 
     def _note(self, at: int) -> None:
         op, inputs = self._nodes[at].op, self._nodes[at].inputs
-        if isinstance(op, ops.Gather):
+        if isinstance(op, core.Gather):
             self._indexes(inputs[1], self._nodes[inputs[0]].type.shape[op.axis])
         elif isinstance(op, jagged.Search):
             self._sorted.add(inputs[0])

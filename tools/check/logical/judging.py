@@ -11,9 +11,9 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Rule
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, Array
-from saturant.graph.sizes import Expr, evaluate
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import Expr, evaluate
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.palette import MAX_ELEMENTS, SYMBOLS, Typical
 from saturant.tools.check.instances.solver import value_of
@@ -52,7 +52,7 @@ def conclusions(rule: Rule) -> list[Atom]:
 
 def _is_pointwise(match: Match, *roots: int) -> bool:
     nodes = [match.nodes[at] for at in match.graph.needed(roots)]
-    kinds = (*POINTWISE, ops.Splat, ops.Input, ops.Constant)
+    kinds = (*POINTWISE, core.Splat, core.Input, core.Constant)
     return all(isinstance(node.op, kinds) and node.type.elements != 0 for node in nodes)
 
 
@@ -99,7 +99,7 @@ class Judge:
 
     def _trials(self, match: Match, *roots: int) -> Iterator[Trial]:
         if _is_pointwise(match, *roots):
-            splats = (node.op for node in match.nodes if isinstance(node.op, ops.Splat))
+            splats = (node.op for node in match.nodes if isinstance(node.op, core.Splat))
             numbers = [op.value.value for op in splats]
             dtypes = [match.nodes[at].type.dtype for at in match.leaves]
             columns = (
@@ -182,7 +182,7 @@ class Judge:
         """The value stays as it is while the inputs and the symbols change."""
         if not match.nodes[tensor].type.is_static:
             return Violation(match, f"the shape of a {match.nodes[tensor].type} is not constant")
-        weights = [at for at in match.leaves if isinstance(match.nodes[at].op, ops.Constant)]
+        weights = [at for at in match.leaves if isinstance(match.nodes[at].op, core.Constant)]
         bindings = _BINDINGS[: 2 if self._again else 4]
         for fill in samples.MODERATE[self._again : 2]:
             try:

@@ -18,10 +18,10 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph, Node
-from saturant.graph.sizes import symbols_of
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import symbols_of
 from saturant.tools.check.instances.goals import (
     is_fact,
     is_node,
@@ -53,7 +53,9 @@ class Match:
     @cached_property
     def leaves(self) -> list[int]:
         """The inputs and constants, whose elements are free."""
-        return [at for at, n in enumerate(self.nodes) if isinstance(n.op, ops.Input | ops.Constant)]
+        return [
+            at for at, n in enumerate(self.nodes) if isinstance(n.op, core.Input | core.Constant)
+        ]
 
     @cached_property
     def symbols(self) -> set[str]:
@@ -160,9 +162,9 @@ class Matcher:
         def represent(eclass: int) -> int:
             if eclass not in nodes:
                 op, children, _ = terms[eclass]
-                if isinstance(op, ops.Input):
+                if isinstance(op, core.Input):
                     op = replace(op, position=len(builder.nodes))
-                elif isinstance(op, ops.Constant):
+                elif isinstance(op, core.Constant):
                     op = replace(op, digest=str(len(builder.nodes)))
                 nodes[eclass] = builder.add(op, *map(represent, children))
             return nodes[eclass]

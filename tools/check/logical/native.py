@@ -6,11 +6,11 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Sort
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
-from saturant.graph.sizes import Symbol, as_atom, evaluate, symbols_of
+from saturant.graph.ops import core
+from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, symbols_of
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.palette import SYMBOLS, Typical
 from saturant.tools.check.logical import coarse
@@ -99,10 +99,10 @@ def _program(match: Match, root: int, trial: Trial) -> tuple[Graph, list[Array]]
     builder, inputs = Builder(), []
     positions: list[int] = []
     for at, node in enumerate(match.nodes):
-        if isinstance(node.op, ops.Input):
+        if isinstance(node.op, core.Input):
             inputs.append(trial.leaves[at])
             positions.append(builder.input(f"x{at}", node.type))
-        elif isinstance(node.op, ops.Constant):
+        elif isinstance(node.op, core.Constant):
             positions.append(builder.constant(trial.leaves[at]))
         else:
             positions.append(builder.add(node.op, *(positions[x] for x in node.inputs)))

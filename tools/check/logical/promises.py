@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from saturant.graph import ops
 from saturant.graph.dtypes import FLOATS, Array, Scalar
 from saturant.graph.graph import Graph
-from saturant.graph.operation import Symbols
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Symbols
 from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined, is_rough
 
 #: What `fast` means by close: this share of the result's magnitude, or of 1 if that is more.
@@ -125,7 +125,7 @@ def _in_scope(trial: Trial) -> Array:
 
 def _scalars(graph: Graph, order: Sequence[int]) -> set[Scalar]:
     found = (graph.nodes[at].op for at in order)
-    return {op.value for op in found if isinstance(op, ops.Splat) and op.value.dtype in FLOATS}
+    return {op.value for op in found if isinstance(op, core.Splat) and op.value.dtype in FLOATS}
 
 
 def _folds_out_of_range(given: set[Scalar], made: set[Scalar]) -> bool:

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 from saturant.engine.language.model import Rule, Sort, Term, Variable
 from saturant.engine.language.rulebook import RuleBook
-from saturant.graph import ops, windows
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.maps import IndexMap
-from saturant.graph.sizes import Shape
+from saturant.graph.ops import core, windows
+from saturant.graph.sizes.expr import Shape
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, TensorType
 from saturant.tools.check.instances.goals import Goal
 from saturant.tools.check.instances.solver import Instance
@@ -38,7 +38,7 @@ class _Draft:
     def _leaf(self, dtype: DType, shape: Shape, constant: bool) -> int:
         number, type = len(self._builder.nodes), TensorType(dtype, shape)
         return self._builder.add(
-            ops.Constant(str(number), type) if constant else ops.Input(number, type)
+            core.Constant(str(number), type) if constant else core.Input(number, type)
         )
 
     def _parameter(self, dtype: DType, shape: Shape, constant: bool, is_single: bool) -> int:
@@ -49,7 +49,7 @@ class _Draft:
         along = None if is_single or rng.random() < 0.5 else rng.randrange(len(shape))
         own = () if along is None else tuple(n if i == along else 1 for i, n in enumerate(shape))
         wide = builder.cast(self._leaf(dtype, own, constant), self._dtype)
-        return builder.add(ops.View(IndexMap.broadcast(own, shape)), wide)
+        return builder.add(core.View(IndexMap.broadcast(own, shape)), wide)
 
     def operand(self, shape: Shape, constant: bool, is_single: bool = False) -> int:
         builder, rng = self._builder, self._rng
@@ -57,16 +57,16 @@ class _Draft:
         if shape[axis] != 1 and not constant and rng.random() < 0.4:
             inner, pad = ((*shape[:axis], n, *shape[axis + 1 :]) for n in (shape[axis] - 1, 1))
             parts = [self.operand(inner, constant, True), builder.splat(0, self._dtype, pad)]
-            return builder.add(ops.Concat(axis), *rng.sample(parts, 2))
+            return builder.add(core.Concat(axis), *rng.sample(parts, 2))
         is_viewed, byte = rng.random() < 0.25, rng.choice((DType.u8, DType.i8))
         own = shape[::-1] if is_viewed else shape
         x = builder.cast(self._leaf(byte, own, constant), self._dtype)
         for function, dtype in (("Sub", byte), ("Mul", self._dtype)):
             if rng.random() < 0.7:
                 parameter = self._parameter(dtype, own, constant, is_single)
-                x = builder.add(ops.Elementwise(function), x, parameter)
+                x = builder.add(core.Elementwise(function), x, parameter)
         back = IndexMap.transpose(own, tuple(reversed(range(len(own)))))
-        return builder.add(ops.View(back), x) if is_viewed else x
+        return builder.add(core.View(back), x) if is_viewed else x
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class _Product(Instance):
             lhs, rhs, sizes = rng.choice(("mk", "km")), rng.choice(("kn", "nk")), (m, n, k)
             x, w = (tuple(sizes["mnk".index(c)] for c in letters) for letters in (lhs, rhs))
             operands = draft.operand(x, False), draft.operand(w, True)
-            root = builder.add(ops.Contract(Contraction(lhs, rhs, "mn")), *operands)
+            root = builder.add(core.Contract(Contraction(lhs, rhs, "mn")), *operands)
         return {Variable(0, Sort.Tensor): root}
 
 

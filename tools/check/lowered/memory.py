@@ -15,11 +15,11 @@ from saturant.backends.cpu.guards import poison
 from saturant.graph.dtypes import Array
 from saturant.graph.plan import Plan
 from saturant.graph.schedule import GUARD_BYTES, Policy, Schedule
-from saturant.graph.sizes import evaluate_shape
+from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
 from saturant.lowering.constants import packed_constants
+from saturant.lowering.ir import Routine
 from saturant.lowering.layouts import pack
-from saturant.lowering.routine import Routine
 from saturant.lowering.schedule import lower
 
 _numbers = itertools.count()

@@ -23,12 +23,12 @@ from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
 from saturant.engine.logical.sensitivity import sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
-from saturant.graph import ops
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node, Port
-from saturant.graph.operation import Op, infer
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Op, infer
 from saturant.graph.plan import Plan
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
@@ -73,13 +73,15 @@ def as_program(graph: Graph, folded: Collection[int]) -> Optimised:
 
     for number, port in enumerate(graph.outputs):
         at = port.node
-        is_given = isinstance(nodes[at].op, ops.Input | ops.Constant) or at in folded
+        is_given = isinstance(nodes[at].op, core.Input | core.Constant) or at in folded
         if encoding := nodes[at].type.encoding:
-            unset = Node(ops.UnsetEncoding(encoding), (at,), replace(nodes[at].type, encoding=None))
+            unset = Node(
+                core.UnsetEncoding(encoding), (at,), replace(nodes[at].type, encoding=None)
+            )
             at = nodes.index(unset) if unset in nodes else add(unset.op, at)
             is_given = True
         if is_given or any(earlier.node == at for earlier in outputs):
-            at = add(ops.Copy(number), at)
+            at = add(core.Copy(number), at)
         outputs.append(Port(port.name, at))
     sources = graph.sources + ((),) * (len(nodes) - len(graph.nodes))
     graph = replace(graph, nodes=tuple(nodes), outputs=tuple(outputs), sources=sources)

@@ -15,7 +15,7 @@ from typing import Any
 
 from saturant.graph.dtypes import Array
 from saturant.graph.plan import Plan
-from saturant.graph.sizes import Atom
+from saturant.graph.sizes.expr import Atom
 from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
 
 

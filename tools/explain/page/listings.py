@@ -6,7 +6,7 @@ import re
 
 from saturant.driver.pipeline import Compilation
 from saturant.graph.target import Target
-from saturant.lowering.routine import Routine
+from saturant.lowering.ir import Routine
 
 #: Assembler directives, which say nothing of what a kernel does.
 _DIRECTIVE = re.compile(

@@ -11,18 +11,18 @@ import numpy as np
 from saturant.backends.cpu import jit
 from saturant.backends.cpu.host import can_run, host_target
 from saturant.backends.cpu.kernels import emit_routine
-from saturant.graph import arithmetic as ar
-from saturant.graph import ops
 from saturant.graph import plan as p
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.elementwise import FUNCTIONS
 from saturant.graph.graph import Graph, Node
-from saturant.graph.maps import IndexMap, shape_index
-from saturant.graph.sizes import Axis, Lookup, axes_of, evaluate, evaluate_shape
+from saturant.graph.ops import core
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, Lookup, axes_of, evaluate, evaluate_shape
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.lowering import layouts
-from saturant.lowering.kernel import lower_kernel
+from saturant.lowering.kernels.kernel import lower_kernel
 
 #: Code for each is generated for this machine, where LLVM splits the vectors that are too wide.
 SHAPES_OF_TARGET = [TARGETS[name] for name in ("cpu:avx2", "cpu:sse2", "cpu:avx512")]
@@ -159,7 +159,7 @@ def _without_unit_axes(kernel):
 class Runner:
     def __init__(self, kernel, types):
         self.kernel, self.types = kernel, types
-        nodes = tuple(Node(ops.Input(i, type), (), type) for i, type in enumerate(types))
+        nodes = tuple(Node(core.Input(i, type), (), type) for i, type in enumerate(types))
         self.graph = Graph(nodes, (), (), (), {}, ())
         self.lower = cache(self._lower)
 

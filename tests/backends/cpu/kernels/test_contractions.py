@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.tools.explain.page.listings import listings
 from tests.backends.cpu.kernels.harness import (
     SHAPES_OF_TARGET,

@@ -3,9 +3,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import Encoding
-from saturant.lowering.routine import Contract, Slot
+from saturant.lowering.ir import Contract, Slot
 from tests.backends.cpu.kernels.harness import SHAPES_OF_TARGET, Writer, grid, packed
 from tests.backends.cpu.kernels.images import IMAGE, convolution, windows
 

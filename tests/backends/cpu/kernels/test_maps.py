@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from saturant.graph import arithmetic as ar
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import symbol
 from tests.backends.cpu.kernels.harness import (
     SHAPES_OF_TARGET,
     BadIndex,

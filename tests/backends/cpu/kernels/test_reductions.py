@@ -3,8 +3,8 @@ import pytest
 
 import saturant as st
 from saturant.graph.dtypes import DType
-from saturant.graph.elementwise import FUNCTIONS, neutral
-from saturant.graph.sizes import symbol
+from saturant.graph.ops.elementwise import FUNCTIONS, neutral
+from saturant.graph.sizes.expr import symbol
 from tests.backends.cpu.kernels.harness import SHAPES_OF_TARGET, Writer, grid, normalise, softmax
 
 M, N = symbol("M"), symbol("N")

@@ -5,7 +5,7 @@ import pytest
 from saturant.backends.cpu import jit
 from saturant.backends.cpu.kernels import emit_routine
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.target import TARGETS
 from tests.backends.cpu.kernels.harness import Writer, packed
 

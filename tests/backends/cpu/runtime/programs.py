@@ -7,11 +7,11 @@ import numpy as np
 from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.executable import Executable, routine_name
 from saturant.backends.cpu.runtime.emitter import C_INT, WORD, Emitter
-from saturant.graph import ops
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
+from saturant.graph.ops import core
 from saturant.graph.schedule import Buffer, Call, Constant, Launch, Schedule
-from saturant.graph.sizes import symbol
+from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 N = symbol("n")
@@ -104,6 +104,6 @@ def lookup(table, threads):
     b = Builder()
     x, constant = b.input("ids", TensorType(DType.i64, (N,))), b.constant(table)
     b.source = "/embed"
-    y = b.add(ops.Gather(0), constant, x)
+    y = b.add(core.Gather(0), constant, x)
     launches = [[call(take, [constant, x, y], [len(table)], N, faults=(y,))]]
     return program(b.finish([("y", y)]), launches, threads, constants={constant: table})

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from saturant.backends.cpu.runtime import tracing
-from saturant.graph.dealing import deal
-from saturant.graph.valuation import Values
+from saturant.graph.sizes.valuation import Values
+from saturant.graph.work_sharing import deal
 from tests.backends.cpu.runtime import programs as p
 from tests.backends.cpu.runtime.programs import X, Y
 

@@ -3,19 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saturant.graph import sizes
 from saturant.graph.errors import AllocationError
 from saturant.graph.schedule import Buffer, Schedule
+from saturant.graph.sizes import expr
 from tests.backends.cpu.runtime import programs as p
 from tests.backends.cpu.runtime.programs import N, X, Y
 
-M = sizes.symbol("m")
+M = expr.symbol("m")
 
 
 def compound(parts):
     calls = st.builds(
-        lambda function, a, b: sizes.Call(function, a, b, False).expr,
-        st.sampled_from(sorted(sizes.CALLS)),
+        lambda function, a, b: expr.Call(function, a, b, False).expr,
+        st.sampled_from(sorted(expr.CALLS)),
         parts,
         parts,
     )
@@ -38,18 +38,18 @@ def native_values(program, n, m):
 def test_native_sizes_are_pythons(expressions):
     program = reporter(expressions)
     for n, m in [(0, 0), (1, 0), (7, 3), (2, 11)]:
-        expected = [sizes.evaluate(size, {"n": n, "m": m}) for size in expressions]
+        expected = [expr.evaluate(size, {"n": n, "m": m}) for size in expressions]
         assert native_values(program, n, m) == expected
 
 
 def test_division_floors_for_every_sign_and_gives_zero_for_zero():
-    program = reporter([sizes.Call(f, N - 5, M - 3, False).expr for f in ("div", "mod")])
+    program = reporter([expr.Call(f, N - 5, M - 3, False).expr for f in ("div", "mod")])
     for a in range(-5, 6):
         for b in range(-3, 4):
             assert native_values(program, a + 5, b + 3) == (list(divmod(a, b)) if b else [0, 0])
 
 
-@pytest.mark.parametrize("size", [N * N * N, sizes.Call("div", -(1 << 63), M - 1, False).expr])
+@pytest.mark.parametrize("size", [N * N * N, expr.Call("div", -(1 << 63), M - 1, False).expr])
 def test_overflow_is_an_error(size):
     with pytest.raises(AllocationError, match=r"overflow 64 bits.*'n' is 1073741824"):
         native_values(reporter([size]), 1 << 30, 0)

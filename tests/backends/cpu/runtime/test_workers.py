@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from saturant.graph.arithmetic import floordiv
+from saturant.graph.sizes.arithmetic import floordiv
 from tests.backends.cpu.runtime import programs as p
 from tests.backends.cpu.runtime.programs import N, X, Y
 

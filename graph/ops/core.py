@@ -1,0 +1,348 @@
+"""The core operations, of which every plan is made.
+
+An elementwise function or a concatenation of tensors in one encoding gives that encoding. A
+reduction, a contraction or a gather reads any encoding, and gives a plain tensor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from saturant.graph.dtypes import INTEGERS, NUMBERS, Array, DType, Scalar, cast
+from saturant.graph.errors import InputError
+from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
+from saturant.graph.ops.narrow import NARROW, encoded_for
+from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, format_shape, joined, product
+from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.types import Contraction, Encoding, TensorType
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """The program's input at a position."""
+
+    position: int
+    type: TensorType
+    operands = ()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    """The array with this digest in the graph's store of constants."""
+
+    digest: str
+    type: TensorType
+    operands = ()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Splat(Op):
+    """One value in every element."""
+
+    value: Scalar
+    shape: Shape
+    operands = ()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.value.dtype, self.shape)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.broadcast_to(self.value.array, evaluate_shape(self.shape, symbols))
+
+
+@dataclass(frozen=True)
+class Index(Op):
+    """The i64 tensor whose elements are the map's one index expression: a range, or a size."""
+
+    map: IndexMap
+    operands = ()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(len(self.map.index) == 1, "takes a map with one index")
+        return TensorType(DType.i64, self.map.domain)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return self.map.positions(symbols)[0]
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """One of the elementwise functions."""
+
+    function: str
+    encoded: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def arity(self) -> int:
+        return FUNCTIONS[self.function].arity
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        function, last = FUNCTIONS[self.function], operands[-1]
+        require(all(x.shape == last.shape for x in operands), "the shapes differ")
+        require(all(x.encoding == last.encoding for x in operands), "the encodings differ")
+        if self.function == "Where":
+            require(operands[0].dtype is DType.bool, "the condition is not bool")
+            operands = operands[1:]
+        require(all(x.dtype is last.dtype for x in operands), "the dtypes differ")
+        if self.function != "Where":
+            require_dtype(last, function.dtypes)
+        return replace(last, dtype=DType.bool) if function.predicate else last
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return FUNCTIONS[self.function].meaning(*operands)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * FUNCTIONS[self.function].flops
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Converts elements. Integers wrap; a float truncates and saturates, and NaN becomes 0."""
+
+    dtype: DType
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return replace(operands[0], dtype=self.dtype)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return cast(operands[0], self.dtype)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """Reads x through an index map."""
+
+    map: IndexMap
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        source = self.map.source
+        require(operands[0].shape == source, f"the map reads the shape {format_shape(source)}")
+        return replace(operands[0], shape=self.map.domain)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (x,) = operands
+        shape = evaluate_shape(self.map.domain, symbols)
+        if 0 in shape:
+            return np.empty(shape, x.dtype)
+        return np.broadcast_to(x[self.map.positions(symbols)], shape)
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Folds axes with Add, Mul, Max, Min, And or Or, in any order. They stay, with size 1."""
+
+    function: str
+    axes: tuple[int, ...]
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(self.function in REDUCERS, f"folds with one of {', '.join(REDUCERS)}")
+        require_dtype(x, FUNCTIONS[self.function].dtypes)
+        require_axes(x, self.axes)
+        return TensorType(x.dtype, tuple(1 if i in self.axes else n for i, n in enumerate(x.shape)))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (x,) = operands
+        ufunc: Any = FUNCTIONS[self.function].meaning
+        start = neutral(self.function, DType.of(x.dtype)).value
+        return ufunc.reduce(x, self.axes, dtype=x.dtype, keepdims=True, initial=start)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return operands[0].elements * FUNCTIONS[self.function].flops
+
+
+@dataclass(frozen=True)
+class Contract(Op):
+    """A sum of products over the letters that the result lacks, added in any order.
+
+    With a right operand that is encoded for dot products, bf16 by bf16 gives f32 and u8 by i8 i32.
+    """
+
+    contraction: Contraction
+    operands = ("lhs", "rhs")
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, b = operands
+        lhs, rhs, result = self.contraction.lhs, self.contraction.rhs, self.contraction.result
+        require((a.rank, b.rank) == (len(lhs), len(rhs)), f"the ranks do not fit {lhs},{rhs}")
+        if (narrow := encoded_for(b)) and a.dtype is narrow.left:
+            a, b = (replace(x, dtype=narrow.total) for x in operands)
+        require(a.dtype is b.dtype, "the dtypes differ")
+        require_dtype(a, NUMBERS)
+        for letter in set(lhs + rhs + result) - {"1"}:
+            counts = sorted(field.count(letter) for field in (lhs, rhs, result))
+            require(counts[1:] == [1, 1], f"{letter!r} must be once each in two or three fields")
+        require("1" not in result, "the result has an axis with no letter")
+        extents = self.contraction.extents(a.shape, b.shape) | {"1": 1}
+        fitting = tuple(extents[letter] for letter in lhs + rhs)
+        require(a.shape + b.shape == fitting, f"the sizes do not fit {self.contraction}")
+        return TensorType(a.dtype, tuple(extents[letter] for letter in result))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        c, narrow = self.contraction, NARROW.get(DType.of(operands[1].dtype))
+        if narrow and operands[0].dtype == narrow.left.numpy:
+            operands = tuple(cast(x, narrow.total) for x in operands)
+        extents = dict(zip(c.lhs + c.rhs, operands[0].shape + operands[1].shape, strict=True))
+
+        def grouped(x: Array, letters: str, *groups: str) -> Array:
+            order = [letters.index(letter) for letter in "".join(groups)]
+            order += [axis for axis, letter in enumerate(letters) if letter == "1"]
+            sizes = [int(np.prod([extents[letter] for letter in group])) for group in groups]
+            return x.transpose(order).reshape(sizes)
+
+        a = grouped(operands[0], c.lhs, c.batch, c.m, c.k)
+        b = grouped(operands[1], c.rhs, c.batch, c.k, c.n)
+        letters = c.batch + c.m + c.n
+        result = (a @ b).reshape([extents[letter] for letter in letters])
+        return result.transpose([letters.index(letter) for letter in c.result])
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        extents = self.contraction.extents(operands[0].shape, operands[1].shape)
+        return result.elements * product(extents[letter] for letter in self.contraction.k) * 2
+
+
+def _encode(x: TensorType, encoding: Encoding) -> TensorType:
+    require(encoding.fits(x.shape), f"the shape {format_shape(x.shape)} does not fit {encoding}")
+    return replace(x, encoding=encoding)
+
+
+@dataclass(frozen=True)
+class TiledContract(Contract):
+    """A `Contract` whose result is encoded."""
+
+    encoding: Encoding
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return _encode(super().infer(*operands), self.encoding)
+
+
+@dataclass(frozen=True)
+class EncodedView(View):
+    """A `View` of a plain or encoded tensor, whose result is encoded."""
+
+    encoding: Encoding
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return _encode(super().infer(*operands), self.encoding)
+
+
+@dataclass(frozen=True)
+class DecodedView(View):
+    """A `View` that reads an encoded tensor where it lies. Its result is plain."""
+
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(operands[0].encoding is not None, "x is not encoded")
+        return replace(super().infer(*operands), encoding=None)
+
+
+@dataclass(frozen=True)
+class SetEncoding(Op):
+    """The same elements, laid out for a contraction."""
+
+    encoding: Encoding
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return _encode(operands[0], self.encoding)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class UnsetEncoding(Op):
+    """The same elements, row-major again."""
+
+    encoding: Encoding
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(operands[0].encoding == self.encoding, f"x is not encoded as {self.encoding}")
+        return replace(operands[0], encoding=None)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Replaces an axis of the table by the axes of the indices. Negative ones count back."""
+
+    axis: int
+    operands = ("table", "indices")
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        table, indices = operands
+        require_axes(table, [self.axis])
+        require(indices.dtype in INTEGERS, "the indices are not integers")
+        shape = table.shape[: self.axis] + indices.shape + table.shape[self.axis + 1 :]
+        return TensorType(table.dtype, shape)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        table, indices = operands
+        extent = table.shape[self.axis]
+        shape = table.shape[: self.axis] + indices.shape + table.shape[self.axis + 1 :]
+        if 0 in shape:
+            return np.empty(shape, table.dtype)
+        for index in (int(indices.min()), int(indices.max())):
+            if not -extent <= index < extent:
+                raise InputError(out_of_range(index, extent))
+        return np.take(table, indices.astype(np.int64), self.axis)
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    """Joins two tensors along an axis."""
+
+    axis: int
+    operands = ("first", "second")
+    encoded: ClassVar[bool] = True
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, b = operands
+        require(a.dtype is b.dtype, "the dtypes differ")
+        require(a.rank == b.rank, "the ranks differ")
+        require_axes(a, [self.axis])
+        before, after = a.shape[: self.axis], a.shape[self.axis + 1 :]
+        require(b.shape == (*before, b.shape[self.axis], *after), "the other axes differ")
+        require(a.encoding == b.encoding, "the encodings differ")
+        whole = replace(a, shape=(*before, joined(a.shape[self.axis], b.shape[self.axis]), *after))
+        return _encode(whole, a.encoding) if a.encoding else whole
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.concatenate(operands, self.axis)
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """Memory of its own for the output at a position, where x is not computed for it alone."""
+
+    position: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0]

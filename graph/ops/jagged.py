@@ -1,0 +1,297 @@
+"""Scans, and the operations on jagged columns.
+
+A column is a flat tensor x and its `rows`: the `Offsets` of its lengths. An operation that makes a
+column is only its gather. Its head, which computes the new lengths without reading x, is made of
+other nodes, and comes in as `out`: the offsets of the result, whose last one is `count`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from saturant.graph.dtypes import Array, DType, Scalar
+from saturant.graph.errors import InputError
+from saturant.graph.ops import row_steps
+from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
+from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
+from saturant.graph.ops.row_steps import Step
+from saturant.graph.sizes.expr import Size, evaluate
+from saturant.graph.types import TensorType
+
+#: The `total` of offsets whose lengths may add up to anything.
+ANY_TOTAL = -1
+#: No column has this many elements.
+MAX_TOTAL = 1 << 60
+#: The length that stands for any other unmet condition, which its node's source then states.
+UNMET = -MAX_TOTAL - 1
+
+
+def _require_numbers(x: TensorType, name: str, count: Size | None = None) -> None:
+    require(x.dtype is DType.i64 and x.rank == 1, f"{name} is not a vector of i64")
+    require(count is None or x.shape == (count,), f"{name} does not have {count} elements")
+
+
+def _row_count(rows: TensorType) -> Size:
+    _require_numbers(rows, "rows")
+    return rows.shape[0] - 1
+
+
+def _require_flat(x: TensorType) -> None:
+    require(x.rank == 1, "x is not a vector")
+
+
+def _require_reducer(function: str, x: TensorType) -> None:
+    require(function in REDUCERS, f"folds with one of {', '.join(REDUCERS)}")
+    require_dtype(x, FUNCTIONS[function].dtypes)
+
+
+def places(offsets: Array) -> tuple[Array, Array]:
+    """The row of each element of a column, and its position in that row."""
+    row = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return row, np.arange(len(row)) - offsets[row]
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """Each element folded with those before it on an axis, by Add, Mul, Max, Min, And or Or."""
+
+    function: str
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _require_reducer(self.function, operands[0])
+        require_axes(operands[0], [self.axis])
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        ufunc: Any = FUNCTIONS[self.function].meaning
+        return ufunc.accumulate(operands[0], self.axis, dtype=operands[0].dtype)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * FUNCTIONS[self.function].flops
+
+
+@dataclass(frozen=True)
+class Offsets(Op):
+    """The running totals of lengths, from 0. They must add up to total, unless that is -1."""
+
+    total: Size
+    operands = ("lengths",)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _require_numbers(operands[0], "lengths")
+        return TensorType(DType.i64, (operands[0].shape[0] + 1,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (lengths,) = operands
+        offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+        bad = np.flatnonzero((lengths < 0) | (lengths >= MAX_TOTAL) | (offsets[1:] >= MAX_TOTAL))
+        if bad.size:
+            raise InputError(self.fault(int(lengths[bad[0]]), -1 - int(bad[0])))
+        if self.total != ANY_TOTAL and offsets[-1] != (total := evaluate(self.total, symbols)):
+            raise InputError(self.fault(int(offsets[-1]), total))
+        return offsets
+
+    def fault(self, value: int, bound: int) -> str:
+        """Row r's bad length comes with the bound -1 - r, and a bad sum with the total."""
+        if bound >= 0:
+            return f"the lengths add up to {value}, but there are {bound} values"
+        if value == UNMET:
+            return f"that is not so at position {-1 - bound}"
+        problem = "is negative" if value < 0 else "is more than any column holds"
+        return f"the length {value} of row {-1 - bound} {problem}"
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements
+
+
+@dataclass(frozen=True)
+class Head(Op):
+    """The length of each row after a step, whose p is the row's parameter."""
+
+    step: Step
+    operands = ("lengths", "parameter")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _require_numbers(operands[0], "lengths")
+        _require_numbers(operands[1], "parameter", operands[0].shape[0])
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return row_steps.computed(self.step.kept, *operands)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * 2
+
+
+@dataclass(frozen=True)
+class Take(Op):
+    """The values of a column after a step, whose p is the row's parameter."""
+
+    step: Step
+    count: Size
+    operands = ("rows", "out", "parameter", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, out, parameter, x = operands
+        _require_numbers(out, "out", _row_count(rows) + 1)
+        _require_numbers(parameter, "parameter", _row_count(rows))
+        _require_flat(x)
+        return replace(x, shape=(self.count,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        rows, out, parameter, x = operands
+        row, j = places(out)
+        return x[
+            rows[row] + row_steps.computed(self.step.read, np.diff(rows)[row], parameter[row], j)
+        ]
+
+
+@dataclass(frozen=True)
+class Fit(Op):
+    """Each row cut, or filled up with pad, to the length that out gives it."""
+
+    pad: Scalar
+    count: Size
+    operands = ("rows", "out", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, out, x = operands
+        _require_numbers(out, "out", _row_count(rows) + 1)
+        _require_flat(x)
+        require(x.dtype is self.pad.dtype, "the pad has another dtype")
+        return replace(x, shape=(self.count,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        rows, out, x = operands
+        row, j = places(out)
+        result, real = np.full(len(row), self.pad.array), j < np.diff(rows)[row]
+        result[real] = x[(rows[row] + j)[real]]
+        return result
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    """The elements of x whose flag in mask is set, in order. Its head is a `Tally`."""
+
+    count: Size
+    operands = ("rows", "out", "mask", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, out, mask, x = operands
+        _require_numbers(out, "out", _row_count(rows) + 1)
+        _require_flat(x)
+        require(mask == replace(x, dtype=DType.bool), "mask is not a flag for each element of x")
+        return replace(x, shape=(self.count,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[3][operands[2]]
+
+
+@dataclass(frozen=True)
+class Pick(Op):
+    """The column whose row r is row picks[r] of x. Negative picks count back."""
+
+    count: Size
+    operands = ("rows", "out", "picks", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, out, picks, x = operands
+        _row_count(rows)
+        _require_numbers(picks, "picks", _row_count(out))
+        _require_flat(x)
+        return replace(x, shape=(self.count,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        rows, out, picks, x = operands
+        starts = rows[:-1]
+        for pick in picks[(picks < -len(starts)) | (picks >= len(starts))][:1]:
+            raise InputError(out_of_range(int(pick), len(starts)))
+        row, j = places(out)
+        return x[starts[picks][row] + j]
+
+
+@dataclass(frozen=True)
+class Positions(Op):
+    """Each element's position in its row, as an i64."""
+
+    count: Size
+    operands = ("rows",)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _row_count(operands[0])
+        return TensorType(DType.i64, (self.count,))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return places(operands[0])[1]
+
+
+@dataclass(frozen=True)
+class Tally(Op):
+    """How many flags are set in each row."""
+
+    operands = ("rows", "mask")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, mask = operands
+        require(mask.dtype is DType.bool and mask.rank == 1, "mask is not a vector of flags")
+        return TensorType(DType.i64, (_row_count(rows),))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        rows, mask = operands
+        return np.diff(np.concatenate([np.zeros(1, np.int64), np.cumsum(mask)])[rows])
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return operands[1].elements
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """Folds each row as `Reduce` would. The elements of x are numbers, or vectors of one size."""
+
+    function: str
+    operands = ("rows", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, x = operands
+        _require_reducer(self.function, x)
+        require(x.rank in (1, 2), "x has neither one axis nor two")
+        return replace(x, shape=(_row_count(rows), *x.shape[1:]))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        rows, x = operands
+        ufunc: Any = FUNCTIONS[self.function].meaning
+        start = neutral(self.function, DType.of(x.dtype)).array
+        result, filled = np.full((len(rows) - 1, *x.shape[1:]), start), np.diff(rows) > 0
+        result[filled] = ufunc(start, ufunc.reduceat(x, rows[:-1][filled], dtype=x.dtype))
+        return result
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return operands[1].elements * FUNCTIONS[self.function].flops
+
+
+@dataclass(frozen=True)
+class Search(Op):
+    """For each element of x, how many of the ascending bounds are less, or with right no greater.
+
+    NaN is greater than any number.
+    """
+
+    right: int
+    operands = ("bounds", "x")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        bounds, x = operands
+        require(bounds.rank == 1, "the bounds are not a vector")
+        require(bounds.dtype is x.dtype, "the dtypes differ")
+        require_dtype(x, FUNCTIONS["Less"].dtypes)
+        return replace(x, dtype=DType.i64)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.searchsorted(operands[0], operands[1], "right" if self.right else "left")
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * 40

@@ -1,0 +1,235 @@
+"""Operations as authors write them. A rule in `rules/core/` expands each into the core.
+
+They have a NumPy meaning of their own, against which the expansion is tested.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from saturant.graph.dtypes import FLOATS, NUMBERS, Array, Scalar
+from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
+from saturant.graph.ops.core import Contract, Reduce
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, format_shape, product
+from saturant.graph.types import LETTERS, Contraction, TensorType
+
+
+class Named(Op):
+    core: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Reshape(Named):
+    """The same elements in row-major order, in another shape."""
+
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        have, want = operands[0].elements, product(self.shape)
+        # Symbolic counts that differ in form are equal by one of the graph's checks.
+        differ = have != want and isinstance(have, int) and isinstance(want, int)
+        require(not differ, f"the shape {format_shape(self.shape)} holds another element count")
+        return replace(operands[0], shape=self.shape)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0].reshape(evaluate_shape(self.shape, symbols))
+
+
+@dataclass(frozen=True)
+class Transpose(Named):
+    """Axis i of the result is axis order[i] of x."""
+
+    order: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} is no axis order")
+        return replace(x, shape=tuple(x.shape[axis] for axis in self.order))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0].transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Slice(Named):
+    """Along an axis, `extent` elements from `start`, `step` apart."""
+
+    axis: int
+    start: Size
+    step: int
+    extent: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require_axes(x, [self.axis])
+        require(self.step != 0, "the step is 0")
+        if ar.at_most(1, self.extent):
+            for end in (self.start, self.start + (self.extent - 1) * self.step):
+                outside = ar.at_most(end, -1) or ar.at_most(x.shape[self.axis], end)
+                require(not outside, f"position {end} is outside axis {self.axis}")
+        return replace(x, shape=(*x.shape[: self.axis], self.extent, *x.shape[self.axis + 1 :]))
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        before = (slice(None),) * self.axis
+        strided = operands[0][*before, evaluate(self.start, symbols) :: self.step]
+        return strided[*before, : evaluate(self.extent, symbols)]
+
+
+@dataclass(frozen=True)
+class Broadcast(Named):
+    """Repeats x along new leading axes and its axes of size 1."""
+
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        trailing = zip(reversed(x.shape), reversed(self.shape), strict=False)
+        fits = x.rank <= len(self.shape) and all(have in (1, want) for have, want in trailing)
+        require(fits, f"cannot broadcast to {format_shape(self.shape)}")
+        return replace(x, shape=self.shape)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.broadcast_to(operands[0], evaluate_shape(self.shape, symbols))
+
+
+def matmul_contraction(a: Shape, b: Shape) -> Contraction:
+    """The contraction that `MatMul` stands for."""
+    rank = max(len(a), len(b))
+    batch = LETTERS.replace("k", "").replace("m", "").replace("n", "")[: rank - 2]
+
+    def letters(own: Shape, other: Shape) -> str:
+        others = ((1,) * rank + other)[-len(own) : -2]
+        pairs = zip(batch[rank - len(own) :], own[:-2], others, strict=True)
+        return "".join("1" if size == 1 and facing != 1 else c for c, size, facing in pairs)
+
+    return Contraction(letters(a, b) + "mk", letters(b, a) + "kn", batch + "mn")
+
+
+@dataclass(frozen=True)
+class MatMul(Named):
+    """The matrix product of the last two axes. Leading axes broadcast as in NumPy."""
+
+    operands = ("lhs", "rhs")
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, b = operands
+        require(min(a.rank, b.rank) >= 2, "takes operands of rank 2 or more")
+        return Contract(matmul_contraction(a.shape, b.shape)).infer(a, b)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.matmul(*operands)
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Any:
+    return x.sum(axes, keepdims=True) / x.dtype.type(math.prod(x.shape[axis] for axis in axes))
+
+
+@dataclass(frozen=True)
+class ReduceMean(Named):
+    """The mean over axes, which stay with size 1."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_dtype(operands[0], FLOATS)
+        return Reduce("Add", self.axes).infer(*operands)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return _mean(operands[0], self.axes)
+
+
+@dataclass(frozen=True)
+class _Normaliser(Named):
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_dtype(operands[0], FLOATS)
+        require_axes(operands[0], self.axes)
+        return operands[0]
+
+    def _below_peak(self, x: Array) -> Any:
+        return x - x.max(self.axes, keepdims=True, initial=-np.inf)
+
+
+@dataclass(frozen=True)
+class Softmax(_Normaliser):
+    """exp(x - max) divided by its sum, over axes."""
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        weights = np.exp(self._below_peak(operands[0]))
+        return weights / weights.sum(self.axes, keepdims=True)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(_Normaliser):
+    """The logarithm of `Softmax`."""
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        shifted = self._below_peak(operands[0])
+        return shifted - np.log(np.exp(shifted).sum(self.axes, keepdims=True))
+
+
+@dataclass(frozen=True)
+class LayerNorm(_Normaliser):
+    """(x - mean) / sqrt(variance + epsilon) over axes, without scale or shift."""
+
+    epsilon: Scalar
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(self.epsilon.dtype is operands[0].dtype, "epsilon has another dtype")
+        return super().infer(*operands)
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (x,) = operands
+        centred = x - _mean(x.astype(np.float64), self.axes).astype(x.dtype)
+        return centred / np.sqrt(_mean(centred * centred, self.axes) + self.epsilon.array)
+
+
+class _Activation(Named):
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_dtype(operands[0], FLOATS)
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Relu(Named):
+    """The greater of x and 0."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_dtype(operands[0], NUMBERS)
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return np.maximum(operands[0], 0)
+
+
+@dataclass(frozen=True)
+class Sigmoid(_Activation):
+    """1 / (1 + exp(-x))."""
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return 1 / (1 + np.exp(-operands[0]))
+
+
+@dataclass(frozen=True)
+class Gelu(_Activation):
+    """x/2 * (1 + erf(x / sqrt(2)))."""
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (x,) = operands
+        return (x * 0.5) * (FUNCTIONS["Erf"].meaning(np.asarray(x * math.sqrt(0.5))) + 1)
+
+
+@dataclass(frozen=True)
+class GeluTanh(_Activation):
+    """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))."""
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        (x,) = operands
+        return (x * 0.5) * (np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)

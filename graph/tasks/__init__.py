@@ -1,0 +1,1 @@
+"""Work that has no kernel, and that Python runs between two stages."""

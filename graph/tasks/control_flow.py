@@ -1,0 +1,218 @@
+"""Branches and loops: tasks that hold graphs of their own.
+
+A body sees nothing of the graph around it. Whatever it uses from there, constants too, is an
+operand of the region, so it stays live until the region has run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import InputError
+from saturant.graph.graph import Graph, Port
+from saturant.graph.interpreter import describe, interpret, require_check
+from saturant.graph.ops.lists import Host, Task
+from saturant.graph.sizes.expr import (
+    Shape,
+    Symbol,
+    as_atom,
+    evaluate_shape,
+    format_shape,
+    symbols_of,
+)
+
+
+class Runner(Protocol):
+    def run(self, arrays: Sequence[Array], /) -> Sequence[Array]:
+        """A body's outputs for its inputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A graph whose inputs are what its region hands it, and then some of the region's operands."""
+
+    name: str
+    graph: Graph
+    captures: tuple[int, ...]
+    """The positions of those operands."""
+
+    compiled: ClassVar[Runner | None] = None
+    """What runs it in place of the interpreter. It is no part of the body's value."""
+
+    def link(self, compiled: Runner) -> None:
+        vars(self)["compiled"] = compiled
+
+    def run(self, arguments: Sequence[Array], operands: Sequence[Array]) -> Sequence[Array]:
+        inputs = [*arguments, *(operands[position] for position in self.captures)]
+        return self.compiled.run(inputs) if self.compiled else self._interpret(inputs)
+
+    @property
+    def captured(self) -> list[tuple[int, Port]]:
+        """Each captured operand's position, with the input that it is."""
+        ports = self.graph.inputs
+        return list(zip(self.captures, ports[len(ports) - len(self.captures) :], strict=True))
+
+    @cached_property
+    def origins(self) -> dict[str, tuple[int, int]]:
+        """For each symbol, an input and an axis whose size it is."""
+        return {
+            atom.name: (position, axis)
+            for position, port in enumerate(self.graph.inputs)
+            for axis, size in enumerate(self.graph.nodes[port.node].type.shape)
+            if isinstance(atom := as_atom(size), Symbol)
+        }
+
+    def _interpret(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        graph = self.graph
+        symbols = {name: inputs[at].shape[axis] for name, (at, axis) in self.origins.items()}
+        for check in graph.checks:
+            if symbols_of(check.left, check.right) <= symbols.keys():
+                require_check(check, symbols)
+        for position, node in enumerate(graph.nodes):
+            is_known = symbols_of(*node.type.shape) <= symbols.keys()
+            if is_known and min(evaluate_shape(node.type.shape, symbols), default=0) < 0:
+                raise InputError(f"{describe(graph, position)} would have a negative size")
+        return interpret(graph, graph.roots, inputs, symbols)[: len(graph.outputs)]
+
+
+@dataclass(frozen=True)
+class Region(Task):
+    """A task whose first operands are its own, and whose others are captured by its bodies."""
+
+    bodies: tuple[Body, ...]
+    is_continuous = True
+
+    @property
+    def device(self) -> str:
+        return "region"
+
+    @property
+    def own_operands(self) -> int:
+        raise NotImplementedError
+
+    def input_shapes(self, body: Body, operands: Sequence[Shape]) -> list[Shape]:
+        """The shapes with which it would first run a body, given those of its operands."""
+        return [operands[position] for position in body.captures]
+
+
+@dataclass(frozen=True)
+class If(Region):
+    """The outputs of the first body if the first operand is true, otherwise of the second."""
+
+    @property
+    def own_operands(self) -> int:
+        return 1
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        body = self.bodies[0 if operands[0] else 1]
+        try:
+            return body.run((), operands)
+        except InputError as error:
+            raise InputError(f"in its {body.name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class OnCpu(Region):
+    """A part of a program for a GPU that the CPU runs."""
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def own_operands(self) -> int:
+        return 0
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        return self.bodies[0].run((), operands)
+
+
+@dataclass(frozen=True)
+class Loop(Region):
+    """Runs a body some number of times at most, and while it asks to go on.
+
+    Its operands are that number, the carried tensors, the scanned ones, and an empty tensor for
+    each stacked result, which is that result if no iteration runs. The body takes the iteration's
+    number, the carried tensors and a slice of each scanned one. It gives the carried tensors, a
+    slice of each stacked one and, if the loop `stops`, whether to go on.
+
+    Of two bodies, the first runs the first iteration alone.
+    """
+
+    carried: int
+    scanned: int
+    stacked: int
+    stops: bool
+    numbers_by_size: bool
+    """Whether the number i comes as an empty tensor of the shape [i, 0], and so is a size."""
+
+    @property
+    def own_operands(self) -> int:
+        return 1 + self.carried + self.scanned + self.stacked
+
+    def input_shapes(self, body: Body, operands: Sequence[Shape]) -> list[Shape]:
+        state, scanned = operands[1 : 1 + self.carried], operands[1 + self.carried :]
+        number, slices = (0, 0) * self.numbers_by_size, [x[1:] for x in scanned[: self.scanned]]
+        return [number, *state, *slices, *super().input_shapes(body, operands)]
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        trips, *rest = operands[: self.own_operands]
+        state: Sequence[Array] = rest[: self.carried]
+        scanned, empties = rest[self.carried :][: self.scanned], rest[self.carried + self.scanned :]
+        if trips <= 0:
+            return [x.copy() for x in (*state, *empties)]
+        stacks: list[list[Array]] = [[] for _ in empties]
+        for number in range(int(trips)):
+            body = self.bodies[-1 if number else 0]
+            arguments = [self._numbered(number), *state, *[x[number, ...] for x in scanned]]
+            try:
+                results = body.run(arguments, operands)
+                for position, stack in enumerate(stacks, self.carried):
+                    _push(stack, results[position], body, position)
+            except InputError as error:
+                raise InputError(f"in iteration {number}: {error}") from None
+            state = results[: self.carried]
+            if self.stops and not results[-1]:
+                break
+        return [*state, *map(np.array, stacks)]
+
+    def _numbered(self, number: int) -> Array:
+        return np.empty((number, 0), np.bool_) if self.numbers_by_size else np.array(number, "i8")
+
+
+def _push(stack: list[Array], x: Array, body: Body, output: int) -> None:
+    if stack and x.shape != stack[0].shape:
+        raise InputError(
+            f"the scan output {body.graph.outputs[output].name!r} has the shape "
+            f"{format_shape(x.shape)}, but had {format_shape(stack[0].shape)} before"
+        )
+    stack.append(x)
+
+
+def regions_of(graph: Graph) -> Iterator[tuple[int, Region]]:
+    """The graph's own regions, each with the position of its node."""
+    for position, node in enumerate(graph.nodes):
+        if isinstance(node.op, Host) and isinstance(node.op.task, Region):
+            yield position, node.op.task
+
+
+def bodies_of(graph: Graph) -> list[Body]:
+    """The bodies of the graph's own regions."""
+    return [body for _, region in regions_of(graph) for body in region.bodies]
+
+
+def with_bodies(graph: Graph, change: Callable[[Body], Body]) -> Graph:
+    """The graph with each body of its own regions replaced."""
+    nodes = list(graph.nodes)
+    for position, region in regions_of(graph):
+        op = nodes[position].op
+        assert isinstance(op, Host)
+        task = replace(region, bodies=tuple(map(change, region.bodies)))
+        nodes[position] = replace(nodes[position], op=replace(op, task=task))
+    return replace(graph, nodes=tuple(nodes))

@@ -1,0 +1,141 @@
+"""The task in which PyTorch runs one of its operators. It is plain data, and imports it late."""
+
+from __future__ import annotations
+
+import json
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from saturant.graph.dtypes import Array, DType, is_on_device
+from saturant.graph.errors import InputError, ModelError
+from saturant.graph.ops.lists import Task
+
+
+def import_torch(purpose: str) -> Any:
+    """PyTorch, which is an optional extra."""
+    try:
+        import torch
+    except ImportError as error:
+        raise ModelError(
+            f"{purpose} needs PyTorch ({error}); install it with `pip install 'saturant[torch]'`"
+        ) from None
+    return torch
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether it is one of PyTorch's, which this does not import."""
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def array_of(tensor: Any) -> Array:
+    """A view of a tensor in main memory. PyTorch does not know NumPy's kind of bfloat16."""
+    torch = sys.modules["torch"]
+    is_brain = tensor.dtype is torch.bfloat16
+    array: Array = (tensor.detach().view(torch.int16) if is_brain else tensor).numpy(force=True)
+    return array.view(DType.bf16.numpy) if is_brain else array
+
+
+def on_host(x: Any) -> Any:
+    """A copy in main memory of an array that is on a GPU, and anything else as it is."""
+    if not is_on_device(x):
+        return x
+    if is_tensor(x):
+        return array_of(x)
+    if not hasattr(x, "get"):
+        import cupy
+
+        x = cupy.asarray(x)
+    return x.get()
+
+
+def tensor_of(array: Array) -> Any:
+    """A view of an array."""
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+@dataclass(frozen=True)
+class TorchOperator(Task):
+    """An operator's results, and then the arguments that it wrote, which are copies."""
+
+    operator: str
+    """Its place under `torch.ops`, which is looked up when it first runs."""
+    arguments: str
+    """`[args, kwargs]` as JSON. `{"tensor": i}` and `{"number": i}` stand for operand i, and
+    `{"name": name}` for one of PyTorch's dtypes, layouts or memory formats."""
+    occurrence: str = ""
+    """Tells apart the calls of an operator that draws random numbers."""
+
+    @property
+    def name(self) -> str:
+        return self.operator.removesuffix(".default").replace(".", "::", 1)
+
+    @property
+    def device(self) -> str:
+        return "torch"
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        torch, target = self._resolved()
+        args, kwargs = self._template
+        args = _filled(torch, args, operands)
+        kwargs = {name: _filled(torch, x, operands) for name, x in kwargs.items()}
+        changed = []
+        for at, parameter in enumerate(target._schema.arguments):
+            holder, key = (args, at) if at < len(args) else (kwargs, parameter.name)
+            is_given = at < len(args) or key in kwargs
+            if is_given and parameter.alias_info and parameter.alias_info.is_write:
+                holder[key] = None if holder[key] is None else holder[key].clone()
+                changed.append(holder[key])
+        try:
+            with torch.no_grad():
+                results = target(*args, **kwargs)
+        except Exception as error:  # An operator may raise anything.
+            raise InputError(f"PyTorch raised {type(error).__name__}: {error}") from error
+        return [_own(x, operands) for x in _arrays([results, changed])]
+
+    @cached_property
+    def _template(self) -> Any:
+        return json.loads(self.arguments)
+
+    def _resolved(self) -> tuple[Any, Any]:
+        torch = import_torch(f"the operator {self.name}")
+        try:
+            return torch, operator.attrgetter(self.operator)(torch.ops)
+        except AttributeError:
+            raise ModelError(
+                f"the operator {self.name} is not registered; import the library that defines it"
+            ) from None
+
+
+def _filled(torch: Any, template: Any, operands: Sequence[Array]) -> Any:
+    match template:
+        case list():
+            return [_filled(torch, part, operands) for part in template]
+        case {"tensor": position}:
+            # PyTorch has no read-only tensors, and none with negative strides.
+            return tensor_of(np.require(operands[position], requirements=["C", "A", "W"]))
+        case {"number": position}:
+            return operands[position].item()
+        case {"name": name}:
+            return getattr(torch, name)
+    return template
+
+
+def _arrays(result: Any) -> Iterator[Array]:
+    if isinstance(result, tuple | list):
+        for part in result:
+            yield from _arrays(part)
+    elif result is not None:
+        yield array_of(result) if hasattr(result, "numpy") else np.array(result)
+
+
+def _own(result: Array, operands: Sequence[Array]) -> Array:
+    return result.copy() if any(np.may_share_memory(result, x) for x in operands) else result

@@ -1,0 +1,368 @@
+"""The kernel IR: what one block of a kernel does, whatever the processor.
+
+A routine's grid cuts its parallel axes into blocks. A block runs the phases in order. Each phase
+is a loop nest over the block's part of the parallel axes and over all of any other axis, and
+phases hand values to one another through the block's scratch memory.
+
+Tensors are slots, addresses are flat and counted in elements, and sizes that are known only at
+run time are `Argument`s, so kernels that differ only in their tensors are equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
+
+from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.ops.narrow import Narrow
+from saturant.graph.plan import Apply, Locate
+from saturant.graph.sizes.expr import CALLS, Atom, Axis, Call, Expr, Shape, Size, Symbol, as_atom
+
+T = TypeVar("T")
+
+#: The function of an `Apply` that computes `a * b + c`, with one rounding or two.
+MULTIPLY_ADD = "MultiplyAdd"
+#: The cost of reading or writing an element, in multiples of an addition.
+ACCESS_COST = 2
+_RANK_COST = 200
+
+
+class Argument(Symbol):
+    """The size at `position` among those that the routine is called with."""
+
+    def __init__(self, position: int, nonnegative: bool) -> None:
+        super().__init__(f"{'s' if nonnegative else 'z'}{position}")
+        self.key = self.name  # Unquoted, unlike that of any symbol in a graph.
+        self.position = position
+        self.nonnegative = nonnegative
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The tensor at `position` among those that the routine is called with."""
+
+    dtype: DType
+    position: int
+
+    def __str__(self) -> str:
+        return f"arg{self.position}"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """An array in the block's own memory, `offset` bytes from its start."""
+
+    dtype: DType
+    offset: Size
+
+    def __str__(self) -> str:
+        return f"scratch({self.offset})"
+
+
+Buffer: TypeAlias = Slot | Scratch
+
+
+@dataclass(frozen=True)
+class Read:
+    """An element in memory. `args` are the `Locate`s of the lookups in `address`."""
+
+    dtype: DType
+    buffer: Buffer
+    address: Size
+    args: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.buffer}[{self.address}]"
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A constant, or an index expression as an i64. `args` are as in `Read`."""
+
+    dtype: DType
+    value: Scalar | Size
+    args: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+@dataclass(frozen=True)
+class Total:
+    """The finished sum or fold of the phase that it is in."""
+
+    dtype: DType
+    args: tuple[()] = ()
+
+    def __str__(self) -> str:
+        return "total"
+
+
+@dataclass(frozen=True)
+class Rank:
+    """How many of a buffer's `count` ascending elements come before `args[0]`."""
+
+    dtype: DType
+    buffer: Slot
+    count: Size
+    right: bool
+    args: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"rank of v{self.args[0]} in {self.buffer}[:{self.count}]"
+
+
+#: A `Locate`'s `gather` is a position among the routine's faults.
+Step: TypeAlias = Read | Literal | Total | Apply | Locate | Rank
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes the step `value` to memory."""
+
+    buffer: Buffer
+    address: Size
+    value: int
+
+
+@dataclass(frozen=True)
+class Body:
+    """What happens at one point of a loop nest. Every `Locate` is checked, used or not."""
+
+    steps: tuple[Step, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def accesses(self) -> list[Read | Store]:
+        return [*(step for step in self.steps if isinstance(step, Read)), *self.stores]
+
+    @property
+    def cost(self) -> int:
+        return sum(map(cost, self.steps)) + ACCESS_COST * len(self.stores)
+
+    def lines(self) -> Iterator[str]:
+        for position, step in enumerate(self.steps):
+            operands = ", ".join(f"v{arg}" for arg in step.args)
+            if isinstance(step, Apply):
+                yield f"  v{position}: {step.dtype} = {step.function}({operands})"
+            elif isinstance(step, Locate):
+                bound = f"{step.lookup.extent}, else fault {step.gather}"
+                yield f"  {step.lookup} = {operands} below {bound}"
+            else:
+                yield f"  v{position}: {step.dtype} = {step}"
+        for store in self.stores:
+            yield f"  {store.buffer}[{store.address}] = v{store.value}"
+
+
+@dataclass(frozen=True)
+class Limit:
+    """On a CPU, a phase does nothing from `end` on along `axis`. Each value of `row` has its end.
+
+    The rows of each aligned `group` all run to the greatest of their ends.
+    """
+
+    axis: Axis
+    end: Read
+    row: Axis
+    group: int = 1
+
+    def __str__(self) -> str:
+        shared = f", for {self.group} rows at a time" * (self.group > 1)
+        return f"  while {self.axis} < {self.end}{shared}"
+
+
+@dataclass(frozen=True)
+class Map:
+    """Runs `body` at each point of `axes`. Memory is most nearly contiguous along the last.
+
+    Like every phase, it is skipped unless all the sizes in `guard` are positive.
+    """
+
+    guard: Shape
+    axes: tuple[Axis, ...]
+    body: Body
+    limit: Limit | None = None
+    """Of the last axis."""
+
+    def lines(self) -> Iterator[str]:
+        yield f"map {_show(self.axes)}"
+        yield from _shown(self.limit)
+        yield from self.body.lines()
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """At each point of `axes`, folds over `over` and then runs `body` on the `Total`.
+
+    Each point of `over` runs `term` and contributes the product of its steps `factors`. Memory is
+    contiguous along the last of `over`, unless there is a `partial`: then it is so along the last
+    of `axes`, and `partial` has room for a running total at each point of that axis.
+    """
+
+    guard: Shape
+    axes: tuple[Axis, ...]
+    over: tuple[Axis, ...]
+    dtype: DType
+    function: str
+    term: Body
+    factors: tuple[int, ...]
+    partial: Scratch | None
+    body: Body
+    limit: Limit | None = None
+    """Of the one axis in `over`, where there is no `partial`."""
+
+    def lines(self) -> Iterator[str]:
+        yield f"reduce {_show(self.axes)} over {_show(self.over)}"
+        yield from _shown(self.limit)
+        yield from self.term.lines()
+        yield f"  total = {self.function} of " + " * ".join(f"v{x}" for x in self.factors)
+        yield from self.body.lines()
+
+
+@dataclass(frozen=True)
+class Contract:
+    """At each point of batch, m and n, sums `left * right` over k and runs `body` on the `Total`.
+
+    Both operands are affine in each axis of k and free of lookups. From each multiple of `panel`
+    along n, `right` has `panel` elements that are contiguous and may be read, even past the end
+    of n. `partial` has room for a panel of running totals for each row of the block, and for no
+    fewer than a register tile. A block's first row is a multiple of that tile's height.
+
+    With `narrow`, each element of an operand is a word of narrow ones, and `*` their dot product.
+    """
+
+    guard: Shape
+    batch: Axis
+    m: Axis
+    n: Axis
+    k: tuple[Axis, ...]
+    panel: int
+    left: Read
+    right: Read
+    partial: Scratch
+    body: Body
+    narrow: Narrow | None = None
+    limit: Limit | None = None
+    """Of n or of the one axis in k, for each register tile. Along n, whole panels are computed."""
+
+    def lines(self) -> Iterator[str]:
+        yield f"contract {_show((self.batch, self.m, self.n))} over {_show(self.k)}"
+        yield from _shown(self.limit)
+        words = f", as words of {self.narrow.name}" if self.narrow else ""
+        yield f"  total = Add of {self.left} * {self.right}{words}"
+        yield from self.body.lines()
+
+
+class Phase(Protocol):
+    """One of the phases above, a scan, or a loop over the rows of a column."""
+
+    @property
+    def guard(self) -> Shape: ...
+
+    def lines(self) -> Iterator[str]: ...
+
+
+@dataclass(frozen=True)
+class Span:
+    """A parallel axis. The block whose coordinate is `block` has up to `tile` of its values."""
+
+    axis: Axis
+    block: Axis
+    tile: Size
+    run: Size = 1
+    """How many coordinates one block goes through in order, keeping its scratch. Only a grid's
+    last span on a CPU has more than one."""
+
+    @property
+    def blocks(self) -> Size:
+        if self.run == 1:
+            return self.block.extent
+        return call("div", self.block.extent + self.run - 1, self.run)
+
+    @property
+    def start(self) -> Size:
+        return 0 if self.block.extent == 1 else self.block.expr * self.tile
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel as a function of its arguments and a block's number, row-major in the grid."""
+
+    tensors: int
+    """How many tensors it takes."""
+    grid: tuple[Span, ...]
+    phases: tuple[Phase, ...]
+
+    def __str__(self) -> str:
+        lines = [
+            f"block {s.block} has {s.tile} of {_show((s.axis,))}"
+            + f", in runs of {s.run}" * (s.run != 1)
+            for s in self.grid
+        ]
+        for phase in self.phases:
+            head, *rest = phase.lines()
+            needs = " and ".join(f"{size} > 0" for size in phase.guard)
+            lines += [f"{head} if {needs}" if needs else head, *rest]
+        return "\n".join(lines)
+
+
+def call(function: str, a: Size, b: Size) -> Size:
+    """One of `CALLS` on sizes that are not negative. It is left whole, to become one argument."""
+    if isinstance(a, int) and isinstance(b, int):
+        return int(CALLS[function](a, b))
+    return a if function == "div" and b == 1 else Call(function, a, b, True).expr
+
+
+def _show(axes: tuple[Axis, ...]) -> str:
+    return f"({', '.join(f'{axis} < {axis.extent}' for axis in axes)})"
+
+
+def _shown(limit: Limit | None) -> list[str]:
+    return [str(limit)] if limit else []
+
+
+def cost(step: object) -> int:
+    """The work of one step on one element, in multiples of an addition."""
+    if isinstance(step, Apply):
+        return FUNCTIONS[step.function].flops if step.function in FUNCTIONS else 1
+    if isinstance(step, Rank):
+        return _RANK_COST
+    return ACCESS_COST if isinstance(step, Read | Locate) else 0
+
+
+def running_dtype(function: str, dtype: DType) -> DType:
+    """The dtype in which a fold adds up its partial results."""
+    return DType.f64 if (function, dtype) == ("Add", DType.f32) else dtype
+
+
+def transform(value: T, change: Callable[[Expr], Size]) -> T:
+    """A piece of IR with each expression changed. A bare axis or lookup must stay an atom."""
+    changed = cache(change)
+
+    def visit(x: Any) -> Any:
+        if isinstance(x, Expr):
+            return changed(x)
+        if isinstance(x, Atom):
+            return as_atom(changed(x.expr))
+        if isinstance(x, tuple):
+            return tuple(map(visit, x))
+        if is_dataclass(x) and not isinstance(x, type | Scalar):
+            return replace(x, **{field.name: visit(getattr(x, field.name)) for field in fields(x)})
+        return x
+
+    return cast(T, visit(value))
+
+
+def expressions(value: object) -> list[Expr]:
+    """The distinct expressions in a piece of IR."""
+    found: list[Expr] = []
+
+    def note(size: Expr) -> Size:
+        found.append(size)
+        return size
+
+    transform(value, note)
+    return found

@@ -1,0 +1,1 @@
+"""Lowers one kernel of a plan to a routine."""

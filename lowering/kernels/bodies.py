@@ -1,0 +1,145 @@
+"""Loop bodies for kernels whose loops are given: scans, and those over the rows of columns."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from saturant.graph import plan as p
+from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.ops.jagged import MAX_TOTAL
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, axes_of
+from saturant.lowering import layouts
+from saturant.lowering.ir import Body, Literal, Read, Scratch, Slot, Step, Store
+from saturant.lowering.kernels.nest import rank
+from saturant.lowering.kernels.tiling.cpu import round_up
+
+_LINE = 64
+
+
+class Bodies:
+    """Turns steps of one kernel into bodies, given what its variables stand for."""
+
+    def __init__(self, kernel: p.Kernel, plan: p.Plan) -> None:
+        self.kernel, self.plan = kernel, plan
+        self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
+        faults = (getattr(x, "gather", getattr(x, "node", None)) for x in kernel.steps)
+        self.faults = tuple(dict.fromkeys(node for node in faults if node is not None))
+        self.scratch_bytes: Size = 0
+        self.variables: dict[Atom, Size] = {}
+        """What stands for a place, a lookup or a loop variable of the plan."""
+        self.known: dict[int, Step | int] = {}
+        """The steps that earlier phases have settled: what gives each, or a step that it equals."""
+        self._locates = {
+            x.lookup: at for at, x in enumerate(kernel.steps) if isinstance(x, p.Locate)
+        }
+        self._numbers = itertools.count()
+
+    def field(self) -> Lookup:
+        """A name for a number that is not negative, and that a phase computes."""
+        return Lookup(next(self._numbers), (), MAX_TOTAL)
+
+    def axis(self, extent: Size = MAX_TOTAL) -> Axis:
+        return Axis(-1 - next(self._numbers), extent)
+
+    def scratch(self, dtype: DType, elements: Size) -> Scratch:
+        scratch = Scratch(dtype, self.scratch_bytes)
+        self.scratch_bytes += round_up(elements * dtype.bytes, _LINE) + _LINE
+        return scratch
+
+    def slot(self, tensor: int) -> Slot:
+        return Slot(self.plan.graph.nodes[tensor].type.dtype, self.tensors.index(tensor))
+
+    def elements(self, slot: Slot) -> Size:
+        type = self.plan.graph.nodes[self.tensors[slot.position]].type
+        return layouts.storage_elements(type, self.plan.target)
+
+    def address(self, tensor: int, index: Shape, more: Mapping[Atom, Size] | None = None) -> Size:
+        type = self.plan.graph.nodes[tensor].type
+        flat = layouts.address(type, index, self.plan.target)
+        return ar.substitute(flat, {**self.variables, **(more or {})})
+
+    def store(self, value: int, more: Mapping[Atom, Size] | None = None) -> Store:
+        """The kernel's own store, of some step."""
+        kernel = self.kernel
+        return Store(
+            self.slot(kernel.writes), self.address(kernel.writes, kernel.index, more), value
+        )
+
+    def _lookups(self, step: p.Step) -> list[int]:
+        """The `Locate`s whose lookups a step's index uses."""
+        if isinstance(step, p.Load):
+            sizes = step.index
+        elif isinstance(step, p.Immediate) and not isinstance(step.value, Scalar):
+            sizes = (step.value,)
+        else:
+            return []
+        return [
+            self._locates[atom] for atom in _lookups(sizes) if self._locates[atom] not in self.known
+        ]
+
+    def operands(self, position: int) -> list[int]:
+        """The steps that a body needs for a step."""
+        if position in self.known:
+            same = self.known[position]
+            return [same] if isinstance(same, int) else []
+        step = self.kernel.steps[position]
+        return [*self._lookups(step), *step.args]
+
+    def body(self, roots: Sequence[int], stores: Sequence[Store] = ()) -> tuple[Body, list[int]]:
+        """A body that computes some steps and does some stores, and where those steps are in it."""
+        needed, stack = set(), [*roots, *(store.value for store in stores)]
+        while stack:
+            if (position := stack.pop()) not in needed:
+                needed.add(position)
+                stack += self.operands(position)
+        steps: list[Step] = []
+        new: dict[int, int] = {}
+        varies: list[frozenset[Axis]] = []
+        for position in sorted(needed):
+            known = self.known.get(position)
+            if isinstance(known, int):
+                new[position] = new[known]
+                continue
+            args = tuple(new[arg] for arg in self.operands(position))
+            axes = frozenset[Axis]().union(*(varies[arg] for arg in args))
+            step = known or self._translate(self.kernel.steps[position], args, axes)
+            own = step.address if isinstance(step, Read) else getattr(step, "value", 0)
+            new[position] = len(steps)
+            steps.append(step)
+            varies.append(axes | axes_of(own))
+        moved = tuple(replace(store, value=new[store.value]) for store in stores)
+        return Body(tuple(steps), moved), [new[root] for root in roots]
+
+    def _translate(self, step: p.Step, args: tuple[int, ...], axes: Iterable[Axis]) -> Step:
+        match step:
+            case p.Load(dtype, tensor, index):
+                return Read(dtype, self.slot(tensor), self.address(tensor, index), args)
+            case p.Immediate(dtype, Scalar() as value):
+                return Literal(dtype, value)
+            case p.Immediate(dtype, value):
+                assert not isinstance(value, Scalar)
+                return Literal(dtype, ar.substitute(value, self.variables), args)
+            case p.Locate():
+                operands = tuple(axis.expr for axis in sorted(axes))
+                lookup = Lookup(next(self._numbers), operands, step.lookup.extent)
+                self.variables[step.lookup] = lookup.expr
+                return p.Locate(step.dtype, lookup, self.faults.index(step.gather), (args[0],))
+            case p.Bisect():
+                return replace(rank(step, self.plan, self.tensors), args=args)
+        assert isinstance(step, p.Apply), f"{step} has no phase"
+        return replace(step, args=args)
+
+
+def _lookups(sizes: Shape) -> list[Lookup]:
+    """The lookups in some expressions, but for places and what is inside them or other lookups."""
+    found: list[Lookup] = []
+    for size in sizes:
+        for atom in getattr(size, "atoms", ()):
+            if not isinstance(atom, Lookup):
+                found += _lookups(atom.operands)
+            elif not isinstance(atom, Place):
+                found.append(atom)
+    return found

@@ -1,0 +1,118 @@
+"""Lowers one kernel of a plan to a routine and the arguments that it is called with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from saturant.graph.plan import Kernel, Plan
+from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, fold, product
+from saturant.graph.sizes.valuation import Values
+from saturant.lowering.ir import Argument, Phase, Routine, Span, transform
+from saturant.lowering.kernels.axes import Variables
+from saturant.lowering.kernels.bodies import Bodies
+from saturant.lowering.kernels.gpu_phases import GpuPhasing
+from saturant.lowering.kernels.mixes import Unrolling, has_mixes
+from saturant.lowering.kernels.nest import Translation
+from saturant.lowering.kernels.phases import Phasing
+from saturant.lowering.kernels.rows import lower_rows
+from saturant.lowering.kernels.scans import lower_scan
+from saturant.lowering.kernels.tiling import gpu as gpu_tiling
+from saturant.lowering.kernels.tiling.cpu import tile
+
+
+@dataclass(frozen=True)
+class LoweredKernel:
+    """A routine and what one launch passes to it. Sizes are in the graph's symbols."""
+
+    routine: Routine
+    tensors: tuple[int, ...]
+    """The graph node behind each slot."""
+    sizes: tuple[Size, ...]
+    """The value of each `Argument`."""
+    blocks: Size
+    scratch_bytes: Size
+    """What each worker needs."""
+    faults: tuple[int, ...]
+    """The `Gather` node behind each fault."""
+
+
+def lower_kernel(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
+    """The routine of a kernel, in blocks for this many threads."""
+    if kernel.frame:
+        return _lower_in_order(kernel, plan, threads)
+    variables = Variables()
+    unrolling = Unrolling(kernel, variables) if has_mixes(kernel) else None
+    translation = Translation(unrolling.kernel if unrolling else kernel, plan)
+    tensors, faults = translation.tensors, translation.faults
+    if any(axis.extent == 0 for axis in kernel.axes):
+        return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
+    nest = translation.nest(variables)
+    if gpu := plan.target.gpu:
+        grid = gpu_tiling.tile(nest, gpu, Values(plan.sizes), variables)
+    else:
+        grid = tile(nest, plan.target, threads, variables, kernel.strips)
+    if unrolling:
+        phase = unrolling.phase(nest, tuple(span.axis for span in grid.spans))
+        return named(Routine(len(tensors), grid.spans, (phase,)), translation, grid.blocks, 0)
+    phasing = (GpuPhasing if gpu else Phasing)(nest, grid, plan.target, variables)
+    routine = Routine(len(tensors), grid.spans, tuple(phasing.phases))
+    return named(routine, translation, grid.blocks, phasing.scratch_bytes)
+
+
+def named(routine: Routine, source: Translation, blocks: Size, scratch: Size) -> LoweredKernel:
+    """A routine with its axes numbered and its sizes made arguments."""
+    names = _Names()
+    routine = transform(routine, names.rename)
+    sizes = tuple(names.sizes)
+    return LoweredKernel(routine, source.tensors, sizes, blocks, scratch, source.faults)
+
+
+def _lower_in_order(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
+    """A kernel whose loops go through rows or carry a total, and so cannot be regrouped."""
+    bodies = Bodies(kernel, plan)
+    tensors, faults = bodies.tensors, bodies.faults
+    if any(axis.extent == 0 for axis in kernel.axes):
+        return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
+    grid, phases = (lower_scan if kernel.frame == "Scans" else lower_rows)(bodies, threads)
+    return lowered_from(bodies, grid, phases)
+
+
+def lowered_from(
+    bodies: Bodies, grid: tuple[Span, ...], phases: tuple[Phase, ...]
+) -> LoweredKernel:
+    """The routine of phases that were made with `bodies`."""
+    tensors, faults, names = bodies.tensors, bodies.faults, _Names()
+    routine = transform(Routine(len(tensors), grid, phases), names.rename)
+    blocks = product(span.block.extent for span in grid)
+    return LoweredKernel(routine, tensors, tuple(names.sizes), blocks, bodies.scratch_bytes, faults)
+
+
+class _Names:
+    """Numbers axes and run-time sizes in the order in which a routine first uses them."""
+
+    def __init__(self) -> None:
+        self.sizes: list[Size] = []
+        self._axes = 0
+        self._atoms: dict[Atom, Size] = {}
+
+    def rename(self, size: Size) -> Size:
+        renamed: Size = fold(size, self._atom)
+        return renamed
+
+    def _atom(self, atom: Atom) -> Size:
+        if atom not in self._atoms:
+            self._atoms[atom] = self._create(atom).expr
+        return self._atoms[atom]
+
+    def _create(self, atom: Atom) -> Atom:
+        if not atom.is_index:
+            self.sizes.append(atom.expr)
+            return Argument(len(self.sizes) - 1, atom.nonnegative)
+        operands = tuple(map(self.rename, atom.operands))
+        if isinstance(atom, Call):
+            return Call(atom.function, operands[0], operands[1], atom.nonnegative)
+        if isinstance(atom, Lookup):
+            return Lookup(atom.tensor, operands, self.rename(atom.extent))
+        assert isinstance(atom, Axis)
+        self._axes += 1
+        return Axis(self._axes - 1, self.rename(atom.extent))

@@ -1,0 +1,191 @@
+"""Kernels with mixes. The loops that pick a mix's rows are unrolled, so one point of the kernel
+reads a whole tile once, shares the sums along each axis, and stores the whole result.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from saturant.graph import plan as p
+from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.ops.mixes import row_period
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, Size, as_atom, atoms_of, axes_of
+from saturant.lowering.ir import Body, Map, Read, Step, Store
+from saturant.lowering.kernels import strides
+from saturant.lowering.kernels.axes import Variables
+from saturant.lowering.kernels.nest import Nest
+
+
+class _Place(NamedTuple):
+    """Where an unrolled loop variable stands, or one that a mix binds."""
+
+    offset: int
+    """Within its tile."""
+    values: tuple[tuple[Atom, Size], ...]
+    """Of the variable, and of its quotient by the tile."""
+
+
+_Point = Mapping[Axis, _Place]
+
+
+def has_mixes(kernel: p.Kernel) -> bool:
+    return any(isinstance(step, p.Mix) for step in kernel.steps)
+
+
+class Unrolling:
+    """Makes `kernel`, which has no mix, from one that has.
+
+    A kernel has one store, so its last steps stand for the others: each is a copy of a value and
+    a load from where that goes. `phase` turns them into stores once they have addresses.
+    """
+
+    def __init__(self, kernel: p.Kernel, variables: Variables) -> None:
+        self._given = kernel.steps
+        self._free = _free_axes(kernel.steps)
+        self._locates: dict[Atom, int] = {
+            step.lookup: at for at, step in enumerate(kernel.steps) if isinstance(step, p.Locate)
+        }
+        self._steps: dict[p.Step, int] = {}
+        self._values: dict[object, int] = {}
+        periods = _periods(kernel)
+        tiles = {x: variables.new(ar.ceildiv(x.extent, n)) for x, n in periods.items()}
+        stores: list[p.Step] = []
+        for places in itertools.product(*(_places(x, tiles[x], n) for x, n in periods.items())):
+            point = dict(zip(periods, places, strict=True))
+            for check in self._locates.values():
+                self._value(check, point)
+            dtype, value = kernel.steps[kernel.result].dtype, self._value(kernel.result, point)
+            index = _index(kernel.index, point)
+            stores += [p.Apply(dtype, "Cast", (value,)), p.Load(dtype, kernel.writes, index)]
+        self._stores = len(stores) // 2
+        axes = tuple(x for x in (tiles.get(x, x) for x in kernel.axes) if x.extent != 1)
+        steps = (*self._steps, *stores)
+        self.kernel = replace(kernel, axes=axes, rows=axes, steps=steps, result=value, index=index)
+
+    def phase(self, nest: Nest, axes: tuple[Axis, ...]) -> Map:
+        """The one phase of the nest that `kernel` was translated to."""
+        steps = [step for step in nest.steps if isinstance(step, Step)]
+        steps, tail = steps[: -2 * self._stores], steps[-2 * self._stores :]
+        stores = tuple(
+            Store(place.buffer, place.address, copy.args[0])
+            for copy, place in zip(tail[::2], tail[1::2], strict=True)
+            if isinstance(place, Read)
+        )
+        reads = [step.address for step in steps if isinstance(step, Read)]
+        order = strides.loop_order(axes, reads, [nest.store.address])
+        return Map((), order, Body(tuple(steps), stores))
+
+    def _add(self, step: p.Step) -> int:
+        return self._steps.setdefault(step, len(self._steps))
+
+    def _value(self, position: int, point: _Point) -> int:
+        key = position, tuple(point.get(axis) for axis in self._free[position])
+        if key not in self._values:
+            self._values[key] = self._unrolled(self._given[position], point)
+        return self._values[key]
+
+    def _unrolled(self, step: p.Step, point: _Point) -> int:
+        for atom in atoms_of(*_sizes(step)):
+            if atom in self._locates and not (isinstance(step, p.Locate) and atom == step.lookup):
+                self._value(self._locates[atom], point)
+        if isinstance(step, p.Mix):
+            return self._mix(step, point, len(step.axes))
+        args = tuple(self._value(arg, point) for arg in step.args)
+        match step:
+            case p.Load():
+                return self._add(replace(step, index=_index(step.index, point)))
+            case p.Immediate(_, value) if not isinstance(value, Scalar):
+                return self._add(replace(step, value=_index((value,), point)[0]))
+            case p.Locate():
+                lookup = as_atom(_index((step.lookup.expr,), point)[0])
+                assert isinstance(lookup, Lookup)
+                return self._add(replace(step, lookup=lookup, args=(args[0],)))
+        return self._add(replace(step, args=args))  # type: ignore[arg-type]
+
+    def _mix(self, mix: p.Mix, point: _Point, count: int, bound: tuple[int, ...] = ()) -> int:
+        """The mix along its first `count` axes, where the others stand at `bound`."""
+        if not count:
+            inner = {x: _Place(i, ((x, i),)) for x, i in zip(mix.axes, bound, strict=True)}
+            return self._value(mix.args[0], {**point, **inner})
+        row = mix.rows[count - 1]
+        if not isinstance(row, int):
+            found = row_period(row)
+            assert found is not None
+            row = point[found[0]].offset % found[1]
+        terms = [
+            (entry, self._mix(mix, point, count - 1, (column, *bound)))
+            for column, entry in enumerate(mix.matrix[row])
+            if entry
+        ]
+        return self._sum(mix.dtype, sorted(terms, key=lambda term: term[0] != 1))
+
+    def _sum(self, dtype: DType, terms: list[tuple[float, int]]) -> int:
+        def scaled(entry: float, value: int) -> int:
+            if entry == 1:
+                return value
+            factor = self._add(p.Immediate(dtype, Scalar.of(entry, dtype)))
+            return self._add(p.Apply(dtype, "Mul", (value, factor)))
+
+        total = scaled(*terms[0])
+        for entry, value in terms[1:]:
+            function, term = ("Sub", value) if entry == -1 else ("Add", scaled(entry, value))
+            total = self._add(p.Apply(dtype, function, (total, term)))
+        return total
+
+
+def _periods(kernel: p.Kernel) -> dict[Axis, int]:
+    """How many times each loop that picks a row is unrolled."""
+    rows = (row for step in kernel.steps if isinstance(step, p.Mix) for row in step.rows)
+    periods: dict[Axis, int] = {}
+    for axis, period in filter(None, map(row_period, rows)):
+        if axis in kernel.axes:
+            periods[axis] = math.lcm(periods.get(axis, 1), period)
+    return periods
+
+
+def _places(axis: Axis, tile: Axis, period: int) -> Iterator[_Place]:
+    """The places in a tile, from the last.
+
+    One that is past the end of the axis stands at the end, so what it stores is overwritten.
+    """
+    number = 0 if tile.extent == 1 else tile.expr
+    quotient = as_atom(ar.floordiv(axis.expr, period))
+    for offset in reversed(range(period)):
+        position = number * period + offset
+        if offset and ar.mod(axis.extent, period) != 0:
+            position = ar.minimum(position, axis.extent - 1)
+        known = [(quotient, number)] if quotient else []
+        yield _Place(offset, (*known, (axis, position)))
+
+
+def _index(index: Shape, point: _Point) -> Shape:
+    values = dict(pair for place in point.values() for pair in place.values)
+    return tuple(ar.substitute(size, values) for size in index)
+
+
+def _sizes(step: p.Step) -> Shape:
+    match step:
+        case p.Load():
+            return step.index
+        case p.Immediate(_, value) if not isinstance(value, Scalar):
+            return (value,)
+        case p.Locate():
+            return (step.lookup.expr,)
+        case p.Mix():
+            return step.rows
+    return ()
+
+
+def _free_axes(steps: tuple[p.Step, ...]) -> list[tuple[Axis, ...]]:
+    """The loop variables on which each step depends."""
+    free: list[tuple[Axis, ...]] = []
+    for step in steps:
+        inherited = {axis for arg in step.args for axis in free[arg]}
+        bound = step.axes if isinstance(step, p.Mix) else ()
+        free.append(tuple(inherited.difference(bound) | axes_of(*_sizes(step))))
+    return free

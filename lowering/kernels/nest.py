@@ -1,0 +1,256 @@
+"""A plan's kernel with flat addresses and its parallel axes settled, before it has phases."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from saturant.graph import plan as p
+from saturant.graph.dtypes import FLOATS, DType, Scalar
+from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.narrow import Narrow, encoded_for
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, atoms_of, axes_of
+from saturant.graph.sizes.maps import flatten
+from saturant.lowering import layouts
+from saturant.lowering.ir import MULTIPLY_ADD, Literal, Rank, Read, Slot, Step, Store, cost
+from saturant.lowering.kernels import strides
+from saturant.lowering.kernels.axes import Axes, Variables, substitute
+
+#: An axis this short leaves most of a vector idle.
+_SHORT_AXIS = 4
+#: The work, in additions, that repays reading one operand lane by lane.
+_GATHER_COST = 10
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Folds the product of `args` over `over`."""
+
+    dtype: DType
+    function: str
+    over: Axes
+    args: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A product that is worth a register tile. Its batch and m are the nest's first two rows."""
+
+    dtype: DType
+    n: Axes
+    k: Axes
+    packed: bool
+    """Whether its right operand is a packed tensor whose panels run along `n`."""
+    args: tuple[int, ...]
+    narrow: Narrow | None = None
+    """Where its operands are narrower than `dtype`, and k fills whole words of them."""
+
+
+Node: TypeAlias = Step | Fold | Dot
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Does `store` at each point of the parallel `rows` and of `columns`."""
+
+    rows: Axes
+    columns: Axes
+    steps: tuple[Node, ...]
+    store: Store
+    checks: tuple[int, ...]
+    """The `Locate`s that nothing uses. A bad index is a fault all the same."""
+
+    @property
+    def dots(self) -> list[Dot]:
+        return [step for step in self.steps if isinstance(step, Dot)]
+
+    @property
+    def reads(self) -> list[Size]:
+        return [step.address for step in self.steps if isinstance(step, Read)]
+
+
+class Translation:
+    """Turns a plan's kernel into a `Nest`, and numbers its tensors and faults."""
+
+    def __init__(self, kernel: p.Kernel, plan: p.Plan) -> None:
+        self.kernel, self.plan = kernel, plan
+        self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
+        locates = (step for step in kernel.steps if isinstance(step, p.Locate))
+        self.faults = tuple(dict.fromkeys(step.gather for step in locates))
+        self._steps: list[Node] = []
+        self._lookups: dict[Atom, Size] = {}
+        self._locates: dict[Atom, int] = {}
+
+    def nest(self, variables: Variables) -> Nest:
+        kernel = self.kernel
+        for step in kernel.steps:
+            self._steps.append(self._translate(step))
+        target = self._read(kernel.writes, kernel.index)
+        assert not target.args, "a store's index has no lookups"
+        used = {arg for step in (*self._steps, *kernel.steps) for arg in step.args}
+        checks = [i for i, x in enumerate(self._steps) if isinstance(x, p.Locate) and i not in used]
+        store = Store(target.buffer, target.address, kernel.result)
+        steps = _fuse_products(self._steps, kernel.result)
+        rows, (steps, store) = self._parallel(variables, steps, store)
+        columns = tuple(axis for axis in kernel.axes if axis not in kernel.rows)
+        return Nest(rows, columns, steps, store, tuple(checks))
+
+    def _parallel(
+        self, variables: Variables, steps: tuple[Node, ...], store: Store
+    ) -> tuple[Axes, tuple[tuple[Node, ...], Store]]:
+        """The parallel axes. With a `Dot` they are batch, m and, if it is parallel, n."""
+        rows = self.kernel.rows
+        pairs = zip(self.kernel.steps, steps, strict=True)
+        products = [x for x, step in pairs if isinstance(x, p.Product) and isinstance(step, Dot)]
+        if not products:
+            rows, (steps, store) = variables.regroup(rows, (steps, store))
+            if (ordered := strides.memory_order(rows, store.address)) != rows:
+                rows, (steps, store) = variables.regroup(ordered, (steps, store))
+            if not _wastes_lanes(rows, steps, store):
+                return rows, (steps, store)
+            joined, change = variables.join(rows[-2:])
+            return (*rows[:-2], joined), substitute((steps, store), change)
+        m = tuple(axis for axis in products[0].m if all(axis in x.m for x in products))
+        n = tuple(axis for axis in products[0].n if axis in rows)
+        batch = tuple(axis for axis in rows if axis not in m + n)
+        joins = [variables.join(group) for group in ((batch, m, n) if n else (batch, m))]
+        rows = tuple(axis for axis, _ in joins)
+        if n:
+            steps = tuple(replace(x, n=rows[2:]) if isinstance(x, Dot) else x for x in steps)
+        change = {axis: value for _, values in joins for axis, value in values.items()}
+        return rows, substitute((steps, store), change)
+
+    def _translate(self, step: p.Step) -> Node:
+        match step:
+            case p.Load():
+                return self._read(step.tensor, step.index)
+            case p.Immediate(dtype, value):
+                if isinstance(value, Scalar):
+                    return Literal(dtype, value)
+                return Literal(dtype, *self._resolve(value))
+            case p.Locate():
+                return self._locate(step)
+            case p.Bisect():
+                return rank(step, self.plan, self.tensors)
+            case p.Accumulate(dtype, function, axes, args):
+                return _unless_empty(Fold(dtype, function, axes, args))
+            case p.Product():
+                return self._product(step)
+        assert isinstance(step, p.Apply), f"{step} is lowered with its own frame"
+        return step
+
+    def _resolve(self, size: Size) -> tuple[Size, tuple[int, ...]]:
+        """An expression with its lookups renamed, and the steps that locate them."""
+        lookups = dict.fromkeys(atom for atom in atoms_of(size) if atom in self._locates)
+        renamed = ar.substitute(size, self._lookups) if lookups else size
+        return renamed, tuple(sorted(self._locates[lookup] for lookup in lookups))
+
+    def _read(self, tensor: int, index: tuple[Size, ...]) -> Read:
+        type = self.plan.graph.nodes[tensor].type
+        address = layouts.address(type, index, self.plan.target)
+        slot = Slot(type.dtype, self.tensors.index(tensor))
+        return Read(type.dtype, slot, *self._resolve(address))
+
+    def _locate(self, step: p.Locate) -> p.Locate:
+        """Names a lookup by its step, and keeps of its operands only the axes that they use."""
+        axes = sorted(step.lookup.axes, key=lambda axis: (axis.number, axis.key))
+        lookup = Lookup(len(self._steps), tuple(axis.expr for axis in axes), step.lookup.extent)
+        self._lookups[step.lookup] = lookup.expr
+        self._locates[step.lookup] = len(self._steps)
+        return replace(step, lookup=lookup, gather=self.faults.index(step.gather))
+
+    def _product(self, step: p.Product) -> Node:
+        """A product with a vector would leave most of a tile idle, and is a fold instead."""
+        fold = _unless_empty(Fold(step.dtype, "Add", step.k, step.args))
+        if isinstance(fold, Fold) and step.n and (narrow := self._narrow(step)):
+            return narrow
+        packed = self._is_packed(self.kernel.steps[step.args[1]], step.n)
+        if isinstance(fold, Fold) and step.n and (step.m or packed):
+            return Dot(step.dtype, step.n, step.k, packed, step.args)
+        return fold
+
+    def _narrow(self, step: p.Product) -> Dot | None:
+        """The product before its operands are widened, if the right one is packed for that."""
+        steps = self.kernel.steps
+        casts = [steps[arg] for arg in step.args]
+        if not all(isinstance(x, p.Apply) and x.function == "Cast" for x in casts):
+            return None
+        args = tuple(arg for cast in casts for arg in cast.args)
+        left, right = (steps[arg] for arg in args)
+        if not isinstance(right, p.Load):
+            return None
+        type = self.plan.graph.nodes[right.tensor].type
+        narrow = encoded_for(type)
+        if narrow is None or (left.dtype, step.dtype) != (narrow.left, narrow.total):
+            return None
+        (_, row, _), (_, rows, _) = layouts.grouped(type, right.index)
+        extents = tuple(axis.extent for axis in step.k)
+        in_order = row == flatten(tuple(axis.expr for axis in step.k), extents)
+        is_whole = rows == math.prod(extents) and ar.mod(rows, narrow.group) == 0
+        if in_order and is_whole and self._is_packed(right, step.n, narrow.group):
+            return Dot(step.dtype, step.n, step.k, True, args, narrow)
+        return None
+
+    def _is_packed(self, right: p.Step, n: tuple[Axis, ...], group: int = 1) -> bool:
+        if not isinstance(right, p.Load) or self.plan.target.gpu:
+            return False
+        type = self.plan.graph.nodes[right.tensor].type
+        if type.encoding is None or (type.encoding.role, type.encoding.group) != ("rhs", group):
+            return False
+        (batch, k, column), _ = layouts.grouped(type, right.index)
+        shift = column - flatten(tuple(x.expr for x in n), tuple(x.extent for x in n))
+        panel = self.plan.target.panel(type.dtype) // group
+        whole_panels = ar.exact_quotient(shift, panel) is not None
+        return whole_panels and axes_of(batch, k, shift).isdisjoint(n)
+
+
+def rank(step: p.Bisect, plan: p.Plan, tensors: tuple[int, ...]) -> Rank:
+    """A search among the elements of one of a routine's tensors."""
+    type = plan.graph.nodes[step.tensor].type
+    slot = Slot(type.dtype, tensors.index(step.tensor))
+    return Rank(step.dtype, slot, type.elements, step.right, step.args)
+
+
+def _wastes_lanes(rows: Axes, steps: tuple[Node, ...], store: Store) -> bool:
+    """Whether a costly map is better run along its last two axes as one, gathering some reads."""
+    if len(rows) < 2 or any(isinstance(step, Fold) for step in steps):
+        return False
+    short = rows[-1].extent
+    contiguous = [ar.stride(store.address, axis) for axis in rows[-2:]] == [short, 1]
+    work = sum(cost(step) for step in steps if isinstance(step, p.Apply))
+    reads = sum(isinstance(step, Read) for step in steps)
+    return contiguous and ar.at_most(short, _SHORT_AXIS) and work >= _GATHER_COST * reads
+
+
+def _unless_empty(fold: Fold) -> Fold | Literal:
+    if any(axis.extent == 0 for axis in fold.over):
+        return Literal(fold.dtype, neutral(fold.function, fold.dtype))
+    return fold
+
+
+def _fuse_products(steps: list[Node], result: int) -> tuple[Node, ...]:
+    """Joins each float product to the sum that is its only user.
+
+    This precedes the phases so that a step which several of them compute rounds alike in each.
+    """
+    uses = Counter([result, *(arg for step in steps for arg in step.args)])
+
+    def factors(position: int) -> tuple[int, ...]:
+        step = steps[position]
+        if not isinstance(step, p.Apply) or step.function != "Mul" or step.rounds:
+            return ()
+        return step.args if step.dtype in FLOATS and uses[position] == 1 else ()
+
+    def fuse(step: Node) -> Node:
+        if isinstance(step, Fold) and step.function == "Add" and len(step.args) == 1:
+            return replace(step, args=factors(step.args[0]) or step.args)
+        if isinstance(step, p.Apply) and step.function == "Add":
+            for product, addend in (step.args, step.args[::-1]):
+                if factors(product):
+                    return p.Apply(step.dtype, MULTIPLY_ADD, (*factors(product), addend))
+        return step
+
+    return tuple(map(fuse, steps))

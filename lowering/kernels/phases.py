@@ -1,0 +1,275 @@
+"""Splits a nest into phases, and lays out the scratch memory between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from saturant.graph.dtypes import DType
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, Shape, Size, product
+from saturant.graph.sizes.maps import flatten
+from saturant.graph.target import Target
+from saturant.lowering.ir import (
+    Body,
+    Contract,
+    Limit,
+    Map,
+    Phase,
+    Read,
+    Reduce,
+    Scratch,
+    Step,
+    Store,
+    Total,
+    call,
+    running_dtype,
+)
+from saturant.lowering.kernels import strides
+from saturant.lowering.kernels.axes import Axes, Variables, substitute
+from saturant.lowering.kernels.dataflow import Dataflow
+from saturant.lowering.kernels.early_exit import trimmed
+from saturant.lowering.kernels.nest import Dot, Fold, Nest
+from saturant.lowering.kernels.tiling.cpu import Grid, ceildiv, round_up
+from saturant.lowering.kernels.words import Words
+
+#: Bytes in a cache line. Every scratch array starts at one.
+_LINE = 64
+#: An operand that would be read this many times or fewer is not worth copying into order.
+_FEW_PASSES = 2
+#: Runs of k this short spend more on their loops than a copy into one run would cost.
+_SHORT_RUN = 2
+
+
+class Phasing:
+    """The phases of one nest, and the scratch that they take."""
+
+    def __init__(self, nest: Nest, grid: Grid, target: Target, variables: Variables) -> None:
+        self.phases: list[Phase] = []
+        self.scratch_bytes: Size = 0
+        nest, self._limit = (nest, None) if target.gpu else trimmed(nest)
+        self._nest, self._target, self._variables = nest, target, variables
+        self._spans = {span.axis: span for span in grid.spans}
+        self._across = grid.across
+        self._flow = Dataflow(nest)
+        self._stored: dict[int, Read] = {}
+        self._build()
+
+    def _build(self) -> None:
+        nest, flow = self._nest, self._flow
+        axes = (*self._spans, *nest.columns)
+        finished = False
+        for anchor in flow.anchors:
+            last = anchor == flow.anchors[-1] and not nest.checks
+            finished = last and flow.varies[anchor] == set(axes)
+            step = nest.steps[anchor]
+            if isinstance(step, Dot):
+                self._contract(anchor, step, finished)
+            elif isinstance(step, Fold):
+                self._reduce(anchor, step, finished)
+        if not finished:
+            self._map(axes, (), [nest.store])
+        for check in nest.checks:
+            self._map(self._ordered(flow.varies[check]), (), [], [check])
+
+    def _ordered(self, axes: Collection[Axis], hint: Sequence[Axis] = ()) -> Axes:
+        """`axes`, outermost first: the parallel ones, and then the rest as in `hint`."""
+        known = dict.fromkeys((*self._spans, *hint, *self._nest.columns, *sorted(axes)))
+        return tuple(axis for axis in known if axis in axes)
+
+    def _guard(self, axes: Iterable[Axis]) -> Shape:
+        """The extents of `axes` that may be 0 in a block that runs."""
+        inner = sorted(set(axes).difference(self._spans, self._nest.columns))
+        return tuple(dict.fromkeys(x.extent for x in inner if not ar.at_most(1, x.extent)))
+
+    def _limit_of(self, axes: Axes, group: int = 1) -> Limit | None:
+        """The limit, if one of these axes has it."""
+        limit = self._limit
+        return replace(limit, group=group) if limit and limit.axis in axes else None
+
+    def _local(self, axes: Sequence[Axis]) -> tuple[Size, Size]:
+        """The row-major position within the block's part of `axes`, and the size of that part."""
+        index = tuple(x.expr - (self._spans[x].start if x in self._spans else 0) for x in axes)
+        shape = tuple(map(self._room, axes))
+        return flatten(index, shape), product(shape)
+
+    def _room(self, axis: Axis) -> Size:
+        """The most values of an axis in a block. A tile of whole vectors may be far more."""
+        if axis not in self._spans:
+            return axis.extent
+        tile = self._spans[axis].tile
+        return ar.minimum(tile, axis.extent) if axis == self._across else tile
+
+    def _allocate(self, dtype: DType, elements: Size) -> Scratch:
+        scratch = Scratch(dtype, self.scratch_bytes)
+        # The extra line keeps arrays of one power-of-two size out of the same cache sets.
+        self.scratch_bytes += round_up(elements * dtype.bytes, _LINE) + _LINE
+        return scratch
+
+    def _array(self, value: int, axes: Axes, spent: Collection[int] = ()) -> Store:
+        """A store of a step to a scratch array over `axes`.
+
+        It overwrites one of the stored steps `spent` if that has the same layout.
+        """
+        dtype = self._nest.steps[value].dtype
+        outer = [axis for axis in axes if axis in self._spans and axis != self._across]
+        inner = strides.move_last([axis for axis in axes if axis not in outer], self._across)
+        (row, rows), (column, width) = self._local(outer), self._local(inner)
+        pitch = round_up(width, _LINE // dtype.bytes) if inner else 1
+        address = row * pitch + column
+        for old in (self._stored[step] for step in spent):
+            if (old.dtype, old.address) == (dtype, address):
+                return Store(old.buffer, address, value)
+        return Store(self._allocate(dtype, rows * pitch), address, value)
+
+    def _remember(self, stores: Iterable[Store]) -> None:
+        self._stored |= {store.value: _read_back(store) for store in stores}
+
+    def _body(self, stores: Sequence[Store], roots: Sequence[int] = ()) -> tuple[Body, list[int]]:
+        """The steps that stores and other roots need, and the new positions of those roots."""
+        needed = self._flow.closure([*roots, *(store.value for store in stores)], self._stored)
+        new = {old: position for position, old in enumerate(needed)}
+        steps: list[Step] = []
+        for old in needed:
+            step = self._stored.get(old, self._nest.steps[old])
+            if isinstance(step, Fold | Dot):
+                steps.append(Total(step.dtype))
+            else:
+                steps.append(replace(step, args=tuple(new[arg] for arg in step.args)))  # type: ignore[arg-type]
+        moved = tuple(replace(store, value=new[store.value]) for store in stores)
+        return Body(tuple(steps), moved), [new[root] for root in roots]
+
+    def _epilogue(self, anchor: int, axes: Axes, finish: bool) -> Body:
+        if finish:
+            return self._body([self._nest.store])[0]
+        stores = [self._array(value, axes) for value in self._flow.epilogue(anchor)]
+        body, _ = self._body(stores)
+        self._remember(stores)
+        return body
+
+    def _map(
+        self,
+        axes: Axes,
+        within: Iterable[Axis],
+        stores: Sequence[Store],
+        roots: Sequence[int] = (),
+        guard: Shape = (),
+    ) -> None:
+        body, _ = self._body(stores, roots)
+        inner, body = self._variables.regroup(tuple(x for x in axes if x not in self._spans), body)
+        loops = (*(axis for axis in axes if axis in self._spans), *inner)
+        reads = [step.address for step in body.steps if isinstance(step, Read)]
+        order = strides.loop_order(loops, reads, [store.address for store in body.stores])
+        self.phases.append(Map((*self._guard((*within, *axes)), *guard), order, body))
+
+    def _reduce(self, anchor: int, fold: Fold, finish: bool) -> None:
+        flow = self._flow
+        axes = self._ordered(flow.varies[anchor])
+        keeping = [] if finish else flow.worth_keeping(anchor, self._stored)
+        spent = flow.spent(anchor, fold.args, keeping, self._stored) if len(keeping) == 1 else []
+        kept = [self._array(value, axes + fold.over, spent) for value in keeping]
+        term, factors = self._body(kept, fold.args)
+        over, limit = fold.over or (self._variables.new(1),), self._limit_of(fold.over)
+        if not limit:
+            over, term = self._variables.regroup(over, term)
+        body = self._epilogue(anchor, axes, finish)
+        self._remember(kept)
+        addresses = [access.address for access in term.accesses]
+        inner = limit.axis if limit else strides.fastest(axes + over, addresses)
+        partial = None
+        if inner in axes:
+            running = running_dtype(fold.function, fold.dtype)
+            partial = self._allocate(running, self._local([inner])[1])
+        guard = self._guard((*flow.within[anchor], *axes))
+        axes, over = strides.move_last(axes, inner), strides.move_last(over, inner)
+        dtype, function = fold.dtype, fold.function
+        self.phases.append(
+            Reduce(guard, axes, over, dtype, function, term, (*factors,), partial, body, limit)
+        )
+
+    def _contract(self, anchor: int, dot: Dot, finish: bool) -> None:
+        batch, m = self._nest.rows[:2]
+        n, along_n = self._variables.join(dot.n)
+        within = (*self._flow.within[anchor], *dot.n)
+        left, right = map(self._in_memory, dot.args)
+        right = substitute(right, along_n)
+        panel, words = self._target.panel(dot.dtype), Words(dot, self._variables)
+        left, right = (x and words.read(x) for x in (left, right))
+        if right is None or not self._suits_right(words.dot, right, n):
+            assert dot.narrow is None, "narrow weights are packed"
+            right = substitute(self._pack_right(dot, within), along_n)
+        if left is None or not self._suits_left(words.dot, left, right, ceildiv(n.extent, panel)):
+            left = words.read(self._pack_left(anchor, dot, within))
+            assert left is not None
+        k, (left, right) = self._runs(words.dot, left, right)
+        rows = round_up(self._spans[m].tile, self._target.tile_rows)
+        partial = self._allocate(dot.dtype, rows * panel)
+        axes = self._ordered(self._flow.varies[anchor], dot.n)
+        body = substitute(self._epilogue(anchor, axes, finish), along_n)
+        guard, limit = self._guard(within), self._limit_of((n, *k), self._target.tile_rows)
+        self.phases.append(
+            Contract(guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit)
+        )
+
+    def _in_memory(self, value: int) -> Read | None:
+        step = self._stored.get(value, self._nest.steps[value])
+        return step if isinstance(step, Read) and not step.args else None
+
+    def _runs(self, dot: Dot, *operands: Read) -> tuple[Axes, tuple[Read, ...]]:
+        """The fewest loops over k that take operands through memory, and the operands in those."""
+        if self._limit_of(dot.k):
+            return dot.k, operands
+        return self._variables.regroup(dot.k or (self._variables.new(1),), operands)
+
+    def _suits_left(self, dot: Dot, left: Read, right: Read, passes: Size) -> bool:
+        """Whether a left operand can be read where it is, and about as fast as from a copy."""
+        k, (left, right) = self._runs(dot, left, right)
+        if _pitch(right, k) is None or (pitch := _pitch(left, k)) is None:
+            return False
+        short = len(k) > 1 and ar.at_most(k[-1].extent, _SHORT_RUN)
+        return (pitch in (0, 1, -1) and not short) or ar.at_most(passes, _FEW_PASSES)
+
+    def _suits_right(self, dot: Dot, right: Read, n: Axis) -> bool:
+        """Whether a right operand can be read where it is, and about as fast as from panels."""
+        k, (right,) = self._runs(dot, right)
+        panel, pitch = self._target.panel(dot.dtype), _pitch(right, k)
+        if pitch is None or dot.packed:
+            return pitch is not None
+        if strides.content(n.extent) % panel or strides.run_stride(right.address, n, panel) != 1:
+            return False
+        passes = ceildiv(self._nest.rows[1].extent, self._target.tile_rows)
+        return ar.at_most(passes, _FEW_PASSES) or pitch in (panel, 2 * panel)
+
+    def _pack_left(self, anchor: int, dot: Dot, within: Axes) -> Read:
+        value = dot.args[0]
+        axes = (*(axis for axis in self._spans if axis in self._flow.varies[value]), *dot.k)
+        store = self._array(value, axes, self._flow.spent(anchor, [value], [], self._stored))
+        if limit := self._limit_of(dot.k, self._target.tile_rows):
+            self.phases.append(
+                Map(self._guard((*within, *axes)), axes, self._body([store])[0], limit)
+            )
+        else:
+            self._map(axes, within, [store])
+        return _read_back(store)
+
+    def _pack_right(self, dot: Dot, within: Axes) -> Read:
+        value, panel = dot.args[1], self._target.panel(dot.dtype)
+        batch = [axis for axis in self._nest.rows[:1] if axis in self._flow.varies[value]]
+        (matrix, matrices), (k, depth), (n, width) = map(self._local, (batch, dot.k, dot.n))
+        shape = (matrices, ceildiv(width, panel), depth, panel)
+        address = flatten((matrix, ar.floordiv(n, panel), k, ar.mod(n, panel)), shape)
+        store = Store(self._allocate(dot.dtype, product(shape)), address, value)
+        span = self._spans[self._nest.rows[1]]
+        is_first = () if span.run == 1 else (1 - call("mod", span.block.expr, span.run),)
+        self._map((*batch, *dot.k, *dot.n), within, [store], guard=is_first)
+        return _read_back(store)
+
+
+def _pitch(operand: Read, k: Axes) -> Size | None:
+    """An operand's stride along the last of `k`, if it has one along each."""
+    pitches = [ar.stride(operand.address, axis) for axis in k]
+    return None if None in pitches else pitches[-1]
+
+
+def _read_back(store: Store) -> Read:
+    return Read(store.buffer.dtype, store.buffer, store.address)

@@ -1,0 +1,1 @@
+"""Cuts a kernel's parallel axes into blocks."""

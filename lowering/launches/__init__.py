@@ -1,0 +1,1 @@
+"""Orders the calls of routines, and groups them into launches."""

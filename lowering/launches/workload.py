@@ -1,0 +1,64 @@
+"""Estimates how long a kernel takes, in a form that follows the sizes of each call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from saturant.graph.plan import Accumulate, Apply, Immediate, Kernel, Load, Mix, Move, Plan, Product
+from saturant.graph.sizes.expr import Axis, Shape, is_index
+from saturant.graph.sizes.valuation import Values
+from saturant.lowering.ir import ACCESS_COST, cost
+
+#: The time in which a core adds two vectors.
+_VECTOR_PICOSECONDS = 170
+#: The time of a step that goes element by element: a lookup, a search or a running total.
+_SERIAL_PICOSECONDS = 500
+#: The time to bring a byte from a shared cache.
+_BYTE_PICOSECONDS = 20
+#: The time to find where a jagged operation's row lies.
+_ROW_PICOSECONDS = 2000
+#: The trips of a loop whose extent comes from data, as that over a jagged row does.
+_UNKNOWN_TRIPS = 32
+
+
+def estimate(kernel: Kernel, plan: Plan, value: Values) -> tuple[Shape, int]:
+    """The extents of the kernel's costliest loop nest, and its picoseconds for each trip."""
+    nests = [(_trips(axes), time) for axes, time in _nests(kernel, plan)]
+    counts = [math.prod(max(value(size), 1) for size in trips) for trips, _ in nests]
+    times = [count * time for count, (_, time) in zip(counts, nests, strict=True)]
+    heaviest = times.index(max(times))
+    return nests[heaviest][0], math.ceil(sum(times) / counts[heaviest])
+
+
+def _trips(axes: Iterable[Axis]) -> Shape:
+    sizes = [_UNKNOWN_TRIPS if is_index(axis.extent) else axis.extent for axis in axes]
+    fixed = math.prod(size for size in sizes if isinstance(size, int))
+    return (*[fixed] * (fixed != 1), *(size for size in sizes if not isinstance(size, int)))
+
+
+def _nests(kernel: Kernel, plan: Plan) -> Iterator[tuple[tuple[Axis, ...], float]]:
+    """Loop nests, with the time of a trip. Each step is charged once, to the widest."""
+    width = max(step.dtype.bytes for step in kernel.steps)
+    addition = _VECTOR_PICOSECONDS * width / plan.target.vector_bytes
+    body = ACCESS_COST * addition + kernel.steps[kernel.result].dtype.bytes * _BYTE_PICOSECONDS
+    loops = kernel.axes
+    for step in kernel.steps:
+        if isinstance(step, Product):
+            yield (*step.batch, *step.m, *step.n, *step.k), addition
+        elif isinstance(step, Accumulate):
+            loops = kernel.axes if kernel.axes != kernel.rows else (*kernel.rows, *step.axes)
+            body += addition
+        elif isinstance(step, Mix):
+            body += len(step.axes) * len(step.matrix[0]) * addition
+        elif isinstance(step, Load):
+            body += ACCESS_COST * addition + step.dtype.bytes * _BYTE_PICOSECONDS
+        elif isinstance(step, Apply | Immediate):
+            body += cost(step) * addition
+        elif not isinstance(step, Move):
+            body += _SERIAL_PICOSECONDS
+    if moves := sum(isinstance(step, Move) for step in kernel.steps):
+        # The rows of a fold are taken to be short, since their lengths come from data.
+        body = body if kernel.segments else body * _UNKNOWN_TRIPS
+        yield (kernel.segments.row,) if kernel.segments else loops, moves * _ROW_PICOSECONDS
+    yield loops, body

@@ -1,0 +1,1 @@
+"""Finds when each buffer is live, and places it in a pool."""
