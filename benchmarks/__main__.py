@@ -8,13 +8,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import fusion, jagged, minilm
+from benchmarks import jagged
 from benchmarks.chart import chart
 from benchmarks.compiles import fresh
-from benchmarks.exports import Unavailable
-from benchmarks.models import HELD_OUT, LONG_GPT2, MODELS
 from benchmarks.report import markdown
-from benchmarks.workload import MAX_ERROR, measure
+from benchmarks.workloads import fusion, minilm
+from benchmarks.workloads.exports import Unavailable
+from benchmarks.workloads.models import HELD_OUT, LONG_GPT2, MODELS
+from benchmarks.workloads.workload import MAX_ERROR, measure
 from saturant.backends.cpu.host import default_threads
 from saturant.tools.bench.timing import Method
 

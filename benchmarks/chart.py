@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from xml.sax.saxutils import escape
 
-from benchmarks.workload import Outcome
+from benchmarks.workloads.workload import Outcome
 
 _COLOURS = {"onnxruntime": "#2b6cb0", "openvino": "#dd8a1c"}
 _LEFT, _TOP, _UNIT, _BAR, _GAP, _WIDTH = 220, 50, 150, 12, 8, 740

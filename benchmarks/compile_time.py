@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 import saturant as st
-from benchmarks import minilm
 from benchmarks.compiles import compile_seconds, fresh, generate, seconds
-from benchmarks.models import MODELS
 from benchmarks.report import processor, table
+from benchmarks.workloads import minilm
+from benchmarks.workloads.models import MODELS
 from saturant.graph.dtypes import Array
 from saturant.tools.bench.peers import Feeds
 from saturant.tools.bench.timing import Method, race

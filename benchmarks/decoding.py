@@ -14,9 +14,9 @@ import numpy as np
 
 import saturant as st
 from benchmarks.compiles import fresh
-from benchmarks.exports import EXPORTERS, cache_folder, require_exporter
-from benchmarks.models import prompts
 from benchmarks.report import processor, table
+from benchmarks.workloads.exports import EXPORTERS, cache_folder, require_exporter
+from benchmarks.workloads.models import prompts
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.dtypes import Array
 from saturant.tools.bench.peers import open_onnxruntime

@@ -17,7 +17,16 @@ import numpy as np
 import torch
 
 import saturant as st
-from benchmarks.gpu_workloads import COMPILED, COPY, EAGER, OURS, WORKLOADS, Call, Contest, Machine
+from benchmarks.workloads.gpu_workloads import (
+    COMPILED,
+    COPY,
+    EAGER,
+    OURS,
+    WORKLOADS,
+    Call,
+    Contest,
+    Machine,
+)
 from saturant.backends import resolve_target
 from saturant.tools.bench.timing import TOLERANCE, Method, difference, race
 

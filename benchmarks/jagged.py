@@ -16,9 +16,9 @@ import numpy as np
 
 import saturant as st
 from benchmarks.compiles import fresh, seconds
-from benchmarks.jagged_peers import PEERS
-from benchmarks.jagged_workload import COLUMNS, MAX_COLUMNS, batch, long_rows, preprocess
 from benchmarks.report import processor, table
+from benchmarks.workloads.jagged_columns import COLUMNS, MAX_COLUMNS, batch, long_rows, preprocess
+from benchmarks.workloads.jagged_peers import PEERS
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.ops.row_steps import FLIPS
 from saturant.runtime.reports.formatting import counted, memory

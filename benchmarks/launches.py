@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 import saturant as st
-from benchmarks.jagged_workload import batch, preprocess
 from benchmarks.report import processor, table
+from benchmarks.workloads.jagged_columns import batch, preprocess
 from saturant.driver.options import Options
 from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array

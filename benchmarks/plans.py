@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import saturant as st
-from benchmarks import minilm
-from benchmarks.models import MODELS
+from benchmarks.workloads import minilm
+from benchmarks.workloads.models import MODELS
 from saturant.driver.devices import profile_document
 from saturant.runtime.reports.formatting import duration, memory
 from saturant.system.json_files import write_json

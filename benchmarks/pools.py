@@ -80,9 +80,9 @@ def _measure(name: str, buffers: Sequence[Lifetime], bound: int) -> Sequence[str
 
 
 def _models() -> Iterator[tuple[str, Path, Feeds]]:
-    from benchmarks import minilm
-    from benchmarks.exports import Unavailable
-    from benchmarks.models import MODELS
+    from benchmarks.workloads import minilm
+    from benchmarks.workloads.exports import Unavailable
+    from benchmarks.workloads.models import MODELS
 
     yield "minilm", minilm.download(), minilm.sentences(1, 128)
     for name, model in MODELS.items():

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import saturant as st
-from benchmarks import minilm
-from benchmarks.models import MODELS
 from benchmarks.report import processor, table
-from benchmarks.workload import relative_error
+from benchmarks.workloads import minilm
+from benchmarks.workloads.models import MODELS
+from benchmarks.workloads.workload import relative_error
 from saturant.backends.cpu.host import default_threads
 from saturant.graph.dtypes import Array
 from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_openvino

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 import saturant as st
-from benchmarks import minilm, models
 from benchmarks.report import processor, table
+from benchmarks.workloads import minilm, models
 from saturant.backends.cpu.host import default_threads
 from saturant.tools.bench.timing import TOLERANCE, Method, difference, race
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.workload import Outcome
+from benchmarks.workloads.workload import Outcome
 from saturant.runtime.reports.formatting import counted, memory
 from saturant.tools.bench.contest import OURS, Result
 from saturant.tools.bench.timing import TOLERANCE

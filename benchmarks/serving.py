@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import saturant as st
-from benchmarks import minilm
 from benchmarks.report import processor, table
+from benchmarks.workloads import minilm
 from saturant.backends.cpu.host import default_threads
 
 #: Both runtimes take this script, which differs only in its import.

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 import saturant as st
-from benchmarks.minilm import SIZES, VOCABULARY, download, sentences
+from benchmarks.workloads.minilm import SIZES, VOCABULARY, download, sentences
 from saturant.tools.bench.peers import open_onnxruntime
 
 

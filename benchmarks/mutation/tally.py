@@ -10,9 +10,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from benchmarks.mutation.kernels import kernel_mutant_is_unsound
 from benchmarks.mutation.mutants import Mutant, mutants
 from benchmarks.mutation.oracle import IllTyped, logical_mutant_is_unsound
-from benchmarks.mutation_kernels import kernel_mutant_is_unsound
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules
 from saturant.tools.check.kernels.checker import check_kernel_rules

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import saturant as st
-from benchmarks.workload import relative_error
+from benchmarks.workloads.workload import relative_error
 from saturant.tools.bench.peers import open_onnxruntime
 from tests.golden.architectures import ARCHITECTURES
 from tests.golden.text import compare

@@ -3,10 +3,10 @@
 import pytest
 
 import saturant as st
-from benchmarks import minilm
-from benchmarks.exports import EXPORTERS
-from benchmarks.models import MODELS
-from benchmarks.workload import MAX_ERROR, relative_error
+from benchmarks.workloads import minilm
+from benchmarks.workloads.exports import EXPORTERS
+from benchmarks.workloads.models import MODELS
+from benchmarks.workloads.workload import MAX_ERROR, relative_error
 from saturant.tools.bench.peers import open_onnxruntime
 
 pytestmark = pytest.mark.models

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from tests.api.jagged.running import agree, kernels, lists
+from tests.frontends.jagged.running import agree, kernels, lists
 
 X = np.arange(5 * 6 * 7, dtype=np.float32).reshape(5, 6, 7) % 17
 W = np.arange(7 * 9, dtype=np.float32).reshape(7, 9) % 5

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import saturant as st
-from benchmarks import jagged_workload
+from benchmarks.workloads import jagged_columns
 from saturant import jagged
-from tests.api.jagged.running import agree, column, gathers, kernels, lists, stored
+from tests.frontends.jagged.running import agree, column, gathers, kernels, lists, stored
 
 EVERY_NTH = Path(__file__).parents[2] / "examples" / "every_nth.egg"
 CALLS = [(column(rows, rows, 40, np.int32),) for rows in (300, 0, 1)]
@@ -121,10 +121,10 @@ def test_a_wrong_step_fails_its_check(tmp_path):
 
 
 def test_the_workload_stores_no_values_and_copies_nothing():
-    program = st.compile(jagged_workload.preprocess, jagged_workload.batch(1024, 6))
+    program = st.compile(jagged_columns.preprocess, jagged_columns.batch(1024, 6))
     for rows in (1024, 32, 0):
-        data = jagged_workload.batch(rows, 6, seed=1)
-        assert lists(program(*data)) == lists(jagged_workload.preprocess(*data))
+        data = jagged_columns.batch(rows, 6, seed=1)
+        assert lists(program(*data)) == lists(jagged_columns.preprocess(*data))
     plan = program.plan
     assert max(x.shape for x in plan.tensors if x.role == "buffer") <= (1025,)
     assert plan.summary.copied_bytes == 0

@@ -4,7 +4,7 @@ import numpy as np
 
 import saturant as st
 from saturant import jagged
-from tests.api.jagged.running import agree, column, gathers, kernels, stored
+from tests.frontends.jagged.running import agree, column, gathers, kernels, stored
 
 
 def batch(count, rows=50):

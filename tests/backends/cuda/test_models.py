@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import saturant as st
-from benchmarks import jagged_workload
-from benchmarks.minilm import download, sentences
-from benchmarks.models import MODELS
+from benchmarks.workloads import jagged_columns
+from benchmarks.workloads.minilm import download, sentences
+from benchmarks.workloads.models import MODELS
 from saturant.tools.bench.peers import open_onnxruntime
 from tests.backends.cuda.targets import TARGET, compiled, needs_cupy, planned
 
@@ -22,15 +22,15 @@ def test_minilm():
 
 @pytest.mark.slow
 def test_the_jagged_workload():
-    program = compiled(jagged_workload.preprocess, *jagged_workload.batch(32))
-    for batch in (jagged_workload.batch(32), jagged_workload.batch(32, seed=1)):
-        for found, wanted in zip(program(*batch), jagged_workload.preprocess(*batch), strict=True):
+    program = compiled(jagged_columns.preprocess, *jagged_columns.batch(32))
+    for batch in (jagged_columns.batch(32), jagged_columns.batch(32, seed=1)):
+        for found, wanted in zip(program(*batch), jagged_columns.preprocess(*batch), strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 def source_of(name):
     if name == "jagged":
-        return jagged_workload.preprocess, *jagged_workload.batch(1024)
+        return jagged_columns.preprocess, *jagged_columns.batch(1024)
     return (download() if name == "minilm" else MODELS[name].file(),)
 
 

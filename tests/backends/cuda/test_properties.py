@@ -7,9 +7,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import saturant
-from tests.api.jagged.chains import chains
-from tests.api.jagged.test_chains import LARGE, SMALL, check
 from tests.backends.cuda.targets import TARGET, needs_cupy, planned
+from tests.frontends.jagged.chains import chains
+from tests.frontends.jagged.test_chains import LARGE, SMALL, check
 from tests.test_equivalence import BATCH, BATCHES, MODES
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from benchmarks import jagged_workload
+from benchmarks.workloads import jagged_columns
 from saturant.backends.cuda.emulator import DeviceArray, Emulator
 from saturant.backends.cuda.formulas import formulas
 from saturant.backends.cuda.launches import COOPERATIVE, FORMS, SEVERAL, SINGLE, Step, arrange
@@ -186,12 +186,12 @@ def test_sessions_bind_and_verify_take_device_arrays():
 
 
 def test_many_columns_share_launches_and_transfers(events):
-    ids, flags = jagged_workload.batch(9, columns=12)
-    program = emulated(jagged_workload.preprocess, ids, flags)
+    ids, flags = jagged_columns.batch(9, columns=12)
+    program = emulated(jagged_columns.preprocess, ids, flags)
     del events[:]
     on_device = [st.Jagged(DeviceArray(x.values), DeviceArray(x.lengths)) for x in ids]
     results = program(on_device, list(map(DeviceArray, flags)))
-    for found, wanted in zip(results, jagged_workload.preprocess(ids, flags), strict=True):
+    for found, wanted in zip(results, jagged_columns.preprocess(ids, flags), strict=True):
         np.testing.assert_array_equal(found.get(), wanted)
     counts, stages = Counter(name for name, _ in events), program.plan.launches[-1].stage + 1
     assert counts["download"] == program.plan.gpu.read_backs <= stages

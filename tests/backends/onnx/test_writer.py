@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, reject, settings
 
 import saturant as st
-from benchmarks.workload import relative_error
+from benchmarks.workloads.workload import relative_error
 from saturant.tools.generate.strategies import programs
 from tests.api import models
 from tests.api.models import normal

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from benchmarks import jagged_workload as workload
+from benchmarks.workloads import jagged_columns as workload
 from tests.frontends.torch.checking import TARGETS, Function, check, check_each, needed, torch
 
 needed("fbgemm_gpu")
@@ -175,7 +175,7 @@ def test_a_file_runs_from_the_command_line_without_fbgemm(tmp_path):
 
 
 class Preprocess(torch.nn.Module):
-    """`benchmarks.jagged_workload.preprocess`."""
+    """`benchmarks.workloads.jagged_columns.preprocess`."""
 
     def forward(self, lengths, ids, flags):
         count, flip = len(ids), ours.batch_flip_and_truncate_sparse

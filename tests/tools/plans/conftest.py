@@ -3,7 +3,7 @@ import pytest
 
 import saturant as st
 from saturant.cli.app import execute
-from tests.api.plans import programs
+from tests.tools.plans import programs
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import pytest
 import saturant as st
 from saturant.driver.devices import SHIPPED, load_profile, profile_document
 from saturant.tools.bench.calibration import fit
-from tests.api.plans.programs import BUFFER
+from tests.tools.plans.programs import BUFFER
 
 
 @pytest.mark.parametrize("name", SHIPPED)

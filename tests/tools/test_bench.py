@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks import fusion
+from benchmarks.workloads import fusion
 from saturant.driver.measure.samples import sample_inputs
 from saturant.frontends.onnx import load
 from saturant.tools.bench.peers import open_onnxruntime

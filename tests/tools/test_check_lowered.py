@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from benchmarks.mutation_kernels import kernel_mutant_is_unsound
+from benchmarks.mutation.kernels import kernel_mutant_is_unsound
 from saturant.backends.cpu.host import host_target
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph import plan

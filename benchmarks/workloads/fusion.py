@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from benchmarks.workload import Case, Workload
+from benchmarks.workloads.workload import Case, Workload
 from saturant.graph.dtypes import Array
 
 ROWS, COLUMNS = SHAPE = (4096, 1024)

@@ -15,9 +15,9 @@ from saturant.engine.objectives.memory_bound import pool_floor
 from saturant.graph.budget import Budget
 from saturant.tools.generate.strategies import programs as generated
 from tests.api.models import normal, parse
-from tests.api.plans import programs
-from tests.api.plans.programs import BUFFER, assert_computes_shared
 from tests.golden.architectures import ARCHITECTURES
+from tests.tools.plans import programs
+from tests.tools.plans.programs import BUFFER, assert_computes_shared
 
 
 def forbid(monkeypatch, stages):

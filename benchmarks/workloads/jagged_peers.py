@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.jagged_workload import KEPT, RECENT, TABLE_SIZES, Batch
+from benchmarks.workloads.jagged_columns import KEPT, RECENT, TABLE_SIZES, Batch
 from saturant.graph.dtypes import Array
 
 Call = Callable[[], Sequence[Any]]

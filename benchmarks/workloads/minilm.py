@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from benchmarks.workload import Case, Workload
+from benchmarks.workloads.workload import Case, Workload
 from saturant.graph.dtypes import Array
 
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"

@@ -11,7 +11,7 @@ import pytest
 import saturant as st
 from tests.api import models
 from tests.api.models import normal
-from tests.api.plans import programs
+from tests.tools.plans import programs
 
 ODD = "</script><b id=odd>$style & <!--"
 

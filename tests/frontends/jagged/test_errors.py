@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant import jagged
-from tests.api.jagged.running import column, every_way, lists, runner
+from tests.frontends.jagged.running import column, every_way, lists, runner
 
 GOOD = st.Jagged(np.arange(8), np.array([3, 0, 4, 1]))
 HUGE = 2**62

@@ -21,7 +21,7 @@ from saturant.cli.app import execute
 from saturant.graph.schedule import Policy
 from saturant.runtime.formats import codec, programs
 from tests.api import models
-from tests.api.jagged.running import column, lists
+from tests.frontends.jagged.running import column, lists
 
 X = models.normal(5, 24)
 Pair = namedtuple("Pair", "low high")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import saturant as st
-from tests.api.plans import programs
-from tests.api.plans.programs import BUFFER
+from tests.tools.plans import programs
+from tests.tools.plans.programs import BUFFER
 
 
 def test_compare_prices_each_plan_by_every_model(saturant):

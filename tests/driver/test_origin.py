@@ -13,7 +13,7 @@ from tests.api import models
 X = models.normal(2, 3)
 #: It is unsound on purpose, so that a result tells whether it ran.
 RULE = '(rewrite (Tanh x) x :name "no-tanh" :ruleset fast)'
-PROFILE = Path(__file__).parent / "released" / "profile-1.json"
+PROFILE = Path(__file__).parents[1] / "api" / "released" / "profile-1.json"
 
 
 def energy(node):

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 import saturant as st
-from benchmarks import fusion, jagged_workload, minilm, models
-from benchmarks.exports import Recipe, _module
-from benchmarks.jagged_peers import torch_by_column
+from benchmarks.workloads import fusion, jagged_columns, minilm, models
+from benchmarks.workloads.exports import Recipe, _module
+from benchmarks.workloads.jagged_peers import torch_by_column
 from saturant.backends.cuda.emulator import DeviceArray
 from saturant.graph.dtypes import Array
 
@@ -111,8 +111,8 @@ def fusions(machine: Machine) -> Iterator[Contest]:
 
 def jagged(machine: Machine) -> Iterator[Contest]:
     for rows, columns in [(32, 200), (1024, 200)] if machine.is_real else [(8, 3)]:
-        ids, flags = batch = jagged_workload.batch(rows, columns)
-        program = machine.compile(jagged_workload.preprocess, ids, flags)
+        ids, flags = batch = jagged_columns.batch(rows, columns)
+        program = machine.compile(jagged_columns.preprocess, ids, flags)
         there = [st.Jagged(machine.ours(x.values), machine.ours(x.lengths)) for x in ids]
         calls = {
             OURS: partial(program, there, list(map(machine.ours, flags))),

@@ -11,7 +11,7 @@ import pytest
 
 import saturant as st
 from benchmarks import launches
-from benchmarks.jagged_workload import batch, preprocess
+from benchmarks.workloads.jagged_columns import batch, preprocess
 from saturant.backends.cpu.guards import MemoryFault
 from saturant.graph.schedule import DEBUG_MODES
 from saturant.runtime import rebalance

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.exports import Recipe, exported
-from benchmarks.workload import Case, Workload
+from benchmarks.workloads.exports import Recipe, exported
+from benchmarks.workloads.workload import Case, Workload
 from saturant.tools.bench.peers import Feeds
 
 GPT2_VOCABULARY = 50257

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 
-from tests.api.jagged.chains import Chain, Link, chains
+from tests.frontends.jagged.chains import Chain, Link, chains
 
 SMALL = [("short", 9), ("mixed", 40), ("short", 0), ("short", 1), ("empty", 5)]
 LARGE = [("huge", 7), ("sparse", 3000), ("mixed", 700)]

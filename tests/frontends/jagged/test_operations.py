@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant import jagged
-from tests.api.jagged.running import agree, column, every_way, lists, runner
+from tests.frontends.jagged.running import agree, column, every_way, lists, runner
 
 X = st.Jagged(np.arange(1, 9), np.array([3, 0, 4, 1]))
 Y = st.Jagged(np.arange(11, 17), np.array([1, 2, 2, 1]))

@@ -1,0 +1,1 @@
+"""The programs that are measured, with their inputs and peers."""
