@@ -144,10 +144,10 @@ class Program:
         program.executable, program.plan = found
         return program
 
-    def _measurable(self) -> cpu.Executable:
+    def _measurable(self) -> cpu.CpuExecutable:
         if not hasattr(self.executable, "trace"):
             raise OptionError(f"the target {self.plan.target!r} has no launches to time")
-        return cast("cpu.Executable", self.executable)
+        return cast("cpu.CpuExecutable", self.executable)
 
     def _arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
         if not isinstance(feeds, dict | Mapping):

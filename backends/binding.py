@@ -23,7 +23,7 @@ from saturant.graph.sizes.expr import (
     format_shape,
     symbols_of,
 )
-from saturant.graph.sizes.valuation import Latest, Values
+from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.graph.tasks.pytorch import array_of, is_tensor
 
 MAX_BYTES = 1 << 60
@@ -95,7 +95,7 @@ class Binder:
 
     def require_counts(self, symbols: Mapping[str, int]) -> None:
         """Raise the error, if there is one, in the counts that a call has found so far."""
-        value = Values(symbols)
+        value = Valuation(symbols)
         for count in self.graph.counts:
             if symbols.get(count.name, 0) < 0:
                 is_empty = not value(self.graph.nodes[count.node].type.elements)
@@ -123,7 +123,7 @@ class Binder:
                     f"{format_shape(type.shape)}, but has the shape {format_shape(shape)}"
                 )
         symbols = {name: shapes[at][axis] for name, (at, axis) in sorted(self._origins.items())}
-        value = Values(symbols)
+        value = Valuation(symbols)
         for position, (type, shape) in enumerate(zip(self._types, shapes, strict=True)):
             for axis, (size, found) in enumerate(zip(type.shape, shape, strict=True)):
                 if value(size) != found:
@@ -146,7 +146,9 @@ class Binder:
             first.setdefault((node.type.shape, node.type.dtype), position)
         return first
 
-    def _require(self, symbols: Mapping[str, int], value: Values, too_large: type[Error]) -> None:
+    def _require(
+        self, symbols: Mapping[str, int], value: Valuation, too_large: type[Error]
+    ) -> None:
         """Of the checks and shapes that these symbols settle, each must hold or be possible."""
         is_open = Latest(dict.fromkeys(symbols, 0), 1)
         for check in (c for c in self.graph.checks if not is_open(c.left, c.right)):

@@ -12,7 +12,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import call_as, describe
 from saturant.graph.ops.lists import ListType, Task
 from saturant.graph.sizes.expr import format_shape, symbols_of
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 
 def run_task(
@@ -33,7 +33,7 @@ def run_task(
         raise AllocationError(f"{name} ran out of memory: {error}") from None
     if [(x.dtype, x.ndim) for x in results] == [(x.dtype.numpy, x.rank) for x in types.items]:
         keep(results)
-        value = Values(symbols)
+        value = Valuation(symbols)
         if all(
             value(size) == found
             for type, result in zip(types.items, results, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from saturant.backends.binding import Binder
 from saturant.frontends.numpy import Jagged, Traced, trees
-from saturant.frontends.numpy.arguments import Slot, match
+from saturant.frontends.numpy.arguments import InputSlot, match
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError
@@ -38,7 +38,7 @@ def split_call(
     values: dict[str, Any] = {}
     known, remaining, unread = list(names), {}, iter(names)
     for parameter, pattern in convention.arguments.items():
-        slots = {next(unread): x for _, x in trees.leaves(pattern, "") if isinstance(x, Slot)}
+        slots = {next(unread): x for _, x in trees.leaves(pattern, "") if isinstance(x, InputSlot)}
         known += [parameter] * (bool(slots) and parameter not in slots)
         parts = [name for name in slots if name in given and name != parameter]
         if slots and parameter in given:
@@ -63,7 +63,7 @@ def _prune(pattern: Any, is_bound: Iterator[bool]) -> Any:
 
     A named tuple cannot lose a field, and takes None there. Half a column is an array.
     """
-    if isinstance(pattern, Slot):
+    if isinstance(pattern, InputSlot):
         return _BOUND if next(is_bound) else pattern
     if not (children := trees.children(pattern)):
         return pattern

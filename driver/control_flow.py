@@ -15,11 +15,11 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import describe, interpret
 from saturant.graph.ops import core, lists
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.sensitivity import with_sensitive_outputs
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
-from saturant.graph.tasks.control_flow import Body, OnCpu, Region, regions_of
+from saturant.graph.tasks.control_flow import Body, ControlFlow, OnCpu, regions_of
 from saturant.runtime.calling import ByName
 from saturant.runtime.reports.record import PlanReport, RegionReport
 
@@ -33,11 +33,11 @@ class _Inner(NamedTuple):
 class Nesting:
     """A plan whose regions have taken in their constant operands, to fold and pack them once."""
 
-    def __init__(self, job: Compilation, plan: Plan) -> None:
+    def __init__(self, job: Compilation, plan: KernelPlan) -> None:
         self._job, self._whole = job, plan
         self._nodes = list(plan.graph.nodes)
         self._inner: list[_Inner] = []
-        users: dict[int, list[tuple[int, Region]]] = defaultdict(list)
+        users: dict[int, list[tuple[int, ControlFlow]]] = defaultdict(list)
         for position, region in regions_of(plan.graph):
             users[self._nodes[position].inputs[0]].append((position, region))
         self._constant = _constant_nodes(plan) if users else set()
@@ -58,7 +58,7 @@ class Nesting:
             inner.job.program()
             inner.body.link(inner.job.executable)
 
-    def _take_in(self, pack: int, regions: Sequence[tuple[int, Region]]) -> None:
+    def _take_in(self, pack: int, regions: Sequence[tuple[int, ControlFlow]]) -> None:
         """Compile the regions that have this list of operands, and drop the constants from it."""
         graph, items = self._whole.graph, self._nodes[pack].inputs
         taken = self._movable(pack, [region for _, region in regions])
@@ -88,7 +88,7 @@ class Nesting:
         type = lists.ListType.of([graph.nodes[x].type for x in inputs])
         self._nodes[pack] = Node(lists.Pack(len(inputs)), inputs, type)
 
-    def _movable(self, pack: int, regions: Sequence[Region]) -> list[int]:
+    def _movable(self, pack: int, regions: Sequence[ControlFlow]) -> list[int]:
         """The positions of the constant operands that only bodies read, at a fixed shape."""
         nodes = self._whole.graph.nodes
         if sum(pack in node.inputs for node in nodes) > len(regions):
@@ -137,7 +137,7 @@ def body_compilation(
     return job
 
 
-def _constant_nodes(plan: Plan) -> set[int]:
+def _constant_nodes(plan: KernelPlan) -> set[int]:
     """The nodes that are evaluated at compile time."""
     found: set[int] = set()
     written = {kernel.writes for kernel in plan.kernels}

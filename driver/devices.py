@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from saturant.graph.errors import OptionError
-from saturant.graph.objective import Level, Profile
+from saturant.graph.objective import DeviceProfile, Level
 from saturant.system.json_files import read_json
 
 FORMAT = 1
@@ -19,7 +19,7 @@ _RATES = ("product_flops", "map_flops", "scattered_per_second", "memory_bytes_pe
 _LARGEST = 1e30
 
 
-def load_profile(name: str | os.PathLike[str]) -> Profile:
+def load_profile(name: str | os.PathLike[str]) -> DeviceProfile:
     """A shipped profile, or the one in a file."""
     shipped = Path(__file__).with_name("profiles") / f"{name}.json"
     path = shipped if name in SHIPPED else Path(name)
@@ -30,12 +30,12 @@ def load_profile(name: str | os.PathLike[str]) -> Profile:
         raise OptionError(f"{str(path)!r} is not a device profile: {error}") from None
 
 
-def profile_document(profile: Profile) -> dict[str, Any]:
+def profile_document(profile: DeviceProfile) -> dict[str, Any]:
     """What `load_profile` reads."""
     return {"format": FORMAT, **asdict(profile)}
 
 
-def _profile(document: Any) -> Profile:
+def _profile(document: Any) -> DeviceProfile:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise OptionError(f"it must be an object whose 'format' is {FORMAT}")
     caches, sources = document.get("caches"), document.get("sources", [])
@@ -44,7 +44,7 @@ def _profile(document: Any) -> Profile:
     if not isinstance(sources, list):
         raise OptionError("'sources' must be a list")
     levels = (Level(_number(x, "bytes"), _number(x, "bytes_per_second")) for x in caches)
-    return Profile(
+    return DeviceProfile(
         name=str(document.get("name", "")),
         cores=int(_number(document, "cores")),
         caches=tuple(sorted(levels, key=lambda level: level.bytes)),

@@ -20,7 +20,7 @@ from saturant.graph.substitution import Substitution
 from saturant.runtime.calling import ByName
 
 if TYPE_CHECKING:
-    from saturant.backends.cpu.executable import Executable
+    from saturant.backends.cpu.executable import CpuExecutable
     from saturant.program import Program
 
 Pairs: TypeAlias = tuple[tuple[str, str], ...]
@@ -34,7 +34,7 @@ class Appending:
         self.pairs, self.program = pairs, program
         self.axes: dict[str, int] = {}
         """The growing axis of each input that is appended to in place."""
-        self._native: Executable | None = None
+        self._native: CpuExecutable | None = None
         if hasattr(program.executable, "run_into") and _appends(program.origin.graph, pairs):
             graph = program.origin.whole(program)
             joins = _appends(graph, pairs)
@@ -52,7 +52,7 @@ class Appending:
             return self.program.executable.run(arrays)
         return self._native.run_into(arrays, place)
 
-    def _without_copies(self) -> Executable:
+    def _without_copies(self) -> CpuExecutable:
         """Less the calls that only move an input to the start of the output that it is fed by."""
         built: Any = self.program.executable
         graph, schedule = built.graph, built.schedule
@@ -70,7 +70,7 @@ class Appending:
             replace(x, calls=tuple(c for c in x.calls if frozenset(c.tensors) not in idle))
             for x in schedule.launches
         )
-        native: Executable = built.rescheduled(replace(schedule, launches=launches))
+        native: CpuExecutable = built.rescheduled(replace(schedule, launches=launches))
         return native
 
 

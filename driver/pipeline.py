@@ -46,9 +46,9 @@ if TYPE_CHECKING:
     from saturant.driver.control_flow import Nesting
     from saturant.driver.measure.stopwatch import Stopwatch
     from saturant.engine.language.rulebook import RuleBook
-    from saturant.engine.search import Space
+    from saturant.engine.search import Saturated
     from saturant.engine.solution import Solution
-    from saturant.graph.plan import Plan
+    from saturant.graph.plan import KernelPlan
     from saturant.lowering.schedule import Lowered
 
 Progress: TypeAlias = Callable[[str], None]
@@ -60,8 +60,8 @@ class Compilation:
     book: RuleBook
     model: Model
     sizes: Sizes
-    space: Space
-    plan: Plan
+    space: Saturated
+    plan: KernelPlan
     nesting: Nesting
     lowered: Lowered
     executable: Executable
@@ -122,7 +122,9 @@ class Compilation:
         self.load()
         self._run({name: PLANNING[name] for name in _SATURATING})
 
-    def fork(self, options: Options, found: tuple[Solution, Plan] | None = None) -> Compilation:
+    def fork(
+        self, options: Options, found: tuple[Solution, KernelPlan] | None = None
+    ) -> Compilation:
         """A saturated compile with other options for its extraction, or with the plan `found`."""
         job = copy.copy(self)
         job.options, job._seconds, job._is_fork = options, dict(self._seconds), True
@@ -324,7 +326,7 @@ def _look_up(job: Compilation) -> None:
 def _store(job: Compilation) -> None:
     from saturant.backends.cpu import executable
 
-    assert job.cache and isinstance(job.executable, executable.Executable)
+    assert job.cache and isinstance(job.executable, executable.CpuExecutable)
     job.cache.keep_program(_key(job, job.cache), job.executable, job.described)
 
 
@@ -386,7 +388,7 @@ def _generate(job: Compilation) -> None:
 def _interpret(job: Compilation) -> None:
     from saturant.backends import reference
 
-    job.executable = reference.Executable(job.model.graph)
+    job.executable = reference.ReferenceExecutable(job.model.graph)
 
 
 Stage: TypeAlias = Callable[[Compilation], None]

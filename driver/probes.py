@@ -11,7 +11,7 @@ from saturant.engine.search import Request
 from saturant.graph.budget import Budget
 from saturant.graph.graph import Graph
 from saturant.graph.objective import Objective
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.lowering.schedule import lower
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ def chooser(job: Compilation) -> Chooser:
         job.progress,
     )
     policy = replace(options.policy, debug=())  # The plan to debug is the one that went wrong.
-    pools: dict[Plan, int] = {}
+    pools: dict[KernelPlan, int] = {}
 
-    def pool_of(plan: Plan) -> int:
+    def pool_of(plan: KernelPlan) -> int:
         if plan not in pools:
             schedule = lower(plan, job.threads, policy).schedule
             pools[plan] = schedule.pool_bytes(plan.sizes)

@@ -23,7 +23,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.ops.core import Constant
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
 from saturant.runtime.calling import ByName
@@ -40,7 +40,7 @@ _KEPT = ("extractor", "math", "precision", "tiling", "materialize", "planner")
 class Saved(NamedTuple):
     model: Model
     sizes: Sizes
-    plan: Plan
+    plan: KernelPlan
     threads: int
     settings: Mapping[str, Any]
     """What `settings_of` gave."""

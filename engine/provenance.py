@@ -9,9 +9,17 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from saturant.engine.egraph.egraph import Snapshot
-from saturant.engine.kernels.space import Way
+from saturant.engine.kernels.space import KernelNode
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Term, Value
+from saturant.engine.language.model import (
+    ConstantTerm,
+    Declaration,
+    Kind,
+    Rule,
+    RuleAtom,
+    Sort,
+    Term,
+)
 from saturant.engine.language.rulebook import is_required
 from saturant.engine.logical.space import Optimised
 from saturant.graph.graph import Graph
@@ -52,11 +60,11 @@ def _decisive(rules: Sequence[Rule]) -> set[Declaration]:
     return {vocab.FOLDED, *(a.symbol for rule in rules if is_required(rule) for a in rule.query)}
 
 
-def _effects(rule: Rule) -> Iterator[Atom]:
+def _effects(rule: Rule) -> Iterator[RuleAtom]:
     return (atom for atom in rule.actions if atom.symbol.kind is not Kind.HELPER)
 
 
-def _is_fact(atom: Atom) -> bool:
+def _is_fact(atom: RuleAtom) -> bool:
     return atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION)
 
 
@@ -83,7 +91,7 @@ class _Firing:
     values: dict[Term, Any]
 
     def value(self, term: Term | None) -> Any:
-        return term.value if isinstance(term, Value) else term and self.values[term]
+        return term.value if isinstance(term, ConstantTerm) else term and self.values[term]
 
     @cached_property
     def matched(self) -> dict[Fact, int | None]:
@@ -93,7 +101,7 @@ class _Firing:
     def built(self) -> dict[Fact, int | None]:
         return self._facts(self.rule.actions)
 
-    def _facts(self, atoms: Iterable[Atom]) -> dict[Fact, int | None]:
+    def _facts(self, atoms: Iterable[RuleAtom]) -> dict[Fact, int | None]:
         """The e-nodes among some atoms, with their e-classes, and any `folded` row."""
         return {
             (atom.symbol.name, *map(self.value, atom.args)): self.value(atom.result)
@@ -198,13 +206,15 @@ def _first_makers(firings: list[_Firing], known: set[Fact]) -> dict[Fact, list[_
     return found
 
 
-def used_in_kernels(rules: Sequence[Rule], snapshot: Snapshot, chosen: dict[int, Way]) -> set[Rule]:
+def used_in_kernels(
+    rules: Sequence[Rule], snapshot: Snapshot, chosen: dict[int, KernelNode]
+) -> set[Rule]:
     """The kernel rules with a match whose effect is in the plan. `chosen` is by e-class."""
     return _with_supporters(used_by_kernels(rules, snapshot, [chosen])[0], rules)
 
 
 def used_by_kernels(
-    rules: Sequence[Rule], snapshot: Snapshot, groups: Sequence[dict[int, Way]]
+    rules: Sequence[Rule], snapshot: Snapshot, groups: Sequence[dict[int, KernelNode]]
 ) -> list[set[Rule]]:
     """For each group of chosen ways, the kernel rules with a match whose effect is in it."""
     holders: dict[tuple[str, Any], set[int]] = defaultdict(set)
@@ -218,7 +228,7 @@ def used_by_kernels(
             if eclass in kernels:
                 holders["live", kernels[eclass]].add(number)
 
-    def affected(firing: _Firing, atom: Atom) -> set[int]:
+    def affected(firing: _Firing, atom: RuleAtom) -> set[int]:
         if outcome := _OUTCOMES.get(atom.symbol.name):
             return holders.get((outcome, firing.value(atom.args[0])), set())
         subjects = atom.args if atom.result is None else (atom.result,)
@@ -238,7 +248,7 @@ def used_by_kernels(
     return used
 
 
-def _outcomes(way: Way) -> Iterator[str]:
+def _outcomes(way: KernelNode) -> Iterator[str]:
     if way.site and way.constructor == "Load":
         yield "loaded"
     if way.site and way.constructor == "Compute" and way.tensor != way.site.writes:

@@ -29,7 +29,7 @@ from saturant.graph.budget import Budget
 from saturant.graph.errors import BudgetWarning
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEMORY, ROOFLINE, Objective
-from saturant.graph.plan import Plan, RuleUse, Search
+from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 
@@ -97,7 +97,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Space:
+class Saturated:
     """A saturated logical e-graph. No extraction changes the result of another."""
 
     graph: Graph
@@ -116,7 +116,7 @@ class Space:
         sizes: Mapping[str, int],
         threads: int,
         progress: Progress = _quiet,
-    ) -> Plan:
+    ) -> KernelPlan:
         """The best plan by the part of a cost that adds up over nodes."""
         request = Request(as_objective(cost), extractor, target, sizes, threads, progress)
         return self.finish(self.solve(request), request.objective)
@@ -188,7 +188,7 @@ class Space:
             self._memory.pop(stale, None)
         return value
 
-    def finish(self, solution: Solution, objective: Objective) -> Plan:
+    def finish(self, solution: Solution, objective: Objective) -> KernelPlan:
         """A solution's plan, with the rules behind it and its bound."""
         plan, run, rules = solution.plan, solution.fusions.run, self.book.rules
         first, second, program = solution.first, solution.second, solution.fusions.program
@@ -202,7 +202,7 @@ class Space:
         cheapest = (
             cost if solution.choice is second.choice else solution.problem.cost(second.choice)
         )
-        search = Search(
+        search = SearchStats(
             cost_model=objective.name,
             extractor="ilp" if "ilp" in (first.extractor, second.extractor) else "greedy",
             cost=cost,
@@ -217,7 +217,9 @@ class Space:
         return replace(plan, search=search)
 
 
-def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = _quiet) -> Space:
+def saturate(
+    graph: Graph, book: RuleBook, budget: Budget, progress: Progress = _quiet
+) -> Saturated:
     """Apply the logical rules to a graph."""
     seconds: dict[str, float] = {}
     sensitive: set[int] = set()
@@ -236,4 +238,4 @@ def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = 
         )
         logical = LogicalSpace(graph, run.snapshot, sensitive)
     _warn(run.limits)
-    return Space(graph, logical, run, book, budget, seconds)
+    return Saturated(graph, logical, run, book, budget, seconds)

@@ -12,12 +12,12 @@ from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.assembly import assemble
-from saturant.engine.kernels.space import KernelSpace, Way
+from saturant.engine.kernels.space import KernelNode, KernelSpace
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.graph.ops.narrow import encoded_for
-from saturant.graph.plan import Kernel, Plan
+from saturant.graph.plan import Kernel, KernelPlan
 from saturant.graph.target import Target
 
 
@@ -51,7 +51,7 @@ class Solution:
     """Whether it was chosen for its pool."""
 
     @cached_property
-    def ways(self) -> dict[int, Way]:
+    def ways(self) -> dict[int, KernelNode]:
         """The chosen node of each kernel e-class that the plan needs."""
         ways = self.fusions.space.ways
         return {c: ways[c][self.choice[c]] for c in self.problem.needed(self.choice)}
@@ -65,7 +65,7 @@ class Solution:
         return KernelWork(self.target, self.sizes)
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> KernelPlan:
         """The kernels, with no account of the search."""
         fusions = self.fusions
         program, space = fusions.program, fusions.space
@@ -73,7 +73,7 @@ class Solution:
         kernels = tuple(assemble(space, self.problem, self.choice, self.work))
         narrow = filter(None, (encoded_for(node.type) for node in program.graph.nodes))
         target = self.target.keeping({product.name for product in narrow})
-        return Plan(program.graph, kernels, target, self.sizes, frugal=self.frugal)
+        return KernelPlan(program.graph, kernels, target, self.sizes, frugal=self.frugal)
 
     @cached_property
     def launches(self) -> list[int]:

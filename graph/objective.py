@@ -20,7 +20,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Profile:
+class DeviceProfile:
     """The rates of a whole device, of which each core has an equal share."""
 
     name: str
@@ -46,7 +46,7 @@ class Term:
     name: str
     kind: str
     weight: float = 1.0
-    profile: Profile | None = None
+    profile: DeviceProfile | None = None
     function: Callable[[Any], float] | None = None
 
 

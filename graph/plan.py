@@ -98,7 +98,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Mix:
+class MixSum:
     """The sum over `axes`, which it binds, of `args[0]` times an entry of `matrix` for each.
 
     Each of `rows` is a number, a loop variable or the remainder of one, and gives the row for one
@@ -155,7 +155,7 @@ class Move:
 
     dtype: DType
     operation: str
-    how: steps.Step | str | None
+    how: steps.RowStep | str | None
     index: Size
     place: Place | None
     longest: Size
@@ -173,8 +173,8 @@ class Segments:
     """The length of every row, where they have one."""
 
 
-Step: TypeAlias = (
-    Load | Immediate | Apply | Locate | Accumulate | Product | Mix | Bisect | Running | Move
+KernelOp: TypeAlias = (
+    Load | Immediate | Apply | Locate | Accumulate | Product | MixSum | Bisect | Running | Move
 )
 Kind: TypeAlias = Literal["map", "reduce", "contract", "scan", "gather", "encode", "copy"]
 
@@ -191,7 +191,7 @@ class Kernel:
     """Its loop variables, outermost first, without those of size 1."""
     rows: tuple[Axis, ...]
     """The axes outside its reductions: all of `axes` if it has none."""
-    steps: tuple[Step, ...]
+    steps: tuple[KernelOp, ...]
     result: int
     writes: int
     index: Shape
@@ -230,7 +230,7 @@ class RuleUse:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchStats:
     """How a plan was found."""
 
     cost_model: str = ""
@@ -251,7 +251,7 @@ class Search:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class KernelPlan:
     """Kernels in an order that can run, over the tensors of an optimised graph.
 
     A tensor that is read but never written is an input, or else is evaluated at compile time.
@@ -263,6 +263,6 @@ class Plan:
     target: Target
     sizes: Mapping[str, int]
     """The example value of each symbol."""
-    search: Search = field(default_factory=Search)
+    search: SearchStats = field(default_factory=SearchStats)
     frugal: bool = False
     """Whether its kernels were chosen for the pool that they need in this order."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturant.graph.sizes.expr import Shape, Size
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 ALIGNMENT = 64
 """Buffers, constants and scratch start at multiples of this many bytes."""
@@ -34,7 +34,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Call:
+class RoutineCall:
     """A routine with its arguments. Its blocks may run in any order, or at once."""
 
     kernel: int
@@ -62,7 +62,7 @@ class Call:
 class Launch:
     """What runs between two barriers: calls that do not depend on each other, or a task."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[RoutineCall, ...]
     """Those with the longest blocks come first."""
     counts: tuple[str, ...] = ()
     """The counts that are known once it has run. Those of no launch are known from the start."""
@@ -97,14 +97,14 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Constant:
+class PackedConstant:
     """A tensor that is evaluated and packed at compile time."""
 
     tensor: int
     bytes: int
 
 
-class Pool(NamedTuple):
+class StagePool(NamedTuple):
     """The figures of one stage's pool, in which a buffer counts with its padding."""
 
     stage: int
@@ -124,13 +124,13 @@ class Schedule:
 
     launches: tuple[Launch, ...]
     buffers: tuple[Buffer, ...]
-    constants: tuple[Constant, ...]
+    constants: tuple[PackedConstant, ...]
     stages: tuple[int, ...] = (0,)
     """The first launch of each stage. Memory is allocated and tasks run only between stages."""
     policy: Policy = Policy()
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RoutineCall]:
         """The calls of every launch, in order."""
         return [call for launch in self.launches for call in launch.calls]
 
@@ -144,7 +144,7 @@ class Schedule:
 
     def buffer_bytes(self, symbols: Mapping[str, int]) -> list[int]:
         """The bytes of each buffer."""
-        value = Values(symbols)
+        value = Valuation(symbols)
         return [value(buffer.bytes) for buffer in self.buffers]
 
     def offsets(self, symbols: Mapping[str, int]) -> list[int]:
@@ -155,7 +155,7 @@ class Schedule:
             offsets.append(align(max((offsets[i] + sizes[i] for i in buffer.below), default=0)))
         return offsets
 
-    def pools(self, symbols: Mapping[str, int]) -> list[Pool]:
+    def pools(self, symbols: Mapping[str, int]) -> list[StagePool]:
         """The pools that have buffers."""
         members: dict[int, list[tuple[Buffer, int, int]]] = {}
         placed = zip(self.buffers, self.offsets(symbols), self.buffer_bytes(symbols), strict=True)
@@ -174,7 +174,7 @@ class Schedule:
         return sum(pool.unpooled_bytes for pool in self.pools(symbols))
 
 
-def _pool(stage: int, members: list[tuple[Buffer, int, int]]) -> Pool:
+def _pool(stage: int, members: list[tuple[Buffer, int, int]]) -> StagePool:
     changes: dict[int, int] = {}
     for buffer, _, size in members:
         start = buffer.first + (buffer.overwrites is not None)
@@ -182,4 +182,4 @@ def _pool(stage: int, members: list[tuple[Buffer, int, int]]) -> Pool:
         changes[buffer.last + 1] = changes.get(buffer.last + 1, 0) - size
     peak = max(itertools.accumulate(changes[launch] for launch in sorted(changes)))
     top = max(offset + size for _, offset, size in members)
-    return Pool(stage, top, peak, sum(size for _, _, size in members))
+    return StagePool(stage, top, peak, sum(size for _, _, size in members))

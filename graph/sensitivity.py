@@ -17,7 +17,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lists, named, windows
-from saturant.graph.tasks.control_flow import Region
+from saturant.graph.tasks.control_flow import ControlFlow
 from saturant.graph.types import TensorType
 
 _ROUNDINGS = {"Floor", "Ceil", "Trunc", "Round"}
@@ -236,7 +236,7 @@ def _terms(product: Node, operands: list[TensorType]) -> object:
 
 def _has_sensitive_body(node: Node) -> bool:
     """Whether it is a region, and an input of one of its bodies is sensitive."""
-    if not (isinstance(node.op, lists.Host) and isinstance(node.op.task, Region)):
+    if not (isinstance(node.op, lists.Host) and isinstance(node.op.task, ControlFlow)):
         return False
     graphs = (body.graph for body in node.op.task.bodies)
     return any(_Analysis(x).sensitive() & {port.node for port in x.inputs} for x in graphs)

@@ -13,7 +13,7 @@ from saturant.graph.graph import Count, Graph, Node
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.lists import Task
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Expr, Shape, Size, Sum, Symbol, as_atom
 from saturant.graph.sizes.maps import IndexMap, shape_axes
@@ -37,7 +37,7 @@ class Substitution:
             return tuple(map(self.of, value))
         if isinstance(value, IndexMap):
             return self._map(value)
-        if isinstance(value, int | str | Task | Step | Scalar) or not is_dataclass(value):
+        if isinstance(value, int | str | Task | RowStep | Scalar) or not is_dataclass(value):
             return value
         old = {field.name: getattr(value, field.name) for field in fields(value)}
         new = {name: self.of(x) for name, x in old.items()}

@@ -11,8 +11,8 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saturant.graph.schedule import Call, Launch
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.schedule import Launch, RoutineCall
+from saturant.graph.sizes.valuation import Valuation
 
 BLOCK_TIME = 20_000
 """What a block costs besides its work."""
@@ -26,7 +26,7 @@ MAX_TIME = 1 << 44
 """Estimates stop growing here, so that their sums fit a word."""
 
 
-class Piece(NamedTuple):
+class BlockRange(NamedTuple):
     """Some blocks of the call at a position in its launch."""
 
     call: int
@@ -38,16 +38,16 @@ class Deal(NamedTuple):
 
     workers: int
     """How many take part. Each starts on an equal run of the shares, then helps the others."""
-    shares: list[list[Piece]]
+    shares: list[list[BlockRange]]
     """What a worker claims at once. A block that spans several shares leaves some empty."""
     block_times: list[int]
     """For each call."""
 
-    def time(self, share: list[Piece]) -> int:
+    def time(self, share: list[BlockRange]) -> int:
         return sum(len(piece.blocks) * self.block_times[piece.call] for piece in share)
 
 
-def block_time(call: Call, value: Values) -> int:
+def block_time(call: RoutineCall, value: Valuation) -> int:
     """The expected time of each of a call's blocks."""
     time = call.picoseconds
     for size in call.units:
@@ -55,7 +55,7 @@ def block_time(call: Call, value: Values) -> int:
     return time // max(value(call.blocks), 1) + BLOCK_TIME
 
 
-def deal(launch: Launch, value: Values, threads: int) -> Deal:
+def deal(launch: Launch, value: Valuation, threads: int) -> Deal:
     """The shares of a launch for at most `threads` workers."""
     counts = [max(value(call.blocks), 0) for call in launch.calls]
     times = [block_time(call, value) for call in launch.calls]
@@ -67,14 +67,14 @@ def deal(launch: Launch, value: Values, threads: int) -> Deal:
         width = times[0]
     else:
         width = max(-(-total // (workers * SHARES_PER_WORKER)), SHARE_TIME)
-    shares: list[list[Piece]] = [[] for _ in range(-(-total // width))]
+    shares: list[list[BlockRange]] = [[] for _ in range(-(-total // width))]
     start = 0
     for call, (count, time) in enumerate(zip(counts, times, strict=True)):
         block = 0
         while block < count:
             share = (start + block * time + time // 2) // width
             stop = min(-(-((share + 1) * width - start - time // 2) // time), count)
-            shares[share].append(Piece(call, range(block, stop)))
+            shares[share].append(BlockRange(call, range(block, stop)))
             block = stop
         start += count * time
     return Deal(workers, shares, times)

@@ -11,7 +11,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe, walk
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
@@ -37,7 +37,7 @@ def _refuse_huge(graph: Graph, wanted: set[int]) -> None:
             )
 
 
-def packed_constants(plan: Plan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
+def packed_constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
     """Each constant tensor with its bytes, one at a time so that few are held at once."""
     wanted = {constant.tensor for constant in schedule.constants}
     _refuse_huge(plan.graph, wanted)

@@ -17,9 +17,19 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.elementwise import FUNCTIONS
-from saturant.graph.ops.narrow import Narrow
+from saturant.graph.ops.narrow import NarrowProduct
 from saturant.graph.plan import Apply, Locate
-from saturant.graph.sizes.expr import CALLS, Atom, Axis, Call, Expr, Shape, Size, Symbol, as_atom
+from saturant.graph.sizes.expr import (
+    CALLS,
+    Atom,
+    Axis,
+    Expr,
+    Shape,
+    Size,
+    SizeCall,
+    Symbol,
+    as_atom,
+)
 
 T = TypeVar("T")
 
@@ -79,7 +89,7 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Literal:
+class Const:
     """A constant, or an index expression as an i64. `args` are as in `Read`."""
 
     dtype: DType
@@ -116,7 +126,7 @@ class Rank:
 
 
 #: A `Locate`'s `gather` is a position among the routine's faults.
-Step: TypeAlias = Read | Literal | Total | Apply | Locate | Rank
+Instruction: TypeAlias = Read | Const | Total | Apply | Locate | Rank
 
 
 @dataclass(frozen=True)
@@ -129,10 +139,10 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Body:
+class LoopBody:
     """What happens at one point of a loop nest. Every `Locate` is checked, used or not."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     stores: tuple[Store, ...]
 
     @property
@@ -175,7 +185,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Map:
+class MapPhase:
     """Runs `body` at each point of `axes`. Memory is most nearly contiguous along the last.
 
     Like every phase, it is skipped unless all the sizes in `guard` are positive.
@@ -183,7 +193,7 @@ class Map:
 
     guard: Shape
     axes: tuple[Axis, ...]
-    body: Body
+    body: LoopBody
     limit: Limit | None = None
     """Of the last axis."""
 
@@ -194,7 +204,7 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Reduce:
+class ReducePhase:
     """At each point of `axes`, folds over `over` and then runs `body` on the `Total`.
 
     Each point of `over` runs `term` and contributes the product of its steps `factors`. Memory is
@@ -207,10 +217,10 @@ class Reduce:
     over: tuple[Axis, ...]
     dtype: DType
     function: str
-    term: Body
+    term: LoopBody
     factors: tuple[int, ...]
     partial: Scratch | None
-    body: Body
+    body: LoopBody
     limit: Limit | None = None
     """Of the one axis in `over`, where there is no `partial`."""
 
@@ -223,7 +233,7 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class Contract:
+class ContractPhase:
     """At each point of batch, m and n, sums `left * right` over k and runs `body` on the `Total`.
 
     Both operands are affine in each axis of k and free of lookups. From each multiple of `panel`
@@ -243,8 +253,8 @@ class Contract:
     left: Read
     right: Read
     partial: Scratch
-    body: Body
-    narrow: Narrow | None = None
+    body: LoopBody
+    narrow: NarrowProduct | None = None
     limit: Limit | None = None
     """Of n or of the one axis in k, for each register tile. Along n, whole panels are computed."""
 
@@ -266,7 +276,7 @@ class Phase(Protocol):
 
 
 @dataclass(frozen=True)
-class Span:
+class BlockSpan:
     """A parallel axis. The block whose coordinate is `block` has up to `tile` of its values."""
 
     axis: Axis
@@ -293,7 +303,7 @@ class Routine:
 
     tensors: int
     """How many tensors it takes."""
-    grid: tuple[Span, ...]
+    grid: tuple[BlockSpan, ...]
     phases: tuple[Phase, ...]
 
     def __str__(self) -> str:
@@ -313,7 +323,7 @@ def call(function: str, a: Size, b: Size) -> Size:
     """One of `CALLS` on sizes that are not negative. It is left whole, to become one argument."""
     if isinstance(a, int) and isinstance(b, int):
         return int(CALLS[function](a, b))
-    return a if function == "div" and b == 1 else Call(function, a, b, True).expr
+    return a if function == "div" and b == 1 else SizeCall(function, a, b, True).expr
 
 
 def _show(axes: tuple[Axis, ...]) -> str:

@@ -11,10 +11,10 @@ from functools import cache, partial
 
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
-from saturant.graph.plan import Plan
-from saturant.graph.schedule import Buffer, Call, Constant, Launch, Policy, Schedule
+from saturant.graph.plan import KernelPlan
+from saturant.graph.schedule import Buffer, Launch, PackedConstant, Policy, RoutineCall, Schedule
 from saturant.graph.sizes.expr import Atom, Size, Symbol, evaluate
-from saturant.graph.sizes.valuation import Latest, Values, inside_out
+from saturant.graph.sizes.valuation import Latest, Valuation, inside_out
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import block_time
@@ -41,9 +41,9 @@ class Lowered:
     routines: tuple[Routine, ...]
 
 
-def lower(plan: Plan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
+def lower(plan: KernelPlan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
     """Group the kernels into launches and stages, and give each intermediate a place in a pool."""
-    graph, value = plan.graph, Values(plan.sizes)
+    graph, value = plan.graph, Valuation(plan.sizes)
     routines: list[Routine] = []
     works = list(_works(plan, threads, value, routines))
     outputs = {port.node for port in graph.outputs}
@@ -62,7 +62,7 @@ def lower(plan: Plan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
     for tensor, is_constant in _unwritten(graph, grouped).items():
         size = _bytes(plan.target, graph.nodes[tensor].type)
         if is_constant:
-            constants.append(Constant(tensor, evaluate(size, {})))
+            constants.append(PackedConstant(tensor, evaluate(size, {})))
         else:
             warnings.warn(f"{describe(graph, tensor)} is read but never written", stacklevel=2)
             buffers.append(Buffer(tensor, size, 0, -1, (), pool(size)))
@@ -74,18 +74,20 @@ def _bytes(target: Target, type: TensorType) -> Size:
     return storage_elements(type, target) * type.dtype.bytes
 
 
-def _works(plan: Plan, threads: int, value: Values, routines: list[Routine]) -> Iterator[Work]:
+def _works(
+    plan: KernelPlan, threads: int, value: Valuation, routines: list[Routine]
+) -> Iterator[Work]:
     """The calls of the kernels. Their distinct routines are added to `routines`."""
     by_value: dict[Routine, int] = {}
     by_identity: dict[int, tuple[int, Routine]] = {}
     size, spare = cache(partial(_bytes, plan.target)), itertools.count(len(plan.graph.nodes))
 
-    def call(number: int, lowered: LoweredKernel) -> Call:
+    def call(number: int, lowered: LoweredKernel) -> RoutineCall:
         routine = lowered.routine
         if id(routine) not in by_identity:  # Hashing a routine walks all of it.
             by_identity[id(routine)] = by_value.setdefault(routine, len(by_value)), routine
             routines.extend([routine] * (len(by_value) - len(routines)))
-        return Call(
+        return RoutineCall(
             number,
             by_identity[id(routine)][0],
             lowered.tensors,
@@ -108,7 +110,9 @@ def _works(plan: Plan, threads: int, value: Values, routines: list[Routine]) -> 
         yield Work(call(number, lowered), reads, node, size(plan.graph.nodes[node].type), node)
 
 
-def _launches(graph: Graph, grouped: Sequence[Sequence[Job]], value: Values) -> tuple[Launch, ...]:
+def _launches(
+    graph: Graph, grouped: Sequence[Sequence[Job]], value: Valuation
+) -> tuple[Launch, ...]:
     finished: dict[int | None, int] = {
         job.work.writes if job.work else job.host: number
         for number, jobs in enumerate(grouped)

@@ -11,7 +11,7 @@ from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson
 from saturant.cli.terminal import complain, progress_display, say, say_json
 from saturant.driver.devices import profile_document
-from saturant.graph.objective import Profile
+from saturant.graph.objective import DeviceProfile
 from saturant.runtime.reports.formatting import duration, memory, table, work
 from saturant.system.json_files import write_json
 from saturant.system.writing import is_stream
@@ -44,7 +44,7 @@ def calibrate(
         say(profile.name, *table(_rows(profile), "<>"))
 
 
-def _rows(profile: Profile) -> list[tuple[str, str]]:
+def _rows(profile: DeviceProfile) -> list[tuple[str, str]]:
     levels = [(f"cache of {memory(int(x.bytes))}", x.bytes_per_second) for x in profile.caches]
     levels.append(("memory", profile.memory_bytes_per_second))
     return [

@@ -13,7 +13,7 @@ import torch
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import Compilation
 from saturant.driver.sources import Model
-from saturant.frontends.torch.calling import Output
+from saturant.frontends.torch.calling import ResultLeaf
 from saturant.frontends.torch.captured import Captured
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.retracing import lacks_converter
@@ -182,7 +182,7 @@ def _tensor(x: Array) -> Any:
 def _run(
     program: Program,
     positions: Sequence[int],
-    outputs: Sequence[Output],
+    outputs: Sequence[ResultLeaf],
     views: Callable[..., Any],
     args: list[Any],
 ) -> Any:

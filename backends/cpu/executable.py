@@ -16,7 +16,7 @@ from saturant.backends.binding import ArraySpec, Binder
 from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.guards import run_guarded
 from saturant.backends.cpu.runtime import signals
-from saturant.backends.cpu.runtime.frame import Frame, new_pool
+from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
 from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
 from saturant.backends.cpu.runtime.table import lay_out
@@ -28,7 +28,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import index_error
 from saturant.graph.ops import core
 from saturant.graph.ops.lists import Task
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import Schedule, align
 from saturant.graph.trace import Trace
 
@@ -43,7 +43,7 @@ def routine_name(number: int) -> str:
     return f"routine{number:032x}"
 
 
-class Executable:
+class CpuExecutable:
     """A program for this machine. Any number of threads may call it at once."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Executable:
         # Concurrent callers get a team each for as long as there are cores for them.
         self._reach = min(max(threads, host.default_threads()), MAX_THREADS) - 1
         self._recyclers = [Recycler(f"output {port.name!r}") for port in graph.outputs]
-        self._idle = [Frame(self._table, self._reach)]
+        self._idle = [CallFrame(self._table, self._reach)]
 
     @property
     def tasks(self) -> dict[int, Task]:
@@ -89,9 +89,9 @@ class Executable:
         """Replace each task by one that gives the same results, such as a compiled one."""
         self._tasks.by_node = {node: prepare(task) for node, task in self.tasks.items()}
 
-    def rescheduled(self, schedule: Schedule) -> Executable:
+    def rescheduled(self, schedule: Schedule) -> CpuExecutable:
         """The same code, constants and tasks, under another schedule of them."""
-        other = Executable(
+        other = CpuExecutable(
             self.graph, schedule, self.objects, self.constants, self.threads, self.names
         )
         other._tasks.by_node = self.tasks
@@ -126,7 +126,7 @@ class Executable:
             return self.run_in(frame, arrays, new_output)
 
     @contextmanager
-    def _frame(self) -> Iterator[Frame]:
+    def _frame(self) -> Iterator[CallFrame]:
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -136,13 +136,13 @@ class Executable:
         finally:
             self._idle.append(frame)
 
-    def new_frame(self, allocate: Callable[[int], Array] = new_pool) -> Frame:
+    def new_frame(self, allocate: Callable[[int], Array] = new_pool) -> CallFrame:
         """`allocate` gives so many aligned bytes for a stage's pool and the scratch after it."""
-        return Frame(self._table, self._reach, allocate)
+        return CallFrame(self._table, self._reach, allocate)
 
     def run_in(
         self,
-        frame: Frame,
+        frame: CallFrame,
         arguments: Sequence[Any],
         new_output: Callable[[int, ArraySpec], Array] | None = None,
     ) -> list[Array]:
@@ -190,7 +190,7 @@ class Executable:
         """The bytes of each constant tensor, which must not be written."""
         return {tensor: self.constants.bytes[at] for tensor, at in _places(self.schedule).items()}
 
-    def _refuse(self, frame: Frame, inputs: Sequence[Array]) -> NoReturn:
+    def _refuse(self, frame: CallFrame, inputs: Sequence[Array]) -> NoReturn:
         """Find the condition that native code saw fail, and word it."""
         symbols = self._binder.bind(inputs)[1].symbols | dict(frame)
         self._binder.require_counts(symbols)
@@ -248,12 +248,12 @@ def compile_routine(routine: Routine, target: Target, name: str) -> bytes:
 
 
 def build(
-    plan: Plan,
+    plan: KernelPlan,
     lowered: Lowered,
     threads: int,
     progress: Callable[[int, int], None] | None = None,
     recall: jit.Recall | None = None,
-) -> Executable:
+) -> CpuExecutable:
     """Compile the routines and evaluate the constants. `progress` gets routines done and in all."""
     # Running a program needs no stage of the compiler, so only building one imports them.
     from concurrent.futures import ThreadPoolExecutor
@@ -277,7 +277,7 @@ def build(
             names.append(routine_name(number))
             if progress:
                 progress(len(objects), len(lowered.routines))
-        return Executable(plan.graph, schedule, objects, constants.result(), threads, names)
+        return CpuExecutable(plan.graph, schedule, objects, constants.result(), threads, names)
     finally:
         pool.shutdown(cancel_futures=True)
 

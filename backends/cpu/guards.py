@@ -13,7 +13,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.schedule import GUARD_BYTES
 
 if TYPE_CHECKING:
-    from saturant.backends.cpu.executable import Executable
+    from saturant.backends.cpu.executable import CpuExecutable
 
 POISON = np.array([0x7FF5A5A5], np.uint32).view(np.uint8)
 """Repeated, these bytes are a NaN in either float dtype, a huge integer, and no valid bool."""
@@ -59,7 +59,7 @@ class _Guarded:
             _require_guard(whole, len(whole) - GUARD_BYTES, name)
 
 
-def run_guarded(executable: Executable, arrays: Sequence[Array]) -> list[Array]:
+def run_guarded(executable: CpuExecutable, arrays: Sequence[Array]) -> list[Array]:
     """The outputs, with poison wherever nothing was stored. Raises `MemoryFault`.
 
     The schedule must have been made with the debug mode `memory`.

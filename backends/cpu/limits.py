@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from saturant.backends.cpu import jit
 from saturant.backends.cpu.kernels.bodies import apply
-from saturant.backends.cpu.kernels.flow import I64, Value
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import load_at, store_at
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
 from saturant.backends.cpu.runtime.memory import Block
@@ -89,9 +89,9 @@ def _emit(module: ir.Module, target: Target, name: str) -> None:
     """Adds `void name(ptr data, i64 trips, i64 repeats)`."""
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, I64, I64]), name)
     code, dtype, lanes = Loops(function, target, 0), DType.f32, target.lanes(DType.f32)
-    data, trips, repeats = map(Value, function.args)
+    data, trips, repeats = map(ScopedValue, function.args)
 
-    def vector(position: Size) -> Value:
+    def vector(position: Size) -> ScopedValue:
         return load_at(code, code.offset(data, position * lanes, dtype), dtype, lanes)
 
     factor, *sums = map(vector, range(_CHAINS + 1))

@@ -7,10 +7,10 @@ from functools import cached_property
 from saturant.backends.cuda import gpu, nvrtc
 from saturant.backends.cuda.device import Device
 from saturant.backends.cuda.emulator import Emulator
-from saturant.backends.cuda.executable import Executable
+from saturant.backends.cuda.executable import CudaExecutable
 from saturant.backends.cuda.source import Recall, Source, generate
 from saturant.graph.errors import OptionError
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.target import CUDA, EMULATED, GPU_TARGETS, Target
 from saturant.lowering.constants import packed_constants
 from saturant.lowering.schedule import Lowered
@@ -29,7 +29,7 @@ def open_device(target: Target, recall: Recall | None = None) -> Device:
 class Build:
     """One plan's code. Only `executable` needs a device."""
 
-    def __init__(self, plan: Plan, lowered: Lowered, recall: Recall | None = None) -> None:
+    def __init__(self, plan: KernelPlan, lowered: Lowered, recall: Recall | None = None) -> None:
         assert plan.target.gpu
         if "memory" in lowered.schedule.policy.debug:
             raise OptionError(
@@ -51,9 +51,9 @@ class Build:
             return {}
         return nvrtc.compile_source(self.source, self.gpu.capability, recall=self._recall)
 
-    def executable(self) -> Executable:
+    def executable(self) -> CudaExecutable:
         plan, schedule = self.plan, self.lowered.schedule
         device = open_device(plan.target, self._recall)
-        return Executable(
+        return CudaExecutable(
             plan.graph, schedule, self.source, packed_constants(plan, schedule), device
         )

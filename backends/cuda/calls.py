@@ -10,7 +10,7 @@ import numpy as np
 
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda.arguments import interface
-from saturant.backends.cuda.device import Memory, Queue
+from saturant.backends.cuda.device import DeviceMemory, Queue
 from saturant.backends.cuda.segments import Layout, Segment
 from saturant.backends.cuda.table import STATUS_WORDS
 from saturant.backends.tasks import run_task
@@ -23,18 +23,18 @@ from saturant.graph.schedule import align
 from saturant.graph.sizes.expr import evaluate_shape
 
 if TYPE_CHECKING:
-    from saturant.backends.cuda.executable import Executable
+    from saturant.backends.cuda.executable import CudaExecutable
 
 #: Smaller arrays are copied together on the host, to cross in one transfer.
 _SMALL_BYTES = 1 << 18
 
 
-class Frame:
+class StreamFrame:
     """The device memory and the captured graphs that calls on one stream use in turn."""
 
     def __init__(self) -> None:
         self.graphs: dict[Hashable, Any] = {}
-        self._memories: dict[Hashable, Memory] = {}
+        self._memories: dict[Hashable, DeviceMemory] = {}
 
     def room(self, queue: Queue, use: tuple[str, int], count: int) -> int:
         """The address of at least so many bytes. What they held is lost if they must grow."""
@@ -47,7 +47,7 @@ class Frame:
         return held.address if held else 0
 
 
-def allocate(source: Callable[[int], Memory], count: int, what: str) -> Memory:
+def allocate(source: Callable[[int], DeviceMemory], count: int, what: str) -> DeviceMemory:
     try:
         return source(count)
     except MemoryError:
@@ -61,14 +61,14 @@ def _no_memory(count: int, what: str) -> AllocationError:
     )
 
 
-class Run:
+class Invocation:
     """`on_device` has the arguments that are there, by position."""
 
     def __init__(
         self,
-        program: Executable,
+        program: CudaExecutable,
         queue: Queue,
-        frame: Frame,
+        frame: StreamFrame,
         arrays: Sequence[Any],
         on_device: dict[int, Any],
     ) -> None:

@@ -11,7 +11,7 @@ from saturant.backends.cuda.source import Source
 from saturant.graph.dtypes import Array
 
 
-class Memory(NamedTuple):
+class DeviceMemory(NamedTuple):
     """Device memory, which lasts as long as its owner."""
 
     address: int
@@ -37,10 +37,10 @@ class Queue(Protocol):
     def key(self) -> Hashable:
         """What tells it from other streams."""
 
-    def allocate(self, count: int) -> Memory:
+    def allocate(self, count: int) -> DeviceMemory:
         """So many bytes for this stream, aligned for any use. Raises `MemoryError`."""
 
-    def allocate_common(self, count: int) -> Memory:
+    def allocate_common(self, count: int) -> DeviceMemory:
         """The same for any stream. Freeing it waits for the work that they all have."""
 
     def contiguous(self, array: Any) -> Any:

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from saturant.backends.binding import ArraySpec
-from saturant.backends.cuda.device import GridLaunch, Memory, Module
+from saturant.backends.cuda.device import DeviceMemory, GridLaunch, Module
 from saturant.backends.cuda.kernels.routines import MAX_SHARED_BYTES
 from saturant.backends.cuda.source import INCLUDE, Recall, Source, entry_name
 from saturant.graph.dtypes import Array
@@ -109,13 +109,13 @@ class Emulator:
         fitting = gpu.shared_bytes // max(shared_bytes, 1)
         return self.multiprocessors * min(self._occupancies[entry], fitting)
 
-    def allocate(self, count: int) -> Memory:
+    def allocate(self, count: int) -> DeviceMemory:
         block = np.full(count + 2 * _GUARD_BYTES, _POISON, np.uint8)
         with _LOCK:
             self._blocks[id(block)] = block
-        return Memory(block.ctypes.data + _GUARD_BYTES, count, block)
+        return DeviceMemory(block.ctypes.data + _GUARD_BYTES, count, block)
 
-    def allocate_common(self, count: int) -> Memory:
+    def allocate_common(self, count: int) -> DeviceMemory:
         return self.allocate(count)
 
     def contiguous(self, array: DeviceArray) -> DeviceArray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from saturant.backends.cuda.arguments import DeviceBinder
-from saturant.backends.cuda.calls import Frame, Run, allocate
+from saturant.backends.cuda.calls import Invocation, StreamFrame, allocate
 from saturant.backends.cuda.device import Device, GridLaunch, Module, Queue
 from saturant.backends.cuda.launches import (
     COOPERATIVE,
@@ -18,7 +18,7 @@ from saturant.backends.cuda.launches import (
     SEVERAL,
     SINGLE,
     Dispatch,
-    Step,
+    GridWork,
     arrange,
 )
 from saturant.backends.cuda.segments import Layout, cut, given_counts
@@ -45,7 +45,7 @@ def forms_of(schedule: Schedule, can_cooperate: bool = True) -> tuple[str, ...]:
     return FORMS if can_cooperate else (SINGLE, SEVERAL)
 
 
-class Executable:
+class CudaExecutable:
     """A program for one device. Any number of threads and streams may call it at once."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Executable:
         self.addresses = np.zeros(tensors, np.int64)
         self.host_constants: dict[int, Array] = {}
         self._modules: dict[bool, Module] = {}
-        self._idle: dict[Hashable, list[Frame]] = {}
+        self._idle: dict[Hashable, list[StreamFrame]] = {}
         self._lock = new_lock()
         self._capacity = lru_cache(1 << 10)(device.capacity)
         with device.queue(()) as queue:
@@ -128,9 +128,9 @@ class Executable:
                 idle = self._idle[queue.key] = self._idle.pop(queue.key, [])
                 if len(self._idle) > _STREAMS:
                     del self._idle[next(iter(self._idle))]
-                frame = idle.pop() if idle else Frame()
+                frame = idle.pop() if idle else StreamFrame()
             try:
-                return Run(self, queue, frame, arrays, on_device).finish()
+                return Invocation(self, queue, frame, arrays, on_device).finish()
             finally:
                 idle.append(frame)
 
@@ -141,12 +141,17 @@ class Executable:
         return self._modules[is_wide]
 
     def _arrange(
-        self, steps: Sequence[Step], module: Module, forms: Collection[str]
+        self, steps: Sequence[GridWork], module: Module, forms: Collection[str]
     ) -> list[Dispatch]:
         return arrange(steps, lambda x, shared: self._capacity(module.entries[x], shared), forms)
 
     def launch(
-        self, queue: Queue, frame: Frame, layout: Layout, is_wide: bool, table: tuple[int, int]
+        self,
+        queue: Queue,
+        frame: StreamFrame,
+        layout: Layout,
+        is_wide: bool,
+        table: tuple[int, int],
     ) -> None:
         """Launch a segment's kernels. `table` is its address, and the word of its first call.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from saturant.graph.sizes.expr import Atom, Call, Size, Sum, Symbol, as_atom
+from saturant.graph.sizes.expr import Atom, Size, SizeCall, Sum, Symbol, as_atom
 from saturant.graph.sizes.valuation import inside_out
 
 _CALLS = {
@@ -39,7 +39,7 @@ def formulas(sizes: Iterable[Size]) -> Formulas:
             if isinstance(atom, Symbol):
                 define(atom, f"values[symbols[{len(symbols)}]]")
                 symbols.append(atom.name)
-            elif isinstance(atom, Call):
+            elif isinstance(atom, SizeCall):
                 define(atom, _CALLS[atom.function].format(*map(name, atom.operands)))
             else:
                 assert isinstance(atom, Sum), f"{atom} is not a size"

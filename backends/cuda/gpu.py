@@ -12,7 +12,7 @@ from typing import Any
 
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cuda import nvrtc
-from saturant.backends.cuda.device import GridLaunch, Memory, Module
+from saturant.backends.cuda.device import DeviceMemory, GridLaunch, Module
 from saturant.backends.cuda.source import Recall, Source, entry_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, Error, InputError, OptionError
@@ -211,16 +211,16 @@ class CupyQueue:
         is_per_thread = self._handle == self._runtime.streamPerThread
         return (self._handle, threading.current_thread()) if is_per_thread else self._handle
 
-    def allocate(self, count: int) -> Memory:
+    def allocate(self, count: int) -> DeviceMemory:
         pointer = self._cupy.cuda.alloc(count)
-        return Memory(pointer.ptr, count, pointer)
+        return DeviceMemory(pointer.ptr, count, pointer)
 
-    def allocate_common(self, count: int) -> Memory:
+    def allocate_common(self, count: int) -> DeviceMemory:
         """It goes round CuPy's pool, which reuses freed memory while other streams read it."""
         for is_last in (False, True):
             try:
                 memory = self._cupy.cuda.Memory(count)
-                return Memory(memory.ptr, count, memory)
+                return DeviceMemory(memory.ptr, count, memory)
             except self._runtime.CUDARuntimeError as error:
                 if error.status != _OUT_OF_MEMORY:
                     raise

@@ -25,7 +25,7 @@ _MOST_SPILL_BYTES = 1 << 28
 Capacity = Callable[[int, int], int]
 
 
-class Step(NamedTuple):
+class GridWork(NamedTuple):
     """Calls that do not depend on each other, by their places in the table."""
 
     occupancy: int
@@ -41,22 +41,24 @@ class Dispatch(NamedTuple):
     """One launch of a grid."""
 
     form: str
-    steps: Sequence[Step]
+    steps: Sequence[GridWork]
     blocks: int
     capacity: int
     shared_bytes: int
     spill_bytes: int
 
 
-def arrange(steps: Sequence[Step], capacity: Capacity, forms: Collection[str]) -> list[Dispatch]:
+def arrange(
+    steps: Sequence[GridWork], capacity: Capacity, forms: Collection[str]
+) -> list[Dispatch]:
     """The launches for some steps, in order. `SEVERAL` is the last resort, among `forms` or not."""
     return [_dispatch(run, capacity, forms) for run in _runs(steps, capacity, forms)]
 
 
 def _runs(
-    steps: Sequence[Step], capacity: Capacity, forms: Collection[str]
-) -> Iterator[list[Step]]:
-    run: list[Step] = []
+    steps: Sequence[GridWork], capacity: Capacity, forms: Collection[str]
+) -> Iterator[list[GridWork]]:
+    run: list[GridWork] = []
     for step in (step for step in steps if step.items):
         if run and not _can_share([*run, step], capacity, forms):
             yield run
@@ -66,7 +68,7 @@ def _runs(
         yield run
 
 
-def _can_share(run: Sequence[Step], capacity: Capacity, forms: Collection[str]) -> bool:
+def _can_share(run: Sequence[GridWork], capacity: Capacity, forms: Collection[str]) -> bool:
     if run[0].occupancy != run[-1].occupancy:
         return False
     if _is_single(run, forms):
@@ -79,19 +81,19 @@ def _can_share(run: Sequence[Step], capacity: Capacity, forms: Collection[str]) 
     )
 
 
-def _is_single(run: Sequence[Step], forms: Collection[str]) -> bool:
+def _is_single(run: Sequence[GridWork], forms: Collection[str]) -> bool:
     """With no other form allowed, one block runs everything."""
     most = _FEW_ITEMS if len(run) > 1 else 1
     return SINGLE in forms and (len(forms) == 1 or all(step.items <= most for step in run))
 
 
-def _resident(run: Sequence[Step], capacity: Capacity) -> int:
+def _resident(run: Sequence[GridWork], capacity: Capacity) -> int:
     blocks = capacity(run[0].occupancy, max(step.shared_bytes for step in run))
     spill = max(step.spill_bytes for step in run)
     return max(min(blocks, _MOST_SPILL_BYTES // spill), 1) if spill else blocks
 
 
-def _dispatch(run: Sequence[Step], capacity: Capacity, forms: Collection[str]) -> Dispatch:
+def _dispatch(run: Sequence[GridWork], capacity: Capacity, forms: Collection[str]) -> Dispatch:
     shared, spill = max(x.shared_bytes for x in run), max(x.spill_bytes for x in run)
     resident, items = _resident(run, capacity), max(step.items for step in run)
     if _is_single(run, forms):

@@ -21,13 +21,12 @@ from saturant.backends.binding import MAX_BYTES, ArraySpec
 from saturant.backends.cuda.formulas import Formulas, formulas
 from saturant.backends.cuda.launches import Dispatch
 from saturant.backends.cuda.source import Source
-from saturant.backends.cuda.table import Collect, Filled, Table
+from saturant.backends.cuda.table import Collect, Filled, LaunchTable
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Count, Graph
 from saturant.graph.ops import core
-from saturant.graph.schedule import Buffer, Call, Launch, Schedule, align
-from saturant.graph.sizes.expr import Call as Formula
-from saturant.graph.sizes.expr import Size, product
+from saturant.graph.schedule import Buffer, Launch, RoutineCall, Schedule, align
+from saturant.graph.sizes.expr import Size, SizeCall, product
 from saturant.graph.sizes.valuation import Latest
 from saturant.graph.types import TensorType
 
@@ -54,7 +53,7 @@ class Segment:
     """Launches that run with no word from the host, or else one task."""
 
     launches: range
-    table: Table
+    table: LaunchTable
     counts: Sequence[Count]
     """Those that it computes, in the table's order."""
     count_elements: Sequence[Size]
@@ -135,7 +134,7 @@ class Segment:
 
 
 def _at_least_one(size: Size) -> Size:
-    return max(size, 1) if isinstance(size, int) else Formula("max", size, 1, True).expr
+    return max(size, 1) if isinstance(size, int) else SizeCall("max", size, 1, True).expr
 
 
 def given_counts(graph: Graph, schedule: Schedule) -> list[Count]:
@@ -205,10 +204,10 @@ def _segment(graph: Graph, schedule: Schedule, source: Source, run: range) -> Se
     launches = [schedule.launches[number] for number in run]
     counts = [named[name] for launch in launches for name in launch.counts]
     if launches and launches[0].host is not None:
-        return Segment(run, Table([], source), counts, (), launches[0].host)
+        return Segment(run, LaunchTable([], source), counts, (), launches[0].host)
     taken = {buffer.overwrites for buffer in schedule.buffers}
     lasts = {x.tensor: x.last - (x.tensor in taken) for x in schedule.buffers}
-    parts: list[Sequence[Call] | Collect] = []
+    parts: list[Sequence[RoutineCall] | Collect] = []
     done = stop = 0
     for number, launch in zip(run, launches, strict=True):
         parts.append(launch.calls)
@@ -218,4 +217,4 @@ def _segment(graph: Graph, schedule: Schedule, source: Source, run: range) -> Se
             parts.append(Collect(done, [(x, graph.nodes[x].type.elements - 1) for x in nodes]))
             done = stop
     elements = [graph.nodes[count.node].type.elements for count in counts]
-    return Segment(run, Table(parts, source), counts, elements)
+    return Segment(run, LaunchTable(parts, source), counts, elements)

@@ -13,9 +13,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from saturant.backends.cuda.kernels.routines import LIGHT, MAX_SHARED_BYTES, Function, emit_routine
+from saturant.backends.cuda.kernels.routines import (
+    LIGHT,
+    MAX_SHARED_BYTES,
+    DeviceFunction,
+    emit_routine,
+)
 from saturant.graph.errors import ModelError
-from saturant.graph.schedule import Call, align
+from saturant.graph.schedule import RoutineCall, align
 
 if TYPE_CHECKING:
     from saturant.lowering.schedule import Lowered
@@ -41,7 +46,7 @@ def entry_name(occupancy: int) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    functions: tuple[Function, ...]
+    functions: tuple[DeviceFunction, ...]
     """For each routine."""
 
     @property
@@ -72,7 +77,7 @@ class Source:
 
 def generate(lowered: Lowered) -> Source:
     """The source of a schedule's routines."""
-    calls: dict[int, list[Call]] = defaultdict(list)
+    calls: dict[int, list[RoutineCall]] = defaultdict(list)
     for call in lowered.schedule.calls:
         calls[call.routine].append(call)
     functions = []

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturant.backends.cuda.kernels.routines import MAX_SHARED_BYTES, Function
-from saturant.backends.cuda.launches import Step
+from saturant.backends.cuda.kernels.routines import MAX_SHARED_BYTES, DeviceFunction
+from saturant.backends.cuda.launches import GridWork
 from saturant.backends.cuda.source import COLLECT, Source
 from saturant.graph.dtypes import Array
-from saturant.graph.schedule import Call, align
+from saturant.graph.schedule import RoutineCall, align
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import THREADS
 
@@ -32,11 +32,11 @@ class Collect(NamedTuple):
     elements: Sequence[tuple[int, Size]]
 
 
-class _Entry(NamedTuple):
+class _TableEntry(NamedTuple):
     """A call as the table has it."""
 
-    call: Call
-    function: Function
+    call: RoutineCall
+    function: DeviceFunction
     first_fault: int
 
 
@@ -44,24 +44,24 @@ class Filled(NamedTuple):
     """A table at some sizes. Its words lack the addresses of the tensors."""
 
     words: Array
-    steps: Sequence[Step]
+    steps: Sequence[GridWork]
     items: Sequence[int]
     """For each call."""
     largest_index: int
 
 
-class Table:
+class LaunchTable:
     """The table of launches that run with no word from the host."""
 
-    def __init__(self, launches: Sequence[Sequence[Call] | Collect], source: Source) -> None:
+    def __init__(self, launches: Sequence[Sequence[RoutineCall] | Collect], source: Source) -> None:
         self.faults: list[int] = []
         """The node behind each number that the status can hold, less one."""
-        self.calls: list[Call] = []
+        self.calls: list[RoutineCall] = []
         self.sizes: list[Size] = []
         """What `fill` needs the values of."""
         self.counts = sum(len(x.elements) for x in launches if isinstance(x, Collect))
         self.calls_word = STATUS_WORDS + self.counts
-        self._steps: list[list[_Entry]] = []
+        self._steps: list[list[_TableEntry]] = []
         self._offsets: list[Size] = []
         for launch in launches:
             if isinstance(launch, Collect):
@@ -79,10 +79,10 @@ class Table:
     def _last_class(self, source: Source) -> int:
         return self._steps[-1][0].function.occupancy if self._steps else max(source.classes)
 
-    def _add(self, pairs: Sequence[tuple[Call, Function]]) -> None:
+    def _add(self, pairs: Sequence[tuple[RoutineCall, DeviceFunction]]) -> None:
         self._steps += [[]] if pairs else []
         for call, function in pairs:
-            self._steps[-1].append(_Entry(call, function, len(self.faults)))
+            self._steps[-1].append(_TableEntry(call, function, len(self.faults)))
             self.faults += call.faults
             self.calls.append(call)
             self.sizes += [call.blocks, call.scratch_bytes, *call.sizes]
@@ -136,7 +136,7 @@ class Table:
         words[self._starts + 1], words[self._targets] = scratch, values[self._sources]
         shared, firsts = (self._fixed + room * ~is_spilled) * (items > 0), self._bounds[:-1]
         steps = map(
-            Step,
+            GridWork,
             [step[0].function.occupancy for step in self._steps],
             firsts,
             self._bounds[1:],
@@ -158,9 +158,9 @@ def _array(numbers: Iterable[int]) -> Array:
     return np.fromiter(numbers, np.int64)
 
 
-def _collections(collect: Collect, occupancy: int) -> Iterator[tuple[Call, Function]]:
+def _collections(collect: Collect, occupancy: int) -> Iterator[tuple[RoutineCall, DeviceFunction]]:
     for start in range(0, len(collect.elements), THREADS):
         tensors = tuple(tensor for tensor, _ in collect.elements[start : start + THREADS])
         sizes = (STATUS_WORDS + collect.first + start,)
-        function = Function("", 1, align(8 * (3 + len(tensors)), 16), frozenset(), occupancy)
-        yield Call(-1, COLLECT, tensors, sizes, 1), function
+        function = DeviceFunction("", 1, align(8 * (3 + len(tensors)), 16), frozenset(), occupancy)
+        yield RoutineCall(-1, COLLECT, tensors, sizes, 1), function

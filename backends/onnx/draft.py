@@ -13,7 +13,7 @@ import onnx
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.sizes.expr import Atom, Axis, Call, Shape, Size, Sum, Symbol, terms_of
+from saturant.graph.sizes.expr import Atom, Axis, Shape, Size, SizeCall, Sum, Symbol, terms_of
 from saturant.graph.sizes.maps import shape_axes
 
 OPSET = 18
@@ -25,7 +25,7 @@ class Unwritable(ModelError):
     """Standard ONNX has no way to say an operation."""
 
 
-class Value(NamedTuple):
+class OnnxValue(NamedTuple):
     """A named tensor whose shape broadcasts to that of the node that it stands for."""
 
     name: str
@@ -54,7 +54,7 @@ def takes(kind: str, dtype: DType) -> bool:
     return wanted in schema.inputs[-1 if kind == "Where" else 0].types
 
 
-class Draft:
+class ModelDraft:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self.operators: list[Operator] = []
         self.arrays: dict[str, Callable[[], Array]] = {}
@@ -138,7 +138,7 @@ class Draft:
             return self.add("Reshape", name, self.sizes(shape))
         return self.add("Reshape", name, self.sizes(shape), allowzero=1)
 
-    def expand(self, value: Value, shape: Shape) -> str:
+    def expand(self, value: OnnxValue, shape: Shape) -> str:
         if value.shape == shape:
             return value.name
         return self.add("Expand", value.name, self.sizes(shape))
@@ -150,7 +150,7 @@ class Draft:
             return self.reshape(counting, (atom.extent,), (atom.extent, *(1,) * atom.number))
         if isinstance(atom, Sum):
             return self.number(atom.size)
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             return self._call(atom, domain)
         if not isinstance(atom, Symbol) or atom.name not in self.origins:
             raise Unwritable(f"the size {atom} depends on data")
@@ -158,7 +158,7 @@ class Draft:
         shape = self.add("Shape", tensor, small=True)
         return self.add("Gather", shape, self.literal(axis), small=True)
 
-    def _call(self, call: Call, domain: Shape) -> str:
+    def _call(self, call: SizeCall, domain: Shape) -> str:
         add = functools.partial(self.add, small=not call.is_index)
         a, b = (self.number(operand, domain) for operand in call.operands)
         if call.function in ("min", "max"):

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from saturant.backends.onnx.draft import Draft, Unwritable
+from saturant.backends.onnx.draft import ModelDraft, Unwritable
 from saturant.graph.dtypes import ANY_FLOATS, FLOATS, INTEGERS, SIGNED, DType
 
 _SAME_NAME = """
@@ -22,7 +22,7 @@ _REDUCERS = {"Add": "ReduceSum", "Mul": "ReduceProd", "Max": "ReduceMax", "Min":
 class _Terms:
     """Operators and numbers of one dtype."""
 
-    def __init__(self, draft: Draft, dtype: DType) -> None:
+    def __init__(self, draft: ModelDraft, dtype: DType) -> None:
         self.draft, self.dtype = draft, dtype
 
     def __call__(self, kind: str, *operands: str | float, **attributes: object) -> str:
@@ -123,14 +123,14 @@ _FUNCTIONS: Mapping[str, Callable[..., str]] = {
 }
 
 
-def apply(draft: Draft, function: str, dtype: DType, *operands: str) -> str:
+def apply(draft: ModelDraft, function: str, dtype: DType, *operands: str) -> str:
     """A function of operands of this dtype, which broadcast."""
     if function not in _FUNCTIONS:
         raise Unwritable(f"ONNX has no {function}")
     return _FUNCTIONS[function](_Terms(draft, dtype), *operands)
 
 
-def cast(draft: Draft, given: DType, dtype: DType, x: str) -> str:
+def cast(draft: ModelDraft, given: DType, dtype: DType, x: str) -> str:
     """A float saturates as an integer of 8 or 16 bits, which quantising relies on."""
     if given in ANY_FLOATS and dtype in INTEGERS and dtype.numpy.itemsize <= 2:
         if given not in FLOATS:
@@ -140,7 +140,7 @@ def cast(draft: Draft, given: DType, dtype: DType, x: str) -> str:
     return draft.cast(x, dtype)
 
 
-def reduce(draft: Draft, function: str, dtype: DType, x: str, axes: tuple[int, ...]) -> str:
+def reduce(draft: ModelDraft, function: str, dtype: DType, x: str, axes: tuple[int, ...]) -> str:
     """A fold over axes, which stay."""
     if not axes:
         return x

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from saturant.backends.onnx.draft import Draft, Value
+from saturant.backends.onnx.draft import ModelDraft, OnnxValue
 from saturant.graph.ops.named import matmul_contraction
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Shape, Size, axes_of, product
@@ -14,24 +14,24 @@ from saturant.graph.types import Contraction, TensorType
 _BEFORE_THE_START = -(2**63)
 
 
-def indices(draft: Draft, index: Size, domain: Shape) -> Value:
+def indices(draft: ModelDraft, index: Size, domain: Shape) -> OnnxValue:
     """An index expression at each point of its domain."""
     used = axes_of(index)
     shape = tuple(axis.extent if axis in used else 1 for axis in shape_axes(domain))
     rank = max((axis.number + 1 for axis in used), default=0)
-    return Value(draft.number(index, domain if used else ()), shape[len(shape) - rank :])
+    return OnnxValue(draft.number(index, domain if used else ()), shape[len(shape) - rank :])
 
 
-def view(draft: Draft, x: str, at: IndexMap) -> Value:
+def view(draft: ModelDraft, x: str, at: IndexMap) -> OnnxValue:
     """A reshape; or slices, a transpose and a broadcast; or at worst a gather of each element."""
     if at.is_reshape:
-        return Value(draft.reshape(x, at.source, at.domain), at.domain)
+        return OnnxValue(draft.reshape(x, at.source, at.domain), at.domain)
     runs = [_run(index) for index in at.index]
     moving = [run[0] for run in runs if run and run[0]]
     if not all(runs) or len(set(moving)) < len(moving):
         places = indices(draft, at.address, at.domain)
         flat = draft.reshape(x, at.source, (product(at.source),))
-        return Value(draft.add("Gather", flat, places.name), places.shape)
+        return OnnxValue(draft.add("Gather", flat, places.name), places.shape)
     shape = list(at.source)
     for position, (axis, start, step) in enumerate(filter(None, runs)):
         extent = axis.extent if axis else 1
@@ -44,8 +44,8 @@ def view(draft: Draft, x: str, at: IndexMap) -> Value:
     have = tuple(shape[p] for p in permutation)
     want = tuple(axis.extent if axis in moving else 1 for axis in shape_axes(at.domain))
     if (1,) * (len(want) - len(have)) + have == want:
-        return Value(x, have)
-    return Value(draft.reshape(x, have, want), want)
+        return OnnxValue(x, have)
+    return OnnxValue(draft.reshape(x, have, want), want)
 
 
 def _run(index: Size) -> tuple[Axis | None, Size, int] | None:
@@ -58,7 +58,7 @@ def _run(index: Size) -> tuple[Axis | None, Size, int] | None:
     return (axis, ar.substitute(index, {axis: 0}), step) if isinstance(step, int) and step else None
 
 
-def take(draft: Draft, x: str, axis: int, start: Size, step: int, extent: Size) -> str:
+def take(draft: ModelDraft, x: str, axis: int, start: Size, step: int, extent: Size) -> str:
     """Elements a step apart along an axis."""
     end = start + extent * step
     if step < 0 and extent != 0:
@@ -69,12 +69,12 @@ def take(draft: Draft, x: str, axis: int, start: Size, step: int, extent: Size) 
     return draft.add("Slice", x, *(draft.sizes([n]) for n in (start, end, axis, step)))
 
 
-def transpose(draft: Draft, x: str, order: Sequence[int]) -> str:
+def transpose(draft: ModelDraft, x: str, order: Sequence[int]) -> str:
     return x if list(order) == sorted(order) else draft.add("Transpose", x, perm=list(order))
 
 
 def contract(
-    draft: Draft, c: Contraction, names: Sequence[str], types: Sequence[TensorType]
+    draft: ModelDraft, c: Contraction, names: Sequence[str], types: Sequence[TensorType]
 ) -> str:
     """One `MatMul`, with its operands and its result rearranged where they must be."""
     a, b = types

@@ -11,7 +11,14 @@ import numpy as np
 import onnx
 
 from saturant.backends.onnx import functions, idioms, views
-from saturant.backends.onnx.draft import LATER, OPSET, Draft, Unwritable, Value, element_type
+from saturant.backends.onnx.draft import (
+    LATER,
+    OPSET,
+    ModelDraft,
+    OnnxValue,
+    Unwritable,
+    element_type,
+)
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
@@ -34,10 +41,10 @@ class Writer:
 
     def __init__(self, graph: Graph, folded: Collection[int]) -> None:
         self.graph, self.folded = graph, folded
-        self.draft = Draft(port.name for port in (*graph.inputs, *graph.outputs))
+        self.draft = ModelDraft(port.name for port in (*graph.inputs, *graph.outputs))
         self.users = Counter(x for node in graph.nodes for x in node.inputs)
         self.users.update(port.node for port in graph.outputs)
-        self.values: list[Value] = []
+        self.values: list[OnnxValue] = []
         for port in reversed(graph.inputs):
             for axis, size in enumerate(graph.nodes[port.node].type.shape):
                 if isinstance(atom := as_atom(size), Symbol):
@@ -50,20 +57,22 @@ class Writer:
                 value = self._value(at, node)
             except Unwritable as error:
                 raise Unwritable(f"cannot write {describe(self.graph, at)}: {error}") from None
-            self.values.append(Value(value, node.type.shape) if isinstance(value, str) else value)
+            self.values.append(
+                OnnxValue(value, node.type.shape) if isinstance(value, str) else value
+            )
 
     def full(self, at: int) -> str:
         """A node's name, at its whole shape."""
         return self.draft.expand(self.values[at], self.graph.nodes[at].type.shape)
 
-    def reshaped(self, value: Value, shape: Shape) -> str:
+    def reshaped(self, value: OnnxValue, shape: Shape) -> str:
         """An initialiser takes the new shape itself."""
         make = self.draft.arrays.get(value.name)
         if make is None or value.shape == shape:
             return self.draft.reshape(value.name, value.shape, shape)
         return self.draft.lazy(lambda: make().reshape(evaluate_shape(shape, {})))
 
-    def _value(self, at: int, node: Node) -> Value | str:
+    def _value(self, at: int, node: Node) -> OnnxValue | str:
         draft, op, shape = self.draft, node.op, node.type.shape
         if node.type.is_list or node.type.encoding:
             raise Unwritable("it is a branch, a loop or a step that the host runs")
@@ -73,7 +82,7 @@ class Writer:
             case core.Input(position):
                 return self.graph.inputs[position].name
             case core.Splat(value):
-                return Value(draft.literal(value.array, value.dtype), ())
+                return OnnxValue(draft.literal(value.array, value.dtype), ())
             case core.Index(at_each):
                 return views.indices(draft, at_each.index[0], shape)
             case named.Broadcast() | core.Copy():
@@ -81,7 +90,7 @@ class Writer:
             case core.Cast(dtype):
                 x = self.values[node.inputs[0]]
                 given = self.graph.nodes[node.inputs[0]].type.dtype
-                return Value(functions.cast(draft, given, dtype, x.name), x.shape)
+                return OnnxValue(functions.cast(draft, given, dtype, x.name), x.shape)
             case (
                 core.Elementwise()
                 | named.Relu()
@@ -98,7 +107,7 @@ class Writer:
                 return draft.add("Concat", *map(self.full, self._parts(at)), axis=axis)
         return self._whole(node)
 
-    def _whole(self, node: Node) -> Value | str:
+    def _whole(self, node: Node) -> OnnxValue | str:
         """An operation that needs all of its operands' elements."""
         draft, op, dtype = self.draft, node.op, node.type.dtype
         types = [self.graph.nodes[x].type for x in node.inputs]
@@ -133,7 +142,7 @@ class Writer:
                 return draft.typed("CumSum", dtype, names[0], draft.literal(axis))
         raise Unwritable("no standard operator does that")
 
-    def _view(self, name: str, at: IndexMap) -> Value:
+    def _view(self, name: str, at: IndexMap) -> OnnxValue:
         """What a view makes of an initialiser, before any broadcast, is one too."""
         make, value = self.draft.arrays.get(name), views.view(self.draft, name, at)
         is_static = not symbols_of(*at.domain, *at.index, *at.source)
@@ -147,15 +156,15 @@ class Writer:
             places = (x[tuple(map(slice, kept))] for x in at.positions({}))
             return np.reshape(make()[tuple(places)], evaluate_shape(value.shape, {}))
 
-        return Value(self.draft.lazy(viewed), value.shape)
+        return OnnxValue(self.draft.lazy(viewed), value.shape)
 
-    def _elementwise(self, node: Node) -> Value:
+    def _elementwise(self, node: Node) -> OnnxValue:
         operands = [self.values[x] for x in node.inputs]
         dtype = self.graph.nodes[node.inputs[-1]].type.dtype
         name = functions.apply(self.draft, node.op.name, dtype, *(x.name for x in operands))
         facing = itertools.zip_longest(*(reversed(x.shape) for x in operands), fillvalue=1)
         shape = [next((n for n in sizes if n != 1), 1) for sizes in facing]
-        return Value(name, tuple(reversed(shape)))
+        return OnnxValue(name, tuple(reversed(shape)))
 
     def _parts(self, at: int) -> Iterator[int]:
         """The operands of a concatenation, and of those inside it that nothing else uses."""

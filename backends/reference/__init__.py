@@ -1,5 +1,5 @@
 """The NumPy back end, which runs a program as it was loaded."""
 
-from saturant.backends.reference.executable import Executable
+from saturant.backends.reference.executable import ReferenceExecutable
 
-__all__ = ["Executable"]
+__all__ = ["ReferenceExecutable"]

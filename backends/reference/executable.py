@@ -14,7 +14,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 
 
-class Executable:
+class ReferenceExecutable:
     """A graph, evaluated by the NumPy meanings of its operations."""
 
     def __init__(self, graph: Graph) -> None:

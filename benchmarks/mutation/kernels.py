@@ -34,7 +34,16 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, named
 from saturant.graph.ops.elementwise import FUNCTIONS
-from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, evaluate, evaluate_shape, fold
+from saturant.graph.sizes.expr import (
+    Atom,
+    Axis,
+    Lookup,
+    Size,
+    SizeCall,
+    evaluate,
+    evaluate_shape,
+    fold,
+)
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 
@@ -147,14 +156,14 @@ class _Body:
 
     def _size(self, size: Size) -> Any:
         def value_of(atom: Atom) -> Any:
-            if isinstance(atom, Call):
+            if isinstance(atom, SizeCall):
                 return _CALLS[atom.function](*map(self._size, atom.operands))
             assert isinstance(atom, Axis | Lookup)
             return self._atoms[atom]
 
         return fold(size, value_of)
 
-    def _step(self, step: plan.Step, args: list[Array]) -> Any:
+    def _step(self, step: plan.KernelOp, args: list[Array]) -> Any:
         match step:
             case plan.Load():
                 source = self._read(step.tensor)
@@ -181,7 +190,7 @@ class _Body:
         return core.Reduce(function, tuple(map(self._axes.index, axes))).evaluate({}, whole)
 
 
-def _bound(step: plan.Step) -> tuple[Axis, ...]:
+def _bound(step: plan.KernelOp) -> tuple[Axis, ...]:
     if isinstance(step, plan.Product):
         return step.k
     return step.axes if isinstance(step, plan.Accumulate) else ()

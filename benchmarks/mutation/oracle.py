@@ -18,7 +18,7 @@ import numpy as np
 from saturant.engine.egraph import saturation
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value
+from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import LOGICAL, RuleBook, is_required
 from saturant.engine.language.stages import step
 from saturant.engine.logical.space import ENode, tensor_nodes
@@ -67,9 +67,11 @@ class _Guess:
                 return None
         return list(self._tensors.values())
 
-    def _is_ready(self, atom: Atom, waiting: list[Atom]) -> bool:
+    def _is_ready(self, atom: RuleAtom, waiting: list[RuleAtom]) -> bool:
         pending = {other.result for other in waiting if other is not atom}
-        unknown = [t for t in atom.args if not isinstance(t, Value) and t not in self._values]
+        unknown = [
+            t for t in atom.args if not isinstance(t, ConstantTerm) and t not in self._values
+        ]
         guesses = atom.symbol.kind is Kind.CONSTRUCTOR
         return all(t not in pending and (guesses or t.sort is Sort.Tensor) for t in unknown)
 
@@ -91,14 +93,14 @@ class _Guess:
         leaves = [core.Input(number, kind), core.Constant(str(number), kind), splat]
         return self._program.add(rng.choices(leaves, [3, 2, 1])[0])
 
-    def _add(self, atom: Atom) -> bool:
+    def _add(self, atom: RuleAtom) -> bool:
         assert atom.symbol.call is not None and atom.result is not None
         operands = [self._tensors[term] for term in atom.args if term.sort is Sort.Tensor]
         shapes = [self._program.shape(x) for x in operands] or [self._shape]
         try:
             attributes = {
                 term: self._values.get(term, getattr(term, "value", None))
-                if isinstance(term, Value) or term in self._values
+                if isinstance(term, ConstantTerm) or term in self._values
                 else self._attribute(atom, term.sort, shapes)
                 for term in atom.args
                 if term.sort is not Sort.Tensor
@@ -110,7 +112,7 @@ class _Guess:
         self._values |= attributes
         return True
 
-    def _attribute(self, atom: Atom, sort: Sort, shapes: list[Any]) -> Any:
+    def _attribute(self, atom: RuleAtom, sort: Sort, shapes: list[Any]) -> Any:
         rng, rank = self._rng, len(shapes[0])
         if sort is Sort.Function:
             names = [name for name, f in FUNCTIONS.items() if f.arity == len(shapes)]

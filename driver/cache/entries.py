@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from saturant.driver.cache.store import Kind, Store, open_store
+from saturant.driver.cache.store import CacheStore, Kind, open_store
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
 from saturant.driver.sources import read_file
@@ -18,7 +18,7 @@ from saturant.runtime.formats import codec, digests
 from saturant.system import version
 
 if TYPE_CHECKING:
-    from saturant.backends.cpu.executable import Executable
+    from saturant.backends.cpu.executable import CpuExecutable
     from saturant.runtime.reports.record import PlanReport
 
 #: The options that enter a key in another form, or that do not change the program.
@@ -42,7 +42,7 @@ _COUNTED_LIMIT = re.compile(r"budget of [\d,.e+]+ (nodes|matches|iterations)")
 class Cache:
     """One compile's use of the store."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: CacheStore) -> None:
         self._store = store
         self._version = version.fingerprint()
         self._is_writable: bool | None = None
@@ -91,12 +91,12 @@ class Cache:
         machine = host.resolve_target(options.target), jit.processor(), threads
         return codec.digest(self._version, self._digest(graph), sizes, rules, settings, machine)
 
-    def find_program(self, key: str) -> tuple[Executable, PlanReport] | None:
+    def find_program(self, key: str) -> tuple[CpuExecutable, PlanReport] | None:
         from saturant.runtime.formats import images
 
         return self._store.read("program", key, images.restore)
 
-    def keep_program(self, key: str, executable: Executable, report: PlanReport) -> None:
+    def keep_program(self, key: str, executable: CpuExecutable, report: PlanReport) -> None:
         from saturant.runtime.formats import images
 
         if all(map(_COUNTED_LIMIT.search, report.limits)):

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from saturant.graph.errors import OptionError
 from saturant.runtime.formats import container
-from saturant.runtime.formats.container import Reader, Unreadable
+from saturant.runtime.formats.container import ContainerReader, Unreadable
 
 T = TypeVar("T")
 Kind = Literal["program", "object", "outline", "timing"]
@@ -26,7 +26,7 @@ _NAME = re.compile(r"[0-9a-f]{64}\.(?:[0-9a-f]{16}\.(partial)|(program|object|ou
 _ABANDONED_SECONDS = 3600
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """A file that the cache made."""
 
     used: float
@@ -54,7 +54,7 @@ def cache_bytes() -> int:
     return int(text) if text else DEFAULT_BYTES
 
 
-class Store:
+class CacheStore:
     """Entries by key, in a folder of the user's own beneath `root`.
 
     An entry appears by a rename, and a reader keeps the file that it opened. So any number of
@@ -65,13 +65,13 @@ class Store:
         self.folder = root / f"user-{os.geteuid()}"
         self.capacity = capacity
 
-    def read(self, kind: Kind, key: str, parse: Callable[[Reader], T]) -> T | None:
+    def read(self, kind: Kind, key: str, parse: Callable[[ContainerReader], T]) -> T | None:
         """What `parse` makes of an entry, or None if there is no sound one."""
         name = f"{key}.{kind}"
         with suppress(OSError, Unreadable), open(self.folder / name, "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
             if stat.S_ISREG(status.st_mode) and _is_private(status) and self._is_usable():
-                value = parse(Reader(file, name))
+                value = parse(ContainerReader(file, name))
                 with suppress(OSError):
                     os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
                 return value
@@ -97,7 +97,7 @@ class Store:
         finally:
             _remove(partial)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CacheEntry]:
         """The files that the cache made, the least recently used first."""
         found = []
         with suppress(OSError):
@@ -106,7 +106,7 @@ class Store:
                     path, match = self.folder / name, _NAME.fullmatch(name)
                     if match and stat.S_ISREG((status := path.lstat()).st_mode):
                         kind = match[1] or match[2]
-                        found.append(Entry(status.st_mtime, status.st_size, kind, path))
+                        found.append(CacheEntry(status.st_mtime, status.st_size, kind, path))
         return sorted(found)
 
     def trim(self) -> None:
@@ -140,10 +140,10 @@ class Store:
         return stat.S_ISDIR(status.st_mode) and _is_private(status)
 
 
-def open_store() -> Store | None:
+def open_store() -> CacheStore | None:
     """The store that the environment names."""
     root = cache_folder()
-    return None if root is None else Store(root, cache_bytes())
+    return None if root is None else CacheStore(root, cache_bytes())
 
 
 def _is_private(status: os.stat_result) -> bool:

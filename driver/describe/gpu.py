@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from saturant.graph.schedule import align
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import THREADS, WARP
 from saturant.runtime.reports.formatting import counted, memory, table
 from saturant.runtime.reports.record import GpuReport, GridReport, PlanReport
@@ -56,7 +56,7 @@ def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tu
     def capacity(occupancy: int, shared_bytes: int) -> int:
         return _resident(build, occupancy, shared_bytes) * build.gpu.multiprocessors
 
-    schedule, value = build.lowered.schedule, Values(build.plan.sizes)
+    schedule, value = build.lowered.schedule, Valuation(build.plan.sizes)
     kernels = (x.name for launch in report.launches for x in launch.kernels if x.kind != "task")
     names = dict(zip(map(id, schedule.calls), kernels, strict=True))
     grids, lone, transfers = [], [], 0

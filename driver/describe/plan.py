@@ -15,16 +15,16 @@ from saturant.graph.plan import (
     Apply,
     Bisect,
     Kernel,
+    KernelPlan,
     Locate,
-    Mix,
+    MixSum,
     Move,
-    Plan,
     Product,
     Running,
-    Search,
+    SearchStats,
 )
 from saturant.graph.sizes.expr import product
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import deal, simulate, utilisation
 from saturant.runtime.reports.record import (
@@ -40,7 +40,7 @@ from saturant.runtime.reports.record import (
 
 if TYPE_CHECKING:
     from saturant.driver.sizing import Sizes
-    from saturant.graph.schedule import Launch, Pool, Schedule
+    from saturant.graph.schedule import Launch, Schedule, StagePool
 
 DEVICE = "cpu"
 
@@ -61,7 +61,7 @@ class Catalogue:
         self._totals = totals or {}
         self.graph = graph
         self.sizes = sizes
-        self.value = Values(sizes)
+        self.value = Valuation(sizes)
         self.tensors: dict[int, TensorReport] = {}
         self._taken: set[str] = set()
         for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
@@ -91,7 +91,7 @@ class Catalogue:
 
 
 def describe_plan(
-    plan: Plan, schedule: Schedule, sizes: Sizes, threads: int, seconds: Mapping[str, float]
+    plan: KernelPlan, schedule: Schedule, sizes: Sizes, threads: int, seconds: Mapping[str, float]
 ) -> PlanReport:
     """The report of a plan that has been lowered to `schedule`."""
     at, search = sizes.values, plan.search
@@ -132,7 +132,7 @@ def describe_plan(
     )
 
 
-def _cost(search: Search) -> CostReport:
+def _cost(search: SearchStats) -> CostReport:
     value, bound = float(search.cost), float(search.lower_bound)
     gap = 1 - bound / value if value else 0.0
     model, extractor = search.cost_model, search.extractor
@@ -148,18 +148,20 @@ def _results(graph: Graph, schedule: Schedule) -> dict[int, list[int]]:
     return {x.host: items[x.host] for x in schedule.launches if x.host is not None}
 
 
-def _totals(plan: Plan, schedule: Schedule) -> dict[int, TensorType]:
+def _totals(plan: KernelPlan, schedule: Schedule) -> dict[int, TensorType]:
     """The buffers between the two calls of each long scan."""
     sizes = {buffer.tensor: buffer.bytes for buffer in schedule.buffers}
     types = {}
     for call in schedule.calls:
         if (tensor := call.tensors[-1]) >= len(plan.graph.nodes):
             dtype = plan.graph.nodes[plan.kernels[call.kernel].writes].type.dtype
-            types[tensor] = TensorType(dtype, (Values(plan.sizes)(sizes[tensor]) // dtype.bytes,))
+            types[tensor] = TensorType(
+                dtype, (Valuation(plan.sizes)(sizes[tensor]) // dtype.bytes,)
+            )
     return types
 
 
-def _kernels(plan: Plan, schedule: Schedule, catalogue: Catalogue) -> Iterator[KernelReport]:
+def _kernels(plan: KernelPlan, schedule: Schedule, catalogue: Catalogue) -> Iterator[KernelReport]:
     """A report for each call."""
     for number, call in enumerate(schedule.calls):
         kernel, last = plan.kernels[call.kernel], call.tensors[-1]
@@ -197,7 +199,7 @@ def _launches(
             yield LaunchReport(DEVICE, members, stage, **figures)
 
 
-def load_figures(launch: Launch, value: Values, threads: int) -> dict[str, Any]:
+def load_figures(launch: Launch, value: Valuation, threads: int) -> dict[str, Any]:
     """The fields of a launch's report that say how its work is dealt."""
     dealt = deal(launch, value, threads)
     blocks, evenness = sum(map(bool, dealt.shares)), round(utilisation(simulate(dealt)), 4)
@@ -228,7 +230,7 @@ def _pool_name(stage: int) -> str:
     return f"{DEVICE}.{stage}" if stage else DEVICE
 
 
-def _pool(pool: Pool) -> PoolReport:
+def _pool(pool: StagePool) -> PoolReport:
     ratio = round(pool.unpooled_bytes / pool.bytes, 4) if pool.bytes else 1.0
     return PoolReport(_pool_name(pool.stage), *pool, ratio)
 
@@ -242,7 +244,7 @@ def _buffers(schedule: Schedule, catalogue: Catalogue) -> Iterator[BufferReport]
         yield BufferReport(tensors[b.tensor].name, *place, live, b.group, overwritten)
 
 
-def _written_bytes(kernel: Kernel, value: Values) -> int:
+def _written_bytes(kernel: Kernel, value: Valuation) -> int:
     elements = value(product(axis.extent for axis in kernel.axes))
     return elements * kernel.steps[kernel.result].dtype.bytes
 
@@ -256,7 +258,7 @@ def _operations(kernel: Kernel) -> Iterator[str]:
                 yield f"Reduce{step.function}"
             case Product():
                 yield "Contract"
-            case Mix():
+            case MixSum():
                 yield "Mix"
             case Locate():
                 yield "Gather"

@@ -16,8 +16,8 @@ from saturant.backends.cpu.executable import build
 from saturant.driver.cache.entries import Cache
 from saturant.driver.measure.samples import sample_inputs
 from saturant.graph.errors import InputError
-from saturant.graph.plan import Plan
-from saturant.graph.schedule import Call
+from saturant.graph.plan import KernelPlan
+from saturant.graph.schedule import RoutineCall
 from saturant.graph.sizes.expr import evaluate
 from saturant.lowering.kernels.tiling.cpu import OTHER_STRIPS
 from saturant.lowering.schedule import Lowered, lower
@@ -53,7 +53,7 @@ class Stopwatch:
         self._code: dict[object, tuple[int, bytes]] = {}
         self._numbers = itertools.count()
 
-    def __call__(self, plan: Plan) -> list[float]:
+    def __call__(self, plan: KernelPlan) -> list[float]:
         """The seconds of each kernel. The program runs only if one of them is new."""
         lowered = lower(plan, self._threads)
         forms = {call.kernel: self._form(plan, lowered, call) for call in lowered.schedule.calls}
@@ -64,7 +64,7 @@ class Stopwatch:
             self._learn(forms, self._run(plan, lowered))
         return [self._times[forms[k]] if k in forms else 0.0 for k in range(len(plan.kernels))]
 
-    def retiled(self, plan: Plan) -> Plan:
+    def retiled(self, plan: KernelPlan) -> KernelPlan:
         """The plan with each contraction in the blocks that are fastest for it."""
         kernels, best = list(plan.kernels), [seconds / _MARGIN for seconds in self(plan)]
         for strips in OTHER_STRIPS:
@@ -78,7 +78,7 @@ class Stopwatch:
     def _cache(self) -> Cache | None:
         return Cache.open(self._options)
 
-    def _form(self, plan: Plan, lowered: Lowered, call: Call) -> Hashable:
+    def _form(self, plan: KernelPlan, lowered: Lowered, call: RoutineCall) -> Hashable:
         sizes = tuple(evaluate(size, plan.sizes) for size in (call.blocks, *call.sizes))
         return lowered.routines[call.routine], sizes, plan.target, self._threads
 
@@ -96,7 +96,7 @@ class Stopwatch:
             if self._cache:
                 self._cache.keep_timing(form, self._times[form])
 
-    def _run(self, plan: Plan, lowered: Lowered) -> dict[int, float]:
+    def _run(self, plan: KernelPlan, lowered: Lowered) -> dict[int, float]:
         """Kernels that share a launch share its time, in proportion to their costs."""
         executable = build(plan, lowered, self._threads, None, self._recall)
         times = least_launch_seconds(lambda: executable.profile(self._inputs))

@@ -14,7 +14,7 @@ from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, atoms_of, terms_of
 from saturant.graph.sizes.maps import IndexMap, flatten, shape_axes
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import Encoding, TensorType
 
@@ -33,7 +33,7 @@ _SWEEPS = (jagged.Select, jagged.Fit, *segments.FOLDS)
 
 
 @dataclass(frozen=True)
-class Nest:
+class KernelLoops:
     """A kernel's loops."""
 
     frame: str
@@ -119,14 +119,16 @@ class KernelWork:
 
     def __init__(self, target: Target, sizes: Symbols) -> None:
         self._target = target
-        value = Values(sizes)
+        value = Valuation(sizes)
         self._size = cache(lambda size: max(value(size), 0))
         self._count = cache(lambda axes: math.prod(self._size(axis.extent) for axis in axes))
         self._operand = cache(lambda type: Operand.of(type, value))
         self._flops = cache(lambda op, *types: self._size(op.flops(*types)))
         self._name = cache(lambda op, *types: name_of(op, list(types)))
 
-    def launch(self, nest: Nest, type: TensorType, offsets: TensorType | None = None) -> Candidate:
+    def launch(
+        self, nest: KernelLoops, type: TensorType, offsets: TensorType | None = None
+    ) -> Candidate:
         count = self._count(nest.axes)
         scattered = nest.is_scattered(nest.store, type.encoding)
         rows = self._operand(offsets).elements if offsets else 0
@@ -140,7 +142,7 @@ class KernelWork:
             scattered=count * scattered + rows * _SWEEP_OVERHEAD,
         )
 
-    def load(self, nest: Nest, at: IndexMap, type: TensorType) -> Candidate:
+    def load(self, nest: KernelLoops, at: IndexMap, type: TensorType) -> Candidate:
         count = self._count(nest.around(at.axes))
         distinct = min(count, self._count(at.axes), self._operand(type).elements)
         scattered = count * nest.is_scattered(at, type.encoding)
@@ -148,7 +150,12 @@ class KernelWork:
         return self._node(nest, "load", "Load", (type,), bytes_read=read, scattered=scattered)
 
     def flops(
-        self, nest: Nest, at: IndexMap, op: Op, type: TensorType, operands: tuple[TensorType, ...]
+        self,
+        nest: KernelLoops,
+        at: IndexMap,
+        op: Op,
+        type: TensorType,
+        operands: tuple[TensorType, ...],
     ) -> int:
         """The arithmetic of an operation, as often as the loops compute it."""
         if not (whole := self._flops(op, type, *operands)):
@@ -156,7 +163,12 @@ class KernelWork:
         return whole * self._count(nest.around(at.axes)) // max(self._operand(type).elements, 1)
 
     def compute(
-        self, nest: Nest, at: IndexMap, op: Op, type: TensorType, operands: tuple[TensorType, ...]
+        self,
+        nest: KernelLoops,
+        at: IndexMap,
+        op: Op,
+        type: TensorType,
+        operands: tuple[TensorType, ...],
     ) -> Candidate:
         scattered, efficiency = 0, 1.0
         if isinstance(op, core.Reduce):
@@ -181,7 +193,7 @@ class KernelWork:
         )
 
     def _node(
-        self, nest: Nest, kind: str, name: str, types: tuple[TensorType, ...], **work: Any
+        self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any
     ) -> Candidate:
         result, *operands = map(self._operand, types)
         parts = self._count(nest.rows)

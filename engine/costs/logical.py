@@ -17,7 +17,7 @@ from saturant.graph.ops import core, jagged, mixes
 from saturant.graph.ops.base import Op
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.maps import IndexMap, shape_axes
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import Encoding, TensorType
 
@@ -42,7 +42,7 @@ def logical_candidate(
     constant: tuple[bool, ...],
     folded: bool,
     target: Target,
-    value: Values,
+    value: Valuation,
     trimmed: bool = False,
 ) -> Candidate:
     """`constant` says which operands are, and `folded` that the node runs at compile time.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from saturant.engine.costs.candidate import Candidate
-from saturant.graph.objective import Level, Profile
+from saturant.graph.objective import DeviceProfile, Level
 from saturant.graph.target import Gpu, Target
 
 _CYCLES_PER_SECOND = 3e9
@@ -23,7 +23,7 @@ _CONSTANT_BYTE_SECONDS = 1e-9
 _F32_BYTES = 4
 
 
-def nominal_profile(target: Target, threads: int) -> Profile:
+def nominal_profile(target: Target, threads: int) -> DeviceProfile:
     """Typical rates for a kind of processor, so that default plans repeat across machines."""
     if target.gpu:
         return _gpu_profile(target, target.gpu)
@@ -31,24 +31,24 @@ def nominal_profile(target: Target, threads: int) -> Profile:
     additions = cycles * _VECTOR_OPERATIONS_PER_CYCLE * target.vector_bytes / _F32_BYTES
     *cached, memory = (cycles * width for width in _BYTES_PER_CYCLE)
     caches = tuple(map(Level, (size * threads for size in target.caches), cached))
-    return Profile(
+    return DeviceProfile(
         target.name, threads, 2 * additions, additions, cycles, caches, memory, _LAUNCH_SECONDS
     )
 
 
-def _gpu_profile(target: Target, gpu: Gpu) -> Profile:
+def _gpu_profile(target: Target, gpu: Gpu) -> DeviceProfile:
     cycles = _GPU_CYCLES_PER_SECOND * gpu.multiprocessors
     additions = cycles * (64 if gpu.capability == 80 else 128)
     caches = (Level(target.caches[-1], cycles * _BYTES_PER_CYCLE[0]),)
     rates = 2 * additions, additions, cycles, caches, gpu.memory_bytes_per_second
-    return Profile(target.name, gpu.multiprocessors, *rates, _GPU_LAUNCH_SECONDS)
+    return DeviceProfile(target.name, gpu.multiprocessors, *rates, _GPU_LAUNCH_SECONDS)
 
 
 @dataclass(frozen=True)
 class Roofline:
     """A node takes as long as its arithmetic or its traffic, whichever is slower."""
 
-    profile: Profile
+    profile: DeviceProfile
 
     def __call__(self, node: Candidate) -> float:
         if node.kind == "transfer":

@@ -38,7 +38,7 @@ def _bindings() -> Any:
         return thread.submit(importlib.import_module, "egglog.bindings").result()
 
 
-class Session:
+class Egglog:
     """One e-graph in this process. Nothing can interrupt an iteration."""
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ def _serve() -> None:
     # The package takes ten times as long to import as its bindings, which need none of it.
     if package := importlib.util.find_spec("egglog"):
         sys.modules["egglog"] = importlib.util.module_from_spec(package)
-    session = Session()
+    session = Egglog()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr, attr-defined, unused-ignore]
         method, args, seconds = pickle.load(sys.stdin.buffer)
         # The alarm ends an endless iteration even if the parent is gone.

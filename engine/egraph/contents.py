@@ -15,8 +15,8 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers.contents import Contents
-from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Variable
-from saturant.engine.language.syntax import Span
+from saturant.engine.language.model import Declaration, Kind, Rule, RuleAtom, Sort, Variable
+from saturant.engine.language.syntax import SourceSpan
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
@@ -64,7 +64,10 @@ def derivations(family: str) -> tuple[Rule, ...]:
 
 
 def _derivation(symbol: Declaration, family: str) -> Rule:
-    count, span = len(symbol.sorts) - symbol.sorts.count(Sort.Tensor), Span(__file__, "", 0, 0)
+    count, span = (
+        len(symbol.sorts) - symbol.sorts.count(Sort.Tensor),
+        SourceSpan(__file__, "", 0, 0),
+    )
 
     def apply(*args: Any) -> Contents | None:
         assert symbol.call is not None
@@ -77,11 +80,14 @@ def _derivation(symbol: Declaration, family: str) -> Rule:
     *known, result = (Variable(-1 - n, Sort.Contents) for n in range(len(args) - count + 1))
     helper = Declaration("apply", Kind.HELPER, (), Sort.Contents, "", apply)
     query = (
-        Atom(symbol, tuple(args), node, span),
-        *(Atom(vocab.CONTENTS, (x,), c, span) for x, c in zip(args[count:], known, strict=True)),
-        Atom(helper, (*args[:count], *known), result, span),
+        RuleAtom(symbol, tuple(args), node, span),
+        *(
+            RuleAtom(vocab.CONTENTS, (x,), c, span)
+            for x, c in zip(args[count:], known, strict=True)
+        ),
+        RuleAtom(helper, (*args[:count], *known), result, span),
     )
-    action = Atom(vocab.CONTENTS, (node,), result, span)
+    action = RuleAtom(vocab.CONTENTS, (node,), result, span)
     return Rule(
         f"know-contents-of-{symbol.name}", family, "exact", "", query, (action,), span, True
     )

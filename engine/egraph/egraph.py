@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from saturant.engine.egraph.bindings import Session
+from saturant.engine.egraph.bindings import Egglog
 from saturant.engine.egraph.contents import contents_of
-from saturant.engine.egraph.interning import Values
+from saturant.engine.egraph.interning import Interner
 from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.runs import run_ends
-from saturant.engine.egraph.translation import Translation, call, declaration, sort_name
+from saturant.engine.egraph.translation import EgglogRules, call, declaration, sort_name
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Declaration, Kind, Rule, Sort, Value
+from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, Sort
 from saturant.engine.language.stages import Question
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
@@ -53,7 +53,7 @@ class EGraph:
         nodes: Sequence[Node],
         outputs: Iterable[int],
         traced: Collection[Rule] = (),
-        session: Session | None = None,
+        session: Egglog | None = None,
         constants: Mapping[str, Array] | None = None,
     ) -> None:
         self.matches: Counter[Rule] = Counter()
@@ -63,7 +63,7 @@ class EGraph:
         self.seconds: defaultdict[Rule, float] = defaultdict(float)
         self._traced = set(traced)
         self.session = session or trusted_session()
-        self._values = Values()
+        self._values = Interner()
         self._tables: dict[Declaration, str] = {}
         self._sizes: dict[str, int] = {}
         self._loaded: dict[Rule, str] = {}
@@ -221,7 +221,7 @@ class EGraph:
                 return False
         name = self._loaded[rule] = f"rule{len(self._loaded)}"
         self._owners[name] = rule
-        translation = Translation(name, self._values, self._table, self._has_sensitive)
+        translation = EgglogRules(name, self._values, self._table, self._has_sensitive)
         translation.translate(rule, rule in self._traced)
         self._run(*translation.commands)
         self._questions |= {table: (asked, set()) for table, asked in translation.questions.items()}
@@ -254,4 +254,4 @@ class EGraph:
 
 def _functions(terms: Iterable[object]) -> set[Any]:
     """The elementwise functions that are named among some terms."""
-    return {t.value for t in terms if isinstance(t, Value) and t.sort is Sort.Function}
+    return {t.value for t in terms if isinstance(t, ConstantTerm) and t.sort is Sort.Function}

@@ -7,7 +7,7 @@ from typing import Any
 _FIRST_ID = 1 << 62
 
 
-class Values:
+class Interner:
     """A small integer stands for itself, so `min` and `max` merge. Anything else is numbered."""
 
     def __init__(self) -> None:

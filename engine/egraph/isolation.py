@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from saturant.engine.egraph import bindings as session
-from saturant.engine.egraph.bindings import RawRow, Report, Session
+from saturant.engine.egraph.bindings import Egglog, RawRow, Report
 from saturant.graph.errors import RuleError
 from saturant.system import forks
 
@@ -33,7 +33,7 @@ class Overrun(Exception):
     """A rule ran away, and the e-graph is given up. The message names the budget that ran out."""
 
 
-def trusted_session() -> Session:
+def trusted_session() -> Egglog:
     """An e-graph for the built-in rules, which nothing need stop."""
     bindings = sys.modules.get(_BINDINGS)
     # egglog 13 has one pool of threads, which it starts as it is imported and cannot start again.
@@ -43,7 +43,7 @@ def trusted_session() -> Session:
     return _LocalSession()
 
 
-class _LocalSession(Session):
+class _LocalSession(Egglog):
     importer: int | None = None
     """The process in which saturant imported egglog."""
 
@@ -58,7 +58,7 @@ class _LocalSession(Session):
             return super()._run_program(*commands)
 
 
-class IsolatedSession(Session):
+class IsolatedSession(Egglog):
     def __init__(self, memory_bytes: float | None) -> None:
         """With no bound on its memory it has none on its time, as in this process."""
         self._is_watched, self._memory_bytes = memory_bytes is not None, memory_bytes

@@ -13,7 +13,7 @@ from saturant.engine.egraph.egraph import EGraph, Snapshot
 from saturant.engine.egraph.isolation import IsolatedSession, Overrun, trusted_session
 from saturant.engine.egraph.strata import Stratum, stratify
 from saturant.engine.language.model import Rule, Sort
-from saturant.engine.language.rulebook import RuleBook, Schedule, is_required
+from saturant.engine.language.rulebook import RuleBook, RuleSchedule, is_required
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
@@ -45,7 +45,7 @@ def saturate(
     nodes: Sequence[Node],
     outputs: Sequence[int],
     book: RuleBook,
-    schedule: Schedule,
+    schedule: RuleSchedule,
     budget: Budget,
     tables: Collection[str],
     traced: Collection[Rule] = (),
@@ -94,7 +94,7 @@ class _Run:
     """One attempt. It raises `Overrun` if a rule runs away."""
 
     def __init__(
-        self, egraph: EGraph, schedule: Schedule, budget: Budget, deadline: float, size: int
+        self, egraph: EGraph, schedule: RuleSchedule, budget: Budget, deadline: float, size: int
     ) -> None:
         self.limits: list[str] = []
         self.running: Rule | None = None

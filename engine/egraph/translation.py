@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from saturant.engine.egraph.interning import Values
+from saturant.engine.egraph.interning import Interner
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import (
-    Atom,
+    ConstantTerm,
     Declaration,
     Kind,
     Rule,
+    RuleAtom,
     Sort,
     Term,
-    Value,
     Variable,
 )
 from saturant.engine.language.stages import (
@@ -49,16 +49,16 @@ def declaration(symbol: Declaration, name: str) -> str:
     return call("function", name, columns, sort_name(symbol.result), ":merge", merge)
 
 
-def _long_pattern(stages: Sequence[Stage]) -> list[Atom]:
+def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     """The rule's first tree of tensor constructors, if it is worth matching apart.
 
     Given a whole rule, egglog may start from a type or a count that half of the program shares.
     Matching the tree first halves the time of an iteration.
     """
-    pattern: list[Atom] = []
+    pattern: list[RuleAtom] = []
     reached: set[Term | None] = set()
     for stage in stages:
-        if not isinstance(stage, Atom):
+        if not isinstance(stage, RuleAtom):
             break
         if stage.symbol.name in vocab.TENSOR_CONSTRUCTORS and (
             not pattern or stage.result in reached
@@ -69,14 +69,14 @@ def _long_pattern(stages: Sequence[Stage]) -> list[Atom]:
 
 
 @dataclass
-class Translation:
+class EgglogRules:
     """One rule as egglog rules in the rulesets `name` and `name-absences`.
 
     The egglog rule called `name` does the actions. Each other one asks for what a stage needs.
     """
 
     name: str
-    values: Values
+    values: Interner
     table: Callable[[Declaration], str]
     has_sensitive: bool
     """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
@@ -126,7 +126,7 @@ class Translation:
             level = call("max", level, f"{term}level")
         actions += (call("set", call(table, self._term(x)), level) for x in built if x)
 
-    def _save(self, pattern: list[Atom]) -> str:
+    def _save(self, pattern: list[RuleAtom]) -> str:
         """Match a pattern into a table of its own, and return the fact that reads it back."""
         table = f"{self.name}-pattern"
         variables = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
@@ -135,7 +135,7 @@ class Translation:
         self._rule(f"{table}-rule", list(map(self._fact, pattern)), [found], self.name)
         return found
 
-    def _fact(self, atom: Atom) -> str:
+    def _fact(self, atom: RuleAtom) -> str:
         """An atom's row. A node that is its own operand, as in x = x * 1, matches nothing.
 
         Such a node says nothing new, and a rule that went round it would feed on its own results.
@@ -151,13 +151,17 @@ class Translation:
         self.commands.append(f'(rule {body} {call(*actions)} :name "{name}" :ruleset {ruleset})')
 
     def _term(self, term: Term) -> str:
-        return str(self.values.encode(term.value)) if isinstance(term, Value) else f"v{term.number}"
+        return (
+            str(self.values.encode(term.value))
+            if isinstance(term, ConstantTerm)
+            else f"v{term.number}"
+        )
 
     def _plain(self, term: Term) -> str:
         """What the engine sees of a term: of a tensor, its type."""
         return self._term(term) + ("type" if term.sort is Sort.Tensor else "")
 
-    def _row(self, atom: Atom) -> str:
+    def _row(self, atom: RuleAtom) -> str:
         return call(self.table(atom.symbol), *map(self._term, atom.args))
 
     def _type(self, term: Term) -> str:

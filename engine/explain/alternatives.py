@@ -13,7 +13,7 @@ from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Answer, Choice, Option, Problem
 from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import ENode
-from saturant.engine.search import Request, Space
+from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import RuleError
 from saturant.graph.ops import core
@@ -45,7 +45,7 @@ class Placement(NamedTuple):
 class Inquiry:
     """Questions about one solution. The pieces that a question leaves alone are solved once."""
 
-    def __init__(self, space: Space, solution: Solution, request: Request) -> None:
+    def __init__(self, space: Saturated, solution: Solution, request: Request) -> None:
         self._space, self._solution, self._request = space, solution, request
         self._nodes, self._solved = space.logical.nodes, dict[Problem, Answer]()
         self._deciders = provenance.deciders(space.book.rules)
@@ -193,7 +193,7 @@ class Inquiry:
         return sorted(rule.name for rule in rules & self._deciders)
 
 
-def rules_by_kernel(space: Space, solution: Solution) -> list[list[str]]:
+def rules_by_kernel(space: Saturated, solution: Solution) -> list[list[str]]:
     """For each of a plan's kernels, the optimising rules behind its values and its loops."""
     rules, program = space.book.rules, solution.fusions.program
     derivations = provenance.Derivations(rules, space.run.snapshot, space.graph)

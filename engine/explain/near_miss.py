@@ -9,7 +9,7 @@ from typing import Any
 
 from saturant.engine.egraph.egraph import Row, Snapshot
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
+from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.stages import guarded_terms, step
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.graph import Graph
@@ -25,7 +25,7 @@ Bindings = dict[Term, Any]
 class NearMiss:
     matched: int
     """How many of the rule's conditions held before `atom`."""
-    atom: Atom
+    atom: RuleAtom
     reason: str
     bindings: dict[str, str]
     """What the author's variables stood for."""
@@ -38,9 +38,9 @@ def tables_of(rule: Rule) -> set[str]:
     return {"type", *vocab.TENSOR_CONSTRUCTORS, *(atom.symbol.name for atom in _conditions(rule))}
 
 
-def _conditions(rule: Rule) -> list[Atom]:
+def _conditions(rule: Rule) -> list[RuleAtom]:
     """The query, the helpers that act as guards, and the guard that every inexact rule has."""
-    unsaid = (Atom(vocab.SENSITIVE, (t,), None, rule.span, True) for t in guarded_terms(rule))
+    unsaid = (RuleAtom(vocab.SENSITIVE, (t,), None, rule.span, True) for t in guarded_terms(rule))
     return [*rule.query, *(atom for atom in rule.actions if _needs_only(atom, rule)), *unsaid]
 
 
@@ -73,7 +73,7 @@ def nearest_miss(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | Non
     )
 
 
-def _needs_only(atom: Atom, rule: Rule) -> bool:
+def _needs_only(atom: RuleAtom, rule: Rule) -> bool:
     """Whether an action is a helper that sees no built term, and so acts as one more guard."""
     built = {a.result for a in rule.actions if a.symbol.kind is Kind.CONSTRUCTOR}
     for action in rule.actions:
@@ -83,7 +83,7 @@ def _needs_only(atom: Atom, rule: Rule) -> bool:
 
 
 def _value(term: Term, bindings: Bindings) -> Any:
-    return term.value if isinstance(term, Value) else bindings.get(term)
+    return term.value if isinstance(term, ConstantTerm) else bindings.get(term)
 
 
 class _Matcher:
@@ -101,7 +101,7 @@ class _Matcher:
         self._names = {eclass: names[0] for eclass, names in reversed(pairs) if names}
         self._names |= {snapshot.classes[port.node]: port.name for port in graph.inputs}
 
-    def extend(self, atom: Atom, bindings: Bindings) -> Iterator[Bindings]:
+    def extend(self, atom: RuleAtom, bindings: Bindings) -> Iterator[Bindings]:
         if atom.symbol is vocab.DISTINCT:
             yield from [bindings] * (bindings[atom.args[0]] != bindings[atom.args[1]])
         elif atom.symbol.kind is Kind.HELPER:
@@ -116,7 +116,7 @@ class _Matcher:
     def _typed(self, bindings: Bindings) -> Bindings:
         return {t: self._types[x] if t.sort is Sort.Tensor else x for t, x in bindings.items()}
 
-    def _join(self, atom: Atom, bindings: Bindings) -> Iterator[Bindings]:
+    def _join(self, atom: RuleAtom, bindings: Bindings) -> Iterator[Bindings]:
         known = [i for i, t in enumerate(atom.terms) if t in bindings and t.sort.is_class]
         rows = self._snapshot.rows(atom.symbol.name)
         for row in (
@@ -126,7 +126,7 @@ class _Matcher:
             if not row.subsumed and self._conflict(atom, row, more) is None:
                 yield more
 
-    def _having(self, atom: Atom, column: int, value: Any) -> list[Row]:
+    def _having(self, atom: RuleAtom, column: int, value: Any) -> list[Row]:
         key = (atom.symbol.name, column)
         if key not in self._indexes:
             self._indexes[key] = defaultdict(list)
@@ -134,7 +134,7 @@ class _Matcher:
                 self._indexes[key][(*row.args, row.result)[column]].append(row)
         return self._indexes[key][value]
 
-    def _conflict(self, atom: Atom, row: Row, bindings: Bindings) -> int | None:
+    def _conflict(self, atom: RuleAtom, row: Row, bindings: Bindings) -> int | None:
         """Bind the atom to a row. Returns the first column that does not fit."""
         for column, (term, found) in enumerate(
             zip(atom.terms, (*row.args, row.result), strict=False)
@@ -153,7 +153,7 @@ class _Matcher:
             return str(sort.value)
         return format_shape(value) if isinstance(value, tuple) else str(value)
 
-    def reason(self, atom: Atom, bindings: Bindings) -> str:
+    def reason(self, atom: RuleAtom, bindings: Bindings) -> str:
         text = " ".join(atom.span.text.split())
         if atom.symbol.kind is Kind.CONSTRUCTOR:
             return self._operand_reason(atom, bindings, text)
@@ -169,11 +169,11 @@ class _Matcher:
             verdict = "does not hold" if atom.result is None else "has no value"
             return f"the guard {text} {verdict}" + (f" for {given}" if given else "")
         free = Variable(0, atom.result.sort)
-        loose = next(self.extend(Atom(atom.symbol, atom.args, free, atom.span), bindings), None)
+        loose = next(self.extend(RuleAtom(atom.symbol, atom.args, free, atom.span), bindings), None)
         found = f"is {self.show(loose[free], free.sort)}" if loose else f"has no value for {given}"
         return f"the guard fails: {text} {found}, and has to equal {self.show(wanted, free.sort)}"
 
-    def _operand_reason(self, atom: Atom, bindings: Bindings, text: str) -> str:
+    def _operand_reason(self, atom: RuleAtom, bindings: Bindings, text: str) -> str:
         assert atom.result is not None
         if atom.result not in bindings:
             return f"nothing in the program matches {text}"

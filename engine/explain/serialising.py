@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from saturant.engine.extraction import exchange
-from saturant.engine.search import Space
+from saturant.engine.search import Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
@@ -22,7 +22,7 @@ def check_stage(stage: str) -> None:
         raise OptionError(f"the stage is {' or '.join(STAGES)}, not {stage!r}")
 
 
-def serialise(space: Space, solution: Solution, stage: str) -> dict[str, Any]:
+def serialise(space: Saturated, solution: Solution, stage: str) -> dict[str, Any]:
     check_stage(stage)
     return _logical(space, solution) if stage == "logical" else _kernel(solution)
 
@@ -38,7 +38,7 @@ def _spelled(op: Op, graph: Graph) -> str:
     return f"{op.name}({', '.join(attributes)})" if attributes else op.name
 
 
-def _logical(space: Space, solution: Solution) -> dict[str, Any]:
+def _logical(space: Saturated, solution: Solution) -> dict[str, Any]:
     problem = solution.logical
 
     def label(eclass: int, position: int) -> tuple[str, Sequence[int]]:

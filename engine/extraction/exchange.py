@@ -16,7 +16,7 @@ Label = Callable[[int, int], tuple[str, Sequence[int]]]
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedProblem:
     """A problem, and what a file calls its classes and their options."""
 
     problem: Problem
@@ -28,7 +28,7 @@ class Named:
         return {self.classes[c]: self.nodes[c][choice[c]] for c in self.problem.needed(choice)}
 
 
-def read(document: Any, wanted: Sequence[str] = ()) -> Named:
+def read(document: Any, wanted: Sequence[str] = ()) -> NamedProblem:
     """The problem in a parsed file, for the classes `wanted` or else for its own roots.
 
     A child names a node of its class, or else the class.
@@ -61,7 +61,7 @@ def read(document: Any, wanted: Sequence[str] = ()) -> Named:
     choice = estimate(problem := Problem(classes, roots))
     if stuck := [root for root in roots if choice[root] < 0]:
         raise ModelError(f"the root {list(numbers)[stuck[0]]!r} cannot be built without a cycle")
-    return Named(problem, list(numbers), names)
+    return NamedProblem(problem, list(numbers), names)
 
 
 def _bound(data: Any, numbers: Mapping[str, int]) -> dict[str, int]:

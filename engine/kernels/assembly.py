@@ -10,13 +10,13 @@ from saturant.engine import loops, segments
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.copies import Causes
-from saturant.engine.kernels.space import KernelSpace, Site, Way
+from saturant.engine.kernels.space import KernelCandidate, KernelNode, KernelSpace
 from saturant.graph import plan
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core, jagged, mixes
 from saturant.graph.ops import row_steps as steps
-from saturant.graph.sizes.expr import Atom, Axis, Call, Size, as_atom, terms_of
+from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, as_atom, terms_of
 from saturant.graph.sizes.maps import IndexMap
 
 _FREE = (core.Splat, core.Index, core.View, core.SetEncoding)
@@ -27,7 +27,7 @@ _HEAVIEST: tuple[tuple[type, plan.Kind], ...] = (
     (plan.Move, "gather"),
     (plan.Bisect, "gather"),
     (plan.Locate, "gather"),
-    (plan.Mix, "map"),
+    (plan.MixSum, "map"),
     (plan.Apply, "map"),
     (plan.Immediate, "map"),
 )
@@ -73,14 +73,14 @@ def assemble(
         yield replace(kernel, cause=causes.of(kernel.reads[0])) if is_copied else kernel
 
 
-def _segments(space: KernelSpace, site: Site) -> plan.Segments | None:
+def _segments(space: KernelSpace, site: KernelCandidate) -> plan.Segments | None:
     if site.offsets is None:
         return None
     row = Axis(segments.ROW, space.graph.nodes[site.offsets].type.shape[0] - 1)
     return plan.Segments(site.offsets, row, space.needs.columns.width(site.offsets))
 
 
-def _kind(graph: Graph, site: Site, steps: list[plan.Step]) -> plan.Kind:
+def _kind(graph: Graph, site: KernelCandidate, steps: list[plan.KernelOp]) -> plan.Kind:
     if site.nest.frame == "Folds" and any(isinstance(step, plan.Move) for step in steps):
         return "reduce"
     for step_type, kind in _HEAVIEST:
@@ -94,12 +94,12 @@ class _Body:
     """The steps of one kernel."""
 
     def __init__(self, space: KernelSpace, choice: Choice) -> None:
-        self.steps: list[plan.Step] = []
+        self.steps: list[plan.KernelOp] = []
         self.positions: dict[int, int] = {}
         """The step that gives each of the kernel's e-classes."""
         self._space = space
         self._choice = choice
-        self._known: dict[plan.Step, int] = {}
+        self._known: dict[plan.KernelOp, int] = {}
         self._located: dict[tuple[int, IndexMap], int] = {}
 
     def add(self, root: int) -> int:
@@ -120,13 +120,13 @@ class _Body:
                 self.positions[eclass] = self._step(way, [self.positions[c] for c in operands])
         return self.positions[root]
 
-    def _append(self, step: plan.Step) -> int:
+    def _append(self, step: plan.KernelOp) -> int:
         if step not in self._known:
             self._known[step] = len(self.steps)
             self.steps.append(step)
         return self._known[step]
 
-    def _locate(self, way: Way) -> None:
+    def _locate(self, way: KernelNode) -> None:
         """A gather's first operand is its index, which is checked before the table is read."""
         nodes = self._space.graph.nodes
         node = nodes[way.tensor]
@@ -144,7 +144,7 @@ class _Body:
             plan.Locate(DType.i64, found, way.tensor, (index,))
         )
 
-    def _step(self, way: Way, args: list[int]) -> int:
+    def _step(self, way: KernelNode, args: list[int]) -> int:
         nodes, at = self._space.graph.nodes, way.at
         assert at is not None
         node = nodes[way.tensor]
@@ -165,7 +165,7 @@ class _Body:
             case mixes.Mix():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 rows = tuple(at.index[axis] for axis in op.axes)
-                return self._append(plan.Mix(dtype, op.rows, rows, axes, (args[0],)))
+                return self._append(plan.MixSum(dtype, op.rows, rows, axes, (args[0],)))
             case core.Contract():
                 groups = loops.result_groups(at, op.contraction)
                 assert groups is not None
@@ -222,7 +222,7 @@ class _Body:
         return reduce(partial(self._apply, "Add"), terms) if terms else self._number(0)
 
     def _factor(self, atom: Atom, args: list[int]) -> int:
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             operands = (self._computed(operand, args) for operand in atom.operands)
             return self._apply(_CALLS[atom.function], *operands)
         return self._apply("Max", args[atom.expr == steps.PARAMETER], self._number(0))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Candidate, CostModel, price
-from saturant.engine.costs.kernel import KernelWork, Nest
+from saturant.engine.costs.kernel import KernelLoops, KernelWork
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
@@ -50,7 +50,7 @@ def is_hosted(node: Node) -> bool:
     return node.type.is_list or isinstance(node.op, lists.At)
 
 
-class Region(NamedTuple):
+class Destination(NamedTuple):
     """`tensor` written into `dest`, through `place`."""
 
     dest: int
@@ -59,12 +59,12 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class KernelCandidate:
     """A candidate kernel."""
 
-    region: Region
+    region: Destination
     origin: IndexMap
-    nest: Nest
+    nest: KernelLoops
     contraction: int
     """The tensor whose tiles it loops over, or -1."""
     offsets: int | None = None
@@ -81,12 +81,12 @@ class Site:
         return frame, -self.contraction, self.offsets or 0, rows, repr(self.origin.index)
 
 
-class Way(NamedTuple):
+class KernelNode(NamedTuple):
     """A node of the kernel e-graph: one way to have a tensor in memory, or a value in a kernel."""
 
     constructor: str
     children: tuple[int, ...]
-    site: Site | None = None
+    site: KernelCandidate | None = None
     at: IndexMap | None = None
     tensor: int = -1
 
@@ -99,23 +99,23 @@ class KernelSpace:
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph = graph
         position = {eclass: at for at, eclass in enumerate(snapshot.classes)}
-        self.regions: dict[int, list[Region]] = defaultdict(list)
+        self.regions: dict[int, list[Destination]] = defaultdict(list)
         """What each e-class of memory holds. Only a rule that unites regions gives it several."""
         for (dest, place, tensor), eclass, _ in snapshot.rows("Region"):
-            self.regions[eclass].append(Region(position[dest], place, position[tensor]))
+            self.regions[eclass].append(Destination(position[dest], place, position[tensor]))
         sites = self.sites = _sites(graph, snapshot, position, self.regions)
-        found: dict[int, list[Way]] = defaultdict(list)
+        found: dict[int, list[KernelNode]] = defaultdict(list)
         for row in snapshot.rows("Given"):
-            found[row.result].append(Way("Given", (), tensor=position[row.args[0]]))
+            found[row.result].append(KernelNode("Given", (), tensor=position[row.args[0]]))
         for row in snapshot.rows("Both"):
-            found[row.result].append(Way("Both", row.args))
+            found[row.result].append(KernelNode("Both", row.args))
         launches = [row for row in snapshot.rows("Launch") if row.args[0] in sites]
         for (kernel, root), eclass, _ in sorted(launches, key=lambda r: sites[r.args[0]].order):
-            found[eclass].append(Way("Launch", (root,), sites[kernel]))
+            found[eclass].append(KernelNode("Launch", (root,), sites[kernel]))
         for name in _VALUES:
             for (kernel, at, tensor, *children), eclass, _ in snapshot.rows(name):
                 if kernel in sites:
-                    way = Way(
+                    way = KernelNode(
                         name.rstrip("0123"), tuple(children), sites[kernel], at, position[tensor]
                     )
                     found[eclass].append(way)
@@ -133,7 +133,7 @@ class KernelSpace:
         ]
         """By e-class. The last has none, and stands for memory that no rule offered."""
 
-    def needed_by(self, way: Way) -> list[int]:
+    def needed_by(self, way: KernelNode) -> list[int]:
         """The tensors that must be in memory for a way, other than the one that it loads."""
         if way.site is None:
             return []
@@ -143,7 +143,7 @@ class KernelSpace:
             return self.needs.load(way.at)
         return self.needs.compute(way.tensor, way.at)
 
-    def candidate(self, way: Way, work: KernelWork) -> Candidate | None:
+    def candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         """A way's own work. Memory that is given, or is two bands, has none."""
         if way.site is None:
             return None
@@ -157,7 +157,7 @@ class KernelSpace:
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
         return work.compute(way.site.nest, way.at, node.op, node.type, operands)
 
-    def flops(self, way: Way, work: KernelWork) -> int:
+    def flops(self, way: KernelNode, work: KernelWork) -> int:
         """The arithmetic of a way's candidate."""
         if way.site is None or way.at is None or way.constructor == "Load":
             return 0
@@ -178,7 +178,7 @@ class KernelSpace:
         costs: dict[object, float] = {}
         impossible = len(self.ways) - 1
 
-        def option(way: Way) -> Option:
+        def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.at is None else way.tensor
             key = (way.constructor, id(way.site and way.site.nest), id(way.at), kind[tensor])
             if key not in costs:
@@ -191,17 +191,20 @@ class KernelSpace:
 
 
 def _sites(
-    graph: Graph, snapshot: Snapshot, position: dict[int, int], regions: dict[int, list[Region]]
-) -> dict[int, Site]:
+    graph: Graph,
+    snapshot: Snapshot,
+    position: dict[int, int],
+    regions: dict[int, list[Destination]],
+) -> dict[int, KernelCandidate]:
     """By e-class, the kernels that have a region, and whose loops reach its memory."""
     frames: dict[int, tuple[Any, ...]] = {
         row.result: (name, *row.args) for name in _FRAMES for row in snapshot.rows(name)
     }
 
     @cache
-    def nest(frame: str, origin: IndexMap, place: IndexMap, *details: Any) -> Nest | None:
+    def nest(frame: str, origin: IndexMap, place: IndexMap, *details: Any) -> KernelLoops | None:
         store = origin.then(place)
-        return None if store is None else Nest(frame, store, *details)
+        return None if store is None else KernelLoops(frame, store, *details)
 
     sites = {}
     for (memory, origin, frame), eclass, _ in snapshot.rows("Kernel"):
@@ -212,5 +215,5 @@ def _sites(
             if loops := nest(name, origin, region.place, rows, encoding):
                 contraction = position[detail[0]] if name == "Tiles" else -1
                 offsets = position[detail[0]] if name == "Segments" else None
-                sites[eclass] = Site(region, origin, loops, contraction, offsets)
+                sites[eclass] = KernelCandidate(region, origin, loops, contraction, offsets)
     return sites

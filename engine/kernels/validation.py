@@ -14,7 +14,13 @@ from typing import NamedTuple
 from saturant.engine import loops, segments
 from saturant.engine.extraction.problem import Choice
 from saturant.engine.kernels.needs import stored_for_the_host
-from saturant.engine.kernels.space import KernelSpace, Region, Site, Way, is_hosted
+from saturant.engine.kernels.space import (
+    Destination,
+    KernelCandidate,
+    KernelNode,
+    KernelSpace,
+    is_hosted,
+)
 from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
@@ -76,7 +82,7 @@ class _Walk:
     def __init__(self, program: Optimised, space: KernelSpace, choice: Choice) -> None:
         self._nodes, self._folded = program.graph.nodes, program.folded
         self._space, self._choice = space, choice
-        self._memories: list[tuple[int, Region]] = []
+        self._memories: list[tuple[int, Destination]] = []
         self._require_stored(stored_for_the_host(program.graph))
 
     def _require_stored(self, tensors: Iterable[int]) -> None:
@@ -89,13 +95,13 @@ class _Walk:
                 seen.add(pair)
                 self._memory(*pair)
 
-    def _chosen(self, eclass: int) -> Way:
+    def _chosen(self, eclass: int) -> KernelNode:
         return self._space.ways[eclass][self._choice[eclass]]
 
-    def _whole(self, tensor: int) -> Region:
-        return Region(tensor, _identity(self._nodes[tensor].type.shape), tensor)
+    def _whole(self, tensor: int) -> Destination:
+        return Destination(tensor, _identity(self._nodes[tensor].type.shape), tensor)
 
-    def _memory(self, eclass: int, region: Region) -> None:
+    def _memory(self, eclass: int, region: Destination) -> None:
         way, tensor = self._chosen(eclass), region.tensor
         if way.constructor == "Given":
             is_leaf = isinstance(self._nodes[tensor].op, core.Input | core.Constant)
@@ -124,7 +130,9 @@ class _Walk:
     def _dtypes_agree(self, first: int, second: int) -> bool:
         return self._nodes[first].type.dtype is self._nodes[second].type.dtype
 
-    def _bands(self, eclass: int, way: Way, region: Region) -> list[tuple[int, Region]]:
+    def _bands(
+        self, eclass: int, way: KernelNode, region: Destination
+    ) -> list[tuple[int, Destination]]:
         """Each child with the band that it fills. They may come in either order."""
         for dest, place, tensor in self._space.regions[eclass]:
             node = self._nodes[tensor]
@@ -133,7 +141,7 @@ class _Walk:
                 first, second = (self._nodes[x].type.shape[axis] for x in node.inputs)
                 for x, start, extent in zip(node.inputs, (0, first), (first, second), strict=True):
                     band = IndexMap.slice(node.type.shape, axis, start, 1, extent).then(place)
-                    bands += [Region(dest, band, x)] if band else []
+                    bands += [Destination(dest, band, x)] if band else []
                 for children in (way.children, way.children[::-1]):
                     pairs = list(zip(children, bands, strict=False))
                     if sum(band in self._space.regions[child] for child, band in pairs) == 2:
@@ -141,7 +149,7 @@ class _Walk:
                         return pairs
         raise _Malformed(region.tensor, "its two bands are not the parts of a concatenation")
 
-    def _kernel(self, site: Site, root: _Need) -> None:
+    def _kernel(self, site: KernelCandidate, root: _Need) -> None:
         seen, stack = set(), [root]
         while stack:
             if (need := stack.pop()) not in seen:
@@ -155,7 +163,7 @@ class _Walk:
                 else:
                     stack += self._operands(site, way, need.is_right)
 
-    def _in_rows(self, site: Site, way: Way, is_root: bool) -> Iterator[_Need]:
+    def _in_rows(self, site: KernelCandidate, way: KernelNode, is_root: bool) -> Iterator[_Need]:
         """A jagged operation is computed only where its kernel's loops are in its rows."""
         at, op, columns = way.at, self._nodes[way.tensor].op, self._space.needs.columns
         assert at is not None
@@ -178,7 +186,7 @@ class _Walk:
         )
         return (_Need(child, *pair) for child, pair in zip(way.children, operands, strict=True))
 
-    def _element(self, site: Site, need: _Need) -> Way:
+    def _element(self, site: KernelCandidate, need: _Need) -> KernelNode:
         """The chosen way, which is to the needed element or to one that a rule united with it."""
         way, tensor = self._chosen(need.eclass), need.tensor
         _require(way.site is site, tensor, "its element comes from another kernel")
@@ -192,7 +200,7 @@ class _Walk:
             _require(fits, way.tensor, f"the map {way.at} does not fit it in this kernel")
         return way
 
-    def _operands(self, site: Site, way: Way, is_right: bool) -> Iterator[_Need]:
+    def _operands(self, site: KernelCandidate, way: KernelNode, is_right: bool) -> Iterator[_Need]:
         node, at = self._nodes[way.tensor], way.at
         assert at is not None
         shapes = tuple(self._nodes[x].type.shape for x in node.inputs)
@@ -269,7 +277,9 @@ def _operand_maps(
     return (at,) * len(shapes)
 
 
-def _suits(site: Site, op: core.Reduce | core.Contract, at: IndexMap, tensor: int) -> bool:
+def _suits(
+    site: KernelCandidate, op: core.Reduce | core.Contract, at: IndexMap, tensor: int
+) -> bool:
     """Whether a kernel's frame can hold a reduction or contraction at this element."""
     nest = site.nest
     if isinstance(op, core.Reduce):

@@ -9,17 +9,17 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.literals import literal_value, require_variable
 from saturant.engine.language.model import (
-    Atom,
+    ConstantTerm,
     Declaration,
     Kind,
     Macro,
+    RuleAtom,
     Sort,
     Term,
-    Value,
     Variable,
 )
 from saturant.engine.language.scope import Scope, find
-from saturant.engine.language.syntax import MAX_DEPTH, Group, Literal, Span, Syntax, Word
+from saturant.engine.language.syntax import MAX_DEPTH, Group, Literal, SourceSpan, Syntax, Word
 from saturant.graph.errors import suggest
 from saturant.graph.ops.elementwise import FUNCTIONS
 
@@ -49,11 +49,11 @@ class Flattener:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._query: list[Atom] = []
-        self._actions: list[Atom] = []
+        self._query: list[RuleAtom] = []
+        self._actions: list[RuleAtom] = []
         self._acting = False
         self._names: dict[str, Term] = {}
-        self._first_use: dict[Term, Span] = {}
+        self._first_use: dict[Term, SourceSpan] = {}
         self._same: dict[Term, Term] = {}
         self._count = 0
         self._depth = 0
@@ -72,7 +72,7 @@ class Flattener:
                 self._unify(a, b, group.span)
             else:
                 symbol = vocab.DISTINCT if a.sort.is_class else HELPERS["!="]
-                self._add(Atom(symbol, (a, b), None, group.span))
+                self._add(RuleAtom(symbol, (a, b), None, group.span))
         elif name == "not":
             _require_count(group, 1)
             self._statement(_call(args[0], "a guard or a relation"), negated=True)
@@ -99,14 +99,14 @@ class Flattener:
             if not isinstance(symbol, Declaration) or symbol.kind is not Kind.FUNCTION:
                 raise call.span.error(f"set takes a declared function, and {symbol.name} is none")
             terms = self._terms(symbol, call)
-            self._add(Atom(symbol, terms, self.term(args[1], symbol.result), group.span))
+            self._add(RuleAtom(symbol, terms, self.term(args[1], symbol.result), group.span))
         elif name == "subsume":
             _require_count(group, 1)
             self.subsume(self.term(args[0], Sort.Tensor), group.span)
         else:
             self._statement(group)
 
-    def union(self, left: Term, right: Syntax, span: Span) -> None:
+    def union(self, left: Term, right: Syntax, span: SourceSpan) -> None:
         """Add the action that unites a term with what `right` builds."""
         self._acting = True
         if not left.sort.is_class:
@@ -115,16 +115,16 @@ class Flattener:
             built = self._splat(right, left)
         else:
             built = self.term(right, left.sort)
-        self._add(Atom(vocab.UNION, (left, built), None, span))
+        self._add(RuleAtom(vocab.UNION, (left, built), None, span))
 
-    def any_tensor(self, variable: Term, span: Span) -> None:
+    def any_tensor(self, variable: Term, span: SourceSpan) -> None:
         """Let a variable range over every tensor."""
         self._emit(vocab.TYPE, [variable], span)
 
-    def subsume(self, node: Term, span: Span) -> None:
+    def subsume(self, node: Term, span: SourceSpan) -> None:
         if not any(a.result == node and a.symbol.kind is Kind.CONSTRUCTOR for a in self._atoms()):
             raise span.error("only a constructor's call can be subsumed")
-        self._add(Atom(vocab.SUBSUME, (node,), None, span))
+        self._add(RuleAtom(vocab.SUBSUME, (node,), None, span))
 
     def term(self, syntax: Syntax, sort: Sort | None) -> Term:
         """Flatten a pattern or, once the actions have begun, a result."""
@@ -160,13 +160,13 @@ class Flattener:
         for item in syntax.items[1:]:
             self.check_expansion(item, parameters)
 
-    def finish(self) -> tuple[tuple[Atom, ...], tuple[Atom, ...]]:
+    def finish(self) -> tuple[tuple[RuleAtom, ...], tuple[RuleAtom, ...]]:
         """The query, in an order that binds before it uses, and the actions."""
         waiting = [self._resolved(atom) for atom in self._query]
-        ordered: list[Atom] = []
+        ordered: list[RuleAtom] = []
         bound: set[Term] = set()
 
-        def missing(atom: Atom) -> list[Term]:
+        def missing(atom: RuleAtom) -> list[Term]:
             binds = atom.symbol.kind not in (Kind.HELPER, Kind.PRIMITIVE) and not atom.negated
             free = [t for t in atom.args if isinstance(t, Variable) and t not in bound]
             return [] if binds else list(free)
@@ -189,10 +189,10 @@ class Flattener:
         span = self._first_use[term]
         return span.error(f"unbound variable {span.text!r}: no pattern gives it a value")
 
-    def _atoms(self) -> list[Atom]:
+    def _atoms(self) -> list[RuleAtom]:
         return self._query + self._actions
 
-    def _add(self, atom: Atom, position: int | None = None) -> None:
+    def _add(self, atom: RuleAtom, position: int | None = None) -> None:
         atoms = self._actions if self._acting else self._query
         if len(atoms) >= MAX_ATOMS:
             raise atom.span.error(f"a rule may hold at most {MAX_ATOMS} calls on each side")
@@ -209,16 +209,16 @@ class Flattener:
             term = self._same[term]
         return term
 
-    def _unify(self, a: Term, b: Term, span: Span) -> None:
+    def _unify(self, a: Term, b: Term, span: SourceSpan) -> None:
         a, b = self._find(a), self._find(b)
-        if isinstance(a, Value) or (isinstance(b, Variable) and a.name and not b.name):
+        if isinstance(a, ConstantTerm) or (isinstance(b, Variable) and a.name and not b.name):
             a, b = b, a
-        if isinstance(a, Value) and a != b:
+        if isinstance(a, ConstantTerm) and a != b:
             raise span.error("this can never hold")
         if a != b:
             self._same[a] = b
 
-    def _resolved(self, atom: Atom) -> Atom:
+    def _resolved(self, atom: RuleAtom) -> RuleAtom:
         result = None if atom.result is None else self._find(atom.result)
         return replace(atom, args=tuple(map(self._find, atom.args)), result=result)
 
@@ -272,7 +272,9 @@ class Flattener:
             if self._acting and symbol.kind is Kind.HELPER:
                 raise group.span.error(f"{symbol.name} is a guard, not an action")
             position = len(self._query) if symbol.kind is Kind.RELATION and not negated else None
-            self._add(Atom(symbol, self._terms(symbol, group), None, group.span, negated), position)
+            self._add(
+                RuleAtom(symbol, self._terms(symbol, group), None, group.span, negated), position
+            )
         elif negated:
             if group.head.text not in ("=", "!=", "not", "Cast", *FUNCTIONS):
                 self._symbol(group)
@@ -302,13 +304,17 @@ class Flattener:
         return self._emit(symbol, self._terms(symbol, group), group.span, position)
 
     def _emit(
-        self, symbol: Declaration, args: Sequence[Term], span: Span, position: int | None = None
+        self,
+        symbol: Declaration,
+        args: Sequence[Term],
+        span: SourceSpan,
+        position: int | None = None,
     ) -> Variable:
         """Add a call. In a query a table's atom goes before those of its arguments."""
         assert symbol.result is not None
         result = self._fresh(symbol.result)
         place = None if symbol.kind is Kind.HELPER else position
-        self._add(Atom(symbol, tuple(args), result, span), place)
+        self._add(RuleAtom(symbol, tuple(args), result, span), place)
         return result
 
     def _literal(self, syntax: Syntax) -> Literal | None:
@@ -329,7 +335,7 @@ class Flattener:
         terms = {i: self.term(arg, Sort.Tensor) for i, arg in enumerate(args) if i not in numbers}
         like = terms[max(terms)]
         terms |= {i: self._splat(number, like) for i, number in numbers.items()}
-        operands = [Value(name, Sort.Function), *(terms[i] for i in range(len(args)))]
+        operands = [ConstantTerm(name, Sort.Function), *(terms[i] for i in range(len(args)))]
         return self._emit(vocab.TABLES[vocab.GENERIC[len(args)]], operands, group.span, position)
 
     def _cast(self, group: Group, position: int) -> Term:
@@ -339,7 +345,7 @@ class Flattener:
             function = self._emit(HELPERS["cast-to"], [dtype], group.span)
         else:
             function = self._fresh(Sort.Function)
-            self._add(Atom(HELPERS["cast-dtype"], (function,), dtype, group.span))
+            self._add(RuleAtom(HELPERS["cast-dtype"], (function,), dtype, group.span))
         return self._emit(vocab.TABLES["Unary"], [function, x], group.span, position)
 
     def _splat(self, number: Literal, like: Term) -> Term:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from saturant.engine.language.helpers.numbers import normal
-from saturant.engine.language.model import Sort, Value
+from saturant.engine.language.model import ConstantTerm, Sort
 from saturant.engine.language.syntax import Literal, Word
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import suggest
@@ -32,7 +32,7 @@ def require_variable(word: Word, sort: Sort) -> None:
         raise word.span.error(f"expected {sort.value} or a variable, not {text!r}")
 
 
-def literal_value(literal: Literal, sort: Sort | None) -> Value:
+def literal_value(literal: Literal, sort: Sort | None) -> ConstantTerm:
     value, span = literal.value, literal.span
     if not isinstance(value, str):
         if sort not in (None, Sort.Number):
@@ -42,17 +42,17 @@ def literal_value(literal: Literal, sort: Sort | None) -> Value:
         number = value if repr(value) == "-0.0" else normal(value)
         if number is None:
             raise span.error("this number is too large")
-        return Value(number, Sort.Number)
+        return ConstantTerm(number, Sort.Number)
     if sort in (None, Sort.Text):
-        return Value(value, Sort.Text)
+        return ConstantTerm(value, Sort.Text)
     if sort is Sort.DType:
         if value not in _DTYPES:
             raise span.error(f"unknown dtype {value!r}{suggest(value, _DTYPES)}")
-        return Value(_DTYPES[value], sort)
+        return ConstantTerm(_DTYPES[value], sort)
     if sort is Sort.Function:
         if value not in FUNCTIONS:
             raise span.error(f"unknown function {value!r}{suggest(value, FUNCTIONS)}")
-        return Value(value, sort)
+        return ConstantTerm(value, sort)
     if sort is Sort.Contraction and (letters := _CONTRACTION.fullmatch(value)):
-        return Value(Contraction(*letters.groups()), sort)
+        return ConstantTerm(Contraction(*letters.groups()), sort)
     raise span.error(f"expected {sort.value}, but {span.text} is a string")

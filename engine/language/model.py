@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from saturant.engine.language.syntax import Span, Syntax
+from saturant.engine.language.syntax import SourceSpan, Syntax
 
 PROMISES = ("exact", "rounding", "fast")
 """From the strongest to the weakest."""
@@ -67,7 +67,7 @@ class Declaration:
     """A helper's meaning: None or False is no answer. A tensor constructor's makes its `Op`."""
     variadic: bool = False
     merge: str = ""
-    span: Span | None = None
+    span: SourceSpan | None = None
 
     @cached_property
     def sorts(self) -> tuple[Sort, ...]:
@@ -86,7 +86,7 @@ class Macro:
     parameters: tuple[str, ...]
     body: Syntax
     doc: str
-    span: Span
+    span: SourceSpan
 
 
 @dataclass(frozen=True)
@@ -100,22 +100,22 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Value:
+class ConstantTerm:
     value: Any
     sort: Sort
 
 
-Term: TypeAlias = Variable | Value
+Term: TypeAlias = Variable | ConstantTerm
 
 
 @dataclass(frozen=True)
-class Atom:
+class RuleAtom:
     """One call whose arguments are terms: a fact in a query, or a step of the actions."""
 
     symbol: Declaration
     args: tuple[Term, ...]
     result: Term | None
-    span: Span
+    span: SourceSpan
     negated: bool = False
 
     @property
@@ -139,9 +139,9 @@ class Rule:
     family: str
     promise: str
     comment: str
-    query: tuple[Atom, ...]
-    actions: tuple[Atom, ...]
-    span: Span
+    query: tuple[RuleAtom, ...]
+    actions: tuple[RuleAtom, ...]
+    span: SourceSpan
     builtin: bool = False
 
     @cached_property

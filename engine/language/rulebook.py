@@ -12,7 +12,7 @@ from pathlib import Path
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.commands import declare, rules_of
-from saturant.engine.language.model import PROMISES, Atom, Declaration, Macro, Rule, Sort
+from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
 from saturant.engine.language.scope import FOLDER, base_scope
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
@@ -23,7 +23,7 @@ PLACEMENT = "placement"
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RuleSchedule:
     """How one e-graph is saturated, from `rules/schedule.toml`."""
 
     name: str
@@ -44,10 +44,10 @@ class Schedule:
 _SETTINGS = tomllib.loads((FOLDER / "schedule.toml").read_text("utf-8"))
 
 
-def _schedule(name: str) -> Schedule:
+def _schedule(name: str) -> RuleSchedule:
     table = _SETTINGS[name]
     stages = tuple(map(tuple, table["stages"]))
-    return Schedule(name, table["required"], stages, table["matches_per_node"])
+    return RuleSchedule(name, table["required"], stages, table["matches_per_node"])
 
 
 LOGICAL, KERNEL = _schedule("logical"), _schedule("kernel")
@@ -198,7 +198,7 @@ def _add(rule: Rule, rules: dict[str, Rule]) -> None:
     rules[name] = rule if name == rule.name else replace(rule, name=name)
 
 
-def _facts(atoms: Iterable[Atom]) -> set[Declaration]:
+def _facts(atoms: Iterable[RuleAtom]) -> set[Declaration]:
     """The relations and functions among some atoms that a rule file declared."""
     return {atom.symbol for atom in atoms if atom.symbol.span}
 

@@ -15,7 +15,7 @@ import saturant.rules
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import Declaration, Macro
-from saturant.engine.language.syntax import Span, Word
+from saturant.engine.language.syntax import SourceSpan, Word
 from saturant.graph.ops.elementwise import FUNCTIONS
 
 FOLDER = Path(saturant.rules.__file__).parent
@@ -40,7 +40,9 @@ def built_in(scope: Scope, name: str) -> Declaration | Macro | None:
     return scope.get(_hidden(name), scope.get(name))
 
 
-def bind(scope: dict[str, Declaration | Macro], symbol: Declaration | Macro, at: Span) -> None:
+def bind(
+    scope: dict[str, Declaration | Macro], symbol: Declaration | Macro, at: SourceSpan
+) -> None:
     """Add a declaration, whose name is written at `at`."""
     name, earlier = symbol.name, scope.get(symbol.name)
     span = earlier.span if earlier else None

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
+from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import infer
 
@@ -24,8 +24,8 @@ class Question:
     """Helper calls and type rules. A tensor variable stands for its type here."""
 
     rule: Rule
-    guards: tuple[Atom, ...]
-    actions: tuple[Atom, ...]
+    guards: tuple[RuleAtom, ...]
+    actions: tuple[RuleAtom, ...]
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
 
@@ -41,15 +41,15 @@ class Question:
 class Absences:
     """Negated relations. egglog marks a row as absent when asked, and a real row overrides it."""
 
-    atoms: tuple[Atom, ...]
+    atoms: tuple[RuleAtom, ...]
 
 
-Stage: TypeAlias = Atom | Question | Absences
+Stage: TypeAlias = RuleAtom | Question | Absences
 
 
-def step(rule: Rule, atom: Atom, values: dict[Term, Any]) -> bool:
+def step(rule: Rule, atom: RuleAtom, values: dict[Term, Any]) -> bool:
     """Evaluate a helper, or type a built tensor or a union. False if the rule does not fire."""
-    args = [term.value if isinstance(term, Value) else values[term] for term in atom.args]
+    args = [term.value if isinstance(term, ConstantTerm) else values[term] for term in atom.args]
     if atom.symbol is vocab.UNION:
         if args[0] != args[1]:
             raise atom.span.error(f"rule {rule.name!r} unites {args[0]} with {args[1]}")
@@ -73,12 +73,12 @@ def step(rule: Rule, atom: Atom, values: dict[Term, Any]) -> bool:
         return bool(result) != atom.negated
     if result is None:
         return False
-    if isinstance(atom.result, Value):
+    if isinstance(atom.result, ConstantTerm):
         return bool(atom.result.value == result)
     return bool(values.setdefault(atom.result, result) == result)
 
 
-def is_typed_action(atom: Atom) -> bool:
+def is_typed_action(atom: RuleAtom) -> bool:
     """Whether the engine has a part in an action."""
     if atom.symbol is vocab.UNION:
         return atom.args[0].sort is Sort.Tensor
@@ -90,10 +90,10 @@ def stages_of(rule: Rule) -> tuple[Stage, ...]:
     """The rule's query, with each helper put off for as long as no table needs its result."""
     stages: list[Stage] = []
     bound: set[Term] = set()
-    pending: list[Atom] = []
-    absent: list[Atom] = []
+    pending: list[RuleAtom] = []
+    absent: list[RuleAtom] = []
 
-    def ask(actions: tuple[Atom, ...] = ()) -> None:
+    def ask(actions: tuple[RuleAtom, ...] = ()) -> None:
         variables = dict.fromkeys(v for atom in (*pending, *actions) for v in atom.variables())
         inputs = tuple(v for v in variables if v in bound)
         outputs = tuple(v for v in variables if v not in bound)

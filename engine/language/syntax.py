@@ -20,7 +20,7 @@ _FAMILY = re.compile(r";+\s*family\s*:\s*([^;]*?)\s*(;.*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Span:
+class SourceSpan:
     """A stretch of a rule file."""
 
     file: str
@@ -52,19 +52,19 @@ class Span:
 @dataclass(frozen=True)
 class Word:
     text: str
-    span: Span
+    span: SourceSpan
 
 
 @dataclass(frozen=True)
 class Literal:
     value: int | float | str
-    span: Span
+    span: SourceSpan
 
 
 @dataclass(frozen=True)
 class Group:
     items: tuple[Syntax, ...]
-    span: Span
+    span: SourceSpan
 
     @property
     def head(self) -> Word:
@@ -109,19 +109,19 @@ def read_commands(text: str, file: str) -> list[Command]:
     """The top-level forms of a rule file."""
     text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
     commands: list[Command] = []
-    opened: list[tuple[Span, list[Syntax]]] = []
+    opened: list[tuple[SourceSpan, list[Syntax]]] = []
     comment: list[str] = []
     family = None
     previous_end = 0
     for match in _TOKEN.finditer(text):
-        token, span = match[0], Span(file, text, *match.span())
+        token, span = match[0], SourceSpan(file, text, *match.span())
         breaks = text.count("\n", previous_end, span.start) + (previous_end == 0)
         previous_end = span.end
         if not opened and breaks > 1:
             comment = []
         if token.startswith(";"):
             if not opened and (named := _FAMILY.fullmatch(token)):
-                family, comment = Word(named[1], Span(file, text, span.start, span.end)), []
+                family, comment = Word(named[1], SourceSpan(file, text, span.start, span.end)), []
             elif not opened and breaks:
                 comment += token.lstrip(";").split()
         elif token == "(":
@@ -133,7 +133,7 @@ def read_commands(text: str, file: str) -> list[Command]:
             raise span.error(stray if token == ")" else f"expected '(', not {token[:40]!r}")
         elif token == ")":
             start, items = opened.pop()
-            group = Group(tuple(items), Span(file, text, start.start, span.end))
+            group = Group(tuple(items), SourceSpan(file, text, start.start, span.end))
             if opened:
                 opened[-1][1].append(group)
             else:
@@ -146,7 +146,7 @@ def read_commands(text: str, file: str) -> list[Command]:
     return commands
 
 
-def _leaf(token: str, span: Span) -> Syntax:
+def _leaf(token: str, span: SourceSpan) -> Syntax:
     if token == '"':
         raise span.error("this string is never closed")
     if token.startswith('"'):

@@ -28,8 +28,8 @@ _FIELD_SORTS = {
     "Encoding": Sort.Encoding,
     "TensorType": Sort.Type,
     "str": Sort.Text,
-    "Step": Sort.Step,
-    "tuple[Step, ...]": Sort.Steps,
+    "RowStep": Sort.Step,
+    "tuple[RowStep, ...]": Sort.Steps,
     "Task": Sort.Task,
 }
 _FIELD_TYPES: dict[str, tuple[type, ...]] = {"int": (int,), "Size": (int, Expr)}

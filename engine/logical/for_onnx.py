@@ -17,7 +17,7 @@ from saturant.graph.interpreter import describe
 from saturant.graph.ops import core, lists, named
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.windows import Conv
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 
@@ -63,7 +63,7 @@ class PortableSpace(LogicalSpace):
         return 0 if self._folds(eclass, node) else self._passes(node.op, result, tuple(operands))
 
     def problem(self, model: CostModel, target: Target, sizes: Symbols) -> Problem:
-        value = Values(sizes)
+        value = Valuation(sizes)
 
         @cache
         def cost(op: Op, types: tuple[TensorType, ...], passes: int, folds: bool) -> float:
@@ -104,7 +104,7 @@ class PortableSpace(LogicalSpace):
 
 
 def _candidate(
-    op: Op, types: tuple[TensorType, ...], passes: int, folds: bool, value: Values
+    op: Op, types: tuple[TensorType, ...], passes: int, folds: bool, value: Valuation
 ) -> Candidate:
     type, *inputs = types
     result, *operands = (Operand.of(x, value) for x in types)

@@ -18,7 +18,7 @@ from saturant.graph.graph import Check, Count, Graph, Node, Port
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.expr import symbols_of
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 
@@ -122,7 +122,7 @@ class LogicalSpace:
         return {eclass for eclass, x in nodes if x.op == where and x.children[0] in flags}
 
     def problem(self, model: CostModel, target: Target, sizes: Symbols) -> Problem:
-        value, trimmed = Values(sizes), self._trimmed()
+        value, trimmed = Valuation(sizes), self._trimmed()
 
         @cache
         def cost(

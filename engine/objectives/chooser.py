@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from saturant.engine.search import Request, Space
+from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 
 if TYPE_CHECKING:
     from saturant.engine.objectives.measured import Timer
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 class Chooser:
     """The driver supplies what the engine cannot find out: a plan's pool, and its times."""
 
-    space: Space
+    space: Saturated
     request: Request
     pool_of: PoolOf
     timer: Timer
 
-    def best(self, max_memory: int | None) -> tuple[Solution, Plan]:
+    def best(self, max_memory: int | None) -> tuple[Solution, KernelPlan]:
         """The best plan found whose pool fits."""
         request, limit = self.request, math.inf if max_memory is None else max_memory
         if request.objective.weight(MEMORY):
@@ -40,7 +40,7 @@ class Chooser:
             solution = self._frugal(limit)
         return self._finished(solution)
 
-    def pareto(self) -> list[tuple[Solution, Plan]]:
+    def pareto(self) -> list[tuple[Solution, KernelPlan]]:
         """The plans that no other found beats in both cost and pool, the cheapest first."""
         from saturant.engine.objectives.memory import Trades
 
@@ -77,7 +77,7 @@ class Chooser:
 
         return pool_floor(self.space, solution.logical, solution.sizes)
 
-    def _finished(self, solution: Solution) -> tuple[Solution, Plan]:
+    def _finished(self, solution: Solution) -> tuple[Solution, KernelPlan]:
         objective = self.request.objective
         plan = self.space.finish(solution, objective)
         cost, bound = plan.search.cost, plan.search.lower_bound

@@ -18,9 +18,9 @@ from saturant.engine.objectives.variants import Variant, Variants
 from saturant.engine.search import Request, timed
 from saturant.engine.solution import Solution
 from saturant.graph.objective import MEASURED, Objective
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 
-Timer = Callable[[Plan], Sequence[float]]
+Timer = Callable[[KernelPlan], Sequence[float]]
 """The seconds of each of a plan's kernels."""
 
 _ROUNDS = 5

@@ -9,11 +9,11 @@ from functools import cached_property
 from saturant.engine.costs.candidate import Candidate, CostModel
 from saturant.engine.objectives.pareto import Point, front
 from saturant.engine.objectives.variants import Variants
-from saturant.engine.search import Request, Space, timed
+from saturant.engine.search import Request, Saturated, timed
 from saturant.engine.solution import Solution
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 
-PoolOf = Callable[[Plan], int]
+PoolOf = Callable[[KernelPlan], int]
 """The bytes of a plan's pool, which only lowering can tell."""
 
 #: What all of the cheapest program's intermediates are priced at, in multiples of its cost.
@@ -44,7 +44,7 @@ class Trade:
 class Trades:
     """The cheapest plan, and those on the fronts of several programs."""
 
-    def __init__(self, space: Space, request: Request, pool_of: PoolOf) -> None:
+    def __init__(self, space: Saturated, request: Request, pool_of: PoolOf) -> None:
         self._space, self._request, self._pool_of = space, request, pool_of
         base = space.solve(request)
         self.cheapest = Trade(base.cost, 0, lambda: base, pool_of)

@@ -14,9 +14,9 @@ from saturant.engine.extraction.greedy import bottom_up
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.language.rulebook import KERNEL
 from saturant.engine.logical.space import ENode
-from saturant.engine.search import Space
+from saturant.engine.search import Saturated
 from saturant.graph.ops import core
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 #: What a kernel computes by loading or computing every operand.
 _INLINED = (
@@ -33,7 +33,7 @@ _INLINED = (
 _ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 
 
-def pool_floor(space: Space, logical: Problem, sizes: Mapping[str, int]) -> int:
+def pool_floor(space: Saturated, logical: Problem, sizes: Mapping[str, int]) -> int:
     """The bound in bytes. It rests on the built-in kernel rules, and is 0 beside any others."""
     if any(not rule.builtin and KERNEL.holds(rule) for rule in space.book.rules):
         return 0
@@ -49,7 +49,7 @@ def pool_floor(space: Space, logical: Problem, sizes: Mapping[str, int]) -> int:
 
 
 class _Floor:
-    def __init__(self, space: Space, logical: Problem, sizes: Mapping[str, int]) -> None:
+    def __init__(self, space: Saturated, logical: Problem, sizes: Mapping[str, int]) -> None:
         self._nodes, self._problem, snapshot = space.logical.nodes, logical, space.run.snapshot
         self._constant = {row.args[0] for row in snapshot.rows("is-constant")}
         outside = self._constant | {snapshot.classes[port.node] for port in space.graph.outputs}
@@ -60,7 +60,7 @@ class _Floor:
                 isinstance(n.op, (core.Contract, *_INLINED)) for n in self._nodes[eclass]
             )
             if eclass not in outside and is_computed and not type.is_list:
-                self._bytes[eclass] = Operand.of(type, Values(sizes)).bytes
+                self._bytes[eclass] = Operand.of(type, Valuation(sizes)).bytes
         self._weights = self._softmax_weights()
         self._held = self._least(self._holding)
         """The memory behind a contraction's operand."""

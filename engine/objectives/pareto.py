@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from saturant.engine.costs.candidate import Operand
 from saturant.engine.objectives.variants import Variant, Variants, unwind
 from saturant.graph.sizes.expr import symbols_of
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 #: The drafts that are kept at each step: a count of work shared among the steps, within limits.
 _WORK, _NARROWEST, _WIDEST = 60_000, 4, 400
@@ -77,7 +77,7 @@ class _Sweep:
                 type = space.graph.nodes[tensor[whole]].type
                 is_late = not symbols_of(*type.shape).isdisjoint(space.graph.count_nodes)
                 pool = self._late if is_late else self._bytes
-                pool[whole] = Operand.of(type, Values(solution.sizes)).bytes
+                pool[whole] = Operand.of(type, Valuation(solution.sizes)).bytes
         self._place = {memory: place for place, memory in enumerate(reversed(order))}
         self._least = {memory: min(v.cost for v in own) for memory, own in variants.of.items()}
         self._variants = variants

@@ -8,7 +8,7 @@ from dataclasses import replace
 from saturant.engine.costs.candidate import Candidate, Operand, kind_of
 from saturant.graph.graph import Graph
 from saturant.graph.ops import named, windows
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 GPU, CPU = 0, 1
 DEVICES = ("cuda", "cpu")
@@ -22,7 +22,7 @@ class DeviceWork:
     """Makes the candidates for a program as it was loaded, before any rule has run."""
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
-        self._nodes, self._value = graph.nodes, Values(sizes)
+        self._nodes, self._value = graph.nodes, Valuation(sizes)
 
     def compute(self, tensor: int, device: int) -> Candidate:
         """As in the logical e-graph, a map is expected to fuse, and so pays for no reads."""

@@ -11,7 +11,7 @@ from saturant.frontends.common.tensor import Operand, Tensor, iota
 from saturant.graph.dtypes import INTEGERS, DType, Scalar
 from saturant.graph.ops import core, jagged, lists, row_steps
 from saturant.graph.ops.base import require
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 
@@ -101,7 +101,7 @@ def per_row(rows: Rows, value: Operand) -> Tensor:
     return rows.lengths.like(value).cast(DType.i64).broadcast((rows.count,))
 
 
-def head(rows: Rows, step: Step, parameter: Tensor) -> Rows:
+def head(rows: Rows, step: RowStep, parameter: Tensor) -> Rows:
     """The rows after a step."""
     lengths = rows.lengths.then(jagged.Head(step.head), parameter)
     return rows_of(lengths, typical=rows.total if step.shrinks else None)
@@ -123,7 +123,7 @@ def _pack(items: Sequence[Tensor]) -> Tensor:
 
 
 def take(
-    columns: Sequence[Column], each: Sequence[Step], parameters: Sequence[Operand]
+    columns: Sequence[Column], each: Sequence[RowStep], parameters: Sequence[Operand]
 ) -> list[Column]:
     """Each column after its own step."""
     ps = [per_row(c.rows, p) for c, p in zip(columns, parameters, strict=True)]

@@ -34,7 +34,7 @@ def run(
 
 def sort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
     """In order along an axis, with NaN as the greatest."""
-    task = library.Sort(x.axis(axis), descending)
+    task = library.SortAlong(x.axis(axis), descending)
     return run(task, [x], lambda _: [TensorType(x.dtype, x.shape)])[0]
 
 

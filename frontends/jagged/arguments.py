@@ -14,7 +14,7 @@ from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
 
 
-class Group:
+class ColumnGroup:
     """The columns of an operation that takes a list of them, or one in place of the list."""
 
     def __init__(self, lift: Lifter, given: Any) -> None:

@@ -15,7 +15,7 @@ from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import as_array, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter, operation
 from saturant.frontends.numpy.operators.sequences import drops
-from saturant.frontends.numpy.values import Value, dtype_of
+from saturant.frontends.numpy.values import NumpyValue, dtype_of
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.ops.base import require
 
@@ -36,7 +36,7 @@ def bucketize(x: Any, boundaries: Any, right: bool = False) -> Any:
     with operation("bucketize", x, boundaries) as lift:
         bounds = as_array(boundaries, "boundaries")
         require(bounds.ndim == 1, f"boundaries must have one axis, not {bounds.ndim}")
-        if isinstance(bounds, Value):
+        if isinstance(bounds, NumpyValue):
             sparse.forbid(drops(lift.tensor(bounds, "boundaries")), "boundaries must ascend")
         else:
             require(np.array_equal(np.sort(bounds), bounds, True), "boundaries must ascend")

@@ -15,7 +15,7 @@ from saturant.frontends.jagged.arguments import one_column, pad_of, sized
 from saturant.frontends.numpy import Jagged, arrow, trees
 from saturant.frontends.numpy.jagged import as_array, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import operation
-from saturant.frontends.numpy.values import Memory, Value
+from saturant.frontends.numpy.values import NumpyValue, Storage
 from saturant.graph.errors import InputError
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
@@ -80,7 +80,7 @@ def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any,
         batch, total = ar.floordiv(source.rows.count, len(keys)), source.rows.count
         fits = not isinstance(total, int) or total == batch * len(keys)
         require(fits, f"{total} lengths cannot be shared equally among {len(keys)} keys")
-        if not any(isinstance(part, Value) for part in (whole.values, whole.lengths)):
+        if not any(isinstance(part, NumpyValue) for part in (whole.values, whole.lengths)):
             return dict(zip(keys, _views(whole, len(keys)), strict=True))
         lift.builder.require_equal(batch * len(keys), total)
         rows: Tensor = iota(lift.builder, batch)
@@ -88,7 +88,9 @@ def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any,
         found = [lift.jagged(x, whole.lengths) for x in picked]
         for column in found:
             for view, base in ((column.values, whole.values), (column.lengths, whole.lengths)):
-                view.memory = base.memory if isinstance(base, Value) else Memory(is_input=True)
+                view.memory = (
+                    base.memory if isinstance(base, NumpyValue) else Storage(is_input=True)
+                )
                 view.writes = view.memory.writes
         return dict(zip(keys, found, strict=True))
 

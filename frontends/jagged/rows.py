@@ -11,7 +11,7 @@ from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.jagged.arguments import Group, for_rows, one_column, pad_of, sized
+from saturant.frontends.jagged.arguments import ColumnGroup, for_rows, one_column, pad_of, sized
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.frontends.numpy.lifting import Lifter, operation
@@ -45,7 +45,7 @@ def flip_and_truncate(
     """
     extras = pad_value, adaptive_max_len, adaptive_mask
     with operation("flip_and_truncate", columns, max_lengths, extras) as lift:
-        group = Group(lift, columns)
+        group = ColumnGroup(lift, columns)
         limits = [lift.number(x, "max_lengths") for x in group.each(max_lengths, "max_lengths")]
         pads = adaptive = flags = None
         if pad_value is not None:
@@ -75,7 +75,7 @@ def masked_select(columns: Sequence[Jagged], mask: Any) -> list[Jagged]: ...
 def masked_select(columns: Any, mask: Any) -> Any:
     """The values whose flag is set, of columns with equal lengths. `mask` flags each value."""
     with operation("masked_select", columns, mask) as lift:
-        group = Group(lift, columns)
+        group = ColumnGroup(lift, columns)
         if not group.columns:
             return []
         group.require_rows()
@@ -91,7 +91,7 @@ def masked_select(columns: Any, mask: Any) -> Any:
 def length_guard(columns: Sequence[Jagged]) -> list[Jagged]:
     """The columns with each row cut to its least length in any of them."""
     with operation("length_guard", columns) as lift:
-        group = Group(lift, columns)
+        group = ColumnGroup(lift, columns)
         group.require_rows()
         guarded: list[Jagged] = group.result(sparse.length_guard(group.columns))
         return guarded
@@ -104,7 +104,7 @@ def permute(columns: Sequence[Jagged], rows: Any) -> list[Jagged]: ...
 def permute(columns: Any, rows: Any) -> Any:
     """The columns whose row r is row `rows[r]` of these. Rows may repeat, or be left out."""
     with operation("permute", columns, rows) as lift:
-        group, picks = Group(lift, columns), lift.integers(rows, "rows")
+        group, picks = ColumnGroup(lift, columns), lift.integers(rows, "rows")
         group.require_rows()
         return group.result([graph.pick(column, picks) for column in group.columns])
 
@@ -116,7 +116,7 @@ def slice(columns: Sequence[Jagged], start: Any, length: Any = None) -> list[Jag
 def slice(columns: Any, start: Any, length: Any = None) -> Any:
     """`row[start : start + length]` for each row. Both are one number, or one for each row."""
     with operation("slice", columns, start, length) as lift:
-        group = Group(lift, columns)
+        group = ColumnGroup(lift, columns)
         group.require_rows()
 
         def sliced(column: Column) -> Column:

@@ -11,13 +11,13 @@ import numpy as np
 from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
 from saturant.frontends.common.tensor import Operand, Tensor
-from saturant.frontends.jagged.arguments import Group, for_rows
+from saturant.frontends.jagged.arguments import ColumnGroup, for_rows
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.lifting import operation
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require
-from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, Step, written
+from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, RowStep, written
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size
 
@@ -67,7 +67,7 @@ def _size(x: Any) -> Size:
 
 def _require_positive(divisor: Size, rows: graph.Rows, parameter: Operand, used: Tensor) -> None:
     """Have each call raise unless a divisor is positive in the rows in which it is `used`."""
-    lack = Step(1 - divisor)
+    lack = RowStep(1 - divisor)
     require(lack.is_valid, f"the divisor {divisor} may not be positive; use np.maximum(..., 1)")
     is_short = rows.lengths.then(jagged.Head(lack), graph.per_row(rows, parameter)) > 0
     sparse.forbid(is_short & used, "a step's divisor must be positive")
@@ -91,9 +91,9 @@ def step(columns: Any, length: Any, index: Any = None, parameter: Any = 0) -> An
         n, p, j = (_Term(size, divisors) for size in (LENGTH, PARAMETER, POSITION))
         kept = _size(length(n, p))
         in_length = len(divisors)
-        own = Step(kept, POSITION if index is None else _size(index(n, p, j)))
+        own = RowStep(kept, POSITION if index is None else _size(index(n, p, j)))
         require(own.is_valid, "a step's length cannot depend on the position j")
-        group = Group(lift, columns)
+        group = ColumnGroup(lift, columns)
         group.require_rows()
         given = (for_rows(lift, parameter, "parameter", column) for column in group.columns)
         parameters = [sparse.extent(x, "parameter") for x in given]

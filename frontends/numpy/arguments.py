@@ -15,7 +15,7 @@ import numpy as np
 from saturant.frontends.numpy import trees
 from saturant.frontends.numpy.jagged import Jagged, from_foreign
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.numpy.values import Value
+from saturant.frontends.numpy.values import NumpyValue
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import InputError, ModelError, suggest
 
@@ -24,7 +24,7 @@ _STATIC = (int, str, bytes, type(None), type, enum.Enum, np.dtype, np.ufunc, typ
 
 
 @dataclass(frozen=True)
-class Slot:
+class InputSlot:
     """An argument that is an input of the graph."""
 
     spec: Spec
@@ -59,9 +59,9 @@ def kind_of(leaf: Any) -> type | None:
 
 
 def describe(path: str, leaf: Any) -> Any:
-    """A `Slot` for an argument that is an input. A static one stays as it is."""
+    """A `InputSlot` for an argument that is an input. A static one stays as it is."""
     if type(leaf) is float:
-        return Slot(Spec(float, ()), float)
+        return InputSlot(Spec(float, ()), float)
     if isinstance(leaf, _STATIC) or (callable(leaf) and hasattr(leaf, "_implementation")):
         return leaf
     if (kind := kind_of(leaf)) is None:
@@ -73,7 +73,7 @@ def describe(path: str, leaf: Any) -> Any:
         spec = Spec(DType.of(leaf.dtype).numpy, tuple(leaf.shape))
     except ModelError as error:
         raise InputError(f"the argument {path}: {error}") from None
-    return Slot(spec, kind)
+    return InputSlot(spec, kind)
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -142,7 +142,7 @@ def signature_key(
 
 def is_traced(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether a call comes from inside a trace, which should then run the function itself."""
-    return any(isinstance(x, Value) for _, x in trees.leaves([*args, *kwargs.values()], ""))
+    return any(isinstance(x, NumpyValue) for _, x in trees.leaves([*args, *kwargs.values()], ""))
 
 
 def _shown(tree: Any) -> str:
@@ -158,7 +158,7 @@ def _shown(tree: Any) -> str:
     return repr(tree) if isinstance(tree, (*_STATIC, float)) else f"a {type(tree).__name__}"
 
 
-def _array(slot: Slot, given: Any, path: str) -> Array:
+def _array(slot: InputSlot, given: Any, path: str) -> Array:
     if slot.exact not in ("", type(given).__name__) and not is_on_device(given):
         raise InputError(
             f"the argument {path} must be a {slot.exact}, not a {type(given).__name__}, since the "
@@ -179,7 +179,7 @@ def match(pattern: Any, given: Any, path: str) -> Iterator[Array]:
     """The arrays of an argument, in the order of the slots in the pattern that it must fit."""
     length_dtype = pattern.lengths.spec.dtype if isinstance(pattern, Jagged) else None
     given = from_foreign(given, f"the argument {path}", length_dtype)
-    if isinstance(pattern, Slot):
+    if isinstance(pattern, InputSlot):
         yield _array(pattern, given, path)
         return
     wanted, items = trees.children(pattern), trees.children(given)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from saturant.frontends.numpy import shortcuts, trees
-from saturant.frontends.numpy.arguments import Slot, bind, kind_of, match
+from saturant.frontends.numpy.arguments import InputSlot, bind, kind_of, match
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.frontends.numpy.spec import Spec
 from saturant.graph.dtypes import Array
@@ -97,7 +97,7 @@ class Traced:
         native = trees.map_leaves(lambda path, x: from_foreign(x, path), list(given), "")
         kinds = {path: kind_of(x) for path, x in trees.leaves(native, "")}
         wanted = dict(trees.leaves(list(self._patterns.values()), ""))
-        slots = ((path, x) for path, x in wanted.items() if isinstance(x, Slot))
+        slots = ((path, x) for path, x in wanted.items() if isinstance(x, InputSlot))
         return [*kinds] == [*wanted] and all(kinds[path] is x.kind for path, x in slots)
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -11,14 +11,14 @@ import numpy.typing as npt
 
 from saturant.frontends.numpy import arrow
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.numpy.values import Value
+from saturant.frontends.numpy.values import NumpyValue
 from saturant.graph.dtypes import is_on_device
 from saturant.graph.errors import InputError
 
 
 def as_array(x: Any, name: str, empty: npt.DTypeLike = np.float64) -> Any:
     """`x` as an array, without a copy if it has memory. An empty list gets the dtype `empty`."""
-    if isinstance(x, Value | Spec) or is_on_device(x):
+    if isinstance(x, NumpyValue | Spec) or is_on_device(x):
         return x
     if isinstance(x, np.ma.MaskedArray):
         raise InputError(f"{name} is a masked array, whose mask would be ignored")

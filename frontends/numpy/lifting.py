@@ -15,7 +15,7 @@ from saturant.frontends.numpy import trees
 from saturant.frontends.numpy.jagged import Jagged, as_array, from_foreign, unchecked
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import Scope, Value
+from saturant.frontends.numpy.values import NumpyValue, TraceScope
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType
 from saturant.graph.errors import AllocationError, InputError, ModelError
@@ -55,7 +55,7 @@ class _Immediate(Builder):
 class Lifter:
     """Turns the arguments of one operation into tensors, and its results back, in a trace."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: TraceScope) -> None:
         self.scope = scope
         self.builder = scope.builder
 
@@ -76,7 +76,7 @@ class Lifter:
 
     def number(self, x: Any, name: str) -> Operand:
         """A Python number or a size as it is, and anything else as a tensor."""
-        if isinstance(x, Value):
+        if isinstance(x, NumpyValue):
             return self.scope.tensor(x) if x.expr is None else x.expr
         if isinstance(x, int | float):
             return x
@@ -155,7 +155,7 @@ def as_column(x: Any, name: str) -> Jagged:
 @contextmanager
 def operation(name: str, *arguments: Any) -> Iterator[Lifter]:
     """Join the trace that any of the arguments belongs to, or else compute at once."""
-    traced = next((x for _, x in trees.leaves(arguments, "") if isinstance(x, Value)), None)
+    traced = next((x for _, x in trees.leaves(arguments, "") if isinstance(x, NumpyValue)), None)
     if traced is not None:
         traced.scope.meet_columns()
         with traced.scope.operation(name):

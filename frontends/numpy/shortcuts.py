@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from saturant.frontends.numpy import trees
-from saturant.frontends.numpy.arguments import Slot, same
+from saturant.frontends.numpy.arguments import InputSlot, same
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import InputError
@@ -30,7 +30,9 @@ _ARRAYS, _COLUMNS = frozenset({np.ndarray}), frozenset({Jagged})
 
 
 def _is_array(pattern: Any) -> bool:
-    return isinstance(pattern, Slot) and pattern.kind is np.ndarray and pattern.exact != "memmap"
+    return (
+        isinstance(pattern, InputSlot) and pattern.kind is np.ndarray and pattern.exact != "memmap"
+    )
 
 
 def _read_array(given: Any, arrays: list[Any]) -> bool:
@@ -62,7 +64,7 @@ def _read_columns(patterns: Sequence[Jagged], given: Any, arrays: list[Any]) -> 
     return True
 
 
-def _scalar_reader(slot: Slot) -> Reader:
+def _scalar_reader(slot: InputSlot) -> Reader:
     kind = float if slot.kind is float else slot.spec.dtype.type
     return lambda given, arrays: type(given) is kind and _read_array(np.array(given), arrays)
 
@@ -85,7 +87,7 @@ def _items_reader(patterns: Sequence[Any]) -> Reader:
 
 
 def _reader(pattern: Any) -> Reader:
-    if isinstance(pattern, Slot):
+    if isinstance(pattern, InputSlot):
         return _read_array if _is_array(pattern) else _scalar_reader(pattern)
     if isinstance(pattern, Jagged):
         return partial(_read_column, pattern)
@@ -118,7 +120,7 @@ def flattener(patterns: Sequence[Any]) -> Callable[[Sequence[Any]], list[Array] 
 
 
 @dataclass(frozen=True)
-class Output:
+class ResultSlot:
     """A result that is an output of the graph."""
 
     position: int
@@ -127,7 +129,7 @@ class Output:
 
 
 def _is_plain(result: Any) -> bool:
-    return isinstance(result, Output) and not result.is_scalar
+    return isinstance(result, ResultSlot) and not result.is_scalar
 
 
 def _items_writer(results: Sequence[Any]) -> Writer:
@@ -142,8 +144,8 @@ def _items_writer(results: Sequence[Any]) -> Writer:
 
 
 def unflattener(result: Any) -> Writer:
-    """From a graph's outputs to the nest in which each `Output` stands for one."""
-    if isinstance(result, Output):
+    """From a graph's outputs to the nest in which each `ResultSlot` stands for one."""
+    if isinstance(result, ResultSlot):
         at = result.position
         if result.weak:
             return lambda outputs: outputs[at].item()

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from saturant.frontends.numpy.values import Value, user_line
+from saturant.frontends.numpy.values import NumpyValue, user_line
 from saturant.graph.errors import ModelError
 
 #: The special methods that need the value itself.
@@ -19,7 +19,7 @@ _CONVERSIONS = "buffer ceil complex divmod float floor hash rdivmod round trunc"
 _SEQUENCE_FLAG = 1 << 5
 
 
-class StandIn(Value):
+class StandIn(NumpyValue):
     """To all code but saturant's, it has the class and the attributes of what it stands for.
 
     Python looks up special methods on the real class, so each kind has a subclass with its own.
@@ -32,7 +32,7 @@ class StandIn(Value):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         base: type = cls
-        made: Self = object.__new__(_subclass(base, Value(*args, **kwargs).kind))
+        made: Self = object.__new__(_subclass(base, NumpyValue(*args, **kwargs).kind))
         return made
 
     def __getattribute__(self, name: str) -> Any:

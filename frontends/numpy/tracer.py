@@ -25,9 +25,9 @@ from saturant.frontends.numpy.operators import (
 )
 from saturant.frontends.numpy.stand_ins import StandIn
 from saturant.frontends.numpy.values import (
-    Memory,
-    Scope,
-    Value,
+    NumpyValue,
+    Storage,
+    TraceScope,
     python_type,
     result_type,
     user_frame,
@@ -237,24 +237,26 @@ def _gives_scalar(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 def _shared_memory(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Memory | None, bool]:
+) -> tuple[Storage | None, bool]:
     """The memory that a function's result may be a view of, and whether that view is read-only."""
     if function not in shaping.VIEWS and not (function is np.einsum and len(args) == 2):
         return None, False
-    base = next((x for x in (*args, *kwargs.values()) if isinstance(x, Value) and not x.weak), None)
+    base = next(
+        (x for x in (*args, *kwargs.values()) if isinstance(x, NumpyValue) and not x.weak), None
+    )
     if base is None:
-        return Memory(is_input=True), False
+        return Storage(is_input=True), False
     return base.memory, base.is_read_only or function in _READ_ONLY
 
 
-def traced_size(scope: Scope, size: Size) -> Any:
+def traced_size(scope: TraceScope, size: Size) -> Any:
     """A size as the function sees it: an int, or a stand-in for one."""
     if isinstance(size, int):
         return size
     return Tracer(scope, scalar(scope.builder, size, DType.i64), weak=True, expr=size)
 
 
-def _on_numbers(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+def _on_numbers(scope: TraceScope, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     with scope.operation(ufunc.__name__):
         result = weak.apply(scope, ufunc, operands)
         if not isinstance(result, Tensor):
@@ -280,7 +282,7 @@ def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
     if ufunc is np.power:
         # The operator has shortcuts of its own, which show in dtypes and special values.
         base, exponent = operands
-        if all(x.is_scalar if isinstance(x, Value) else np.isscalar(x) for x in operands):
+        if all(x.is_scalar if isinstance(x, NumpyValue) else np.isscalar(x) for x in operands):
             roots = False
         elif base is self and type(exponent) is int and exponent == 2:
             ufunc, operands = np.square, operands[:1]

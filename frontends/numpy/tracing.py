@@ -20,7 +20,7 @@ from saturant.frontends.common.pins import pin
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy import dimensions, trees
 from saturant.frontends.numpy.arguments import (
-    Slot,
+    InputSlot,
     bind,
     describe,
     signature_of,
@@ -31,11 +31,11 @@ from saturant.frontends.numpy.convention import Traced
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
 from saturant.frontends.numpy.loans import Loans
-from saturant.frontends.numpy.shortcuts import Output
+from saturant.frontends.numpy.shortcuts import ResultSlot
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.state.watching import Findings, Watch
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import ColumnsMet, Memory, Scope, Value, is_users
+from saturant.frontends.numpy.values import ColumnsMet, NumpyValue, Storage, TraceScope, is_users
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
@@ -175,7 +175,7 @@ class _Job:
         """The example size of each symbol that a column gets."""
         self.plain: dict[str, int] = {}
         """The same for other arrays, which may get one."""
-        self.slots: dict[str, Slot] = {}
+        self.slots: dict[str, InputSlot] = {}
         self.bound = bind(self.signature, args, kwargs)
         self.patterns = {
             name: trees.map_leaves(self._describe, x, name, whole=True)
@@ -188,7 +188,7 @@ class _Job:
             self.has_columns = True
             return trees.map_leaves(lambda at, x: self._describe(at, x, True), leaf, path)
         slot = describe(path, leaf)
-        if isinstance(slot, Slot):
+        if isinstance(slot, InputSlot):
             self.slots[path] = slot
             self.classes[path] = type(leaf) if isinstance(leaf, _ON_HOST) else np.ndarray
             first = slot.spec.shape[0] if slot.spec.shape else None
@@ -201,9 +201,9 @@ class _Job:
         sizes = self.columns | {name: self.plain[name] for name in loose}
         earlier, start = self.earlier, time.perf_counter()
         constants = Constants(earlier.constants.uses if earlier else None, Loans(self.least_lent))
-        scope = Scope({name: self.plain[name] for name in loose}, is_provisional, constants)
+        scope = TraceScope({name: self.plain[name] for name in loose}, is_provisional, constants)
         memories = {
-            path: Memory(is_input=True, kind=np.memmap if kind is np.memmap else np.ndarray)
+            path: Storage(is_input=True, kind=np.memmap if kind is np.memmap else np.ndarray)
             for path, kind in self.classes.items()
         }
         self.bound.arguments.update(self._declare(scope, sizes, memories))
@@ -231,7 +231,7 @@ class _Job:
         traced = Traced(graph, self.signature, self._patterns(scope, memories), result, examples)
         return Recording(traced, findings, constants, time.perf_counter() - start)
 
-    def _patterns(self, scope: Scope, memories: Mapping[str, Memory]) -> dict[str, Any]:
+    def _patterns(self, scope: TraceScope, memories: Mapping[str, Storage]) -> dict[str, Any]:
         """The arguments, whose classes are fixed where the function may have branched on them."""
         asked = scope.questions.values()
         shared, of_scalars = {x.memory for x in asked}, any(not x.tensor.rank for x in asked)
@@ -242,7 +242,7 @@ class _Job:
             )
 
         def fixed(path: str, leaf: Any) -> Any:
-            if not isinstance(leaf, Slot):
+            if not isinstance(leaf, InputSlot):
                 return leaf
             is_asked = memories[path] in shared if leaf.spec.shape else of_scalars
             return replace(leaf, exact=self.classes[path].__name__) if is_asked else leaf
@@ -250,7 +250,7 @@ class _Job:
         return {name: trees.map_leaves(fixed, x, name) for name, x in self.patterns.items()}
 
     def _declare(
-        self, scope: Scope, symbolic: Collection[str], memories: Mapping[str, Memory]
+        self, scope: TraceScope, symbolic: Collection[str], memories: Mapping[str, Storage]
     ) -> dict[str, Any]:
         """The arguments, with a tracer of a new input in each slot."""
         declared = []
@@ -265,7 +265,7 @@ class _Job:
                 builder.source = path
                 columns.column(column.values.tensor, column.lengths.tensor)
                 return column
-            if not isinstance(leaf, Slot):
+            if not isinstance(leaf, InputSlot):
                 return leaf
             builder.source = path
             node = builder.input(path, TensorType(DType.of(leaf.spec.dtype), next(shapes)))
@@ -280,7 +280,7 @@ class _Job:
 def run_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function on the tracers of another front end, for a result that is always the same."""
     leaves = trees.leaves([*args, *kwargs.values()], "")
-    scope = next((x.scope for _, x in leaves if isinstance(x, Value)), Scope())
+    scope = next((x.scope for _, x in leaves if isinstance(x, NumpyValue)), TraceScope())
     for _ in range(2):
         result = _run(function, args, kwargs, watch := Watch(_ALLOWANCE, Constants()))
         _require_no_refusal(scope)
@@ -291,7 +291,7 @@ def run_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
     return result
 
 
-def _require_no_refusal(scope: Scope) -> None:
+def _require_no_refusal(scope: TraceScope) -> None:
     """A function that caught one has taken a branch that it would not take on arrays."""
     for error in scope.refusals.values():
         raise ModelError(str(error)) from error
@@ -321,14 +321,14 @@ def _run(
         activity.is_tracing = was_tracing
 
 
-def _collect(scope: Scope, result: Any) -> tuple[Graph, Any]:
-    """The graph of what a function returned, and its result with an `Output` for each array."""
+def _collect(scope: TraceScope, result: Any) -> tuple[Graph, Any]:
+    """The graph of what a function returned, and its result with an `ResultSlot` for each array."""
     outputs: list[int] = []
-    shared: dict[int, Output] = {}
+    shared: dict[int, ResultSlot] = {}
 
-    def output(tensor: Tensor, is_scalar: bool = False, weak: bool = False) -> Output:
+    def output(tensor: Tensor, is_scalar: bool = False, weak: bool = False) -> ResultSlot:
         outputs.append(tensor.node)
-        return Output(len(outputs) - 1, is_scalar, weak)
+        return ResultSlot(len(outputs) - 1, is_scalar, weak)
 
     def column(path: str, leaf: Jagged) -> Jagged:
         """Columns with the same lengths share that array."""
@@ -347,9 +347,9 @@ def _collect(scope: Scope, result: Any) -> tuple[Graph, Any]:
         try:
             if isinstance(leaf, Jagged):
                 return column(path, leaf)
-            known = isinstance(leaf, Value | np.ndarray | np.generic)
+            known = isinstance(leaf, NumpyValue | np.ndarray | np.generic)
             require(known, f"a {type(leaf).__name__} is no array, number, list, tuple or dict")
-            if isinstance(leaf, Value):
+            if isinstance(leaf, NumpyValue):
                 return output(scope.tensor(leaf), leaf.is_scalar, leaf.weak)
             return output(scope.tensor(leaf), isinstance(leaf, np.generic))
         except ModelError as error:

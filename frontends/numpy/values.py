@@ -50,7 +50,7 @@ def user_line() -> str:
 
 
 @dataclass(eq=False)
-class Memory:
+class Storage:
     """The storage that an array and its views would share in NumPy."""
 
     is_input: bool = False
@@ -59,16 +59,16 @@ class Memory:
     """The class of the array and of its views."""
 
 
-class Value:
+class NumpyValue:
     """A tensor that stands for a NumPy array or scalar, or for a Python number."""
 
     __slots__ = ("expr", "is_read_only", "is_scalar", "memory", "scope", "tensor", "weak", "writes")
 
     def __init__(
         self,
-        scope: Scope,
+        scope: TraceScope,
         tensor: Tensor,
-        memory: Memory | None = None,
+        memory: Storage | None = None,
         *,
         is_scalar: bool = False,
         weak: bool = False,
@@ -77,7 +77,7 @@ class Value:
     ) -> None:
         self.scope = scope
         self.tensor = tensor
-        self.memory = memory or Memory()
+        self.memory = memory or Storage()
         self.writes = self.memory.writes
         """The writes to its memory that `tensor` reflects."""
         self.is_scalar = tensor.rank == 0 and (is_scalar or weak)
@@ -99,13 +99,13 @@ class Value:
 
 def python_type(x: Any) -> type | None:
     """The type of Python number that `x` is or stands for."""
-    if isinstance(x, Value):
+    if isinstance(x, NumpyValue):
         return _PYTHON_TYPES[x.tensor.dtype] if x.weak else None
     return type(x) if type(x) in (bool, int, float) else None
 
 
 def dtype_of(x: Any) -> np.dtype[Any]:
-    return x.tensor.dtype.numpy if isinstance(x, Value) else np.asarray(x).dtype
+    return x.tensor.dtype.numpy if isinstance(x, NumpyValue) else np.asarray(x).dtype
 
 
 def result_type(*operands: Any) -> np.dtype[Any]:
@@ -116,7 +116,7 @@ def result_type(*operands: Any) -> np.dtype[Any]:
 
 def size_of(x: Any) -> Size:
     """An int or a symbolic size."""
-    return x.expr if isinstance(x, Value) and x.expr is not None else operator.index(x)
+    return x.expr if isinstance(x, NumpyValue) and x.expr is not None else operator.index(x)
 
 
 def _listed(x: Any) -> list[Any]:
@@ -142,7 +142,7 @@ class ColumnsMet(BaseException):
     """Ends a trace that must start again. No `except Exception` in the function stops it."""
 
 
-class Scope:
+class TraceScope:
     """One trace in progress."""
 
     def __init__(
@@ -156,7 +156,7 @@ class Scope:
         self.is_open = True
         self.refusals: dict[Hashable, Exception] = {}
         """What was raised at the function, which must not catch it and carry on."""
-        self.questions: dict[Hashable, Value] = {}
+        self.questions: dict[Hashable, NumpyValue] = {}
         """The values whose class the function has looked at."""
         self.has_subclasses = False
         """Whether a constant had a class that NumPy would hand on to results."""
@@ -202,7 +202,7 @@ class Scope:
 
     def tensor(self, x: Any, dtype: Any = None) -> Tensor:
         """A traced value or a constant as a tensor, converted to a dtype if one is given."""
-        if not isinstance(x, Value):
+        if not isinstance(x, NumpyValue):
             if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
                 self._admit(type(x))
             if dtype is not None and python_type(x):
@@ -235,7 +235,7 @@ class Scope:
         require(plain, f"a {kind.__name__} is not supported; pass a plain array")
         self.has_subclasses = True
 
-    def _require_fit(self, x: Value, dtype: DType) -> None:
+    def _require_fit(self, x: NumpyValue, dtype: DType) -> None:
         """NumPy never wraps a Python int."""
         limits = np.iinfo(dtype.numpy)
         low, high = int(limits.min), min(int(limits.max), 2**63 - 1)

@@ -11,7 +11,7 @@ from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import Stored, read_tensor
-from saturant.frontends.onnx.shape_values import DataNeeded, Host
+from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED, Items, Value
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
@@ -20,7 +20,7 @@ from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, product
 
 if TYPE_CHECKING:
-    from saturant.frontends.onnx.scope import Scope
+    from saturant.frontends.onnx.scope import GraphScope
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def _check(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             require(not declared.required, f"the attribute {name!r} is missing")
 
 
-class Call:
+class OnnxCall:
     """A node's inputs and attributes.
 
     An argument is asked for by name, so a converter need not know in which opset it turned from
@@ -61,11 +61,11 @@ class Call:
         node: onnx.NodeProto,
         schema: onnx.defs.OpSchema,
         values: Sequence[Value | None],
-        scope: Scope,
+        scope: GraphScope,
     ) -> None:
         _check(node, schema)
         self.scope = scope
-        self.host: Host = scope.host
+        self.host: ShapeEvaluator = scope.host
         self.builder: Builder = scope.host.builder
         self.version: int = schema.since_version
         self.outputs = len(node.output)
@@ -96,7 +96,7 @@ class Call:
                 at == 0 and operator in ON_SEQUENCES, "a sequence as its input is not supported"
             )
             return None
-        if isinstance(x, narrow.Narrow) and operator not in TYPED:
+        if isinstance(x, narrow.NarrowTensor) and operator not in TYPED:
             require(operator in MOVES, f"an input of dtype {x.format.name} is not supported")
         elif x.dtype not in HALVES or operator in ON_HALVES:
             return x
@@ -204,7 +204,7 @@ class Call:
         return narrow.constant(self.builder, array)
 
 
-Converter: TypeAlias = Callable[[Call], Value | Sequence[Value]]
+Converter: TypeAlias = Callable[[OnnxCall], Value | Sequence[Value]]
 
 
 def single(x: Tensor) -> Tensor:

@@ -32,8 +32,8 @@ from saturant.frontends.onnx.operators import (
     signals,
     windows,
 )
-from saturant.frontends.onnx.scope import Scope, inputs_of
-from saturant.frontends.onnx.shape_values import DataNeeded, Host
+from saturant.frontends.onnx.scope import GraphScope, inputs_of
+from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
@@ -102,7 +102,7 @@ def translate(
     context = Context(CONVERTERS, contrib.SCHEMAS, functions, path, measures).importing(
         model.opset_import
     )
-    scope = Scope(graph, Host(builder), context)
+    scope = GraphScope(graph, ShapeEvaluator(builder), context)
     require(len(graph.output) > 0, "the model has no outputs")
     inputs, tensors = inputs_of(graph), []
     for value, shape in zip(inputs, pin(list(map(_dimensions, inputs)), pinned), strict=True):

@@ -58,7 +58,7 @@ _BY_NAME = {format.name: format for format in FORMATS.values()}
 
 
 @dataclass(frozen=True, eq=False)
-class Narrow(Tensor):
+class NarrowTensor(Tensor):
     """A tensor of such a type. Whatever is computed from it is a plain tensor."""
 
     format: Format
@@ -67,12 +67,12 @@ class Narrow(Tensor):
 def typed(x: Tensor, type: DType | Format) -> Tensor:
     """`x`, whose elements are known to be of this type."""
     if isinstance(type, Format):
-        return Narrow(x.builder, x.node, type)
+        return NarrowTensor(x.builder, x.node, type)
     return Tensor(x.builder, x.node)
 
 
 def type_of(x: Tensor) -> DType | Format:
-    return x.format if isinstance(x, Narrow) else x.dtype
+    return x.format if isinstance(x, NarrowTensor) else x.dtype
 
 
 def carrier(type: DType | Format) -> DType:

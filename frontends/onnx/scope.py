@@ -9,11 +9,11 @@ import onnx
 
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import bodies, narrow
-from saturant.frontends.onnx.call import Call
+from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.context import MAX_DEPTH, MAX_ELEMENTS, Context, operator_of, place
 from saturant.frontends.onnx.files import initialisers_of, read_tensor
 from saturant.frontends.onnx.order import in_order, node_name
-from saturant.frontends.onnx.shape_values import Host
+from saturant.frontends.onnx.shape_values import ShapeEvaluator
 from saturant.frontends.onnx.values import Items, Value, each
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
@@ -32,16 +32,16 @@ def _within_limits(x: Tensor) -> Tensor:
     return x
 
 
-class Scope:
+class GraphScope:
     """The values of one graph by name. `capture` brings in those of the graph around it."""
 
     def __init__(
         self,
         graph: onnx.GraphProto,
-        host: Host,
+        host: ShapeEvaluator,
         context: Context,
         depth: int = 0,
-        outer: Scope | None = None,
+        outer: GraphScope | None = None,
         capture: Callable[[Tensor], Tensor] = lambda x: x,
     ) -> None:
         self.host, self.context, self.depth = host, context, depth
@@ -52,10 +52,13 @@ class Scope:
         context.refuse_unsupported(graph)
 
     def inner(
-        self, graph: onnx.GraphProto, host: Host, capture: Callable[[Tensor], Tensor] = lambda x: x
-    ) -> Scope:
+        self,
+        graph: onnx.GraphProto,
+        host: ShapeEvaluator,
+        capture: Callable[[Tensor], Tensor] = lambda x: x,
+    ) -> GraphScope:
         """The scope of a subgraph, whose nodes go to this host's builder."""
-        return Scope(graph, host, self.context, self.depth + 1, self, capture)
+        return GraphScope(graph, host, self.context, self.depth + 1, self, capture)
 
     def translate(self, arguments: Sequence[Value]) -> list[Value]:
         """The graph's outputs for these inputs."""
@@ -115,7 +118,7 @@ class Scope:
     ) -> list[Value | None]:
         context = self.context
         schema = context.schema(node)
-        call = Call(node, schema, inputs, self)
+        call = OnnxCall(node, schema, inputs, self)
         results: Sequence[Value | None]
         if converter := context.converters.get(operator_of(node)):
             result = converter(call)
@@ -136,7 +139,7 @@ class Scope:
         source: str,
     ) -> list[Value | None]:
         context = self.context.calling(function, source)
-        scope = Scope(bodies.instance(function, node), self.host, context, self.depth)
+        scope = GraphScope(bodies.instance(function, node), self.host, context, self.depth)
         outputs = iter(scope.translate([x for x in inputs if x is not None]))
         self.host.builder.source = source
         return [next(outputs) if name else None for name in node.output]

@@ -128,7 +128,7 @@ class DataNeeded(ModelError):
         return sorted(op.position for at in reached if isinstance(op := nodes[at].op, core.Input))
 
 
-class Host:
+class ShapeEvaluator:
     """The values of a builder's nodes: arrays of numbers, or object arrays of sizes."""
 
     def __init__(self, builder: Builder) -> None:

@@ -1,6 +1,6 @@
 """What a converter knows of the node that it translates, and PyTorch's rules for dtypes and axes.
 
-A converter takes the `Call` and then the operator's arguments, with the defaults filled in. Where
+A converter takes the `AtenCall`, then the operator's arguments, with the defaults filled in. Where
 the schema asks for an int it gets a `Size`. Its results are cast to the dtypes of the trace.
 """
 
@@ -67,7 +67,7 @@ def input_name(x: Tensor) -> str | None:
 
 
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     builder: Builder
     node: Any
     live: Container[Any]
@@ -164,7 +164,7 @@ def with_size(shape: Sequence[Size], axis: int, size: Size) -> tuple[Size, ...]:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def identity(call: Call, x: Tensor, *_: Any, **__: Any) -> Tensor:
+def identity(call: AtenCall, x: Tensor, *_: Any, **__: Any) -> Tensor:
     return x
 
 

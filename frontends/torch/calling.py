@@ -19,7 +19,7 @@ from saturant.graph.tasks.pytorch import array_of, tensor_of
 _LEAF = pytree.tree_structure(0)
 
 
-class Input(NamedTuple):
+class ArgumentLeaf(NamedTuple):
     """A leaf of the arguments: one of the graph's inputs, or a value that export fixed."""
 
     name: str
@@ -27,7 +27,7 @@ class Input(NamedTuple):
     value: Any
 
 
-class Output(NamedTuple):
+class ResultLeaf(NamedTuple):
     """A leaf of the result: one of the graph's outputs, or else a constant."""
 
     position: int | None
@@ -121,14 +121,18 @@ class Calling:
     """The structure of each argument."""
     positional: tuple[str, ...]
     """The parameters that a call may give by position."""
-    inputs: tuple[Input, ...]
+    inputs: tuple[ArgumentLeaf, ...]
     result: Any
-    outputs: tuple[Output, ...]
+    outputs: tuple[ResultLeaf, ...]
     _call: threading.local = field(default_factory=threading.local, init=False)
 
     @classmethod
     def of(
-        cls, call: Any, names: Sequence[str], inputs: Sequence[Input], outputs: Sequence[Output]
+        cls,
+        call: Any,
+        names: Sequence[str],
+        inputs: Sequence[ArgumentLeaf],
+        outputs: Sequence[ResultLeaf],
     ) -> Calling:
         """For the `call_spec` of an exported program."""
         args, kwargs = (spec.children() for spec in call.in_spec.children())

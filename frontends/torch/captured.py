@@ -18,7 +18,7 @@ from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.call import constant
-from saturant.frontends.torch.calling import Output
+from saturant.frontends.torch.calling import ResultLeaf
 from saturant.frontends.torch.loader import finish, input_of
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
@@ -32,7 +32,7 @@ class Translated:
     examples: Mapping[str, Spec]
     positions: tuple[int, ...]
     """For each of the graph's inputs, which of the captured graph's it is."""
-    outputs: tuple[Output, ...]
+    outputs: tuple[ResultLeaf, ...]
 
 
 def _is_view(node: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import formulas, mutation, scalars
-from saturant.frontends.torch.call import Call, dtype_of
+from saturant.frontends.torch.call import AtenCall, dtype_of
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
@@ -50,7 +50,7 @@ def scalar_dtype(traced: Any) -> DType:
     raise ModelError(f"a result of type {type(traced).__name__} is not supported")
 
 
-def _described(call: Call, x: Any, operands: list[Tensor]) -> Any:
+def _described(call: AtenCall, x: Any, operands: list[Tensor]) -> Any:
     """An argument in JSON's types. What is known only in a call joins the operands."""
     if isinstance(x, tuple | list):
         return [_described(call, part, operands) for part in x]
@@ -97,7 +97,7 @@ def types_of(
 
 
 def apply(
-    call: Call, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Mapping[str, Size]
+    call: AtenCall, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Mapping[str, Size]
 ) -> tuple[Any, list[Tensor]]:
     """The results of a node, and the new values of the arguments that it writes."""
     node, operands = call.node, list[Tensor]()

@@ -46,7 +46,7 @@ _CALLS = {
 }
 
 
-class Unreadable(Exception):
+class BadFormula(Exception):
     """A formula is not one of integers, or has a name without a value."""
 
 
@@ -54,7 +54,7 @@ def parse(text: str) -> ast.expr:
     try:
         return ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
-        raise Unreadable from None
+        raise BadFormula from None
 
 
 def size(tree: ast.expr, names: Mapping[str, Size]) -> Size:
@@ -74,13 +74,13 @@ def size(tree: ast.expr, names: Mapping[str, Size]) -> Size:
                 return _apply(name, start)
             if others:
                 return reduce(lambda a, b: _apply(name, a, size(b, names)), others, start)
-    raise Unreadable
+    raise BadFormula
 
 
 def _apply(name: str | None, *operands: Size) -> Size:
     result = ON_SIZES[name](*operands) if name is not None and name in ON_SIZES else None
     if result is None:
-        raise Unreadable
+        raise BadFormula
     return result
 
 
@@ -95,7 +95,7 @@ def fact(tree: ast.expr, names: Mapping[str, Size]) -> Fact:
             return reduce(CONNECTIVES[_OPERATORS[type(op)]], (fact(x, names) for x in values))
         case ast.UnaryOp(ast.Not(), operand):
             return fact(operand, names).negated()
-    raise Unreadable
+    raise BadFormula
 
 
 def number(builder: Builder, tree: ast.expr, names: Mapping[str, Size]) -> Any:
@@ -104,7 +104,7 @@ def number(builder: Builder, tree: ast.expr, names: Mapping[str, Size]) -> Any:
     def apply(name: str | None, *parts: ast.expr) -> Any:
         values = [number(builder, part, names) for part in parts]
         if name is None or (name == "round" and len(parts) > 1):
-            raise Unreadable
+            raise BadFormula
         if len(values) == 1:
             return scalars.compute(builder, name, *values)
         return reduce(partial(scalars.compute, builder, name), values)
@@ -142,5 +142,5 @@ def known_size(dimension: Any, names: Mapping[str, Size]) -> Size | None:
         return names.get(formula.name)
     try:
         return size(parse(str(formula)), names)
-    except Unreadable:
+    except BadFormula:
         return None

@@ -87,7 +87,7 @@ def _is_about(tree: ast.expr, sizes: Container[Size | None], names: Mapping[str,
     """Whether a guard is on one of these sizes, and not on an input's axis as it is given."""
     match tree:
         case ast.Compare(ast.BinOp() | ast.Call() as size, _, [ast.Constant()]):
-            with suppress(formulas.Unreadable):
+            with suppress(formulas.BadFormula):
                 return formulas.size(size, names) in sizes
             return None in sizes
     return False
@@ -96,7 +96,7 @@ def _is_about(tree: ast.expr, sizes: Container[Size | None], names: Mapping[str,
 def _read(text: str, names: Mapping[str, Size]) -> tuple[ast.expr, Fact | None]:
     """A condition's tree, and the condition itself if it is one on sizes alone."""
     tree = formulas.parse(text)
-    with suppress(formulas.Unreadable):
+    with suppress(formulas.BadFormula):
         return tree, formulas.fact(tree, names)
     return tree, None
 
@@ -166,7 +166,7 @@ def require_guards(
                 _require(walk, tree, fact, names)
             elif not ar.at_most(fact.gap, 0):
                 branches.append(Check(*fact, builder.source))
-    except formulas.Unreadable:
+    except formulas.BadFormula:
         raise ModelError(
             f"export assumed {text}, which a call cannot check; export the module with those "
             "sizes fixed"

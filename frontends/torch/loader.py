@@ -13,7 +13,7 @@ from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, retracing, scalars, suspicion
 from saturant.frontends.torch.call import constant, dtype_of, new_input
-from saturant.frontends.torch.calling import Calling, Input, Output
+from saturant.frontends.torch.calling import ArgumentLeaf, Calling, ResultLeaf
 from saturant.frontends.torch.export import Exported
 from saturant.frontends.torch.guards import require_guards
 from saturant.frontends.torch.walk import Walk, live_nodes
@@ -43,7 +43,7 @@ def load(
     absent: Container[str] = (),
 ) -> Loaded:
     """Translate an exported program. `absent` names the operators that only have stand-ins."""
-    translation = Translation(exported, ops, absent)
+    translation = ProgramTranslation(exported, ops, absent)
     loaded = translation.run(Builder(), pinned, {})
     if units := dimensions.units(loaded.graph):
         loaded = translation.run(Builder(), pinned, units)
@@ -52,7 +52,7 @@ def load(
     return translation.run(Builder(), pinned, units | merged) if merged else loaded
 
 
-class Translation:
+class ProgramTranslation:
     """With `is_outline`, parameters and buffers become inputs, so that they are not read."""
 
     def __init__(
@@ -131,21 +131,21 @@ def input_of(walk: Walk, node: Any, shape: tuple[Size, ...] | None) -> Any:
     return number
 
 
-def _leaf(name: str, value: Any) -> Input:
+def _leaf(name: str, value: Any) -> ArgumentLeaf:
     is_fixed = not isinstance(value, Tensor | scalars.Number)
-    return Input(name, is_fixed, value if is_fixed else None)
+    return ArgumentLeaf(name, is_fixed, value if is_fixed else None)
 
 
-def finish(walk: Walk, results: Sequence[Any]) -> tuple[Graph, list[Output]]:
+def finish(walk: Walk, results: Sequence[Any]) -> tuple[Graph, list[ResultLeaf]]:
     """The graph of some results, and where each of them is."""
-    builder, nodes, outputs = walk.builder, list[int](), list[Output]()
+    builder, nodes, outputs = walk.builder, list[int](), list[ResultLeaf]()
     builder.source = "output"
     for x in results:
         if isinstance(x, Tensor | Expr | scalars.Number):
-            outputs.append(Output(len(nodes), not isinstance(x, Tensor)))
+            outputs.append(ResultLeaf(len(nodes), not isinstance(x, Tensor)))
             nodes.append((x if isinstance(x, Tensor) else scalars.as_tensor(builder, x)).node)
         else:
-            outputs.append(Output(None, False, x))
+            outputs.append(ResultLeaf(None, False, x))
     if not nodes:  # A graph needs an output, even if pinning left only constants to return.
         nodes.append(builder.constant(np.zeros(0, np.bool_)))
     names = ["output"] if len(nodes) == 1 else [f"output{at}" for at in range(len(nodes))]

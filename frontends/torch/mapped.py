@@ -10,18 +10,18 @@ import torch
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.tracer import Tracer, traced_size
 from saturant.frontends.numpy.tracing import run_traced
-from saturant.frontends.numpy.values import Memory, Scope, Value
+from saturant.frontends.numpy.values import NumpyValue, Storage, TraceScope
 from saturant.frontends.torch import fallback, formulas, scalars
-from saturant.frontends.torch.call import Call, dtype_of
+from saturant.frontends.torch.call import AtenCall, dtype_of
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size, format_shape
 
 
-def _argument(scope: Scope, x: Any) -> Any:
+def _argument(scope: TraceScope, x: Any) -> Any:
     if isinstance(x, tuple | list):
         return [_argument(scope, part) for part in x]
     if isinstance(x, Tensor):
-        return Tracer(scope, x, Memory(is_input=True))
+        return Tracer(scope, x, Storage(is_input=True))
     if isinstance(x, scalars.Number):
         size = x.size if isinstance(x.size, Expr) else None
         return Tracer(scope, x.tensor, weak=True, expr=size)
@@ -30,10 +30,10 @@ def _argument(scope: Scope, x: Any) -> Any:
     return traced_size(scope, x) if isinstance(x, Expr) else x
 
 
-def _result(scope: Scope, given: Any, traced: Any, symbols: Mapping[str, Size]) -> Any:
+def _result(scope: TraceScope, given: Any, traced: Any, symbols: Mapping[str, Size]) -> Any:
     """One of the function's results, which must be what export recorded for the operator."""
     if not isinstance(traced, torch.Tensor):
-        if isinstance(given, Value) and given.expr is not None:
+        if isinstance(given, NumpyValue) and given.expr is not None:
             return given.expr
         return scalars.item(scope.tensor(given, fallback.scalar_dtype(traced).numpy))
     x, dtype = scope.tensor(given), dtype_of(traced.dtype)
@@ -49,14 +49,14 @@ def _result(scope: Scope, given: Any, traced: Any, symbols: Mapping[str, Size]) 
 
 
 def apply(
-    call: Call,
+    call: AtenCall,
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     symbols: Mapping[str, Size],
 ) -> Any:
     """The results of a node, by a function that takes and returns what its operator does."""
-    scope, traced = Scope(), call.node.meta["val"]
+    scope, traced = TraceScope(), call.node.meta["val"]
     scope.builder = call.builder
     keywords = {name: _argument(scope, x) for name, x in kwargs.items()}
     try:

@@ -15,7 +15,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch.export import Exported, export
-from saturant.frontends.torch.loader import Loaded, Translation
+from saturant.frontends.torch.loader import Loaded, ProgramTranslation
 from saturant.frontends.torch.scalars import Fact
 from saturant.graph.builder import Builder
 from saturant.graph.errors import ModelError
@@ -86,7 +86,7 @@ def _exported_at(module: Any, first: Exported, shapes: Sequence[Shape], typical:
 
 
 def _compared(
-    first: Translation, second: Translation, shapes: Mapping[str, Shape]
+    first: ProgramTranslation, second: ProgramTranslation, shapes: Mapping[str, Shape]
 ) -> tuple[Sequence[Check], Sequence[Check]] | None:
     """If they are one program at these shapes, the second's own checks, and its branches."""
     axes = {f"{name}_dim{at}": n for name, shape in shapes.items() for at, n in enumerate(shape)}
@@ -114,7 +114,7 @@ def alike(
         if isinstance(atom := as_atom(size), Symbol)
     }
     waiting, tried, found = [*_doubts(loaded.branches, typical)], list[Pins](), list[Size]()
-    first = Translation(exported, ops, is_outline=True) if waiting else None
+    first = ProgramTranslation(exported, ops, is_outline=True) if waiting else None
     while first and waiting and len(tried) < MAX_EXPORTS:
         pins = _possible(waiting.pop(0), graph.checks, typical)
         if pins is None or pins in tried:
@@ -123,7 +123,7 @@ def alike(
         small = {name: tuple(_at(n, pins) for n in shape) for name, shape in shapes.items()}
         try:
             again = _exported_at(module, exported, list(small.values()), typical)
-            same = _compared(first, Translation(again, ops, is_outline=True), small)
+            same = _compared(first, ProgramTranslation(again, ops, is_outline=True), small)
         except Exception:  # The module may raise anything at such a size, which is then refused.
             continue
         if same is not None:

@@ -162,7 +162,7 @@ def _questions(code: ast.AST, axes: Mapping[str, int | None]) -> Iterator[tuple[
 
 def _turns(size: str, test: ast.expr) -> list[int]:
     """Those of 0 and 1 at which a test goes another way than at 2."""
-    with suppress(formulas.Unreadable):
+    with suppress(formulas.BadFormula):
         *small, usual = (formulas.fact(test, {size: n}).gap == 0 for n in (0, 1, 2))
         return [n for n, holds in enumerate(small) if holds != usual]
     return []

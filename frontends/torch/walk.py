@@ -12,7 +12,7 @@ import torch
 
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import branches, fallback, formulas, mapped, mutation, scalars
-from saturant.frontends.torch.call import Call, Declined, constant, dtype_of, widened
+from saturant.frontends.torch.call import AtenCall, Declined, constant, dtype_of, widened
 from saturant.frontends.torch.operators import division
 from saturant.frontends.torch.operators.indexing import at_most
 from saturant.frontends.torch.operators.table import converter_for
@@ -121,7 +121,7 @@ class Walk:
                 known = all(owners.get(x, x) in values for x in node.all_input_nodes)
                 if node not in live and not (known and _is_guard(node)):
                     continue
-                call = Call(self.builder, node, live)
+                call = AtenCall(self.builder, node, live)
                 values[node], changed = self._step(call, read(node.args), read(node.kwargs))
                 for target, value in zip(mutation.written(node), changed, strict=True):
                     values[owners.get(target, target)] = value
@@ -129,7 +129,7 @@ class Walk:
                     owners[node] = owners.get(node.args[0], node.args[0])
         return list(read(graph.output_node().args[0] if roots is None else roots))
 
-    def _step(self, call: Call, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
+    def _step(self, call: AtenCall, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
         """A node's value, and the new values of the arguments that it writes."""
         node = call.node
         self.builder.source = source = _source(node)
@@ -150,7 +150,7 @@ class Walk:
             ) from error
         return value, changed
 
-    def _function(self, call: Call, args: Any) -> Any:
+    def _function(self, call: AtenCall, args: Any) -> Any:
         node, name = call.node, operator_name(call.node)
         if node.target is operator.getitem:
             return args[0][args[1]]
@@ -166,7 +166,7 @@ class Walk:
         require(name != "round" or len(numbers) == 1, "a number of digits is not supported")
         return scalars.compute(self.builder, name, *numbers)
 
-    def _operator(self, call: Call, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
+    def _operator(self, call: AtenCall, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
         node, name = call.node, operator_name(call.node)
         if name in _ITEMS:
             return self.item(args[0], node.meta.get("val")), []
@@ -270,7 +270,7 @@ def _sized(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple
     return list(map(convert, integers, args)), keywords
 
 
-def _conformed(call: Call, value: Any, traced: Any) -> Any:
+def _conformed(call: AtenCall, value: Any, traced: Any) -> Any:
     """A converter's results in the dtypes that export recorded."""
     if isinstance(value, tuple | list):
         return [_conformed(call, *pair) for pair in zip(value, traced, strict=False)]

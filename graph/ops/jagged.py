@@ -17,7 +17,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.graph.types import TensorType
 
@@ -112,7 +112,7 @@ class Offsets(Op):
 class Head(Op):
     """The length of each row after a step, whose p is the row's parameter."""
 
-    step: Step
+    step: RowStep
     operands = ("lengths", "parameter")
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -131,7 +131,7 @@ class Head(Op):
 class Take(Op):
     """The values of a column after a step, whose p is the row's parameter."""
 
-    step: Step
+    step: RowStep
     count: Size
     operands = ("rows", "out", "parameter", "x")
 

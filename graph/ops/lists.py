@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import Op, Symbols, infer, require
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.types import TensorType
 
@@ -96,7 +96,7 @@ class Stored(Op):
 class TakeAll(Op):
     """The list whose item i is the `Take` of the i-th of each attribute and operand."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[RowStep, ...]
     counts: Shape
     operands = ("rows", "outs", "parameters", "xs")
     core: ClassVar[bool] = False

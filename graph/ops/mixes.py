@@ -11,7 +11,7 @@ import numpy as np
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
-from saturant.graph.sizes.expr import Axis, Call, Lookup, Size, as_atom, atoms_of
+from saturant.graph.sizes.expr import Axis, Lookup, Size, SizeCall, as_atom, atoms_of
 from saturant.graph.types import TensorType
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -99,7 +99,7 @@ def row_period(row: Size) -> tuple[Axis, int] | None:
     atom = as_atom(row)
     if isinstance(atom, Axis):
         return (atom, atom.extent) if isinstance(atom.extent, int) else None
-    if isinstance(atom, Call) and atom.function == "mod":
+    if isinstance(atom, SizeCall) and atom.function == "mod":
         axis, period = as_atom(atom.operands[0]), atom.operands[1]
         return (axis, period) if isinstance(axis, Axis) and isinstance(period, int) else None
     return None

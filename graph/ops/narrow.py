@@ -9,7 +9,7 @@ from saturant.graph.types import TensorType
 
 
 @dataclass(frozen=True)
-class Narrow:
+class NarrowProduct:
     """A product whose operands are widened to `total`, and summed in it."""
 
     name: str
@@ -24,13 +24,13 @@ class Narrow:
         return self.total.bytes // self.right.bytes
 
 
-BF16 = Narrow("bf16", DType.bf16, DType.bf16, DType.f32)
-INT8 = Narrow("int8", DType.u8, DType.i8, DType.i32)
+BF16 = NarrowProduct("bf16", DType.bf16, DType.bf16, DType.f32)
+INT8 = NarrowProduct("int8", DType.u8, DType.i8, DType.i32)
 NARROW = {narrow.right: narrow for narrow in (BF16, INT8)}
 """By the dtype of the right operand."""
 
 
-def encoded_for(right: TensorType) -> Narrow | None:
+def encoded_for(right: TensorType) -> NarrowProduct | None:
     """The narrow product that a right operand is encoded for, if any."""
     narrow = NARROW.get(right.dtype)
     return narrow if narrow and right.encoding and right.encoding.group == narrow.group else None

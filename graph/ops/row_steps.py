@@ -10,11 +10,11 @@ import numpy as np
 
 from saturant.graph.dtypes import Array
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Atom, Axis, Call, Size, Symbol, atoms_of, fold
+from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, Symbol, atoms_of, fold
 from saturant.graph.sizes.maps import UFUNCS
 
 
-class Variable(Symbol):
+class RowVariable(Symbol):
     """What a step's expressions are written in. It is no symbol of any program."""
 
     def __init__(self, name: str) -> None:
@@ -22,12 +22,12 @@ class Variable(Symbol):
         self.key = name  # Unquoted, unlike that of any symbol in a graph.
 
 
-_N, _P, _J = map(Variable, "npj")
+_N, _P, _J = map(RowVariable, "npj")
 LENGTH, PARAMETER, POSITION = _N.expr, _P.expr, _J.expr
 
 
 @dataclass(frozen=True)
-class Step:
+class RowStep:
     """A row of n elements becomes one of `length` elements, whose j-th is the old `index`-th.
 
     Both may use n and p, a number for each row that counts as 0 where it is negative. A step
@@ -44,9 +44,9 @@ class Step:
         return length <= {_N, _P} and index <= {_N, _P, _J}
 
     @property
-    def head(self) -> Step:
+    def head(self) -> RowStep:
         """The step with the same lengths that reorders nothing."""
-        return Step(self.length)
+        return RowStep(self.length)
 
     @cached_property
     def kept(self) -> Size:
@@ -76,7 +76,7 @@ class Step:
 
 
 def _leaves(size: Size) -> list[Atom]:
-    return [atom for atom in atoms_of(size) if not isinstance(atom, Call)]
+    return [atom for atom in atoms_of(size) if not isinstance(atom, SizeCall)]
 
 
 def written(size: Size, n: Size, p: Size, j: Size = 0) -> Size:
@@ -89,7 +89,7 @@ def computed(size: Size, n: Array, p: Array, j: Array | int = 0) -> Array:
     values: dict[Atom, Any] = {_N: np.maximum(n, 0), _P: np.maximum(p, 0), _J: j}
 
     def value_of(atom: Atom) -> Any:
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             return UFUNCS[atom.function](*(fold(x, value_of) for x in atom.operands))
         return values[atom]
 
@@ -100,12 +100,12 @@ _CUT = ar.minimum(LENGTH, PARAMETER)
 
 #: By mode, the steps that keep at most p elements of a row.
 FLIPS = {
-    "none": Step(_CUT),
-    "flip_before": Step(_CUT, LENGTH - 1 - POSITION),
-    "flip_after": Step(_CUT, _CUT - 1 - POSITION),
-    "flip_before_and_after": Step(_CUT, LENGTH - _CUT + POSITION),
+    "none": RowStep(_CUT),
+    "flip_before": RowStep(_CUT, LENGTH - 1 - POSITION),
+    "flip_after": RowStep(_CUT, _CUT - 1 - POSITION),
+    "flip_before_and_after": RowStep(_CUT, LENGTH - _CUT + POSITION),
 }
 #: A row without its first p elements.
-DROP = Step(LENGTH - _CUT, _CUT + POSITION)
+DROP = RowStep(LENGTH - _CUT, _CUT + POSITION)
 #: A row's first element, p times.
-REPEAT = Step(PARAMETER, 0)
+REPEAT = RowStep(PARAMETER, 0)

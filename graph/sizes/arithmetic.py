@@ -15,10 +15,10 @@ from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
     Axis,
-    Call,
     Expr,
     Lookup,
     Size,
+    SizeCall,
     Sum,
     Symbol,
     Term,
@@ -42,7 +42,7 @@ def _atom_bound(atom: Atom, upper: bool) -> Size | None:
         return 0
     if isinstance(atom, Axis | Lookup):
         return atom.extent - 1
-    assert isinstance(atom, Call)
+    assert isinstance(atom, SizeCall)
     a, b = (_bound(operand, True) for operand in atom.operands)
     if atom.function == "mod":
         return None if b is None else b - 1
@@ -72,7 +72,7 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
     if isinstance(size, int) or depth == 0:
         return False
     for atom in size.atoms:
-        if not isinstance(atom, Call):
+        if not isinstance(atom, SizeCall):
             continue
         slope, rest = split(size, atom)
         if _mentions(slope, atom):
@@ -163,7 +163,7 @@ def _common_unit(a: Size, b: Size) -> tuple[Size, Size, Size, Size] | None:
 
 def _call(size: Size, function: str) -> tuple[Size, ...] | None:
     atom = as_atom(size)
-    return atom.operands if isinstance(atom, Call) and atom.function == function else None
+    return atom.operands if isinstance(atom, SizeCall) and atom.function == function else None
 
 
 @lru_cache(_CACHE)
@@ -177,7 +177,7 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
     if rest == 0:
         return whole, 0
     if not at_most(0, b):
-        return Call("div", a, b, False).expr, Call("mod", a, b, False).expr
+        return SizeCall("div", a, b, False).expr, SizeCall("mod", a, b, False).expr
     if _within(rest, b):
         return whole, rest
     if rest == -1 or _within(rest + b, b):
@@ -194,8 +194,8 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
     if (inner := _call(rest, "div")) and at_most(0, inner[1]):
         quotient = floordiv(inner[0], inner[1] * b)
     else:
-        quotient = Call("div", rest, b, at_most(0, rest)).expr
-    return whole + quotient, Call("mod", rest, b, True).expr
+        quotient = SizeCall("div", rest, b, at_most(0, rest)).expr
+    return whole + quotient, SizeCall("mod", rest, b, True).expr
 
 
 def floordiv(a: Size, b: Size) -> Size:
@@ -220,7 +220,7 @@ def _extreme(function: str, a: Size, b: Size) -> Size:
         return b if function == "min" else a
     signs = (at_most(0, a), at_most(0, b))
     first, second = sorted((a, b), key=repr)
-    return Call(function, first, second, all(signs) if function == "min" else any(signs)).expr
+    return SizeCall(function, first, second, all(signs) if function == "min" else any(signs)).expr
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -255,8 +255,12 @@ def recombine(size: Size) -> Size:
     return size
 
 
-def _calls(size: Size) -> list[Call]:
-    return [atom for atom in size.atoms if isinstance(atom, Call)] if isinstance(size, Expr) else []
+def _calls(size: Size) -> list[SizeCall]:
+    return (
+        [atom for atom in size.atoms if isinstance(atom, SizeCall)]
+        if isinstance(size, Expr)
+        else []
+    )
 
 
 def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
@@ -270,7 +274,7 @@ def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
         if isinstance(atom, Symbol):
             return atom.expr
         operands = tuple(substitute(operand, values) for operand in atom.operands)
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             return _BUILD[atom.function](*operands)
         if isinstance(atom, Lookup):
             return atom.remade(operands, substitute(atom.extent, values)).expr

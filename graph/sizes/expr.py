@@ -1,8 +1,8 @@
 """Integer expressions for sizes and indices, held in a canonical form.
 
 A `Size` is a Python int or an `Expr`: a polynomial with integer coefficients over atoms. The
-atoms of a size are `Symbol`s and opaque `Call`s; an index also has `Axis` and `Lookup` atoms,
-which know their range. `arithmetic` builds the `Call`s, and simplifies as it does.
+atoms of a size are `Symbol`s and opaque `SizeCall`s; an index also has `Axis` and `Lookup` atoms,
+which know their range. `arithmetic` builds the `SizeCall`s, and simplifies as it does.
 """
 
 from __future__ import annotations
@@ -146,7 +146,7 @@ CALLS: Mapping[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Call(Atom):
+class SizeCall(Atom):
     """One of `CALLS` on two operands. `div` and `mod` floor, and give 0 for a divisor of 0."""
 
     def __init__(self, function: str, a: Size, b: Size, nonnegative: bool) -> None:
@@ -346,7 +346,7 @@ def _value(symbols: Mapping[str, int], sums: dict[Atom, int], atom: Atom) -> int
     if isinstance(atom, Symbol):
         return symbols[atom.name]
     value_of = partial(_value, symbols, sums)
-    if isinstance(atom, Call):
+    if isinstance(atom, SizeCall):
         return int(CALLS[atom.function](*(int(fold(x, value_of)) for x in atom.operands)))
     assert isinstance(atom, Sum), f"{atom} is not a size"
     nested = [] if atom in sums else [atom]

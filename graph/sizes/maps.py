@@ -15,10 +15,10 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     Atom,
     Axis,
-    Call,
     Expr,
     Shape,
     Size,
+    SizeCall,
     as_atom,
     axes_of,
     evaluate,
@@ -198,7 +198,7 @@ class IndexMap:
         def value_of(atom: Atom) -> Any:
             if isinstance(atom, Axis):
                 return grid[atom]
-            if isinstance(atom, Call) and atom.is_index:
+            if isinstance(atom, SizeCall) and atom.is_index:
                 return UFUNCS[atom.function](*(fold(x, value_of) for x in atom.operands))
             return evaluate(atom.expr, symbols)
 
@@ -211,7 +211,7 @@ class IndexMap:
 def _digit(atom: Atom | None) -> tuple[Axis, Size, Size] | None:
     if isinstance(atom, Axis):
         return atom, 1, atom.extent
-    if not isinstance(atom, Call) or atom.function not in ("div", "mod"):
+    if not isinstance(atom, SizeCall) or atom.function not in ("div", "mod"):
         return None
     operand, divisor = atom.operands
     inner = _digit(as_atom(operand))

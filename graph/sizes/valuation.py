@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator, Mapping
 
-from saturant.graph.sizes.expr import CALLS, Atom, Call, Expr, Shape, Size, Sum, Symbol
+from saturant.graph.sizes.expr import CALLS, Atom, Expr, Shape, Size, SizeCall, Sum, Symbol
 
 
 def parts(atom: Atom) -> Shape:
@@ -33,7 +33,7 @@ def inside_out(size: Size, done: Container[Atom]) -> Iterator[Atom]:
             yield pending.pop()
 
 
-class Values:
+class Valuation:
     """Evaluates sizes at one value of each symbol."""
 
     def __init__(self, symbols: Mapping[str, int]) -> None:
@@ -53,7 +53,7 @@ class Values:
         return self._sizes[size]
 
     def _atom(self, atom: Atom) -> int:
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             return int(CALLS[atom.function](*map(self, atom.operands)))
         if isinstance(atom, Sum):
             return self(atom.size)

@@ -82,7 +82,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Region(Task):
+class ControlFlow(Task):
     """A task whose first operands are its own, and whose others are captured by its bodies."""
 
     bodies: tuple[Body, ...]
@@ -102,7 +102,7 @@ class Region(Task):
 
 
 @dataclass(frozen=True)
-class If(Region):
+class If(ControlFlow):
     """The outputs of the first body if the first operand is true, otherwise of the second."""
 
     @property
@@ -118,7 +118,7 @@ class If(Region):
 
 
 @dataclass(frozen=True)
-class OnCpu(Region):
+class OnCpu(ControlFlow):
     """A part of a program for a GPU that the CPU runs."""
 
     @property
@@ -134,7 +134,7 @@ class OnCpu(Region):
 
 
 @dataclass(frozen=True)
-class Loop(Region):
+class Loop(ControlFlow):
     """Runs a body some number of times at most, and while it asks to go on.
 
     Its operands are that number, the carried tensors, the scanned ones, and an empty tensor for
@@ -195,10 +195,10 @@ def _push(stack: list[Array], x: Array, body: Body, output: int) -> None:
     stack.append(x)
 
 
-def regions_of(graph: Graph) -> Iterator[tuple[int, Region]]:
+def regions_of(graph: Graph) -> Iterator[tuple[int, ControlFlow]]:
     """The graph's own regions, each with the position of its node."""
     for position, node in enumerate(graph.nodes):
-        if isinstance(node.op, Host) and isinstance(node.op.task, Region):
+        if isinstance(node.op, Host) and isinstance(node.op.task, ControlFlow):
             yield position, node.op.task
 
 

@@ -27,9 +27,10 @@ def _ranks(x: Array, descending: bool = False) -> Array:
 
 
 @dataclass(frozen=True)
-class Sort(Task):
+class SortAlong(Task):
     """x in order along an axis, with NaN as the greatest."""
 
+    name = "Sort"
     axis: int
     descending: bool
     is_continuous = True

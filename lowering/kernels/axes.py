@@ -10,9 +10,9 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     Atom,
     Axis,
-    Call,
     Expr,
     Size,
+    SizeCall,
     as_atom,
     atoms_of,
     axes_of,
@@ -64,7 +64,7 @@ class Variables:
                 return new, change, changed
         return None
 
-    def _splits(self, axes: Axes, calls: list[Call]) -> Iterator[tuple[Axes, dict[Atom, Size]]]:
+    def _splits(self, axes: Axes, calls: list[SizeCall]) -> Iterator[tuple[Axes, dict[Atom, Size]]]:
         for call in calls:
             axis, divisor = as_atom(call.operands[0]), call.operands[1]
             if call.function in ("div", "mod") and isinstance(axis, Axis) and axis in axes:
@@ -80,12 +80,12 @@ class Variables:
             yield (*axes[:at], joined, *axes[at + 2 :]), change
 
 
-def _calls(sizes: Iterable[Size]) -> list[Call]:
+def _calls(sizes: Iterable[Size]) -> list[SizeCall]:
     """The distinct calls that vary from element to element, outside lookups."""
-    found: dict[Call, None] = {}
+    found: dict[SizeCall, None] = {}
     for size in sizes:
         for atom in size.atoms if isinstance(size, Expr) else ():
-            if isinstance(atom, Call) and atom.is_index:
+            if isinstance(atom, SizeCall) and atom.is_index:
                 found |= dict.fromkeys([atom, *_calls(atom.operands)])
     return list(found)
 

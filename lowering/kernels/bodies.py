@@ -12,7 +12,7 @@ from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, axes_of
 from saturant.lowering import layouts
-from saturant.lowering.ir import Body, Literal, Read, Scratch, Slot, Step, Store
+from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Scratch, Slot, Store
 from saturant.lowering.kernels.nest import rank
 from saturant.lowering.kernels.tiling.cpu import round_up
 
@@ -22,7 +22,7 @@ _LINE = 64
 class Bodies:
     """Turns steps of one kernel into bodies, given what its variables stand for."""
 
-    def __init__(self, kernel: p.Kernel, plan: p.Plan) -> None:
+    def __init__(self, kernel: p.Kernel, plan: p.KernelPlan) -> None:
         self.kernel, self.plan = kernel, plan
         self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
         faults = (getattr(x, "gather", getattr(x, "node", None)) for x in kernel.steps)
@@ -30,7 +30,7 @@ class Bodies:
         self.scratch_bytes: Size = 0
         self.variables: dict[Atom, Size] = {}
         """What stands for a place, a lookup or a loop variable of the plan."""
-        self.known: dict[int, Step | int] = {}
+        self.known: dict[int, Instruction | int] = {}
         """The steps that earlier phases have settled: what gives each, or a step that it equals."""
         self._locates = {
             x.lookup: at for at, x in enumerate(kernel.steps) if isinstance(x, p.Locate)
@@ -68,7 +68,7 @@ class Bodies:
             self.slot(kernel.writes), self.address(kernel.writes, kernel.index, more), value
         )
 
-    def _lookups(self, step: p.Step) -> list[int]:
+    def _lookups(self, step: p.KernelOp) -> list[int]:
         """The `Locate`s whose lookups a step's index uses."""
         if isinstance(step, p.Load):
             sizes = step.index
@@ -88,14 +88,16 @@ class Bodies:
         step = self.kernel.steps[position]
         return [*self._lookups(step), *step.args]
 
-    def body(self, roots: Sequence[int], stores: Sequence[Store] = ()) -> tuple[Body, list[int]]:
+    def body(
+        self, roots: Sequence[int], stores: Sequence[Store] = ()
+    ) -> tuple[LoopBody, list[int]]:
         """A body that computes some steps and does some stores, and where those steps are in it."""
         needed, stack = set(), [*roots, *(store.value for store in stores)]
         while stack:
             if (position := stack.pop()) not in needed:
                 needed.add(position)
                 stack += self.operands(position)
-        steps: list[Step] = []
+        steps: list[Instruction] = []
         new: dict[int, int] = {}
         varies: list[frozenset[Axis]] = []
         for position in sorted(needed):
@@ -111,17 +113,19 @@ class Bodies:
             steps.append(step)
             varies.append(axes | axes_of(own))
         moved = tuple(replace(store, value=new[store.value]) for store in stores)
-        return Body(tuple(steps), moved), [new[root] for root in roots]
+        return LoopBody(tuple(steps), moved), [new[root] for root in roots]
 
-    def _translate(self, step: p.Step, args: tuple[int, ...], axes: Iterable[Axis]) -> Step:
+    def _translate(
+        self, step: p.KernelOp, args: tuple[int, ...], axes: Iterable[Axis]
+    ) -> Instruction:
         match step:
             case p.Load(dtype, tensor, index):
                 return Read(dtype, self.slot(tensor), self.address(tensor, index), args)
             case p.Immediate(dtype, Scalar() as value):
-                return Literal(dtype, value)
+                return Const(dtype, value)
             case p.Immediate(dtype, value):
                 assert not isinstance(value, Scalar)
-                return Literal(dtype, ar.substitute(value, self.variables), args)
+                return Const(dtype, ar.substitute(value, self.variables), args)
             case p.Locate():
                 operands = tuple(axis.expr for axis in sorted(axes))
                 lookup = Lookup(next(self._numbers), operands, step.lookup.extent)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Container, Iterable
 from saturant.graph.dtypes import Scalar
 from saturant.graph.plan import Apply
 from saturant.graph.sizes.expr import Axis, axes_of
-from saturant.lowering.ir import Literal, Read, cost
-from saturant.lowering.kernels.nest import Dot, Fold, Nest, Node
+from saturant.lowering.ir import Const, Read, cost
+from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 
 #: A step is kept for later phases if computing it again would cost more than this.
 _WORTH_KEEPING = 8
@@ -24,7 +24,7 @@ def _bound(step: Node) -> tuple[Axis, ...]:
 class Dataflow:
     """The live steps of a nest. An anchor is a `Fold` or a `Dot`: each ends a phase's loops."""
 
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: LoopNest) -> None:
         self.nest = nest
         self.steps = nest.steps
         self.roots = (nest.store.value, *nest.checks)
@@ -62,7 +62,7 @@ class Dataflow:
         axes = frozenset[Axis]().union(*(self.varies[arg] for arg in step.args))
         if isinstance(step, Read):
             return axes | axes_of(step.address)
-        if isinstance(step, Literal) and not isinstance(step.value, Scalar):
+        if isinstance(step, Const) and not isinstance(step.value, Scalar):
             return axes | axes_of(step.value)
         return axes.difference(_bound(step))
 

@@ -14,16 +14,16 @@ from typing import Any
 
 from saturant.graph.dtypes import Scalar
 from saturant.graph.ops import core
-from saturant.graph.plan import Immediate, Kernel, Plan
+from saturant.graph.plan import Immediate, Kernel, KernelPlan
 from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
     Axis,
-    Call,
     Expr,
     Lookup,
     Place,
     Size,
+    SizeCall,
     Symbol,
     as_atom,
     fold,
@@ -49,7 +49,7 @@ class _Parameter(Symbol):
 class _Form:
     """A kernel as a `key` that others share, and what is its own, in order of first use."""
 
-    def __init__(self, kernel: Kernel, plan: Plan) -> None:
+    def __init__(self, kernel: Kernel, plan: KernelPlan) -> None:
         self.kernel = kernel
         self.nodes: dict[int, int] = {}
         self.symbols: dict[Atom, int] = {}
@@ -108,7 +108,7 @@ class _Form:
             return Place, self._node(atom.tensor), self._node(atom.rows), self._key(atom.operands)
         if isinstance(atom, Lookup):
             return Lookup, self._node(atom.tensor), self._key((*atom.operands, atom.extent))
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             return atom.function, atom.nonnegative, self._key(atom.operands)
         return Symbol, self.symbols.setdefault(atom, len(self.symbols))
 
@@ -134,7 +134,7 @@ def _start(index: Size) -> Size:
     return from_terms(t for t in terms_of(index) if not any(atom.is_index for atom in t[0]))
 
 
-def lower_kernels(plan: Plan, threads: int) -> list[LoweredKernel]:
+def lower_kernels(plan: KernelPlan, threads: int) -> list[LoweredKernel]:
     """Each of the plan's kernels, lowered. Those of one form have the same `routine` object."""
     groups: dict[Hashable, dict[int, _Form]] = defaultdict(dict)
     for number, kernel in enumerate(plan.kernels):
@@ -146,7 +146,7 @@ def lower_kernels(plan: Plan, threads: int) -> list[LoweredKernel]:
     return [lowered[number] for number in range(len(plan.kernels))]
 
 
-def _lower_all(forms: Sequence[_Form], plan: Plan, threads: int) -> Iterator[LoweredKernel]:
+def _lower_all(forms: Sequence[_Form], plan: KernelPlan, threads: int) -> Iterator[LoweredKernel]:
     first, values = forms[0], [form.parameters for form in forms]
     varying = {
         at: _Parameter(at, at < len(first.starts))
@@ -173,12 +173,12 @@ def _renamed(size: Size, names: dict[Atom, Size]) -> Size:
 
     def value_of(atom: Atom) -> Size:
         if atom not in names:
-            assert isinstance(atom, Call), f"{atom} is not in the kernel"
+            assert isinstance(atom, SizeCall), f"{atom} is not in the kernel"
             a, b = (_renamed(operand, names) for operand in atom.operands)
             if isinstance(a, int) and isinstance(b, int):
                 names[atom] = CALLS[atom.function](a, b)
             else:
-                names[atom] = Call(atom.function, a, b, atom.nonnegative).expr
+                names[atom] = SizeCall(atom.function, a, b, atom.nonnegative).expr
         return names[atom]
 
     atom = as_atom(size)

@@ -9,12 +9,12 @@ from saturant.graph.dtypes import Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.plan import Apply, Locate
 from saturant.graph.sizes.expr import Axis, as_atom, axes_of
-from saturant.lowering.ir import Limit, Literal, Read
+from saturant.lowering.ir import Const, Limit, Read
 from saturant.lowering.kernels.dataflow import Dataflow
-from saturant.lowering.kernels.nest import Dot, Fold, Nest, Node
+from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 
 
-def trimmed(nest: Nest) -> tuple[Nest, Limit | None]:
+def trimmed(nest: LoopNest) -> tuple[LoopNest, Limit | None]:
     """A nest of products with the limit of one of its inner axes, if nothing past that counts.
 
     Folds then stop at the limit, and need no choice. A product's left operand keeps its zeros,
@@ -30,12 +30,12 @@ def trimmed(nest: Nest) -> tuple[Nest, Limit | None]:
     return nest, None
 
 
-def _limits(nest: Nest) -> Iterator[tuple[int, Limit]]:
+def _limits(nest: LoopNest) -> Iterator[tuple[int, Limit]]:
     """The steps that compare an inner axis with a number in memory for each row."""
     for position, step in enumerate(nest.steps):
         if isinstance(step, Apply) and step.function == "Before":
             place, end = (nest.steps[arg] for arg in step.args)
-            if not isinstance(place, Literal) or isinstance(place.value, Scalar):
+            if not isinstance(place, Const) or isinstance(place.value, Scalar):
                 continue
             axis = as_atom(place.value)
             is_inner = isinstance(axis, Axis) and axis not in (*nest.rows, *nest.columns)
@@ -48,12 +48,12 @@ def _chooses(step: Node, flag: int) -> bool:
     return isinstance(step, Apply) and step.function == "Where" and step.args[0] == flag
 
 
-def _stops(step: Node, axis: Axis, choices: dict[int, tuple[int, ...]], nest: Nest) -> bool:
+def _stops(step: Node, axis: Axis, choices: dict[int, tuple[int, ...]], nest: LoopNest) -> bool:
     """Whether a step has no loop over the axis, or has one that may stop at the limit."""
 
     def is_idle(term: int, function: str) -> bool:
         filling = nest.steps[choices[term][1]] if term in choices else None
-        return filling == Literal(step.dtype, neutral(function, step.dtype))
+        return filling == Const(step.dtype, neutral(function, step.dtype))
 
     if isinstance(step, Fold) and axis in step.over:
         return len(step.over) == len(step.args) == 1 and is_idle(step.args[0], step.function)
@@ -62,7 +62,7 @@ def _stops(step: Node, axis: Axis, choices: dict[int, tuple[int, ...]], nest: Ne
     return not isinstance(step, Dot) or axis not in step.n or len(step.n) == 1
 
 
-def _folds_each_row(nest: Nest, limit: Limit) -> bool:
+def _folds_each_row(nest: LoopNest, limit: Limit) -> bool:
     """Whether the folds that the limit stops are computed apart for rows whose ends may differ."""
     flow, rows = Dataflow(nest), axes_of(limit.end.address)
     steps = ((flow.varies[anchor], nest.steps[anchor]) for anchor in flow.anchors)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Axis, Shape
-from saturant.lowering.ir import Body
+from saturant.lowering.ir import LoopBody
 from saturant.lowering.kernels.axes import substitute
 from saturant.lowering.kernels.nest import Dot
 from saturant.lowering.kernels.phases import Phasing
@@ -15,10 +15,10 @@ from saturant.lowering.kernels.tiling.gpu import sides
 
 
 @dataclass(frozen=True)
-class Operand:
+class StagedOperand:
     """The step `value` of a body, which runs as an element is staged: a product's prologue."""
 
-    body: Body
+    body: LoopBody
     value: int
 
 
@@ -37,9 +37,9 @@ class StagedProduct:
     dtype: DType
     height: int
     width: int
-    left: Operand
-    right: Operand
-    body: Body
+    left: StagedOperand
+    right: StagedOperand
+    body: LoopBody
 
     def lines(self) -> Iterator[str]:
         loops = ", ".join(f"{x} < {x.extent}" for x in (self.batch, self.m, self.n))
@@ -57,7 +57,7 @@ class GpuPhasing(Phasing):
         batch, m = self._nest.rows[:2]
         n, along_n = self._variables.join(dot.n)
         bodies = [self._body((), [arg]) for arg in dot.args]
-        operands = tuple(Operand(body, value) for body, (value,) in bodies)
+        operands = tuple(StagedOperand(body, value) for body, (value,) in bodies)
         runs, operands = self._variables.regroup(dot.k, substitute(operands, along_n))
         k, along_k = self._variables.join(runs)
         left, right = substitute(operands, along_k)

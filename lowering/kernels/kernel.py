@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from saturant.graph.plan import Kernel, Plan
-from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, fold, product
-from saturant.graph.sizes.valuation import Values
-from saturant.lowering.ir import Argument, Phase, Routine, Span, transform
+from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, fold, product
+from saturant.graph.sizes.valuation import Valuation
+from saturant.lowering.ir import Argument, BlockSpan, Phase, Routine, transform
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.mixes import Unrolling, has_mixes
-from saturant.lowering.kernels.nest import Translation
+from saturant.lowering.kernels.nest import NestBuilder
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.rows import lower_rows
 from saturant.lowering.kernels.scans import lower_scan
@@ -36,19 +36,19 @@ class LoweredKernel:
     """The `Gather` node behind each fault."""
 
 
-def lower_kernel(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
+def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKernel:
     """The routine of a kernel, in blocks for this many threads."""
     if kernel.frame:
         return _lower_in_order(kernel, plan, threads)
     variables = Variables()
     unrolling = Unrolling(kernel, variables) if has_mixes(kernel) else None
-    translation = Translation(unrolling.kernel if unrolling else kernel, plan)
+    translation = NestBuilder(unrolling.kernel if unrolling else kernel, plan)
     tensors, faults = translation.tensors, translation.faults
     if any(axis.extent == 0 for axis in kernel.axes):
         return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
     nest = translation.nest(variables)
     if gpu := plan.target.gpu:
-        grid = gpu_tiling.tile(nest, gpu, Values(plan.sizes), variables)
+        grid = gpu_tiling.tile(nest, gpu, Valuation(plan.sizes), variables)
     else:
         grid = tile(nest, plan.target, threads, variables, kernel.strips)
     if unrolling:
@@ -59,7 +59,7 @@ def lower_kernel(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
     return named(routine, translation, grid.blocks, phasing.scratch_bytes)
 
 
-def named(routine: Routine, source: Translation, blocks: Size, scratch: Size) -> LoweredKernel:
+def named(routine: Routine, source: NestBuilder, blocks: Size, scratch: Size) -> LoweredKernel:
     """A routine with its axes numbered and its sizes made arguments."""
     names = _Names()
     routine = transform(routine, names.rename)
@@ -67,7 +67,7 @@ def named(routine: Routine, source: Translation, blocks: Size, scratch: Size) ->
     return LoweredKernel(routine, source.tensors, sizes, blocks, scratch, source.faults)
 
 
-def _lower_in_order(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
+def _lower_in_order(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKernel:
     """A kernel whose loops go through rows or carry a total, and so cannot be regrouped."""
     bodies = Bodies(kernel, plan)
     tensors, faults = bodies.tensors, bodies.faults
@@ -78,7 +78,7 @@ def _lower_in_order(kernel: Kernel, plan: Plan, threads: int) -> LoweredKernel:
 
 
 def lowered_from(
-    bodies: Bodies, grid: tuple[Span, ...], phases: tuple[Phase, ...]
+    bodies: Bodies, grid: tuple[BlockSpan, ...], phases: tuple[Phase, ...]
 ) -> LoweredKernel:
     """The routine of phases that were made with `bodies`."""
     tensors, faults, names = bodies.tensors, bodies.faults, _Names()
@@ -109,8 +109,8 @@ class _Names:
             self.sizes.append(atom.expr)
             return Argument(len(self.sizes) - 1, atom.nonnegative)
         operands = tuple(map(self.rename, atom.operands))
-        if isinstance(atom, Call):
-            return Call(atom.function, operands[0], operands[1], atom.nonnegative)
+        if isinstance(atom, SizeCall):
+            return SizeCall(atom.function, operands[0], operands[1], atom.nonnegative)
         if isinstance(atom, Lookup):
             return Lookup(atom.tensor, operands, self.rename(atom.extent))
         assert isinstance(atom, Axis)

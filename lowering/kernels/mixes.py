@@ -15,13 +15,13 @@ from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.mixes import row_period
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, Size, as_atom, atoms_of, axes_of
-from saturant.lowering.ir import Body, Map, Read, Step, Store
+from saturant.lowering.ir import Instruction, LoopBody, MapPhase, Read, Store
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.nest import Nest
+from saturant.lowering.kernels.nest import LoopNest
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     """Where an unrolled loop variable stands, or one that a mix binds."""
 
     offset: int
@@ -30,11 +30,11 @@ class _Place(NamedTuple):
     """Of the variable, and of its quotient by the tile."""
 
 
-_Point = Mapping[Axis, _Place]
+_Point = Mapping[Axis, _Position]
 
 
 def has_mixes(kernel: p.Kernel) -> bool:
-    return any(isinstance(step, p.Mix) for step in kernel.steps)
+    return any(isinstance(step, p.MixSum) for step in kernel.steps)
 
 
 class Unrolling:
@@ -50,11 +50,11 @@ class Unrolling:
         self._locates: dict[Atom, int] = {
             step.lookup: at for at, step in enumerate(kernel.steps) if isinstance(step, p.Locate)
         }
-        self._steps: dict[p.Step, int] = {}
+        self._steps: dict[p.KernelOp, int] = {}
         self._values: dict[object, int] = {}
         periods = _periods(kernel)
         tiles = {x: variables.new(ar.ceildiv(x.extent, n)) for x, n in periods.items()}
-        stores: list[p.Step] = []
+        stores: list[p.KernelOp] = []
         for places in itertools.product(*(_places(x, tiles[x], n) for x, n in periods.items())):
             point = dict(zip(periods, places, strict=True))
             for check in self._locates.values():
@@ -67,9 +67,9 @@ class Unrolling:
         steps = (*self._steps, *stores)
         self.kernel = replace(kernel, axes=axes, rows=axes, steps=steps, result=value, index=index)
 
-    def phase(self, nest: Nest, axes: tuple[Axis, ...]) -> Map:
+    def phase(self, nest: LoopNest, axes: tuple[Axis, ...]) -> MapPhase:
         """The one phase of the nest that `kernel` was translated to."""
-        steps = [step for step in nest.steps if isinstance(step, Step)]
+        steps = [step for step in nest.steps if isinstance(step, Instruction)]
         steps, tail = steps[: -2 * self._stores], steps[-2 * self._stores :]
         stores = tuple(
             Store(place.buffer, place.address, copy.args[0])
@@ -78,9 +78,9 @@ class Unrolling:
         )
         reads = [step.address for step in steps if isinstance(step, Read)]
         order = strides.loop_order(axes, reads, [nest.store.address])
-        return Map((), order, Body(tuple(steps), stores))
+        return MapPhase((), order, LoopBody(tuple(steps), stores))
 
-    def _add(self, step: p.Step) -> int:
+    def _add(self, step: p.KernelOp) -> int:
         return self._steps.setdefault(step, len(self._steps))
 
     def _value(self, position: int, point: _Point) -> int:
@@ -89,11 +89,11 @@ class Unrolling:
             self._values[key] = self._unrolled(self._given[position], point)
         return self._values[key]
 
-    def _unrolled(self, step: p.Step, point: _Point) -> int:
+    def _unrolled(self, step: p.KernelOp, point: _Point) -> int:
         for atom in atoms_of(*_sizes(step)):
             if atom in self._locates and not (isinstance(step, p.Locate) and atom == step.lookup):
                 self._value(self._locates[atom], point)
-        if isinstance(step, p.Mix):
+        if isinstance(step, p.MixSum):
             return self._mix(step, point, len(step.axes))
         args = tuple(self._value(arg, point) for arg in step.args)
         match step:
@@ -107,10 +107,10 @@ class Unrolling:
                 return self._add(replace(step, lookup=lookup, args=(args[0],)))
         return self._add(replace(step, args=args))  # type: ignore[arg-type]
 
-    def _mix(self, mix: p.Mix, point: _Point, count: int, bound: tuple[int, ...] = ()) -> int:
+    def _mix(self, mix: p.MixSum, point: _Point, count: int, bound: tuple[int, ...] = ()) -> int:
         """The mix along its first `count` axes, where the others stand at `bound`."""
         if not count:
-            inner = {x: _Place(i, ((x, i),)) for x, i in zip(mix.axes, bound, strict=True)}
+            inner = {x: _Position(i, ((x, i),)) for x, i in zip(mix.axes, bound, strict=True)}
             return self._value(mix.args[0], {**point, **inner})
         row = mix.rows[count - 1]
         if not isinstance(row, int):
@@ -140,7 +140,7 @@ class Unrolling:
 
 def _periods(kernel: p.Kernel) -> dict[Axis, int]:
     """How many times each loop that picks a row is unrolled."""
-    rows = (row for step in kernel.steps if isinstance(step, p.Mix) for row in step.rows)
+    rows = (row for step in kernel.steps if isinstance(step, p.MixSum) for row in step.rows)
     periods: dict[Axis, int] = {}
     for axis, period in filter(None, map(row_period, rows)):
         if axis in kernel.axes:
@@ -148,7 +148,7 @@ def _periods(kernel: p.Kernel) -> dict[Axis, int]:
     return periods
 
 
-def _places(axis: Axis, tile: Axis, period: int) -> Iterator[_Place]:
+def _places(axis: Axis, tile: Axis, period: int) -> Iterator[_Position]:
     """The places in a tile, from the last.
 
     One that is past the end of the axis stands at the end, so what it stores is overwritten.
@@ -160,7 +160,7 @@ def _places(axis: Axis, tile: Axis, period: int) -> Iterator[_Place]:
         if offset and ar.mod(axis.extent, period) != 0:
             position = ar.minimum(position, axis.extent - 1)
         known = [(quotient, number)] if quotient else []
-        yield _Place(offset, (*known, (axis, position)))
+        yield _Position(offset, (*known, (axis, position)))
 
 
 def _index(index: Shape, point: _Point) -> Shape:
@@ -168,7 +168,7 @@ def _index(index: Shape, point: _Point) -> Shape:
     return tuple(ar.substitute(size, values) for size in index)
 
 
-def _sizes(step: p.Step) -> Shape:
+def _sizes(step: p.KernelOp) -> Shape:
     match step:
         case p.Load():
             return step.index
@@ -176,16 +176,16 @@ def _sizes(step: p.Step) -> Shape:
             return (value,)
         case p.Locate():
             return (step.lookup.expr,)
-        case p.Mix():
+        case p.MixSum():
             return step.rows
     return ()
 
 
-def _free_axes(steps: tuple[p.Step, ...]) -> list[tuple[Axis, ...]]:
+def _free_axes(steps: tuple[p.KernelOp, ...]) -> list[tuple[Axis, ...]]:
     """The loop variables on which each step depends."""
     free: list[tuple[Axis, ...]] = []
     for step in steps:
         inherited = {axis for arg in step.args for axis in free[arg]}
-        bound = step.axes if isinstance(step, p.Mix) else ()
+        bound = step.axes if isinstance(step, p.MixSum) else ()
         free.append(tuple(inherited.difference(bound) | axes_of(*_sizes(step))))
     return free

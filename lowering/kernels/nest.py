@@ -10,12 +10,12 @@ from typing import TypeAlias
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
-from saturant.graph.ops.narrow import Narrow, encoded_for
+from saturant.graph.ops.narrow import NarrowProduct, encoded_for
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, atoms_of, axes_of
 from saturant.graph.sizes.maps import flatten
 from saturant.lowering import layouts
-from saturant.lowering.ir import MULTIPLY_ADD, Literal, Rank, Read, Slot, Step, Store, cost
+from saturant.lowering.ir import MULTIPLY_ADD, Const, Instruction, Rank, Read, Slot, Store, cost
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 
@@ -45,15 +45,15 @@ class Dot:
     packed: bool
     """Whether its right operand is a packed tensor whose panels run along `n`."""
     args: tuple[int, ...]
-    narrow: Narrow | None = None
+    narrow: NarrowProduct | None = None
     """Where its operands are narrower than `dtype`, and k fills whole words of them."""
 
 
-Node: TypeAlias = Step | Fold | Dot
+Node: TypeAlias = Instruction | Fold | Dot
 
 
 @dataclass(frozen=True)
-class Nest:
+class LoopNest:
     """Does `store` at each point of the parallel `rows` and of `columns`."""
 
     rows: Axes
@@ -72,10 +72,10 @@ class Nest:
         return [step.address for step in self.steps if isinstance(step, Read)]
 
 
-class Translation:
-    """Turns a plan's kernel into a `Nest`, and numbers its tensors and faults."""
+class NestBuilder:
+    """Turns a plan's kernel into a `LoopNest`, and numbers its tensors and faults."""
 
-    def __init__(self, kernel: p.Kernel, plan: p.Plan) -> None:
+    def __init__(self, kernel: p.Kernel, plan: p.KernelPlan) -> None:
         self.kernel, self.plan = kernel, plan
         self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
         locates = (step for step in kernel.steps if isinstance(step, p.Locate))
@@ -84,7 +84,7 @@ class Translation:
         self._lookups: dict[Atom, Size] = {}
         self._locates: dict[Atom, int] = {}
 
-    def nest(self, variables: Variables) -> Nest:
+    def nest(self, variables: Variables) -> LoopNest:
         kernel = self.kernel
         for step in kernel.steps:
             self._steps.append(self._translate(step))
@@ -96,7 +96,7 @@ class Translation:
         steps = _fuse_products(self._steps, kernel.result)
         rows, (steps, store) = self._parallel(variables, steps, store)
         columns = tuple(axis for axis in kernel.axes if axis not in kernel.rows)
-        return Nest(rows, columns, steps, store, tuple(checks))
+        return LoopNest(rows, columns, steps, store, tuple(checks))
 
     def _parallel(
         self, variables: Variables, steps: tuple[Node, ...], store: Store
@@ -123,14 +123,14 @@ class Translation:
         change = {axis: value for _, values in joins for axis, value in values.items()}
         return rows, substitute((steps, store), change)
 
-    def _translate(self, step: p.Step) -> Node:
+    def _translate(self, step: p.KernelOp) -> Node:
         match step:
             case p.Load():
                 return self._read(step.tensor, step.index)
             case p.Immediate(dtype, value):
                 if isinstance(value, Scalar):
-                    return Literal(dtype, value)
-                return Literal(dtype, *self._resolve(value))
+                    return Const(dtype, value)
+                return Const(dtype, *self._resolve(value))
             case p.Locate():
                 return self._locate(step)
             case p.Bisect():
@@ -194,7 +194,7 @@ class Translation:
             return Dot(step.dtype, step.n, step.k, True, args, narrow)
         return None
 
-    def _is_packed(self, right: p.Step, n: tuple[Axis, ...], group: int = 1) -> bool:
+    def _is_packed(self, right: p.KernelOp, n: tuple[Axis, ...], group: int = 1) -> bool:
         if not isinstance(right, p.Load) or self.plan.target.gpu:
             return False
         type = self.plan.graph.nodes[right.tensor].type
@@ -207,7 +207,7 @@ class Translation:
         return whole_panels and axes_of(batch, k, shift).isdisjoint(n)
 
 
-def rank(step: p.Bisect, plan: p.Plan, tensors: tuple[int, ...]) -> Rank:
+def rank(step: p.Bisect, plan: p.KernelPlan, tensors: tuple[int, ...]) -> Rank:
     """A search among the elements of one of a routine's tensors."""
     type = plan.graph.nodes[step.tensor].type
     slot = Slot(type.dtype, tensors.index(step.tensor))
@@ -225,9 +225,9 @@ def _wastes_lanes(rows: Axes, steps: tuple[Node, ...], store: Store) -> bool:
     return contiguous and ar.at_most(short, _SHORT_AXIS) and work >= _GATHER_COST * reads
 
 
-def _unless_empty(fold: Fold) -> Fold | Literal:
+def _unless_empty(fold: Fold) -> Fold | Const:
     if any(axis.extent == 0 for axis in fold.over):
-        return Literal(fold.dtype, neutral(fold.function, fold.dtype))
+        return Const(fold.dtype, neutral(fold.function, fold.dtype))
     return fold
 
 

@@ -11,15 +11,15 @@ from saturant.graph.sizes.expr import Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
-    Body,
-    Contract,
+    ContractPhase,
+    Instruction,
     Limit,
-    Map,
+    LoopBody,
+    MapPhase,
     Phase,
     Read,
-    Reduce,
+    ReducePhase,
     Scratch,
-    Step,
     Store,
     Total,
     call,
@@ -29,7 +29,7 @@ from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
-from saturant.lowering.kernels.nest import Dot, Fold, Nest
+from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
 from saturant.lowering.kernels.tiling.cpu import Grid, ceildiv, round_up
 from saturant.lowering.kernels.words import Words
 
@@ -44,7 +44,7 @@ _SHORT_RUN = 2
 class Phasing:
     """The phases of one nest, and the scratch that they take."""
 
-    def __init__(self, nest: Nest, grid: Grid, target: Target, variables: Variables) -> None:
+    def __init__(self, nest: LoopNest, grid: Grid, target: Target, variables: Variables) -> None:
         self.phases: list[Phase] = []
         self.scratch_bytes: Size = 0
         nest, self._limit = (nest, None) if target.gpu else trimmed(nest)
@@ -125,11 +125,13 @@ class Phasing:
     def _remember(self, stores: Iterable[Store]) -> None:
         self._stored |= {store.value: _read_back(store) for store in stores}
 
-    def _body(self, stores: Sequence[Store], roots: Sequence[int] = ()) -> tuple[Body, list[int]]:
+    def _body(
+        self, stores: Sequence[Store], roots: Sequence[int] = ()
+    ) -> tuple[LoopBody, list[int]]:
         """The steps that stores and other roots need, and the new positions of those roots."""
         needed = self._flow.closure([*roots, *(store.value for store in stores)], self._stored)
         new = {old: position for position, old in enumerate(needed)}
-        steps: list[Step] = []
+        steps: list[Instruction] = []
         for old in needed:
             step = self._stored.get(old, self._nest.steps[old])
             if isinstance(step, Fold | Dot):
@@ -137,9 +139,9 @@ class Phasing:
             else:
                 steps.append(replace(step, args=tuple(new[arg] for arg in step.args)))  # type: ignore[arg-type]
         moved = tuple(replace(store, value=new[store.value]) for store in stores)
-        return Body(tuple(steps), moved), [new[root] for root in roots]
+        return LoopBody(tuple(steps), moved), [new[root] for root in roots]
 
-    def _epilogue(self, anchor: int, axes: Axes, finish: bool) -> Body:
+    def _epilogue(self, anchor: int, axes: Axes, finish: bool) -> LoopBody:
         if finish:
             return self._body([self._nest.store])[0]
         stores = [self._array(value, axes) for value in self._flow.epilogue(anchor)]
@@ -160,7 +162,7 @@ class Phasing:
         loops = (*(axis for axis in axes if axis in self._spans), *inner)
         reads = [step.address for step in body.steps if isinstance(step, Read)]
         order = strides.loop_order(loops, reads, [store.address for store in body.stores])
-        self.phases.append(Map((*self._guard((*within, *axes)), *guard), order, body))
+        self.phases.append(MapPhase((*self._guard((*within, *axes)), *guard), order, body))
 
     def _reduce(self, anchor: int, fold: Fold, finish: bool) -> None:
         flow = self._flow
@@ -184,7 +186,7 @@ class Phasing:
         axes, over = strides.move_last(axes, inner), strides.move_last(over, inner)
         dtype, function = fold.dtype, fold.function
         self.phases.append(
-            Reduce(guard, axes, over, dtype, function, term, (*factors,), partial, body, limit)
+            ReducePhase(guard, axes, over, dtype, function, term, (*factors,), partial, body, limit)
         )
 
     def _contract(self, anchor: int, dot: Dot, finish: bool) -> None:
@@ -208,7 +210,9 @@ class Phasing:
         body = substitute(self._epilogue(anchor, axes, finish), along_n)
         guard, limit = self._guard(within), self._limit_of((n, *k), self._target.tile_rows)
         self.phases.append(
-            Contract(guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit)
+            ContractPhase(
+                guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit
+            )
         )
 
     def _in_memory(self, value: int) -> Read | None:
@@ -246,7 +250,7 @@ class Phasing:
         store = self._array(value, axes, self._flow.spent(anchor, [value], [], self._stored))
         if limit := self._limit_of(dot.k, self._target.tile_rows):
             self.phases.append(
-                Map(self._guard((*within, *axes)), axes, self._body([store])[0], limit)
+                MapPhase(self._guard((*within, *axes)), axes, self._body([store])[0], limit)
             )
         else:
             self._map(axes, within, [store])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size
-from saturant.lowering.ir import Body, Phase, Scratch, Slot
+from saturant.lowering.ir import LoopBody, Phase, Scratch, Slot
 
 #: The most steps that a loop runs past its end. Scratch for rows has this much on each side.
 OVERRUN = 64
@@ -60,7 +60,7 @@ class Let:
     """Runs a body once, and names one of its steps."""
 
     field: Lookup
-    body: Body
+    body: LoopBody
     value: int
     guard: ClassVar[Shape] = ()
 
@@ -70,14 +70,14 @@ class Let:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunPhase:
     """Runs a body for `count` values of an axis."""
 
     axis: Axis
     first: Size
     count: Size
     room: Shape | None
-    body: Body
+    body: LoopBody
 
     @property
     def guard(self) -> Shape:
@@ -89,14 +89,14 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Count:
+class CountPhase:
     """Names the number of values of an axis, below `count`, at which a step is true."""
 
     field: Lookup
     axis: Axis
     count: Size
     room: Shape | None
-    body: Body
+    body: LoopBody
     flag: int
     guard: ClassVar[Shape] = ()
 
@@ -114,8 +114,8 @@ class Compress:
     it left out at the start.
     """
 
-    flags: Count
-    body: Body
+    flags: CountPhase
+    body: LoopBody
     flag: int
     value: int
     into: Scratch

@@ -18,15 +18,15 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Place, Shape, Size, as_atom, axes_of, product
 from saturant.graph.target import THREADS, WARP
 from saturant.lowering.ir import (
-    Body,
-    Literal,
-    Map,
+    BlockSpan,
+    Const,
+    LoopBody,
+    MapPhase,
     Phase,
     Rank,
     Read,
-    Reduce,
+    ReducePhase,
     Slot,
-    Span,
     Store,
     Total,
     running_dtype,
@@ -36,11 +36,11 @@ from saturant.lowering.kernels.row_phases import (
     OVERRUN,
     STRETCH,
     Compress,
-    Count,
+    CountPhase,
     Cut,
     Each,
     Let,
-    Run,
+    RunPhase,
 )
 from saturant.lowering.kernels.strides import run_stride
 from saturant.lowering.kernels.tiling.cpu import ceildiv
@@ -74,7 +74,7 @@ class _Spot:
     longest: Size
 
 
-def lower_rows(bodies: Bodies, threads: int) -> tuple[tuple[Span, ...], tuple[Phase, ...]]:
+def lower_rows(bodies: Bodies, threads: int) -> tuple[tuple[BlockSpan, ...], tuple[Phase, ...]]:
     """The grid and the phases of a kernel whose frame is `Segments` or `Folds`."""
     rows = _Rows(bodies)
     span, each = rows.segments(threads) if bodies.kernel.segments else rows.folds(threads)
@@ -96,7 +96,7 @@ class _Rows:
         self._tile = _WARP_TILE if is_gpu else _TILE
         self._slack = OVERRUN if is_gpu else 2 * (STRETCH + OVERRUN)  # A warp packs no surplus.
 
-    def segments(self, threads: int) -> tuple[Span, Each]:
+    def segments(self, threads: int) -> tuple[BlockSpan, Each]:
         bodies, kernel, cutting = self._bodies, self._kernel, self._kernel.segments
         assert cutting is not None
         row, total = cutting.row, product(axis.extent for axis in kernel.axes)
@@ -118,9 +118,9 @@ class _Rows:
         is_flat = not any(isinstance(x, Axis) for x in _atoms(store.address - start - axis.expr))
         self._run(loop, store, cut.end.expr - cut.start.expr - loop.stop if is_flat else None)
         blocks = bodies.axis(ceildiv(span.extent, tile))
-        return Span(span, blocks, tile), Each(row, cut, tuple(self._phases))
+        return BlockSpan(span, blocks, tile), Each(row, cut, tuple(self._phases))
 
-    def folds(self, threads: int) -> tuple[Span, Each]:
+    def folds(self, threads: int) -> tuple[BlockSpan, Each]:
         bodies, kernel = self._bodies, self._kernel
         moves = [
             x for x in self._steps if isinstance(x, p.Move) and x.operation in ("Tally", "Pool")
@@ -130,13 +130,13 @@ class _Rows:
         self._vector = tuple(axis for axis in kernel.axes if axis != row)
         self._prepare([kernel.result])
         body, _ = bodies.body((), [bodies.store(kernel.result)])
-        self._phases.append(Map((), self._vector, body))
+        self._phases.append(MapPhase((), self._vector, body))
         elements = sum(move.longest for move in moves) + row.extent + 1
         work = elements * ar.maximum(product(axis.extent for axis in self._vector), 1)
         least = ceildiv(row.extent * self._tile, work)
         threads *= THREADS // WARP if bodies.plan.target.gpu else 1  # Each warp takes a block.
         tile = ar.maximum(ar.maximum(least, ceildiv(row.extent, _BLOCKS_PER_THREAD * threads)), 1)
-        span = Span(row, bodies.axis(ceildiv(row.extent, tile)), tile)
+        span = BlockSpan(row, bodies.axis(ceildiv(row.extent, tile)), tile)
         return span, Each(row, None, tuple(self._phases))
 
     def _prepare(self, roots: Sequence[int]) -> None:
@@ -154,10 +154,10 @@ class _Rows:
         if isinstance(size, int) or size in self._fields.values():
             return size
         if size not in self._fields:
-            self._fields[size] = self._let(Body((Literal(DType.i64, size),), ()))
+            self._fields[size] = self._let(LoopBody((Const(DType.i64, size),), ()))
         return self._fields[size]
 
-    def _let(self, body: Body) -> Size:
+    def _let(self, body: LoopBody) -> Size:
         field = self._bodies.field()
         self._phases.append(Let(field, body, len(body.steps) - 1))
         return field.expr
@@ -168,8 +168,8 @@ class _Rows:
             self._prepare([position])
             body, (value,) = self._bodies.body([position])
             zero = len(body.steps)
-            clamp = Literal(DType.i64, 0), p.Apply(DType.i64, "Max", (value, zero))
-            self._fields[position] = self._let(Body((*body.steps, *clamp), ()))
+            clamp = Const(DType.i64, 0), p.Apply(DType.i64, "Max", (value, zero))
+            self._fields[position] = self._let(LoopBody((*body.steps, *clamp), ()))
         return self._fields[position]
 
     def _enter(self, move: p.Move, spot: _Spot) -> None:
@@ -180,7 +180,7 @@ class _Rows:
         if place.rows in bodies.tensors and self._is_addressed(place):
             if (key := (place.rows, spot.row)) not in self._fields:
                 read = Read(DType.i64, bodies.slot(place.rows), spot.row)
-                self._fields[key] = self._let(Body((read,), ()))
+                self._fields[key] = self._let(LoopBody((read,), ()))
             bodies.variables[place] = self._fields[key] + spot.position
 
     def _is_addressed(self, place: Place) -> bool:
@@ -192,7 +192,7 @@ class _Rows:
         return any(place in _atoms(size) for each in sizes for size in each)
 
     def _take(self, position: int, move: p.Move) -> None:
-        assert isinstance(move.how, row_steps.Step)
+        assert isinstance(move.how, row_steps.RowStep)
         outer, (n, parameter) = self._spots[move.index], map(self._number, move.args[:2])
         index = row_steps.written(move.how.read, n, parameter, outer.position)
         self._enter(move, _Spot(outer.loop, outer.row, index, n, move.longest))
@@ -203,12 +203,12 @@ class _Rows:
         assert isinstance(locate, p.Locate)
         row = self._number(move.args[0])
         self._bodies.variables[locate.lookup] = row
-        self._bodies.known[move.args[0]] = Literal(DType.i64, row)
+        self._bodies.known[move.args[0]] = Const(DType.i64, row)
         self._enter(move, _Spot(outer.loop, row, outer.position, outer.length, outer.longest))
         self._bodies.known[position] = move.args[1]
 
     def _positions(self, position: int, move: p.Move) -> None:
-        self._bodies.known[position] = Literal(DType.i64, self._spots[move.index].position)
+        self._bodies.known[position] = Const(DType.i64, self._spots[move.index].position)
 
     def _window(self, spot: _Spot) -> _Loop:
         """A loop over the part of its row that a spot passes through, or else over all of it."""
@@ -230,10 +230,10 @@ class _Rows:
         self._prepare(move.args[1:])
         return loop
 
-    def _count(self, loop: _Loop, flag: int, room: Body | None = None) -> Count:
+    def _count(self, loop: _Loop, flag: int, room: LoopBody | None = None) -> CountPhase:
         body, (value,) = self._bodies.body([flag])
         field = self._bodies.field()
-        return Count(field, loop.axis, loop.stop, self._room(loop, room or body), body, value)
+        return CountPhase(field, loop.axis, loop.stop, self._room(loop, room or body), body, value)
 
     def _select(self, position: int, move: p.Move) -> None:
         bodies, outer = self._bodies, self._spots[move.index]
@@ -265,7 +265,7 @@ class _Rows:
     def _tally(self, position: int, move: p.Move) -> None:
         count = self._count(self._sweep(move, move.index), move.args[1])
         self._phases.append(count)
-        self._bodies.known[position] = Literal(DType.i64, count.field.expr)
+        self._bodies.known[position] = Const(DType.i64, count.field.expr)
 
     def _pool(self, position: int, move: p.Move) -> None:
         assert isinstance(move.how, str)
@@ -275,9 +275,9 @@ class _Rows:
         width, address = (vector[0].extent, vector[0].expr) if vector else (1, 0)
         partial = bodies.scratch(running_dtype(move.how, dtype), width) if vector else None
         into = bodies.scratch(dtype, width)
-        body = Body((Total(dtype),), (Store(into, address, 0),))
+        body = LoopBody((Total(dtype),), (Store(into, address, 0),))
         self._phases.append(
-            Reduce((), vector, (loop.axis,), dtype, move.how, term, (*factors,), partial, body)
+            ReducePhase((), vector, (loop.axis,), dtype, move.how, term, (*factors,), partial, body)
         )
         bodies.known[position] = Read(dtype, into, address)
 
@@ -285,9 +285,9 @@ class _Rows:
         body, _ = self._bodies.body((), [store])
         room = self._room(loop, body)
         room = None if room is None or spare is None else (*room, spare)
-        self._phases.append(Run(loop.axis, loop.first, loop.stop - loop.first, room, body))
+        self._phases.append(RunPhase(loop.axis, loop.first, loop.stop - loop.first, room, body))
 
-    def _room(self, loop: _Loop, body: Body) -> Shape | None:
+    def _room(self, loop: _Loop, body: LoopBody) -> Shape | None:
         """How far past its end a loop can read. What can fault must not run on stray elements."""
         room: list[Size] = []
         for step in body.steps:

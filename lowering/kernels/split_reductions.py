@@ -14,11 +14,21 @@ from saturant.graph import plan as p
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product
 from saturant.graph.sizes.maps import flatten
-from saturant.graph.sizes.valuation import Values
-from saturant.lowering.ir import Body, Phase, Read, Reduce, Routine, Slot, Span, Store, Total
+from saturant.graph.sizes.valuation import Valuation
+from saturant.lowering.ir import (
+    BlockSpan,
+    LoopBody,
+    Phase,
+    Read,
+    ReducePhase,
+    Routine,
+    Slot,
+    Store,
+    Total,
+)
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.kernel import named
-from saturant.lowering.kernels.nest import Translation
+from saturant.lowering.kernels.nest import NestBuilder
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.split_scans import Passes
 from saturant.lowering.kernels.tiling import gpu as gpu_tiling
@@ -32,7 +42,7 @@ _MOST_ALONG, _MOST_ACROSS = 8, 2048
 _GRAIN, _DEPTH, _MOST_PIECES = 1 << 16, 128, 256
 
 
-def is_long_fold(kernel: p.Kernel, plan: p.Plan, value: Values) -> bool:
+def is_long_fold(kernel: p.Kernel, plan: p.KernelPlan, value: Valuation) -> bool:
     """Whether a kernel is one reduction that is better cut up, at the example sizes."""
     folds = [step for step in kernel.steps if isinstance(step, p.Accumulate | p.Product)]
     if kernel.frame or len(folds) != 1 or kernel.axes != kernel.rows:
@@ -42,7 +52,7 @@ def is_long_fold(kernel: p.Kernel, plan: p.Plan, value: Values) -> bool:
     if results > _MOST_ACROSS or depth < 4 * _DEPTH or results * depth < _FEWEST_ELEMENTS:
         return False
     whole = _Whole(kernel, plan)
-    if len(whole.phases) != 1 or not isinstance(phase := whole.phases[0], Reduce):
+    if len(whole.phases) != 1 or not isinstance(phase := whole.phases[0], ReducePhase):
         return False
     return value(phase.over[0].extent) > 1 and (phase.partial is not None or results <= _MOST_ALONG)
 
@@ -50,24 +60,24 @@ def is_long_fold(kernel: p.Kernel, plan: p.Plan, value: Values) -> bool:
 class _Whole:
     """A kernel's phases in the blocks that one thread would have, or a GPU."""
 
-    def __init__(self, kernel: p.Kernel, plan: p.Plan) -> None:
-        self.variables, self.source = Variables(), Translation(kernel, plan)
+    def __init__(self, kernel: p.Kernel, plan: p.KernelPlan) -> None:
+        self.variables, self.source = Variables(), NestBuilder(kernel, plan)
         nest = self.source.nest(self.variables)
         self.phases: list[Phase] = []
         if not nest.dots:
             if gpu := plan.target.gpu:
-                self.grid = gpu_tiling.tile(nest, gpu, Values(plan.sizes), self.variables)
+                self.grid = gpu_tiling.tile(nest, gpu, Valuation(plan.sizes), self.variables)
             else:
                 self.grid = tile(nest, plan.target, 1, self.variables)
             phasing = Phasing(nest, self.grid, plan.target, self.variables)
             self.phases, self.scratch_bytes = phasing.phases, phasing.scratch_bytes
 
 
-def lower_long_fold(kernel: p.Kernel, plan: p.Plan, threads: int, totals: int) -> Passes:
+def lower_long_fold(kernel: p.Kernel, plan: p.KernelPlan, threads: int, totals: int) -> Passes:
     """`totals` is the tensor between the passes, which is no node of the graph."""
     whole = _Whole(kernel, plan)
     (phase,), grid, tensors = whole.phases, whole.grid, whole.source.tensors
-    assert isinstance(phase, Reduce) and tensors[-1] == kernel.writes
+    assert isinstance(phase, ReducePhase) and tensors[-1] == kernel.writes
     cut, *inner = phase.over
     shape, depth = tuple(x.extent for x in phase.axes), product(x.extent for x in inner)
     least = ar.maximum(ceildiv(_GRAIN, ar.maximum(product(shape), 1)), _DEPTH)
@@ -78,12 +88,14 @@ def lower_long_fold(kernel: p.Kernel, plan: p.Plan, threads: int, totals: int) -
     address = flatten((piece.expr, *(x.expr for x in phase.axes)), (pieces, *shape))
 
     # The first pass does not write the result, so the totals take its slot.
-    kept = Body((Total(phase.dtype),), (Store(Slot(phase.dtype, len(tensors) - 1), address, 0),))
-    spans = (Span(cut, piece, size), *grid.spans)
+    kept = LoopBody(
+        (Total(phase.dtype),), (Store(Slot(phase.dtype, len(tensors) - 1), address, 0),)
+    )
+    spans = (BlockSpan(cut, piece, size), *grid.spans)
     routine = Routine(len(tensors), spans, (replace(phase, body=kept),))
     first = named(routine, whole.source, grid.blocks * pieces, whole.scratch_bytes)
 
-    term = Body((Read(phase.dtype, Slot(phase.dtype, len(tensors)), address),), ())
+    term = LoopBody((Read(phase.dtype, Slot(phase.dtype, len(tensors)), address),), ())
     rest = replace(phase, over=(piece,), term=term, factors=(0,))
     routine = Routine(len(tensors) + 1, grid.spans, (rest,))
     second = named(routine, whole.source, grid.blocks, whole.scratch_bytes)

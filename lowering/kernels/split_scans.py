@@ -15,22 +15,22 @@ from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.jagged import ANY_TOTAL
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import (
-    Body,
-    Literal,
-    Map,
+    BlockSpan,
+    Const,
+    LoopBody,
+    MapPhase,
     Phase,
     Read,
-    Reduce,
+    ReducePhase,
     Slot,
-    Span,
     Store,
     Total,
 )
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.kernel import LoweredKernel, lowered_from
-from saturant.lowering.kernels.scans import BLOCKS_PER_THREAD, GRAIN, RUN, Scan
+from saturant.lowering.kernels.scans import BLOCKS_PER_THREAD, GRAIN, RUN, ScanPhase
 from saturant.lowering.kernels.tiling.cpu import ceildiv
 
 #: With fewer elements, a second pass and a barrier cost more than the other workers save.
@@ -45,7 +45,7 @@ class Passes(NamedTuple):
     bytes: Size
 
 
-def is_long_scan(kernel: p.Kernel, value: Values, threads: int) -> bool:
+def is_long_scan(kernel: p.Kernel, value: Valuation, threads: int) -> bool:
     """Whether a kernel is a scan that is better cut along its axis, at the example sizes.
 
     Sums and products of floats never are: their rounding would depend on the number of threads.
@@ -64,7 +64,7 @@ def is_long_scan(kernel: p.Kernel, value: Values, threads: int) -> bool:
     return rows <= together * (threads - 1) and rows * value(step.axis.extent) >= _FEWEST_ELEMENTS
 
 
-def lower_long_scan(kernel: p.Kernel, plan: p.Plan, threads: int, totals: int) -> Passes:
+def lower_long_scan(kernel: p.Kernel, plan: p.KernelPlan, threads: int, totals: int) -> Passes:
     """`totals` is the tensor between the passes, which is no node of the graph."""
     first = _Pass(kernel, plan, threads, (*kernel.reads, totals))
     second = _Pass(kernel, plan, threads, (*dict.fromkeys((*kernel.reads, kernel.writes)), totals))
@@ -74,7 +74,7 @@ def lower_long_scan(kernel: p.Kernel, plan: p.Plan, threads: int, totals: int) -
 
 class _Pass:
     def __init__(
-        self, kernel: p.Kernel, plan: p.Plan, threads: int, tensors: tuple[int, ...]
+        self, kernel: p.Kernel, plan: p.KernelPlan, threads: int, tensors: tuple[int, ...]
     ) -> None:
         step = kernel.steps[kernel.result]
         assert isinstance(step, p.Running)
@@ -95,37 +95,39 @@ class _Pass:
 
     def totals(self) -> LoweredKernel:
         step, block = self.step, self.bodies.axis(self.summed)
-        body = Body((Total(step.dtype),), (Store(self.slot, self._address(block.expr), 0),))
+        body = LoopBody((Total(step.dtype),), (Store(self.slot, self._address(block.expr), 0),))
         phase: Phase
         if self.is_offsets:
             loop = (), (), step.axis, False, step.dtype, step.function
-            phase = Scan(*loop, self.term, self.value, body, self.fault)
+            phase = ScanPhase(*loop, self.term, self.value, body, self.fault)
         else:
             partial = self.bodies.scratch(step.dtype, self.axes[-1].extent) if self.across else None
             fold = (step.axis,), step.dtype, step.function, self.term, (self.value,)
-            phase = Reduce((self.rows,), self.axes, *fold, partial, body)
-        return lowered_from(self.bodies, (Span(step.axis, block, self.tile),), (phase,))
+            phase = ReducePhase((self.rows,), self.axes, *fold, partial, body)
+        return lowered_from(self.bodies, (BlockSpan(step.axis, block, self.tile),), (phase,))
 
     def scan(self) -> LoweredKernel:
         step, bodies, dtype = self.step, self.bodies, self.step.dtype
         block, piece = bodies.axis(ar.maximum(self.pieces, 1)), bodies.axis(self.summed)
         starts = bodies.scratch(dtype, (self.summed + 1) * self.rows)
-        nothing = Literal(dtype, neutral(step.function, dtype))
-        term = Body((Read(dtype, self.slot, self._address(piece.expr)),), ())
-        kept = Body((Total(dtype),), (Store(starts, self._address(piece.expr + 1), 0),))
+        nothing = Const(dtype, neutral(step.function, dtype))
+        term = LoopBody((Read(dtype, self.slot, self._address(piece.expr)),), ())
+        kept = LoopBody((Total(dtype),), (Store(starts, self._address(piece.expr + 1), 0),))
         total, guard = None if step.total == ANY_TOTAL else step.total, (self.rows,)
         start = Read(dtype, starts, self._address(block.expr))
         steps = start, Total(dtype), p.Apply(dtype, step.function, (0, 1))
-        body = Body(steps, (self._store(2, step.axis.expr + 1),))
+        body = LoopBody(steps, (self._store(2, step.axis.expr + 1),))
         fold = dtype, step.function
         phases: list[Phase] = [
-            Map(guard, self.axes, Body((nothing,), (Store(starts, self._address(0), 0),))),
-            Scan(guard, self.axes, piece, False, *fold, term, 0, kept, self.fault, total),
-            Scan(guard, self.axes, step.axis, self.across, *fold, self.term, self.value, body),
+            MapPhase(guard, self.axes, LoopBody((nothing,), (Store(starts, self._address(0), 0),))),
+            ScanPhase(guard, self.axes, piece, False, *fold, term, 0, kept, self.fault, total),
+            ScanPhase(guard, self.axes, step.axis, self.across, *fold, self.term, self.value, body),
         ]
         if self.is_offsets:
-            phases.append(Map((1 - block.expr,), (), Body((nothing,), (self._store(0, 0),))))
-        return lowered_from(bodies, (Span(step.axis, block, self.tile),), tuple(phases))
+            phases.append(
+                MapPhase((1 - block.expr,), (), LoopBody((nothing,), (self._store(0, 0),)))
+            )
+        return lowered_from(bodies, (BlockSpan(step.axis, block, self.tile),), tuple(phases))
 
     def _address(self, piece: Size) -> Size:
         """Where a piece's total lies, for the current row."""

@@ -10,8 +10,8 @@ from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
     Axis,
-    Call,
     Size,
+    SizeCall,
     axes_of,
     fold,
     product,
@@ -50,7 +50,7 @@ def run_stride(size: Size, axis: Axis, run: int = 1) -> Size | None:
 def _atom_stride(atom: Atom, axis: Axis, run: int) -> int | None:
     if axis not in atom.axes:
         return 0
-    if not isinstance(atom, Call):
+    if not isinstance(atom, SizeCall):
         return 1 if atom == axis else None
     a, b = atom.operands
     strides = (run_stride(a, axis, run), run_stride(b, axis, run))
@@ -101,7 +101,7 @@ def memory_order(axes: Sequence[Axis], address: Size) -> tuple[Axis, ...]:
 
     def value(size: Size, moved: Axis | None = None) -> int:
         def value_of(atom: Atom) -> int:
-            if isinstance(atom, Call):
+            if isinstance(atom, SizeCall):
                 return int(CALLS[atom.function](*(value(x, moved) for x in atom.operands)))
             if atom == moved:
                 return value(moved.extent) - 1

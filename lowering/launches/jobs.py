@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
-from saturant.graph.schedule import Call
+from saturant.graph.schedule import RoutineCall
 from saturant.graph.sizes.expr import Atom, Size, Symbol, symbols_of
 from saturant.graph.sizes.valuation import factors, inside_out, parts
 
@@ -16,7 +16,7 @@ from saturant.graph.sizes.valuation import factors, inside_out, parts
 class Work(NamedTuple):
     """A call, with the tensors that it reads and the one that it writes."""
 
-    call: Call
+    call: RoutineCall
     reads: tuple[int, ...]
     writes: int
     bytes: Size

@@ -5,9 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
-from saturant.graph.plan import Accumulate, Apply, Immediate, Kernel, Load, Mix, Move, Plan, Product
+from saturant.graph.plan import (
+    Accumulate,
+    Apply,
+    Immediate,
+    Kernel,
+    KernelPlan,
+    Load,
+    MixSum,
+    Move,
+    Product,
+)
 from saturant.graph.sizes.expr import Axis, Shape, is_index
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import ACCESS_COST, cost
 
 #: The time in which a core adds two vectors.
@@ -22,7 +32,7 @@ _ROW_PICOSECONDS = 2000
 _UNKNOWN_TRIPS = 32
 
 
-def estimate(kernel: Kernel, plan: Plan, value: Values) -> tuple[Shape, int]:
+def estimate(kernel: Kernel, plan: KernelPlan, value: Valuation) -> tuple[Shape, int]:
     """The extents of the kernel's costliest loop nest, and its picoseconds for each trip."""
     nests = [(_trips(axes), time) for axes, time in _nests(kernel, plan)]
     counts = [math.prod(max(value(size), 1) for size in trips) for trips, _ in nests]
@@ -37,7 +47,7 @@ def _trips(axes: Iterable[Axis]) -> Shape:
     return (*[fixed] * (fixed != 1), *(size for size in sizes if not isinstance(size, int)))
 
 
-def _nests(kernel: Kernel, plan: Plan) -> Iterator[tuple[tuple[Axis, ...], float]]:
+def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...], float]]:
     """Loop nests, with the time of a trip. Each step is charged once, to the widest."""
     width = max(step.dtype.bytes for step in kernel.steps)
     addition = _VECTOR_PICOSECONDS * width / plan.target.vector_bytes
@@ -49,7 +59,7 @@ def _nests(kernel: Kernel, plan: Plan) -> Iterator[tuple[tuple[Axis, ...], float
         elif isinstance(step, Accumulate):
             loops = kernel.axes if kernel.axes != kernel.rows else (*kernel.rows, *step.axes)
             body += addition
-        elif isinstance(step, Mix):
+        elif isinstance(step, MixSum):
             body += len(step.axes) * len(step.matrix[0]) * addition
         elif isinstance(step, Load):
             body += ACCESS_COST * addition + step.dtype.bytes * _BYTE_PICOSECONDS

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from saturant.graph.schedule import ALIGNMENT, GUARD_BYTES, Buffer, Policy
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.memory.pools import Lifetime, plan_groups, plan_memory, stack
 
 
@@ -21,7 +21,7 @@ _Planner: TypeAlias = Callable[[Sequence[Lifetime]], dict[int, _Place]]
 """Gives the place of each item by its number, those beneath it first."""
 
 
-def place(buffers: Sequence[Buffer], value: Values, policy: Policy) -> tuple[Buffer, ...]:
+def place(buffers: Sequence[Buffer], value: Valuation, policy: Policy) -> tuple[Buffer, ...]:
     """The buffers, given in the order of their first launches, each with those that it rests on."""
     planner = _PLANNERS[policy.planner]
     if "memory" in policy.debug:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from saturant.graph.plan import Apply, Immediate, Kernel, Load, Locate, Plan
+from saturant.graph.plan import Apply, Immediate, Kernel, KernelPlan, Load, Locate
 from saturant.lowering.launches.jobs import Job
 
 
@@ -27,7 +27,7 @@ def lifetimes(launches: Sequence[Sequence[Job]]) -> dict[int, tuple[int, int]]:
 
 
 def overwrites(
-    plan: Plan, launches: Sequence[Sequence[Job]], live: Mapping[int, tuple[int, int]]
+    plan: KernelPlan, launches: Sequence[Sequence[Job]], live: Mapping[int, tuple[int, int]]
 ) -> dict[int, int]:
     """For buffers that can be written in the place of another, that other one.
 
@@ -53,7 +53,7 @@ def overwrites(
     return found
 
 
-def _read_in_place(kernel: Kernel, plan: Plan) -> Iterator[int]:
+def _read_in_place(kernel: Kernel, plan: KernelPlan) -> Iterator[int]:
     """The tensors of which an elementwise kernel reads only the bytes that it then writes."""
     is_map = all(isinstance(step, Load | Immediate | Apply | Locate) for step in kernel.steps)
     if kernel.frame or not is_map:

@@ -12,12 +12,12 @@ import numpy as np
 
 from saturant.graph.errors import OptionError
 from saturant.graph.schedule import align
-from saturant.lowering.memory.skyline import Item, loads, pool_size, search
+from saturant.lowering.memory.skyline import Interval, loads, pool_size, search
 
 Lifetime: TypeAlias = tuple[int, int, int]
 """`(first, last, bytes)`, with both ends included."""
 
-_ORDERS: tuple[Callable[[Item], tuple[int, ...]], ...] = (
+_ORDERS: tuple[Callable[[Interval], tuple[int, ...]], ...] = (
     lambda item: (-item.size, item.start),
     lambda item: (item.start - item.stop, -item.size),
     lambda item: (item.size * (item.start - item.stop),),
@@ -116,18 +116,18 @@ def _checked(number: int, buffer: Lifetime) -> Lifetime:
     return first, last, size
 
 
-def _items(buffers: Sequence[Lifetime], alignment: int) -> list[Item]:
+def _items(buffers: Sequence[Lifetime], alignment: int) -> list[Interval]:
     """The buffers over the fewest sections of time that keep the same pairs live together."""
     events = sorted({(b[end], end) for b in buffers for end in (0, 1)})
     opens = (before[1] > after[1] for before, after in itertools.pairwise(events))
     section = dict(zip(events, itertools.accumulate(opens, initial=0), strict=False))
     return [
-        Item(section[first, 0], section[last, 1] + 1, align(size, alignment))
+        Interval(section[first, 0], section[last, 1] + 1, align(size, alignment))
         for first, last, size in buffers
     ]
 
 
-def _place(items: Sequence[Item]) -> list[int]:
+def _place(items: Sequence[Interval]) -> list[int]:
     peak = max(loads(items), default=0)
     bundled = _lowest(items, _bundled_fits(items), peak)
     if bundled and pool_size(items, bundled) <= peak + peak // _NEAR:
@@ -135,7 +135,7 @@ def _place(items: Sequence[Item]) -> list[int]:
     return search(items, _lowest(items, itertools.chain(_fits(items), [bundled]), peak))
 
 
-def _lowest(items: Sequence[Item], layouts: Iterable[list[int]], peak: int) -> list[int]:
+def _lowest(items: Sequence[Interval], layouts: Iterable[list[int]], peak: int) -> list[int]:
     """The first layout to reach the peak, or else the lowest. An empty one does not count."""
     best: list[int] = []
     for layout in filter(None, layouts):
@@ -146,13 +146,13 @@ def _lowest(items: Sequence[Item], layouts: Iterable[list[int]], peak: int) -> l
     return best
 
 
-def _fits(items: Sequence[Item]) -> Iterator[list[int]]:
+def _fits(items: Sequence[Interval]) -> Iterator[list[int]]:
     """Best fit in each order that there is time for."""
     for order in _ORDERS[: max(1, _ORDER_WORK // (len(items) ** 2 + 1))]:
         yield _best_fit(items, order)
 
 
-def _bundled_fits(items: Sequence[Item]) -> Iterator[list[int]]:
+def _bundled_fits(items: Sequence[Interval]) -> Iterator[list[int]]:
     """Layouts in which items of one lifetime lie side by side, if that leaves few to place."""
     alike: dict[tuple[int, int], list[int]] = {}
     for number, (start, stop, _) in enumerate(items):
@@ -171,7 +171,7 @@ def _bundled_fits(items: Sequence[Item]) -> Iterator[list[int]]:
         yield offsets
 
 
-def _best_fit(items: Sequence[Item], order: Callable[[Item], tuple[int, ...]]) -> list[int]:
+def _best_fit(items: Sequence[Interval], order: Callable[[Interval], tuple[int, ...]]) -> list[int]:
     """Put each item in turn into the tightest gap among those live with it, or else on top."""
     fits_a_word = sum(item.size for item in items) < 1 << 63
     starts, stops = np.zeros((2, len(items)), np.int32)

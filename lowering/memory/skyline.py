@@ -24,7 +24,7 @@ _AMBITIONS = 6
 """Attempts aim in turn at this many capacities, evenly spaced from the peak up to the best."""
 
 
-class Item(NamedTuple):
+class Interval(NamedTuple):
     """A buffer that is live in the sections `range(start, stop)`."""
 
     start: int
@@ -32,7 +32,7 @@ class Item(NamedTuple):
     size: int
 
 
-def loads(items: Sequence[Item]) -> list[int]:
+def loads(items: Sequence[Interval]) -> list[int]:
     """The bytes that are live in each section."""
     changes = [0] * (max((item.stop for item in items), default=0) + 1)
     for start, stop, size in items:
@@ -41,11 +41,11 @@ def loads(items: Sequence[Item]) -> list[int]:
     return list(itertools.accumulate(changes[:-1]))
 
 
-def pool_size(items: Sequence[Item], offsets: Sequence[int]) -> int:
+def pool_size(items: Sequence[Interval], offsets: Sequence[int]) -> int:
     return max((at + item.size for item, at in zip(items, offsets, strict=True)), default=0)
 
 
-def search(items: Sequence[Item], best: list[int], effort: float = 1) -> list[int]:
+def search(items: Sequence[Interval], best: list[int], effort: float = 1) -> list[int]:
     """The smallest layout found, starting from the layout `best`, with a share of the budget.
 
     Attempts run through time in either direction. Large and long items go first, with some noise,
@@ -53,7 +53,7 @@ def search(items: Sequence[Item], best: list[int], effort: float = 1) -> list[in
     """
     load = loads(items)
     peak, steps = max(load, default=0), int(_STEPS_PER_ITEM * len(items)) + 100
-    mirrored = [Item(len(load) - stop, len(load) - start, size) for start, stop, size in items]
+    mirrored = [Interval(len(load) - stop, len(load) - start, size) for start, stop, size in items]
     generator, blame = random.Random(0), [0] * len(items)
     visits = max(len(load), len(items) - _STEP_WORK * len(load))
     for attempt in range(int(effort * _WORK) // (steps * (visits + _STEP_WORK))):
@@ -77,7 +77,7 @@ def search(items: Sequence[Item], best: list[int], effort: float = 1) -> list[in
 class _Skyline:
     """One depth-first attempt. Items of lower rank are tried first."""
 
-    def __init__(self, items: Sequence[Item], ranks: Sequence[float], capacity: int) -> None:
+    def __init__(self, items: Sequence[Interval], ranks: Sequence[float], capacity: int) -> None:
         self.items, self.capacity = items, capacity
         self.waiting = loads(items)
         self.heights = [0] * len(self.waiting)

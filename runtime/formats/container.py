@@ -53,7 +53,7 @@ def is_container(path: str | os.PathLike[str]) -> bool:
         return False
 
 
-class Reader:
+class ContainerReader:
     """The checked record of an open file, and the way to its sections."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:

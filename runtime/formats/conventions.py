@@ -106,7 +106,7 @@ class _SavedModule:
         import_torch("calling a saved module as a module, and not by `run`,")
         from torch.utils import _pytree as pytree
 
-        from saturant.frontends.torch.calling import Calling, Input, Output
+        from saturant.frontends.torch.calling import ArgumentLeaf, Calling, ResultLeaf
         from saturant.graph.errors import ModelError
         from saturant.runtime.formats import nests
 
@@ -123,7 +123,7 @@ class _SavedModule:
         return Calling(
             {name: spec(*data) for name, data in parameters},
             positional,
-            tuple(Input(*leaf) for leaf in inputs),
+            tuple(ArgumentLeaf(*leaf) for leaf in inputs),
             spec(*result),
-            tuple(Output(*leaf) for leaf in outputs),
+            tuple(ResultLeaf(*leaf) for leaf in outputs),
         )

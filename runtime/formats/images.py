@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from saturant.backends.cpu.executable import Executable, constant_block
+from saturant.backends.cpu.executable import CpuExecutable, constant_block
 from saturant.backends.cpu.runtime.memory import Block
 from saturant.graph.tasks.control_flow import bodies_of
-from saturant.runtime.formats.container import Reader
+from saturant.runtime.formats.container import ContainerReader
 from saturant.runtime.reports.record import PlanReport
 
 
@@ -22,7 +22,7 @@ class _Mapped(Block):
         self.size, self.address = self.bytes.size, self.bytes.ctypes.data
 
 
-def flatten(executable: Executable, report: PlanReport) -> tuple[object, list[memoryview]]:
+def flatten(executable: CpuExecutable, report: PlanReport) -> tuple[object, list[memoryview]]:
     """The record, the constants of the program and of each body in it, and then their code.
 
     Each block of constants is a multiple of 64 bytes long, so all of them can be mapped.
@@ -34,8 +34,8 @@ def flatten(executable: Executable, report: PlanReport) -> tuple[object, list[me
 
 
 def restore(
-    reader: Reader, record: Any = None, threads: int | None = None, mapped: bool = False
-) -> tuple[Executable, PlanReport]:
+    reader: ContainerReader, record: Any = None, threads: int | None = None, mapped: bool = False
+) -> tuple[CpuExecutable, PlanReport]:
     """What `flatten` was given. No code is linked until every byte has been checked."""
     parts, report = record or reader.record
     sections, read = itertools.count(len(parts)), []
@@ -47,18 +47,18 @@ def restore(
             reader.read_into(number, constants.bytes.data)
         objects = [reader.read(next(sections)) for _ in names]
         read.append((graph, schedule, objects, constants, threads or report.threads, names))
-    executables = [Executable(*arguments) for arguments in read]
+    executables = [CpuExecutable(*arguments) for arguments in read]
     bodies = (body for executable in executables for body in bodies_of(executable.graph))
     for body, executable in zip(bodies, executables[1:], strict=True):
         body.link(executable)
     return executables[0], report
 
 
-def _with_bodies(executable: Executable) -> list[Executable]:
+def _with_bodies(executable: CpuExecutable) -> list[CpuExecutable]:
     """A program and the bodies of its regions, outer ones first."""
     parts = [executable]
     for part in parts:
         for body in bodies_of(part.graph):
-            assert isinstance(body.compiled, Executable)
+            assert isinstance(body.compiled, CpuExecutable)
             parts.append(body.compiled)
     return parts

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy import Jagged, Spec
-from saturant.frontends.numpy.arguments import Known, Slot
+from saturant.frontends.numpy.arguments import InputSlot, Known
 from saturant.frontends.numpy.jagged import unchecked
-from saturant.frontends.numpy.shortcuts import Output
+from saturant.frontends.numpy.shortcuts import ResultSlot
 from saturant.graph.errors import OptionError
 
 _KINDS = {kind.__name__: kind for kind in (np.ndarray, np.generic, float)}
@@ -37,9 +37,9 @@ def as_data(x: Any, *, known: bool = False) -> Any:
             return "record", type(x).__name__, x._fields, each(x)
         case Jagged():
             return "column", each((x.values, x.lengths))
-        case Slot():
+        case InputSlot():
             return "slot", x.spec.dtype.name, x.spec.shape, x.kind.__name__
-        case Output():
+        case ResultSlot():
             return "output", x.position, x.is_scalar, x.weak
         case bytes():
             return "bytes", x.hex()
@@ -59,9 +59,9 @@ def from_data(data: Any) -> Any:
         case ("column", parts):
             return unchecked(*map(from_data, parts))
         case ("slot", dtype, shape, kind):
-            return Slot(Spec(dtype, shape), _KINDS[kind])
+            return InputSlot(Spec(dtype, shape), _KINDS[kind])
         case ("output", position, is_scalar, weak):
-            return Output(position, is_scalar, weak)
+            return ResultSlot(position, is_scalar, weak)
         case ("bytes", digits):
             return bytes.fromhex(digits)
         case ("dtype", code):

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import saturant
 from saturant.backends.cpu import host
-from saturant.backends.cpu.executable import Executable
+from saturant.backends.cpu.executable import CpuExecutable
 from saturant.backends.cpu.runtime import native
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
@@ -43,7 +43,7 @@ FORMAT = 1
 def pieces(program: Program) -> list[memoryview]:
     """The bytes of a program's file, in order."""
     executable, origin = program.executable, program.origin
-    if not isinstance(executable, Executable):
+    if not isinstance(executable, CpuExecutable):
         raise OptionError(
             f"only programs for a CPU are saved, not one for {program.plan.target!r}; "
             "save its plan, or compile it where it is to run"
@@ -138,7 +138,7 @@ def unpickle(data: bytes, cost: bytes | None = None) -> Program:
 def _read(file: BinaryIO, name: str, mmap: bool, **given: Any) -> Program:
     """Options that are `given`, and not `None`, take the place of the program's own."""
     try:
-        reader = container.Reader(file, _NAME)
+        reader = container.ContainerReader(file, _NAME)
         record = reader.record
         _require_usable(record, name)
         options = record["options"] | {key: x for key, x in given.items() if x is not None}

@@ -26,7 +26,7 @@ _LISTED_READS, _LISTED_SIZES = 6, 16
 _HEADER = ("launch", "kernel", "kind", "shape", "estimate", "writes <- reads, fused operations")
 
 
-class Run(NamedTuple):
+class Repeat(NamedTuple):
     """`period` items from `start`, which come `times` times in a row."""
 
     start: int
@@ -34,26 +34,26 @@ class Run(NamedTuple):
     times: int
 
 
-def runs(items: Sequence[Hashable]) -> Iterator[Run]:
+def runs(items: Sequence[Hashable]) -> Iterator[Repeat]:
     """Cover `items` from the left, each time with the repetition that hides the most."""
     start = 0
     while start < len(items):
         periods = range(1, min(MAX_PERIOD, (len(items) - start) // 2) + 1)
         candidates = [_repetition(items, start, period) for period in periods]
-        best = max(candidates, key=_hidden, default=Run(start, 1, 1))
-        run = best if _hidden(best) >= MIN_HIDDEN else Run(start, 1, 1)
+        best = max(candidates, key=_hidden, default=Repeat(start, 1, 1))
+        run = best if _hidden(best) >= MIN_HIDDEN else Repeat(start, 1, 1)
         yield run
         start += run.period * run.times
 
 
-def _repetition(items: Sequence[Hashable], start: int, period: int) -> Run:
+def _repetition(items: Sequence[Hashable], start: int, period: int) -> Repeat:
     end = start + period
     while end < len(items) and items[end] == items[end - period]:
         end += 1
-    return Run(start, period, (end - start) // period)
+    return Repeat(start, period, (end - start) // period)
 
 
-def _hidden(run: Run) -> int:
+def _hidden(run: Repeat) -> int:
     return run.period * (run.times - 1)
 
 
@@ -185,7 +185,7 @@ def _launches(plan: PlanReport, full: bool) -> list[str]:
     uses = Counter(s for launch in plan.launches for k in launch.kernels for s in k.sources)
     rows: list[Sequence[str]] = [_HEADER]
     notes: dict[int, str] = {}
-    for start, period, times in [Run(0, len(forms), 1)] if full else runs(forms):
+    for start, period, times in [Repeat(0, len(forms), 1)] if full else runs(forms):
         for number in range(start, start + period):
             rows += _launch_rows(plan, number, uses, full)
         if times > 1:

@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant.graph.errors import AllocationError
-from saturant.graph.tasks.library import Sort
+from saturant.graph.tasks.library import SortAlong
 from tests.backends.cuda.targets import TARGET
 
 X = np.float32([[3, 1, 2], [6, 5, 4]])
@@ -33,8 +33,8 @@ FAULTS = [
 def test_results_are_checked_and_made_contiguous(target, monkeypatch):
     program = st.compile(lambda x: np.sort(x) + 1, (X,), target=target)
     for run, error, message in FAULTS:
-        monkeypatch.setattr(Sort, "run", staticmethod(run))
+        monkeypatch.setattr(SortAlong, "run", staticmethod(run))
         with pytest.raises(error, match=message):
             program(X)
-    monkeypatch.setattr(Sort, "run", staticmethod(lambda x: [x[:, ::-1]]))
+    monkeypatch.setattr(SortAlong, "run", staticmethod(lambda x: [x[:, ::-1]]))
     np.testing.assert_array_equal(program(X), X[:, ::-1] + 1)

@@ -10,7 +10,7 @@ from hypothesis import strategies as hs
 
 import saturant as st
 from saturant.engine.components import components
-from saturant.engine.costs.kernel import Nest
+from saturant.engine.costs.kernel import KernelLoops
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.graph.sizes.maps import IndexMap
@@ -130,4 +130,4 @@ def test_plans_repeat():
 
 def test_a_map_of_the_wrong_rank_is_costed_and_left_to_validation():
     at = IndexMap.identity((4,))
-    assert Nest("Flat", at).is_scattered(at, Encoding.image(4))
+    assert KernelLoops("Flat", at).is_scattered(at, Encoding.image(4))

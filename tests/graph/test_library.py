@@ -12,7 +12,7 @@ def test_sorting_is_stable_in_both_directions_with_nan_greatest():
     assert library.ArgSort(1, True).run(X)[1][0].tolist() == [1, 0, 3, 2, 4, 6, 5]
     for descending in (False, True):
         values, _ = library.ArgSort(1, descending).run(X)
-        np.testing.assert_array_equal(library.Sort(1, descending).run(X)[0], values)
+        np.testing.assert_array_equal(library.SortAlong(1, descending).run(X)[0], values)
 
 
 @pytest.mark.parametrize("x", [X, X > 0, np.array([[0, 255, 7, 7]], np.uint8), X[:0]], ids=str)

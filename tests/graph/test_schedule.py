@@ -1,11 +1,11 @@
-from saturant.graph.schedule import Buffer, Constant, Launch, Schedule
+from saturant.graph.schedule import Buffer, Launch, PackedConstant, Schedule
 from saturant.graph.sizes.expr import symbol
 
 N = symbol("n")
 SCHEDULE = Schedule(
     (Launch(()),) * 4,
     (Buffer(5, N * 4, 0, 1), Buffer(7, 100, 2, 3), Buffer(6, 64, 1, 2, below=(0, 1))),
-    (Constant(1, 12), Constant(2, 40)),
+    (PackedConstant(1, 12), PackedConstant(2, 40)),
 )
 
 

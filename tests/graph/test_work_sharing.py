@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saturant.graph.schedule import Call, Launch
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.schedule import Launch, RoutineCall
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.work_sharing import WORKER_TIME, deal, simulate, utilisation
 
 MICROSECOND = 1_000_000
@@ -10,8 +10,8 @@ MICROSECOND = 1_000_000
 
 def dealt(calls, threads):
     """`calls` has the blocks of each call, and the time of one."""
-    made = (Call(0, 0, (), (), blocks, picoseconds=time) for blocks, time in calls)
-    return deal(Launch(tuple(made)), Values({}), threads)
+    made = (RoutineCall(0, 0, (), (), blocks, picoseconds=time) for blocks, time in calls)
+    return deal(Launch(tuple(made)), Valuation({}), threads)
 
 
 @given(

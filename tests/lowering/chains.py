@@ -5,7 +5,7 @@ from saturant.driver.pipeline import Compilation
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
-from saturant.graph.plan import Apply, Kernel, Load, Plan
+from saturant.graph.plan import Apply, Kernel, KernelPlan, Load
 from saturant.graph.sizes.expr import axes_of, symbol
 from saturant.graph.sizes.maps import shape_index
 from saturant.graph.types import TensorType
@@ -48,7 +48,7 @@ def plan_of(b, outputs, target, n=16):
         if varying.intersection(node.inputs):
             varying.add(position)
             kernels += kernels_of(graph, position)
-    return Plan(graph, tuple(kernels), target, {"n": n})
+    return KernelPlan(graph, tuple(kernels), target, {"n": n})
 
 
 def planned(source, *inputs, **options):

@@ -3,7 +3,7 @@ import pytest
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import evaluate, symbol
-from saturant.lowering.ir import Contract, Map, Reduce, Slot
+from saturant.lowering.ir import ContractPhase, MapPhase, ReducePhase, Slot
 from tests.backends.cpu.kernels.harness import Writer, packed
 
 B, S = symbol("B"), symbol("S")
@@ -15,7 +15,7 @@ def kinds(lowered):
 
 def functions(lowered):
     phases = lowered.routine.phases
-    bodies = [x.body for x in phases] + [x.term for x in phases if isinstance(x, Reduce)]
+    bodies = [x.body for x in phases] + [x.term for x in phases if isinstance(x, ReducePhase)]
     return [step.function for body in bodies for step in body.steps if isinstance(step, Apply)]
 
 
@@ -79,7 +79,7 @@ def test_a_costly_step_is_kept_and_a_cheap_one_recomputed():
     w = Writer()
     i, j = w.axes(B, S)
     softmax = w.finish(w.softmax(w.input(i, j), j), [i, j], [i]).lower()
-    assert kinds(softmax) == [Reduce, Reduce, Map]
+    assert kinds(softmax) == [ReducePhase, ReducePhase, MapPhase]
     assert functions(softmax).count("Exp") == 1
     w = Writer()
     norm = w.finish(w.normalise(w.input(i, j), j), [i, j], [i]).lower()
@@ -98,7 +98,7 @@ def test_a_product_with_a_vector_is_a_reduction():
     w = Writer()
     m, k = w.axes(B, S)
     y = w.product(w.input(m, k), w.input(k), (), [m], (), [k])
-    assert kinds(w.finish(y, [m]).lower()) == [Reduce]
+    assert kinds(w.finish(y, [m]).lower()) == [ReducePhase]
 
 
 def test_attention_holds_one_array_of_scores():
@@ -107,8 +107,16 @@ def test_attention_holds_one_array_of_scores():
     scores = w.product(w.input(b, i, d), w.input(b, j, d), [b], [i], [j], [d])
     y = w.product(w.softmax(scores, j), w.input(b, j, e), [b], [i], [e], [j])
     lowered = w.finish(y, [b, i, e], [b, i]).lower()
-    assert kinds(lowered) == [Map, Contract, Reduce, Reduce, Map, Map, Contract]
-    first, second = (x for x in lowered.routine.phases if isinstance(x, Contract))
+    assert kinds(lowered) == [
+        MapPhase,
+        ContractPhase,
+        ReducePhase,
+        ReducePhase,
+        MapPhase,
+        MapPhase,
+        ContractPhase,
+    ]
+    first, second = (x for x in lowered.routine.phases if isinstance(x, ContractPhase))
     assert first.body.stores[0].buffer == second.left.buffer
     assert evaluate(lowered.scratch_bytes, {"B": 8, "S": 4096}) < 4096 * 4096 * 4 // 16
 

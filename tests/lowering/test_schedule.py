@@ -7,7 +7,7 @@ import pytest
 
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
-from saturant.graph.schedule import Constant, Policy
+from saturant.graph.schedule import PackedConstant, Policy
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 from saturant.lowering.constants import packed_constants
@@ -58,7 +58,7 @@ def test_only_what_kernels_read_of_a_constant_subgraph_is_held():
     folded = b.apply("Neg", b.constant(weights))
     plan = plan_of(b, [b.apply("Add", x, folded)], TARGET)
     schedule = lower(plan, threads=1).schedule
-    assert schedule.constants == (Constant(folded, 24),)
+    assert schedule.constants == (PackedConstant(folded, 24),)
     assert [(t, data.tobytes()) for t, data in packed_constants(plan, schedule)] == [
         (folded, (-weights).tobytes())
     ]

@@ -79,7 +79,7 @@ def test_every_flipped_byte_and_every_wrong_length_is_noticed(tmp_path):
     def read(data, name="name"):
         (tmp_path / "file").write_bytes(data)
         with open(tmp_path / "file", "rb") as file:
-            reader = container.Reader(file, name)
+            reader = container.ContainerReader(file, name)
             return reader.record, [reader.read(n) for n in range(len(reader.sizes))]
 
     sections = [b"weights", b"", b"code"]

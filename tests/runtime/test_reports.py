@@ -8,7 +8,7 @@ from hypothesis import strategies as strategy
 
 import saturant as st
 from saturant.runtime.reports.formatting import duration, memory, printable
-from saturant.runtime.reports.text import Run, runs
+from saturant.runtime.reports.text import Repeat, runs
 from tests.api import models
 
 SUMMARY = {
@@ -98,7 +98,12 @@ def test_runs_spell_out_what_they_cover(text):
 
 
 def test_runs_find_the_shortest_period_and_leave_short_repeats_alone():
-    assert list(runs("xababababyy")) == [Run(0, 1, 1), Run(1, 2, 4), Run(9, 1, 1), Run(10, 1, 1)]
+    assert list(runs("xababababyy")) == [
+        Repeat(0, 1, 1),
+        Repeat(1, 2, 4),
+        Repeat(9, 1, 1),
+        Repeat(10, 1, 1),
+    ]
 
 
 def test_quantities_and_names_are_readable():

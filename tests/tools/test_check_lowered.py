@@ -20,7 +20,7 @@ from saturant.tools.check.kernels.patterns import Patterns
 from saturant.tools.check.kernels.programs import MOTIFS, draw_example
 from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
 from saturant.tools.check.lowered.running import run_lowered
-from saturant.tools.check.lowered.worker import Hang, RunFailure, Worker
+from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual
 from saturant.tools.generate import motifs as steps
 
@@ -68,7 +68,7 @@ def copying(extent, read=lambda i: i, write=lambda i: i, dtype=DType.f32, throug
         return plan.Kernel("copy", axes, axes, (load,), 0, dest, (write(axes[0].expr),))
 
     kernels = [kernel(0, 2 - through, extent, read, write), kernel(1, 2, 8)][: 1 + through]
-    return plan.Plan(graph, tuple(kernels), host_target(), {})
+    return plan.KernelPlan(graph, tuple(kernels), host_target(), {})
 
 
 @pytest.mark.parametrize("through", [False, True])
@@ -97,7 +97,7 @@ def test_the_padding_of_a_packed_constant_is_nan():
     (axis,) = shape_axes((3,))
     load = plan.Load(DType.f32, packed, (0, axis.expr + 1))
     kernel = plan.Kernel("copy", (axis,), (axis,), (load,), 0, packed + 1, (0, axis.expr))
-    (y,) = PoisonedProgram(plan.Plan(graph, (kernel,), host_target(), {})).run([])
+    (y,) = PoisonedProgram(plan.KernelPlan(graph, (kernel,), host_target(), {})).run([])
     assert np.isnan(y).tolist() == [[False, False, True]]
 
 
@@ -106,11 +106,11 @@ def test_the_worker_survives_a_crash_and_a_hang():
     (kernel,) = good.kernels
     steps = (*kernel.steps, plan.Accumulate(DType.f32, "Add", (forever,), (0,)))
     endless = dataclasses.replace(kernel, steps=steps, result=1)
-    with closing(Worker()) as worker:
+    with closing(WorkerProcess()) as worker:
         with pytest.raises(RunFailure, match="crashed"):
             worker.run(copying(8, read=lambda i: i + (1 << 58)), 1, [[x]])
         np.testing.assert_array_equal(worker.run(good, 1, [[x]])[0][0], x)
-    with closing(Worker(seconds=1.0)) as worker, pytest.raises(Hang):
+    with closing(WorkerProcess(seconds=1.0)) as worker, pytest.raises(Hang):
         worker.run(dataclasses.replace(good, kernels=(endless,)), 1, [[x]])
 
 

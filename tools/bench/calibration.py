@@ -20,7 +20,7 @@ from saturant.driver.measure.stopwatch import example_inputs, least_launch_secon
 from saturant.driver.options import Options
 from saturant.engine.costs.roofline import Roofline, nominal_profile
 from saturant.graph.errors import OptionError
-from saturant.graph.objective import Level, Profile
+from saturant.graph.objective import DeviceProfile, Level
 from saturant.graph.target import TARGETS
 from saturant.space import Plan, saturate
 
@@ -68,7 +68,7 @@ def _passes(steps: int, x: Any) -> Any:
     return x
 
 
-def _probes(nominal: Profile) -> Iterator[tuple[str, _Probe]]:
+def _probes(nominal: DeviceProfile) -> Iterator[tuple[str, _Probe]]:
     def passes(traffic: float, steps: int) -> _Probe:
         return _Probe(partial(_passes, steps), (int(traffic) // 4,), ("algebra", "fusion"))
 
@@ -84,7 +84,7 @@ def _probes(nominal: Profile) -> Iterator[tuple[str, _Probe]]:
 
 def calibrate(
     target: str = "cpu", threads: int | None = None, progress: Callable[[str], None] | None = None
-) -> Profile:
+) -> DeviceProfile:
     """The rates that generated code reaches here, on so many threads."""
     from saturant.backends.cpu.host import default_threads, resolve_target
 
@@ -117,15 +117,15 @@ def calibrate(
     return replace(fitted, name=name, sources=("Measured by `saturant calibrate`",))
 
 
-def _predicted(plan: Plan, profile: Profile) -> float:
+def _predicted(plan: Plan, profile: DeviceProfile) -> float:
     return sum(plan.job.searched().kernel_costs(Roofline(profile)))
 
 
 def fit(
-    nominal: Profile,
-    predict: Mapping[str, Callable[[Profile], float]],
+    nominal: DeviceProfile,
+    predict: Mapping[str, Callable[[DeviceProfile], float]],
     seconds: Mapping[str, float],
-) -> Profile:
+) -> DeviceProfile:
     """The profile under which each probe's prediction is its time."""
     speeds = dict.fromkeys(seconds, 1.0)
     for _ in range(_ADJUSTMENTS):
@@ -135,7 +135,7 @@ def fit(
     return _scaled(nominal, speeds)
 
 
-def _scaled(nominal: Profile, speeds: Mapping[str, float]) -> Profile:
+def _scaled(nominal: DeviceProfile, speeds: Mapping[str, float]) -> DeviceProfile:
     """A pass over the first cache is shorter than a launch, so that follows the second."""
     caches = tuple(
         replace(x, bytes_per_second=x.bytes_per_second * speeds.get(f"cache {max(at, 1)}", 1.0))

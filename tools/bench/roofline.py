@@ -22,7 +22,7 @@ class Machine(Protocol):
 
 
 @dataclass(frozen=True)
-class Row:
+class RooflineRow:
     """The launches of one form, together."""
 
     launches: tuple[int, ...]
@@ -39,16 +39,16 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Roofline:
+class RooflineReport:
     """The slowest form comes first."""
 
-    rows: tuple[Row, ...]
+    rows: tuple[RooflineRow, ...]
     peak_flops: float = 0.0
     memory_bytes_per_second: float = 0.0
     """From a footprint as large as the program's."""
 
 
-def roofline(plan: PlanReport, seconds: Sequence[float], machine: Machine | None) -> Roofline:
+def roofline(plan: PlanReport, seconds: Sequence[float], machine: Machine | None) -> RooflineReport:
     """`seconds` has each launch's time. Without a `machine`, the rows have no rates."""
     groups: dict[tuple[str, str, int], list[int]] = {}
     for number, launch in enumerate(plan.launches):
@@ -62,9 +62,9 @@ def roofline(plan: PlanReport, seconds: Sequence[float], machine: Machine | None
         kernels = [kernel for number in numbers for kernel in plan.launches[number].kernels]
         rates = bounds.of(kernels, spent) if bounds else ()
         share = spent / (sum(seconds) or math.inf)
-        rows.append(Row(tuple(numbers), *form[:2], spent, share, *rates))
+        rows.append(RooflineRow(tuple(numbers), *form[:2], spent, share, *rates))
     rows.sort(key=lambda row: -row.seconds)
-    return Roofline(tuple(rows), *((bounds.peak, bounds.cold) if bounds else ()))
+    return RooflineReport(tuple(rows), *((bounds.peak, bounds.cold) if bounds else ()))
 
 
 class _Bounds:
@@ -88,7 +88,7 @@ class _Bounds:
             yield tensor, int(min(math.prod(tensor.shape), most)) * DType[tensor.dtype].bytes
 
     def of(self, kernels: Sequence[KernelReport], spent: float) -> tuple[int, int, str, float]:
-        """The last four fields of a `Row`."""
+        """The last four fields of a `RooflineRow`."""
         moved, limits = 0, {"compute": 0.0, "memory": 0.0}
         for kernel in kernels:
             traffic = list(self._traffic(kernel))
@@ -103,7 +103,7 @@ class _Bounds:
         return flops, moved, bound, limits[bound] / (spent or math.inf)
 
 
-def roofline_table(found: Roofline, call_seconds: float) -> list[str]:
+def roofline_table(found: RooflineReport, call_seconds: float) -> list[str]:
     """The rows, and a line on the limits and on a whole call that took so long."""
     header = "first", "count", "time", "share", "GFLOP/s", "GB/s", "of limit", "bound"
     lines: list[tuple[str, ...]] = [(*header, "kernels", "operations")]

@@ -25,7 +25,7 @@ _METHOD = Method(rounds=4, turn_seconds=0.1, pause_seconds=0.02)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedPlan:
     """One plan in a comparison."""
 
     name: str
@@ -37,7 +37,7 @@ class Entry:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    entries: tuple[Entry, ...]
+    entries: tuple[ComparedPlan, ...]
     units: Mapping[str, str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def compare(
     models = dict(zip(_distinct(x.name for x in objectives), objectives, strict=True))
     times = _times(given) if run else [None] * len(given)
     entries = (
-        Entry(name, plan.report, {m: plan.cost_under(o) for m, o in models.items()}, seconds)
+        ComparedPlan(name, plan.report, {m: plan.cost_under(o) for m, o in models.items()}, seconds)
         for name, plan, seconds in zip(names, given, times, strict=True)
     )
     return Comparison(tuple(entries), {name: model.unit for name, model in models.items()})

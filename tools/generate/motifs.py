@@ -18,7 +18,7 @@ from saturant.tools.generate import arrays
 from saturant.tools.generate.draft import Draft
 from saturant.tools.generate.edges import on_edge
 
-Step: TypeAlias = Callable[[Draft, int], int]
+Motif: TypeAlias = Callable[[Draft, int], int]
 
 
 def at_least_rank(d: Draft, x: int, rank: int) -> int:
@@ -71,7 +71,7 @@ def _small(d: Draft, x: int) -> int:
 
 
 #: For functions that are not finite everywhere: which operand to bring into range, and how.
-_DOMAINS: dict[str, tuple[int, Step]] = {
+_DOMAINS: dict[str, tuple[int, Motif]] = {
     **dict.fromkeys(("Sqrt", "Log", "Log1p", "Pow"), (0, _positive)),
     **dict.fromkeys(("Div", "FloorDiv", "Mod", "Fmod"), (1, _positive)),
     **dict.fromkeys(("Asin", "Acos"), (0, _small)),
@@ -333,7 +333,7 @@ def unchanged(d: Draft, x: int) -> int:
     return x
 
 
-_FREQUENCIES: dict[Step, int] = {
+_FREQUENCIES: dict[Motif, int] = {
     unchanged: 1,
     arithmetic: 5,
     elementwise: 9,

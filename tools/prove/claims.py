@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import z3
 
-from saturant.engine.language.model import Atom, Term
+from saturant.engine.language.model import RuleAtom, Term
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.tools.prove import indexing
 from saturant.tools.prove.bits import Bits
@@ -43,7 +43,7 @@ class Reading:
     If the sides of a union agree here, they hold the same bits in every dtype.
     """
 
-    def __init__(self, pattern: Pattern, geometry: Geometry, union: Atom) -> None:
+    def __init__(self, pattern: Pattern, geometry: Geometry, union: RuleAtom) -> None:
         self.pattern, self.geometry, self.union = pattern, geometry, union
         self.facts: list[Any] = []
         self._read: dict[tuple[Term, tuple[Any, ...]], tuple[Numbers, Any]] = {}
@@ -86,7 +86,7 @@ class Reading:
         return self._apply(atom, [self.read(source, index) for source in sources])
 
     @property
-    def _atoms(self) -> list[Atom]:
+    def _atoms(self) -> list[RuleAtom]:
         return self.pattern.query + self.pattern.actions
 
     def _scalar(self, term: Term) -> Any:
@@ -98,7 +98,7 @@ class Reading:
     def _select(self, condition: Any, a: Any, b: Any) -> Any:
         return z3.If(condition, a, b)
 
-    def _apply(self, atom: Atom, args: list[Any]) -> Any:
+    def _apply(self, atom: RuleAtom, args: list[Any]) -> Any:
         name = repr(atom.args[0]) if atom.symbol.name in GENERIC else atom.symbol.name
         return z3.Function(name, *[_ELEMENT] * (len(args) + 1))(*args)
 
@@ -107,7 +107,7 @@ class Claim(Reading):
     """A reading in which elements have their dtypes, and functions their meanings."""
 
     def __init__(
-        self, pattern: Pattern, geometry: Geometry, union: Atom, typing: Typing, meaning: Bits
+        self, pattern: Pattern, geometry: Geometry, union: RuleAtom, typing: Typing, meaning: Bits
     ) -> None:
         super().__init__(pattern, geometry, union)
         self.typing, self.meaning = typing, meaning
@@ -164,7 +164,7 @@ class Claim(Reading):
                 found[term] = self.meaning.decode(model, self.scalars.element(term), dtype)
         for term in self.geometry.chosen:
             value = self.geometry.values[term]
-            if isinstance(value, indexing.Map):
+            if isinstance(value, indexing.SymbolicMap):
                 if not value.recipe:
                     return None
                 found[term] = value.recipe[0](plain(value.source), *plain(value.recipe[1:]))
@@ -191,7 +191,7 @@ class Claim(Reading):
     def _select(self, condition: Any, a: Any, b: Any) -> Any:
         return self.meaning.select(condition, a, b)
 
-    def _apply(self, atom: Atom, args: list[Any]) -> Any:
+    def _apply(self, atom: RuleAtom, args: list[Any]) -> Any:
         dtype = self.typing.dtypes[atom.args[-1]]
         if atom.symbol.name in GENERIC:
             return self.meaning.apply(self.typing.values[atom.args[0]], dtype, *args)

@@ -12,14 +12,14 @@ from typing import Any
 import z3
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Sort, Term, Value
+from saturant.engine.language.model import ConstantTerm, Kind, RuleAtom, Sort, Term
 from saturant.tools.prove import indexing
-from saturant.tools.prove.indexing import Map, Numbers, equal
+from saturant.tools.prove.indexing import Numbers, SymbolicMap, equal
 from saturant.tools.prove.outcome import Unencodable
 from saturant.tools.prove.pattern import (
     VIEWS,
     Bindings,
-    Chooser,
+    Explorer,
     Hidden,
     NoMatch,
     Partial,
@@ -86,7 +86,7 @@ def _positive(number: Any) -> int:
     return _plain(number if _plain(number) > 0 else None)
 
 
-def _obeys(map: Map, condition: Any, law: Callable[[Numbers, Numbers], Any]) -> Any:
+def _obeys(map: SymbolicMap, condition: Any, law: Callable[[Numbers, Numbers], Any]) -> Any:
     map.laws.append(law)
     return condition
 
@@ -94,14 +94,16 @@ def _obeys(map: Map, condition: Any, law: Callable[[Numbers, Numbers], Any]) -> 
 def _is_symbolic(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(_is_symbolic, value))
-    return isinstance(value, Map) or z3.is_expr(value)
+    return isinstance(value, SymbolicMap) or z3.is_expr(value)
 
 
 def rank_bound(pattern: Pattern) -> int:
     """The greatest rank that is tried: enough for each list of axes or sizes that is written."""
     atoms = pattern.query + pattern.actions
     lengths = [len(atom.args) for atom in atoms if atom.symbol.name in ("axes", "dims")]
-    ranks = [a.result for a in atoms if a.symbol.name == "rank" and isinstance(a.result, Value)]
+    ranks = [
+        a.result for a in atoms if a.symbol.name == "rank" and isinstance(a.result, ConstantTerm)
+    ]
     return max(_LEAST_RANK_BOUND, *lengths, *(int(rank.value) for rank in ranks), 0)
 
 
@@ -112,10 +114,10 @@ class Geometry:
     `named_maps` a view's map is that of a named view and not arbitrary, so it can be replayed.
     """
 
-    def __init__(self, pattern: Pattern, named_maps: bool, choose: Chooser) -> None:
+    def __init__(self, pattern: Pattern, named_maps: bool, choose: Explorer) -> None:
         self.values = Bindings()
         """Attributes, and the shape of each tensor."""
-        self.maps: dict[Term, Map] = {}
+        self.maps: dict[Term, SymbolicMap] = {}
         """The map through which each view reads."""
         self.chosen: list[Term] = []
         self.extents: list[Any] = []
@@ -150,7 +152,7 @@ class Geometry:
             self.values[term] = value
         elif isinstance(value, tuple):
             self._assume(equal(self.values[term], value))
-        elif isinstance(value, Map):
+        elif isinstance(value, SymbolicMap):
             held = self.values[term]
             self._assume(equal(held.domain, value.domain) + equal(held.source, value.source))
             if value.recipe:  # A composition may hold the very map that it is said to equal.
@@ -187,7 +189,7 @@ class Geometry:
         fields = vocab.TABLES[name].parameters[:-1]
         return indexing.NAMED[name](source, *(self._free(f, term, source) for f, _ in fields))
 
-    def _step(self, atom: Atom) -> None:
+    def _step(self, atom: RuleAtom) -> None:
         for leaf in operands(atom):
             if leaf not in self.values and leaf in self._pattern.leaves:
                 self.values[leaf] = self._shape()
@@ -200,7 +202,7 @@ class Geometry:
             with suppress(Hidden):
                 self._ask(atom)
 
-    def _attributes(self, atom: Atom, source: Numbers) -> list[Any]:
+    def _attributes(self, atom: RuleAtom, source: Numbers) -> list[Any]:
         found = []
         for (parameter, sort), term in zip(atom.symbol.parameters, attributes(atom), strict=False):
             if sort in (Sort.Function, Sort.Scalar):
@@ -215,7 +217,7 @@ class Geometry:
             found.append(self.values[term])
         return found
 
-    def _construct(self, atom: Atom) -> Numbers:
+    def _construct(self, atom: RuleAtom) -> Numbers:
         name, shapes = atom.symbol.name, [self.values[x] for x in operands(atom)]
         given = self._attributes(atom, shapes[0] if shapes else ())
         if name == "Splat":
@@ -236,7 +238,7 @@ class Geometry:
         self._require([c for other in shapes[1:] for c in equal(shapes[0], other)])
         return tuple(shapes[0])
 
-    def _ask(self, atom: Atom) -> None:
+    def _ask(self, atom: RuleAtom) -> None:
         """Apply a helper. One that cannot be encoded raises `Hidden`, and says nothing."""
         name, args = atom.symbol.name, [self.values[term] for term in atom.args]
         if self._pattern.is_elementwise and name != "shape":
@@ -257,18 +259,18 @@ class Geometry:
         if atom.result is not None:
             self._bind(atom.result, result)
 
-    def _encode(self, atom: Atom, args: list[Any]) -> Any:
+    def _encode(self, atom: RuleAtom, args: list[Any]) -> Any:
         name = atom.symbol.name
         # A guard that fails on symbolic sizes is only unproven, so its negation says nothing.
         if atom.negated or any(isinstance(arg, float) for arg in args):
             raise Hidden
-        if name in _GUARDS and not (name == "!=" and isinstance(args[0], Map)):
+        if name in _GUARDS and not (name == "!=" and isinstance(args[0], SymbolicMap)):
             return self._assume([_GUARDS[name](*args)])
         if name not in _FUNCTIONS:
             raise Hidden
         result = _FUNCTIONS[name](*args)
         if result is None or (
-            isinstance(result, Map) and any(c is False for c in result.conditions)
+            isinstance(result, SymbolicMap) and any(c is False for c in result.conditions)
         ):
             raise NoMatch
         if name == "compose":
@@ -276,7 +278,7 @@ class Geometry:
         return result
 
 
-def _agrees(map: Map, index: Numbers, found: Numbers) -> Any:
+def _agrees(map: SymbolicMap, index: Numbers, found: Numbers) -> Any:
     """That `map` takes `index` to `found`."""
     notes: list[Any] = []
     return z3.And(*equal(map(index, notes.append), found), *notes)

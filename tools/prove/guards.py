@@ -15,7 +15,7 @@ import numpy as np
 import z3
 
 from saturant.engine.language.helpers import HELPERS
-from saturant.engine.language.model import Atom, Term
+from saturant.engine.language.model import RuleAtom, Term
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.tools.generate.arrays import special_values
 from saturant.tools.prove.bits import Bits
@@ -88,7 +88,7 @@ class Scalars:
             raise Hidden
         return values[term]
 
-    def _encode(self, atom: Atom) -> None:
+    def _encode(self, atom: RuleAtom) -> None:
         name, apply = atom.symbol.name, self._meaning.apply
         if atom.result is None:
             if atom.negated and self._unrounded.intersection(atom.args):

@@ -42,7 +42,7 @@ def function_of(name: str, index: Numbers, sort: Any) -> Any:
 
 
 @dataclass
-class Map:
+class SymbolicMap:
     """An index map. `conditions` are those under which it is well-formed."""
 
     domain: Numbers
@@ -61,7 +61,7 @@ class Map:
         return found
 
 
-def arbitrary(name: str, source: Numbers, domain: Numbers) -> Map:
+def arbitrary(name: str, source: Numbers, domain: Numbers) -> SymbolicMap:
     """Any map at all."""
 
     def locate(index: Numbers, note: Note) -> Numbers:
@@ -69,14 +69,14 @@ def arbitrary(name: str, source: Numbers, domain: Numbers) -> Map:
         note(z3.Implies(inside(index, domain), inside(found, source)))
         return found
 
-    return Map(domain, source, locate)
+    return SymbolicMap(domain, source, locate)
 
 
-def identity(source: Numbers) -> Map:
-    return Map(source, source, lambda index, note: index)
+def identity(source: Numbers) -> SymbolicMap:
+    return SymbolicMap(source, source, lambda index, note: index)
 
 
-def reshape(source: Numbers, shape: Numbers) -> Map:
+def reshape(source: Numbers, shape: Numbers) -> SymbolicMap:
     def locate(index: Numbers, note: Note) -> Numbers:
         found = fresh(len(source))
         same = flatten(found, source) == flatten(index, shape)
@@ -84,20 +84,22 @@ def reshape(source: Numbers, shape: Numbers) -> Map:
         return found
 
     conditions = [math.prod(source) == math.prod(shape), *(n >= 0 for n in shape)]
-    return Map(shape, source, locate, conditions, (IndexMap.reshape, shape))
+    return SymbolicMap(shape, source, locate, conditions, (IndexMap.reshape, shape))
 
 
-def transpose(source: Numbers, order: Sequence[int]) -> Map:
+def transpose(source: Numbers, order: Sequence[int]) -> SymbolicMap:
     if sorted(order) != list(range(len(source))):
         return _ill_formed(source)
 
     def locate(index: Numbers, note: Note) -> Numbers:
         return tuple(index[order.index(axis)] for axis in range(len(source)))
 
-    return Map(tuple(source[a] for a in order), source, locate, [], (IndexMap.transpose, order))
+    return SymbolicMap(
+        tuple(source[a] for a in order), source, locate, [], (IndexMap.transpose, order)
+    )
 
 
-def slice_(source: Numbers, axis: int, start: Any, step: int, extent: Any) -> Map:
+def slice_(source: Numbers, axis: int, start: Any, step: int, extent: Any) -> SymbolicMap:
     if not 0 <= axis < len(source) or step == 0:
         return _ill_formed(source)
 
@@ -107,10 +109,10 @@ def slice_(source: Numbers, axis: int, start: Any, step: int, extent: Any) -> Ma
     ends = inside((start, start + (extent - 1) * step), (source[axis],) * 2)
     conditions = [extent >= 0, z3.Or(extent == 0, ends)]
     recipe = (IndexMap.slice, axis, start, step, extent)
-    return Map(replaced(source, axis, extent), source, locate, conditions, recipe)
+    return SymbolicMap(replaced(source, axis, extent), source, locate, conditions, recipe)
 
 
-def broadcast(source: Numbers, shape: Numbers) -> Map:
+def broadcast(source: Numbers, shape: Numbers) -> SymbolicMap:
     added = len(shape) - len(source)
     if added < 0:
         return _ill_formed(source)
@@ -120,26 +122,26 @@ def broadcast(source: Numbers, shape: Numbers) -> Map:
 
     fits = [z3.Or(n == 1, n == m) for n, m in zip(source, shape[added:], strict=True)]
     conditions = [*fits, *(n >= 0 for n in shape)]
-    return Map(shape, source, locate, conditions, (IndexMap.broadcast, shape))
+    return SymbolicMap(shape, source, locate, conditions, (IndexMap.broadcast, shape))
 
 
-def compose(outer: Map, inner: Map) -> Map:
+def compose(outer: SymbolicMap, inner: SymbolicMap) -> SymbolicMap:
     def locate(index: Numbers, note: Note) -> Numbers:
         return inner(outer(index, note), note)
 
-    return Map(outer.domain, inner.source, locate, equal(outer.source, inner.domain))
+    return SymbolicMap(outer.domain, inner.source, locate, equal(outer.source, inner.domain))
 
 
 def replaced(numbers: Numbers, axis: int, number: Any) -> Numbers:
     return (*numbers[:axis], number, *numbers[axis + 1 :])
 
 
-def _ill_formed(source: Numbers) -> Map:
-    return Map(source, source, lambda index, note: index, [False])
+def _ill_formed(source: Numbers) -> SymbolicMap:
+    return SymbolicMap(source, source, lambda index, note: index, [False])
 
 
 #: The map of each named view, from its operand's shape and its attributes.
-NAMED: dict[str, Callable[..., Map]] = {
+NAMED: dict[str, Callable[..., SymbolicMap]] = {
     "Transpose": transpose,
     "Broadcast": broadcast,
     "Slice": slice_,

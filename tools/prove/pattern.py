@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term, Value, Variable
+from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.language.scope import built_in
 from saturant.tools.prove.outcome import NotApplicable
@@ -19,15 +19,15 @@ VIEWS = ("Reshape", "Transpose", "Slice", "Broadcast", "View")
 _COVERED = (*GENERIC, *ACTIVATIONS, *VIEWS, "Splat", "Concat")
 
 
-def operands(atom: Atom) -> tuple[Term, ...]:
+def operands(atom: RuleAtom) -> tuple[Term, ...]:
     return tuple(term for term in atom.args if term.sort is Sort.Tensor)
 
 
-def attributes(atom: Atom) -> tuple[Term, ...]:
+def attributes(atom: RuleAtom) -> tuple[Term, ...]:
     return tuple(term for term in atom.args if term.sort is not Sort.Tensor)
 
 
-def is_constructor(atom: Atom) -> bool:
+def is_constructor(atom: RuleAtom) -> bool:
     return atom.symbol.kind is Kind.CONSTRUCTOR
 
 
@@ -53,7 +53,7 @@ class Pattern:
             for atom in rule.actions
             if is_constructor(atom) or atom.symbol.kind is Kind.HELPER or atom in self.unions
         ]
-        self.definitions: dict[Term | None, Atom] = {}
+        self.definitions: dict[Term | None, RuleAtom] = {}
         for atom in filter(is_constructor, self.query + self.actions):
             self.definitions.setdefault(atom.result, atom)
         self.uniform = {
@@ -63,7 +63,7 @@ class Pattern:
         }
         """The leaves that hold one value in every element."""
 
-    def scalar_of(self, atom: Atom) -> Term | None:
+    def scalar_of(self, atom: RuleAtom) -> Term | None:
         """The scalar or uniform leaf whose value an atom gives as a number, if it does."""
         if atom.symbol.name == "number":
             return atom.args[0]
@@ -80,12 +80,12 @@ class Pattern:
         numbers = {atom.result for atom in atoms if self.scalar_of(atom) == scalar}
         return any(atom.symbol.name == "log2" and atom.args[0] in numbers for atom in atoms)
 
-    def _ordered(self) -> list[Atom]:
+    def _ordered(self) -> list[RuleAtom]:
         """Guards come as early as they can, and an attribute is free only if nothing gives it."""
         waiting, ordered = list(self.rule.query), []
         bound: set[Term] = set()
 
-        def delay(atom: Atom) -> tuple[int, int, int, bool]:
+        def delay(atom: RuleAtom) -> tuple[int, int, int, bool]:
             free = [t for t in atom.args if isinstance(t, Variable) and t not in bound]
             coming = {other.result for other in waiting}
             blocked = [t for t in free if t not in self.leaves]
@@ -107,7 +107,7 @@ class NoMatch(Exception):
     """With the choices made so far, the rule does not fire."""
 
 
-class Chooser:
+class Explorer:
     """Gives the choices of one run. See `explore`."""
 
     def __init__(self, path: list[list[int]]) -> None:
@@ -123,13 +123,13 @@ class Chooser:
         return options[self._path[self._depth - 1][0]]
 
 
-def explore(run: Callable[[Chooser], T], tick: Callable[[], None]) -> Iterator[T]:
+def explore(run: Callable[[Explorer], T], tick: Callable[[], None]) -> Iterator[T]:
     """The result of `run` for each sequence of choices with which it does not raise `NoMatch`."""
     path: list[list[int]] = []
     while True:
         tick()
         try:
-            result = run(Chooser(path))
+            result = run(Explorer(path))
         except NoMatch:
             pass
         else:
@@ -164,15 +164,15 @@ class Bindings(dict[Term, Any]):
     """Values by term. A literal stands for itself."""
 
     def __missing__(self, term: Term) -> Any:
-        if isinstance(term, Value):
+        if isinstance(term, ConstantTerm):
             return term.value
         raise KeyError(term)
 
     def knows(self, *terms: Term) -> bool:
-        return all(isinstance(term, Value) or term in self for term in terms)
+        return all(isinstance(term, ConstantTerm) or term in self for term in terms)
 
 
-def call_helper(atom: Atom, args: Sequence[Any]) -> Any:
+def call_helper(atom: RuleAtom, args: Sequence[Any]) -> Any:
     """The helper's own answer. Raises `NoMatch` if it stops the rule, and perhaps `Hidden`."""
     assert atom.symbol.call is not None
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import z3
 
-from saturant.engine.language.model import Atom, Rule, Sort, Term
+from saturant.engine.language.model import Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.tools.prove.bits import Bits
@@ -20,7 +20,7 @@ from saturant.tools.prove.outcome import NotApplicable, OutOfTime, Proof, Unenco
 from saturant.tools.prove.pattern import Pattern, explore
 from saturant.tools.prove.reals import Reals
 from saturant.tools.prove.replay import confirm, probes
-from saturant.tools.prove.solving import Solver
+from saturant.tools.prove.solving import SmtSolver
 from saturant.tools.prove.typings import Typing
 
 #: The seconds that a case gets before the others have had their turn.
@@ -49,14 +49,14 @@ class _Refuted(Exception):
 @dataclass(frozen=True)
 class _Case:
     geometry: Geometry
-    union: Atom
+    union: RuleAtom
     typing: Typing
 
 
 def attempt(rule: Rule, book: RuleBook, seconds: float) -> Proof:
     """See `prove`."""
     try:
-        return _Attempt(Pattern(rule, book), Solver(seconds)).verdict()
+        return _Attempt(Pattern(rule, book), SmtSolver(seconds)).verdict()
     except NotApplicable as reason:
         return Proof("not applicable", str(reason))
     except _Refuted as values:
@@ -68,7 +68,7 @@ def attempt(rule: Rule, book: RuleBook, seconds: float) -> Proof:
 
 
 class _Attempt:
-    def __init__(self, pattern: Pattern, solver: Solver) -> None:
+    def __init__(self, pattern: Pattern, solver: SmtSolver) -> None:
         self._pattern, self._solver = pattern, solver
         typings = explore(partial(Typing, pattern), solver.tick)
         self._typings = sorted(typings, key=lambda typing: typing.effort)
@@ -113,7 +113,7 @@ class _Attempt:
                     else:
                         yield _Case(geometry, union, typing)
 
-    def _holds_by_structure(self, geometry: Geometry, union: Atom) -> bool:
+    def _holds_by_structure(self, geometry: Geometry, union: RuleAtom) -> bool:
         if self._solver.solve(_misfit(geometry), _FIRST_TURN) is not False:
             return False
         failure = Reading(self._pattern, geometry, union).failure()

@@ -9,7 +9,7 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers.tensors import number
-from saturant.engine.language.model import Atom, Kind, Sort, Term, Variable
+from saturant.engine.language.model import Kind, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.stages import step
 from saturant.graph.dtypes import Array, DType, Scalar, cast
 from saturant.graph.errors import RuleError
@@ -103,7 +103,7 @@ class _Replay:
             return str(error).splitlines()[0].partition(repr(self._pattern.rule.name))[2].strip()
         return next(filter(None, map(self._difference, self._pattern.unions)), "")
 
-    def _step(self, atom: Atom) -> None:
+    def _step(self, atom: RuleAtom) -> None:
         if atom.symbol is self._pattern.splat_value:
             x = self._arrays[atom.args[0]]
             value = number(Scalar.of(x.flat[0], DType.of(x.dtype))) if x.size else None
@@ -120,7 +120,7 @@ class _Replay:
         elif atom.symbol.name not in _ARRANGEABLE:
             raise NoMatch
 
-    def _evaluate(self, atom: Atom) -> None:
+    def _evaluate(self, atom: RuleAtom) -> None:
         assert atom.symbol.call is not None and atom.result is not None
         op = atom.symbol.call(*(self._values[term] for term in attributes(atom)))
         args = [self._arrays[term] for term in operands(atom)]
@@ -136,7 +136,7 @@ class _Replay:
         if self._arrays.setdefault(atom.result, result).tobytes() != result.tobytes():
             raise NoMatch
 
-    def _difference(self, union: Atom) -> str:
+    def _difference(self, union: RuleAtom) -> str:
         left, right = (self._arrays[side] for side in union.args)
         wrong = np.argwhere(self._differ(left, right))
         if not len(wrong):

@@ -15,7 +15,7 @@ from saturant.tools.prove.outcome import OutOfTime
 _GRACE = 0.05
 
 
-class Solver:
+class SmtSolver:
     """Answers for one rule. z3 heeds its own time limit late, so it runs in a thread."""
 
     def __init__(self, seconds: float) -> None:

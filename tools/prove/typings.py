@@ -11,7 +11,7 @@ import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
-from saturant.engine.language.model import Atom, Kind, Sort, Term
+from saturant.engine.language.model import Kind, RuleAtom, Sort, Term
 from saturant.graph.dtypes import COMPUTED, FLOATS, INTEGERS, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import Op, infer
@@ -21,7 +21,7 @@ from saturant.tools.prove.pattern import (
     ACTIVATIONS,
     GENERIC,
     Bindings,
-    Chooser,
+    Explorer,
     Hidden,
     NoMatch,
     Partial,
@@ -60,12 +60,12 @@ def _result_dtype(op: Op, *dtypes: DType) -> DType | None:
 class Typing:
     """Raises `NoMatch` where the left side is ill-typed or a guard on dtypes fails."""
 
-    def __init__(self, pattern: Pattern, choose: Chooser) -> None:
+    def __init__(self, pattern: Pattern, choose: Explorer) -> None:
         self.dtypes: dict[Term, DType] = {}
         self.values = Bindings()
         """Functions, dtypes and scalars, and the numbers that follow from them."""
         self.chosen: list[Term] = []
-        self.deferred: list[Atom] = []
+        self.deferred: list[RuleAtom] = []
         """The helpers whose answers depend on more than this."""
         self.is_ill_typed = False
         """Whether the right side is."""
@@ -95,7 +95,7 @@ class Typing:
         used = set(self.dtypes.values())
         return not used.isdisjoint(FLOATS), sum(dtype.bytes for dtype in used)
 
-    def _step(self, atom: Atom, misfit: type[Exception]) -> None:
+    def _step(self, atom: RuleAtom, misfit: type[Exception]) -> None:
         for leaf in operands(atom):
             if leaf not in self.dtypes and leaf in self._pattern.leaves:
                 self.dtypes[leaf] = self._choose(list(COMPUTED))
@@ -123,7 +123,7 @@ class Typing:
             return self._choose(_powers_of_two(dtype))
         return Unknown(dtype)
 
-    def _result(self, atom: Atom, free: bool) -> DType | None:
+    def _result(self, atom: RuleAtom, free: bool) -> DType | None:
         name, dtypes = atom.symbol.name, [self.dtypes[x] for x in operands(atom)]
         if name in (*GENERIC, "Splat") and not self.values.knows(first := atom.args[0]):
             if not free:
@@ -149,12 +149,12 @@ class Typing:
             raise Hidden
         return self.values[term]
 
-    def _ask(self, atom: Atom) -> None:
+    def _ask(self, atom: RuleAtom) -> None:
         if atom.symbol is self._pattern.splat_value:
             scalar = self._pattern.scalar_of(atom)
             if scalar is None or not isinstance(value := self.values.get(scalar), Scalar):
                 raise Hidden
-            result = call_helper(Atom(HELPERS["number"], (), atom.result, atom.span), [value])
+            result = call_helper(RuleAtom(HELPERS["number"], (), atom.result, atom.span), [value])
         else:
             result = call_helper(atom, [self._argument(term) for term in atom.args])
         if atom.result is None:
@@ -166,7 +166,7 @@ class Typing:
         elif self.values[atom.result] != result:
             raise NoMatch
 
-    def _type_scalar(self, atom: Atom) -> None:
+    def _type_scalar(self, atom: RuleAtom) -> None:
         """Settle the dtype of a scalar whose value is unknown."""
         name = atom.symbol.name
         if name not in ("scalar", "evaluate") or atom.result is None:

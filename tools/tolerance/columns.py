@@ -11,7 +11,7 @@ import numpy as np
 from saturant.graph.dtypes import Array
 from saturant.graph.ops import core, jagged, lists, row_steps
 from saturant.graph.ops.base import Op, Symbols
-from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, Step
+from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, RowStep
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, evaluate
 
@@ -22,14 +22,14 @@ STEPS = (
     *row_steps.FLIPS.values(),
     row_steps.DROP,
     row_steps.REPEAT,
-    Step(LENGTH),
-    Step(LENGTH, LENGTH - 1 - POSITION),
-    Step(ar.ceildiv(LENGTH, 2), POSITION * 2),
-    Step(ar.ceildiv(LENGTH, _STRIDE), POSITION * _STRIDE),
-    Step(LENGTH, ar.mod(POSITION + PARAMETER, ar.maximum(LENGTH, 1))),
-    Step(LENGTH * 2, ar.floordiv(POSITION, 2)),
-    Step(LENGTH + 2, POSITION - 1),
-    Step(LENGTH - PARAMETER, POSITION + 1),
+    RowStep(LENGTH),
+    RowStep(LENGTH, LENGTH - 1 - POSITION),
+    RowStep(ar.ceildiv(LENGTH, 2), POSITION * 2),
+    RowStep(ar.ceildiv(LENGTH, _STRIDE), POSITION * _STRIDE),
+    RowStep(LENGTH, ar.mod(POSITION + PARAMETER, ar.maximum(LENGTH, 1))),
+    RowStep(LENGTH * 2, ar.floordiv(POSITION, 2)),
+    RowStep(LENGTH + 2, POSITION - 1),
+    RowStep(LENGTH - PARAMETER, POSITION + 1),
 )
 
 #: The operations whose first operand is the offsets of a column.

@@ -15,13 +15,13 @@ from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.report import Fault
 from saturant.tools.verify.rewrites import Rewrites
 from saturant.tools.verify.trials import Trial
-from saturant.tools.verify.variants import Variant
+from saturant.tools.verify.variants import RuleSubset
 
 #: A variant holds an e-graph, so only the latest few are kept.
 _KEPT_VARIANTS = 4
 
 
-class Inquiry:
+class Blame:
     """Into one trial that a compiled program fails."""
 
     def __init__(self, job: Compilation, trial: Trial, tolerance: Tolerance) -> None:
@@ -45,14 +45,14 @@ class Inquiry:
                 yield replace(fault, rule=rule.name, file=rule.span.file, line=rule.span.line)
             rules = [rule for rule in rules if rule not in guilty]
 
-    def _variant(self, rules: Iterable[Rule]) -> Variant:
+    def _variant(self, rules: Iterable[Rule]) -> RuleSubset:
         return self._built(frozenset(rules))
 
-    def _build(self, rules: frozenset[Rule]) -> Variant:
+    def _build(self, rules: frozenset[Rule]) -> RuleSubset:
         self._job.progress(f"bisecting: {len(rules)} rules")
-        return Variant(self._job, rules, self._trial, self._tolerance)
+        return RuleSubset(self._job, rules, self._trial, self._tolerance)
 
-    def _fewest(self, rules: list[Rule], whole: Variant) -> list[Rule]:
+    def _fewest(self, rules: list[Rule], whole: RuleSubset) -> list[Rule]:
         """Rules that together give a mismatch, and do not without any one of them.
 
         The shortest prefix of the candidates that fails ends in such a rule. Users' rules come
@@ -75,7 +75,7 @@ class Inquiry:
             del candidates[last:]
         return needed
 
-    def _guilty(self, needed: list[Rule], variant: Variant) -> list[Rule]:
+    def _guilty(self, needed: list[Rule], variant: RuleSubset) -> list[Rule]:
         """Of rules that fail together, those that do more than make way for another."""
         outside = [rule for rule in needed if not rule.builtin]
         # A rule that only states facts, or arranges kernels, has no two sides to compare.

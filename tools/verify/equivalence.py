@@ -215,7 +215,7 @@ def _arrays(result: Any) -> dict[str, Array]:
     return {path: np.asarray(x) for path, x in trees.leaves(result, "result") if _is_array(x)}
 
 
-class _Type(str):
+class _Signature(str):
     """A dtype and shape, which print without quotes."""
 
     __repr__ = str.__str__
@@ -224,9 +224,11 @@ class _Type(str):
 def _structure(result: Any) -> Any:
     def describe(path: str, leaf: Any) -> Any:
         if isinstance(leaf, Jagged):
-            return _Type(f"Jagged({describe(path, leaf.values)}, {describe(path, leaf.lengths)})")
+            return _Signature(
+                f"Jagged({describe(path, leaf.values)}, {describe(path, leaf.lengths)})"
+            )
         if _is_array(leaf):
-            return _Type(f"{np.asarray(leaf).dtype}{list(np.shape(leaf))}")
+            return _Signature(f"{np.asarray(leaf).dtype}{list(np.shape(leaf))}")
         if not isinstance(leaf, str | None):
             raise InputError(f"{path} is a {type(leaf).__name__} that cannot be compared")
         return leaf

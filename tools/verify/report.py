@@ -14,7 +14,7 @@ from saturant.tools.verify.comparison import Difference
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputReport:
     """One output in one trial."""
 
     name: str
@@ -28,7 +28,7 @@ class TrialResult:
 
     given: bool
     sizes: Mapping[str, int]
-    outputs: tuple[Output, ...]
+    outputs: tuple[OutputReport, ...]
     error: str = ""
 
     @property
@@ -133,7 +133,7 @@ class VerifyReport:
         return "\n".join(lines)
 
 
-def _cells(output: Output) -> tuple[str, str, str, str, str]:
+def _cells(output: OutputReport) -> tuple[str, str, str, str, str]:
     found = output.difference
     verdict = f"MISMATCH in {found.wrong} of {math.prod(output.shape)}" if found.wrong else "ok"
     errors = f"{found.max_abs:.2g}", f"{found.max_rel:.2g}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Rule, Sort, Term, Value
+from saturant.engine.language.model import ConstantTerm, Rule, Sort, Term
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
@@ -73,7 +73,7 @@ class Rewrites:
 
         def build(term: Term) -> Any:
             if term.sort is not Sort.Tensor:
-                return term.value if isinstance(term, Value) else values[term]
+                return term.value if isinstance(term, ConstantTerm) else values[term]
             if atom := unbuilt.pop(term, None):
                 assert atom.symbol.call is not None
                 args = list(map(build, atom.args))

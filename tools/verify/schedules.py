@@ -15,11 +15,11 @@ from dataclasses import is_dataclass
 from typing import NamedTuple, TypeAlias
 
 from saturant.graph.ops import lists
-from saturant.graph.plan import Kernel, Plan
-from saturant.graph.schedule import Buffer, Call, Schedule
+from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.schedule import Buffer, RoutineCall, Schedule
 from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, terms_of
-from saturant.graph.sizes.valuation import Latest, Values
-from saturant.lowering.ir import Map, Read, Routine, Slot, Store
+from saturant.graph.sizes.valuation import Latest, Valuation
+from saturant.lowering.ir import MapPhase, Read, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
 
@@ -32,7 +32,7 @@ class _Use(NamedTuple):
     """A call or a task that touches a tensor."""
 
     launch: int
-    call: Call | None
+    call: RoutineCall | None
 
     def __str__(self) -> str:
         return (
@@ -40,9 +40,9 @@ class _Use(NamedTuple):
         )
 
 
-def check_schedule(plan: Plan, schedule: Schedule, routines: Sequence[Routine]) -> None:
+def check_schedule(plan: KernelPlan, schedule: Schedule, routines: Sequence[Routine]) -> None:
     """Raises `ScheduleFault` unless the schedule is a safe way to run the plan."""
-    uses = _Uses(plan, schedule, routines)
+    uses = _Accesses(plan, schedule, routines)
     for problem in itertools.chain(
         _missing_kernels(plan, uses),
         _early_reads(uses),
@@ -54,10 +54,10 @@ def check_schedule(plan: Plan, schedule: Schedule, routines: Sequence[Routine]) 
         raise ScheduleFault(problem)
 
 
-class _Uses:
+class _Accesses:
     """The readers and writers of each tensor, in the order of the launches."""
 
-    def __init__(self, plan: Plan, schedule: Schedule, routines: Sequence[Routine]) -> None:
+    def __init__(self, plan: KernelPlan, schedule: Schedule, routines: Sequence[Routine]) -> None:
         self.readers: dict[int, list[_Use]] = defaultdict(list)
         self.writers: dict[int, list[_Use]] = defaultdict(list)
         nodes, slots = plan.graph.nodes, [set(_slots(routine)) for routine in routines]
@@ -93,14 +93,14 @@ def _slots(part: object) -> Iterator[tuple[int, bool]]:
             yield from _slots(item)
 
 
-def _missing_kernels(plan: Plan, uses: _Uses) -> Iterator[str]:
+def _missing_kernels(plan: KernelPlan, uses: _Accesses) -> Iterator[str]:
     stored = {(x.call.kernel, t) for t, writers in uses.writers.items() for x in writers if x.call}
     for number, kernel in enumerate(plan.kernels):
         if (number, kernel.writes) not in stored:
             yield f"kernel {number} is in no launch"
 
 
-def _early_reads(uses: _Uses) -> Iterator[str]:
+def _early_reads(uses: _Accesses) -> Iterator[str]:
     """A barrier must follow each write that a reader needs: all, or the bands before it."""
     for tensor, readers in uses.readers.items():
         writers = uses.writers.get(tensor, [])
@@ -111,7 +111,7 @@ def _early_reads(uses: _Uses) -> Iterator[str]:
                 yield f"{reader} reads t{tensor} with no barrier after {writer} writes it"
 
 
-def _early_sizes(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
+def _early_sizes(plan: KernelPlan, schedule: Schedule, uses: _Accesses) -> Iterator[str]:
     """A count is read once its tensor is whole, and before any size that holds it is needed."""
     never, nodes = len(schedule.launches) + 1, plan.graph.count_nodes
     times = {name: never for name, node in nodes.items() if node in uses.writers}
@@ -133,9 +133,9 @@ def _early_sizes(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
             yield f"the pool of t{buffer.tensor} is allocated before its size is known"
 
 
-def _shared_bands(plan: Plan, uses: _Uses) -> Iterator[str]:
+def _shared_bands(plan: KernelPlan, uses: _Accesses) -> Iterator[str]:
     """Kernels that write one tensor, in whichever launches, must keep to boxes of their own."""
-    value = Values(plan.sizes)
+    value = Valuation(plan.sizes)
     for tensor, writers in uses.writers.items():
         bands = [(x, plan.kernels[x.call.kernel]) for x in writers if x.call and len(writers) > 1]
         boxes = [(box, use) for use, kernel in bands if (box := _box(kernel, value)) is not None]
@@ -153,14 +153,14 @@ def _shared_bands(plan: Plan, uses: _Uses) -> Iterator[str]:
                     yield f"{boxes[one][1]} and {boxes[other][1]} write one part of t{tensor}"
 
 
-def _box(kernel: Kernel, value: Values) -> list[_Interval] | None:
+def _box(kernel: Kernel, value: Valuation) -> list[_Interval] | None:
     """The bounds of what a kernel writes on each axis, or None if it writes nothing."""
     if any(value(axis.extent) <= 0 for axis in kernel.axes):
         return None
     return [_bounds(index, value) for index in kernel.index]
 
 
-def _bounds(index: Size, value: Values) -> _Interval:
+def _bounds(index: Size, value: Valuation) -> _Interval:
     low = high = 0
     for atoms, coefficient in terms_of(index):
         ends = [coefficient]
@@ -170,7 +170,7 @@ def _bounds(index: Size, value: Values) -> _Interval:
     return low, high
 
 
-def _atom_bounds(atom: Atom, value: Values) -> _Interval:
+def _atom_bounds(atom: Atom, value: Valuation) -> _Interval:
     if not atom.is_index:
         return value(atom.expr), value(atom.expr)
     if isinstance(atom, Axis | Lookup):
@@ -183,8 +183,8 @@ def _atom_bounds(atom: Atom, value: Values) -> _Interval:
     return min(corners), max(corners)
 
 
-def _bad_buffers(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
-    graph, value = plan.graph, Values(plan.sizes)
+def _bad_buffers(plan: KernelPlan, schedule: Schedule, uses: _Accesses) -> Iterator[str]:
+    graph, value = plan.graph, Valuation(plan.sizes)
     housed = {*(port.node for port in graph.outputs), *(b.tensor for b in schedule.buffers)}
     for tensor, writers in uses.writers.items():
         if writers[0].call and tensor not in housed:
@@ -201,7 +201,7 @@ def _bad_buffers(plan: Plan, schedule: Schedule, uses: _Uses) -> Iterator[str]:
                 yield f"t{tensor} is larger than its buffer"
 
 
-def _overlaps(schedule: Schedule, uses: _Uses, routines: Sequence[Routine]) -> Iterator[str]:
+def _overlaps(schedule: Schedule, uses: _Accesses, routines: Sequence[Routine]) -> Iterator[str]:
     """Of two buffers that are live together, one must rest on the other. Sets are bit masks."""
     buffers = schedule.buffers
     places: dict[object, int] = defaultdict(int)
@@ -240,7 +240,7 @@ def _members(mask: int) -> Iterator[int]:
         mask ^= 1 << last
 
 
-def _overwrites(new: Buffer, old: Buffer, uses: _Uses, routines: Sequence[Routine]) -> bool:
+def _overwrites(new: Buffer, old: Buffer, uses: _Accesses, routines: Sequence[Routine]) -> bool:
     """Whether the one launch that both live in only replaces each element of `old` by `new`'s."""
     touching = {x for b in (old, new) for x in uses.of(b.tensor) if x.launch == new.first}
     if _place(new) != _place(old) or old.last != new.first or len(touching) != 1:
@@ -251,7 +251,7 @@ def _overwrites(new: Buffer, old: Buffer, uses: _Uses, routines: Sequence[Routin
 
     def is_apart(phase: object) -> bool:
         """It stores nothing and reads neither buffer, as a check of indices does."""
-        if not isinstance(phase, Map) or phase.body.stores:
+        if not isinstance(phase, MapPhase) or phase.body.stores:
             return False
         read = {call.tensors[slot] for step in phase.body.steps for slot, _ in _slots(step)}
         return read.isdisjoint((old.tensor, new.tensor))
@@ -259,7 +259,7 @@ def _overwrites(new: Buffer, old: Buffer, uses: _Uses, routines: Sequence[Routin
     match [phase for phase in routines[call.routine].phases if not is_apart(phase)]:
         case ():
             return True
-        case (Map(body=body),) if len(body.stores) == 1:
+        case (MapPhase(body=body),) if len(body.stores) == 1:
             store = body.stores[0]
             return all(
                 isinstance(step, Read)

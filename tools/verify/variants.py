@@ -21,7 +21,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import BudgetWarning, InputError
 from saturant.graph.graph import Graph, Port
 from saturant.graph.interpreter import interpret
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.lowering.schedule import lower
 from saturant.tools.verify.comparison import Difference, Tolerance
 from saturant.tools.verify.report import WrongValue
@@ -39,7 +39,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-class Variant:
+class RuleSubset:
     """Code is generated only if the optimised graph, evaluated in NumPy, is right."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Variant:
         return logical.chosen(problem, best.choice)
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> KernelPlan:
         job, options = self._job, self._job.options
         with _quietly():
             return self.space.extract(
@@ -92,7 +92,7 @@ class Variant:
     def _values(self, graph: Graph, roots: Sequence[int]) -> list[Array]:
         return interpret(graph, roots, self._trial.inputs, self._trial.symbols)
 
-    def _run(self, plan: Plan) -> list[Array]:
+    def _run(self, plan: KernelPlan) -> list[Array]:
         threads = self._job.threads
         return build(plan, lower(plan, threads), threads).run(self._trial.inputs)
 

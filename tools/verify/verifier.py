@@ -12,10 +12,10 @@ from saturant.driver.sources import Source, split_inputs
 from saturant.frontends.numpy import Spec, trees
 from saturant.graph.errors import InputError, OptionError
 from saturant.program import Program
-from saturant.tools.verify.blame import Inquiry
+from saturant.tools.verify.blame import Blame
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.losses import losses
-from saturant.tools.verify.report import Fault, Loss, Output, TrialResult, VerifyReport
+from saturant.tools.verify.report import Fault, Loss, OutputReport, TrialResult, VerifyReport
 from saturant.tools.verify.trials import Trial, generated
 
 DEFAULT_TRIALS = 3
@@ -76,7 +76,7 @@ def verify_job(
         job.progress(f"trial {len(results) + 1}")
         results.append(_result(program, trial, tolerance))
         if not results[-1].ok and all(fault.rule for fault in faults):
-            faults += Inquiry(job, trial, tolerance).faults(fault.rule for fault in faults)
+            faults += Blame(job, trial, tolerance).faults(fault.rule for fault in faults)
         if asked is not job and not results[-1].error:
             lowered = lowered or asked.program()
             lost += losses(lowered, trial, len(results), limit)
@@ -104,7 +104,7 @@ def _result(program: Program, trial: Trial, tolerance: Tolerance) -> TrialResult
     except InputError as error:
         return TrialResult(trial.is_given, trial.symbols, (), str(error))
     outputs = tuple(
-        Output(info.name, x.shape, trial.reference.compare(number, x, tolerance))
+        OutputReport(info.name, x.shape, trial.reference.compare(number, x, tolerance))
         for number, (info, x) in enumerate(zip(program.outputs, results, strict=True))
     )
     return TrialResult(trial.is_given, trial.symbols, outputs)

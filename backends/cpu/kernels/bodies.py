@@ -9,21 +9,21 @@ from llvmlite import ir
 
 from saturant.backends.cpu import scalar
 from saturant.backends.cpu.kernels import division
-from saturant.backends.cpu.kernels.flow import I64, Value
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes, assemble, intrinsic, load_at, shuffle, splat
 from saturant.backends.cpu.kernels.loops import POINTER, Loops, call
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
 from saturant.graph.plan import Apply, Locate
-from saturant.lowering.ir import MULTIPLY_ADD, Body, Literal, Rank, Read, Total
+from saturant.lowering.ir import MULTIPLY_ADD, Const, LoopBody, Rank, Read, Total
 
 
-def constant(code: Loops, value: Scalar) -> Value:
+def constant(code: Loops, value: Scalar) -> ScopedValue:
     return code.constant(value, lambda: scalar.constant(value, 1))
 
 
 def apply(
-    code: Loops, function: str, dtype: DType, *operands: Value, result: DType | None = None
-) -> Value:
+    code: Loops, function: str, dtype: DType, *operands: ScopedValue, result: DType | None = None
+) -> ScopedValue:
     """An elementwise function whose last operand has `dtype`. Scalars join vectors as splats."""
     lanes = max(operand.lanes for operand in operands)
     if quotient := division.by_one_divisor(code, function, dtype, operands):
@@ -38,20 +38,23 @@ def apply(
 
 
 def run(
-    lanes: Lanes, body: Body, total: Value | None = None, given: Mapping[int, Value] | None = None
-) -> list[Value]:
+    lanes: Lanes,
+    body: LoopBody,
+    total: ScopedValue | None = None,
+    given: Mapping[int, ScopedValue] | None = None,
+) -> list[ScopedValue]:
     """Computes the steps, but for those that are `given`, and does the stores."""
     code = lanes.code
-    values: list[Value] = []
+    values: list[ScopedValue] = []
     for position, step in enumerate(body.steps):
         match step:
             case _ if given and position in given:
                 value = given[position]
             case Read():
                 value = lanes.load(step.buffer, step.address)
-            case Literal(_, Scalar() as element):
+            case Const(_, Scalar() as element):
                 value = constant(code, element)
-            case Literal(_, size):
+            case Const(_, size):
                 assert not isinstance(size, Scalar)
                 value = _from_bits(code, lanes.index(size), step.dtype)
             case Total():
@@ -72,11 +75,11 @@ def run(
     return values
 
 
-def _rank(code: Loops, step: Rank, x: Value) -> Value:
+def _rank(code: Loops, step: Rank, x: ScopedValue) -> ScopedValue:
     """A binary search with no branch on the data, for all lanes in step."""
     dtype, table = step.buffer.dtype, code.pointer(step.buffer, 0)
 
-    def precedes(positions: list[Value]) -> Value:
+    def precedes(positions: list[ScopedValue]) -> ScopedValue:
         pointers = (code.offset(table, code.name(at), dtype) for at in positions)
         loaded = [load_at(code, pointer, dtype, 1) for pointer in pointers]
         bound = assemble(code, loaded) if x.lanes > 1 else loaded[0]
@@ -101,7 +104,7 @@ def _rank(code: Loops, step: Rank, x: Value) -> Value:
     return state[0]
 
 
-def _from_bits(code: Loops, word: Value, dtype: DType) -> Value:
+def _from_bits(code: Loops, word: ScopedValue, dtype: DType) -> ScopedValue:
     """The element whose bits are the low ones of an i64."""
     if dtype is DType.i64:
         return word
@@ -113,7 +116,7 @@ def _from_bits(code: Loops, word: Value, dtype: DType) -> Value:
     return code.pure(("bits", dtype), (word,), make)
 
 
-def _locate(lanes: Lanes, step: Locate, index: Value, dtype: DType) -> Value:
+def _locate(lanes: Lanes, step: Locate, index: ScopedValue, dtype: DType) -> ScopedValue:
     """A checked position. The function returns if a real lane has none."""
     code = lanes.code
     if dtype.bytes < 8:

@@ -15,7 +15,7 @@ from functools import partial, reduce
 from saturant.backends.cpu.kernels import fetching
 from saturant.backends.cpu.kernels.bodies import apply, constant, run
 from saturant.backends.cpu.kernels.dots import multiply_add
-from saturant.backends.cpu.kernels.flow import State, Value
+from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import (
     Lanes,
     load_at,
@@ -25,14 +25,14 @@ from saturant.backends.cpu.kernels.lanes import (
     store_at,
 )
 from saturant.backends.cpu.kernels.limits import end_of, up_to
-from saturant.backends.cpu.kernels.loops import Loops, Range, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import Scalar
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
-from saturant.lowering.ir import Contract, Map, Read, Slot, Total, cost
+from saturant.lowering.ir import ContractPhase, MapPhase, Read, Slot, Total, cost
 from saturant.lowering.kernels.strides import content, is_scattered, run_stride
 from saturant.lowering.kernels.tiling.cpu import ceildiv, low_tile
 
@@ -50,12 +50,12 @@ _MANY_PANELS = 32
 
 @dataclass(frozen=True)
 class _Tile:
-    rows: Range
-    columns: Range
-    depth: Range
+    rows: LoopRange
+    columns: LoopRange
+    depth: LoopRange
 
 
-def emit_contract(code: Loops, phase: Contract) -> None:
+def emit_contract(code: Loops, phase: ContractPhase) -> None:
     rows, columns = code.range(phase.m), code.range(phase.n)
     height, panels, applies = low_tile(
         phase.m.extent, ceildiv(phase.n.extent, phase.panel), code.target
@@ -64,18 +64,18 @@ def emit_contract(code: Loops, phase: Contract) -> None:
     if panels > 1 and isinstance(phase.right.buffer, Slot) and columns.most >= width:
         covered = code.name(code.index(call("div", columns.count, width) * applies)) * width
         for _ in code.when([covered]):
-            wide = Range.of(columns.start, covered)
-            _Contraction(code, phase, Range.of(0, height), wide, panels).emit()
+            wide = LoopRange.of(columns.start, covered)
+            _Contraction(code, phase, LoopRange.of(0, height), wide, panels).emit()
         if applies == 1 and columns.unit % width == 0:
             return
         unit = math.gcd(columns.unit, width)
-        columns = Range(columns.start + covered, columns.count - covered, unit, columns.most)
+        columns = LoopRange(columns.start + covered, columns.count - covered, unit, columns.most)
     for part in _by_width(code, phase, columns):
         for _ in code.when([part.count]):
             _Contraction(code, phase, rows, part, 1).emit()
 
 
-def _by_width(code: Loops, phase: Contract, columns: Range) -> list[Range]:
+def _by_width(code: Loops, phase: ContractPhase, columns: LoopRange) -> list[LoopRange]:
     """The columns, with a last panel apart if fewer vectors cover it and that is worth its code."""
     extent, panel = phase.n.extent, phase.panel
     if not isinstance(extent, int) or not panel < extent < _MANY_PANELS * panel:
@@ -84,8 +84,8 @@ def _by_width(code: Loops, phase: Contract, columns: Range) -> list[Range]:
     if not 0 < rest <= panel - code.target.lanes(phase.left.dtype):
         return [columns]
     whole = call("div", columns.count, panel) * panel
-    last = Range(columns.start + whole, columns.count - whole, rest, rest)
-    return [Range(columns.start, whole, panel, columns.most), last]
+    last = LoopRange(columns.start + whole, columns.count - whole, rest, rest)
+    return [LoopRange(columns.start, whole, panel, columns.most), last]
 
 
 def _distance(steps: Shape, pitches: Sequence[Size]) -> Size:
@@ -95,7 +95,7 @@ def _distance(steps: Shape, pitches: Sequence[Size]) -> Size:
 
 class _Contraction:
     def __init__(
-        self, code: Loops, phase: Contract, rows: Range, columns: Range, panels: int
+        self, code: Loops, phase: ContractPhase, rows: LoopRange, columns: LoopRange, panels: int
     ) -> None:
         self.code, self.phase = code, phase
         self.dtype = phase.left.dtype
@@ -128,7 +128,7 @@ class _Contraction:
                 if self.transposes:
                     self._finish_transposed(columns)
 
-    def _if_needed(self, rows: Range, columns: Range) -> Iterator[None]:
+    def _if_needed(self, rows: LoopRange, columns: LoopRange) -> Iterator[None]:
         """A body that runs unless these columns are past the end of all these rows."""
         code, limit = self.code, self.phase.limit
         if limit and limit.axis == self.phase.n:
@@ -136,7 +136,7 @@ class _Contraction:
         else:
             yield
 
-    def _chunks(self) -> Iterator[Range]:
+    def _chunks(self) -> Iterator[LoopRange]:
         """The parts of the first axis of k. An empty k has one, which finishes the tile."""
         whole, size = self.code.range(self.phase.k[0]), self.chunk
         if not self.chunked:
@@ -157,7 +157,7 @@ class _Contraction:
         end = tile.depth.start + tile.depth.count
         return [end + 1 - self.phase.k[0].extent] if self.chunked else []
 
-    def _heights(self, rows: Range) -> list[int]:
+    def _heights(self, rows: LoopRange) -> list[int]:
         """The heights that a tile can have, the tallest last."""
         extent, tallest = self.phase.m.extent, int(rows.most)
         if isinstance(extent, int):
@@ -194,13 +194,13 @@ class _Contraction:
         """Where in `partial` a tile's first row is. Most rows need not outlive their tile."""
         return tile.rows.start - self.rows.start if self.chunked or self.transposes else 0
 
-    def _partials(self, tile: _Tile, height: int) -> Iterator[Value]:
+    def _partials(self, tile: _Tile, height: int) -> Iterator[ScopedValue]:
         for row in range(height):
             for vector in range(self.vectors):
                 address = (self._row(tile) + row) * self.width + vector * self.lanes
                 yield self.code.pointer(self.phase.partial, address)
 
-    def _sums(self, tile: _Tile, height: int, unrolled: bool) -> list[Value]:
+    def _sums(self, tile: _Tile, height: int, unrolled: bool) -> list[ScopedValue]:
         """The tile's sums so far, row by row."""
         code, phase = self.code, self.phase
         code.at |= dict.fromkeys(phase.k, 0)
@@ -222,8 +222,8 @@ class _Contraction:
         return sums
 
     def _k_loop(
-        self, tile: _Tile, lefts: list[Value], rights: list[Value], unrolled: bool
-    ) -> list[Value]:
+        self, tile: _Tile, lefts: list[ScopedValue], rights: list[ScopedValue], unrolled: bool
+    ) -> list[ScopedValue]:
         code, size = self.code, len(lefts) * self.vectors
         *outer, inner = tile.depth, *map(code.range, self.phase.k[1:])
         # A low tile keeps several sets of sums, which take turns along k.
@@ -249,7 +249,7 @@ class _Contraction:
         add = partial(apply, code, "Add", self.dtype)
         return [reduce(add, sums[position::size]) for position in range(size)]
 
-    def _moved(self, pointers: list[Value], distance: Size) -> list[Value]:
+    def _moved(self, pointers: list[ScopedValue], distance: Size) -> list[ScopedValue]:
         """Pointers into an operand, at the start of a run.
 
         They are opaque, or LLVM spends most of its time seeking other ways to compute them.
@@ -271,7 +271,12 @@ class _Contraction:
                 yield (number, *rest)
 
     def _multiply(
-        self, sums: list[Value], first: int, lefts: list[Value], rights: list[Value], k: Size
+        self,
+        sums: list[ScopedValue],
+        first: int,
+        lefts: list[ScopedValue],
+        rights: list[ScopedValue],
+        k: Size,
     ) -> None:
         """Adds the products of one step along a run to `sums`, from position `first`."""
         code, dtype = self.code, self.dtype
@@ -284,7 +289,7 @@ class _Contraction:
             for at, vector in enumerate(panel, first + row * self.vectors):
                 sums[at] = multiply_add(code, self.phase, element, vector, sums[at])
 
-    def _prefetch(self, tile: _Tile, right: Value, k: Shape, steps: int) -> None:
+    def _prefetch(self, tile: _Tile, right: ScopedValue, k: Shape, steps: int) -> None:
         """Spreads the fetching of a tensor's next chunk of panel over the strips of this one."""
         code, phase = self.code, self.phase
         step = flatten(k, tuple(axis.extent for axis in phase.k))
@@ -300,7 +305,7 @@ class _Contraction:
             part = call("div", pace * steps * fetch, fetches)
             prefetch(code, code.offset(right, ahead + part, self.dtype))
 
-    def _finish_in_registers(self, tile: _Tile, sums: list[Value]) -> None:
+    def _finish_in_registers(self, tile: _Tile, sums: list[ScopedValue]) -> None:
         code, phase = self.code, self.phase
         aligned = content(tile.columns.start) % self.lanes == 0
         lanes = Lanes(code, phase.n, self.lanes, self.lanes, aligned)
@@ -312,7 +317,7 @@ class _Contraction:
                 code.at[phase.n] = tile.columns.start + vector * self.lanes
                 run(lanes, phase.body, value)
 
-    def _finish_transposed(self, columns: Range) -> None:
+    def _finish_transposed(self, columns: LoopRange) -> None:
         code, phase = self.code, self.phase
         release_vectors(code)
         address = (phase.m.expr - self.rows.start) * self.width + phase.n.expr - columns.start
@@ -320,7 +325,7 @@ class _Contraction:
         steps = tuple(sums if isinstance(step, Total) else step for step in phase.body.steps)
         with code.narrowed(phase.n, columns):
             for _ in code.when([]):
-                emit_map(code, Map((), (phase.n, phase.m), replace(phase.body, steps=steps)))
+                emit_map(code, MapPhase((), (phase.n, phase.m), replace(phase.body, steps=steps)))
 
     def _finish_from_cache(self, tile: _Tile) -> None:
         code, phase = self.code, self.phase

@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from saturant.backends.cpu import scalar
-from saturant.backends.cpu.kernels.flow import I64, Value
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import intrinsic, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.graph.dtypes import INTEGERS, SIGNED, DType
@@ -26,8 +26,8 @@ _FUNCTIONS = {"Mod": False, "FloorDiv": True, "Fmod": False, "Div": True}
 
 
 def by_one_divisor(
-    code: Loops, function: str, dtype: DType, operands: Sequence[Value]
-) -> Value | None:
+    code: Loops, function: str, dtype: DType, operands: Sequence[ScopedValue]
+) -> ScopedValue | None:
     """The function of a vector and a scalar, or None if it is no division that gains by this."""
     if function not in _FUNCTIONS or dtype not in INTEGERS:
         return None
@@ -49,7 +49,7 @@ def by_one_divisor(
     high = code.instruction("lshr", reciprocal, code.integer(32))
     parts = [splat(code, part, x.lanes) for part in (safe, reciprocal, high)]
 
-    def divided(small: bool) -> Value:
+    def divided(small: bool) -> ScopedValue:
         make = partial(_divide, dtype, _FUNCTIONS[function], small)
         return code.pure((function, dtype, small), (x, *parts), make, safe=False)
 

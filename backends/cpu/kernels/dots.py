@@ -12,13 +12,13 @@ from typing import Any
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.bodies import apply
-from saturant.backends.cpu.kernels.flow import Value
+from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import intrinsic, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
 from saturant.graph.dtypes import DType
 from saturant.graph.ops.narrow import BF16, INT8
-from saturant.lowering.ir import MULTIPLY_ADD, Contract
+from saturant.lowering.ir import MULTIPLY_ADD, ContractPhase
 
 _I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
 
@@ -38,7 +38,9 @@ _PAIRS = {
 }
 
 
-def multiply_add(code: Loops, phase: Contract, left: Value, right: Value, total: Value) -> Value:
+def multiply_add(
+    code: Loops, phase: ContractPhase, left: ScopedValue, right: ScopedValue, total: ScopedValue
+) -> ScopedValue:
     """`total` plus the phase's product of one element, or word, with a vector of them."""
     if phase.narrow is None:
         return apply(code, MULTIPLY_ADD, phase.left.dtype, left, right, total)
@@ -49,7 +51,7 @@ def multiply_add(code: Loops, phase: Contract, left: Value, right: Value, total:
     return (_bf16 if phase.narrow == BF16 else _int8)(code, left, right, total)
 
 
-def _call(code: Loops, name: str, like: Value, *operands: Value) -> Value:
+def _call(code: Loops, name: str, like: ScopedValue, *operands: ScopedValue) -> ScopedValue:
     return code.pure(name, operands, lambda b, *values: intrinsic(b, name, like.llvm.type, *values))
 
 
@@ -57,20 +59,20 @@ def _bits(element: Any) -> int:
     return 16 if element is BFLOAT else 32 if element == ir.FloatType() else int(element.width)
 
 
-def _as(code: Loops, vector: Value, element: ir.Type) -> Value:
+def _as(code: Loops, vector: ScopedValue, element: ir.Type) -> ScopedValue:
     """The same bits, as other elements."""
     type = ir.VectorType(element, code.target.vector_bytes * 8 // _bits(element))
     return code.pure(("as", str(type)), (vector,), lambda builder, x: builder.bitcast(x, type))
 
 
-def _with(code: Loops, instruction: str, vector: Value, number: int) -> Value:
+def _with(code: Loops, instruction: str, vector: ScopedValue, number: int) -> ScopedValue:
     """An integer instruction whose second operand is a number in every lane."""
     emit: Callable[..., Any] = getattr(ir.IRBuilder, instruction)
     constant = ir.Constant(vector.llvm.type, [number] * vector.lanes)
     return code.pure((instruction, number), (vector,), lambda b, x: emit(b, x, constant))
 
 
-def _bf16(code: Loops, left: Value, right: Value, total: Value) -> Value:
+def _bf16(code: Loops, left: ScopedValue, right: ScopedValue, total: ScopedValue) -> ScopedValue:
     """A bf16 is the upper half of an f32."""
     for instruction, number in (("shl", 16), ("and_", -1 << 16)):
         halves = (_with(code, instruction, _as(code, x, _I32), number) for x in (left, right))
@@ -79,7 +81,7 @@ def _bf16(code: Loops, left: Value, right: Value, total: Value) -> Value:
     return total
 
 
-def _int8(code: Loops, left: Value, right: Value, total: Value) -> Value:
+def _int8(code: Loops, left: ScopedValue, right: ScopedValue, total: ScopedValue) -> ScopedValue:
     """Each byte is widened in place, to 16 bits on x86. Sums of bytes in 16 bits would saturate."""
     pairs = _PAIRS.get(code.target.name)
     element = _I16 if pairs else _I32

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from saturant.backends.cpu.kernels.flow import Value
+from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import prefetch
-from saturant.backends.cpu.kernels.loops import Loops, Range
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Axis, Lookup, Size, atoms_of, axes_of
-from saturant.lowering.ir import Contract, Read, Slot, Store
+from saturant.lowering.ir import ContractPhase, Read, Slot, Store
 from saturant.lowering.kernels.strides import run_stride
 
 #: Bytes in a cache line.
@@ -26,7 +26,7 @@ _LEAD = 32
 
 
 def later_runs(
-    code: Loops, lefts: Sequence[Value], pitches: Sequence[Size], length: int, dtype: DType
+    code: Loops, lefts: Sequence[ScopedValue], pitches: Sequence[Size], length: int, dtype: DType
 ) -> None:
     """Asks for a later run of k in each row of a left operand."""
     between, within = pitches[-2:]
@@ -36,18 +36,18 @@ def later_runs(
             prefetch(code, code.offset(left, along, dtype), level=1)
 
 
-def around_tile(code: Loops, phase: Contract, rows: Range, columns: Range) -> None:
+def around_tile(code: Loops, phase: ContractPhase, rows: LoopRange, columns: LoopRange) -> None:
     """Asks for what a tile's epilogue will touch, and for short rows of the strip below it."""
     height, lanes = int(rows.most), code.target.lanes(phase.left.dtype)
     for access in phase.body.accesses:
         if _has_runs(access, phase.m, phase.n, lanes):
-            _runs(code, access, phase.m, Range.of(rows.start, height), phase.n, columns)
+            _runs(code, access, phase.m, LoopRange.of(rows.start, height), phase.n, columns)
     left, (k, *others) = phase.left, phase.k
     is_short = isinstance(k.extent, int) and k.extent * left.dtype.bytes <= _SHORT_RUN
     if height == code.target.tile_rows and is_short and not others and _has_runs(left, phase.m, k):
         # Later panels find the left operand in cache.
         for _ in code.when([code.range(phase.n).start + 1 - columns.start]):
-            _runs(code, left, phase.m, Range.of(rows.start + height, height), k, code.range(k))
+            _runs(code, left, phase.m, LoopRange.of(rows.start + height, height), k, code.range(k))
 
 
 def _has_runs(access: Read | Store, down: Axis, along: Axis, run: int = 1) -> bool:
@@ -58,7 +58,7 @@ def _has_runs(access: Read | Store, down: Axis, along: Axis, run: int = 1) -> bo
 
 
 def _runs(
-    code: Loops, access: Read | Store, down: Axis, rows: Range, along: Axis, run: Range
+    code: Loops, access: Read | Store, down: Axis, rows: LoopRange, along: Axis, run: LoopRange
 ) -> None:
     dtype, length = access.buffer.dtype, int(run.most)
     line = LINE // dtype.bytes

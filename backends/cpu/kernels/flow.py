@@ -21,7 +21,7 @@ I64 = ir.IntType(64)
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class ScopedValue:
     """An LLVM value, and how many scopes lie around the one that defines it."""
 
     llvm: Any
@@ -32,7 +32,7 @@ class Value:
         return int(self.llvm.type.count) if isinstance(self.llvm.type, ir.VectorType) else 1
 
 
-State = list[Value]
+State = list[ScopedValue]
 
 
 class _Freeze(ir.Instruction):  # type: ignore[misc]
@@ -63,7 +63,7 @@ class Flow:
     def __init__(self, function: ir.Function) -> None:
         self.function = function
         self._scopes = [_Scope(ir.IRBuilder(self.block()), 0)]
-        self._known: dict[Hashable, Value] = {}
+        self._known: dict[Hashable, ScopedValue] = {}
 
     @property
     def builder(self) -> ir.IRBuilder:
@@ -72,19 +72,23 @@ class Flow:
     def block(self) -> ir.Block:
         return self.function.append_basic_block("b")
 
-    def here(self, llvm: Any) -> Value:
+    def here(self, llvm: Any) -> ScopedValue:
         """A value that `builder` has just made."""
-        return Value(llvm, len(self._scopes) - 1)
+        return ScopedValue(llvm, len(self._scopes) - 1)
 
-    def constant(self, key: Hashable, make: Callable[[], Any]) -> Value:
+    def constant(self, key: Hashable, make: Callable[[], Any]) -> ScopedValue:
         return self.pure(key, (), lambda _: make())
 
-    def integer(self, number: int) -> Value:
+    def integer(self, number: int) -> ScopedValue:
         return self.constant(number, lambda: ir.Constant(I64, number))
 
     def pure(
-        self, key: Hashable, operands: Sequence[Value], make: Callable[..., Any], safe: bool = True
-    ) -> Value:
+        self,
+        key: Hashable,
+        operands: Sequence[ScopedValue],
+        make: Callable[..., Any],
+        safe: bool = True,
+    ) -> ScopedValue:
         """`make(builder, *operands)`, unless `key` was already applied to these operands.
 
         Code that is not `safe` to run needlessly stays inside the branches around it.
@@ -93,19 +97,19 @@ class Flow:
         if key not in self._known:
             depth = max([0 if safe else self._scopes[-1].floor, *(x.depth for x in operands)])
             scope = self._scopes[depth]
-            self._known[key] = Value(make(scope.builder, *(x.llvm for x in operands)), depth)
+            self._known[key] = ScopedValue(make(scope.builder, *(x.llvm for x in operands)), depth)
             scope.keys.append(key)
         return self._known[key]
 
-    def instruction(self, name: str, *operands: Value) -> Value:
+    def instruction(self, name: str, *operands: ScopedValue) -> ScopedValue:
         """The pure instruction that the builder's method `name` makes."""
         return self.pure(name, operands, getattr(ir.IRBuilder, name))
 
-    def opaque(self, value: Value) -> Value:
+    def opaque(self, value: ScopedValue) -> ScopedValue:
         """The same value, of whose origin LLVM's analysis of loops knows nothing."""
         return self.pure("freeze", (value,), _Freeze.make)
 
-    def less(self, a: Value, b: Value) -> Value:
+    def less(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         return self.pure("<", (a, b), lambda builder, x, y: builder.icmp_signed("<", x, y))
 
     @contextmanager
@@ -116,14 +120,14 @@ class Flow:
         for key in self._scopes.pop().keys:
             del self._known[key]
 
-    def _merge(self, state: State, *arrivals: tuple[Sequence[Value], ir.Block]) -> None:
+    def _merge(self, state: State, *arrivals: tuple[Sequence[ScopedValue], ir.Block]) -> None:
         for position, value in enumerate(state):
             phi = self.builder.phi(value.llvm.type)
             for values, block in arrivals:
                 phi.add_incoming(values[position].llvm, block)
             state[position] = self.here(phi)
 
-    def branch(self, condition: Value | None, state: State) -> Iterator[None]:
+    def branch(self, condition: ScopedValue | None, state: State) -> Iterator[None]:
         """A body that runs if `condition` holds; always, for None. No load leaves it."""
         before, entry, after = list(state), self.block(), self.block()
         with self._scope(entry, guarded=True) as inner:
@@ -131,7 +135,7 @@ class Flow:
             inner.branch(after)
         self._enter(condition, entry, after, (before, state, inner.block))
 
-    def repeat(self, trips: Value, state: State, skippable: bool) -> Iterator[Value]:
+    def repeat(self, trips: ScopedValue, state: State, skippable: bool) -> Iterator[ScopedValue]:
         """A loop, whose counter this yields. Loads may leave it even if it is `skippable`."""
         before, entry, after = list(state), self.block(), self.block()
         zero, one = self.integer(0), self.integer(1)
@@ -149,7 +153,7 @@ class Flow:
 
     def _enter(
         self,
-        condition: Value | None,
+        condition: ScopedValue | None,
         entry: ir.Block,
         after: ir.Block,
         ends: tuple[State, State, ir.Block],

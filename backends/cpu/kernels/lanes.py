@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from saturant.backends.cpu.kernels.flow import I64, Value
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.loops import Loops, call
 from saturant.backends.cpu.scalar import value_type
 from saturant.graph.dtypes import FLOATS, DType
@@ -38,7 +38,9 @@ def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *operands: Any)
     return builder.call(module.globals[name], operands)
 
 
-def shuffle(code: Loops, picks: Sequence[int], a: Value, b: Value | None = None) -> Value:
+def shuffle(
+    code: Loops, picks: Sequence[int], a: ScopedValue, b: ScopedValue | None = None
+) -> ScopedValue:
     """The lanes `picks` of `a` followed by `b`. One lane is a scalar."""
     if len(picks) == 1:
         return code.instruction("extract_element", a, code.integer(picks[0]))
@@ -48,7 +50,7 @@ def shuffle(code: Loops, picks: Sequence[int], a: Value, b: Value | None = None)
     )
 
 
-def assemble(code: Loops, scalars: Sequence[Value]) -> Value:
+def assemble(code: Loops, scalars: Sequence[ScopedValue]) -> ScopedValue:
     """The vector of some scalars."""
     type = ir.VectorType(scalars[0].llvm.type, len(scalars))
     vector = code.constant(str(type), lambda: ir.Constant(type, None))
@@ -57,7 +59,7 @@ def assemble(code: Loops, scalars: Sequence[Value]) -> Value:
     return vector
 
 
-def splat(code: Loops, value: Value, lanes: int) -> Value:
+def splat(code: Loops, value: ScopedValue, lanes: int) -> ScopedValue:
     """`value` with this many lanes, which it has already unless it is a scalar."""
     if value.lanes == lanes:
         return value
@@ -67,7 +69,7 @@ def splat(code: Loops, value: Value, lanes: int) -> Value:
     return shuffle(code, [0] * lanes, assemble(code, [value]))
 
 
-def transpose(code: Loops, rows: Sequence[Value]) -> list[Value]:
+def transpose(code: Loops, rows: Sequence[ScopedValue]) -> list[ScopedValue]:
     """The columns of a square of vectors.
 
     Each round but the last interleaves within groups of four lanes, which processors do fastest.
@@ -94,12 +96,12 @@ def transpose(code: Loops, rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def load_at(code: Loops, pointer: Value, dtype: DType, lanes: int) -> Value:
+def load_at(code: Loops, pointer: ScopedValue, dtype: DType, lanes: int) -> ScopedValue:
     """Adjacent elements as they are stored, read here and now."""
     return code.here(_load(code.builder, pointer.llvm, dtype, lanes))
 
 
-def store_at(code: Loops, pointer: Value, dtype: DType, value: Value) -> None:
+def store_at(code: Loops, pointer: ScopedValue, dtype: DType, value: ScopedValue) -> None:
     code.builder.store(value.llvm, pointer.llvm, align=dtype.bytes)
 
 
@@ -140,14 +142,14 @@ class Lanes:
             return 0
         return run_stride(size, self.axis, self.count if self.aligned else 1)
 
-    def spread(self, value: Value) -> Value:
+    def spread(self, value: ScopedValue) -> ScopedValue:
         return splat(self.code, value, self.count)
 
-    def _numbers(self) -> Value:
+    def _numbers(self) -> ScopedValue:
         type = ir.VectorType(I64, self.count)
         return self.code.constant(("0..", self.count), lambda: type(list(range(self.count))))
 
-    def mask(self) -> Value:
+    def mask(self) -> ScopedValue:
         """Which lanes are real."""
         code, type = self.code, ir.VectorType(I32, self.count)
         numbers = code.constant(("lanes", self.count), lambda: type(list(range(self.count))))
@@ -165,7 +167,7 @@ class Lanes:
             yield code.lane
         code.at[self.axis], code.lane = first, 0
 
-    def index(self, size: Size) -> Value:
+    def index(self, size: Size) -> ScopedValue:
         """The value of an index expression."""
         code, stride = self.code, self.stride(size)
         if stride is None:
@@ -175,7 +177,7 @@ class Lanes:
         steps = code.instruction("mul", self._numbers(), self.spread(code.index(stride)))
         return code.instruction("add", steps, self.spread(code.index(size)))
 
-    def load(self, buffer: Buffer, address: Size) -> Value:
+    def load(self, buffer: Buffer, address: Size) -> ScopedValue:
         """Elements of an array that the running loops do not write."""
         code, dtype, stride = self.code, buffer.dtype, self.stride(address)
         if stride == 0:
@@ -195,16 +197,16 @@ class Lanes:
             return code.pure("bool", (value,), lambda b, x: b.icmp_unsigned("!=", x, x.type(None)))
         return value
 
-    def _reverse(self, value: Value) -> Value:
+    def _reverse(self, value: ScopedValue) -> ScopedValue:
         return shuffle(self.code, range(self.count - 1, -1, -1), value)
 
-    def _read(self, buffer: Buffer, address: Size, lanes: int) -> Value:
+    def _read(self, buffer: Buffer, address: Size, lanes: int) -> ScopedValue:
         operands = (self.code.pointer(buffer, address),)
         return self.code.pure(
             ("load", lanes), operands, lambda b, x: _load(b, x, buffer.dtype, lanes), safe=False
         )
 
-    def _read_interleaved(self, buffer: Buffer, address: Size, stride: int) -> Value:
+    def _read_interleaved(self, buffer: Buffer, address: Size, stride: int) -> ScopedValue:
         """Picks lanes from whole vectors, the last of which ends at the last element."""
         count, value = self.count, self._read(buffer, address, self.count)
         places = [lane * stride for lane in range(count)]
@@ -217,7 +219,7 @@ class Lanes:
             picks = list(range(count))
         return value
 
-    def _read_adjacent(self, buffer: Buffer, address: Size) -> Value:
+    def _read_adjacent(self, buffer: Buffer, address: Size) -> ScopedValue:
         code, dtype = self.code, _stored_dtype(buffer.dtype)
         if isinstance(self.active, int) and not self._is_ragged:
             value = self._read(buffer, address, self.active)
@@ -231,7 +233,7 @@ class Lanes:
 
         return code.pure(name, (code.pointer(buffer, address), self.mask()), make, safe=False)
 
-    def store(self, buffer: Buffer, address: Size, value: Value) -> None:
+    def store(self, buffer: Buffer, address: Size, value: ScopedValue) -> None:
         code, dtype, stride = self.code, _stored_dtype(buffer.dtype), self.stride(address)
         if buffer.dtype is DType.bool:
             type = value_type(dtype, value.lanes)
@@ -249,7 +251,7 @@ class Lanes:
                 element = code.instruction("extract_element", value, code.index(lane))
                 store_at(code, code.pointer(buffer, address), dtype, element)
 
-    def _store_adjacent(self, pointer: Value, dtype: DType, value: Value) -> None:
+    def _store_adjacent(self, pointer: ScopedValue, dtype: DType, value: ScopedValue) -> None:
         code = self.code
         if isinstance(self.active, int) and not self._is_ragged:
             real = value if self.is_full else shuffle(code, range(self.active), value)
@@ -260,7 +262,7 @@ class Lanes:
             intrinsic(code.builder, name, ir.VoidType(), *operands)
 
 
-def prefetch(code: Loops, pointer: Value, level: int = 2, writes: bool = False) -> None:
+def prefetch(code: Loops, pointer: ScopedValue, level: int = 2, writes: bool = False) -> None:
     """Asks for a line to be brought into a level of cache. Any address will do."""
     operands = (pointer.llvm, I32(int(writes)), I32(4 - level), I32(1))
     intrinsic(code.builder, "prefetch.p0", ir.VoidType(), *operands)

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from saturant.backends.cpu.kernels.bodies import apply
 from saturant.backends.cpu.kernels.lanes import Lanes
-from saturant.backends.cpu.kernels.loops import Loops, Range, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Size
 from saturant.lowering.ir import Limit
@@ -24,13 +24,13 @@ def end_of(code: Loops, limit: Limit, row: Size) -> Size:
     return code.name(reduce(partial(apply, code, "Max", DType.i64), ends))
 
 
-def up_to(part: Range, end: Size) -> Range:
+def up_to(part: LoopRange, end: Size) -> LoopRange:
     """What a range has below an end. It may be empty."""
     count = call("max", call("min", part.count, end - part.start), 0)
     return replace(part, count=count, unit=1)
 
 
-def limited(code: Loops, whole: Range, limit: Limit | None) -> Range:
+def limited(code: Loops, whole: LoopRange, limit: Limit | None) -> LoopRange:
     """The part of a limit's axis that the current row needs."""
     if limit is None:
         return whole

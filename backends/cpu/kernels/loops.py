@@ -15,15 +15,15 @@ from functools import reduce
 
 from llvmlite import ir
 
-from saturant.backends.cpu.kernels.flow import I64, Flow, State, Value
+from saturant.backends.cpu.kernels.flow import I64, Flow, ScopedValue, State
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
     Axis,
-    Call,
     Size,
+    SizeCall,
     Symbol,
     fold,
     from_terms,
@@ -42,11 +42,11 @@ def call(function: str, a: Size, b: Size) -> Size:
         return int(CALLS[function](a, b))
     if function == "div" and (a == 0 or b == 1):
         return a
-    return Call(function, a, b, True).expr
+    return SizeCall(function, a, b, True).expr
 
 
 @dataclass(frozen=True)
-class Range:
+class LoopRange:
     """`count` values from `start`. The count is a multiple of `unit`, and at most `most`."""
 
     start: Size
@@ -55,16 +55,16 @@ class Range:
     most: float = math.inf
 
     @classmethod
-    def of(cls, start: Size, count: Size) -> Range:
+    def of(cls, start: Size, count: Size) -> LoopRange:
         return cls(start, count, content(count), count if isinstance(count, int) else math.inf)
 
-    def piece(self, offset: Size, size: Size) -> Range:
+    def piece(self, offset: Size, size: Size) -> LoopRange:
         """Up to `size` values from `offset`, which is a multiple of `size`."""
         if isinstance(size, int) and self.unit % size == 0:
-            return Range.of(self.start + offset, size)
+            return LoopRange.of(self.start + offset, size)
         count = call("min", size, self.count - offset)
         most = min(self.most, size if isinstance(size, int) else math.inf)
-        return Range(self.start + offset, count, math.gcd(self.unit, content(size)), most)
+        return LoopRange(self.start + offset, count, math.gcd(self.unit, content(size)), most)
 
 
 class Loops(Flow):
@@ -75,43 +75,43 @@ class Loops(Flow):
         self.target = target
         self.at: dict[Atom, Size] = {}
         """Where each axis stands; for a vector, at its first lane."""
-        self.values: dict[Atom, Value] = {}
+        self.values: dict[Atom, ScopedValue] = {}
         """The loop counters and lookups."""
-        self.ranges: dict[Axis, Range] = {}
+        self.ranges: dict[Axis, LoopRange] = {}
         """The block's part of each parallel axis."""
         self.lane: Size = 0
         """The lane for which a lookup with a value in each lane is read."""
         self._tensors = tensors
-        self._arguments, _, self._scratch = map(Value, function.args)
+        self._arguments, _, self._scratch = map(ScopedValue, function.args)
         self._counters = itertools.count()
 
-    def word(self, position: int, type: ir.Type) -> Value:
+    def word(self, position: int, type: ir.Type) -> ScopedValue:
         """One of the arguments."""
         address = self._advance(self._arguments, self.integer(position), I64)
         return self.pure("word", (address,), lambda builder, x: builder.load(x, typ=type))
 
-    def name(self, value: Value) -> Size:
+    def name(self, value: ScopedValue) -> Size:
         """An expression for an i64. It may be divided only if it is not negative."""
         counter = Symbol(f"c{next(self._counters)}")
         self.values[counter] = value
         return counter.expr
 
-    def range(self, axis: Axis) -> Range:
-        return self.ranges.get(axis) or Range.of(0, axis.extent)
+    def range(self, axis: Axis) -> LoopRange:
+        return self.ranges.get(axis) or LoopRange.of(0, axis.extent)
 
     @contextmanager
-    def narrowed(self, axis: Axis, part: Range) -> Iterator[None]:
+    def narrowed(self, axis: Axis, part: LoopRange) -> Iterator[None]:
         """Makes `part` the range of an axis for a while."""
         whole, self.ranges = self.ranges, self.ranges | {axis: part}
         yield
         self.ranges = whole
 
-    def index(self, size: Size) -> Value:
+    def index(self, size: Size) -> ScopedValue:
         """The value of an expression."""
         parts = self._parts(size) or [self.integer(0)]
         return reduce(lambda a, b: self.instruction("add", a, b), parts)
 
-    def pointer(self, buffer: Buffer, address: Size) -> Value:
+    def pointer(self, buffer: Buffer, address: Size) -> ScopedValue:
         """The place of an element."""
         if isinstance(buffer, Slot):
             base = self.word(1 + buffer.position, POINTER)
@@ -119,12 +119,12 @@ class Loops(Flow):
             base = self._advance(self._scratch, self.index(buffer.offset), ir.IntType(8))
         return self.offset(base, address, buffer.dtype)
 
-    def offset(self, pointer: Value, elements: Size, dtype: DType) -> Value:
+    def offset(self, pointer: ScopedValue, elements: Size, dtype: DType) -> ScopedValue:
         for part in self._parts(elements):
             pointer = self._advance(pointer, part, ir.IntType(8 * dtype.bytes))
         return pointer
 
-    def _advance(self, pointer: Value, count: Value, type: ir.Type) -> Value:
+    def _advance(self, pointer: ScopedValue, count: ScopedValue, type: ir.Type) -> ScopedValue:
         def make(builder: ir.IRBuilder, base: ir.Value, steps: ir.Value) -> ir.Value:
             return builder.gep(base, [steps], source_etype=type)
 
@@ -132,7 +132,7 @@ class Loops(Flow):
 
     def _place(self, atom: Atom) -> Size:
         """An atom where the axes stand. A division of whole tiles and a constant is done now."""
-        if isinstance(atom, Call) and atom.is_index and atom.function in ("div", "mod"):
+        if isinstance(atom, SizeCall) and atom.is_index and atom.function in ("div", "mod"):
             dividend, divisor = fold(atom.operands[0], self._place), atom.operands[1]
             terms = terms_of(dividend)
             step = math.gcd(*(number for monomial, number in terms if monomial))
@@ -141,7 +141,7 @@ class Loops(Flow):
                 return whole if atom.function == "div" else dividend - whole * divisor
         return self.at.get(atom, atom.expr)
 
-    def _parts(self, size: Size) -> list[Value]:
+    def _parts(self, size: Size) -> list[ScopedValue]:
         """The terms of an expression, outermost first and the constant last."""
         terms = terms_of(fold(size, self._place))
         parts = []
@@ -153,8 +153,8 @@ class Loops(Flow):
         parts.sort(key=lambda value: value.depth)
         return parts + [self.integer(number) for monomial, number in terms if not monomial]
 
-    def _atom(self, atom: Atom) -> Value:
-        if isinstance(atom, Call):
+    def _atom(self, atom: Atom) -> ScopedValue:
+        if isinstance(atom, SizeCall):
             return self._call(atom)
         if isinstance(atom, Argument):
             return self.word(1 + self._tensors + atom.position, I64)
@@ -163,12 +163,12 @@ class Loops(Flow):
             return value
         return self.instruction("extract_element", value, self.index(self.lane))
 
-    def _extreme(self, function: str, a: Value, b: Value) -> Value:
+    def _extreme(self, function: str, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         return self.instruction(
             "select", self.less(a, b), *((a, b) if function == "min" else (b, a))
         )
 
-    def _call(self, atom: Call) -> Value:
+    def _call(self, atom: SizeCall) -> ScopedValue:
         dividend, divisor = atom.operands
         a, b = self.index(dividend), self.index(divisor)
         if atom.function in ("min", "max"):
@@ -216,7 +216,9 @@ class Loops(Flow):
         zeros = self.pure("ctlz", (self.index(count),), lambda b, x: b.ctlz(x, ir.IntType(1)(0)))
         return self.count(64 - self.name(zeros), state)
 
-    def pieces(self, whole: Range, size: int, state: State | None = None) -> Iterator[Range]:
+    def pieces(
+        self, whole: LoopRange, size: int, state: State | None = None
+    ) -> Iterator[LoopRange]:
         """A loop over the consecutive parts of a range that is not empty."""
         if whole.most <= size:
             yield whole
@@ -224,7 +226,7 @@ class Loops(Flow):
         for number in self.count(call("div", whole.count + size - 1, size), state):
             yield whole.piece(number * size, size)
 
-    def each(self, axis: Axis, part: Range, state: State | None = None) -> Iterator[None]:
+    def each(self, axis: Axis, part: LoopRange, state: State | None = None) -> Iterator[None]:
         """A loop that takes an axis through a range."""
         for number in self.count(part.count, state):
             self.at[axis] = part.start + number

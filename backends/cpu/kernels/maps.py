@@ -5,10 +5,10 @@ from __future__ import annotations
 from saturant.backends.cpu.kernels.bodies import run
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes, transpose
 from saturant.backends.cpu.kernels.limits import limited
-from saturant.backends.cpu.kernels.loops import Loops, Range, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.sizes.expr import Axis
-from saturant.lowering.ir import Body, Map, Read
+from saturant.lowering.ir import LoopBody, MapPhase, Read
 from saturant.lowering.kernels.strides import content, is_scattered, run_stride
 
 #: The greatest side of a square that is transposed in registers.
@@ -19,7 +19,7 @@ _WIDE, _COPY = 16, 8
 _LIGHT = 64
 
 
-def emit_map(code: Loops, phase: Map) -> None:
+def emit_map(code: Loops, phase: MapPhase) -> None:
     body = phase.body
     if not phase.axes:
         run(Lanes(code), body)
@@ -35,7 +35,7 @@ def emit_map(code: Loops, phase: Map) -> None:
                 run(lanes, body)
 
 
-def _square(code: Loops, phase: Map) -> tuple[int, dict[int, Read]] | None:
+def _square(code: Loops, phase: MapPhase) -> tuple[int, dict[int, Read]] | None:
     """The side of a square that turns every scattered read into adjacent ones, and those reads."""
     body = phase.body
     if len(phase.axes) < 2 or phase.limit or body.cost > _LIGHT:
@@ -56,7 +56,7 @@ def _square(code: Loops, phase: Map) -> tuple[int, dict[int, Read]] | None:
 
 
 def _transposing(
-    code: Loops, body: Body, down: Axis, along: Axis, side: int, reads: dict[int, Read]
+    code: Loops, body: LoopBody, down: Axis, along: Axis, side: int, reads: dict[int, Read]
 ) -> None:
     """Covers two axes with squares, and their edges element by element."""
     rows, columns = code.range(down), code.range(along)
@@ -78,10 +78,12 @@ def _transposing(
                 run(lanes, body, given={at: square[lane] for at, square in squares.items()})
     edges = []
     if columns.unit % side:
-        rest = Range.of(columns.start + wide * side, call("mod", columns.count, side))
-        edges.append((Range.of(rows.start, high * side), rest))
+        rest = LoopRange.of(columns.start + wide * side, call("mod", columns.count, side))
+        edges.append((LoopRange.of(rows.start, high * side), rest))
     if rows.unit % side:
-        edges.append((Range.of(rows.start + high * side, call("mod", rows.count, side)), columns))
+        edges.append(
+            (LoopRange.of(rows.start + high * side, call("mod", rows.count, side)), columns)
+        )
     for some_rows, some_columns in edges:
         for _ in code.each(along, some_columns):
             for _ in code.each(down, some_rows):

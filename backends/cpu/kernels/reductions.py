@@ -12,16 +12,16 @@ from collections.abc import Callable
 from functools import partial
 
 from saturant.backends.cpu.kernels.bodies import apply, constant, run
-from saturant.backends.cpu.kernels.flow import Value
+from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes, shuffle, splat
 from saturant.backends.cpu.kernels.limits import limited
-from saturant.backends.cpu.kernels.loops import Loops, Range
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops
 from saturant.backends.cpu.kernels.sweeps import Widths, choose_widths, sweep, sweep_body
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, evaluate, product
-from saturant.lowering.ir import MULTIPLY_ADD, Reduce, Scratch, running_dtype
+from saturant.lowering.ir import MULTIPLY_ADD, ReducePhase, Scratch, running_dtype
 
 #: Terms that each lane adds before the lanes join the running total.
 _RUN = 128
@@ -31,7 +31,7 @@ _STREAMS = 8
 _UNROLLED_COST = 48
 
 
-def emit_reduce(code: Loops, phase: Reduce) -> None:
+def emit_reduce(code: Loops, phase: ReducePhase) -> None:
     is_extreme = phase.function in ("Max", "Min") and phase.dtype in FLOATS
     folder = (_Extremes if is_extreme and code.target.name != "cpu:neon" else _Folder)(code, phase)
     if phase.partial is None:
@@ -45,7 +45,12 @@ def emit_reduce(code: Loops, phase: Reduce) -> None:
             folder.across(phase.axes[-1], phase.partial)
 
 
-def _halve(code: Loops, join: Callable[[Value, Value], Value], value: Value, lanes: int) -> Value:
+def _halve(
+    code: Loops,
+    join: Callable[[ScopedValue, ScopedValue], ScopedValue],
+    value: ScopedValue,
+    lanes: int,
+) -> ScopedValue:
     """Folds a vector onto itself until it has this many lanes."""
     while (count := value.lanes) > lanes:
         halves = (range(count // 2), range(count // 2, count))
@@ -54,30 +59,30 @@ def _halve(code: Loops, join: Callable[[Value, Value], Value], value: Value, lan
 
 
 class _Folder:
-    def __init__(self, code: Loops, phase: Reduce) -> None:
+    def __init__(self, code: Loops, phase: ReducePhase) -> None:
         self.code, self.phase = code, phase
         self.dtype, self.function = phase.dtype, phase.function
         self.running = running_dtype(phase.function, phase.dtype)
         self.extents = [axis.extent for axis in phase.over]
 
-    def _neutral(self, dtype: DType, lanes: int = 1) -> Value:
+    def _neutral(self, dtype: DType, lanes: int = 1) -> ScopedValue:
         return splat(self.code, constant(self.code, neutral(self.function, dtype)), lanes)
 
-    def _convert(self, value: Value, source: DType, dtype: DType) -> Value:
+    def _convert(self, value: ScopedValue, source: DType, dtype: DType) -> ScopedValue:
         return value if source is dtype else apply(self.code, "Cast", source, value, result=dtype)
 
-    def _add_term(self, lanes: Lanes, total: Value) -> Value:
+    def _add_term(self, lanes: Lanes, total: ScopedValue) -> ScopedValue:
         values = run(lanes, self.phase.term)
         factors = [values[factor] for factor in self.phase.factors]
         if len(factors) == 1:
             return apply(self.code, self.function, self.dtype, total, *factors)
         return apply(self.code, MULTIPLY_ADD, self.dtype, *factors, total)
 
-    def _add_run(self, total: Value, part: Value) -> Value:
+    def _add_run(self, total: ScopedValue, part: ScopedValue) -> ScopedValue:
         part = self._convert(part, self.dtype, self.running)
         return apply(self.code, self.function, self.running, total, part)
 
-    def _fold_run(self, part: Range, widths: Widths) -> Value:
+    def _fold_run(self, part: LoopRange, widths: Widths) -> ScopedValue:
         """The total of a part of the last axis that is folded."""
         code, state = self.code, [self._neutral(self.dtype, widths.lanes[0])]
         join = partial(apply, code, self.function, self.dtype)
@@ -93,7 +98,7 @@ class _Folder:
         narrow(1)
         return state[0]
 
-    def along(self) -> Value:
+    def along(self) -> ScopedValue:
         """The total, with the lanes along the last axis that is folded."""
         code, (*outer, inner) = self.code, self.phase.over
         whole = limited(code, code.range(inner), self.phase.limit)
@@ -164,7 +169,7 @@ class _Extremes(_Folder):
     Beside it, the squares of the terms are added to infinity. Only a NaN makes that sum NaN.
     """
 
-    def _fold_run(self, part: Range, widths: Widths) -> Value:
+    def _fold_run(self, part: LoopRange, widths: Widths) -> ScopedValue:
         code, dtype, widest = self.code, self.dtype, widths.lanes[0]
         infinity = splat(code, constant(code, Scalar.of(math.inf, dtype)), widest)
         state = [self._neutral(dtype, widest), infinity]
@@ -183,6 +188,6 @@ class _Extremes(_Folder):
         extreme, squares = state
         return code.instruction("select", apply(code, "IsNaN", dtype, squares), squares, extreme)
 
-    def _further(self, a: Value, b: Value) -> Value:
+    def _further(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         pair = (a, b) if self.function == "Max" else (b, a)
         return self.code.instruction("select", apply(self.code, "Less", self.dtype, *pair), b, a)

@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.contractions import emit_contract
-from saturant.backends.cpu.kernels.flow import I64, Value
-from saturant.backends.cpu.kernels.loops import POINTER, Loops, Range, call
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
+from saturant.backends.cpu.kernels.loops import POINTER, LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.reductions import emit_reduce
 from saturant.backends.cpu.kernels.rows import (
@@ -22,19 +22,19 @@ from saturant.backends.cpu.kernels.rows import (
 from saturant.backends.cpu.kernels.scans import emit_scan
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
-from saturant.lowering.ir import Contract, Map, Phase, Reduce, Routine, Span
-from saturant.lowering.kernels.row_phases import Compress, Count, Each, Let, Run
-from saturant.lowering.kernels.scans import Scan
+from saturant.lowering.ir import BlockSpan, ContractPhase, MapPhase, Phase, ReducePhase, Routine
+from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
+from saturant.lowering.kernels.scans import ScanPhase
 
 _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
-    Map: emit_map,
-    Reduce: emit_reduce,
-    Contract: emit_contract,
-    Scan: emit_scan,
+    MapPhase: emit_map,
+    ReducePhase: emit_reduce,
+    ContractPhase: emit_contract,
+    ScanPhase: emit_scan,
     Each: lambda code, phase: emit_each(code, phase, _emit_phases),
     Let: emit_let,
-    Run: emit_run,
-    Count: emit_count,
+    RunPhase: emit_run,
+    CountPhase: emit_count,
     Compress: emit_compress,
 }
 
@@ -57,17 +57,19 @@ def emit_routine(module: ir.Module, routine: Routine, target: Target, name: str)
 
 def _emit_phases(code: Loops, phases: Sequence[Phase]) -> None:
     for phase in phases:
-        # What a `Let` or a `Count` names must outlive it, so neither is inside a branch.
-        for _ in [None] if isinstance(phase, Let | Count | Compress) else code.when(phase.guard):
+        # What a `Let` or a `CountPhase` names must outlive it, so neither is inside a branch.
+        for _ in (
+            [None] if isinstance(phase, Let | CountPhase | Compress) else code.when(phase.guard)
+        ):
             _EMITTERS[type(phase)](code, phase)
 
 
 def _place_block(code: Loops, routine: Routine) -> Iterator[None]:
     """Finds the block's coordinates and its part of each parallel axis, and loops over its run."""
-    number = code.name(Value(code.function.args[1]))
+    number = code.name(ScopedValue(code.function.args[1]))
     cut = [span for span in routine.grid if span.block.extent != 1]
     for span in routine.grid:
-        code.ranges[span.axis] = Range.of(0, span.axis.extent)
+        code.ranges[span.axis] = LoopRange.of(0, span.axis.extent)
     for span in reversed(cut):
         coordinate = number if span is cut[0] else call("mod", number, span.blocks)
         _stand(code, span, coordinate * span.run)
@@ -83,6 +85,8 @@ def _place_block(code: Loops, routine: Routine) -> Iterator[None]:
         yield
 
 
-def _stand(code: Loops, span: Span, coordinate: Size) -> None:
+def _stand(code: Loops, span: BlockSpan, coordinate: Size) -> None:
     code.at[span.block] = coordinate = code.name(code.index(coordinate))
-    code.ranges[span.axis] = Range.of(0, span.axis.extent).piece(coordinate * span.tile, span.tile)
+    code.ranges[span.axis] = LoopRange.of(0, span.axis.extent).piece(
+        coordinate * span.tile, span.tile
+    )

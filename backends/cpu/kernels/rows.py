@@ -11,22 +11,22 @@ from functools import reduce
 
 from saturant.backends.cpu.kernels import packing
 from saturant.backends.cpu.kernels.bodies import run
-from saturant.backends.cpu.kernels.flow import State, Value
+from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import Lanes, load_at
-from saturant.backends.cpu.kernels.loops import Loops, Range, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Axis, Shape, Size, axes_of
-from saturant.lowering.ir import Body, Phase, Read
+from saturant.lowering.ir import LoopBody, Phase, Read
 from saturant.lowering.kernels.row_phases import (
     OVERRUN,
     STRETCH,
     Compress,
-    Count,
+    CountPhase,
     Cut,
     Each,
     Let,
-    Run,
+    RunPhase,
 )
 
 #: The registers for a body's widest value in each trip of a loop that stores, and of a selection.
@@ -56,7 +56,7 @@ def emit_each(code: Loops, phase: Each, emit: Callable[[Loops, Sequence[Phase]],
 
     first, last = (_row_at(code, cut, row.extent, point) for point in (low, high - 1))
     code.values[cut.end] = code.index(call("min", high - last, offset(last + 1)))
-    for _ in code.each(row, Range.of(first, last + 1 - first)):
+    for _ in code.each(row, LoopRange.of(first, last + 1 - first)):
         start = offset(row.expr)
         length = _value(code, offset(row.expr + 1) - start)
         begin = _value(code, call("max", low - row.expr - start, 0))
@@ -87,7 +87,7 @@ def emit_let(code: Loops, phase: Let) -> None:
     code.values[phase.field] = state[0]
 
 
-def _lanes(code: Loops, body: Body, axis: Axis, registers: int) -> int:
+def _lanes(code: Loops, body: LoopBody, axis: Axis, registers: int) -> int:
     moving: list[bool] = []
     for step in body.steps:
         own = step.address if isinstance(step, Read) else getattr(step, "value", 0)
@@ -98,7 +98,7 @@ def _lanes(code: Loops, body: Body, axis: Axis, registers: int) -> int:
 
 
 def _vectors(
-    code: Loops, axis: Axis, part: Range, lanes: int, room: Shape | None, state: State
+    code: Loops, axis: Axis, part: LoopRange, lanes: int, room: Shape | None, state: State
 ) -> Iterator[tuple[Lanes, Size]]:
     """Loops through a range, each with its lanes and how many steps of the range are left."""
     first, count = _value(code, part.start), _value(code, part.count)
@@ -112,15 +112,15 @@ def _vectors(
         done = trips * lanes
     if room is None or not isinstance(_least(lanes - 1, *room), int):
         for _ in code.when([count - done], state):
-            for _ in code.each(axis, Range.of(first + done, count - done), state):
+            for _ in code.each(axis, LoopRange.of(first + done, count - done), state):
                 yield Lanes(code), 1
 
 
-def emit_run(code: Loops, phase: Run) -> None:
-    axis, body, part = phase.axis, phase.body, Range(phase.first, phase.count)
+def emit_run(code: Loops, phase: RunPhase) -> None:
+    axis, body, part = phase.axis, phase.body, LoopRange(phase.first, phase.count)
     if phase.room is None:
         for lanes in sweep_body(
-            code, body, axis, Range(_value(code, part.start), _value(code, part.count))
+            code, body, axis, LoopRange(_value(code, part.start), _value(code, part.count))
         ):
             run(lanes, body)
         return
@@ -129,7 +129,7 @@ def emit_run(code: Loops, phase: Run) -> None:
         run(lanes, body)
 
 
-def _bits(lanes: Lanes, flags: Value, left: Size) -> Value:
+def _bits(lanes: Lanes, flags: ScopedValue, left: Size) -> ScopedValue:
     """The flags of the lanes that are in the row."""
     code = lanes.code
     bits = code.pure("bits", (lanes.spread(flags),), packing.bits_of)
@@ -138,7 +138,7 @@ def _bits(lanes: Lanes, flags: Value, left: Size) -> Value:
     )
 
 
-def _count(code: Loops, phase: Count, part: Range, room: Shape | None) -> Value:
+def _count(code: Loops, phase: CountPhase, part: LoopRange, room: Shape | None) -> ScopedValue:
     state, width = [code.integer(0)], _lanes(code, phase.body, phase.axis, _SELECT_REGISTERS)
     for _ in code.when([part.count], state):
         for lanes, left in _vectors(code, phase.axis, part, width, room, state):
@@ -147,11 +147,11 @@ def _count(code: Loops, phase: Count, part: Range, room: Shape | None) -> Value:
     return state[0]
 
 
-def emit_count(code: Loops, phase: Count) -> None:
-    code.values[phase.field] = _count(code, phase, Range(0, phase.count), phase.room)
+def emit_count(code: Loops, phase: CountPhase) -> None:
+    code.values[phase.field] = _count(code, phase, LoopRange(0, phase.count), phase.room)
 
 
-def _needed_part(code: Loops, phase: Compress) -> tuple[Size, Size, Value]:
+def _needed_part(code: Loops, phase: Compress) -> tuple[Size, Size, ScopedValue]:
     """The start and the end of what must be packed of a row, and the survivors before it."""
     flags, zero = phase.flags, code.integer(0)
     found = [zero, code.index(flags.count), zero]
@@ -159,7 +159,7 @@ def _needed_part(code: Loops, phase: Compress) -> tuple[Size, Size, Value]:
         state = [*found, zero]
         for number in code.count(call("div", flags.count, STRETCH), state):
             for _ in code.when([phase.stop - code.name(state[3])], state):
-                stretch = Range(number * STRETCH, STRETCH)
+                stretch = LoopRange(number * STRETCH, STRETCH)
                 more = _count(code, flags, stretch, flags.room and ())
                 seen, end = (
                     code.instruction("add", state[3], more),
@@ -182,7 +182,7 @@ def emit_compress(code: Loops, phase: Compress) -> None:
     first, stop, code.values[flags.field] = _needed_part(code, phase)
     state, width = [code.integer(OVERRUN)], _lanes(code, body, flags.axis, _SELECT_REGISTERS)
     for _ in code.when([stop - first, phase.stop - phase.first], state):
-        part = Range(first, stop - first)
+        part = LoopRange(first, stop - first)
         for lanes, left in _vectors(code, flags.axis, part, width, flags.room, state):
             values = run(lanes, body)
             bits, value = _bits(lanes, values[phase.flag], left), lanes.spread(values[phase.value])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.bodies import apply, constant, return_if_bad, run
-from saturant.backends.cpu.kernels.flow import I64, Value
+from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
 from saturant.backends.cpu.kernels.sweeps import choose_widths, sweep
@@ -13,10 +13,10 @@ from saturant.graph.dtypes import FLOATS, Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.sizes.expr import Size
-from saturant.lowering.kernels.scans import Scan
+from saturant.lowering.kernels.scans import ScanPhase
 
 
-def emit_scan(code: Loops, phase: Scan) -> None:
+def emit_scan(code: Loops, phase: ScanPhase) -> None:
     if not phase.across:
         for _ in code.nest(phase.axes):
             _scan(Lanes(code), phase)
@@ -28,7 +28,7 @@ def emit_scan(code: Loops, phase: Scan) -> None:
             _scan(lanes, phase)
 
 
-def _scan(lanes: Lanes, phase: Scan) -> None:
+def _scan(lanes: Lanes, phase: ScanPhase) -> None:
     code, dtype, extent = lanes.code, phase.dtype, phase.along.extent
     is_sum = phase.function == "Add" and dtype in FLOATS  # Only -0 keeps the sign of a first zero.
     start = Scalar.of(-0.0, dtype) if is_sum else neutral(phase.function, dtype)
@@ -46,7 +46,7 @@ def _scan(lanes: Lanes, phase: Scan) -> None:
 
 
 def _fail(
-    code: Loops, fault: int, test: tuple[str, Value, Size], value: Value, bound: Size
+    code: Loops, fault: int, test: tuple[str, ScopedValue, Size], value: ScopedValue, bound: Size
 ) -> None:
     """Leaves the function, with a value and a bound for the message, if an unsigned test holds."""
     relation, left, right = test

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from saturant.backends.cpu.kernels.flow import State
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes
-from saturant.backends.cpu.kernels.loops import Loops, Range, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.sizes.expr import Axis, axes_of
-from saturant.lowering.ir import Body, Literal, Read, Step, Total, cost
+from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Total, cost
 from saturant.lowering.kernels.strides import content, is_scattered
 
 #: A body runs on this many registers at once if it costs at most the key.
@@ -33,13 +33,13 @@ class Widths:
     masks: bool
 
 
-def _moving(body: Body, axis: Axis) -> list[Step]:
+def _moving(body: LoopBody, axis: Axis) -> list[Instruction]:
     """The steps that vary along an axis."""
     moves: list[bool] = []
     for step in body.steps:
         if isinstance(step, Read):
             own = axis in axes_of(step.address)
-        elif isinstance(step, Literal) and not isinstance(step.value, Scalar):
+        elif isinstance(step, Const) and not isinstance(step.value, Scalar):
             own = axis in axes_of(step.value)
         else:
             own = isinstance(step, Total)
@@ -47,7 +47,9 @@ def _moving(body: Body, axis: Axis) -> list[Step]:
     return [step for step, moving in zip(body.steps, moves, strict=True) if moving]
 
 
-def choose_widths(code: Loops, body: Body, axis: Axis, part: Range, folds: bool = False) -> Widths:
+def choose_widths(
+    code: Loops, body: LoopBody, axis: Axis, part: LoopRange, folds: bool = False
+) -> Widths:
     """The vectors for a body. One that `folds` needs several, to hide each addition's delay."""
     vector_bytes, moving = code.target.vector_bytes, _moving(body, axis)
     sizes = [step.dtype.bytes for step in moving if step.dtype is not DType.bool]
@@ -86,7 +88,7 @@ def choose_widths(code: Loops, body: Body, axis: Axis, part: Range, folds: bool 
 def sweep(
     code: Loops,
     axis: Axis,
-    part: Range,
+    part: LoopRange,
     widths: Widths,
     state: State | None = None,
     narrow: Callable[[int], None] = lambda lanes: None,
@@ -115,6 +117,6 @@ def sweep(
         yield Lanes(code, axis, lanes, left, aligned)
 
 
-def sweep_body(code: Loops, body: Body, axis: Axis, part: Range) -> Iterator[Lanes]:
+def sweep_body(code: Loops, body: LoopBody, axis: Axis, part: LoopRange) -> Iterator[Lanes]:
     """`sweep` with the vectors that suit a body."""
     return sweep(code, axis, part, choose_widths(code, body, axis, part))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from saturant.backends.cpu.runtime.records import HEADER_WORDS, Code
+from saturant.backends.cpu.runtime.records import HEADER_WORDS, Opcode
 from saturant.graph.errors import AllocationError
 from saturant.graph.schedule import ALIGNMENT
 from saturant.graph.sizes import expr
@@ -14,15 +14,15 @@ from saturant.graph.sizes.expr import Atom, Size
 from saturant.graph.sizes.valuation import inside_out
 from saturant.graph.work_sharing import MAX_TIME
 
-_FOLDED: Mapping[Code, Callable[[int, int], int]] = {
-    Code.add: operator.add,
-    Code.mul: operator.mul,
-    Code.scale: lambda a, b: min(a * max(b, 0), MAX_TIME),
-    **{Code[name]: function for name, function in expr.CALLS.items()},
+_FOLDED: Mapping[Opcode, Callable[[int, int], int]] = {
+    Opcode.add: operator.add,
+    Opcode.mul: operator.mul,
+    Opcode.scale: lambda a, b: min(a * max(b, 0), MAX_TIME),
+    **{Opcode[name]: function for name, function in expr.CALLS.items()},
 }
 
 #: Memory changes between launches: a later buffer may hold its count where an earlier one did.
-_READS = (Code.load, Code.last)
+_READS = (Opcode.load, Opcode.last)
 
 
 def _fits(number: int) -> bool:
@@ -39,7 +39,7 @@ class Arithmetic:
         """The value of each symbol that is known so far."""
         self._literals: dict[int, int] = {}
         self._numbers: dict[int, int] = {}
-        self._results: dict[tuple[Code, int, int], int] = {}
+        self._results: dict[tuple[Opcode, int, int], int] = {}
         self._atoms: dict[Atom, int] = {}
         self._sizes: dict[Size, int] = {}
         self._zero = self.literal(0)
@@ -60,25 +60,25 @@ class Arithmetic:
             self.words.append(number)
         return self._literals[number]
 
-    def apply(self, code: Code, a: int, b: int) -> int:
+    def apply(self, code: Opcode, a: int, b: int) -> int:
         if a in self._numbers and b in self._numbers and code in _FOLDED:
             number = _FOLDED[code](self._numbers[a], self._numbers[b])
             if _fits(number):
                 return self.literal(number)
-        if code is Code.add and self._zero in (a, b):
+        if code is Opcode.add and self._zero in (a, b):
             return a + b - self._zero
         if code in _READS or (code, a, b) not in self._results:
             result = self._results[code, a, b] = self.reserve(1)
             self.operations += (code, result, a, b)
         return self._results[code, a, b]
 
-    def require(self, code: Code, a: int, b: int) -> None:
+    def require(self, code: Opcode, a: int, b: int) -> None:
         """End the call here unless one of the conditions holds."""
         if a != b and (code, a, b) not in self._results:
             self._results[code, a, b] = self._zero
             self.operations += (code, self._zero, a, b)
 
-    def fold(self, code: Code, values: Iterable[int]) -> int:
+    def fold(self, code: Opcode, values: Iterable[int]) -> int:
         """The values combined by an operation, or 0 if there are none."""
         return reduce(lambda a, b: self.apply(code, a, b), list(values) or [self._zero])
 
@@ -91,7 +91,7 @@ class Arithmetic:
 
     def update(self, target: int, value: int) -> None:
         """Give a word a value from here on."""
-        self.operations += (Code.add, target, value, self._zero)
+        self.operations += (Opcode.add, target, value, self._zero)
 
     def size(self, size: Size) -> int:
         if isinstance(size, int):
@@ -99,20 +99,20 @@ class Arithmetic:
         if size not in self._sizes:
             for atom in inside_out(size, self._atoms):
                 self._atoms[atom] = self._atom(atom)
-            self._sizes[size] = self.fold(Code.add, map(self._term, size.terms))
+            self._sizes[size] = self.fold(Opcode.add, map(self._term, size.terms))
         return self._sizes[size]
 
     def aligned(self, size: Size) -> int:
         """The size rounded up to the alignment."""
         if all(coefficient % ALIGNMENT == 0 for _, coefficient in expr.terms_of(size)):
             return self.size(size)
-        padded = self.apply(Code.add, self.size(size), self.literal(ALIGNMENT - 1))
-        lines = self.apply(Code.div, padded, self.literal(ALIGNMENT))
-        return self.apply(Code.mul, lines, self.literal(ALIGNMENT))
+        padded = self.apply(Opcode.add, self.size(size), self.literal(ALIGNMENT - 1))
+        lines = self.apply(Opcode.div, padded, self.literal(ALIGNMENT))
+        return self.apply(Opcode.mul, lines, self.literal(ALIGNMENT))
 
     def _atom(self, atom: Atom) -> int:
-        if isinstance(atom, expr.Call):
-            return self.fold(Code[atom.function], map(self.size, atom.operands))
+        if isinstance(atom, expr.SizeCall):
+            return self.fold(Opcode[atom.function], map(self.size, atom.operands))
         if isinstance(atom, expr.Sum):
             return self.size(atom.size)
         assert isinstance(atom, expr.Symbol), f"{atom} is not a size"
@@ -124,4 +124,4 @@ class Arithmetic:
         factors = [self._atoms[atom] for atom in monomial]
         if coefficient != 1 or not factors:
             factors.append(self.literal(coefficient))
-        return self.fold(Code.mul, factors)
+        return self.fold(Opcode.mul, factors)

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from saturant.backends.binding import MAX_BYTES
 from saturant.backends.cpu.runtime.arithmetic import Arithmetic
-from saturant.backends.cpu.runtime.records import Code
+from saturant.backends.cpu.runtime.records import Opcode
 from saturant.graph.graph import Check, Graph
 from saturant.graph.ops import core
 from saturant.graph.schedule import Schedule
@@ -35,7 +35,7 @@ class Conditions:
     def require(self, a: Arithmetic, time: int) -> None:
         """Test those that are first known at this time."""
         for check in self._checks[time]:
-            code = Code.equal if check.equal else Code.at_most
+            code = Opcode.equal if check.equal else Opcode.at_most
             a.require(code, a.size(check.left), a.size(check.right))
         for shape, width in self._shapes[time]:
             _require_possible(a, shape, width)
@@ -46,6 +46,8 @@ def _require_possible(a: Arithmetic, shape: Shape, width: int) -> None:
     limit, one = a.literal(most), a.literal(1)
     sizes = [a.size(size) for size in shape if not isinstance(size, int)]
     for size in sizes if most else [one]:
-        a.require(Code.within, size, limit)
+        a.require(Opcode.within, size, limit)
     if len(sizes) > 1:
-        a.require(Code.within, a.fold(Code.mul, (a.apply(Code.max, n, one) for n in sizes)), limit)
+        a.require(
+            Opcode.within, a.fold(Opcode.mul, (a.apply(Opcode.max, n, one) for n in sizes)), limit
+        )

@@ -131,12 +131,12 @@ class Emitter:
         return scope
 
     @contextmanager
-    def loop(self) -> Iterator[Loop]:
+    def loop(self) -> Iterator[LoopExit]:
         """Repeat the body until it leaves."""
         head, after = (self.function.append_basic_block() for _ in range(2))
         self.builder.branch(head)
         self.builder.position_at_end(head)
-        yield Loop(self.builder, after)
+        yield LoopExit(self.builder, after)
         self.builder.branch(head)
         self.builder.position_at_end(after)
 
@@ -159,7 +159,7 @@ class Emitter:
         return self.count(first, end, words * WORD_BYTES)
 
 
-class Loop:
+class LoopExit:
     """The way out of a loop."""
 
     def __init__(self, builder: ir.IRBuilder, after: ir.Block) -> None:

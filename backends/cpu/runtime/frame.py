@@ -20,11 +20,11 @@ from saturant.backends.cpu.runtime.records import (
     MemoryRecord,
     StepRecord,
 )
-from saturant.backends.cpu.runtime.table import Table
+from saturant.backends.cpu.runtime.table import FrameTable
 from saturant.graph.dtypes import Array
 
 
-class Fault(NamedTuple):
+class IndexFault(NamedTuple):
     node: int
     value: int
     bound: int
@@ -34,14 +34,14 @@ def new_pool(size: int) -> Array:
     return Block(size, "the pool of intermediate tensors").bytes
 
 
-class Frame(Mapping[str, int]):
+class CallFrame(Mapping[str, int]):
     """A copy of a program's table, with pools and scratch. One thread uses it at a time.
 
     As a mapping it gives the symbols that its current call has come to know.
     """
 
     def __init__(
-        self, table: Table, reach: int, allocate: Callable[[int], Array] = new_pool
+        self, table: FrameTable, reach: int, allocate: Callable[[int], Array] = new_pool
     ) -> None:
         self.table = table
         self._allocate = allocate
@@ -91,7 +91,7 @@ class Frame(Mapping[str, int]):
         stage, offset = self.table.offsets[tensor]
         return self.memories[stage][self.words[offset] :]
 
-    def fault(self) -> Fault:
+    def fault(self) -> IndexFault:
         """The fault that ended the last run: that of the plan's earliest kernel with one."""
         words, calls = self.words, self.table.calls
         step = words[words[Header.step] :]
@@ -99,7 +99,7 @@ class Frame(Mapping[str, int]):
         faulted = [record for record in records if words[record + CallRecord.fault]]
         record = min(faulted, key=lambda record: calls[record].kernel)
         number, value, bound = words[record + CallRecord.fault :][:3].tolist()
-        return Fault(calls[record].faults[number - 1], value, bound)
+        return IndexFault(calls[record].faults[number - 1], value, bound)
 
 
 def _reader(block: Block, words: range) -> Callable[[], tuple[int, ...]]:

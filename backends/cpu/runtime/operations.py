@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from saturant.backends.cpu.runtime.emitter import Emitter, Value, word
-from saturant.backends.cpu.runtime.records import Code, Operation, Status, StepRecord
+from saturant.backends.cpu.runtime.records import Opcode, Operation, Status, StepRecord
 from saturant.graph.work_sharing import MAX_TIME
 
 
@@ -38,22 +38,22 @@ def _last(e: Emitter, a: Value, b: Value) -> Value:
     return e.get(e.select(e.test(b, ">", 0), e.at(a, e.sub(b, 1)), e.local(-1)))
 
 
-_MEANINGS: Mapping[Code, Callable[[Emitter, Value, Value], Value]] = {
-    Code.add: lambda e, a, b: _checked(e, "add", a, b),
-    Code.mul: lambda e, a, b: _checked(e, "mul", a, b),
-    Code.div: lambda e, a, b: _divmod(e, a, b)[0],
-    Code.mod: lambda e, a, b: _divmod(e, a, b)[1],
-    Code.min: Emitter.minimum,
-    Code.max: Emitter.maximum,
-    Code.load: lambda e, a, b: e.get(e.add(a, b)),
-    Code.scale: _scale,
-    Code.last: _last,
+_MEANINGS: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
+    Opcode.add: lambda e, a, b: _checked(e, "add", a, b),
+    Opcode.mul: lambda e, a, b: _checked(e, "mul", a, b),
+    Opcode.div: lambda e, a, b: _divmod(e, a, b)[0],
+    Opcode.mod: lambda e, a, b: _divmod(e, a, b)[1],
+    Opcode.min: Emitter.minimum,
+    Opcode.max: Emitter.maximum,
+    Opcode.load: lambda e, a, b: e.get(e.add(a, b)),
+    Opcode.scale: _scale,
+    Opcode.last: _last,
 }
-_FAILURES: Mapping[Code, Callable[[Emitter, Value, Value], Value]] = {
-    Code.equal: lambda e, a, b: e.test(a, "!=", b),
-    Code.at_most: lambda e, a, b: e.test(a, ">", b),
-    Code.within: lambda e, a, b: e.builder.icmp_unsigned(">", a, b),
-    Code.room: lambda e, a, b: e.test(a, ">", b),
+_FAILURES: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
+    Opcode.equal: lambda e, a, b: e.test(a, "!=", b),
+    Opcode.at_most: lambda e, a, b: e.test(a, ">", b),
+    Opcode.within: lambda e, a, b: e.builder.icmp_unsigned(">", a, b),
+    Opcode.room: lambda e, a, b: e.test(a, ">", b),
 }
 
 
@@ -64,7 +64,7 @@ def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
         a, b = (e.get(frame, e.get(row, side)) for side in (Operation.left, Operation.right))
         after = e.function.append_basic_block()
         switch = e.builder.switch(e.get(row, Operation.code), after)
-        for code in Code:
+        for code in Opcode:
             case = e.function.append_basic_block()
             switch.add_case(word(code), case)
             e.builder.position_at_end(case)
@@ -72,6 +72,6 @@ def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
                 e.refresh(frame, e.get(row, Operation.target), _MEANINGS[code](e, a, b))
             else:
                 with e.when(_FAILURES[code](e, a, b)):
-                    e.give(Status.short if code is Code.room else Status.refused)
+                    e.give(Status.short if code is Opcode.room else Status.refused)
             e.builder.branch(after)
         e.builder.position_at_end(after)

@@ -45,7 +45,7 @@ class Header(IntEnum):
     reach = 8
     """How many of the process's workers it may choose among."""
     team = 9
-    """The index of `threads` words: the address of the caller's `Range`, then of each worker."""
+    """The index of `threads` words: the place of the caller's `HomeShares`, then each worker's."""
     timed = 10
     trace = 11
     """The address of room for `trace_capacity` events, or 0."""
@@ -101,7 +101,7 @@ class Operation(IntEnum):
     right = 3
 
 
-class Code(IntEnum):
+class Opcode(IntEnum):
     """What an operation computes. `div` and `mod` floor, and give 0 for a divisor of 0."""
 
     add = 0
@@ -167,15 +167,15 @@ class Event(IntEnum):
     ended = 5
 
 
-class Range(IntEnum):
+class HomeShares(IntEnum):
     """A seat's home shares. The unclaimed ones are the last `left` before `end`."""
 
     left = 0
     end = 1
 
 
-class Worker(IntEnum):
-    """A worker thread's record, which starts with its `Range` and is never freed."""
+class WorkerRecord(IntEnum):
+    """A worker thread's record, which starts with its `HomeShares` and is never freed."""
 
     employer = 2
     """The address of the frame that has hired it, or 0."""

@@ -16,22 +16,22 @@ from saturant.backends.cpu.runtime.conditions import Conditions
 from saturant.backends.cpu.runtime.records import (
     LINE_WORDS,
     CallRecord,
-    Code,
     Header,
     InputRecord,
     MemoryRecord,
+    Opcode,
     StepRecord,
 )
 from saturant.graph.graph import Count, Graph
 from saturant.graph.ops import lists
-from saturant.graph.schedule import Call, Launch, Schedule
+from saturant.graph.schedule import Launch, RoutineCall, Schedule
 from saturant.graph.sizes.expr import Size, Symbol, as_atom
 from saturant.graph.sizes.valuation import Latest
 
 _NEVER = sys.maxsize
 
 
-class Output(NamedTuple):
+class OutputWords(NamedTuple):
     """An output that is to be allocated, and where its sizes are among those of its pause."""
 
     position: int
@@ -43,7 +43,7 @@ class Output(NamedTuple):
 class Pause(NamedTuple):
     """What Python does before native code goes on: it allocates outputs, or runs a task."""
 
-    outputs: tuple[Output, ...] = ()
+    outputs: tuple[OutputWords, ...] = ()
     sizes: range = range(0)
     """The words that hold the outputs' sizes."""
     launch: int | None = None
@@ -51,7 +51,7 @@ class Pause(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class FrameTable:
     """What each caller's frame starts as, and what Python needs to know about its words."""
 
     words: np.ndarray[Any, np.dtype[np.int64]]
@@ -60,7 +60,7 @@ class Table:
     """The length of a call's list of arrays: its outputs, then the results of its tasks."""
     results: Mapping[int, int]
     """The first slot of each `Host` node."""
-    calls: Mapping[int, Call]
+    calls: Mapping[int, RoutineCall]
     """The call behind each call record, by the record's index."""
     launches: Sequence[int]
     """The record of each launch's step."""
@@ -80,7 +80,7 @@ def lay_out(
     routines: Sequence[int],
     constants: Mapping[int, int],
     threads: int,
-) -> Table:
+) -> FrameTable:
     """The table of a schedule, given the addresses of its routines and constant tensors."""
     return _Layout(graph, schedule, routines, constants, threads).table()
 
@@ -103,7 +103,7 @@ class _Layout:
         self._steps: list[list[int]] = []
         self._pauses: list[Pause] = []
         self._launches: list[int] = []
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, RoutineCall] = {}
         self._learnt: dict[str, int] = {}
         self._memories: list[int] = []
         self._offsets: dict[int, tuple[int, int]] = {}
@@ -126,7 +126,7 @@ class _Layout:
         types = (graph.nodes[port.node].type for port in graph.outputs)
         self._unsized = sorted((-known(*type.shape), at) for at, type in enumerate(types))
 
-    def table(self) -> Table:
+    def table(self) -> FrameTable:
         a, schedule = self._a, self._schedule
         self._learn(self._given, 0)
         for stage, launches in enumerate(schedule.stage_launches()):
@@ -146,7 +146,7 @@ class _Layout:
             step[StepRecord.operations], done = start + done, step[StepRecord.operations_end]
             step[StepRecord.operations_end] += start
             a.words += step
-        return Table(
+        return FrameTable(
             np.array(a.words + a.operations, np.int64),
             self._pauses,
             self._slots,
@@ -184,7 +184,7 @@ class _Layout:
             if isinstance(atom := as_atom(size), Symbol):
                 a.symbols.setdefault(atom.name, word)
         for word, size in found:
-            a.require(Code.equal, word, a.size(size))
+            a.require(Opcode.equal, word, a.size(size))
 
     def _learn(self, names: Sequence[str], time: int) -> None:
         """Read counts, and test what waited for them. Python sets those that are a result's."""
@@ -193,29 +193,29 @@ class _Layout:
             a.symbols[count.name] = self._last(count) if count.axis is None else a.reserve(1)
             self._learnt[count.name] = len(self._steps)
         for name in names:
-            a.require(Code.at_most, a.literal(0), a.symbols[name])
+            a.require(Opcode.at_most, a.literal(0), a.symbols[name])
         self._conditions.require(a, time)
 
     def _last(self, count: Count) -> int:
         elements = self._a.size(self._graph.nodes[count.node].type.elements)
-        return self._a.apply(Code.last, self._addresses[count.node], elements)
+        return self._a.apply(Opcode.last, self._addresses[count.node], elements)
 
     def _slot_address(self, slot: int) -> int:
         a = self._a
-        items = a.apply(Code.load, Header.arrays, a.literal(abi.ITEMS))
-        array = a.apply(Code.load, items, a.literal(slot * abi.POINTER_BYTES))
-        return a.apply(Code.load, array, a.literal(abi.ARRAY_DATA))
+        items = a.apply(Opcode.load, Header.arrays, a.literal(abi.ITEMS))
+        array = a.apply(Opcode.load, items, a.literal(slot * abi.POINTER_BYTES))
+        return a.apply(Opcode.load, array, a.literal(abi.ARRAY_DATA))
 
     def _allocate_outputs(self, time: int) -> None:
         """The first pause is always made, since until then native code holds the GIL."""
         a, ports = self._a, self._graph.outputs
-        outputs: list[Output] = []
+        outputs: list[OutputWords] = []
         values: list[int] = []
         while self._unsized and -self._unsized[-1][0] <= time:
             position = self._unsized.pop()[1]
             type, at = self._graph.nodes[ports[position].node].type, len(values)
             values += map(a.size, (type.elements * type.dtype.bytes, *type.shape))
-            outputs.append(Output(position, type.dtype.numpy, at, slice(at + 1, len(values))))
+            outputs.append(OutputWords(position, type.dtype.numpy, at, slice(at + 1, len(values))))
         if outputs or not self._pauses:
             first = a.reserve(len(values))
             for word, value in enumerate(values, first):
@@ -236,20 +236,20 @@ class _Layout:
         for position in self._pools[stage]:
             buffer = buffers[position]
             if buffer.below not in offsets:
-                offsets[buffer.below] = a.fold(Code.max, (ends[i] for i in buffer.below))
-            ends[position] = a.apply(Code.add, offsets[buffer.below], a.aligned(buffer.bytes))
+                offsets[buffer.below] = a.fold(Opcode.max, (ends[i] for i in buffer.below))
+            ends[position] = a.apply(Opcode.add, offsets[buffer.below], a.aligned(buffer.bytes))
             self._offsets[buffer.tensor] = stage, offsets[buffer.below]
         covered = {ends[i] for below in offsets for i in below}
-        pool = a.fold(Code.max, _distinct(end for end in ends.values() if end not in covered))
+        pool = a.fold(Opcode.max, _distinct(end for end in ends.values() if end not in covered))
         scratches = (call.scratch_bytes for launch in launches for call in launch.calls)
-        stride = a.fold(Code.max, map(a.aligned, dict.fromkeys([0, *scratches])))
-        scratch = a.apply(Code.mul, stride, a.literal(self._threads))
-        a.assign(record + MemoryRecord.needed, a.apply(Code.add, pool, scratch))
-        a.require(Code.room, record + MemoryRecord.needed, record + MemoryRecord.capacity)
+        stride = a.fold(Opcode.max, map(a.aligned, dict.fromkeys([0, *scratches])))
+        scratch = a.apply(Opcode.mul, stride, a.literal(self._threads))
+        a.assign(record + MemoryRecord.needed, a.apply(Opcode.add, pool, scratch))
+        a.require(Opcode.room, record + MemoryRecord.needed, record + MemoryRecord.capacity)
         memory = record + MemoryRecord.address
         for buffer in map(buffers.__getitem__, self._pools[stage]):
-            self._addresses[buffer.tensor] = a.apply(Code.add, memory, offsets[buffer.below])
-        a.update(Header.scratch, a.apply(Code.add, memory, pool))
+            self._addresses[buffer.tensor] = a.apply(Opcode.add, memory, offsets[buffer.below])
+        a.update(Header.scratch, a.apply(Opcode.add, memory, pool))
         a.update(Header.scratch_stride, stride)
 
     def _launch(self, number: int, launch: Launch) -> None:
@@ -273,12 +273,12 @@ class _Layout:
             item: Any = self._graph.nodes[tensor].op
             self._addresses[tensor] = self._slot_address(first + item.position)
 
-    def _place_call(self, record: int, call: Call) -> None:
+    def _place_call(self, record: int, call: RoutineCall) -> None:
         a = self._a
         self._calls[record] = call
         time = a.literal(call.picoseconds)
         for size in call.units:
-            time = a.apply(Code.scale, time, a.size(size))
+            time = a.apply(Opcode.scale, time, a.size(size))
         values = [*(self._addresses[tensor] for tensor in call.tensors), *map(a.size, call.sizes)]
         a.words[record + CallRecord.routine] = self._routines[call.routine]
         a.words[record + CallRecord.block_count] = a.size(call.blocks)

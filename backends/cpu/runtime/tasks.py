@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from saturant.backends.cpu.runtime.frame import Frame
-from saturant.backends.cpu.runtime.table import Table
+from saturant.backends.cpu.runtime.frame import CallFrame
+from saturant.backends.cpu.runtime.table import FrameTable
 from saturant.backends.cpu.runtime.tracing import now
 from saturant.backends.tasks import run_task
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
 from saturant.graph.schedule import Schedule
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 
 
 class Tasks:
     """The tasks of one program."""
 
     def __init__(
-        self, graph: Graph, schedule: Schedule, table: Table, constants: Mapping[int, Array]
+        self, graph: Graph, schedule: Schedule, table: FrameTable, constants: Mapping[int, Array]
     ) -> None:
         self._graph, self._launches = graph, schedule.launches
         self._table, self._constants = table, constants
@@ -60,9 +60,11 @@ class Tasks:
             later.update(expiry[number])
         return expiry
 
-    def run(self, launch: int, frame: Frame, inputs: Sequence[Array], arrays: list[Any]) -> None:
+    def run(
+        self, launch: int, frame: CallFrame, inputs: Sequence[Array], arrays: list[Any]
+    ) -> None:
         """Put a task's results among the call's arrays, and their sizes in the frame."""
-        host, value = self._launches[launch].host, Values(frame)
+        host, value = self._launches[launch].host, Valuation(frame)
         assert host is not None
         tensors, started = self._operands(host), now()
         operands = [self._view(tensor, frame, value, inputs, arrays) for tensor in tensors]
@@ -82,7 +84,12 @@ class Tasks:
         frame.task_times[launch] = started, now()
 
     def _view(
-        self, tensor: int, frame: Frame, value: Values, inputs: Sequence[Array], arrays: list[Any]
+        self,
+        tensor: int,
+        frame: CallFrame,
+        value: Valuation,
+        inputs: Sequence[Array],
+        arrays: list[Any],
     ) -> Array:
         view: Array
         if tensor in self._inputs:

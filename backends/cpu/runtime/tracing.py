@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saturant.backends.cpu.runtime.frame import Frame
+from saturant.backends.cpu.runtime.frame import CallFrame
 from saturant.backends.cpu.runtime.records import CallRecord, Event, Header, StepRecord
 from saturant.graph.dtypes import Array
 from saturant.graph.schedule import Schedule
@@ -21,7 +21,7 @@ def now() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
-def record(frame: Frame, schedule: Schedule, run: Callable[[], object], blocks: bool) -> Trace:
+def record(frame: CallFrame, schedule: Schedule, run: Callable[[], object], blocks: bool) -> Trace:
     """The trace of `run`, which calls the program in `frame`: again, if the events overflow."""
     capacity = _FIRST_CAPACITY if blocks else 0
     while len(events := _events(frame, run, capacity)) < frame.words[Header.events]:
@@ -40,7 +40,7 @@ def record(frame: Frame, schedule: Schedule, run: Callable[[], object], blocks: 
     return Trace(times, workers, runs, dict(frame))
 
 
-def _events(frame: Frame, run: Callable[[], object], capacity: int) -> Array:
+def _events(frame: CallFrame, run: Callable[[], object], capacity: int) -> Array:
     events, words = np.full((capacity, len(Event)), 0, np.int64), frame.words
     words[Header.timed], words[Header.events], words[Header.trace_capacity] = 1, 0, capacity
     try:

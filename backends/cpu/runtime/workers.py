@@ -19,8 +19,8 @@ from saturant.backends.cpu.runtime.records import (
     WORD_BYTES,
     WORKER_WORDS,
     Header,
-    Range,
-    Worker,
+    HomeShares,
+    WorkerRecord,
 )
 
 POOL = "saturant_workers"
@@ -73,10 +73,10 @@ class Team:
         """`(range)`: take its next share, or give -1."""
         e = Emitter(self._module, "claim", 1)
         (home,) = e.arguments
-        with e.when(e.test(e.peek(home, Range.left), ">", 0)):
-            left = e.atomic("sub", home, Range.left, 1)
+        with e.when(e.test(e.peek(home, HomeShares.left), ">", 0)):
+            left = e.atomic("sub", home, HomeShares.left, 1)
             with e.when(e.test(left, ">", 0)):
-                e.give(e.sub(e.get(home, Range.end), left))
+                e.give(e.sub(e.get(home, HomeShares.end), left))
         e.give(-1)
         return e.function
 
@@ -115,7 +115,10 @@ class Team:
         with e.loop():
             share = e.call(self._claim, worker)
             with e.when(e.test(share, ">=", 0)):
-                frame, seat = e.peek(worker, Worker.employer), e.get(worker, Worker.seat)
+                frame, seat = (
+                    e.peek(worker, WorkerRecord.employer),
+                    e.get(worker, WorkerRecord.seat),
+                )
                 e.call(self._work, frame, seat, share)
                 e.put(idle_since, 0, e.now())
             with e.when(e.test(e.call(self._linger, e.get(idle_since)), "==", 0)):
@@ -134,12 +137,12 @@ class Team:
             seat = e.get(frame, Header.hired)
             with e.when(e.test(seat, ">=", wanted)):
                 e.give(wanted)
-            idle = e.test(e.peek(worker, Worker.employer), "==", 0)
-            with e.when(idle), e.when(e.occupy(worker, Worker.employer, frame)):
-                e.put(worker, Worker.seat, seat)
+            idle = e.test(e.peek(worker, WorkerRecord.employer), "==", 0)
+            with e.when(idle), e.when(e.occupy(worker, WorkerRecord.employer, frame)):
+                e.put(worker, WorkerRecord.seat, seat)
                 e.put(team, seat, worker)
                 e.put(frame, Header.hired, e.add(seat, 1))
-                with e.when(e.test(e.get(worker, Worker.started), "==", 0)):
+                with e.when(e.test(e.get(worker, WorkerRecord.started), "==", 0)):
                     _start(e, worker, main)
         e.give(e.minimum(wanted, e.get(frame, Header.hired)))
         return e.function
@@ -157,8 +160,8 @@ class Team:
             begin, end = (
                 e.add(e.mul(i, each), e.minimum(i, extra)) for i in (seat, e.add(seat, 1))
             )
-            e.put(e.get(team, seat), Range.end, end)
-            e.atomic("xchg", e.get(team, seat), Range.left, e.sub(end, begin))
+            e.put(e.get(team, seat), HomeShares.end, end)
+            e.atomic("xchg", e.get(team, seat), HomeShares.left, e.sub(end, begin))
         with e.count(1, seats) as seat:
             _wake(e, e.get(team, seat), e.mul(each, e.get(frame, Header.width)))
         e.call(self._work, frame, 0, e.call(self._claim, own))
@@ -176,7 +179,7 @@ class Team:
         (frame,) = e.arguments
         team = e.follow(frame, frame, Header.team)
         with e.count(1, e.get(frame, Header.hired)) as seat:
-            e.atomic("xchg", e.get(team, seat), Worker.employer, 0)
+            e.atomic("xchg", e.get(team, seat), WorkerRecord.employer, 0)
         e.put(frame, Header.hired, 1)
         e.give()
         return e.function
@@ -184,37 +187,39 @@ class Team:
 
 def _start(e: Emitter, worker: Value, main: ir.Function) -> None:
     """If the system refuses a thread, its shares are stolen and the next employer tries again."""
-    e.external("pthread_mutex_init", e.at(worker, Worker.mutex), 0)
-    e.external("pthread_cond_init", e.at(worker, Worker.condition), 0)
+    e.external("pthread_mutex_init", e.at(worker, WorkerRecord.mutex), 0)
+    e.external("pthread_cond_init", e.at(worker, WorkerRecord.condition), 0)
     entry = e.builder.ptrtoint(main, WORD)
-    failure = e.external("pthread_create", e.at(worker, Worker.thread), 0, entry, worker)
-    e.put(worker, Worker.started, e.select(e.test(failure, "==", C_INT(0)), 1, 0))
+    failure = e.external("pthread_create", e.at(worker, WorkerRecord.thread), 0, entry, worker)
+    e.put(worker, WorkerRecord.started, e.select(e.test(failure, "==", C_INT(0)), 1, 0))
 
 
 def _sleep(e: Emitter, worker: Value) -> None:
     """It says that it sleeps and then looks for shares; a caller does the reverse, so one sees."""
-    mutex = e.at(worker, Worker.mutex)
+    mutex = e.at(worker, WorkerRecord.mutex)
     e.external("pthread_mutex_lock", mutex)
-    e.atomic("xchg", worker, Worker.asleep, 1)
+    e.atomic("xchg", worker, WorkerRecord.asleep, 1)
     with e.loop() as sleeping:
-        sleeping.proceed_if(e.test(e.peek(worker, Range.left), "<=", 0))
-        sleeping.proceed_if(e.test(e.peek(worker, Worker.asleep), "!=", 0))
-        e.external("pthread_cond_wait", e.at(worker, Worker.condition), mutex)
-    e.atomic("xchg", worker, Worker.asleep, 0)
+        sleeping.proceed_if(e.test(e.peek(worker, HomeShares.left), "<=", 0))
+        sleeping.proceed_if(e.test(e.peek(worker, WorkerRecord.asleep), "!=", 0))
+        e.external("pthread_cond_wait", e.at(worker, WorkerRecord.condition), mutex)
+    e.atomic("xchg", worker, WorkerRecord.asleep, 0)
     e.external("pthread_mutex_unlock", mutex)
 
 
 def _wake(e: Emitter, worker: Value, work: Value) -> None:
     """A sleeper's shares are left to the others until it has lately missed what waking it costs."""
-    with e.when(e.test(e.peek(worker, Worker.asleep), "!=", 0)):
+    with e.when(e.test(e.peek(worker, WorkerRecord.asleep), "!=", 0)):
         now = e.now()
-        is_recent = e.test(e.sub(now, e.get(worker, Worker.missed_at)), "<", _RECENT_NANOSECONDS)
-        missed = e.add(e.select(is_recent, e.get(worker, Worker.missed), 0), work)
-        e.put(worker, Worker.missed, missed)
-        e.put(worker, Worker.missed_at, now)
+        is_recent = e.test(
+            e.sub(now, e.get(worker, WorkerRecord.missed_at)), "<", _RECENT_NANOSECONDS
+        )
+        missed = e.add(e.select(is_recent, e.get(worker, WorkerRecord.missed), 0), work)
+        e.put(worker, WorkerRecord.missed, missed)
+        e.put(worker, WorkerRecord.missed_at, now)
         with e.when(e.test(missed, ">=", _WAKING_PICOSECONDS)):
-            mutex = e.at(worker, Worker.mutex)
+            mutex = e.at(worker, WorkerRecord.mutex)
             e.external("pthread_mutex_lock", mutex)
-            e.atomic("xchg", worker, Worker.asleep, 0)
+            e.atomic("xchg", worker, WorkerRecord.asleep, 0)
             e.external("pthread_mutex_unlock", mutex)
-            e.external("pthread_cond_signal", e.at(worker, Worker.condition))
+            e.external("pthread_cond_signal", e.at(worker, WorkerRecord.condition))

@@ -8,7 +8,7 @@ from saturant.backends.cuda.kernels.code import Code, variable
 from saturant.graph.dtypes import INTEGERS, Scalar
 from saturant.graph.plan import Apply, Locate
 from saturant.graph.sizes.expr import Axis, axes_of
-from saturant.lowering.ir import Body, Literal, Rank, Read, Total
+from saturant.lowering.ir import Const, LoopBody, Rank, Read, Total
 
 _PLAIN_LIMIT = 1 << 31
 
@@ -19,7 +19,7 @@ def constant(value: Scalar) -> str:
     return f"from_bits<{value.dtype}>({value.bits:#x}ull)"
 
 
-def run(code: Code, body: Body, total: str = "") -> None:
+def run(code: Code, body: LoopBody, total: str = "") -> None:
     """Computes the steps and does the stores."""
     compute(code, body, range(len(body.steps)), total)
     for store in body.stores:
@@ -28,7 +28,7 @@ def run(code: Code, body: Body, total: str = "") -> None:
 
 def compute(
     code: Code,
-    body: Body,
+    body: LoopBody,
     positions: Iterable[int],
     total: str = "",
     given: Mapping[int, str] | None = None,
@@ -44,7 +44,7 @@ def compute(
             code.line(f"const {step.dtype} v{position} = {value or total};")
 
 
-def located(body: Body, read: Read) -> list[str]:
+def located(body: LoopBody, read: Read) -> list[str]:
     """The conditions under which a read is in bounds.
 
     A thread that meets a bad index cannot leave, as others may wait for it. It reads zero.
@@ -52,14 +52,14 @@ def located(body: Body, read: Read) -> list[str]:
     return [f"v{arg} >= 0" for arg in read.args if isinstance(body.steps[arg], Locate)]
 
 
-def _value(code: Code, body: Body, position: int) -> str:
+def _value(code: Code, body: LoopBody, position: int) -> str:
     match step := body.steps[position]:
         case Read(dtype, buffer, address):
             element, conditions = code.element(buffer, address), located(body, step)
             return f"{' && '.join(conditions)} ? {element} : {dtype}()" if conditions else element
-        case Literal(_, Scalar() as value):
+        case Const(_, Scalar() as value):
             return constant(value)
-        case Literal(dtype, size):
+        case Const(dtype, size):
             assert not isinstance(size, Scalar)
             return f"from_bits<{dtype}>({code.index(size, True)})"
         case Apply(dtype, function, args):
@@ -74,7 +74,7 @@ def _value(code: Code, body: Body, position: int) -> str:
     return ""
 
 
-def moving_with(body: Body, axis: Axis) -> list[bool]:
+def moving_with(body: LoopBody, axis: Axis) -> list[bool]:
     """Whether each step can change along an axis."""
     moving: list[bool] = []
     for step in body.steps:
@@ -84,7 +84,7 @@ def moving_with(body: Body, axis: Axis) -> list[bool]:
     return moving
 
 
-def needed_by(body: Body, root: int, but: Container[int] = ()) -> list[int]:
+def needed_by(body: LoopBody, root: int, but: Container[int] = ()) -> list[int]:
     """The steps behind one, in order."""
     needed = {root}
     for position in range(root, -1, -1):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Atom, Axis, Call, Lookup, Size, terms_of
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, terms_of
 from saturant.graph.target import THREADS, WARP
 from saturant.lowering.ir import Argument, Buffer, Slot
 
@@ -21,7 +21,7 @@ _BARRIERS = {THREADS: "__syncthreads();", WARP: "__syncwarp();"}
 
 
 @dataclass(frozen=True)
-class Range:
+class AxisRange:
     """The values of an axis that a loop covers. `unit` divides `start`; 0 divides only 0."""
 
     start: Number
@@ -36,7 +36,7 @@ class Code:
         self.lines: list[str] = []
         self.team = THREADS
         self.index_type = "i64" if is_wide else "Index"
-        self.ranges: dict[Axis, Range] = {}
+        self.ranges: dict[Axis, AxisRange] = {}
         self.narrowed: set[int] = set()
         """The arguments that are used as an `Index`, and so must fit one."""
         self.workspace_bytes = 0
@@ -96,7 +96,7 @@ class Code:
         if isinstance(atom, Argument):
             self.narrowed.update(() if is_wide else [atom.position])
             return f"s{atom.position}" if is_wide else f"Index(s{atom.position})"
-        if isinstance(atom, Call):
+        if isinstance(atom, SizeCall):
             operands = ", ".join(self.index(x, is_wide) for x in atom.operands)
             is_large = any(abs(c) >= _INT_LIMIT for x in atom.operands for _, c in terms_of(x))
             return f"{_function(atom)}<{'i64' if is_wide or is_large else 'Index'}>({operands})"
@@ -111,9 +111,9 @@ class Code:
     def element(self, buffer: Buffer, address: Size) -> str:
         return f"{self.pointer(buffer)}[{self.index(address)}]"
 
-    def range(self, axis: Axis) -> Range:
+    def range(self, axis: Axis) -> AxisRange:
         """The block's part of a parallel axis, and all of any other."""
-        return self.ranges.get(axis) or Range(0, self.number(axis.extent))
+        return self.ranges.get(axis) or AxisRange(0, self.number(axis.extent))
 
     def define(self, atom: Atom, value: Number) -> None:
         self.line(f"const {self.index_type} {variable(atom)} = {value};")
@@ -174,7 +174,7 @@ def _literal(number: int) -> str:
     return str(number) if number < _INT_LIMIT else f"i64({number % (1 << 64)}ull)"
 
 
-def _function(call: Call) -> str:
+def _function(call: SizeCall) -> str:
     if call.function in ("min", "max"):
         return call.function.title()
     if all(ar.at_most(0, operand) for operand in call.operands):

@@ -12,8 +12,8 @@ from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.sizes.expr import Axis
 from saturant.graph.target import THREADS
-from saturant.lowering.ir import Reduce, running_dtype
-from saturant.lowering.kernels.scans import Scan
+from saturant.lowering.ir import ReducePhase, running_dtype
+from saturant.lowering.kernels.scans import ScanPhase
 
 #: A sum of no more f32 terms than this is accurate enough without running totals in f64.
 _SHORT_SUM = 1 << 12
@@ -40,7 +40,7 @@ def _along(code: Code, length: Number) -> str:
     return f"row_lanes({{rows}}, {length}, {code.team})"
 
 
-def emit_reduce(code: Code, phase: Reduce) -> None:
+def emit_reduce(code: Code, phase: ReducePhase) -> None:
     dtype, function = phase.dtype, phase.function
     length = code.points([code.range(axis).count for axis in phase.over])
     is_short = isinstance(length, int) and length <= _SHORT_SUM
@@ -67,7 +67,7 @@ def emit_reduce(code: Code, phase: Reduce) -> None:
             run(code, phase.body, f"{dtype}(total)")
 
 
-def emit_scan(code: Code, phase: Scan) -> None:
+def emit_scan(code: Code, phase: ScanPhase) -> None:
     dtype, function, along = phase.dtype, phase.function, phase.along
     is_sum = function == "Add" and dtype in FLOATS  # Only -0 keeps the sign of a first zero.
     nothing = constant(Scalar.of(-0.0, dtype) if is_sum else neutral(function, dtype))

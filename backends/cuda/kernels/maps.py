@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from saturant.backends.cuda.kernels.bodies import compute, located, moving_with, run
 from saturant.backends.cuda.kernels.code import Code, Number, add, variable
 from saturant.graph.sizes.expr import Axis
-from saturant.lowering.ir import Body, Map, Read, Slot
+from saturant.lowering.ir import LoopBody, MapPhase, Read, Slot
 from saturant.lowering.kernels.strides import run_stride
 
 _VECTOR_BYTES, _MOST_LANES = 16, 4
@@ -15,11 +15,11 @@ _VECTOR_BYTES, _MOST_LANES = 16, 4
 _LIGHT = 160
 
 
-def emit_map(code: Code, phase: Map) -> None:
+def emit_map(code: Code, phase: MapPhase) -> None:
     sweep(code, phase.axes, phase.body)
 
 
-def sweep(code: Code, axes: Sequence[Axis], body: Body, total: str = "") -> None:
+def sweep(code: Code, axes: Sequence[Axis], body: LoopBody, total: str = "") -> None:
     """Runs a body at each point of the axes' ranges."""
     counts = [code.range(axis).count for axis in axes]
     lanes = _lanes(code, body, axes[-1]) if axes else 1
@@ -42,7 +42,7 @@ def sweep(code: Code, axes: Sequence[Axis], body: Body, total: str = "") -> None
         _vector(code, body, inner, code.name("first", add(start, passed)), real, lanes, total)
 
 
-def _lanes(code: Code, body: Body, inner: Axis) -> int:
+def _lanes(code: Code, body: LoopBody, inner: Axis) -> int:
     """How many elements a thread takes at once: one, unless it stores them side by side."""
     part, moving = code.range(inner), moving_with(body, inner)
     reads = [x for x, moves in zip(body.steps, moving, strict=True) if moves and type(x) is Read]
@@ -57,7 +57,7 @@ def _lanes(code: Code, body: Body, inner: Axis) -> int:
 
 
 def _vector(
-    code: Code, body: Body, inner: Axis, first: Number, real: Number, lanes: int, total: str
+    code: Code, body: LoopBody, inner: Axis, first: Number, real: Number, lanes: int, total: str
 ) -> None:
     """Runs a body for `lanes` values of an axis from `first`, or for the `real` ones if fewer."""
     moving = moving_with(body, inner)

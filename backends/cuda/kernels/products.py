@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from saturant.backends.cuda.kernels.bodies import compute, needed_by
-from saturant.backends.cuda.kernels.code import Code, Number, Range, add, variable
+from saturant.backends.cuda.kernels.code import AxisRange, Code, Number, add, variable
 from saturant.backends.cuda.kernels.maps import sweep
 from saturant.graph.dtypes import HALVES, DType
 from saturant.graph.plan import Apply
@@ -17,7 +17,7 @@ from saturant.graph.sizes.expr import Axis
 from saturant.graph.target import THREADS
 from saturant.lowering.ir import Read
 from saturant.lowering.kernels import strides
-from saturant.lowering.kernels.gpu_phases import Operand, StagedProduct
+from saturant.lowering.kernels.gpu_phases import StagedOperand, StagedProduct
 from saturant.lowering.kernels.tiling.gpu import SIDE
 
 #: The values of k in a tile, and the spare elements in each line of one. `product.cuh` has both.
@@ -25,14 +25,14 @@ _DEPTH, _PAD = 16, 4
 _HALF_DEPTH, _HALF_PAD = 32, 8
 
 
-class _Side(NamedTuple):
+class _TileSide(NamedTuple):
     """One operand's share of a tile."""
 
     name: str
-    operand: Operand
+    operand: StagedOperand
     axis: Axis
     size: int
-    part: Range
+    part: AxisRange
 
 
 def half_type(phase: StagedProduct) -> DType | None:
@@ -57,8 +57,12 @@ def emit_product(code: Code, phase: StagedProduct) -> None:
         code.loop("left", 0, columns.count, phase.width) as left,
     ):
         sides = (
-            _Side("a", phase.left, phase.m, phase.height, _piece(code, rows, top, phase.height)),
-            _Side("b", phase.right, phase.n, phase.width, _piece(code, columns, left, phase.width)),
+            _TileSide(
+                "a", phase.left, phase.m, phase.height, _piece(code, rows, top, phase.height)
+            ),
+            _TileSide(
+                "b", phase.right, phase.n, phase.width, _piece(code, columns, left, phase.width)
+            ),
         )
         _multiply(code, phase, sides)
         code.ranges |= {side.axis: side.part for side in sides}
@@ -69,14 +73,14 @@ def emit_product(code: Code, phase: StagedProduct) -> None:
     code.ranges = outer
 
 
-def _piece(code: Code, whole: Range, passed: str, size: int) -> Range:
+def _piece(code: Code, whole: AxisRange, passed: str, size: int) -> AxisRange:
     count: Number = size
     if not isinstance(whole.count, int) or whole.count % size:
         count = code.name("count", f"Min<{code.index_type}>({whole.count} - {passed}, {size})")
-    return Range(code.name("start", add(whole.start, passed)), count, SIDE)
+    return AxisRange(code.name("start", add(whole.start, passed)), count, SIDE)
 
 
-def _multiply(code: Code, phase: StagedProduct, sides: tuple[_Side, _Side]) -> None:
+def _multiply(code: Code, phase: StagedProduct, sides: tuple[_TileSide, _TileSide]) -> None:
     """Leaves the totals of one tile in shared memory."""
     half, height, width = half_type(phase), phase.height, phase.width
     dtype, depth = half or phase.dtype, _HALF_DEPTH if half else _DEPTH
@@ -112,7 +116,7 @@ def _multiply(code: Code, phase: StagedProduct, sides: tuple[_Side, _Side]) -> N
     code.barrier()
 
 
-def _place(side: _Side, k: Axis, depth: int) -> tuple[str, str]:
+def _place(side: _TileSide, k: Axis, depth: int) -> tuple[str, str]:
     """The line and the k of a thread's element e. Neighbouring threads follow the memory."""
     reads = [step.address for step in side.operand.body.steps if isinstance(step, Read)]
     if strides.fastest((side.axis, k), reads) == k:

@@ -7,17 +7,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from saturant.backends.cuda.kernels import rows
-from saturant.backends.cuda.kernels.code import Code, Number, Range
+from saturant.backends.cuda.kernels.code import AxisRange, Code, Number
 from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
 from saturant.graph.schedule import align
 from saturant.graph.sizes.expr import product
 from saturant.graph.target import THREADS
-from saturant.lowering.ir import Body, Map, Phase, Reduce, Routine, Scratch, Slot, Span, Store
+from saturant.lowering.ir import (
+    BlockSpan,
+    LoopBody,
+    MapPhase,
+    Phase,
+    ReducePhase,
+    Routine,
+    Scratch,
+    Slot,
+    Store,
+)
 from saturant.lowering.kernels.gpu_phases import StagedProduct
-from saturant.lowering.kernels.row_phases import Compress, Count, Each, Let, Run
-from saturant.lowering.kernels.scans import Scan
+from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
+from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.strides import content
 
 #: The shared memory that a block may have without asking the driver for more.
@@ -30,20 +40,20 @@ _LIGHT_COST = 400
 _LARGE_TILE = 64 * 64
 
 _EMITTERS: Mapping[type, Callable[[Code, Any], None]] = {
-    Map: emit_map,
-    Reduce: emit_reduce,
+    MapPhase: emit_map,
+    ReducePhase: emit_reduce,
     StagedProduct: emit_product,
-    Scan: emit_scan,
+    ScanPhase: emit_scan,
     Each: lambda code, phase: rows.emit_each(code, phase, _emit_phases),
     Let: rows.emit_let,
-    Run: rows.emit_run,
-    Count: rows.emit_count,
+    RunPhase: rows.emit_run,
+    CountPhase: rows.emit_count,
     Compress: rows.emit_compress,
 }
 
 
 @dataclass(frozen=True)
-class Function:
+class DeviceFunction:
     """A routine's source, and what a launch must know of it."""
 
     text: str
@@ -57,7 +67,9 @@ class Function:
     """Its class."""
 
 
-def emit_routine(routine: Routine, name: str, sizes: int, scratch_bytes: int | None) -> Function:
+def emit_routine(
+    routine: Routine, name: str, sizes: int, scratch_bytes: int | None
+) -> DeviceFunction:
     """`sizes` is how many it takes, and `scratch_bytes` the most that it needs, if known."""
     each = next((phase for phase in routine.phases if isinstance(phase, Each)), None)
     code = Code(is_wide=each is not None)
@@ -83,13 +95,13 @@ def emit_routine(routine: Routine, name: str, sizes: int, scratch_bytes: int | N
     start = f"SHARED + {fixed}" if fits else f"(item.spill ? item.spill : SHARED + {fixed})"
     code.lines.insert(declarations, f"    char* const scratch = {start} + team * argument(1);")
     text = "\n".join([f"DEVICE void {name}(const Item& item) {{", *code.lines, "}", ""])
-    return Function(text, teams, fixed, frozenset(code.narrowed), _occupancy(routine))
+    return DeviceFunction(text, teams, fixed, frozenset(code.narrowed), _occupancy(routine))
 
 
 def _emit_phases(code: Code, phases: Sequence[Phase]) -> None:
     """A barrier follows each phase that writes scratch, and the last, since scratch is reused."""
     for phase in phases:
-        if isinstance(phase, Let | Count | Compress):  # What they name must outlive them.
+        if isinstance(phase, Let | CountPhase | Compress):  # What they name must outlive them.
             _EMITTERS[type(phase)](code, phase)
         else:
             with code.when([f"{code.index(size)} > 0" for size in phase.guard]):
@@ -100,20 +112,20 @@ def _emit_phases(code: Code, phases: Sequence[Phase]) -> None:
             code.barrier()
 
 
-def _place_block(code: Code, grid: Sequence[Span]) -> None:
+def _place_block(code: Code, grid: Sequence[BlockSpan]) -> None:
     """Finds the block's coordinates, and its part of each parallel axis."""
     coordinates = code.coordinates("block", [code.number(span.block.extent) for span in grid])
     for span, coordinate in zip(grid, coordinates, strict=True):
         code.define(span.block, coordinate)
         extent, tile = span.axis.extent, span.tile
         if span.block.extent == 1:
-            code.ranges[span.axis] = Range(0, code.name("count", code.number(extent)))
+            code.ranges[span.axis] = AxisRange(0, code.name("count", code.number(extent)))
             continue
         start = code.name("start", code.index(span.start))
         count: Number = code.number(tile)
         if not isinstance(tile, int) or content(extent) % tile:
             count = f"Min<{code.index_type}>({code.index(extent)} - {start}, {count})"
-        code.ranges[span.axis] = Range(start, code.name("count", count), content(tile))
+        code.ranges[span.axis] = AxisRange(start, code.name("count", count), content(tile))
 
 
 def _found(value: object, kind: type[Any]) -> list[Any]:
@@ -130,5 +142,5 @@ def _occupancy(routine: Routine) -> int:
     if products := _found(routine, StagedProduct):
         totals = max(x.height * x.width * max(x.dtype.bytes // 4, 1) for x in products)
         return HEAVY if totals > _LARGE_TILE else MEDIUM
-    bodies = _found(routine, Body)
+    bodies = _found(routine, LoopBody)
     return LIGHT if max((body.cost for body in bodies), default=0) <= _LIGHT_COST else MEDIUM

@@ -14,7 +14,15 @@ from saturant.backends.cuda.kernels.code import Code, variable
 from saturant.graph.plan import Locate
 from saturant.graph.target import THREADS, WARP
 from saturant.lowering.ir import Phase
-from saturant.lowering.kernels.row_phases import OVERRUN, Compress, Count, Cut, Each, Let, Run
+from saturant.lowering.kernels.row_phases import (
+    OVERRUN,
+    Compress,
+    CountPhase,
+    Cut,
+    Each,
+    Let,
+    RunPhase,
+)
 
 #: A mask over a flat array makes a column of so many rows.
 _FEW_ROWS = 2
@@ -72,13 +80,13 @@ def emit_let(code: Code, phase: Let) -> None:
         code.line(f"{variable(phase.field)} = v{phase.value};")
 
 
-def emit_run(code: Code, phase: Run) -> None:
+def emit_run(code: Code, phase: RunPhase) -> None:
     with code.loop("step", "thread", code.number(phase.count), code.team) as step:
         code.define(phase.axis, f"{code.number(phase.first)} + {step}")
         run(code, phase.body)
 
 
-def emit_count(code: Code, phase: Count) -> None:
+def emit_count(code: Code, phase: CountPhase) -> None:
     field = variable(phase.field)
     code.reserve(THREADS * 8 * (code.team == THREADS))
     code.line(f"i64 {field} = 0;")

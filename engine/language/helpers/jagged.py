@@ -5,16 +5,16 @@ from __future__ import annotations
 from saturant.engine import segments
 from saturant.engine.language.helpers.registry import Steps, Tensor, helper
 from saturant.graph.ops import row_steps as steps
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.sizes.maps import IndexMap
 
 
 @helper()
-def step(length: Size, index: Size) -> Step | None:
+def step(length: Size, index: Size) -> RowStep | None:
     """The step whose new row has a length, and at each position the old row's element at index."""
-    made = Step(length, index)
+    made = RowStep(length, index)
     return made if made.is_valid else None
 
 
@@ -49,19 +49,19 @@ def at_least_of(a: Size, b: Size) -> Size:
 
 
 @helper()
-def step_length(step: Step) -> Size:
+def step_length(step: RowStep) -> Size:
     """A step's length."""
     return step.length
 
 
 @helper()
-def step_index(step: Step) -> Size:
+def step_index(step: RowStep) -> Size:
     """A step's index."""
     return step.index
 
 
 @helper()
-def nth_step(steps: Steps, position: int) -> Step:
+def nth_step(steps: Steps, position: int) -> RowStep:
     """One of several steps."""
     return steps[position]
 

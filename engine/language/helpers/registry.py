@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from saturant.engine.language.model import Declaration, Kind, Sort
 from saturant.graph.dtypes import DType
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Axis, Size
 from saturant.graph.types import TensorType
 
@@ -18,9 +18,9 @@ Tensor: TypeAlias = TensorType
 Number: TypeAlias = Size | float
 Axes: TypeAlias = tuple[int, ...]
 Function: TypeAlias = str | DType
-Steps: TypeAlias = tuple[Step, ...]
+Steps: TypeAlias = tuple[RowStep, ...]
 Loops: TypeAlias = frozenset[Axis]
-_SORTS = {**Sort.__members__, "IndexMap": Sort.Map, "str": Sort.Text}
+_SORTS = {**Sort.__members__, "IndexMap": Sort.Map, "RowStep": Sort.Step, "str": Sort.Text}
 _SORTS |= {"int": Sort.Number, "Size": Sort.Number, "Any": Sort.Number}
 
 HELPERS: dict[str, Declaration] = {}

@@ -11,7 +11,7 @@ from saturant.frontends.common import layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.sequences import nonzero
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS, through_integers
-from saturant.frontends.numpy.values import Scope, dtype_of, ints_of, result_type
+from saturant.frontends.numpy.values import TraceScope, dtype_of, ints_of, result_type
 from saturant.graph.dtypes import ANY_FLOATS
 from saturant.graph.ops.base import require
 
@@ -21,38 +21,38 @@ def _contract(x: Tensor, y: Tensor, x_axes: Any, y_axes: Any) -> Tensor:
     return through_integers(lambda a, b: products.tensordot(a, b, *axes), x, y)
 
 
-def _dot(scope: Scope, a: Any, b: Any) -> Tensor:
+def _dot(scope: TraceScope, a: Any, b: Any) -> Tensor:
     x, y = scope.promote(a, b)
     if min(x.rank, y.rank) == 0:
         return UFUNCS["multiply"](x, y)
     return UFUNCS["matmul"](x, y) if y.rank <= 2 else _contract(x, y, -1, -2)
 
 
-def _inner(scope: Scope, a: Any, b: Any) -> Tensor:
+def _inner(scope: TraceScope, a: Any, b: Any) -> Tensor:
     x, y = scope.promote(a, b)
     return _contract(x, y, -1, -1) if min(x.rank, y.rank) else UFUNCS["multiply"](x, y)
 
 
-def _outer(scope: Scope, a: Any, b: Any) -> Tensor:
+def _outer(scope: TraceScope, a: Any, b: Any) -> Tensor:
     x, y = scope.promote(a, b)
     return UFUNCS["multiply"](layout.reshape(x, [-1, 1]), layout.reshape(y, [-1]))
 
 
-def _tensordot(scope: Scope, a: Any, b: Any, axes: Any = 2) -> Tensor:
+def _tensordot(scope: TraceScope, a: Any, b: Any, axes: Any = 2) -> Tensor:
     x, y = scope.promote(a, b)
     x_axes, y_axes = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     return _contract(x, y, x_axes, y_axes)
 
 
 def _einsum(
-    scope: Scope, subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False
+    scope: TraceScope, subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False
 ) -> Tensor:
     require(isinstance(subscripts, str), "give the subscripts as a string")
     tensors = scope.promote(*operands, dtype=dtype, casting="safe")
     return through_integers(lambda *xs: products.einsum(subscripts, xs), *tensors)
 
 
-def _where(scope: Scope, condition: Any, x: Any = None, y: Any = None) -> Any:
+def _where(scope: TraceScope, condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
         return nonzero(scope, condition)
     require(x is not None and y is not None, "give both x and y, or neither")
@@ -61,7 +61,13 @@ def _where(scope: Scope, condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _clip(
-    scope: Scope, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    scope: TraceScope,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
 ) -> Tensor:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if dtype_of(a).kind in "iu":
@@ -76,7 +82,7 @@ def _clip(
     return result
 
 
-def _round(scope: Scope, a: Any, decimals: int = 0) -> Tensor:
+def _round(scope: TraceScope, a: Any, decimals: int = 0) -> Tensor:
     x, scale = scope.tensor(a), 10.0 ** abs(decimals)
     if x.dtype not in ANY_FLOATS:
         require(decimals >= 0 and dtype_of(a).kind != "b", "convert the array to floats first")
@@ -89,7 +95,7 @@ def _round(scope: Scope, a: Any, decimals: int = 0) -> Tensor:
 
 
 def _nan_to_num(
-    scope: Scope, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    scope: TraceScope, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Tensor:
     values, dtype = scope.tensor(x), dtype_of(x)
     if values.dtype not in ANY_FLOATS:

@@ -10,14 +10,14 @@ import numpy as np
 
 from saturant.frontends.common import columns, gathers, layout
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.numpy.values import Scope, Value, dtype_of, size_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
 from saturant.graph.dtypes import INTEGERS
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 
 
 def _is_position(entry: Any) -> bool:
-    if isinstance(entry, Value):
+    if isinstance(entry, NumpyValue):
         return entry.expr is not None
     return isinstance(entry, int | np.integer) and not isinstance(entry, bool)
 
@@ -37,9 +37,9 @@ def _axes_used(entry: Any) -> int:
     return int(np.ndim(entry))
 
 
-def _flagged(scope: Scope, mask: Any) -> list[Tensor]:
+def _flagged(scope: TraceScope, mask: Any) -> list[Tensor]:
     """The indices that a mask stands for."""
-    if isinstance(mask, Value):
+    if isinstance(mask, NumpyValue):
         return columns.nonzero(scope.tensor(mask))
     return [scope.tensor(indices) for indices in np.nonzero(mask)]
 
@@ -50,7 +50,7 @@ def compress(x: Tensor, axis: int, mask: Tensor) -> Tensor:
     return layout.move_axes(columns.compress(front, mask), [0], [axis])
 
 
-def _indices(scope: Scope, entry: Any) -> Tensor:
+def _indices(scope: TraceScope, entry: Any) -> Tensor:
     empty = isinstance(entry, list | tuple) and np.size(entry) == 0
     indices = scope.tensor(entry, np.int64 if empty else None)
     require(indices.dtype in INTEGERS, f"an index must be an integer, not {indices.dtype.value}")
@@ -68,7 +68,7 @@ def copies(entries: tuple[Any, ...]) -> bool:
     return any(_is_array(entry) and np.ndim(entry) > 0 for entry in entries)
 
 
-def subscript(scope: Scope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
+def subscript(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
     """`x[entries]`."""
     used = sum(map(_axes_used, entries))
     # The axes of the arrays go first, unless all arrays and integers stand side by side.
@@ -84,7 +84,7 @@ def subscript(scope: Scope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
         if _is_mask(entry):
             for at, size in enumerate(scope.tensor(entry).shape, axis):
                 x = x.resize(at, x.builder.require_equal(x.shape[at], size))
-            if len(places) > 1 or not isinstance(entry, Value):
+            if len(places) > 1 or not isinstance(entry, NumpyValue):
                 arrays.update(enumerate(_flagged(scope, entry), axis))
                 axis += np.ndim(entry)
                 continue
@@ -103,13 +103,13 @@ def subscript(scope: Scope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
     return gathers.gather(x, first, list(arrays.values()))
 
 
-def along(scope: Scope, a: Any, axis: Any) -> tuple[Tensor, int]:
+def along(scope: TraceScope, a: Any, axis: Any) -> tuple[Tensor, int]:
     """An array and one of its axes. With no axis, the array is flattened."""
     x = scope.tensor(a)
     return (layout.reshape(x, [-1]), 0) if axis is None else (x, x.axis(operator.index(axis)))
 
 
-def _take(scope: Scope, a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:
+def _take(scope: TraceScope, a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:
     (x, axis), positions = along(scope, a, axis), _indices(scope, indices)
     if mode != "raise":
         require(mode in ("clip", "wrap"), f"mode={mode!r} is not supported")
@@ -118,7 +118,7 @@ def _take(scope: Scope, a: Any, indices: Any, axis: Any = None, mode: str = "rai
     return x.then(core.Gather(axis), positions)
 
 
-def _take_along_axis(scope: Scope, arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+def _take_along_axis(scope: TraceScope, arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     x, axis = along(scope, arr, axis)
     return gathers.take_along_axis(x, _indices(scope, indices), axis)
 

@@ -15,13 +15,13 @@ from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.operators.shaping import diagonal
 from saturant.frontends.numpy.operators.ufuncs import rounded, widened
-from saturant.frontends.numpy.values import Scope, Value, axes_of, dtype_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, axes_of, dtype_of
 from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 
 
-def _floats(scope: Scope, a: Any, dtype: Any = None) -> Tensor:
+def _floats(scope: TraceScope, a: Any, dtype: Any = None) -> Tensor:
     """`a` in the dtype in which NumPy takes its statistics."""
     x = scope.tensor(a, np.float64 if dtype is None and dtype_of(a).kind in "biu" else dtype)
     require(x.dtype in ANY_FLOATS, f"dtype={x.dtype.value} is not supported")
@@ -35,7 +35,7 @@ def _fold(function: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 def _total(
     function: str,
-    scope: Scope,
+    scope: TraceScope,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -48,7 +48,7 @@ def _total(
 
 def _extreme(
     function: str,
-    scope: Scope,
+    scope: TraceScope,
     a: Any,
     axis: Any = None,
     *,
@@ -67,17 +67,19 @@ def _extreme(
 
 
 def _truth(
-    function: str, scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False
+    function: str, scope: TraceScope, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Tensor:
     return _fold(function, scope.tensor(a, bool), axis, keepdims)
 
 
-def _count_nonzero(scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def _count_nonzero(
+    scope: TraceScope, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Tensor:
     return _fold("Add", scope.tensor(a, bool).cast(DType.i64), axis, keepdims)
 
 
 def _mean(
-    scope: Scope, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+    scope: TraceScope, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Tensor:
     x = _floats(scope, a, dtype)
     axes = x.axes(axes_of(axis))
@@ -86,7 +88,7 @@ def _mean(
 
 def _spread(
     root: bool,
-    scope: Scope,
+    scope: TraceScope,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -108,7 +110,7 @@ def _spread(
 
 
 def _arg_extreme(
-    function: str, scope: Scope, a: Any, axis: Any = None, *, keepdims: bool = False
+    function: str, scope: TraceScope, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Tensor:
     x, at = along(scope, a, axis)
     found = fold.arg_extreme(function, x, at)
@@ -128,11 +130,11 @@ _VECTOR_NORMS: dict[Any, Callable[[Tensor, fold.Axes], Tensor]] = {
 
 
 def _norm(
-    scope: Scope, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+    scope: TraceScope, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Tensor:
     values = _floats(scope, x)
     axes = values.axes(axes_of(axis))
-    require(not isinstance(ord, Value), "ord must be a constant")
+    require(not isinstance(ord, NumpyValue), "ord must be a constant")
     if ord is None or (ord == "fro" and len(axes) == 2):
         return fold.drop(fold.norm2(values, axes), axes, keepdims)
     require(
@@ -146,12 +148,12 @@ def _norm(
     return fold.drop(powers.apply("Pow", 1 / ord), axes, keepdims)
 
 
-def _trace(scope: Scope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return _total("Add", scope, Value(scope, diagonal(scope, a, offset, axis1, axis2)), -1)
+def _trace(scope: TraceScope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return _total("Add", scope, NumpyValue(scope, diagonal(scope, a, offset, axis1, axis2)), -1)
 
 
 def _diff(
-    scope: Scope, a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
+    scope: TraceScope, a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
 ) -> Tensor:
     require(n >= 1, "n must be 1 or more")
     x, axis = along(scope, a, axis)

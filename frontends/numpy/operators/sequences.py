@@ -13,23 +13,23 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS
-from saturant.frontends.numpy.values import Scope, Value, dtype_of, size_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
 from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 
 
-def nonzero(scope: Scope, a: Any) -> tuple[Tensor, ...]:
+def nonzero(scope: TraceScope, a: Any) -> tuple[Tensor, ...]:
     mask = scope.tensor(a, bool)
     require(mask.rank > 0, "the array needs an axis")
     return tuple(columns.nonzero(mask))
 
 
-def _flatnonzero(scope: Scope, a: Any) -> Tensor:
+def _flatnonzero(scope: TraceScope, a: Any) -> Tensor:
     return columns.nonzero(layout.reshape(scope.tensor(a, bool), [-1]))[0]
 
 
-def _compress(scope: Scope, condition: Any, a: Any, axis: Any = None) -> Tensor:
+def _compress(scope: TraceScope, condition: Any, a: Any, axis: Any = None) -> Tensor:
     """A condition that is too short leaves out the rest."""
     (x, axis), mask = along(scope, a, axis), scope.tensor(condition, bool)
     require(mask.rank == 1, "the condition must have one axis")
@@ -39,13 +39,13 @@ def _compress(scope: Scope, condition: Any, a: Any, axis: Any = None) -> Tensor:
     return compress(x, axis, mask)
 
 
-def _extract(scope: Scope, condition: Any, arr: Any) -> Tensor:
-    return _compress(scope, Value(scope, layout.reshape(scope.tensor(condition), [-1])), arr)
+def _extract(scope: TraceScope, condition: Any, arr: Any) -> Tensor:
+    return _compress(scope, NumpyValue(scope, layout.reshape(scope.tensor(condition), [-1])), arr)
 
 
-def _repeat(scope: Scope, a: Any, repeats: Any, axis: Any = None) -> Tensor:
+def _repeat(scope: TraceScope, a: Any, repeats: Any, axis: Any = None) -> Tensor:
     x, axis = along(scope, a, axis)
-    if isinstance(repeats, Value) and repeats.expr is None:
+    if isinstance(repeats, NumpyValue) and repeats.expr is None:
         counts = scope.tensor(repeats)
         require(counts.dtype not in ANY_FLOATS and counts.rank <= 1, "repeats must be integers")
         if counts.dtype is DType.bool or counts.shape in ((), (1,)):
@@ -64,9 +64,11 @@ def _scan(function: str, x: Tensor, axis: int) -> Tensor:
     return x.then(jagged.Scan(function, axis))
 
 
-def _running(function: str, scope: Scope, a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
+def _running(
+    function: str, scope: TraceScope, a: Any, axis: Any = None, dtype: Any = None
+) -> Tensor:
     wide = np.zeros(0, dtype_of(a)).cumsum(dtype=dtype).dtype
-    return _scan(function, *along(scope, Value(scope, scope.tensor(a, wide)), axis))
+    return _scan(function, *along(scope, NumpyValue(scope, scope.tensor(a, wide)), axis))
 
 
 #: The function with which each ufunc's `accumulate` method folds.
@@ -80,13 +82,17 @@ ACCUMULATORS: dict[Any, str] = {
 }
 
 
-def accumulate(ufunc: np.ufunc, scope: Scope, a: Any, axis: int = 0, dtype: Any = None) -> Tensor:
+def accumulate(
+    ufunc: np.ufunc, scope: TraceScope, a: Any, axis: int = 0, dtype: Any = None
+) -> Tensor:
     """`ufunc.accumulate`."""
     x = scope.tensor(a, ufunc.accumulate(np.zeros(0, dtype_of(a)), dtype=dtype).dtype)
     return _scan(ACCUMULATORS[ufunc], x, x.axis(axis))
 
 
-def _searchsorted(scope: Scope, a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
+def _searchsorted(
+    scope: TraceScope, a: Any, v: Any, side: str = "left", sorter: Any = None
+) -> Tensor:
     require(side in ("left", "right"), f"side must be 'left' or 'right', not {side!r}")
     bounds, x = scope.promote(a, v)
     if sorter is not None:
@@ -103,8 +109,8 @@ def drops(x: Tensor) -> Tensor:
     return UFUNCS["less"](later, earlier) | (is_nan(earlier) & ~is_nan(later))
 
 
-def _digitize(scope: Scope, x: Any, bins: Any, right: bool = False) -> Tensor:
-    if not isinstance(bins, Value):
+def _digitize(scope: TraceScope, x: Any, bins: Any, right: bool = False) -> Tensor:
+    if not isinstance(bins, NumpyValue):
         np.digitize([], bins)  # It refuses bins that are not monotonic.
         if len(bins) == 0 or bins[0] <= bins[-1]:
             return _searchsorted(scope, bins, x, "left" if right else "right")
@@ -112,24 +118,26 @@ def _digitize(scope: Scope, x: Any, bins: Any, right: bool = False) -> Tensor:
     require(bounds.rank == 1, "the bins must have one axis")
     descends = fold.drop(fold.reduce("Or", drops(bounds), (0,)), (0,))
     ordered = where(descends, layout.flip(bounds, [0]), bounds)
-    if isinstance(bins, Value):
+    if isinstance(bins, NumpyValue):
         sparse.forbid(drops(ordered), "the bins must be monotonic")
     found = sparse.bucketize(values, ordered, right=not right)
     return where(descends, found.like(bounds.shape[0]) - found, found)
 
 
-def _sort(scope: Scope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+def _sort(
+    scope: TraceScope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+) -> Tensor:
     return tasks.sort(*along(scope, a, axis))
 
 
 def _argsort(
-    scope: Scope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+    scope: TraceScope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
 ) -> Tensor:
     return tasks.argsort(*along(scope, a, axis))[1]
 
 
 def _unique(
-    scope: Scope,
+    scope: TraceScope,
     ar: Any,
     return_index: bool = False,
     return_inverse: bool = False,
@@ -149,14 +157,14 @@ def _unique(
     return tuple(part for part, is_wanted in zip(found, wanted, strict=True) if is_wanted)
 
 
-def _bincount(scope: Scope, x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
+def _bincount(scope: TraceScope, x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     values = scope.tensor(x, np.int64 if dtype_of(x).kind == "b" else None)
     floats = None if weights is None else scope.tensor(weights, np.float64)
     return tasks.bincount(values, floats, size_of(minlength))
 
 
 def _isin(
-    scope: Scope,
+    scope: TraceScope,
     element: Any,
     test_elements: Any,
     assume_unique: bool = False,

@@ -13,29 +13,29 @@ import numpy as np
 from saturant.frontends.common import gathers, layout
 from saturant.frontends.common.tensor import Tensor, iota, scalar
 from saturant.frontends.numpy.operators.indexing import along
-from saturant.frontends.numpy.values import Scope, axes_of, dtype_of, ints_of, sizes_of
+from saturant.frontends.numpy.values import TraceScope, axes_of, dtype_of, ints_of, sizes_of
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, total
 
 
-def _reshape(scope: Scope, a: Any, shape: Any, order: str = "C") -> Tensor:
+def _reshape(scope: TraceScope, a: Any, shape: Any, order: str = "C") -> Tensor:
     require(order == "C", f"order={order!r} is not supported")
     return layout.reshape(scope.tensor(a), sizes_of(shape))
 
 
-def _swapaxes(scope: Scope, a: Any, axis1: int, axis2: int) -> Tensor:
+def _swapaxes(scope: TraceScope, a: Any, axis1: int, axis2: int) -> Tensor:
     x = scope.tensor(a)
     swapped = {x.axis(axis1): x.axis(axis2), x.axis(axis2): x.axis(axis1)}
     return layout.transpose(x, [swapped.get(axis, axis) for axis in range(x.rank)])
 
 
-def _moveaxis(scope: Scope, a: Any, source: Any, destination: Any) -> Tensor:
+def _moveaxis(scope: TraceScope, a: Any, source: Any, destination: Any) -> Tensor:
     return layout.move_axes(scope.tensor(a), ints_of(source), ints_of(destination))
 
 
-def _broadcast_to(scope: Scope, array: Any, shape: Any) -> Tensor:
+def _broadcast_to(scope: TraceScope, array: Any, shape: Any) -> Tensor:
     return scope.tensor(array).broadcast(layout.checked_shape(scope.builder, sizes_of(shape)))
 
 
@@ -43,7 +43,7 @@ def _at_least(x: Tensor, rank: int) -> Tensor:
     return layout.unsqueeze(x, range(rank - x.rank))
 
 
-def diagonal(scope: Scope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def diagonal(scope: TraceScope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     x = layout.move_axes(scope.tensor(a), [axis1, axis2], [-2, -1])
     rows, columns = x.rank - 2, x.rank - 1
     x = layout.slice_axis(x, columns if offset > 0 else rows, abs(offset), None)
@@ -52,7 +52,7 @@ def diagonal(scope: Scope, a: Any, offset: int = 0, axis1: int = 0, axis2: int =
     return gathers.diagonal(x, rows, columns)
 
 
-def _split(scope: Scope, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def _split(scope: TraceScope, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     x, axis = along(scope, ary, axis)
     if isinstance(indices_or_sections, list | tuple) or np.ndim(indices_or_sections):
         ends = itertools.pairwise([None, *sizes_of(indices_or_sections), None])
@@ -62,7 +62,9 @@ def _split(scope: Scope, ary: Any, indices_or_sections: Any, axis: int = 0) -> l
     return layout.split(x, axis, [ar.floordiv(x.shape[axis], parts)] * parts)
 
 
-def _array_split(scope: Scope, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def _array_split(
+    scope: TraceScope, ary: Any, indices_or_sections: Any, axis: int = 0
+) -> list[Tensor]:
     if not isinstance(parts := indices_or_sections, int | np.integer) or parts <= 0:
         return _split(scope, ary, parts, axis)
     (x, axis), parts = along(scope, ary, axis), int(parts)
@@ -70,38 +72,38 @@ def _array_split(scope: Scope, ary: Any, indices_or_sections: Any, axis: int = 0
     return layout.split(x, axis, [*sizes, x.shape[axis] - total(sizes)])
 
 
-def _concatenate(scope: Scope, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
+def _concatenate(scope: TraceScope, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     parts = scope.promote(*arrays, dtype=dtype, casting="same_kind")
     if axis is None:
         return layout.concat([layout.reshape(x, [-1]) for x in parts], 0)
     return layout.concat(parts, parts[0].axis(axis))
 
 
-def _stack(scope: Scope, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
+def _stack(scope: TraceScope, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
     return layout.stack(scope.promote(*arrays, dtype=dtype, casting="same_kind"), axis)
 
 
-def _hstack(scope: Scope, tup: Any) -> Tensor:
+def _hstack(scope: TraceScope, tup: Any) -> Tensor:
     parts = [_at_least(x, 1) for x in scope.promote(*tup)]
     return layout.concat(parts, min(parts[0].rank - 1, 1))
 
 
-def _vstack(scope: Scope, tup: Any) -> Tensor:
+def _vstack(scope: TraceScope, tup: Any) -> Tensor:
     return layout.concat([_at_least(x, 2) for x in scope.promote(*tup)], 0)
 
 
-def _column_stack(scope: Scope, tup: Any) -> Tensor:
+def _column_stack(scope: TraceScope, tup: Any) -> Tensor:
     parts = scope.promote(*tup)
     return layout.concat([x if x.rank >= 2 else layout.reshape(x, [-1, 1]) for x in parts], 1)
 
 
-def _tile(scope: Scope, a: Any, reps: Any) -> Tensor:
+def _tile(scope: TraceScope, a: Any, reps: Any) -> Tensor:
     repeats = sizes_of(reps)
     x = _at_least(scope.tensor(a), len(repeats))
     return layout.tile(x, [*[1] * (x.rank - len(repeats)), *repeats])
 
 
-def _roll(scope: Scope, a: Any, shift: Any, axis: Any = None) -> Tensor:
+def _roll(scope: TraceScope, a: Any, shift: Any, axis: Any = None) -> Tensor:
     x = scope.tensor(a)
     rolled = layout.reshape(x, [-1]) if axis is None else x
     axes, shifts = [0] if axis is None else ints_of(axis), sizes_of(shift)
@@ -125,7 +127,12 @@ def _pairs(value: Any, rank: int) -> list[Any]:
 
 
 def _pad(
-    scope: Scope, array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+    scope: TraceScope,
+    array: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
 ) -> Tensor:
     x = scope.tensor(array)
     require(mode == "constant" or mode in layout.PAD_MODES, f"mode={mode!r} is not supported")
@@ -139,34 +146,40 @@ def _pad(
     return x
 
 
-def _triangle(upper: bool, scope: Scope, m: Any, k: Any = 0) -> Tensor:
+def _triangle(upper: bool, scope: TraceScope, m: Any, k: Any = 0) -> Tensor:
     x = scope.tensor(m)
     require(dtype_of(k).kind in "biu", "k must be an integer")
     x = x.broadcast(x.shape * 2) if x.rank == 1 else x
     return layout.triangle(x, scope.tensor(k, np.int64), upper=upper)
 
 
-def _full(scope: Scope, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def _full(scope: TraceScope, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     sizes = layout.checked_shape(scope.builder, sizes_of(shape))
     return scope.tensor(fill_value, dtype).broadcast(sizes)
 
 
 def _full_like(
-    scope: Scope, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+    scope: TraceScope, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
 ) -> Tensor:
     dtype = dtype_of(a) if dtype is None else dtype
     return _full(scope, np.shape(a) if shape is None else shape, fill_value, dtype)
 
 
-def _filled(value: float, scope: Scope, shape: Any, dtype: Any = None, order: Any = "C") -> Tensor:
+def _filled(
+    value: float, scope: TraceScope, shape: Any, dtype: Any = None, order: Any = "C"
+) -> Tensor:
     return _full(scope, shape, value, dtype)
 
 
-def _filled_like(value: int, scope: Scope, a: Any, dtype: Any = None, shape: Any = None) -> Tensor:
+def _filled_like(
+    value: int, scope: TraceScope, a: Any, dtype: Any = None, shape: Any = None
+) -> Tensor:
     return _full_like(scope, a, value, dtype, shape=shape)
 
 
-def _arange(scope: Scope, start: Any, stop: Any = None, step: int = 1, dtype: Any = None) -> Tensor:
+def _arange(
+    scope: TraceScope, start: Any, stop: Any = None, step: int = 1, dtype: Any = None
+) -> Tensor:
     bounds: list[Size] = sizes_of((0, start) if stop is None else (start, stop))
     step, target = operator.index(step), DType.of(np.int64 if dtype is None else dtype)
     positions = layout.steps(scope.builder, bounds[0], bounds[1], step)
@@ -179,7 +192,7 @@ def _arange(scope: Scope, start: Any, stop: Any = None, step: int = 1, dtype: An
     return first + iota(scope.builder, positions.shape[0]).cast(target) * (second - first)
 
 
-def _convert(scope: Scope, a: Any, dtype: Any = None) -> Tensor:
+def _convert(scope: TraceScope, a: Any, dtype: Any = None) -> Tensor:
     return scope.tensor(a, dtype)
 
 

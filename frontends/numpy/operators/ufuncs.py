@@ -12,7 +12,7 @@ import numpy as np
 from saturant.frontends.common import functions, products, sparse
 from saturant.frontends.common.reductions import LOGICAL, reduce
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.numpy.values import Scope, Value, dtype_of, python_type
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, python_type
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
@@ -176,8 +176,8 @@ def _exactly(x: Any, other: Any) -> Any:
     """A comparison's operand. A Python int need not fit the dtype of the integers it faces."""
     if python_type(x) is not int or dtype_of(other).kind not in "iu":
         return x
-    if isinstance(x, Value):
-        return Value(x.scope, x.scope.tensor(x))
+    if isinstance(x, NumpyValue):
+        return NumpyValue(x.scope, x.scope.tensor(x))
     limits = np.iinfo(dtype_of(other))
     if limits.min <= x <= limits.max:
         return np.array(x, dtype_of(other))
@@ -193,7 +193,7 @@ def _takes_roots(dtype: DType) -> bool:
 def _power(given: Any, roots: bool, base: Tensor, exponent: Tensor) -> Tensor:
     """`given` is the exponent as the function has it. A root differs at -0.0 and -inf."""
     power = base.apply("Pow", exponent)
-    if not isinstance(given, Value):
+    if not isinstance(given, NumpyValue):
         if exponent.dtype in SIGNED:
             negative = bool(np.any(np.less(given, 0)))
             require(not negative, "integers have no negative powers; convert the base to a float")
@@ -208,7 +208,7 @@ def _power(given: Any, roots: bool, base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def apply(
-    scope: Scope,
+    scope: TraceScope,
     ufunc: np.ufunc,
     operands: Sequence[Any],
     dtype: Any = None,

@@ -14,7 +14,7 @@ import numpy as np
 from saturant.frontends.common import sparse
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators import ufuncs
-from saturant.frontends.numpy.values import Scope, Value, python_type, size_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, python_type, size_of
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, product, terms_of
@@ -63,7 +63,7 @@ _GROWING: Mapping[np.ufunc, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _is_size(x: Any) -> bool:
-    return x.expr is not None if isinstance(x, Value) else type(x) is int
+    return x.expr is not None if isinstance(x, NumpyValue) else type(x) is int
 
 
 def _is_natural(x: Any) -> bool:
@@ -71,8 +71,8 @@ def _is_natural(x: Any) -> bool:
     return _is_size(x) and ar.at_most(0, size_of(x))
 
 
-def _require_divisor(scope: Scope, x: Any) -> None:
-    if not isinstance(x, Value):
+def _require_divisor(scope: TraceScope, x: Any) -> None:
+    if not isinstance(x, NumpyValue):
         operator.truediv(1, x)
     elif _is_natural(x):
         with sparse.blaming(scope.builder, f"{scope.builder.source}, a division"):
@@ -81,9 +81,9 @@ def _require_divisor(scope: Scope, x: Any) -> None:
         sparse.forbid(~scope.tensor(x, bool), "a Python number must not be divided by 0")
 
 
-def _require_real(scope: Scope, base: Any, exponent: Any, power: Tensor) -> None:
+def _require_real(scope: TraceScope, base: Any, exponent: Any, power: Tensor) -> None:
     """Python's power of finite floats is finite too, or else complex or an error."""
-    if _is_natural(base) and not isinstance(exponent, Value) and abs(exponent) <= _MAX_POWER:
+    if _is_natural(base) and not isinstance(exponent, NumpyValue) and abs(exponent) <= _MAX_POWER:
         if exponent < 0:
             _require_divisor(scope, base)
         return
@@ -92,14 +92,14 @@ def _require_real(scope: Scope, base: Any, exponent: Any, power: Tensor) -> None
     sparse.forbid(given & ~finite(power), "a power of Python numbers must be real and finite")
 
 
-def _on_sizes(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Size | None:
+def _on_sizes(scope: TraceScope, ufunc: np.ufunc, operands: Sequence[Any]) -> Size | None:
     size = _ON_SIZES[ufunc](*map(size_of, operands))
     if isinstance(size, Expr) and any(len(atoms) > 2 for atoms, _ in terms_of(size)):
         scope.builder.require_at_most(ar.maximum(size, -size), _MOST)
     return size
 
 
-def apply(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | Size:
+def apply(scope: TraceScope, ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | Size:
     """An operator on Python numbers, whose result is one too."""
     if ufunc is np.negative and _is_size(operands[0]):
         ufunc, operands = np.subtract, (0, *operands)
@@ -112,7 +112,7 @@ def apply(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor | Si
     dtypes = kinds if ufunc in _KEEP_BOOLS else [int if kind is bool else kind for kind in kinds]
     if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
         dtypes[0] = float
-    strong = [Value(scope, scope.tensor(x, t)) for x, t in zip(operands, dtypes, strict=True)]
+    strong = [NumpyValue(scope, scope.tensor(x, t)) for x, t in zip(operands, dtypes, strict=True)]
     result = ufuncs.apply(scope, ufunc, strong, roots=False)
     if ufunc in (np.left_shift, np.right_shift) and not _is_natural(operands[1]):
         sparse.forbid(strong[1].tensor < 0, "a Python int must not be shifted by a negative count")

@@ -10,10 +10,10 @@ from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from saturant.frontends.numpy.objects import ARRAYS, CONTAINERS, SCALARS
-from saturant.frontends.numpy.values import Value
+from saturant.frontends.numpy.values import NumpyValue
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A variable, an attribute or an item."""
 
     read: Callable[[Any], Any] | None
@@ -29,7 +29,7 @@ class Record:
     value: Any
     name: str
     """How the function may spell it."""
-    places: dict[Hashable, Place] = field(default_factory=dict)
+    places: dict[Hashable, Location] = field(default_factory=dict)
     list_contents: Callable[[Any], tuple[Any, ...]] | None = None
     contents: tuple[Any, ...] = ()
     """What it held, if all of that is read."""
@@ -41,7 +41,7 @@ class Record:
     def holds_stand_in(self, records: Mapping[int, Record]) -> bool:
         inner = records.get(id(self.places[vars].value)) if vars in self.places else None
         places = [*self.places.values(), *(inner.places.values() if inner else ())]
-        return any(isinstance(place.value, Value) for place in places)
+        return any(isinstance(place.value, NumpyValue) for place in places)
 
 
 def _same_contents(listed: Callable[[Any], tuple[Any, ...]], held: tuple[Any, ...], x: Any) -> bool:
@@ -106,8 +106,8 @@ class Guards:
 
     def _may_replace(self, old: Any, new: Any, record: Record | None) -> bool:
         """A stand-in that a trace left behind cannot be read, so any is as good as another."""
-        if isinstance(old, Value) or type(old) is not type(new):
-            return isinstance(old, Value) and isinstance(new, Value)
+        if isinstance(old, NumpyValue) or type(old) is not type(new):
+            return isinstance(old, NumpyValue) and isinstance(new, NumpyValue)
         if record is None:
             return isinstance(old, SCALARS) and _bits(old) == _bits(new)
         is_data = isinstance(old, (*ARRAYS, *CONTAINERS, MethodType, SimpleNamespace))

@@ -22,11 +22,11 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects
-from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Item, Path, Site, Write
+from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Path, Site, Subscript, Write
 from saturant.frontends.numpy.jagged import Jagged
 from saturant.frontends.numpy.loans import LAYOUT, Loans
 from saturant.frontends.numpy.objects import ABSENT, is_constant, is_standard, package_of
-from saturant.frontends.numpy.state.guards import Place, Record
+from saturant.frontends.numpy.state.guards import Location, Record
 from saturant.frontends.numpy.state.rebinding import TYPE
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), object})
@@ -49,7 +49,7 @@ _ASKED = (Event, logging.Logger, logging.Manager)
 Key = tuple[str, str]
 
 
-class Reader:
+class StateReader:
     """One trace's search. It records no array of more than `allowance` bytes."""
 
     def __init__(self, allowance: float, loans: Loans) -> None:
@@ -59,7 +59,7 @@ class Reader:
         self._copies: dict[int, Any] = {}
         """The items that each container or namespace had at first."""
         self._paths: dict[Key, set[Path]] = defaultdict(set)
-        self._holders: dict[Key, list[tuple[Record, Hashable, Place]]] = defaultdict(list)
+        self._holders: dict[Key, list[tuple[Record, Hashable, Location]]] = defaultdict(list)
         """The places that each name of an attribute or a cell may mean."""
         self._namespaces: dict[int, tuple[Record, bool]] = {}
         self._functions: dict[int, list[tuple[Record, dict[str, Any]]]] = defaultdict(list)
@@ -139,7 +139,7 @@ class Reader:
                 del held["type"]
         return self._copies[id(x)]
 
-    def _read(self, record: Record, key: Hashable, place: Place, path: Path) -> None:
+    def _read(self, record: Record, key: Hashable, place: Location, path: Path) -> None:
         if path != UPDATE:
             record.places[key] = place
         self._queue.append((place.value, path, place.name))
@@ -147,8 +147,8 @@ class Reader:
     def _variable(self, namespace: dict[str, Any], name: str, path: Path) -> None:
         self._roots[id(namespace)] = namespace
         value = self._copy(namespace).get(name, ABSENT)
-        place = Place(methodcaller("get", name, ABSENT), value, name)
-        self._read(self._record(namespace, "a global"), Item(name), place, path)
+        place = Location(methodcaller("get", name, ABSENT), value, name)
+        self._read(self._record(namespace, "a global"), Subscript(name), place, path)
         is_added = type(vars(builtins).get(name, type)) not in (type, types.BuiltinFunctionType)
         if value is ABSENT and is_added and namespace is not vars(builtins):
             self._variable(vars(builtins), name, path)
@@ -165,11 +165,13 @@ class Reader:
                 for holder in holders if _is_ordinary(other) else ():
                     self._read_unless_fixed(*holder)
 
-    def _read_unless_fixed(self, record: Record, key: Hashable, place: Place) -> None:
+    def _read_unless_fixed(self, record: Record, key: Hashable, place: Location) -> None:
         if place.read:
             self._read(record, key, place, ())
 
-    def _offer(self, name: Key, record: Record, key: Hashable, place: Place, whole: bool) -> None:
+    def _offer(
+        self, name: Key, record: Record, key: Hashable, place: Location, whole: bool
+    ) -> None:
         """Have a place read as soon as its name is mentioned, or if `whole` at once."""
         self._holders[name].append((record, key, place))
         for path in self._paths[name] | ({()} if whole else set()):
@@ -193,7 +195,7 @@ class Reader:
         if id(x) in _REFLECTORS or id(kind) in _REFLECTORS:
             self._mention(("attribute", "__dict__"), ())
         if id(x) in _DRAWING or (kind is types.FunctionType and x.__module__ == "numpy.matlib"):
-            self._read(record, "state", Place(None, _GLOBAL_GENERATOR, record.name), ())
+            self._read(record, "state", Location(None, _GLOBAL_GENERATOR, record.name), ())
         if issubclass(kind, types.ModuleType):
             self._module(record, path)
         elif issubclass(kind, type):
@@ -204,7 +206,7 @@ class Reader:
             self._follow(record, "__func__", record.name)
             self._follow(record, "__self__", record.name)
         elif kind is types.BuiltinFunctionType and _is_bound(x):
-            self._read(record, "__self__", Place(None, x.__self__, record.name), ())
+            self._read(record, "__self__", Location(None, x.__self__, record.name), ())
         elif package_of(kind.__module__) == "saturant" and kind is not Jagged:
             if hasattr(x, "__wrapped__"):
                 self._follow(record, "__wrapped__", record.name)
@@ -216,7 +218,7 @@ class Reader:
 
     def _follow(self, record: Record, attribute: str, name: str) -> None:
         read = attrgetter(attribute)
-        self._read(record, attribute, Place(read, read(record.value), name), ())
+        self._read(record, attribute, Location(read, read(record.value), name), ())
 
     def _open(self, record: Record, *, is_fixed: bool = False, whole: bool = False) -> None:
         """Have any name of an attribute mean an item of this namespace too."""
@@ -225,14 +227,14 @@ class Reader:
         self._namespaces[id(record.value)] = record, is_fixed
         for name, value in self._copy(record.value).items():
             read = None if is_fixed else methodcaller("get", name, ABSENT)
-            place, key = Place(read, value, f"{record.name}.{name}"), ("attribute", str(name))
+            place, key = Location(read, value, f"{record.name}.{name}"), ("attribute", str(name))
             # Operators and protocols call these without naming them.
             is_called = not _is_ordinary(key) and (callable(value) or isinstance(value, property))
-            self._offer(key, record, Item(name), place, whole or (is_called and not is_fixed))
+            self._offer(key, record, Subscript(name), place, whole or (is_called and not is_fixed))
 
     def _module(self, record: Record, path: Path) -> None:
         namespace = self._record(vars(record.value), record.name)
-        record.places[vars] = Place(None, namespace.value, record.name)
+        record.places[vars] = Location(None, namespace.value, record.name)
         module = namespace.value.get("__name__")
         if not path or not isinstance(path[0], Attribute):
             self._open(namespace, is_fixed=is_constant(module) or is_standard(module))
@@ -240,8 +242,8 @@ class Reader:
         name = path[0].name
         held = namespace.value if is_constant(module) else self._copy(namespace.value)
         read = None if is_constant(module) else methodcaller("get", name, ABSENT)
-        place = Place(read, held.get(name, ABSENT), f"{record.name}.{name}")
-        self._read(namespace, Item(name), place, path[1:])
+        place = Location(read, held.get(name, ABSENT), f"{record.name}.{name}")
+        self._read(namespace, Subscript(name), place, path[1:])
         if name == "__dict__" or (name not in held and read):
             self._queue.append((record.value, (), record.name))
 
@@ -250,10 +252,10 @@ class Reader:
         if record.places or not _is_users(kind):
             return
         namespace = self._record(vars(kind), kind.__name__)
-        record.places[vars] = Place(None, namespace.value, kind.__name__)
+        record.places[vars] = Location(None, namespace.value, kind.__name__)
         self._open(namespace)
         for other in (*kind.__bases__, type(kind)):
-            self._read(record, id(other), Place(None, other, other.__name__), ())
+            self._read(record, id(other), Location(None, other, other.__name__), ())
 
     def _function(self, record: Record, path: Path) -> None:
         function = record.value
@@ -279,11 +281,11 @@ class Reader:
         """What a function holds matters once its code runs."""
         for part, value in parts.items():
             if value is not None:
-                self._read(record, part, Place(attrgetter(part), value, record.name), ())
+                self._read(record, part, Location(attrgetter(part), value, record.name), ())
         cells = record.value.__closure__ or ()
         for name, cell in zip(parts["__code__"].co_freevars, cells, strict=True):
-            record.places[id(cell)] = Place(None, cell, name)
-            place = Place(objects.cell_value, self._copies[id(cell)], name)
+            record.places[id(cell)] = Location(None, cell, name)
+            place = Location(objects.cell_value, self._copies[id(cell)], name)
             self._offer(("cell", name), self._records[id(cell)], "value", place, whole=False)
 
     def _instance(self, record: Record, path: Path) -> None:
@@ -298,17 +300,17 @@ class Reader:
             self._attributes(record, whole)
         if type in record.places or is_native:
             return
-        self._read(record, type, Place(type, kind, record.name), ())
+        self._read(record, type, Location(type, kind, record.name), ())
         if hasattr(kind, "__array_interface__") and not issubclass(kind, objects.ARRAYS):
             record.doubt = f"the memory of {record.name}"
         for name, slot in _slots(kind):
             read = partial(objects.slot_value, slot)
-            place = Place(read, read(x), f"{record.name}.{name}")
+            place = Location(read, read(x), f"{record.name}.{name}")
             self._offer(("attribute", name), record, slot, place, whole)
 
     def _attributes(self, record: Record, whole: bool) -> None:
         if vars not in record.places:
-            record.places[vars] = Place(vars, vars(record.value), record.name)
+            record.places[vars] = Location(vars, vars(record.value), record.name)
         self._open(self._record(record.places[vars].value, record.name), whole=whole)
 
     def _native(self, record: Record, base: type, path: Path) -> None:
@@ -347,12 +349,12 @@ class Reader:
                 items = held.values() if isinstance(held, dict) else held
                 self._queue += [(item, UPDATE, record.name) for item in items]
             return True
-        if not isinstance(step, Item) or type(step.key) not in (int, str):
+        if not isinstance(step, Subscript) or type(step.key) not in (int, str):
             return False
         read = methodcaller("get", step.key, ABSENT) if isinstance(x, dict) else _item(step.key)
         if (value := read(held)) is ABSENT:
             return path[1:] == UPDATE
-        self._read(record, step, Place(read, value, f"{record.name}[{step.key!r}]"), path[1:])
+        self._read(record, step, Location(read, value, f"{record.name}[{step.key!r}]"), path[1:])
         return True
 
     def _array(self, record: Record, path: Path) -> None:
@@ -367,7 +369,7 @@ class Reader:
         if np.asarray(x).dtype.hasobject:
             self._contents(record, lambda now: tuple(np.asarray(now).flat))
             return
-        if isinstance(step, Item) and type(x) is np.ndarray and not x.dtype.names:
+        if isinstance(step, Subscript) and type(x) is np.ndarray and not x.dtype.names:
             with suppress(IndexError, TypeError):
                 if self._is_allowed(record, part := (take := itemgetter(step.key))(x)):
                     is_same = objects.bits_test(np.asarray(part))

@@ -28,7 +28,7 @@ from saturant.frontends.numpy.loans import memory_of
 from saturant.frontends.numpy.objects import is_constant, is_standard, package_of
 from saturant.frontends.numpy.state import rebinding
 from saturant.frontends.numpy.state.guards import Guards
-from saturant.frontends.numpy.state.reading import Reader
+from saturant.frontends.numpy.state.reading import StateReader
 from saturant.frontends.numpy.values import user_line
 
 #: What these read and write is no part of a function's result.
@@ -97,7 +97,7 @@ class Watch:
     """One run of a function."""
 
     def __init__(self, allowance: float, constants: Constants) -> None:
-        self._reader, self._constants = Reader(allowance, constants.loans), constants
+        self._reader, self._constants = StateReader(allowance, constants.loans), constants
         self._modes = [_USER]
         self._entered: dict[tuple[int, int, bool], tuple[_Mode, Any, Any]] = {}
         self._draws: list[str] = []

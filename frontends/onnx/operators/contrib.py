@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 from saturant.frontends.common import layout, products
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators import quantised, windows
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import named
@@ -64,58 +64,58 @@ def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return (y if zero is None else y - single(zero).cast(y.dtype)) * single(scale)
 
 
-def _given(call: Call, name: str) -> Tensor:
+def _given(call: OnnxCall, name: str) -> Tensor:
     x = call.optional(name)
     assert x is not None
     return x
 
 
-def _operand(call: Call, name: str) -> Tensor:
+def _operand(call: OnnxCall, name: str) -> Tensor:
     """An input that has its scale and zero point beside it, as floats."""
     return _real(_given(call, name), _given(call, f"{name}_scale"), call.optional(f"{name}_zero"))
 
 
-def _result_zero(call: Call) -> Tensor | None:
+def _result_zero(call: OnnxCall) -> Tensor | None:
     return None if (zero := call.optional("Y_zero")) is None else single(zero)
 
 
-def _result(call: Call, y: Tensor, dtype: DType) -> Tensor:
+def _result(call: OnnxCall, y: Tensor, dtype: DType) -> Tensor:
     return quantised.rounded(y / _scales(call, "Y")[0], _result_zero(call), dtype)
 
 
-def _unary(function: Callable[[Call, Tensor], Tensor], call: Call) -> Tensor:
+def _unary(function: Callable[[OnnxCall, Tensor], Tensor], call: OnnxCall) -> Tensor:
     call.choose("channels_last", {None: None, 0: None})
     return _result(call, function(call, _operand(call, "X")), call.x.dtype)
 
 
-def _centred(call: Call, name: str) -> Tensor:
+def _centred(call: OnnxCall, name: str) -> Tensor:
     """An input less its zero point, as floats."""
     x, zero = _given(call, name).cast(DType.f32), call.optional(f"{name}_zero")
     return x if zero is None else x - single(zero).cast(x.dtype)
 
 
-def _scales(call: Call, *names: str) -> list[Tensor]:
+def _scales(call: OnnxCall, *names: str) -> list[Tensor]:
     return [single(_given(call, f"{name}_scale")) for name in names]
 
 
-def _shifted(call: Call, steps: Tensor) -> Tensor:
+def _shifted(call: OnnxCall, steps: Tensor) -> Tensor:
     """A result that is rounded after its zero point is added."""
     if (zero := _result_zero(call)) is not None:
         steps += zero.cast(steps.dtype)
     return quantised.rounded(steps, None, call.x.dtype)
 
 
-def _add(call: Call) -> Tensor:
+def _add(call: OnnxCall) -> Tensor:
     a, b, y = _scales(call, "A", "B", "Y")
     return _shifted(call, _centred(call, "A") * (a / y) + _centred(call, "B") * (b / y))
 
 
-def _mul(call: Call) -> Tensor:
+def _mul(call: OnnxCall) -> Tensor:
     a, b, y = _scales(call, "A", "B", "Y")
     return _shifted(call, _centred(call, "A") * _centred(call, "B") * (a * b / y))
 
 
-def _average_pool(call: Call) -> Tensor:
+def _average_pool(call: OnnxCall) -> Tensor:
     call.choose("channels_last", {None: None, 0: None})
     means = windows.averaged(call, _operand(call, "X"))
     is_padded = any(call["pads"] or ()) or call["auto_pad"].startswith("SAME")
@@ -124,30 +124,30 @@ def _average_pool(call: Call) -> Tensor:
     return _shifted(call, means / _scales(call, "Y")[0])
 
 
-def _global_average_pool(call: Call) -> Tensor:
+def _global_average_pool(call: OnnxCall) -> Tensor:
     call.choose("channels_last", {None: None, 0: None})
     (x, y), axes = _scales(call, "X", "Y"), tuple(range(2, call.x.rank))
     steps = fold.reduce("Add", _centred(call, "X"), axes) * (x / (y * fold.count(call.x, axes)))
     return quantised.rounded(steps, _result_zero(call), call.x.dtype)
 
 
-def _where(call: Call) -> Tensor:
+def _where(call: OnnxCall) -> Tensor:
     chosen = where(call.x, _operand(call, "A"), _operand(call, "B"))
     return _result(call, chosen, call.inputs[1].dtype)
 
 
-def _softmax(call: Call, x: Tensor) -> Tensor:
+def _softmax(call: OnnxCall, x: Tensor) -> Tensor:
     axes = tuple(range(x.axis(call["axis"]), x.rank))
     return x.then(named.Softmax(axes if call["opset"] < 13 else axes[:1]))
 
 
-def _concat(call: Call) -> Tensor:
+def _concat(call: OnnxCall) -> Tensor:
     require(len(call.rest) % 3 == 0, "each part needs a scale and a zero point")
     parts = list(map(_real, call.rest[::3], call.rest[1::3], call.rest[2::3]))
     return _result(call, layout.concat(parts, parts[0].axis(call["axis"])), call.rest[0].dtype)
 
 
-def _gemm(call: Call) -> Tensor:
+def _gemm(call: OnnxCall) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero = call.inputs[:6]
     require(a.rank == b.rank == 2, "takes matrices")
     a, b = (layout.transpose(x) if call[f"trans{n}"] else x for x, n in ((a, "A"), (b, "B")))
@@ -170,7 +170,7 @@ def _codes(packed: Tensor, bits: int, rows: int, count: int) -> Tensor:
     return layout.crop(codes, 1, 0, codes.shape[1] - count).cast(DType.f32)
 
 
-def _matmul_bits(call: Call) -> Tensor:
+def _matmul_bits(call: OnnxCall) -> Tensor:
     """The weights come as [N, blocks, bytes], with a scale and a zero point for each block."""
     call.allow("accuracy_level")
     (a, packed, scales), zeros = call.inputs[:3], call.optional("zero_points")

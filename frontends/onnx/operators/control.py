@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.tensor import Tensor, scalar, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
@@ -23,13 +23,13 @@ from saturant.graph.types import TensorType
 _BRANCHES = ("then_branch", "else_branch")
 
 
-def _constant(call: Call, x: Tensor) -> int | None:
+def _constant(call: OnnxCall, x: Tensor) -> int | None:
     """The one element of x, if it is the same in every call."""
     value = call.host.value(x)
     return None if value is None or value.dtype == object else int(value.item())
 
 
-def _if(call: Call) -> Sequence[Value]:
+def _if(call: OnnxCall) -> Sequence[Value]:
     flag = condition(call.x)
     for name in _BRANCHES:
         count = len(call[name].output)
@@ -77,7 +77,7 @@ def _either(
     return types
 
 
-def _loop(call: Call) -> list[Tensor]:
+def _loop(call: OnnxCall) -> list[Tensor]:
     limit, flag = call.optional("M"), call.optional("cond")
     require(limit is None or limit.dtype is DType.i64, "its trip count is not an int64")
     trips = scalar(call.builder, UNBOUNDED, DType.i64) if limit is None else single(limit)
@@ -86,7 +86,7 @@ def _loop(call: Call) -> list[Tensor]:
     return run_loop(call, Form(trips, call.rest, [], is_counted=True))
 
 
-def _scan(call: Call) -> list[Tensor]:
+def _scan(call: OnnxCall) -> list[Tensor]:
     require(call.version >= 9, "the batched Scan of opset 8 is not supported")
     count = call["num_scan_inputs"]
     require(1 <= count <= len(call.inputs), f"it has no {count} inputs to scan")
@@ -102,7 +102,7 @@ def _scan(call: Call) -> list[Tensor]:
     return results
 
 
-def _courses(call: Call, side: str, count: int) -> list[tuple[int, int]]:
+def _courses(call: OnnxCall, side: str, count: int) -> list[tuple[int, int]]:
     """The axis and direction of each scanned input or output."""
     axes, directions = (call[f"scan_{side}_{x}"] or [0] * count for x in ("axes", "directions"))
     require(len(axes) == len(directions) == count, f"it has {count} scan {side}s to describe")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from saturant.frontends.common import functions, reductions, sparse, tasks
 from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.frontends.onnx import narrow
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.ops import named
@@ -26,11 +26,11 @@ _SAME_NAME = """
 """
 
 
-def _apply(function: str, call: Call) -> Tensor:
+def _apply(function: str, call: OnnxCall) -> Tensor:
     return call.x.apply(function, *call.inputs[1:])
 
 
-def _divide(function: str, call: Call) -> Tensor:
+def _divide(function: str, call: OnnxCall) -> Tensor:
     """As in onnxruntime, an integer over 0 raises. A constant or a size adds no work to a call."""
     result, divisor, rule = _apply(function, call), call.inputs[1], "a divisor must not be 0"
     if divisor.dtype not in INTEGERS:
@@ -46,17 +46,17 @@ def _divide(function: str, call: Call) -> Tensor:
     return result
 
 
-def _fold(function: str, call: Call) -> Tensor:
+def _fold(function: str, call: OnnxCall) -> Tensor:
     return functools.reduce(lambda a, b: a.apply(function, b), call.inputs)
 
 
-def _holds(call: Call, dtype: DType, x: Tensor) -> bool:
+def _holds(call: OnnxCall, dtype: DType, x: Tensor) -> bool:
     """Whether `x` is a constant that the dtype represents exactly."""
     value = call.host.value(x)
     return value is not None and value.dtype != object and bool((cast(value, dtype) == value).all())
 
 
-def _pow(call: Call) -> Tensor:
+def _pow(call: OnnxCall) -> Tensor:
     base, exponent = call.inputs
     floats = [x.dtype for x in call.inputs if x.dtype in FLOATS]
     dtype = base.dtype
@@ -65,12 +65,12 @@ def _pow(call: Call) -> Tensor:
     return base.cast(dtype).apply("Pow", exponent.cast(dtype)).cast(base.dtype)
 
 
-def _cast(call: Call, type: DType | narrow.Format) -> Tensor:
+def _cast(call: OnnxCall, type: DType | narrow.Format) -> Tensor:
     mode = call.choose("round_mode", {None: "up", **{x: x for x in ("up", "down", "nearest")}})
     return narrow.convert(call.x, type, call["saturate"] != 0, mode)
 
 
-def _bit_cast(call: Call) -> Tensor:
+def _bit_cast(call: OnnxCall) -> Tensor:
     x, dtype = call.x, dtype_of(call["to"])
     require(x.dtype.bytes == dtype.bytes, f"{x.dtype.value} and {dtype.value} differ in width")
     if dtype is x.dtype or {x.dtype, dtype} <= INTEGERS | BOOLS:
@@ -78,7 +78,7 @@ def _bit_cast(call: Call) -> Tensor:
     return tasks.run(numerics.Reinterpret(dtype), [x], lambda _: [TensorType(dtype, x.shape)])[0]
 
 
-def _clip(call: Call) -> Tensor:
+def _clip(call: OnnxCall) -> Tensor:
     low, high = (
         call[name] if (bound := call.optional(name)) is None else single(bound)
         for name in ("min", "max")
@@ -86,14 +86,14 @@ def _clip(call: Call) -> Tensor:
     return functions.clip(call.x, low, high)
 
 
-def _is_inf(call: Call) -> Tensor:
+def _is_inf(call: OnnxCall) -> Tensor:
     found = call.x.apply("IsInf")
     if not call["detect_positive"]:
         found &= call.x < 0
     return found if call["detect_negative"] else found & (call.x > 0)
 
 
-def _dropout(call: Call) -> list[Tensor]:
+def _dropout(call: OnnxCall) -> list[Tensor]:
     call.allow("ratio", "seed")
     if (training := call.optional("training_mode")) is not None:
         ratio, trains = call.optional("ratio"), call.known(training, "training_mode").any()
@@ -111,7 +111,7 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
     return _below_zero(x, x.apply("Expm1") * alpha)
 
 
-def _celu(call: Call) -> Tensor:
+def _celu(call: OnnxCall) -> Tensor:
     return _below_zero(call.x, (call.x / call["alpha"]).apply("Expm1") * call["alpha"])
 
 
@@ -119,13 +119,13 @@ def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
     return functions.clip(x * alpha + beta, 0, 1)
 
 
-def _shrink(call: Call) -> Tensor:
+def _shrink(call: OnnxCall) -> Tensor:
     x = call.x if call.x.dtype in FLOATS else call.x.cast(DType.f64)
     bias, limit = call["bias"], call["lambd"]
     return where(x < -limit, x + bias, where(x > limit, x - bias, 0)).cast(call.x.dtype)
 
 
-def _swish(call: Call) -> Tensor:
+def _swish(call: OnnxCall) -> Tensor:
     scaled = call.x if call["alpha"] == 1 else call.x * call["alpha"]
     return call.x * scaled.then(named.Sigmoid())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from saturant.frontends.common import gathers, layout
 from saturant.frontends.common.tensor import Tensor, axes_in, axis_in, iota, scalar, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import core
@@ -15,7 +15,7 @@ from saturant.graph.sizes.expr import product
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
 
 
-def _slice(call: Call) -> Tensor:
+def _slice(call: OnnxCall) -> Tensor:
     x, given = call.x, call.optional("starts")
     count = len(call["starts"]) if given is None else product(given.shape)
     if not isinstance(count, int):
@@ -29,7 +29,7 @@ def _slice(call: Call) -> Tensor:
     return x
 
 
-def _split(call: Call) -> list[Tensor]:
+def _split(call: OnnxCall) -> list[Tensor]:
     axis, sizes = call.x.axis(call["axis"]), call.lengths("split")
     require(call["num_outputs"] in (None, call.outputs), "num_outputs is not its output count")
     if not sizes:
@@ -41,7 +41,7 @@ def _split(call: Call) -> list[Tensor]:
     return layout.split(call.x, axis, sizes)
 
 
-def _pad(call: Call) -> Tensor:
+def _pad(call: OnnxCall) -> Tensor:
     x, pads, mode = call.x, call.sizes("pads") or [], call.choose("mode", _PAD_MODES)
     listed = call.integers("axes")
     axes = axes_in(x.rank, range(x.rank) if listed is None else listed)
@@ -58,7 +58,7 @@ def _pad(call: Call) -> Tensor:
     return x
 
 
-def _gather(call: Call) -> Tensor:
+def _gather(call: OnnxCall) -> Tensor:
     table, indices = call.inputs
     axis = table.axis(call["axis"])
     position = call.host.value(indices) if indices.rank == 0 else None
@@ -67,7 +67,7 @@ def _gather(call: Call) -> Tensor:
     return table.then(core.Gather(axis), indices)
 
 
-def _gather_elements(call: Call) -> Tensor:
+def _gather_elements(call: OnnxCall) -> Tensor:
     table, indices = call.inputs
     axis = table.axis(call["axis"])
     for other, (have, used) in enumerate(zip(table.shape, indices.shape, strict=False)):
@@ -76,7 +76,7 @@ def _gather_elements(call: Call) -> Tensor:
     return gathers.take_along_axis(table, indices, axis)
 
 
-def _gather_nd(call: Call) -> Tensor:
+def _gather_nd(call: OnnxCall) -> Tensor:
     table, indices = call.inputs
     batch = call["batch_dims"] or 0
     require(0 <= batch < min(table.rank, indices.rank), f"batch_dims={batch} does not fit")
@@ -93,7 +93,7 @@ def _gather_nd(call: Call) -> Tensor:
     return gathers.gather_points(table, 0, [*rows, *positions])
 
 
-def _one_hot(call: Call) -> Tensor:
+def _one_hot(call: OnnxCall) -> Tensor:
     indices, depth, values = call.inputs
     require(values.shape == (2,), "its 'values' must be a pair")
     (size,) = layout.checked_shape(
@@ -107,12 +107,12 @@ def _one_hot(call: Call) -> Tensor:
     return where(wanted.apply("Equal", iota(call.builder, size, indices.rank - axis)), on, off)
 
 
-def _trilu(call: Call) -> Tensor:
+def _trilu(call: OnnxCall) -> Tensor:
     diagonal = 0 if (k := call.optional("k")) is None else single(k)
     return layout.triangle(call.x, diagonal, upper=bool(call["upper"]))
 
 
-def _reverse_sequence(call: Call) -> Tensor:
+def _reverse_sequence(call: OnnxCall) -> Tensor:
     x, lengths = call.inputs
     batch, time = axes_in(x.rank, [call["batch_axis"], call["time_axis"]])
     require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
@@ -121,7 +121,7 @@ def _reverse_sequence(call: Call) -> Tensor:
     return gathers.take_along_axis(x, where(steps < lengths, lengths - 1 - steps, steps), time)
 
 
-def _tensor_scatter(call: Call) -> Tensor:
+def _tensor_scatter(call: OnnxCall) -> Tensor:
     """Each element of the result reads the cache or the update, so nothing is scattered."""
     (cache, update), given = call.inputs[:2], call.optional("write_indices")
     axis, wraps = cache.axis(call["axis"]), call.choose("mode", {"linear": False, "circular": True})

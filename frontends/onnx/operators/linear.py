@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from saturant.frontends.common import layout, products, tasks
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.onnx.call import Call, Converter
+from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS
 from saturant.graph.ops.base import require
 from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
 
-def _scaled(call: Call, x: Tensor, name: str) -> Tensor:
+def _scaled(call: OnnxCall, x: Tensor, name: str) -> Tensor:
     factor = call[name]
     require(x.dtype in FLOATS or factor % 1 == 0, f"{name}={factor} is not supported on integers")
     return x if factor == 1 else x * factor
 
 
-def _gemm(call: Call) -> Tensor:
+def _gemm(call: OnnxCall) -> Tensor:
     a, b = call.inputs[:2]
     require(b.rank == 2, "its 'B' is not a matrix")
     a = layout.move_axes(a, [-1], [-2]) if call["transA"] and a.rank > 1 else a
@@ -28,7 +28,7 @@ def _gemm(call: Call) -> Tensor:
     return result + _scaled(call, bias, "beta").broadcast(result.shape)
 
 
-def _det(call: Call) -> Tensor:
+def _det(call: OnnxCall) -> Tensor:
     x = call.x
     require(x.rank >= 2 and x.dtype in FLOATS, "takes matrices of floats")
     square, type = x.resize(x.rank - 1, x.shape[-2]), TensorType(x.dtype, x.shape[:-2])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from saturant.frontends.common import tasks
 from saturant.frontends.common.tensor import Tensor, scalar
-from saturant.frontends.onnx.call import Call
+from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.frontends.onnx.shape_values import GUESS
@@ -43,7 +43,7 @@ class Form:
 class Iteration:
     """The body, translated for carried tensors of these shapes."""
 
-    def __init__(self, call: Call, form: Form, shapes: Shapes, by_size: bool) -> None:
+    def __init__(self, call: OnnxCall, form: Form, shapes: Shapes, by_size: bool) -> None:
         self.body, self.form, self.shapes, self.by_size = (
             Subgraph(call, "body"),
             form,
@@ -121,7 +121,7 @@ class Iteration:
         return scalar(closure.builder, closure.symbol(name), DType.i64)
 
 
-def _translated(call: Call, form: Form, shapes: Shapes, by_size: bool) -> Iteration:
+def _translated(call: OnnxCall, form: Form, shapes: Shapes, by_size: bool) -> Iteration:
     """The iteration's number is data, unless a size turns out to depend on it."""
     iteration = Iteration(call, form, shapes, by_size)
     try:
@@ -149,14 +149,14 @@ def _common(a: Shapes, b: Shapes) -> Shapes:
     return [tuple(m if m == n else None for m, n in pair) for pair in pairs]
 
 
-def _settled(call: Call, iteration: Iteration) -> Iteration:
+def _settled(call: OnnxCall, iteration: Iteration) -> Iteration:
     """The translation whose shapes hold for this iteration and all after it."""
     while (shapes := _common(iteration.shapes, iteration.next_shapes)) != iteration.shapes:
         iteration = _translated(call, iteration.form, shapes, iteration.by_size)
     return iteration
 
 
-def _iterations(call: Call, form: Form) -> list[Iteration]:
+def _iterations(call: OnnxCall, form: Form) -> list[Iteration]:
     """One translation for all iterations, or else the first by itself and one for the rest."""
     first = _translated(call, form, [x.shape for x in form.carried], by_size=False)
     every = _settled(call, first)
@@ -168,7 +168,7 @@ def _iterations(call: Call, form: Form) -> list[Iteration]:
     return [first, rest]
 
 
-def run_loop(call: Call, form: Form) -> list[Tensor]:
+def run_loop(call: OnnxCall, form: Form) -> list[Tensor]:
     """The carried tensors after the last iteration, and then the stacked ones."""
     iterations = _iterations(call, form)
     builder, last = call.builder, iterations[-1]

@@ -9,7 +9,7 @@ from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.onnx import narrow
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import type_named
 from saturant.frontends.onnx.narrow import Format
 from saturant.frontends.onnx.operators.windows import convolved
@@ -28,7 +28,7 @@ def along(parameter: Tensor, rank: int, axis: int) -> Tensor:
     return parameter.reshape((parameter.shape[0], *(1,) * (rank - 1 - axis)))
 
 
-def _spread(call: Call, parameter: Tensor) -> Tensor:
+def _spread(call: OnnxCall, parameter: Tensor) -> Tensor:
     """A scale or a zero point for the whole input, for each slice or for each block."""
     x, block, axis = call.x, call["block_size"] or 0, call["axis"]
     require(block >= 0, "its 'block_size' is negative")
@@ -58,7 +58,7 @@ def rounded(x: Tensor, zero: Tensor | None, type: DType | Format) -> Tensor:
     return narrow.typed(y.cast(narrow.carrier(type)), type)
 
 
-def _quantize(call: Call) -> Tensor:
+def _quantize(call: OnnxCall) -> Tensor:
     x, scale = call.inputs[:2]
     zero, saturate = call.optional("y_zero_point"), call["saturate"] != 0
     type = DType.u8 if zero is None else narrow.type_of(zero)
@@ -75,7 +75,7 @@ def _quantize(call: Call) -> Tensor:
     return narrow.convert(y if zero is None else y + zero, type, saturate)
 
 
-def _dequantize(call: Call) -> Tensor:
+def _dequantize(call: OnnxCall) -> Tensor:
     x, scale = call.inputs[:2]
     dtype = (
         narrow.carrier(type_named(call["output_dtype"])) if call["output_dtype"] else scale.dtype
@@ -100,32 +100,32 @@ def integer_matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor |
     return products.matmul(centred(a, a_zero, a.rank - 2), centred(b, b_zero, b.rank - 1))
 
 
-def _matmul_integer(call: Call) -> Tensor:
+def _matmul_integer(call: OnnxCall) -> Tensor:
     a, b = call.inputs[:2]
     return integer_matmul(a, call.optional("a_zero_point"), b, call.optional("b_zero_point"))
 
 
-def _qlinear_matmul(call: Call) -> Tensor:
+def _qlinear_matmul(call: OnnxCall) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = call.inputs
     total = integer_matmul(a, a_zero, b, b_zero).cast(a_scale.dtype)
     factor = along(a_scale, 2, 0) * along(b_scale, 2, 1) / single(y_scale)
     return rounded(total * factor.broadcast(total.shape), single(y_zero), y_zero.dtype)
 
 
-def _conv_integer(call: Call) -> Tensor:
+def _conv_integer(call: OnnxCall) -> Tensor:
     x, weights = call.inputs[:2]
     x = centred(x, call.optional("x_zero_point"), 1)
     return convolved(call, x, centred(weights, call.optional("w_zero_point"), 0))
 
 
-def _qlinear_conv(call: Call) -> Tensor:
+def _qlinear_conv(call: OnnxCall) -> Tensor:
     x, x_scale, x_zero, weights, w_scale, w_zero, y_scale, y_zero = call.inputs[:8]
     total = convolved(call, centred(x, x_zero, 1), centred(weights, w_zero, 0)).cast(x_scale.dtype)
     factor = single(x_scale) * along(w_scale, x.rank, 1) / single(y_scale)
     return rounded(total * factor.broadcast(total.shape), single(y_zero), y_zero.dtype)
 
 
-def _dynamic_quantize(call: Call) -> list[Tensor]:
+def _dynamic_quantize(call: OnnxCall) -> list[Tensor]:
     """Unlike the standard's function, it gives a tensor of zeros the scale 1, as runtimes do."""
     x, axes = call.x, call.x.axes(None)
     low, high = (single(fold.reduce(name, x, axes)).apply(name, 0) for name in ("Min", "Max"))

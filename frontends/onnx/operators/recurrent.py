@@ -14,7 +14,7 @@ from typing import TypeAlias
 from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common.scanning import scan
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.onnx.call import Call, Converter
+from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import named
@@ -45,7 +45,7 @@ _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False,
 class _Step:
     """What one direction's step works with. Each tensor has its gates along the first axis."""
 
-    call: Call
+    call: OnnxCall
     activations: Sequence[Activation]
     weights: Tensor
     """[gates, hidden, hidden], for the state."""
@@ -104,7 +104,7 @@ class _Cell:
     states: tuple[str, ...] = ("initial_h",)
 
 
-def _activations(call: Call, cell: _Cell, directions: int) -> list[Activation]:
+def _activations(call: OnnxCall, cell: _Cell, directions: int) -> list[Activation]:
     """Parameters go, in order, to the activations that take them."""
     given = [name.decode(errors="replace").lower() for name in call["activations"] or ()]
     names, count = given or list(cell.activations) * directions, len(cell.activations) * directions
@@ -123,7 +123,7 @@ def _activate(function: Callable[..., Tensor], parameters: Sequence[float], x: T
     return function(x, *parameters)
 
 
-def _recurrent(cell: _Cell, call: Call) -> list[Tensor]:
+def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
     call.allow("clip", "input_forget", "linear_before_reset")  # A step reads them, if one runs.
     x, w, r = call.inputs[:3]
     require(x.rank == w.rank == r.rank == 3 and x.dtype in FLOATS, "takes floats of rank 3")

@@ -12,7 +12,7 @@ from saturant.frontends.common import layout
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.reductions import Axes
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.onnx.call import Call, Converter
+from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import HALVES, DType, Scalar
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op, require
@@ -34,13 +34,13 @@ _REDUCTIONS: Mapping[str, Callable[[Tensor, Axes], Tensor]] = {
 }
 
 
-def _reduce(function: Callable[[Tensor, Axes], Tensor], call: Call) -> Tensor:
+def _reduce(function: Callable[[Tensor, Axes], Tensor], call: OnnxCall) -> Tensor:
     unlisted = () if call["noop_with_empty_axes"] else None
     axes = call.x.axes(call.integers("axes") or unlisted)
     return fold.drop(function(call.x, axes), axes, call["keepdims"])
 
 
-def _arg_extreme(function: str, call: Call) -> Tensor:
+def _arg_extreme(function: str, call: OnnxCall) -> Tensor:
     axis = call.x.axis(call["axis"])
     found = fold.arg_extreme(function, call.x, axis, last=bool(call["select_last_index"]))
     return fold.drop(found, (axis,), call["keepdims"])
@@ -55,7 +55,7 @@ def _spatial(x: Tensor) -> Axes:
     return tuple(range(2, x.rank))
 
 
-def _softmax_axes(call: Call) -> Axes:
+def _softmax_axes(call: OnnxCall) -> Axes:
     """Before opset 13, the axis and all those after it count as one."""
     axes = _from_axis(call.x, call["axis"])
     return axes if call.version < 13 else axes[:1]
@@ -68,7 +68,7 @@ def _log_total(shifted: Tensor, axes: Axes) -> Tensor:
     return (rest + (fold.reduce("Add", is_peak.cast(rest.dtype), axes) - 1)).apply("Log1p")
 
 
-def _log_softmax(call: Call) -> Tensor:
+def _log_softmax(call: OnnxCall) -> Tensor:
     axes = _softmax_axes(call)
     shifted = call.x - fold.reduce("Max", call.x, axes)
     return shifted - _log_total(shifted, axes)
@@ -90,7 +90,7 @@ def _operands(x: Tensor, op: Op) -> list[Tensor]:
     return [Tensor(x.builder, at) for at in node.inputs] if node.op == op else []
 
 
-def _log(call: Call) -> Tensor:
+def _log(call: OnnxCall) -> Tensor:
     """A `LogSoftmax` that was written out by its older function is as accurate as the operator."""
     x, total = call.x, call.builder.nodes[_unrounded(call.x).node].op
     if isinstance(total, core.Reduce) and total.function == "Add":
@@ -103,7 +103,7 @@ def _log(call: Call) -> Tensor:
     return x.apply("Log")
 
 
-def _hardmax(call: Call) -> Tensor:
+def _hardmax(call: OnnxCall) -> Tensor:
     axes = _softmax_axes(call)
     axis, x = axes[0], layout.merge(call.x, axes[0], axes[-1] + 1)
     positions = iota(call.builder, x.shape[axis], x.rank - 1 - axis)
@@ -111,18 +111,18 @@ def _hardmax(call: Call) -> Tensor:
     return first.cast(x.dtype).reshape(call.x.shape)
 
 
-def _stashed(call: Call) -> Tensor:
+def _stashed(call: OnnxCall) -> Tensor:
     """The input, in no less than the precision that the node asks for its statistics."""
     wide = {None: False, onnx.TensorProto.FLOAT: False, onnx.TensorProto.DOUBLE: True}
     return call.x.cast(DType.f64) if call.choose("stash_type", wide) else call.x
 
 
-def _standardise(call: Call, x: Tensor, axes: Axes) -> Tensor:
+def _standardise(call: OnnxCall, x: Tensor, axes: Axes) -> Tensor:
     epsilon = Scalar.of(call["epsilon"], x.dtype)
     return x.then(named.LayerNorm(axes, epsilon)).cast(call.x.dtype)
 
 
-def _layer_norm(call: Call) -> list[Tensor]:
+def _layer_norm(call: OnnxCall) -> list[Tensor]:
     x, axes = _stashed(call), _from_axis(call.x, call["axis"])
     y = _standardise(call, x, axes) * call.inputs[1].broadcast(x.shape)
     if (bias := call.optional("B")) is not None:
@@ -134,20 +134,20 @@ def _layer_norm(call: Call) -> list[Tensor]:
     return [y, fold.mean(x, axes).cast(dtype), (1 / spread).cast(dtype)]
 
 
-def _rms_norm(call: Call) -> Tensor:
+def _rms_norm(call: OnnxCall) -> Tensor:
     x, scale = _stashed(call), call.inputs[1]
     squares = fold.mean(x * x, _from_axis(x, call["axis"]))
     spread = squares.apply("Add", call["epsilon"]).apply("Sqrt")
     return (x / spread).cast(scale.dtype) * scale.broadcast(x.shape)
 
 
-def _per_channel(call: Call, x: Tensor) -> list[Tensor]:
+def _per_channel(call: OnnxCall, x: Tensor) -> list[Tensor]:
     """The inputs after the first, shaped to broadcast along axis 1 of `x`."""
     shape = (*(x.shape[1:2] or (1,)), *(1,) * (x.rank - 2))
     return [vector.cast(x.dtype).reshape(shape) for vector in call.inputs[1:]]
 
 
-def _batch_norm(call: Call) -> list[Tensor]:
+def _batch_norm(call: OnnxCall) -> list[Tensor]:
     call.choose("spatial", {None: None, 1: None})
     x, momentum, running = call.x, call["momentum"], []
     scale, bias, mean, variance = _per_channel(call, x)
@@ -163,7 +163,7 @@ def _batch_norm(call: Call) -> list[Tensor]:
     return [(x - mean) * factor + bias, *running]
 
 
-def _has_small_means(call: Call) -> bool:
+def _has_small_means(call: OnnxCall) -> bool:
     """Whether the means are so few deviations from 0 that scaling before centring loses little."""
     mean, variance = (call.host.value(x) for x in call.inputs[3:])
     if call["training_mode"] or mean is None or variance is None:
@@ -172,12 +172,12 @@ def _has_small_means(call: Call) -> bool:
     return bool((squares.ravel() <= variance.astype(float).ravel() + call["epsilon"]).all())
 
 
-def _instance_norm(call: Call) -> Tensor:
+def _instance_norm(call: OnnxCall) -> Tensor:
     scale, bias = _per_channel(call, call.x)
     return _standardise(call, call.x, _spatial(call.x)) * scale + bias
 
 
-def _group_norm(call: Call) -> Tensor:
+def _group_norm(call: OnnxCall) -> Tensor:
     x, groups = _stashed(call), call["num_groups"]
     require(x.rank >= 2 and groups > 0, "takes a channel axis and at least one group")
     if isinstance(x.shape[1], int):
@@ -190,7 +190,7 @@ def _group_norm(call: Call) -> Tensor:
     return (y * scale + bias).reshape(x.shape)
 
 
-def _lp_norm(call: Call) -> Tensor:
+def _lp_norm(call: OnnxCall) -> Tensor:
     norm = call.choose("p", {1: fold.norm1, 2: fold.norm2})(call.x, call.x.axes([call["axis"]]))
     return where(norm.apply("Equal", 0), 0, call.x / norm)
 

@@ -19,7 +19,7 @@ import numpy as np
 from saturant.frontends.common import functions, layout
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, axes_in, iota, scalar, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import core
@@ -97,11 +97,11 @@ _ROUNDINGS: Mapping[str, Callable[[Tensor, float], Tensor]] = {
 }
 
 
-def _triangle(call: Call, distance: Tensor) -> Tensor:
+def _triangle(call: OnnxCall, distance: Tensor) -> Tensor:
     return (1 - distance).apply("Max", 0)
 
 
-def _cubic(call: Call, distance: Tensor) -> Tensor:
+def _cubic(call: OnnxCall, distance: Tensor) -> Tensor:
     require(call["cubic_coeff_a"] is not None, "mode='cubic' is not supported before opset 11")
     return keys_kernel(distance, call["cubic_coeff_a"])
 
@@ -123,7 +123,7 @@ def _fraction(scale: float) -> Fraction:
     return simple if np.float32(simple) == scale else Fraction(scale)
 
 
-def _scaled_size(call: Call, old: Size, scale: float) -> Size:
+def _scaled_size(call: OnnxCall, old: Size, scale: float) -> Size:
     up, down = _fraction(scale).as_integer_ratio()
     if (exact := Fraction(scale)).denominator <= _SIMPLE:
         return ar.floordiv(old * exact.numerator, exact.denominator)
@@ -136,7 +136,7 @@ def _scaled_size(call: Call, old: Size, scale: float) -> Size:
     return call.builder.count(size.node, ar.floordiv(old * up, down))
 
 
-def _stretches(call: Call) -> list[_Stretch]:
+def _stretches(call: OnnxCall) -> list[_Stretch]:
     policies = {None: None, "stretch": None, "not_larger": min, "not_smaller": max}
     policy = call.choose("keep_aspect_ratio_policy", policies)
     x, scales, sizes = call.x, call.optional("scales"), call.lengths("sizes") or []
@@ -189,7 +189,7 @@ def _take(x: Tensor, s: _Stretch, positions: Tensor) -> Tensor:
     return x.then(core.Gather(s.axis), indices)
 
 
-def _blur(call: Call, s: _Stretch) -> float:
+def _blur(call: OnnxCall, s: _Stretch) -> float:
     """By how much antialiasing widens the kernel."""
     if not call["antialias"] or ar.at_most(s.down, s.up):
         return 1
@@ -198,7 +198,7 @@ def _blur(call: Call, s: _Stretch) -> float:
     return min(s.down / max(s.up, 1), layout.ENDLESS)
 
 
-def _resample(call: Call, x: Tensor, s: _Stretch) -> Tensor:
+def _resample(call: OnnxCall, x: Tensor, s: _Stretch) -> Tensor:
     call.builder.require_at_most(ar.minimum(s.new, 1), s.old)
     coordinates = call.choose("coordinate_transformation_mode", _COORDINATES)
     dtype = DType.f32 if s.rounded and not s.crop else DType.f64
@@ -210,7 +210,7 @@ def _resample(call: Call, x: Tensor, s: _Stretch) -> Tensor:
     return where(outside, call["extrapolation_value"], y)
 
 
-def _interpolate(call: Call, x: Tensor, s: _Stretch, at: Tensor) -> Tensor:
+def _interpolate(call: OnnxCall, x: Tensor, s: _Stretch, at: Tensor) -> Tensor:
     if (kernel := call.choose("mode", _KERNELS)) is None:
         if call.version >= 11:
             return _take(x, s, call.choose("nearest_mode", _ROUNDINGS)(at, 1e-6 * bool(s.rounded)))
@@ -228,7 +228,7 @@ def _interpolate(call: Call, x: Tensor, s: _Stretch, at: Tensor) -> Tensor:
     return fold.drop(fold.reduce("Add", terms, (s.axis + 1,)), (s.axis + 1,))
 
 
-def _resize(call: Call) -> Tensor:
+def _resize(call: OnnxCall) -> Tensor:
     # Each of these concerns only some modes.
     call.allow("antialias", "cubic_coeff_a", "exclude_outside", "nearest_mode")
     call.allow("extrapolation_value")

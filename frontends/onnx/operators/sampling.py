@@ -8,7 +8,7 @@ from typing import NamedTuple
 from saturant.frontends.common import functions, gathers, layout, products
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.resize import keys_kernel
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
@@ -67,7 +67,7 @@ def _parts(x: Tensor, axis: int, count: int) -> list[Tensor]:
     return [layout.squeeze(layout.pick(x, axis, at), [axis]) for at in range(count)]
 
 
-def _grid_sample(call: Call) -> Tensor:
+def _grid_sample(call: OnnxCall) -> Tensor:
     x, grid = call.inputs
     require(x.rank == grid.rank >= 3 and grid.dtype in FLOATS, "its grid does not fit its input")
     aligned, neighbours = call["align_corners"], call.choose("mode", _MODES)
@@ -87,7 +87,7 @@ def _grid_sample(call: Call) -> Tensor:
     return layout.move_axes(y, [-1], [1])
 
 
-def _deform_conv(call: Call) -> Tensor:
+def _deform_conv(call: OnnxCall) -> Tensor:
     x, _, offsets = call.inputs[:3]
     weights, sizes, groups = filters_of(call, call.inputs[1])
     sweeps, sets = declared_sweeps(call, sizes), call["offset_group"]
@@ -115,7 +115,7 @@ def _deform_conv(call: Call) -> Tensor:
     return y if bias is None else y + bias.reshape((filters, *(1,) * axes))
 
 
-def _roi_align(call: Call) -> Tensor:
+def _roi_align(call: OnnxCall) -> Tensor:
     """The points are [regions, rows, columns, samples down, samples across]."""
     x, rois, images = call.inputs
     fits = (x.rank, rois.rank, images.rank) == (4, 2, 1) and images.dtype in INTEGERS

@@ -8,7 +8,7 @@ import numpy as np
 
 from saturant.frontends.common import columns, layout, tasks
 from saturant.frontends.common.tensor import Tensor, scalar
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import FLOATS, NUMBERS, DType
 from saturant.graph.errors import ModelError
@@ -22,7 +22,7 @@ from saturant.graph.types import TensorType
 _REDUCTIONS = {None: None, "none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
-def _cumulative(call: Call, function: str, neutral: int) -> Tensor:
+def _cumulative(call: OnnxCall, function: str, neutral: int) -> Tensor:
     x, axes = call.x, call.integers("axis") or []
     require(len(axes) == 1, "its 'axis' must have one element")
     axis = x.axis(axes[0])
@@ -33,7 +33,7 @@ def _cumulative(call: Call, function: str, neutral: int) -> Tensor:
     return layout.flip(x, backward)
 
 
-def _non_zero(call: Call) -> Tensor:
+def _non_zero(call: OnnxCall) -> Tensor:
     x = call.x
     known = call.host.value(x)
     if known is not None and known.dtype != object:
@@ -42,7 +42,7 @@ def _non_zero(call: Call) -> Tensor:
     return layout.slice_axis(positions, 0, 0, x.rank)
 
 
-def _compress(call: Call) -> Tensor:
+def _compress(call: OnnxCall) -> Tensor:
     x, mask = call.inputs
     require(mask.rank == 1, "its 'condition' is not a vector")
     if call["axis"] is None:
@@ -56,7 +56,7 @@ def _compress(call: Call) -> Tensor:
     return x.then(core.Gather(axis), *columns.nonzero(mask))
 
 
-def _top_k(call: Call) -> list[Tensor]:
+def _top_k(call: OnnxCall) -> list[Tensor]:
     call.allow("sorted")
     x, axis = call.x, call.x.axis(call["axis"])
     sizes = [call["k"]] if call.version < 10 else call.measured("K", [x.shape[axis] + 1])
@@ -64,7 +64,7 @@ def _top_k(call: Call) -> list[Tensor]:
     return tasks.topk(x, sizes[0], axis, largest=call["largest"] != 0)
 
 
-def _unique(call: Call) -> list[Tensor]:
+def _unique(call: OnnxCall) -> list[Tensor]:
     axis = None if call["axis"] is None else call.x.axis(call["axis"])
     if call["sorted"] and call.outputs == 1:
         return [tasks.unique(call.x, axis)]
@@ -78,7 +78,7 @@ def _unique(call: Call) -> list[Tensor]:
     return [values, first, ranks.then(take, inverse), counts.then(take, order)]
 
 
-def _scattered(call: Call, updates: Tensor, scatter: Callable[..., Tensor]) -> Tensor:
+def _scattered(call: OnnxCall, updates: Tensor, scatter: Callable[..., Tensor]) -> Tensor:
     """`scatter` takes a tensor, its updates and a reducer. A mean counts the old element too."""
     x = call.x
     if call["reduction"] != "mean":
@@ -101,7 +101,7 @@ def _wide(*tensors: Tensor) -> list[Tensor]:
     return [x if x.dtype is DType.u64 else x.cast(DType.i64) for x in tensors]
 
 
-def _scatter_elements(call: Call) -> Tensor:
+def _scatter_elements(call: OnnxCall) -> Tensor:
     _, indices, updates = call.inputs
     require(indices.rank == updates.rank, "its 'indices' and 'updates' differ in rank")
     for axis, size in enumerate(indices.shape):
@@ -111,7 +111,7 @@ def _scatter_elements(call: Call) -> Tensor:
     )
 
 
-def _scatter_nd(call: Call) -> Tensor:
+def _scatter_nd(call: OnnxCall) -> Tensor:
     x, indices, updates = call.inputs
     depth, last = indices.shape[-1] if indices.rank else None, indices.rank - 1
     if not isinstance(depth, int) or not 1 <= depth <= x.rank:
@@ -120,7 +120,7 @@ def _scatter_nd(call: Call) -> Tensor:
     return _scattered(call, updates, lambda y, new, f: tasks.scatter(y, 0, parts, new, f))
 
 
-def _suppress(call: Call) -> Tensor:
+def _suppress(call: OnnxCall) -> Tensor:
     boxes, scores = call.inputs[:2]
     require(boxes.rank == scores.rank == 3 and boxes.dtype in FLOATS, "takes floats of rank 3")
     scores = scores.resize(0, boxes.shape[0]).resize(2, boxes.shape[1])

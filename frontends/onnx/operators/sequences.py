@@ -6,7 +6,7 @@ import numpy as np
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.onnx.call import Call, Converter
+from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.frontends.onnx.values import Items, Value
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
@@ -20,13 +20,13 @@ def _made(tensors: list[Tensor]) -> Items:
     return Items(tuple(tensors))
 
 
-def _tensors(call: Call) -> list[Tensor]:
+def _tensors(call: OnnxCall) -> list[Tensor]:
     if not isinstance(call.first, Items):
         raise ModelError("its first input is not a sequence")
     return list(call.first.tensors)
 
 
-def _position(call: Call, length: int, last: int) -> int:
+def _position(call: OnnxCall, length: int, last: int) -> int:
     """Counted from the front. It is `last` if it is omitted, and never more."""
     at, *more = call.integers("position") or [last]
     fits = not more and -length <= at <= last and last >= 0
@@ -34,24 +34,24 @@ def _position(call: Call, length: int, last: int) -> int:
     return at + length if at < 0 else at
 
 
-def _at(call: Call) -> Tensor:
+def _at(call: OnnxCall) -> Tensor:
     tensors = _tensors(call)
     return tensors[_position(call, len(tensors), len(tensors) - 1)]
 
 
-def _erase(call: Call) -> Items:
+def _erase(call: OnnxCall) -> Items:
     tensors = _tensors(call)
     del tensors[_position(call, len(tensors), len(tensors) - 1)]
     return _made(tensors)
 
 
-def _insert(call: Call) -> Items:
+def _insert(call: OnnxCall) -> Items:
     tensors = _tensors(call)
     tensors.insert(_position(call, len(tensors), len(tensors)), call.x)
     return _made(tensors)
 
 
-def _split(call: Call) -> Items:
+def _split(call: OnnxCall) -> Items:
     x, given, keeps = call.x, call.optional("split"), call["keepdims"]
     axis, sizes = x.axis(call["axis"]), call.sizes("split") or [1]
     if given is None or given.rank == 0:
@@ -65,17 +65,17 @@ def _split(call: Call) -> Items:
     return _made([layout.squeeze(y, [axis]) if given is None and not keeps else y for y in parts])
 
 
-def _join(call: Call) -> Tensor:
+def _join(call: OnnxCall) -> Tensor:
     join = call.choose("new_axis", {0: layout.concat, 1: layout.stack})
     return join(_tensors(call), call["axis"])
 
 
-def _empty(call: Call) -> Items:
+def _empty(call: OnnxCall) -> Items:
     call.allow("dtype")
     return Items(())
 
 
-def _itself(call: Call) -> Value:
+def _itself(call: OnnxCall) -> Value:
     if call.first is None:
         raise ModelError("an empty optional is not supported")
     return call.first

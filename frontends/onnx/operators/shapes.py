@@ -10,7 +10,7 @@ import numpy as np
 from saturant.frontends.common import layout
 from saturant.frontends.common.sparse import blaming
 from saturant.frontends.common.tensor import Tensor, iota, scalar, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
 from saturant.graph.dtypes import FLOATS, DType
@@ -28,14 +28,14 @@ _CONSTANTS = {
 }
 
 
-def _constant(call: Call) -> Tensor:
+def _constant(call: OnnxCall) -> Tensor:
     arrays = [np.asarray(x, t) for name, t in _CONSTANTS.items() if (x := call[name]) is not None]
     call.finish()
     require(len(arrays) == 1, "it needs exactly one value")
     return call.constant(arrays[0])
 
 
-def _constant_of_shape(call: Call) -> Value:
+def _constant_of_shape(call: OnnxCall) -> Value:
     value = np.zeros(1, np.float32) if (given := call["value"]) is None else given
     require(value.size == 1, "its value must have one element")
     shape = layout.checked_shape(call.builder, call.lengths("input") or ())
@@ -54,7 +54,7 @@ def _range_length(*bounds: Tensor) -> Tensor:
     return where(stride.apply("Equal", 0), -1, length)
 
 
-def _range(call: Call) -> Tensor:
+def _range(call: OnnxCall) -> Tensor:
     call.allow("stash_type")  # It concerns 16-bit floats alone, which are widened anyway.
     first, end, stride = bounds = [single(x) for x in call.inputs]
     require(first.dtype is end.dtype is stride.dtype, "the dtypes differ")
@@ -74,14 +74,14 @@ def _range(call: Call) -> Tensor:
     return iota(call.builder, max(math.ceil(count), 0)).cast(first.dtype) * stride + first
 
 
-def _eye_like(call: Call) -> Tensor:
+def _eye_like(call: OnnxCall) -> Tensor:
     require(call.x.rank == 2, "takes a matrix")
     dtype = call.x.dtype if call["dtype"] is None else dtype_of(call["dtype"])
     offsets = layout.diagonal_offsets(call.builder, *call.x.shape)
     return offsets.apply("Equal", call["k"]).cast(dtype)
 
 
-def _reshape(call: Call) -> Tensor:
+def _reshape(call: OnnxCall) -> Tensor:
     sizes = call.lengths("shape") or []
     if not call["allowzero"]:
         require(0 not in sizes[call.x.rank :], "a 0 in the shape has no size to copy")
@@ -105,24 +105,24 @@ def _require_no_copy(x: Tensor, sizes: list[Size]) -> None:
                 x.builder.require_at_most(ar.minimum(old, 1), size + least)
 
 
-def _flatten(call: Call) -> Tensor:
+def _flatten(call: OnnxCall) -> Tensor:
     x, axis = call.x, call["axis"]
     axis = axis if axis == x.rank else x.axis(axis)
     return x.reshape((product(x.shape[:axis]), product(x.shape[axis:])))
 
 
-def _expand(call: Call) -> Tensor:
+def _expand(call: OnnxCall) -> Tensor:
     shape = layout.checked_shape(call.builder, call.lengths("shape") or ())
     return call.x.broadcast(call.builder.common_shape([call.x.shape, shape]))
 
 
-def _blocks(call: Call) -> tuple[int, bool]:
+def _blocks(call: OnnxCall) -> tuple[int, bool]:
     """The block size, and whether the channels vary faster than the place in a block."""
     require(call.x.rank == 4 and call["blocksize"] > 0, "takes rank 4 and a positive blocksize")
     return call["blocksize"], call.choose("mode", {None: True, "DCR": True, "CRD": False})
 
 
-def _depth_to_space(call: Call) -> Tensor:
+def _depth_to_space(call: OnnxCall) -> Tensor:
     block, channels_last = _blocks(call)
     n, depth, h, w = call.x.shape
     c = ar.floordiv(depth, block * block)
@@ -133,7 +133,7 @@ def _depth_to_space(call: Call) -> Tensor:
     return moved.reshape((n, c, h * block, w * block))
 
 
-def _space_to_depth(call: Call) -> Tensor:
+def _space_to_depth(call: OnnxCall) -> Tensor:
     block, channels_last = _blocks(call)
     n, c = call.x.shape[:2]
     h, w = (ar.floordiv(size, block) for size in call.x.shape[2:])

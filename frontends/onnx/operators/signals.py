@@ -6,7 +6,7 @@ import math
 
 from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.tensor import Tensor, iota, scalar, where
-from saturant.frontends.onnx.call import Call, Converter, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
@@ -18,7 +18,7 @@ from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
 
-def _number(call: Call, name: str) -> Size | None:
+def _number(call: OnnxCall, name: str) -> Size | None:
     sizes = call.sizes(name)
     require(sizes is None or len(sizes) == 1, f"its {name!r} must have one element")
     return None if sizes is None else sizes[0]
@@ -36,7 +36,7 @@ def _fourier(x: Tensor, axis: int, length: Size, inverse: bool, one_sided: bool)
     return tasks.run(task, operands, lambda _: [TensorType(x.dtype, shape)])[0]
 
 
-def _dft(call: Call) -> Tensor:
+def _dft(call: OnnxCall) -> Tensor:
     x, inverse, one_sided = call.x, bool(call["inverse"]), bool(call["onesided"])
     axes = [call["axis"]] if call.version < 20 else call.integers("axis") or [-2]
     axis = x.axis(axes[0])
@@ -46,7 +46,7 @@ def _dft(call: Call) -> Tensor:
     return _fourier(x, axis, length, inverse, one_sided)
 
 
-def _stft(call: Call) -> Tensor:
+def _stft(call: OnnxCall) -> Tensor:
     x, window = call.x, call.optional("window")
     require(x.rank == 3 and (window is None or window.rank == 1), "takes signals of rank 3")
     step, length = _number(call, "frame_step"), _number(call, "frame_length")
@@ -61,7 +61,7 @@ def _stft(call: Call) -> Tensor:
     return _fourier(layout.move_axes(frames, [1], [3]), 2, length, False, one_sided)
 
 
-def _mel_weights(call: Call) -> Tensor:
+def _mel_weights(call: OnnxCall) -> Tensor:
     """Triangles whose corners are evenly spaced in mels, and rounded down to bins."""
     sizes = [_number(call, name) or 0 for name in ("num_mel_bins", "dft_length")]
     filters, length = layout.checked_shape(call.builder, sizes)

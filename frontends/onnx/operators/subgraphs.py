@@ -8,10 +8,10 @@ import onnx
 
 from saturant.frontends.common.closures import Closure
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.onnx.call import Call, single
+from saturant.frontends.onnx.call import OnnxCall, single
 from saturant.frontends.onnx.context import place
-from saturant.frontends.onnx.narrow import Narrow
-from saturant.frontends.onnx.shape_values import DataNeeded, Host
+from saturant.frontends.onnx.narrow import NarrowTensor
+from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
@@ -30,11 +30,11 @@ def condition(x: Tensor) -> Tensor:
 class Subgraph:
     """One translation of it. Values that are known outside stay known inside."""
 
-    def __init__(self, call: Call, name: str) -> None:
+    def __init__(self, call: OnnxCall, name: str) -> None:
         self.name = name
         self.graph: onnx.GraphProto = call[name]
         self.closure = Closure(call.builder, call.scope.depth + 1)
-        self.host = Host(self.closure.builder)
+        self.host = ShapeEvaluator(self.closure.builder)
         self._call, self._source = call, call.builder.source
 
     def translate(self, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -47,7 +47,7 @@ class Subgraph:
                 error.tensors = [Tensor(self._call.builder, ~at) for at in error.inputs() if at < 0]
                 raise
             outputs = tensors_only((value.name for value in self.graph.output), values)
-            for x in (x for x in outputs if isinstance(x, Narrow)):
+            for x in (x for x in outputs if isinstance(x, NarrowTensor)):
                 raise ModelError(f"an output of dtype {x.format.name} is not supported")
         self._call.builder.source = self._source
         return outputs

@@ -9,7 +9,7 @@ from saturant.frontends.common import layout, tasks, windows
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep, Sweeps
-from saturant.frontends.onnx.call import Call, Converter
+from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS, NUMBERS
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import core
@@ -22,7 +22,7 @@ from saturant.graph.sizes.expr import Size, product
 _AUTO_PADS = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
 
 
-def _per_axis(call: Call, name: str, default: int, count: int | None = None) -> list[int]:
+def _per_axis(call: OnnxCall, name: str, default: int, count: int | None = None) -> list[int]:
     """An attribute with `count` entries, or else one for every spatial axis."""
     count = count or call.x.rank - 2
     values = call.integers(name) or [default] * count
@@ -32,21 +32,21 @@ def _per_axis(call: Call, name: str, default: int, count: int | None = None) -> 
     return values
 
 
-def declared_sweeps(call: Call, sizes: Sequence[int]) -> list[Sweep]:
+def declared_sweeps(call: OnnxCall, sizes: Sequence[int]) -> list[Sweep]:
     """The sweeps with the padding that the node lists."""
     require(call.x.rank >= 3, "takes a batch axis, a channel axis and a spatial axis")
     require(len(sizes) == call.x.rank - 2, f"its window does not fit rank {call.x.rank}")
     return _listed(call, sizes)
 
 
-def _listed(call: Call, sizes: Sequence[int]) -> list[Sweep]:
+def _listed(call: OnnxCall, sizes: Sequence[int]) -> list[Sweep]:
     pads = _per_axis(call, "pads", 0, 2 * len(sizes))
     require(call["auto_pad"] in (None, "NOTSET") or not any(pads), "it has both pads and auto_pad")
     steps = (_per_axis(call, name, 1, len(sizes)) for name in ("strides", "dilations"))
     return list(map(Sweep, sizes, *steps, pads, pads[len(sizes) :]))
 
 
-def _sweeps(call: Call, sizes: Sequence[int]) -> list[Sweep]:
+def _sweeps(call: OnnxCall, sizes: Sequence[int]) -> list[Sweep]:
     sweeps, more_after = declared_sweeps(call, sizes), call.choose("auto_pad", _AUTO_PADS)
     if more_after is None:
         return sweeps
@@ -56,7 +56,7 @@ def _sweeps(call: Call, sizes: Sequence[int]) -> list[Sweep]:
     ]
 
 
-def filters_of(call: Call, weights: Tensor) -> tuple[Tensor, list[int], int]:
+def filters_of(call: OnnxCall, weights: Tensor) -> tuple[Tensor, list[int], int]:
     """The weights, their spatial sizes and the number of groups."""
     require(call["group"] > 0, "there must be at least one group")
     for axis, size in zip(range(2, weights.rank), call["kernel_shape"] or (), strict=False):
@@ -67,20 +67,20 @@ def filters_of(call: Call, weights: Tensor) -> tuple[Tensor, list[int], int]:
     return weights, sizes, call["group"]
 
 
-def _biased(call: Call, y: Tensor) -> Tensor:
+def _biased(call: OnnxCall, y: Tensor) -> Tensor:
     if (bias := call.optional("B")) is None:
         return y
     require(bias.rank == 1, "its 'B' is not a vector")
     return y + bias.reshape((y.shape[1], *(1,) * (y.rank - 2)))
 
 
-def convolved(call: Call, x: Tensor, weights: Tensor) -> Tensor:
+def convolved(call: OnnxCall, x: Tensor, weights: Tensor) -> Tensor:
     """By the node's attributes, with its bias."""
     weights, sizes, groups = filters_of(call, weights)
     return _biased(call, windows.convolve(x, weights, _sweeps(call, sizes), groups))
 
 
-def _conv_transpose(call: Call) -> Tensor:
+def _conv_transpose(call: OnnxCall) -> Tensor:
     weights, sizes, groups = filters_of(call, call.inputs[1])
     sweeps, more_after = declared_sweeps(call, sizes), call.choose("auto_pad", _AUTO_PADS)
     extras = _per_axis(call, "output_padding", 0)
@@ -96,7 +96,7 @@ def _conv_transpose(call: Call) -> Tensor:
     return _biased(call, windows.convolve_transposed(call.x, weights, sweeps, groups))
 
 
-def _pool_sweeps(call: Call) -> tuple[Sweeps, Sweeps]:
+def _pool_sweeps(call: OnnxCall) -> tuple[Sweeps, Sweeps]:
     """The sweeps, and the same without the padding that `ceil_mode` adds."""
     sweeps = _sweeps(call, call["kernel_shape"])
     if not call["ceil_mode"] or call["auto_pad"] != "NOTSET":
@@ -104,7 +104,7 @@ def _pool_sweeps(call: Call) -> tuple[Sweeps, Sweeps]:
     return list(map(Sweep.rounded_up, sweeps, call.x.shape[2:])), sweeps
 
 
-def _max_pool(call: Call) -> list[Tensor]:
+def _max_pool(call: OnnxCall) -> list[Tensor]:
     x, sweeps, by_columns = call.x, _pool_sweeps(call)[0], call["storage_order"]
     require(x.dtype in NUMBERS, "takes numbers")
     peaks = windows.pool("Max", x, sweeps)
@@ -125,7 +125,7 @@ def _max_pool(call: Call) -> list[Tensor]:
     return [peaks, planes * area + first]
 
 
-def _max_unpool(call: Call) -> Tensor:
+def _max_unpool(call: OnnxCall) -> Tensor:
     x, indices = call.inputs[:2]
     pairs = zip(declared_sweeps(call, call["kernel_shape"]), x.shape[2:], strict=True)
     sizes = [*x.shape[:2], *(s.reach(n) - s.before - s.after for s, n in pairs)]
@@ -134,7 +134,7 @@ def _max_unpool(call: Call) -> Tensor:
     return tasks.scatter(zeros, 0, [indices], x, counts_back=False).reshape(shape)
 
 
-def _col2im(call: Call) -> Tensor:
+def _col2im(call: OnnxCall) -> Tensor:
     """Along each axis in turn, a pixel sums the elements of the blocks that cover it."""
     x, blocks = call.x, call.integers("block_shape") or []
     sizes = layout.checked_shape(call.builder, call.sizes("image_shape") or [])
@@ -158,7 +158,7 @@ def _col2im(call: Call) -> Tensor:
     return x
 
 
-def _response_norm(call: Call) -> Tensor:
+def _response_norm(call: OnnxCall) -> Tensor:
     x = call.x
     size: int = call["size"]
     require(x.rank >= 2 and x.dtype in FLOATS, "takes floats with a channel axis")
@@ -169,7 +169,7 @@ def _response_norm(call: Call) -> Tensor:
     return x / base.apply("Pow", call["beta"])
 
 
-def averaged(call: Call, x: Tensor) -> Tensor:
+def averaged(call: OnnxCall, x: Tensor) -> Tensor:
     """Pooled by the node's attributes. `x` has the shape of its first input."""
     require(x.dtype in FLOATS, "takes floats")
     sweeps, counted = _pool_sweeps(call)
@@ -184,7 +184,7 @@ def averaged(call: Call, x: Tensor) -> Tensor:
     return windows.pool("Add", x, sweeps) / windows.coverage(x, sweeps, counted)
 
 
-def _lp_pool(call: Call, total: Callable[[Tensor], Tensor]) -> Tensor:
+def _lp_pool(call: OnnxCall, total: Callable[[Tensor], Tensor]) -> Tensor:
     p = call["p"]
     require(call.x.dtype in FLOATS and p > 0, "takes floats and a positive 'p'")
     return total(abs(call.x).apply("Pow", p)).apply("Pow", 1 / p)

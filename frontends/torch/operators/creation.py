@@ -11,7 +11,7 @@ from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.call import (
-    Call,
+    AtenCall,
     Converter,
     Declined,
     constant,
@@ -24,7 +24,7 @@ from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
 
 
-def _full(call: Call, shape: Sequence[Size], value: Any, **_: Any) -> Tensor:
+def _full(call: AtenCall, shape: Sequence[Size], value: Any, **_: Any) -> Tensor:
     return call.tensor(value).broadcast(layout.checked_shape(call.builder, shape))
 
 
@@ -36,14 +36,14 @@ def _filled(name: str, value: int) -> dict[str, Converter]:
     }
 
 
-def _spaced(call: Call, function: Callable[..., Any], *numbers: Any) -> Tensor | None:
+def _spaced(call: AtenCall, function: Callable[..., Any], *numbers: Any) -> Tensor | None:
     """PyTorch's own points, if the numbers are constants. Their last bits depend on its kernel."""
     if not all(isinstance(x, int | float) for x in numbers):
         return None
     return constant(call.builder, function(*numbers, dtype=call.traced_dtype, device="cpu"))
 
 
-def _arange(call: Call, *bounds: Any, **_: Any) -> Tensor:
+def _arange(call: AtenCall, *bounds: Any, **_: Any) -> Tensor:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if isinstance(step, int) and all(scalars.kind_of(x) is int for x in (start, stop)):
         return layout.steps(call.builder, scalars.size_of(start), scalars.size_of(stop), step)
@@ -59,7 +59,7 @@ def _arange(call: Call, *bounds: Any, **_: Any) -> Tensor:
     return iota(call.builder, count).cast(first.dtype) * stride + first
 
 
-def _linspace(call: Call, start: Any, stop: Any, count: Size, **_: Any) -> Tensor:
+def _linspace(call: AtenCall, start: Any, stop: Any, count: Size, **_: Any) -> Tensor:
     if known := _spaced(call, torch.linspace, start, stop, count):
         return known
     if call.traced_dtype is not torch.float32:
@@ -72,18 +72,18 @@ def _linspace(call: Call, start: Any, stop: Any, count: Size, **_: Any) -> Tenso
     return where(at < max(count // 2, 1), first + at * step, last - ((count - 1) - at) * step)
 
 
-def _eye(call: Call, rows: Size, *columns: Size, **_: Any) -> Tensor:
+def _eye(call: AtenCall, rows: Size, *columns: Size, **_: Any) -> Tensor:
     return layout.diagonal_offsets(call.builder, rows, *(columns or [rows])).apply("Equal", 0)
 
 
-def _copy(call: Call, x: Tensor, source: Any, *_: Any) -> Tensor:
+def _copy(call: AtenCall, x: Tensor, source: Any, *_: Any) -> Tensor:
     value = call.tensor(source)
     while value.rank > x.rank:
         value = layout.squeeze(value, [0])
     return value.broadcast(x.shape)
 
 
-def _dropout(call: Call, x: Tensor, p: float, train: bool | None) -> Tensor:
+def _dropout(call: AtenCall, x: Tensor, p: float, train: bool | None) -> Tensor:
     require(not train or p == 0, "dropout is on; call eval() on the module before compiling it")
     return x
 

@@ -11,7 +11,7 @@ import torch
 from saturant.frontends.common import functions
 from saturant.frontends.common.reductions import LOGICAL
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.torch.call import Call, Converter, dtype_of, each
+from saturant.frontends.torch.call import AtenCall, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.ops import named
@@ -29,12 +29,12 @@ def _named(function: str) -> Converter:
     return unary(lambda x: x.apply(function))
 
 
-def _numbers(call: Call, *operands: Any) -> list[Tensor]:
+def _numbers(call: AtenCall, *operands: Any) -> list[Tensor]:
     """Promoted, with bools as bytes."""
     return [x.cast(DType.u8) if x.dtype is DType.bool else x for x in call.promote(*operands)]
 
 
-def _floats(call: Call, *operands: Any) -> list[Tensor]:
+def _floats(call: AtenCall, *operands: Any) -> list[Tensor]:
     """Promoted, with integers in the result's dtype."""
     promoted = call.promote(*operands)
     return promoted if promoted[0].dtype in FLOATS else list(map(call.tensor, operands))
@@ -52,7 +52,7 @@ def _comparison(function: str) -> Converter:
     return lambda call, a, b: _combine(function, *_numbers(call, a, b))
 
 
-def _equal(call: Call, a: Any, b: Any) -> Tensor:
+def _equal(call: AtenCall, a: Any, b: Any) -> Tensor:
     return _combine("Equal", *call.promote(a, b))
 
 
@@ -61,33 +61,33 @@ def _logical(function: str) -> Converter:
 
 
 def _bitwise(function: str) -> Converter:
-    def convert(call: Call, a: Any, b: Any) -> Tensor:
+    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
         x, y = call.promote(a, b)
         return x.apply(function if x.dtype is DType.bool else f"Bitwise{function}", y)
 
     return convert
 
 
-def scaled(call: Call, x: Tensor, factor: Any) -> Tensor:
+def scaled(call: AtenCall, x: Tensor, factor: Any) -> Tensor:
     return x if factor == 1 else _combine("Mul", x, call.tensor(factor, x.dtype))
 
 
 def _sum(function: str) -> Converter:
-    def convert(call: Call, a: Any, b: Any, alpha: Any = 1) -> Tensor:
+    def convert(call: AtenCall, a: Any, b: Any, alpha: Any = 1) -> Tensor:
         x, y = call.promote(a, b)
         return _combine(function, x, scaled(call, y, alpha))
 
     return convert
 
 
-def _is_scaling(call: Call, b: Any) -> bool:
+def _is_scaling(call: AtenCall, b: Any) -> bool:
     """Whether floats of 16 bits are multiplied or divided by one number, which is not rounded."""
     is_single = not isinstance(b, Tensor) or all(size == 1 for size in b.shape)
     return is_single and dtype_of(call.traced_dtype) in HALVES
 
 
 def _scaling(function: str) -> Converter:
-    def convert(call: Call, a: Any, b: Any) -> Tensor:
+    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
         x, y = call.promote(a, b)
         y = call.tensor(b) if _is_scaling(call, b) else y
         return _combine(function, call.tensor(x), call.tensor(y))
@@ -96,14 +96,14 @@ def _scaling(function: str) -> Converter:
 
 
 def _remainder(function: str) -> Converter:
-    def convert(call: Call, a: Any, b: Any) -> Tensor:
+    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
         x, y = call.promote(a, b)
         return division.divide(function, x, y, b)
 
     return convert
 
 
-def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
+def _div(call: AtenCall, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         quotient: Tensor = _scaling("Div")(call, a, b)
         return quotient
@@ -129,14 +129,14 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     return x.apply("Pow", exponent)
 
 
-def _pow(call: Call, a: Any, b: Any) -> Tensor:
+def _pow(call: AtenCall, a: Any, b: Any) -> Tensor:
     x, y = _numbers(call, a, b)
     is_plain = isinstance(b, int | float) and b % 0.5 == 0
     return power(x, b if is_plain else y)
 
 
 def _rounding(function: str) -> Converter:
-    def convert(call: Call, x: Tensor, decimals: int = 0) -> Tensor:
+    def convert(call: AtenCall, x: Tensor, decimals: int = 0) -> Tensor:
         if x.dtype not in FLOATS:
             return x
         scale = 10.0 ** abs(decimals)
@@ -151,13 +151,13 @@ def _sign(x: Tensor) -> Tensor:
     return x if x.dtype is DType.bool else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
-def clamp(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
+def clamp(call: AtenCall, x: Tensor, low: Any, high: Any) -> Tensor:
     bounds = [bound for bound in (low, high) if bound is not None]
     x, *given = _numbers(call, x, *bounds)
     return functions.clip(x, None if low is None else given[0], None if high is None else given[-1])
 
 
-def _nan_to_num(call: Call, x: Tensor, nan: Any, posinf: Any, neginf: Any) -> Tensor:
+def _nan_to_num(call: AtenCall, x: Tensor, nan: Any, posinf: Any, neginf: Any) -> Tensor:
     if x.dtype not in FLOATS:
         return x
     most = torch.finfo(call.traced_dtype).max
@@ -178,14 +178,14 @@ def _logit(x: Tensor, eps: float | None) -> Tensor:
 
 
 def _test(function: Callable[[Tensor], Tensor], of_integers: bool = False) -> Converter:
-    def convert(call: Call, x: Tensor) -> Tensor:
+    def convert(call: AtenCall, x: Tensor) -> Tensor:
         return function(x) if x.dtype in FLOATS else call.tensor(of_integers).broadcast(x.shape)
 
     return convert
 
 
 def _ignoring_nan(function: str) -> Converter:
-    def convert(call: Call, a: Any, b: Any) -> Tensor:
+    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
         x, y = call.promote(a, b)
         both = _combine(function, x, y)
         if x.dtype not in FLOATS:
@@ -195,19 +195,19 @@ def _ignoring_nan(function: str) -> Converter:
     return convert
 
 
-def _lerp(call: Call, a: Any, b: Any, weight: Any) -> Tensor:
+def _lerp(call: AtenCall, a: Any, b: Any, weight: Any) -> Tensor:
     x, y, w = map(call.tensor, (a, b, weight))
     return where(abs(w) < 0.5, x + w * (y - x), y - (y - x) * (1 - w))
 
 
 def _add_of(function: str) -> Converter:
-    def convert(call: Call, x: Any, a: Any, b: Any, value: Any) -> Tensor:
+    def convert(call: AtenCall, x: Any, a: Any, b: Any, value: Any) -> Tensor:
         return call.tensor(x) + scaled(call, call.tensor(a), value).apply(function, call.tensor(b))
 
     return convert
 
 
-def _where(call: Call, condition: Tensor, a: Any, b: Any) -> Tensor:
+def _where(call: AtenCall, condition: Tensor, a: Any, b: Any) -> Tensor:
     return where(condition.cast(DType.bool), call.tensor(a), call.tensor(b))
 
 

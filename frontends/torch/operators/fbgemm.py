@@ -8,7 +8,7 @@ from typing import Any
 from saturant.frontends.common import columns, layout, sparse, tasks
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import Call, Converter, Declined, each
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
 from saturant.frontends.torch.operators.indexing import flat, from_front, leading, rows_between
 from saturant.frontends.torch.operators.sparse import column, masked_select
 from saturant.graph.dtypes import DType, Scalar
@@ -21,7 +21,7 @@ def _ends(x: Tensor) -> Tensor:
     return x.then(jagged.Scan("Add", x.rank - 1))
 
 
-def _complete_cumsum(call: Call, x: Tensor) -> Tensor:
+def _complete_cumsum(call: AtenCall, x: Tensor) -> Tensor:
     """An operator that takes these offsets gets the rows that the lengths have."""
     rows: Rows | None = call.builder.notes.get((Rows, x.node))
     if rows is None:
@@ -44,7 +44,7 @@ def _picked(
 
 
 def _permute_1d(
-    call: Call, picks: Tensor, lengths: Tensor, values: Tensor, weights: Any, total: Any
+    call: AtenCall, picks: Tensor, lengths: Tensor, values: Tensor, weights: Any, total: Any
 ) -> list[Any]:
     new, parts = _picked(flat(lengths), picks, total, values, weights)
     return [new, *parts]
@@ -60,7 +60,7 @@ def _among(indices: Tensor, count: Size) -> Tensor:
 
 
 def _permute_2d(
-    call: Call, picks: Tensor, lengths: Tensor, values: Tensor, weights: Any, total: Any = None
+    call: AtenCall, picks: Tensor, lengths: Tensor, values: Tensor, weights: Any, total: Any = None
 ) -> list[Any]:
     features, batch = lengths.shape
     rows = _grid(_among(picks, features), batch, iota(call.builder, batch))
@@ -68,20 +68,22 @@ def _permute_2d(
     return [new.reshape((picks.shape[0], batch)), *parts]
 
 
-def _index_select(call: Call, values: Tensor, lengths: Tensor, picks: Tensor, total: Any) -> Any:
+def _index_select(
+    call: AtenCall, values: Tensor, lengths: Tensor, picks: Tensor, total: Any
+) -> Any:
     new, (picked,) = _picked(lengths, picks, total, values)
     return [picked, new]
 
 
 def _index_select_by_ends(
-    call: Call, values: Tensor, picks: Tensor, ends: Tensor, new_ends: Tensor, total: Any
+    call: AtenCall, values: Tensor, picks: Tensor, ends: Tensor, new_ends: Tensor, total: Any
 ) -> Tensor:
     rows = rows_between(layout.pad_constant(ends, 0, (1, 0), (0, 0)), values.shape[0])
     return columns.pick(Column(values, rows), from_front(picks), total).values
 
 
 def _keyed_index_select(
-    call: Call, values: Tensor, lengths: Tensor, offsets: Tensor, picks: Tensor, *rest: Any
+    call: AtenCall, values: Tensor, lengths: Tensor, offsets: Tensor, picks: Tensor, *rest: Any
 ) -> list[Tensor]:
     batch, weights, total = rest
     features = ar.floordiv(lengths.shape[0], batch)
@@ -92,7 +94,11 @@ def _keyed_index_select(
 
 
 def _to_dense(
-    call: Call, values: Tensor, offsets: Sequence[Tensor], widths: Sequence[Size], pad: float = 0
+    call: AtenCall,
+    values: Tensor,
+    offsets: Sequence[Tensor],
+    widths: Sequence[Size],
+    pad: float = 0,
 ) -> Tensor:
     """The innermost level first, whose padded rows are then the values of the next."""
     filler = Scalar.of(pad, values.dtype)
@@ -103,16 +109,18 @@ def _to_dense(
     return values
 
 
-def _level_to_dense(call: Call, values: Tensor, offsets: Tensor, width: Size, *pad: int) -> Tensor:
+def _level_to_dense(
+    call: AtenCall, values: Tensor, offsets: Tensor, width: Size, *pad: int
+) -> Tensor:
     return _to_dense(call, values, [offsets], [width], *pad)
 
 
-def _pack_segments(call: Call, values: Tensor, lengths: Tensor, width: Size) -> Tensor:
+def _pack_segments(call: AtenCall, values: Tensor, lengths: Tensor, width: Size) -> Tensor:
     (width,) = layout.checked_shape(call.builder, [width])
     return columns.to_dense(column(values, lengths), width, Scalar.of(0, values.dtype))
 
 
-def _from_dense(call: Call, x: Tensor, offsets: Sequence[Tensor], total: Size | None) -> Tensor:
+def _from_dense(call: AtenCall, x: Tensor, offsets: Sequence[Tensor], total: Size | None) -> Tensor:
     for depth, level in enumerate(offsets, 1):
         rows = rows_between(level, total if depth == len(offsets) else None)
         x = x.resize(0, rows.count)
@@ -121,7 +129,9 @@ def _from_dense(call: Call, x: Tensor, offsets: Sequence[Tensor], total: Size | 
     return x
 
 
-def _slice(call: Call, values: Tensor, lengths: Tensor, start: Tensor, most: Size) -> list[Tensor]:
+def _slice(
+    call: AtenCall, values: Tensor, lengths: Tensor, start: Tensor, most: Size
+) -> list[Tensor]:
     source = column(values, lengths)
     start = start.cast(DType.i64).resize(0, source.rows.count)
     sparse.forbid(start > source.rows.lengths, "start must be at most the row's length")
@@ -129,27 +139,27 @@ def _slice(call: Call, values: Tensor, lengths: Tensor, start: Tensor, most: Siz
     return [cut.values, columns.lengths_as(cut.rows, lengths.dtype)]
 
 
-def _masked_select(call: Call, values: Tensor, lengths: Tensor, mask: Tensor, *_: Any) -> Any:
+def _masked_select(call: AtenCall, values: Tensor, lengths: Tensor, mask: Tensor, *_: Any) -> Any:
     (kept,), new = masked_select(call, [values], lengths, mask)
     return [kept, new]
 
 
-def _lengths_range(call: Call, lengths: Tensor, shape: Sequence[Size] | None) -> Tensor:
+def _lengths_range(call: AtenCall, lengths: Tensor, shape: Sequence[Size] | None) -> Tensor:
     return columns.positions(columns.rows_of(lengths, product(shape) if shape else None))
 
 
-def _segment_sum(call: Call, batch: Size, offsets: Tensor, values: Tensor) -> Tensor:
+def _segment_sum(call: AtenCall, batch: Size, offsets: Tensor, values: Tensor) -> Tensor:
     rows = rows_between(offsets if batch == 1 else offsets.cast(DType.i64) * batch)
     return sparse.pool(Column(leading(values, [rows.total]), rows), "sum")
 
 
-def _expand_permute(call: Call, picks: Tensor, old: Tensor, new: Tensor, total: Size) -> Tensor:
+def _expand_permute(call: AtenCall, picks: Tensor, old: Tensor, new: Tensor, total: Size) -> Tensor:
     rows = rows_between(new, total)
     starts = old.cast(DType.i64).then(core.Gather(0), from_front(picks))
     return columns.repeat(starts, rows) + columns.positions(rows)
 
 
-def _invert(call: Call, picks: Tensor) -> Tensor:
+def _invert(call: AtenCall, picks: Tensor) -> Tensor:
     zeros, positions = picks.like(0).broadcast(picks.shape), iota(call.builder, picks.shape[0])
     return tasks.scatter(zeros, 0, [picks], call.tensor(positions), counts_back=False)
 
@@ -176,7 +186,12 @@ def _unsigned(ids: Tensor) -> Tensor:
 
 
 def _bucketize(
-    call: Call, lengths: Tensor, ids: Tensor, with_positions: bool, count: Size, weights: Any = None
+    call: AtenCall,
+    lengths: Tensor,
+    ids: Tensor,
+    with_positions: bool,
+    count: Size,
+    weights: Any = None,
 ) -> list[Any]:
     source, wide = column(ids, lengths), _unsigned(ids)
     call.builder.require_at_most(1, count)
@@ -188,7 +203,12 @@ def _bucketize(
 
 
 def _block_bucketize(
-    call: Call, lengths: Tensor, ids: Tensor, with_positions: bool, is_sequence: bool, *rest: Any
+    call: AtenCall,
+    lengths: Tensor,
+    ids: Tensor,
+    with_positions: bool,
+    is_sequence: bool,
+    *rest: Any,
 ) -> list[Any]:
     blocks, count, weights, batches, _, uneven, keeps_ids, *others = rest
     if any(x is not None for x in (batches, uneven, *others)):

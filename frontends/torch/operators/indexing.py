@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 from saturant.frontends.common import columns, gathers, layout, sparse, tasks
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import Call, Converter, Declined, at_least_1d, each, input_name
+from saturant.frontends.torch.call import (
+    AtenCall,
+    Converter,
+    Declined,
+    at_least_1d,
+    each,
+    input_name,
+)
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import Size, product
@@ -71,7 +78,7 @@ class Subscript(NamedTuple):
         return cls(layout.move_axes(x, axes, range(len(axes))), 0, present, axes)
 
 
-def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+def _index(call: AtenCall, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     first, *others = indices
     if first is not None and first.rank and is_mask(first) and all(i is None for i in others):
         return bounded(columns.compress(x, first.cast(DType.bool)), product(first.shape))
@@ -79,7 +86,7 @@ def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return gathers.gather(subscript.x, subscript.axis, subscript.indices)
 
 
-def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
+def _index_select(call: AtenCall, x: Tensor, dim: int, index: Tensor) -> Tensor:
     wide = at_least_1d(x)
     found = wide.then(core.Gather(wide.axis(dim)), from_front(flat(index)))
     return found if x.rank else found.reshape(())
@@ -93,7 +100,7 @@ def leading(x: Tensor, shape: Sequence[Size], but: int | None = None) -> Tensor:
     return x
 
 
-def _gather(call: Call, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+def _gather(call: AtenCall, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
     if 0 in index.shape:  # PyTorch then asks nothing of its rank or its other sizes.
         return x.like(0).broadcast(index.shape)
     x, wide = at_least_1d(x), from_front(at_least_1d(index))
@@ -101,24 +108,24 @@ def _gather(call: Call, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
     return gathers.take_along_axis(corner, wide, x.axis(dim)).reshape(index.shape)
 
 
-def _take_along(call: Call, x: Tensor, index: Tensor, dim: int | None) -> Tensor:
+def _take_along(call: AtenCall, x: Tensor, index: Tensor, dim: int | None) -> Tensor:
     if dim is None:
         return _gather(call, flat(x), 0, flat(index))
     return gathers.take_along_axis(x, index, x.axis(dim))
 
 
-def _masked_select(call: Call, x: Tensor, mask: Tensor) -> Tensor:
+def _masked_select(call: AtenCall, x: Tensor, mask: Tensor) -> Tensor:
     shape = call.builder.common_shape([x.shape, mask.shape])
     found = columns.compress(flat(x.broadcast(shape)), flat(mask.broadcast(shape)))
     return bounded(found, product(shape))
 
 
-def _nonzero(call: Call, x: Tensor) -> Tensor:
+def _nonzero(call: AtenCall, x: Tensor) -> Tensor:
     return layout.slice_axis(layout.stack(_positions(x), 1), 1, 0, x.rank)
 
 
 def _repeat_interleave(
-    call: Call, x: Tensor, repeats: Any, dim: int | None, output_size: Size | None
+    call: AtenCall, x: Tensor, repeats: Any, dim: int | None, output_size: Size | None
 ) -> Tensor:
     x, axis = (flat(x), 0) if dim is None else (x, x.axis(dim))
     if not isinstance(repeats, Tensor):
@@ -128,12 +135,19 @@ def _repeat_interleave(
     return layout.move_axes(columns.repeat(layout.move_axes(x, [axis], [0]), rows), [0], [axis])
 
 
-def _repeated_positions(call: Call, repeats: Tensor, output_size: Size | None) -> Tensor:
+def _repeated_positions(call: AtenCall, repeats: Tensor, output_size: Size | None) -> Tensor:
     return _repeat_interleave(call, iota(call.builder, repeats.shape[0]), repeats, 0, output_size)
 
 
 def _searchsorted(
-    call: Call, bounds: Any, x: Any, *, right: bool, side: Any = None, sorter: Any = None, **_: Any
+    call: AtenCall,
+    bounds: Any,
+    x: Any,
+    *,
+    right: bool,
+    side: Any = None,
+    sorter: Any = None,
+    **_: Any,
 ) -> Tensor:
     bounds, x = call.promote(bounds, x)
     right = right or side == "right"
@@ -148,24 +162,24 @@ def _searchsorted(
     return fold.drop(fold.reduce("Add", below.cast(DType.i64), (x.rank,)), (x.rank,))
 
 
-def _isin(call: Call, x: Any, candidates: Any, *, invert: bool, **_: Any) -> Tensor:
+def _isin(call: AtenCall, x: Any, candidates: Any, *, invert: bool, **_: Any) -> Tensor:
     found = tasks.isin(*call.promote(x, candidates))
     return ~found if invert else found
 
 
-def _one_hot(call: Call, x: Tensor, classes: Size) -> Tensor:
+def _one_hot(call: AtenCall, x: Tensor, classes: Size) -> Tensor:
     if classes == -1:
         raise Declined
     known = layout.unsqueeze(gathers.checked(from_front(x), classes), [-1])
     return known.apply("Equal", iota(call.builder, classes))
 
 
-def _embedding(call: Call, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
+def _embedding(call: AtenCall, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
     return table.then(core.Gather(0), from_front(ids))
 
 
 def _embedding_bag(
-    call: Call,
+    call: AtenCall,
     table: Tensor,
     ids: Tensor,
     offsets: Tensor,

@@ -11,7 +11,7 @@ import numpy as np
 from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.torch.call import Call, Converter, Declined, at_least_1d, each
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d, each
 from saturant.frontends.torch.operators.elementwise import clamp, scaled, unary
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops import named
@@ -23,18 +23,18 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _TRAINING = "it would update its running statistics; call eval() on the module"
 
 
-def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _linear(call: AtenCall, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     y = products.matmul(x, layout.transpose(weight))
     return y if bias is None else y + bias
 
 
-def _addmm(call: Call, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
+def _addmm(call: AtenCall, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
     y = scaled(call, products.matmul(a, b), alpha)
     return y if beta == 0 else y + scaled(call, bias, beta)
 
 
 def _softmax(kind: type[named.Softmax | named.LogSoftmax]) -> Converter:
-    def convert(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
+    def convert(call: AtenCall, x: Tensor, dim: int, *_: Any) -> Tensor:
         wide = at_least_1d(call.tensor(x))
         return wide.then(kind((wide.axis(dim),))).reshape(x.shape)
 
@@ -46,13 +46,13 @@ def _is_shut(scores: Tensor, axis: int) -> Tensor:
     return fold.reduce("Max", scores, (axis,)).apply("Equal", -math.inf)
 
 
-def _safe_softmax(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
+def _safe_softmax(call: AtenCall, x: Tensor, dim: int, *_: Any) -> Tensor:
     x, axis = call.tensor(x), x.axis(dim)
     return where(_is_shut(x, axis), 0, x.then(named.Softmax((axis,))))
 
 
 def _attention(
-    call: Call,
+    call: AtenCall,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -90,14 +90,20 @@ def _attention(
 
 
 def _flash_attention(
-    call: Call, query: Tensor, key: Tensor, value: Tensor, *rest: Any, attn_mask: Any, scale: Any
+    call: AtenCall,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *rest: Any,
+    attn_mask: Any,
+    scale: Any,
 ) -> list[Tensor]:
     if call.uses(1):
         raise Declined
     return [_attention(call, query, key, value, attn_mask, *rest, scale=scale, enable_gqa=True)]
 
 
-def _affine(call: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+def _affine(call: AtenCall, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * call.tensor(weight, x.dtype)
     return x if bias is None else x + call.tensor(bias, x.dtype)
 
@@ -115,20 +121,20 @@ def _standardised(x: Tensor, axes: Sequence[int], eps: float) -> list[Tensor]:
 
 
 def _layer_norm(
-    call: Call, x: Tensor, shape: Sequence[Size], weight: Any, bias: Any, eps: float, *_: Any
+    call: AtenCall, x: Tensor, shape: Sequence[Size], weight: Any, bias: Any, eps: float, *_: Any
 ) -> list[Tensor]:
     y, *statistics = _standardised(x, range(x.rank - len(shape), x.rank), eps)
     return [_affine(call, y, weight, bias), *statistics]
 
 
-def _rms_norm(call: Call, x: Tensor, shape: Sequence[Size], weight: Any, eps: Any) -> Tensor:
+def _rms_norm(call: AtenCall, x: Tensor, shape: Sequence[Size], weight: Any, eps: Any) -> Tensor:
     eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
     power = fold.mean(x * x, tuple(range(x.rank - len(shape), x.rank)))
     return _affine(call, x * (1 / (power + eps).apply("Sqrt")), weight, None)
 
 
 def _group_norm(
-    call: Call, x: Tensor, groups: Size, weight: Any, bias: Any, eps: float, *_: Any
+    call: AtenCall, x: Tensor, groups: Size, weight: Any, bias: Any, eps: float, *_: Any
 ) -> list[Tensor]:
     width = ar.floordiv(x.shape[1], groups) * product(x.shape[2:])
     y, *statistics = _standardised(x.reshape((x.shape[0], groups, width)), [2], eps)
@@ -136,7 +142,9 @@ def _group_norm(
     return [y, *(layout.squeeze(s, [2]) for s in statistics)]
 
 
-def _native_group_norm(call: Call, x: Tensor, weight: Any, bias: Any, *rest: Any) -> list[Tensor]:
+def _native_group_norm(
+    call: AtenCall, x: Tensor, weight: Any, bias: Any, *rest: Any
+) -> list[Tensor]:
     return _group_norm(call, x, rest[-2], weight, bias, rest[-1])
 
 
@@ -144,7 +152,7 @@ def _channel_norm(first: int) -> Converter:
     """Batch or instance normalisation, whose statistics are over the axes from `first` but 1."""
 
     def convert(
-        call: Call, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any
+        call: AtenCall, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any
     ) -> Tensor:
         is_own, _, eps, *_ = rest
         if is_own:
@@ -157,7 +165,7 @@ def _channel_norm(first: int) -> Converter:
     return convert
 
 
-def _frozen_batch_norm(call: Call, *args: Any) -> list[Tensor]:
+def _frozen_batch_norm(call: AtenCall, *args: Any) -> list[Tensor]:
     if call.uses(1, 2):
         raise Declined
     return [_channel_norm(0)(call, *args[:5], False, *args[5:])]
@@ -187,7 +195,7 @@ def _first(converter: Converter) -> Converter:
     return lambda *args: converter(*args)[0]
 
 
-def _outer(call: Call, a: Tensor, b: Tensor) -> Tensor:
+def _outer(call: AtenCall, a: Tensor, b: Tensor) -> Tensor:
     return layout.unsqueeze(call.tensor(a), [1]) * call.tensor(b)
 
 

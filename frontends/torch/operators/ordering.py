@@ -6,27 +6,27 @@ from typing import Any
 
 from saturant.frontends.common import tasks
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.torch.call import Call, Converter, at_least_1d
+from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d
 from saturant.frontends.torch.operators.indexing import bounded
 from saturant.graph.sizes.expr import Size, product
 
 
-def _sort(call: Call, x: Tensor, dim: int, descending: bool, **_: Any) -> list[Tensor]:
+def _sort(call: AtenCall, x: Tensor, dim: int, descending: bool, **_: Any) -> list[Tensor]:
     if not call.uses(1):
         return [tasks.sort(at_least_1d(x), dim, descending=descending).reshape(x.shape)]
     return [y.reshape(x.shape) for y in tasks.argsort(at_least_1d(x), dim, descending=descending)]
 
 
-def _argsort(call: Call, x: Tensor, dim: int, descending: bool, **_: Any) -> Tensor:
+def _argsort(call: AtenCall, x: Tensor, dim: int, descending: bool, **_: Any) -> Tensor:
     return tasks.argsort(at_least_1d(x), dim, descending=descending)[1].reshape(x.shape)
 
 
-def _topk(call: Call, x: Tensor, k: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
+def _topk(call: AtenCall, x: Tensor, k: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
     found = tasks.topk(at_least_1d(x), k, dim, largest=largest)
     return found if x.rank else [y.reshape(()) for y in found]
 
 
-def _unique(call: Call, x: Tensor, dim: int | None, *, consecutive: bool) -> list[Tensor]:
+def _unique(call: AtenCall, x: Tensor, dim: int | None, *, consecutive: bool) -> list[Tensor]:
     axis = None if dim is None else x.axis(dim)
     most = product(x.shape) if axis is None else x.shape[axis]
     if not call.uses(1, 2):
@@ -37,7 +37,7 @@ def _unique(call: Call, x: Tensor, dim: int | None, *, consecutive: bool) -> lis
     return [found.values, inverse, bounded(found.counts, most)]
 
 
-def _bincount(call: Call, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
+def _bincount(call: AtenCall, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
     return tasks.bincount(x, None if weights is None else call.tensor(weights), least)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.torch.call import Call, Converter, at_least_1d, dims_of, dtype_of, each
+from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import jagged
@@ -19,7 +19,9 @@ from saturant.graph.sizes.expr import product
 def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
     """A fold in the result's dtype."""
 
-    def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False, **_: Any) -> Tensor:
+    def convert(
+        call: AtenCall, x: Tensor, dims: Any = None, keep: bool = False, **_: Any
+    ) -> Tensor:
         axes = dims_of(x, dims)
         return fold.drop(function(call.rounded(x), axes), axes, keep)
 
@@ -27,7 +29,7 @@ def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
 
 
 def _truth(function: str) -> Converter:
-    def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False) -> Tensor:
+    def convert(call: AtenCall, x: Tensor, dims: Any = None, keep: bool = False) -> Tensor:
         axes = () if dims == [] else dims_of(x, dims)
         return fold.drop(fold.reduce(function, x.cast(DType.bool), axes), axes, keep)
 
@@ -41,7 +43,7 @@ def _extreme(function: str, x: Tensor, axes: fold.Axes) -> Tensor:
     return fold.reduce(function, x, axes)
 
 
-def _position(function: str, call: Call, x: Tensor, dim: int | None, keep: bool) -> Tensor:
+def _position(function: str, call: AtenCall, x: Tensor, dim: int | None, keep: bool) -> Tensor:
     if dim is None or not x.rank:
         found = fold.arg_extreme(function, x.reshape((product(x.shape),)), 0)
         return found.reshape((1,) * (x.rank if keep else 0))
@@ -58,13 +60,13 @@ def _extremes(function: str) -> dict[str, Converter]:
     }
 
 
-def _precise(call: Call, x: Tensor) -> Tensor:
+def _precise(call: AtenCall, x: Tensor) -> Tensor:
     """In the dtype in which PyTorch carries a running result: f64 for f32, and f32 for halves."""
     return x.cast(DType.f64) if dtype_of(call.traced_dtype) is DType.f32 else x
 
 
 def _scan(function: str) -> Converter:
-    def convert(call: Call, x: Tensor, dim: int, **_: Any) -> Tensor:
+    def convert(call: AtenCall, x: Tensor, dim: int, **_: Any) -> Tensor:
         wide = _precise(call, at_least_1d(call.rounded(x)))
         return wide.then(jagged.Scan(function, wide.axis(dim))).reshape(x.shape)
 
@@ -72,7 +74,7 @@ def _scan(function: str) -> Converter:
 
 
 def _spread(
-    call: Call, x: Tensor, *args: Any, correction: Any = None, keepdim: bool = False
+    call: AtenCall, x: Tensor, *args: Any, correction: Any = None, keepdim: bool = False
 ) -> Any:
     """The variance and the mean, by any of the overloads."""
     dims = None
@@ -97,7 +99,9 @@ def _deviation(*args: Any, **keywords: Any) -> list[Tensor]:
     return [variance.apply("Sqrt"), mean]
 
 
-def _norm(call: Call, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any) -> Tensor:
+def _norm(
+    call: AtenCall, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any
+) -> Tensor:
     x, axes = call.tensor(x), dims_of(x, dims)
     if p is None or p == 2:
         norm = fold.norm2(x, axes)

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from saturant.frontends.common import functions, layout
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import Call, Converter, Declined
+from saturant.frontends.torch.call import AtenCall, Converter, Declined
 from saturant.frontends.torch.scalars import Fact, counted
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core
@@ -34,7 +34,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 class _Axis:
     """One axis of x, and what it becomes."""
 
-    call: Call
+    call: AtenCall
     x: Tensor
     axis: int
     new: Size
@@ -83,7 +83,7 @@ class _Axis:
         return self.choose(Fact(self.new, self.old * times, True).gap, a, b)
 
 
-def _for_pixels(call: Call, x: Tensor, sizes: Sequence[Size]) -> Size:
+def _for_pixels(call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> Size:
     """A size that is 0 if PyTorch takes its kernel for whole pixels, which rounds otherwise."""
     traced, form = call.node.args[0].meta["val"], _CHANNELS_LAST.get(x.rank)
     hints = ([optimization_hint(n, 2) for n in row] for row in (traced.shape, traced.stride()))
@@ -126,7 +126,7 @@ def _blend(reach: int, along: _Axis, _: Sequence[Size]) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def _grown(call: Call, size: Size, factor: float) -> Size:
+def _grown(call: AtenCall, size: Size, factor: float) -> Size:
     if isinstance(size, int):
         return int(size * factor)
     ratio = Fraction(factor)
@@ -137,7 +137,7 @@ def _grown(call: Call, size: Size, factor: float) -> Size:
 
 
 def _resampling(resample: Callable[[_Axis, Sequence[Size]], Tensor], blends: bool) -> Converter:
-    def convert(call: Call, x: Tensor, sizes: Any, *rest: Any) -> Tensor:
+    def convert(call: AtenCall, x: Tensor, sizes: Any, *rest: Any) -> Tensor:
         if blends and x.dtype not in FLOATS:
             raise Declined
         aligns, factors = (rest[0], rest[1:]) if blends else (False, rest)

@@ -12,7 +12,7 @@ from saturant.frontends.common import gathers, layout, sparse
 from saturant.frontends.common.tensor import Tensor, axis_in, iota
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.call import (
-    Call,
+    AtenCall,
     Converter,
     Declined,
     at_least_1d,
@@ -29,21 +29,21 @@ from saturant.graph.sizes.expr import Size, product
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _reshape(call: Call, x: Tensor, shape: Sequence[Size]) -> Tensor:
+def _reshape(call: AtenCall, x: Tensor, shape: Sequence[Size]) -> Tensor:
     return layout.reshape(x, shape)
 
 
-def _expand(call: Call, x: Tensor, shape: Sequence[Size], **_: Any) -> Tensor:
+def _expand(call: AtenCall, x: Tensor, shape: Sequence[Size], **_: Any) -> Tensor:
     sizes = [x.shape[at - len(shape)] if n == -1 else n for at, n in enumerate(shape)]
     return x.broadcast(layout.checked_shape(call.builder, sizes))
 
 
-def _broadcast_all(call: Call, xs: Sequence[Tensor]) -> list[Tensor]:
+def _broadcast_all(call: AtenCall, xs: Sequence[Tensor]) -> list[Tensor]:
     shape = call.builder.common_shape([x.shape for x in xs])
     return [x.broadcast(shape) for x in xs]
 
 
-def _squeeze(call: Call, x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
+def _squeeze(call: AtenCall, x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
     """The rank cannot change with a call, so each axis must do as it did in the trace."""
     if not x.rank:
         return x
@@ -57,22 +57,22 @@ def _squeeze(call: Call, x: Tensor, dims: int | Sequence[int] | None = None) -> 
     return layout.squeeze(x, dropped)
 
 
-def _swap(call: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
+def _swap(call: AtenCall, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
     if x.rank < 2 or x.axis(a) == x.axis(b):
         return x
     return layout.move_axes(x, [a, b], [b, a])
 
 
-def _move(call: Call, x: Tensor, *ends: int | Sequence[int]) -> Tensor:
+def _move(call: AtenCall, x: Tensor, *ends: int | Sequence[int]) -> Tensor:
     return layout.move_axes(x, *([end] if isinstance(end, int) else end for end in ends))
 
 
-def _flatten(call: Call, x: Tensor, first: int, last: int) -> Tensor:
+def _flatten(call: AtenCall, x: Tensor, first: int, last: int) -> Tensor:
     x = at_least_1d(x)
     return layout.merge(x, x.axis(first), x.axis(last) + 1)
 
 
-def _unflatten(call: Call, x: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
+def _unflatten(call: AtenCall, x: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
     axis, known = x.axis(dim), product(n for n in sizes if n != -1)
     parts = [ar.floordiv(x.shape[axis], known) if n == -1 else n for n in sizes]
     return layout.reshape(x, [*x.shape[:axis], *parts, *x.shape[axis + 1 :]])
@@ -82,17 +82,17 @@ def select(x: Tensor, dim: int, index: Size) -> Tensor:
     return layout.squeeze(layout.pick(x, x.axis(dim), index), [dim])
 
 
-def _slice(call: Call, x: Tensor, dim: int, start: Any, stop: Any, step: Size) -> Tensor:
+def _slice(call: AtenCall, x: Tensor, dim: int, start: Any, stop: Any, step: Size) -> Tensor:
     return layout.slice_axis(x, x.axis(dim), start, stop, static(step))
 
 
-def _narrow(call: Call, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
+def _narrow(call: AtenCall, x: Tensor, dim: int, start: Size, length: Size) -> Tensor:
     size = x.shape[x.axis(dim)]
     start += layout.is_negative(start) * size
     return layout.crop(x, x.axis(dim), start, size - start - length)
 
 
-def _parts(call: Call, x: Tensor, dim: int, size: Size) -> list[Tensor]:
+def _parts(call: AtenCall, x: Tensor, dim: int, size: Size) -> list[Tensor]:
     """Parts of one size but for the last, as many as export saw."""
     axis, count = x.axis(dim), len(call.node.meta["val"])
     last = x.shape[axis] - size * (count - 1)
@@ -102,17 +102,17 @@ def _parts(call: Call, x: Tensor, dim: int, size: Size) -> list[Tensor]:
     return layout.split(x, axis, [*[size] * (count - 1), last])
 
 
-def _split(call: Call, x: Tensor, sizes: Size | list[Size], dim: int) -> list[Tensor]:
+def _split(call: AtenCall, x: Tensor, sizes: Size | list[Size], dim: int) -> list[Tensor]:
     if isinstance(sizes, list):
         return layout.split(x, x.axis(dim), sizes)
     return _parts(call, x, dim, sizes)
 
 
-def _chunk(call: Call, x: Tensor, chunks: int, dim: int) -> list[Tensor]:
+def _chunk(call: AtenCall, x: Tensor, chunks: int, dim: int) -> list[Tensor]:
     return _parts(call, x, dim, ar.ceildiv(x.shape[x.axis(dim)], chunks))
 
 
-def _tensor_split(call: Call, x: Tensor, cuts: Any, dim: int) -> list[Tensor]:
+def _tensor_split(call: AtenCall, x: Tensor, cuts: Any, dim: int) -> list[Tensor]:
     axis = x.axis(dim)
     if isinstance(cuts, Tensor):
         raise Declined
@@ -122,23 +122,23 @@ def _tensor_split(call: Call, x: Tensor, cuts: Any, dim: int) -> list[Tensor]:
     return layout.split(x, axis, [ar.floordiv(size + count - 1 - at, count) for at in range(count)])
 
 
-def _unbind(call: Call, x: Tensor, dim: int) -> list[Tensor]:
+def _unbind(call: AtenCall, x: Tensor, dim: int) -> list[Tensor]:
     count = len(call.node.meta["val"])
     return [select(x.resize(x.axis(dim), count), dim, at) for at in range(count)]
 
 
-def _cat(call: Call, xs: Sequence[Tensor], dim: int) -> Tensor:
+def _cat(call: AtenCall, xs: Sequence[Tensor], dim: int) -> Tensor:
     """A vector without elements may be joined with anything."""
     parts = [call.tensor(x) for x in xs if x.shape != (0,)]
     return layout.concat(parts, dim) if parts else xs[0]
 
 
-def _repeat(call: Call, x: Tensor, repeats: Sequence[Size]) -> Tensor:
+def _repeat(call: AtenCall, x: Tensor, repeats: Sequence[Size]) -> Tensor:
     x = x.reshape((1,) * (len(repeats) - x.rank) + x.shape)
     return layout.tile(x, [*[1] * (x.rank - len(repeats)), *repeats])
 
 
-def _pad(call: Call, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
+def _pad(call: AtenCall, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
     for back, pair in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
         axis = x.axis(-back)
         if mode == "constant":
@@ -160,7 +160,7 @@ def diagonal_band(x: Tensor, offset: int, first: int, second: int) -> tuple[int,
     return row, column, ar.maximum(ar.minimum(x.shape[first] - row, x.shape[second] - column), 0)
 
 
-def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+def _diagonal(call: AtenCall, x: Tensor, offset: int, first: int, second: int) -> Tensor:
     first, second = x.axis(first), x.axis(second)
     row, column, length = diagonal_band(x, offset, first, second)
     for axis, start in ((first, row), (second, column)):
@@ -168,7 +168,7 @@ def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Te
     return gathers.diagonal(x, first, second)
 
 
-def _roll(call: Call, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
+def _roll(call: AtenCall, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
     if not dims:
         return _roll(call, x.reshape((product(x.shape),)), shifts, [0]).reshape(x.shape)
     for shift, axis in zip(shifts, map(x.axis, dims), strict=True):
@@ -181,7 +181,7 @@ def _roll(call: Call, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) ->
     return x
 
 
-def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+def _unfold(call: AtenCall, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if not x.rank or not size:
         raise Declined
     axis = x.axis(dim)
@@ -191,7 +191,7 @@ def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     return layout.move_axes(windows.reshape((*others, *windows.shape[2:])), [-2], [axis])
 
 
-def _shuffle(call: Call, x: Tensor, factor: int) -> Tensor:
+def _shuffle(call: AtenCall, x: Tensor, factor: int) -> Tensor:
     *batch, channels, height, width = x.shape
     kept = ar.floordiv(channels, factor * factor)
     cells = x.reshape((*batch, kept, factor, factor, height, width))
@@ -199,7 +199,7 @@ def _shuffle(call: Call, x: Tensor, factor: int) -> Tensor:
     return moved.reshape((*batch, kept, height * factor, width * factor))
 
 
-def _diff(call: Call, x: Tensor, n: int, dim: int, before: Any, after: Any) -> Tensor:
+def _diff(call: AtenCall, x: Tensor, n: int, dim: int, before: Any, after: Any) -> Tensor:
     axis = x.axis(dim)
     if n:
         x = layout.concat([call.tensor(y) for y in (before, x, after) if y is not None], axis)
@@ -210,7 +210,7 @@ def _diff(call: Call, x: Tensor, n: int, dim: int, before: Any, after: Any) -> T
     return x
 
 
-def _meshgrid(call: Call, xs: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:
+def _meshgrid(call: AtenCall, xs: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:
     axes = [1, 0, *range(2, len(xs))] if indexing == "xy" and len(xs) > 1 else range(len(xs))
     ones = (1,) * len(xs)
     placed = [

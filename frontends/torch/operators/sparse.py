@@ -8,7 +8,7 @@ from typing import Any
 from saturant.frontends.common import columns, sparse
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.torch.call import Call, Converter, input_name
+from saturant.frontends.torch.call import AtenCall, Converter, input_name
 from saturant.frontends.torch.operators.indexing import bounded
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
@@ -32,7 +32,7 @@ def _columns(values: Sequence[Tensor], lengths: Sequence[Tensor]) -> list[Column
 
 
 def _flip_and_truncate(
-    call: Call,
+    call: AtenCall,
     lengths: Sequence[Tensor],
     values: Sequence[Tensor],
     limits: Sequence[Size],
@@ -51,7 +51,9 @@ def _flip_and_truncate(
     return [[convert(new.rows, old.dtype) for new, old in pairs], [new.values for new in cut]]
 
 
-def masked_select(call: Call, values: Sequence[Tensor], lengths: Tensor, mask: Tensor) -> list[Any]:
+def masked_select(
+    call: AtenCall, values: Sequence[Tensor], lengths: Tensor, mask: Tensor
+) -> list[Any]:
     require(len(values) > 0, "it needs one column or more")
     rows = column(values[0], lengths).rows
     kept = sparse.masked_select(values, rows, mask)
@@ -59,7 +61,7 @@ def masked_select(call: Call, values: Sequence[Tensor], lengths: Tensor, mask: T
     return [outputs, columns.lengths_as(kept[0].rows, lengths.dtype)]
 
 
-def _length_guard(call: Call, lengths: Sequence[Tensor], values: Sequence[Tensor]) -> list[Any]:
+def _length_guard(call: AtenCall, lengths: Sequence[Tensor], values: Sequence[Tensor]) -> list[Any]:
     cut = sparse.length_guard(_columns(values, lengths))
     return [columns.lengths_as(cut[0].rows, lengths[0].dtype), [new.values for new in cut]]
 

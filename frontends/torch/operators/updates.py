@@ -8,7 +8,7 @@ from typing import Any
 
 from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import Call, Converter, at_least_1d, each, static, with_size
+from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static, with_size
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import Subscript, flat, is_mask, leading
 from saturant.frontends.torch.operators.shapes import diagonal_band
@@ -28,7 +28,7 @@ _REDUCERS: dict[str | None, str | None] = {
 
 
 def _index_put(
-    call: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool, *_: Any
+    call: AtenCall, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool, *_: Any
 ) -> Tensor:
     values, given = call.tensor(values), [index for index in indices if index is not None]
     if len(given) == 1 and is_mask(given[0]) and product(values.shape) == 1 and not adds:
@@ -45,7 +45,7 @@ def _index_put(
 
 
 def _scatter(
-    call: Call, x: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
+    call: AtenCall, x: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
 ) -> Tensor:
     if 0 in index.shape:  # PyTorch then asks nothing of its rank or its other sizes.
         return x
@@ -57,7 +57,13 @@ def _scatter(
 
 
 def _scatter_reduce(
-    call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, mode: str, include_self: bool
+    call: AtenCall,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    mode: str,
+    include_self: bool,
 ) -> Tensor:
     start = x
     if not include_self:
@@ -82,11 +88,13 @@ def _along(
     return result.reshape(x.shape)
 
 
-def _index_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Any, alpha: Any) -> Tensor:
+def _index_add(
+    call: AtenCall, x: Tensor, dim: int, index: Tensor, source: Any, alpha: Any
+) -> Tensor:
     return _along(x, dim, index, scaled(call, source, alpha), "Add", False)
 
 
-def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def _masked_scatter(call: AtenCall, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = call.builder.common_shape([x.shape, mask.shape])
     flags = flat(mask.broadcast(shape))
     # Position 0 is for the elements without a flag, so the source may be empty.
@@ -98,7 +106,7 @@ def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tens
 
 
 def _slice_scatter(
-    call: Call, x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Size
+    call: AtenCall, x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Size
 ) -> Tensor:
     axis, step = x.axis(dim), static(step)
     size = x.shape[axis]
@@ -117,7 +125,7 @@ def _slice_scatter(
     return where(inside.reshape((size, *(1,) * (x.rank - 1 - axis))), spread, x)
 
 
-def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
+def _select_scatter(call: AtenCall, x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
     layout.pick(x, axis, index)  # For its checks.
     position = index + layout.is_negative(index) * x.shape[axis]
@@ -126,7 +134,7 @@ def _select_scatter(call: Call, x: Tensor, source: Tensor, dim: int, index: Size
 
 
 def _diagonal_scatter(
-    call: Call, x: Tensor, source: Tensor, offset: int, first: int, second: int
+    call: AtenCall, x: Tensor, source: Tensor, offset: int, first: int, second: int
 ) -> Tensor:
     _, column, length = diagonal_band(x, offset, x.axis(first), x.axis(second))
     square = layout.move_axes(x, [first, second], [-2, -1])

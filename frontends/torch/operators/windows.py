@@ -12,7 +12,7 @@ from saturant.frontends.common import layout, windows
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep
-from saturant.frontends.torch.call import Call, Converter, Declined, static
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, static
 from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
@@ -21,7 +21,7 @@ from saturant.graph.sizes.expr import Size
 def _batched(rank: int, converter: Converter) -> Converter:
     """For an operator on so many spatial axes, whose operand may lack the batch axis."""
 
-    def convert(call: Call, x: Tensor, *args: Any) -> Any:
+    def convert(call: AtenCall, x: Tensor, *args: Any) -> Any:
         if x.rank == rank + 2:
             return converter(call, x, *args)
         return layout.squeeze(converter(call, layout.unsqueeze(x, [0]), *args), [0])
@@ -43,7 +43,9 @@ def _sweeps(x: Tensor, sizes: Any, strides: Any, padding: Any, dilations: Any) -
     )
 
 
-def _convolution(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+def _convolution(
+    call: AtenCall, x: Tensor, weights: Tensor, bias: Tensor | None, *rest: Any
+) -> Tensor:
     strides, padding, dilations, is_transposed, extras, groups = rest
     sweeps = _sweeps(x, weights.shape[2:], strides, padding, dilations)
     if is_transposed:
@@ -54,11 +56,11 @@ def _convolution(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, *r
     return y if bias is None else y + layout.unsqueeze(bias, range(1, y.rank - 1))
 
 
-def _conv(call: Call, *args: Any) -> Tensor:
+def _conv(call: AtenCall, *args: Any) -> Tensor:
     return _convolution(call, *args[:-1], False, 0, args[-1])
 
 
-def _conv_transpose(call: Call, *args: Any) -> Tensor:
+def _conv_transpose(call: AtenCall, *args: Any) -> Tensor:
     *first, extras, groups, dilations = args
     return _convolution(call, *first, dilations, True, extras, groups)
 
@@ -67,12 +69,12 @@ def _rounded(x: Tensor, sweeps: list[Sweep], is_ceiling: bool) -> list[Sweep]:
     return list(map(Sweep.rounded_up, sweeps, x.shape[2:])) if is_ceiling else sweeps
 
 
-def _max_pool(call: Call, x: Tensor, *args: Any) -> Tensor:
+def _max_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     return windows.pool("Max", x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
 
 
 def _without_indices(converter: Converter) -> Converter:
-    def convert(call: Call, *args: Any) -> list[Tensor]:
+    def convert(call: AtenCall, *args: Any) -> list[Tensor]:
         if call.uses(1):
             raise Declined
         return [converter(call, *args)]
@@ -80,7 +82,7 @@ def _without_indices(converter: Converter) -> Converter:
     return convert
 
 
-def _average_pool(call: Call, x: Tensor, *args: Any) -> Tensor:
+def _average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     sizes, strides, padding, is_ceiling, counts_padding, *divisor = args
     counted = _sweeps(x, sizes, strides, padding, 1)
     sweeps = _rounded(x, counted, is_ceiling)
@@ -90,7 +92,7 @@ def _average_pool(call: Call, x: Tensor, *args: Any) -> Tensor:
     return total / (divisor[0] if any(divisor) else windows.coverage(x, sweeps, counted))
 
 
-def _adaptive(function: str, call: Call, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+def _adaptive(function: str, call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> Tensor:
     """Where the windows of an axis are all alike they are a new axis, and otherwise masks."""
     counts = _per_axis(x, sizes)
     reduce = fold.mean if function == "Add" else partial(fold.reduce, function)

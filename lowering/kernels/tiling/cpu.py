@@ -11,10 +11,10 @@ from functools import partial
 
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.target import Target
-from saturant.lowering.ir import ACCESS_COST, Read, Span, call, cost
+from saturant.lowering.ir import ACCESS_COST, BlockSpan, Read, call, cost
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.nest import Dot, Fold, Nest, Node
+from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 
 #: The least work that repays handing a block to another thread, in additions.
 _GRAIN = 1 << 17
@@ -81,13 +81,15 @@ def _extent(axes: Sequence[Axis]) -> Size:
 class Grid:
     """The blocks of a kernel."""
 
-    spans: tuple[Span, ...]
+    spans: tuple[BlockSpan, ...]
     blocks: Size
     across: Axis | None
     """The parallel axis along which a kernel with reductions is contiguous, if there is one."""
 
 
-def tile(nest: Nest, target: Target, threads: int, variables: Variables, strips: int = 0) -> Grid:
+def tile(
+    nest: LoopNest, target: Target, threads: int, variables: Variables, strips: int = 0
+) -> Grid:
     """Chooses the order of the parallel axes and the tile of each. `strips` is a `Kernel`'s."""
     folds = [step for step in nest.steps if isinstance(step, Fold)]
     across = None
@@ -109,13 +111,13 @@ def tile(nest: Nest, target: Target, threads: int, variables: Variables, strips:
     return Grid(spans, product([*counts, *(_min(x.extent, 1) for x in nest.columns)]), across)
 
 
-def _span(axis: Axis, size: Size, variables: Variables) -> Span:
+def _span(axis: Axis, size: Size, variables: Variables) -> BlockSpan:
     if isinstance(size, int) and isinstance(axis.extent, int):
         size = min(size, axis.extent)
-    return Span(axis, variables.new(ceildiv(axis.extent, size)), size)
+    return BlockSpan(axis, variables.new(ceildiv(axis.extent, size)), size)
 
 
-def _grain(nest: Nest) -> int:
+def _grain(nest: LoopNest) -> int:
     """The fewest elements that are worth a block."""
     return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST), _RUN)
 
@@ -141,7 +143,7 @@ def _fill(
     return {axis: tiles[axis] for axis in axes}
 
 
-def _map_tiles(nest: Nest, threads: int) -> dict[Axis, Size]:
+def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     axes = strides.loop_order(nest.rows, nest.reads, [nest.store.address])
     limits: dict[Axis, tuple[int, int | None]] = dict.fromkeys(axes[-1:], (_RUN, None))
     if axes and (other := strides.crosswise(axes, axes[-1], nest.reads)):
@@ -152,7 +154,7 @@ def _map_tiles(nest: Nest, threads: int) -> dict[Axis, Size]:
 
 
 def _row_tiles(
-    nest: Nest, folds: list[Fold], across: Axis | None, threads: int
+    nest: LoopNest, folds: list[Fold], across: Axis | None, threads: int
 ) -> dict[Axis, Size]:
     axes = strides.move_last(nest.rows, across)
     length: Size = 1
@@ -171,7 +173,7 @@ def _row_tiles(
 
 
 def _contraction_tiles(
-    nest: Nest, target: Target, threads: int, most_strips: int
+    nest: LoopNest, target: Target, threads: int, most_strips: int
 ) -> tuple[dict[Axis, Size], Size]:
     """The tiles, and the `run` of the last."""
     batch, m, *parallel = nest.rows

@@ -13,7 +13,7 @@ from saturant.graph.sizes.expr import Axis, Size, product
 from saturant.graph.target import THREADS, WARP, Gpu
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.nest import Fold, Nest
+from saturant.lowering.kernels.nest import Fold, LoopNest
 from saturant.lowering.kernels.tiling.cpu import (
     Grid,
     _div,
@@ -40,7 +40,7 @@ _MOST_TILE_BYTES = 32 << 10
 Example = Callable[[Size], int]
 
 
-def tile(nest: Nest, gpu: Gpu, example: Example, variables: Variables) -> Grid:
+def tile(nest: LoopNest, gpu: Gpu, example: Example, variables: Variables) -> Grid:
     """Chooses the order of the parallel axes and the tile of each."""
     folds = [step for step in nest.steps if isinstance(step, Fold)]
     across = None
@@ -61,7 +61,7 @@ def tile(nest: Nest, gpu: Gpu, example: Example, variables: Variables) -> Grid:
     return Grid(spans, product([*counts, *(_min(x.extent, 1) for x in nest.columns)]), across)
 
 
-def _map_tiles(nest: Nest) -> dict[Axis, Size]:
+def _map_tiles(nest: LoopNest) -> dict[Axis, Size]:
     axes = strides.loop_order(nest.rows, nest.reads, [nest.store.address])
     if len(axes) == 1:
         return {axes[0]: QUANTUM}
@@ -71,7 +71,7 @@ def _map_tiles(nest: Nest) -> dict[Axis, Size]:
     return _fill(axes, QUANTUM, QUANTUM, limits)
 
 
-def _row_tiles(nest: Nest, folds: list[Fold], across: Axis | None) -> dict[Axis, Size]:
+def _row_tiles(nest: LoopNest, folds: list[Fold], across: Axis | None) -> dict[Axis, Size]:
     length: Size = 1
     for extent in dict.fromkeys([_extent(nest.columns), *(_extent(x.over) for x in folds)]):
         length = _max(length, extent)
@@ -82,7 +82,7 @@ def _row_tiles(nest: Nest, folds: list[Fold], across: Axis | None) -> dict[Axis,
     return _fill(strides.move_last(nest.rows, across), points, points, {across: (WARP, None)})
 
 
-def _product_tile(nest: Nest, gpu: Gpu, example: Example) -> tuple[int, int]:
+def _product_tile(nest: LoopNest, gpu: Gpu, example: Example) -> tuple[int, int]:
     """The largest tile that leaves no multiprocessor idle at the example sizes."""
     batch, m, *n = nest.rows
     size = max(dot.dtype.bytes for dot in nest.dots)

@@ -18,7 +18,7 @@ import saturant as st
 from saturant.backends.cuda import gpu, nvrtc
 from saturant.backends.cuda.device import GridLaunch
 from saturant.backends.cuda.emulator import DeviceArray, Emulator
-from saturant.backends.cuda.kernels.routines import LIGHT, Function
+from saturant.backends.cuda.kernels.routines import LIGHT, DeviceFunction
 from saturant.backends.cuda.launches import SEVERAL
 from saturant.backends.cuda.source import Source, entry_name
 from saturant.graph.dtypes import DType
@@ -49,7 +49,7 @@ def test_the_plan_has_registers_shared_memory_and_spills(architecture):
 
 def routine(number, body):
     text = f"DEVICE void routine{number}(const Item& item) {{ {body} }}"
-    return Function(text, 1, 64, frozenset(), LIGHT)
+    return DeviceFunction(text, 1, 64, frozenset(), LIGHT)
 
 
 def test_a_hungry_routine_leaves_the_light_class():

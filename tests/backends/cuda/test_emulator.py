@@ -9,7 +9,7 @@ import saturant as st
 from saturant.backends.cuda import emulator, source
 from saturant.backends.cuda.device import GridLaunch
 from saturant.backends.cuda.emulator import DeviceFault
-from saturant.backends.cuda.executable import Executable
+from saturant.backends.cuda.executable import CudaExecutable
 from saturant.backends.cuda.launches import COOPERATIVE
 from tests.backends.cuda.targets import planned
 
@@ -25,7 +25,9 @@ def agrees(function, change=lambda text: text):
     """Whether a program is right once the text of its routines has been changed."""
     build = planned(function, X, target="cuda-emulated").gpu_code
     changed = source.Source(tuple(replace(x, text=change(x.text)) for x in build.source.functions))
-    program = Executable(build.plan.graph, build.lowered.schedule, changed, [], emulator.Emulator())
+    program = CudaExecutable(
+        build.plan.graph, build.lowered.schedule, changed, [], emulator.Emulator()
+    )
     pairs = zip(program.run([X]), function(X), strict=True)
     return all(np.allclose(found, wanted, atol=1e-3) for found, wanted in pairs)
 

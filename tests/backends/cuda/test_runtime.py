@@ -11,7 +11,7 @@ import saturant as st
 from benchmarks.workloads import jagged_columns
 from saturant.backends.cuda.emulator import DeviceArray, Emulator
 from saturant.backends.cuda.formulas import formulas
-from saturant.backends.cuda.launches import COOPERATIVE, FORMS, SEVERAL, SINGLE, Step, arrange
+from saturant.backends.cuda.launches import COOPERATIVE, FORMS, SEVERAL, SINGLE, GridWork, arrange
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import evaluate, joined, symbol
 from tests.backends.cuda.targets import compiled
@@ -76,7 +76,7 @@ def test_a_refused_cooperative_launch_falls_back(program, events, monkeypatch):
 
 def test_steps_share_a_launch_within_a_class_and_the_capacity():
     sizes = [(4, 1), (4, 2), (2, 30), (2, 0), (2, 9), (2, 1000), (2, 5)]
-    steps = [Step(x, at, at + 1, items, 64, 0) for at, (x, items) in enumerate(sizes)]
+    steps = [GridWork(x, at, at + 1, items, 64, 0) for at, (x, items) in enumerate(sizes)]
     found = [(x.form, len(x.steps), x.blocks) for x in arrange(steps, lambda *_: 10, FORMS)]
     assert found == [(SINGLE, 2, 1), (COOPERATIVE, 2, 10), (SEVERAL, 1, 40), (SEVERAL, 1, 5)]
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from saturant.backends.reference import Executable
+from saturant.backends.reference import ReferenceExecutable
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import AllocationError, InputError
@@ -17,7 +17,7 @@ def test_outputs_are_fresh_even_if_they_are_inputs_views_or_constants():
     x = b.input("x", TensorType(DType.i64, (symbol("n"), 2)))
     roots = [x, x, b.add(named.Transpose((1, 0)), x), b.constant(np.arange(3))]
     given = np.arange(6).reshape(3, 2)
-    outputs = Executable(b.finish(zip("abcd", roots, strict=True))).run([given])
+    outputs = ReferenceExecutable(b.finish(zip("abcd", roots, strict=True))).run([given])
     for output, expected in zip(outputs, [given, given, given.T, np.arange(3)], strict=True):
         np.testing.assert_array_equal(output, expected, strict=True)
         assert output.flags.writeable and output.flags.c_contiguous
@@ -28,7 +28,9 @@ def test_a_bad_index_names_only_the_inputs_that_it_came_from():
     b = Builder()
     table, i, j = (b.input(name, TensorType(DType.i64, (2,))) for name in ("table", "i", "j"))
     b.source = "/embed"
-    program = Executable(b.finish([("y", b.add(core.Gather(0), table, b.apply("Add", i, j)))]))
+    program = ReferenceExecutable(
+        b.finish([("y", b.add(core.Gather(0), table, b.apply("Add", i, j)))])
+    )
     with pytest.raises(InputError, match=r"Gather '/embed': index 2 .* from inputs 'i', 'j'\)"):
         program.run([[5, 6], [0, 1], [0, 1]])
 
@@ -36,4 +38,4 @@ def test_a_bad_index_names_only_the_inputs_that_it_came_from():
 def test_running_out_of_memory_is_an_error():
     b = Builder()
     with pytest.raises(AllocationError):
-        Executable(b.finish([("y", b.splat(0, DType.u8, (1 << 59,)))])).run([])
+        ReferenceExecutable(b.finish([("y", b.splat(0, DType.u8, (1 << 59,)))])).run([])

@@ -9,7 +9,7 @@ import pytest
 import saturant as st
 from saturant.cli.app import execute
 from saturant.driver.cache import store as stores
-from saturant.driver.cache.store import Store, open_store
+from saturant.driver.cache.store import CacheStore, open_store
 
 A, B, C = (letter * 64 for letter in "abc")
 
@@ -24,7 +24,7 @@ def get(store, key):
 
 
 def test_the_least_recently_used_entry_goes_first(tmp_path):
-    store = Store(tmp_path, 3000)
+    store = CacheStore(tmp_path, 3000)
     put(store, A)
     put(store, B)
     assert get(store, A)
@@ -35,7 +35,7 @@ def test_the_least_recently_used_entry_goes_first(tmp_path):
 
 
 def test_only_the_caches_own_files_are_removed(tmp_path):
-    store = Store(tmp_path, 3000)
+    store = CacheStore(tmp_path, 3000)
     put(store, A)
     foreign = [tmp_path / "notes.txt", tmp_path / f"{B}.object", store.folder / "my.program"]
     for path in foreign:
@@ -53,7 +53,7 @@ def test_only_the_caches_own_files_are_removed(tmp_path):
 
 
 def test_what_others_could_have_written_is_not_read(tmp_path):
-    store = Store(tmp_path / "new", 3000)
+    store = CacheStore(tmp_path / "new", 3000)
     put(store, A)
     entry = store.entries()[0].path
     for path, mode in ((entry, 0o600), (store.folder, 0o700)):
@@ -65,7 +65,7 @@ def test_what_others_could_have_written_is_not_read(tmp_path):
 
 
 def test_a_pipe_or_folder_in_an_entrys_place_is_a_miss(tmp_path):
-    store = Store(tmp_path, 9000)
+    store = CacheStore(tmp_path, 9000)
     put(store, A)
     os.mkfifo(store.folder / f"{B}.object")
     (store.folder / f"{C}.object").mkdir()
@@ -82,18 +82,18 @@ def test_a_write_that_runs_out_of_room_leaves_nothing(tmp_path):
         "store.write('object', 'a' * 64, (), [memoryview(bytes(9000))])"
     )
     subprocess.run([sys.executable, "-B", "-c", script, tmp_path], check=True)
-    assert os.listdir(Store(tmp_path, 0).folder) == []
+    assert os.listdir(CacheStore(tmp_path, 0).folder) == []
 
 
 def test_readers_writers_and_evictions_may_overlap(tmp_path):
     def work(number):
-        store, key = Store(tmp_path, 250_000), (A, B, C)[number % 3]
+        store, key = CacheStore(tmp_path, 250_000), (A, B, C)[number % 3]
         put(store, key, 100_000)
         return get(store, key) in (None, key[0].encode() * 100_000)
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(work, range(120)))
-    assert {entry.kind for entry in Store(tmp_path, 0).entries()} == {"object"}
+    assert {entry.kind for entry in CacheStore(tmp_path, 0).entries()} == {"object"}
 
 
 def test_the_environment_names_the_folder_and_size(monkeypatch, tmp_path):

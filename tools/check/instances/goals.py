@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import (
-    Atom,
+    ConstantTerm,
     Declaration,
     Kind,
     Rule,
+    RuleAtom,
     Sort,
     Term,
-    Value,
     Variable,
 )
 from saturant.engine.language.rulebook import LOGICAL, RuleBook
@@ -62,20 +62,20 @@ _DTYPES = {
 }
 
 
-def is_fact(atom: Atom) -> bool:
+def is_fact(atom: RuleAtom) -> bool:
     """Whether it reads or writes a table that rules fill."""
     return atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION) and atom.symbol not in vocab.READ_ONLY
 
 
-def is_node(atom: Atom) -> bool:
+def is_node(atom: RuleAtom) -> bool:
     return atom.symbol.kind is Kind.CONSTRUCTOR
 
 
-def operands_of(atom: Atom) -> tuple[Term, ...]:
+def operands_of(atom: RuleAtom) -> tuple[Term, ...]:
     return tuple(term for term in atom.args if term.sort is Sort.Tensor)
 
 
-def attributes_of(atom: Atom) -> tuple[Term, ...]:
+def attributes_of(atom: RuleAtom) -> tuple[Term, ...]:
     return tuple(term for term in atom.args if term.sort is not Sort.Tensor)
 
 
@@ -83,7 +83,7 @@ def logical_rules(book: RuleBook) -> list[Rule]:
     return [rule for rule in book.rules if LOGICAL.holds(rule)]
 
 
-def suppliers(symbol: Declaration, book: RuleBook) -> list[tuple[Rule, Atom]]:
+def suppliers(symbol: Declaration, book: RuleBook) -> list[tuple[Rule, RuleAtom]]:
     """Each action that asserts a fact, with its rule."""
     return [(r, atom) for r in logical_rules(book) for atom in r.actions if atom.symbol is symbol]
 
@@ -92,13 +92,13 @@ def suppliers(symbol: Declaration, book: RuleBook) -> list[tuple[Rule, Atom]]:
 class Goal:
     """Patterns and helpers, with no facts left among them."""
 
-    nodes: dict[Term, Atom]
+    nodes: dict[Term, RuleAtom]
     """The pattern that defines each tensor. The other tensors are leaves."""
-    helpers: tuple[Atom, ...]
+    helpers: tuple[RuleAtom, ...]
     tensors: tuple[Term, ...]
     constants: frozenset[Term]
     outputs: frozenset[Term]
-    actions: tuple[Atom, ...]
+    actions: tuple[RuleAtom, ...]
     dtypes: dict[Term, frozenset[DType]]
     """For each tensor, a superset of the dtypes that it can have."""
     derived_by: frozenset[Rule]
@@ -114,7 +114,7 @@ class Goals:
 
     def __init__(self, rule: Rule, book: RuleBook, through: Rule | None = None) -> None:
         self._rule, self._book, self._through = rule, book, through
-        self._suppliers: dict[Declaration, list[tuple[Rule, Atom, bool]]] = {}
+        self._suppliers: dict[Declaration, list[tuple[Rule, RuleAtom, bool]]] = {}
         self._forks: dict[_Path, list[int] | Goal | None] = {}
         """After each path, the suppliers to choose from next, a goal, or a dead end."""
 
@@ -141,7 +141,7 @@ class Goals:
             options[:] = (number for number in options if number != path[-1])
         return None
 
-    def _ways(self, fact: Atom) -> list[tuple[Rule, Atom, bool]]:
+    def _ways(self, fact: RuleAtom) -> list[tuple[Rule, RuleAtom, bool]]:
         """Each supplier, and again where a pattern of the rule could stand for one of its own."""
         if fact.symbol not in self._suppliers:
             own = {atom.symbol for atom in self._rule.query if is_node(atom)}
@@ -171,12 +171,12 @@ class Goals:
         return [number for number, weight in enumerate(weights) for _ in range(weight)]
 
 
-def _is_derived(atom: Atom) -> bool:
+def _is_derived(atom: RuleAtom) -> bool:
     """A tensor is made constant by its leaves, and an absence is left to the e-graph."""
     return is_fact(atom) and not atom.negated and atom.symbol.name != "is-constant"
 
 
-def _users(atoms: Iterable[Atom], fact: Atom) -> list[Atom]:
+def _users(atoms: Iterable[RuleAtom], fact: RuleAtom) -> list[RuleAtom]:
     """The patterns that have a tensor of the fact as an operand."""
     return [a for a in atoms if is_node(a) and not set(operands_of(a)).isdisjoint(fact.args)]
 
@@ -201,10 +201,10 @@ class _Derivation:
         self._used: set[Rule] = set()
         self._count = max((variable.number for variable in rule.variables), default=0)
 
-    def next_fact(self) -> Atom | None:
+    def next_fact(self) -> RuleAtom | None:
         return next(filter(_is_derived, self._atoms), None)
 
-    def derive(self, fact: Atom, rule: Rule, action: Atom, shares: bool) -> bool:
+    def derive(self, fact: RuleAtom, rule: Rule, action: RuleAtom, shares: bool) -> bool:
         """Replace a fact by a copy of a rule that asserts it.
 
         If it `shares`, its users of the fact's tensors are those that are there already.
@@ -235,12 +235,12 @@ class _Derivation:
         for pair in zip(first, second, strict=True):
             kept, other = sorted(map(self._find, pair), key=lambda term: isinstance(term, Variable))
             if kept != other:
-                if isinstance(other, Value):
+                if isinstance(other, ConstantTerm):
                     return False
                 self._same[other] = kept
         return True
 
-    def _resolved(self, atoms: Iterable[Atom]) -> list[Atom]:
+    def _resolved(self, atoms: Iterable[RuleAtom]) -> list[RuleAtom]:
         names = {term: self._find(term) for term in self._same}
         return [_renamed(atom, names) for atom in atoms]
 
@@ -248,7 +248,7 @@ class _Derivation:
         """A tensor has one pattern for each constructor, and a position has one tensor."""
         while True:
             self._atoms = self._resolved(self._atoms)
-            seen: dict[object, Atom] = {}
+            seen: dict[object, RuleAtom] = {}
             for atom in (a for a in self._atoms if is_node(a) or a.symbol is vocab.POSITION):
                 twin = seen.setdefault((atom.symbol, atom.result), atom)
                 if twin.args != atom.args:
@@ -289,12 +289,12 @@ class _Derivation:
         )
 
 
-def _renamed(atom: Atom, names: dict[Term, Term]) -> Atom:
+def _renamed(atom: RuleAtom, names: dict[Term, Term]) -> RuleAtom:
     result = None if atom.result is None else names.get(atom.result, atom.result)
     return replace(atom, args=tuple(names.get(term, term) for term in atom.args), result=result)
 
 
-def _beneath(roots: Iterable[Term], nodes: dict[Term, Atom]) -> set[Term]:
+def _beneath(roots: Iterable[Term], nodes: dict[Term, RuleAtom]) -> set[Term]:
     """The roots, and every tensor in their patterns."""
     found, waiting = set(), list(roots)
     while waiting:
@@ -305,23 +305,23 @@ def _beneath(roots: Iterable[Term], nodes: dict[Term, Atom]) -> set[Term]:
     return found
 
 
-def _is_named(atom: Atom) -> bool:
+def _is_named(atom: RuleAtom) -> bool:
     classes = (getattr(module, atom.symbol.name, None) for module in (named, windows))
     return any(cls is not None and not cls.core for cls in classes)
 
 
-def _may_expand(first: Atom, second: Atom) -> bool:
+def _may_expand(first: RuleAtom, second: RuleAtom) -> bool:
     """Whether the first can be a name for the second. The views expand to a View, and only they."""
     is_view = first.symbol.name in ("Reshape", "Transpose", "Slice", "Broadcast", "Window")
     return _is_named(first) and is_view == (second.symbol.name == "View")
 
 
-def _definitions(patterns: Sequence[Atom]) -> dict[Term, Atom] | None:
+def _definitions(patterns: Sequence[RuleAtom]) -> dict[Term, RuleAtom] | None:
     """One pattern for each tensor, or None if they conflict or a tensor would contain itself.
 
     Of several a named operation is taken, since its expansion may match the others.
     """
-    chosen: dict[Term, Atom] = {}
+    chosen: dict[Term, RuleAtom] = {}
     for atom in patterns:
         assert atom.result is not None
         if atom.result not in chosen or _is_named(atom):
@@ -337,12 +337,12 @@ def _definitions(patterns: Sequence[Atom]) -> dict[Term, Atom] | None:
     return {term: atom for term, atom in chosen.items() if term in reached}
 
 
-def _dtype_limits(atom: Atom) -> Iterator[tuple[Sequence[Term], frozenset[DType]]]:
+def _dtype_limits(atom: RuleAtom) -> Iterator[tuple[Sequence[Term], frozenset[DType]]]:
     """Groups of tensors that share a dtype, each with the dtypes that it may be."""
     name, group = atom.symbol.name, [t for t in atom.terms if t.sort is Sort.Tensor]
     function = atom.args[0] if atom.args else None
     if not is_node(atom):
-        if name == "dtype" and isinstance(atom.result, Value):
+        if name == "dtype" and isinstance(atom.result, ConstantTerm):
             yield group, frozenset({atom.result.value})
         elif name in _DTYPES:
             yield group, ALL - _DTYPES[name] if atom.negated else _DTYPES[name]
@@ -355,7 +355,7 @@ def _dtype_limits(atom: Atom) -> Iterator[tuple[Sequence[Term], frozenset[DType]
     elif name in _LEADING:
         yield from (([group.pop(0)], allowed) for allowed in _LEADING[name])
         yield group, ALL
-    elif isinstance(function, Value) and function.sort is Sort.Function:
+    elif isinstance(function, ConstantTerm) and function.sort is Sort.Function:
         if FUNCTIONS[function.value].predicate:
             yield [group.pop()], BOOLS
         yield group, FUNCTIONS[function.value].dtypes
@@ -364,7 +364,7 @@ def _dtype_limits(atom: Atom) -> Iterator[tuple[Sequence[Term], frozenset[DType]
 
 
 def _possible_dtypes(
-    atoms: Sequence[Atom], tensors: Sequence[Term]
+    atoms: Sequence[RuleAtom], tensors: Sequence[Term]
 ) -> dict[Term, frozenset[DType]]:
     halves = (x.args[0] for x in atoms if x.symbol.name == "is-half" and not x.negated)
     possible = dict.fromkeys(tensors, ALL) | dict.fromkeys(halves, frozenset({DType.f16}))

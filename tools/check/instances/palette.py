@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from saturant.engine.language.model import Atom, Sort, Value
+from saturant.engine.language.model import ConstantTerm, RuleAtom, Sort
 from saturant.graph.dtypes import COMPUTED, DType, Scalar
 from saturant.graph.ops import jagged, lists
 from saturant.graph.ops.base import require
@@ -72,7 +72,7 @@ def is_count(size: Size) -> bool:
     return isinstance(atom, Symbol) and atom.name.startswith(_COUNT)
 
 
-def _is_about_columns(atom: Atom) -> bool:
+def _is_about_columns(atom: RuleAtom) -> bool:
     name = atom.symbol.name
     return name in vars(jagged) | vars(lists) and name not in ("Scan", "Search", "Stored")
 
@@ -91,13 +91,13 @@ class Theme:
     words: bool = False
 
     @classmethod
-    def of(cls, atoms: Iterable[Atom], ragged: bool) -> Theme:
+    def of(cls, atoms: Iterable[RuleAtom], ragged: bool) -> Theme:
         atoms = list(atoms)
         found = [
             (term.value, atom.symbol.name in _SCALAR_HELPERS)
             for atom in atoms
             for term in atom.terms
-            if isinstance(term, Value) and term.sort is Sort.Number
+            if isinstance(term, ConstantTerm) and term.sort is Sort.Number
         ]
         lengths = (n for n, scalar in found if not scalar and isinstance(n, int))
         return cls(
@@ -190,7 +190,7 @@ Arguments: TypeAlias = Sequence[Any]
 
 
 @dataclass(frozen=True)
-class Request:
+class PatternRequest:
     """A pattern to fill in."""
 
     result: TensorType

@@ -21,7 +21,7 @@ from saturant.graph.sizes.expr import Expr, Shape, Size, from_terms, product, to
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import LETTERS, Contraction, Encoding, TensorType
 from saturant.tools.check.instances import column_proposals
-from saturant.tools.check.instances.palette import Arguments, Palette, Request
+from saturant.tools.check.instances.palette import Arguments, Palette, PatternRequest
 
 
 def _with(shape: Shape, axis: int, *sizes: Size) -> Shape:
@@ -42,26 +42,26 @@ def _some(draw: Palette, axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis for axis in axes if axis == first or draw.chance(3))
 
 
-def _leaf(name: Any) -> Callable[[Palette, Request], Arguments]:
+def _leaf(name: Any) -> Callable[[Palette, PatternRequest], Arguments]:
     return lambda draw, wanted: (name, wanted.result)
 
 
-def _same(draw: Palette, wanted: Request) -> Arguments:
+def _same(draw: Palette, wanted: PatternRequest) -> Arguments:
     return (wanted.result,)
 
 
-def _splat(draw: Palette, wanted: Request) -> Arguments:
+def _splat(draw: Palette, wanted: PatternRequest) -> Arguments:
     return draw.scalar(wanted.result.dtype), wanted.result.shape
 
 
-def _index(draw: Palette, wanted: Request) -> Arguments:
+def _index(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.result.shape
     steps = (i * draw.pick((1, 0, 2, 3)) for i in shape_index(shape) if not draw.chance(3))
     index = total(steps) + draw.pick((0, 1, draw.size()))
     return (IndexMap(shape, (total(shape) * 3 + draw.size() + 2,), (index,)),)
 
 
-def _elementwise(draw: Palette, wanted: Request) -> Arguments:
+def _elementwise(draw: Palette, wanted: PatternRequest) -> Arguments:
     result, operands = wanted.result, wanted.known[1:]
     seen = [x.dtype for x in operands[len(operands) // 3 :] if x is not None]
     possible = frozenset(seen[:1]) or wanted.dtypes[-1]
@@ -87,7 +87,7 @@ def _elementwise(draw: Palette, wanted: Request) -> Arguments:
     return function, *types
 
 
-def _reshape(draw: Palette, wanted: Request) -> Arguments:
+def _reshape(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, x = wanted.result.shape, wanted.known[1]
     if x is not None and wanted.free:
         return _regrouped(draw, x.shape), x
@@ -116,7 +116,7 @@ def _regrouped(draw: Palette, shape: Shape) -> Shape:
     return tuple(sizes)
 
 
-def _transpose(draw: Palette, wanted: Request) -> Arguments:
+def _transpose(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.result.shape
     order = list(wanted.given(0, lambda: draw.order(len(shape))))
     require(sorted(order) == list(range(len(order))), "it is no order")
@@ -125,7 +125,7 @@ def _transpose(draw: Palette, wanted: Request) -> Arguments:
     return tuple(order), wanted.shaped([shape[order.index(axis)] for axis in range(len(order))])
 
 
-def _slice(draw: Palette, wanted: Request) -> Arguments:
+def _slice(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, x = wanted.result.shape, wanted.known[4]
     axis = wanted.given(0, lambda: _axis(draw, len(shape)))
     step = wanted.given(2, lambda: draw.pick((1, 1, 2, -1, 1, 3, -2)))
@@ -146,7 +146,7 @@ def _slice(draw: Palette, wanted: Request) -> Arguments:
     return axis, start, step, extent, wanted.shaped(_with(shape, axis, size))
 
 
-def _broadcast(draw: Palette, wanted: Request) -> Arguments:
+def _broadcast(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, x = wanted.given(0, lambda: wanted.result.shape), wanted.known[1]
     if x is not None and wanted.free and wanted.known[0] is None:
         grown = (draw.size() if size == 1 else size for size in x.shape)
@@ -155,7 +155,9 @@ def _broadcast(draw: Palette, wanted: Request) -> Arguments:
     return shape, wanted.shaped([1 if draw.chance(2) else size for size in kept])
 
 
-_VIEWS: dict[Any, tuple[Callable[[Palette, Request], Arguments], Callable[..., IndexMap], int]] = {
+_VIEWS: dict[
+    Any, tuple[Callable[[Palette, PatternRequest], Arguments], Callable[..., IndexMap], int]
+] = {
     named.Broadcast: (_broadcast, IndexMap.broadcast, 1),
     named.Transpose: (_transpose, IndexMap.transpose, 1),
     named.Reshape: (_reshape, IndexMap.reshape, 1),
@@ -163,7 +165,7 @@ _VIEWS: dict[Any, tuple[Callable[[Palette, Request], Arguments], Callable[..., I
 }
 
 
-def _step(draw: Palette, wanted: Request, x: TensorType | None) -> IndexMap:
+def _step(draw: Palette, wanted: PatternRequest, x: TensorType | None) -> IndexMap:
     """The map of one named view."""
     view = draw.pick([named.Broadcast, *_VIEWS] if wanted.result.rank else [named.Reshape])
     propose, as_map, count = _VIEWS[view]
@@ -172,7 +174,7 @@ def _step(draw: Palette, wanted: Request, x: TensorType | None) -> IndexMap:
     return as_map((x or source).shape, *attributes)
 
 
-def _view(draw: Palette, wanted: Request) -> Arguments:
+def _view(draw: Palette, wanted: PatternRequest) -> Arguments:
     index_map, x = wanted.known
     if index_map is None and x is None and draw.chance(4):
         outer = _step(draw, wanted, None)
@@ -182,7 +184,7 @@ def _view(draw: Palette, wanted: Request) -> Arguments:
     return index_map, wanted.shaped(index_map.source)
 
 
-def _reduced(draw: Palette, wanted: Request) -> Arguments:
+def _reduced(draw: Palette, wanted: PatternRequest) -> Arguments:
     """The axes and operand of a reduction."""
     shape = wanted.result.shape
     units = [axis for axis, size in enumerate(shape) if size == 1 or wanted.free]
@@ -190,22 +192,22 @@ def _reduced(draw: Palette, wanted: Request) -> Arguments:
     return axes, wanted.shaped([draw.size() if i in axes else n for i, n in enumerate(shape)])
 
 
-def _reduce(draw: Palette, wanted: Request) -> Arguments:
+def _reduce(draw: Palette, wanted: PatternRequest) -> Arguments:
     names = [name for name in REDUCERS if wanted.result.dtype in FUNCTIONS[name].dtypes]
     return draw.pick(names), *_reduced(draw, wanted)
 
 
-def _normaliser(draw: Palette, wanted: Request) -> Arguments:
+def _normaliser(draw: Palette, wanted: PatternRequest) -> Arguments:
     return wanted.given(0, lambda: _some(draw, range(wanted.result.rank))), wanted.result
 
 
-def _layer_norm(draw: Palette, wanted: Request) -> Arguments:
+def _layer_norm(draw: Palette, wanted: PatternRequest) -> Arguments:
     axes, x = _normaliser(draw, wanted)
     require(x.dtype in FLOATS, "it takes floats")
     return axes, Scalar.of(draw.pick((1e-5, 0.5, 0.0, 1e-12)), x.dtype), x
 
 
-def _matmul(draw: Palette, wanted: Request) -> Arguments:
+def _matmul(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (a, b) = wanted.result.shape, wanted.known[-2:]
     shape = (*shape, *draw.shape(2))[: max(len(shape), 2)] if wanted.free else shape
     require(min(x.rank for x in (wanted.shaped(shape), a, b) if x) >= 2, "it takes matrices")
@@ -230,7 +232,7 @@ def _letters(draw: Palette, rank: int) -> Contraction:
     return Contraction(lhs, rhs, result)
 
 
-def _contract(draw: Palette, wanted: Request) -> Arguments:
+def _contract(draw: Palette, wanted: PatternRequest) -> Arguments:
     contraction, *known = wanted.known
     shape = wanted.result.shape
     if contraction is None:
@@ -261,7 +263,7 @@ def _encoding(draw: Palette, shape: Shape) -> Encoding:
     return Encoding("activation", *groups).without_units(shape)
 
 
-def _tiled_contract(draw: Palette, wanted: Request) -> Arguments:
+def _tiled_contract(draw: Palette, wanted: PatternRequest) -> Arguments:
     contraction, _, *operands = wanted.known
     c, a, b = _contract(draw, replace(wanted, known=[contraction, *operands]))
     shape = infer(Contract(c), [wanted.shaped(a.shape), wanted.shaped(b.shape)]).shape
@@ -270,30 +272,30 @@ def _tiled_contract(draw: Palette, wanted: Request) -> Arguments:
     return c, encoding, replace(a, encoding=lhs), replace(b, encoding=Encoding.rhs(c))
 
 
-def _encoded_view(draw: Palette, wanted: Request) -> Arguments:
+def _encoded_view(draw: Palette, wanted: PatternRequest) -> Arguments:
     index_map, x = _view(draw, replace(wanted, known=wanted.known[::2]))
     x = replace(x, encoding=_encoding(draw, x.shape)) if draw.chance(2) else x
     return index_map, wanted.result.encoding or _encoding(draw, index_map.domain), x
 
 
-def _decoded_view(draw: Palette, wanted: Request) -> Arguments:
+def _decoded_view(draw: Palette, wanted: PatternRequest) -> Arguments:
     index_map, x = _view(draw, wanted)
     return index_map, replace(x, encoding=_encoding(draw, x.shape))
 
 
-def _set_encoding(draw: Palette, wanted: Request) -> Arguments:
+def _set_encoding(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.given(1, lambda: wanted.result).shape
     return wanted.result.encoding or _encoding(draw, shape), wanted.shaped(shape)
 
 
-def _unset_encoding(draw: Palette, wanted: Request) -> Arguments:
+def _unset_encoding(draw: Palette, wanted: PatternRequest) -> Arguments:
     x, shape = wanted.known[1], wanted.result.shape
     encoding = wanted.given(0, lambda: x.encoding if x else _encoding(draw, shape))
     require(encoding is not None and encoding.fits(shape), "it is not encoded so")
     return encoding, replace(wanted.result, encoding=encoding)
 
 
-def _gather(draw: Palette, wanted: Request) -> Arguments:
+def _gather(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (_, table, indices) = wanted.result.shape, wanted.known
     if table is not None and not wanted.free:
         rank = len(shape) - table.rank + 1
@@ -307,7 +309,7 @@ def _gather(draw: Palette, wanted: Request) -> Arguments:
     return axis, wanted.shaped(looked_up), TensorType(dtype, shape[axis : axis + rank])
 
 
-def _concat(draw: Palette, wanted: Request) -> Arguments:
+def _concat(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (_, a, b) = wanted.result.shape, wanted.known
     axis = wanted.given(0, lambda: _axis(draw, len(shape)))
     require(isinstance(axis, int) and 0 <= axis < len(shape), "there is no such axis")
@@ -343,7 +345,7 @@ def _sliding(
     return strides, dilations, tuple(ar.maximum(extent, 0) for extent in extents)
 
 
-def _window(draw: Palette, wanted: Request) -> Arguments:
+def _window(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (sizes, strides, dilations, _) = wanted.result.shape, wanted.known
     if wanted.free:
         sizes = sizes or tuple(draw.pick((2, 1, 3)) for _ in range(draw.pick((1, 2))))
@@ -354,7 +356,7 @@ def _window(draw: Palette, wanted: Request) -> Arguments:
     return shape[half:], *steps, wanted.shaped((*shape[:2], *spatial))
 
 
-def _conv(draw: Palette, wanted: Request) -> Arguments:
+def _conv(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (strides, dilations, _, x, weights) = wanted.result.shape, wanted.known
     groups = wanted.given(2, lambda: draw.pick((1, 1, 2, 3)))
     require(isinstance(groups, int), "it is no count")
@@ -371,7 +373,7 @@ def _conv(draw: Palette, wanted: Request) -> Arguments:
     return *steps, groups, image, wanted.shaped((shape[1], channels, *sizes))
 
 
-def _mix(draw: Palette, wanted: Request) -> Arguments:
+def _mix(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.result.shape
     axes = wanted.given(0, lambda: (_axis(draw, len(shape)),))
     require(bool(axes) and max(axes) < len(shape), "there is no such axis")
@@ -383,7 +385,7 @@ def _mix(draw: Palette, wanted: Request) -> Arguments:
     return axes, matrix, wanted.shaped([width if i in axes else n for i, n in enumerate(shape)])
 
 
-PROPOSALS: dict[str, Callable[[Palette, Request], Arguments]] = {
+PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     **dict.fromkeys(("Unary", "Binary", "Ternary"), _elementwise),
     **dict.fromkeys(("Relu", "Sigmoid", "Gelu", "GeluTanh"), _same),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _normaliser),
@@ -416,7 +418,7 @@ PROPOSALS: dict[str, Callable[[Palette, Request], Arguments]] = {
 }
 
 
-def propose(constructor: str, draw: Palette, wanted: Request) -> Arguments | None:
+def propose(constructor: str, draw: Palette, wanted: PatternRequest) -> Arguments | None:
     """Arguments for a pattern, or None if these choices lead to none."""
     try:
         return PROPOSALS[constructor](draw, wanted)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import numbers
 from saturant.engine.language.helpers.tensors import scalar
-from saturant.engine.language.model import Atom, Rule, Term, Value, Variable
+from saturant.engine.language.model import ConstantTerm, Rule, RuleAtom, Term, Variable
 from saturant.engine.language.stages import is_typed_action, step
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Scalar
@@ -23,12 +23,12 @@ from saturant.graph.errors import ModelError, RuleError
 from saturant.graph.ops.base import Op, infer
 from saturant.graph.ops.core import Constant, Input, SetEncoding
 from saturant.graph.ops.lists import ListType, Pack
-from saturant.graph.ops.row_steps import Step
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import evaluate
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices, Recipe
 from saturant.tools.check.instances.goals import Goal, attributes_of, is_node, operands_of
-from saturant.tools.check.instances.palette import SYMBOLS, Palette, Request, Theme, Typical
+from saturant.tools.check.instances.palette import SYMBOLS, Palette, PatternRequest, Theme, Typical
 from saturant.tools.check.instances.proposals import PROPOSALS, propose
 from saturant.tools.tolerance.columns import STEPS
 
@@ -141,10 +141,10 @@ def _leaf(builder: Builder, wanted: TensorType, constant: bool) -> int:
 
 def value_of(term: Term, values: Values) -> Any:
     """None if it is not known."""
-    return term.value if isinstance(term, Value) else values.get(term)
+    return term.value if isinstance(term, ConstantTerm) else values.get(term)
 
 
-def operation(atom: Atom, values: Values) -> Op:
+def operation(atom: RuleAtom, values: Values) -> Op:
     """The operation of a pattern whose attributes are known."""
     assert atom.symbol.call is not None
     op: Op = atom.symbol.call(*(value_of(term, values) for term in attributes_of(atom)))
@@ -156,7 +156,7 @@ def unsupported(rule: Rule) -> list[str]:
     return sorted({atom.symbol.name for atom in rule.query if is_node(atom)} - PROPOSALS.keys())
 
 
-class Solver:
+class InstanceSolver:
     """One attempt at an instance."""
 
     def __init__(self, rule: Rule, goal: Goal, theme: Theme, choices: Choices) -> None:
@@ -175,7 +175,7 @@ class Solver:
         order = self._choices.shuffled(tensors) if self._goal.ordered else tensors
         return Instance(self._goal, found, self._choices.taken, order)
 
-    def _search(self, values: Values, waiting: list[Atom]) -> Values | None:
+    def _search(self, values: Values, waiting: list[RuleAtom]) -> Values | None:
         term = self._next(values, waiting)
         if term is None:
             return values if self._acts(values) else None
@@ -196,7 +196,7 @@ class Solver:
                     return found
         return None
 
-    def _next(self, values: Values, waiting: list[Atom]) -> Variable | None:
+    def _next(self, values: Values, waiting: list[RuleAtom]) -> Variable | None:
         """The most constrained pattern whose type is wanted, or else a root or a lone tensor."""
         nodes = list(filter(is_node, waiting))
         candidates = [atom for atom in nodes if atom.result in values]
@@ -207,10 +207,10 @@ class Solver:
             term = max(candidates, key=lambda a: sum(t in values for t in a.args)).result
         else:
             term = next((term for term in self._goal.tensors if term not in values), None)
-        assert not isinstance(term, Value)
+        assert not isinstance(term, ConstantTerm)
         return term
 
-    def _fill(self, term: Variable, values: Values, waiting: list[Atom]) -> bool:
+    def _fill(self, term: Variable, values: Values, waiting: list[RuleAtom]) -> bool:
         """Give values to the open arguments of a tensor's pattern, or a type to a lone tensor."""
         atom = self._goal.nodes.get(term)
         operands = operands_of(atom) if atom else ()
@@ -224,7 +224,7 @@ class Solver:
         if atom.symbol.name in ("Head", "Take") and known[0] is None:
             known[0] = self._demanded_step(atom.args[0], values, waiting)
         dtypes = [self._goal.dtypes[operand] for operand in operands]
-        request = Request(result, known, term not in values, dtypes)
+        request = PatternRequest(result, known, term not in values, dtypes)
         proposed = propose(atom.symbol.name, self._draw, request)
         if proposed is None:
             return False
@@ -239,7 +239,7 @@ class Solver:
         return True
 
     def _suggestion(
-        self, term: Term, operands: Sequence[Term], values: Values, waiting: list[Atom]
+        self, term: Term, operands: Sequence[Term], values: Values, waiting: list[RuleAtom]
     ) -> TensorType:
         """A type for a tensor that nothing uses. It often takes after one that has a type."""
         draw, dtypes = self._draw, self._goal.dtypes[term]
@@ -254,7 +254,7 @@ class Solver:
             shape[draw.pick(range(len(shape)))] = draw.size()
         return self._conformed(term, TensorType(dtype, tuple(shape)), values, waiting)
 
-    def _demands(self, term: Term, values: Values, waiting: list[Atom]) -> Iterator[Atom]:
+    def _demands(self, term: Term, values: Values, waiting: list[RuleAtom]) -> Iterator[RuleAtom]:
         """The helpers of a variable whose results are known already."""
         for atom in waiting:
             is_helper = atom.result is not None and not is_node(atom)
@@ -266,7 +266,7 @@ class Solver:
                 yield atom
 
     def _conformed(
-        self, term: Term, x: TensorType, values: Values, waiting: list[Atom]
+        self, term: Term, x: TensorType, values: Values, waiting: list[RuleAtom]
     ) -> TensorType:
         demands = list(self._demands(term, values, waiting))
         for name, conform in _CONFORMERS.items() if demands else ():
@@ -276,7 +276,7 @@ class Solver:
         return x
 
     def _demanded_scalar(
-        self, term: Term, like: TensorType, values: Values, waiting: list[Atom]
+        self, term: Term, like: TensorType, values: Values, waiting: list[RuleAtom]
     ) -> Scalar | None:
         for atom in self._demands(term, values, waiting):
             if atom.symbol.name == "number":
@@ -284,7 +284,7 @@ class Solver:
                 return scalar(self._draw.pick((0.0, -0.0)) if number == 0 else number, like)
         return None
 
-    def _demanded_step(self, term: Term, values: Values, waiting: list[Atom]) -> Step | None:
+    def _demanded_step(self, term: Term, values: Values, waiting: list[RuleAtom]) -> RowStep | None:
         parts = {
             atom.symbol.name.removeprefix("step-"): value_of(atom.terms[-1], values)
             for atom in self._demands(term, values, waiting)
@@ -301,7 +301,7 @@ class Solver:
         count = math.prod(size or 1 for size in sizes)
         return min(sizes, default=0) >= 0 and count <= self._theme.max_elements
 
-    def _propagate(self, values: Values, atoms: list[Atom]) -> list[Atom] | None:
+    def _propagate(self, values: Values, atoms: list[RuleAtom]) -> list[RuleAtom] | None:
         """Settle what can be settled. Returns the rest, or None at a contradiction."""
         while True:
             rest, count = [], len(values)
@@ -322,7 +322,7 @@ class Solver:
                 return rest
             atoms = rest
 
-    def _holds(self, atom: Atom, args: list[Any], values: Values) -> bool:
+    def _holds(self, atom: RuleAtom, args: list[Any], values: Values) -> bool:
         if atom.symbol is vocab.TYPE:
             return bool(values.setdefault(atom.terms[-1], args[0]) == args[0])
         if not is_node(atom):
@@ -347,7 +347,7 @@ class Solver:
             return True  # KeyError: a variable that only the e-graph can bind.
 
 
-def _has_item(atom: Atom, args: list[Any], values: Values) -> bool:
+def _has_item(atom: RuleAtom, args: list[Any], values: Values) -> bool:
     """Give an item the type that its list says. An absence is left to the e-graph."""
     whole, at = args[:2]
     if atom.negated:
@@ -357,7 +357,7 @@ def _has_item(atom: Atom, args: list[Any], values: Values) -> bool:
     return bool(values.setdefault(atom.args[2], whole.items[at]) == whole.items[at])
 
 
-def _invert(atom: Atom, args: list[Any], values: Values) -> bool:
+def _invert(atom: RuleAtom, args: list[Any], values: Values) -> bool:
     """Solve a helper for its arguments, if its result is known. False if it has no solution."""
     result = value_of(atom.terms[-1], values)
     solved = None if result is None else _INVERSES[atom.symbol.name](result, *args)

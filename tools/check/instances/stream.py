@@ -19,7 +19,7 @@ from saturant.tools.check.instances.choices import (
 )
 from saturant.tools.check.instances.goals import Goals
 from saturant.tools.check.instances.palette import Theme
-from saturant.tools.check.instances.solver import Instance, Solver
+from saturant.tools.check.instances.solver import Instance, InstanceSolver
 
 #: The most instances in the survey, which is the same for every seed.
 _SURVEY = 100
@@ -88,4 +88,4 @@ class Instances:
         goal = self._goals.draw(choices)
         if goal is None:
             return None
-        return Solver(self._rule, goal, self._theme, choices).solve()
+        return InstanceSolver(self._rule, goal, self._theme, choices).solve()

@@ -22,7 +22,7 @@ from saturant.tools.check.kernels.draft import Motif
 from saturant.tools.check.kernels.patterns import Patterns
 from saturant.tools.check.kernels.programs import MOTIFS, Example, draw_example
 from saturant.tools.check.kernels.trials import Failure, Outcome, outcomes
-from saturant.tools.check.lowered.worker import Worker
+from saturant.tools.check.lowered.worker import WorkerProcess
 from saturant.tools.check.opt_in import is_on_request
 from saturant.tools.check.verdict import Verdict
 
@@ -63,8 +63,8 @@ def check_kernel_rules(
     The same arguments give the same verdicts. Without `shrink`, a failure shows the program that
     first met it.
     """
-    with closing(Worker()) as worker:
-        check = _Check(rules, book, examples, random.Random(seed), worker, shrink)
+    with closing(WorkerProcess()) as worker:
+        check = _KernelCheck(rules, book, examples, random.Random(seed), worker, shrink)
         check.run()
     verdicts = list(map(check.verdict, rules))
     for number, rule in enumerate(rules):
@@ -89,14 +89,14 @@ def _without(book: RuleBook, rules: Collection[Rule]) -> RuleBook:
     return replace(book, rules=tuple(filter(None, kept)))
 
 
-class _Check:
+class _KernelCheck:
     def __init__(
         self,
         rules: Sequence[Rule],
         book: RuleBook,
         examples: int,
         rng: random.Random,
-        worker: Worker,
+        worker: WorkerProcess,
         shrink: bool,
     ) -> None:
         self.failed_exactly: set[Rule] = set()

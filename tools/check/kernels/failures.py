@@ -12,7 +12,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import walk
 from saturant.graph.ops import core
-from saturant.graph.plan import Kernel, Step
+from saturant.graph.plan import Kernel, KernelOp
 from saturant.graph.sizes.expr import Axis, format_shape
 from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.kernels.trials import Failure
@@ -156,7 +156,7 @@ def _listing(kernel: Kernel) -> Iterator[str]:
     yield f"  t{kernel.writes}{format_shape(kernel.index)} = v{kernel.result}"
 
 
-def _arguments(step: Step) -> Iterator[str]:
+def _arguments(step: KernelOp) -> Iterator[str]:
     for name in (field.name for field in fields(step) if field.name not in ("dtype", "args")):
         value = getattr(step, name)
         if name == "rounds":

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term
+from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.tools.check.lowered.running import Plans
 
 Place: TypeAlias = tuple[int, int]
@@ -27,7 +27,7 @@ _OPENS |= dict.fromkeys(("fusible", "streamed", "free"), "Compute")
 _AVERSIONS = ("", "Launch", "Launch", "Compute")
 
 
-def _products(rule: Rule) -> list[Atom]:
+def _products(rule: Rule) -> list[RuleAtom]:
     """The actions that make a rule's node: its ways, or else its kernels, unions or e-classes."""
     constructors = [atom for atom in rule.actions if atom.symbol.kind is Kind.CONSTRUCTOR]
     return (
@@ -78,7 +78,7 @@ class Forcing:
         return not (_products(rule) and self.places(rule).isdisjoint(chosen))
 
     def _is_replaced(
-        self, place: Place, rule: Rule, atom: Atom, values: Mapping[Term, Any]
+        self, place: Place, rule: Rule, atom: RuleAtom, values: Mapping[Term, Any]
     ) -> bool:
         """Whether a node gives the very value for which a union offers another."""
         if atom.symbol is not vocab.UNION:
@@ -90,7 +90,7 @@ class Forcing:
             tensor == values[matched[0].args[2]] != values[others[0].args[2]]
         )
 
-    def _about(self, atom: Atom, values: Mapping[Term, Any]) -> Iterator[Place]:
+    def _about(self, atom: RuleAtom, values: Mapping[Term, Any]) -> Iterator[Place]:
         name = atom.symbol.name
         is_constructor = atom.symbol.kind is Kind.CONSTRUCTOR
         for term in atom.terms[-1:] if is_constructor else atom.args:

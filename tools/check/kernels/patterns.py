@@ -11,7 +11,15 @@ import numpy as np
 
 from saturant.engine.egraph.runs import LONG_RUN
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Declaration, Kind, Rule, Sort, Term, Value
+from saturant.engine.language.model import (
+    ConstantTerm,
+    Declaration,
+    Kind,
+    Rule,
+    RuleAtom,
+    Sort,
+    Term,
+)
 from saturant.graph.dtypes import HALVES, SIGNED, Array, DType, Scalar
 from saturant.graph.ops import core, mixes
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
@@ -45,7 +53,7 @@ class Patterns:
     """The left sides of a book's rules. Guards are met by chance, helped by their literals."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._writers: dict[Declaration, list[tuple[Rule, Atom]]] = defaultdict(list)
+        self._writers: dict[Declaration, list[tuple[Rule, RuleAtom]]] = defaultdict(list)
         for rule in rules:
             for atom in rule.actions:
                 if atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION):
@@ -81,7 +89,9 @@ class Patterns:
                 *operands, hole = holes_of(atom.terms)
                 if not hole.constructor:
                     hole.constructor, hole.operands = atom.symbol.name, operands
-                    hole.literal = atom.args[0].value if isinstance(atom.args[0], Value) else None
+                    hole.literal = (
+                        atom.args[0].value if isinstance(atom.args[0], ConstantTerm) else None
+                    )
             elif atom.symbol is vocab.OUTPUT:
                 holes_of(atom.args)[0].is_output = True
             elif atom.symbol.name in (vocab.RUN_END.name, "is-half"):
@@ -95,7 +105,7 @@ class Patterns:
 
 def _literals(rule: Rule) -> Iterator[Any]:
     for term in (term for atom in rule.query for term in atom.terms):
-        if isinstance(term, Value):
+        if isinstance(term, ConstantTerm):
             yield from term.value if isinstance(term.value, tuple) else [term.value]
 
 
@@ -202,7 +212,7 @@ def _half(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     return d.variable(dtype, d.shape(x), values)
 
 
-def _joining(step: motifs.Step) -> Callable[[SeededDraft, _Hole, int, _Operand], int]:
+def _joining(step: motifs.Motif) -> Callable[[SeededDraft, _Hole, int, _Operand], int]:
     """Lets a step choose a binary operation, then builds its operand from the one it made."""
 
     def make(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:

@@ -12,11 +12,11 @@ from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import RuleError
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.tools.check.kernels.forcing import Forcing, Place
 from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.lowered.running import Plans
-from saturant.tools.check.lowered.worker import Hang, RunFailure, Worker
+from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual
 from saturant.tools.tolerance.compare import assert_all_match
 
@@ -28,7 +28,7 @@ _FORCED = 6
 class Failure:
     example: Example
     problem: str
-    plan: Plan | None = None
+    plan: KernelPlan | None = None
     run: int = 0
     """The run that shows it."""
     hung: bool = False
@@ -48,7 +48,7 @@ def outcomes(
     book: RuleBook,
     traced: Collection[Rule],
     wanted: Callable[[], Sequence[Rule]],
-    worker: Worker,
+    worker: WorkerProcess,
     rng: random.Random,
     attempts: int,
 ) -> Iterator[Outcome]:
@@ -97,7 +97,9 @@ def _in_force(book: RuleBook, example: Example) -> RuleBook:
     return replace(book, rules=tuple(kept))
 
 
-def _run(example: Example, plan: Plan, calls: list[list[Array]], worker: Worker) -> Failure | None:
+def _run(
+    example: Example, plan: KernelPlan, calls: list[list[Array]], worker: WorkerProcess
+) -> Failure | None:
     try:
         results = worker.run(plan, example.threads, calls)
     except RunFailure as error:

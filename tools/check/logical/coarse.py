@@ -7,7 +7,7 @@ import numpy as np
 from saturant.engine.language.model import Rule
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
-from saturant.tools.check.logical.promises import Comparison, Trial
+from saturant.tools.check.logical.promises import Agreement, Assignment
 from saturant.tools.check.opt_in import is_on_request
 from saturant.tools.tolerance.estimates import Estimator
 
@@ -20,13 +20,13 @@ def is_coarse(rule: Rule) -> bool:
     return rule.family == "precision" and rule.promise == "fast" and is_on_request(rule)
 
 
-def value(graph: Graph, node: int, trial: Trial) -> Array:
+def value(graph: Graph, node: int, trial: Assignment) -> Array:
     """A node's value, rounded as written."""
     estimator = Estimator(graph.nodes, trial.symbols, None, exact=True)
     return estimator.run(graph.needed([node]), trial.leaves).value
 
 
-def compare_coarsely(graph: Graph, product: int, actual: Array, trial: Trial) -> Comparison:
+def compare_coarsely(graph: Graph, product: int, actual: Array, trial: Assignment) -> Agreement:
     """How an array differs from a contraction or a convolution."""
     node = graph.nodes[product]
     expected, operands = value(graph, product, trial), [value(graph, x, trial) for x in node.inputs]
@@ -35,4 +35,4 @@ def compare_coarsely(graph: Graph, product: int, actual: Array, trial: Trial) ->
         largest = np.prod([np.abs(x).max(initial=0) for x in operands], dtype=np.float64)
         decided = np.full(expected.shape, np.isfinite(largest))
         wrong = ~(np.abs(actual - expected) <= COARSE * terms * largest)
-    return Comparison(expected, actual, decided & wrong, decided)
+    return Agreement(expected, actual, decided & wrong, decided)

@@ -16,7 +16,7 @@ from saturant.graph.ops import core
 from saturant.graph.sizes.expr import format_shape
 from saturant.tools.check.instances.solver import Instance
 from saturant.tools.check.logical.judging import Violation
-from saturant.tools.check.logical.promises import Trial
+from saturant.tools.check.logical.promises import Assignment
 
 #: The most trials that are spent on simpler values.
 _MAX_TRIALS = 150
@@ -43,7 +43,7 @@ def with_simple_values(violation: Violation) -> Violation:
     return violation
 
 
-def _array(x: Array, trial: Trial) -> str:
+def _array(x: Array, trial: Assignment) -> str:
     if trial.points or not x.ndim:
         return str(x.ravel()[0])
     text = np.array2string(x, 10_000, separator=", ", threshold=64, formatter={"all": str})

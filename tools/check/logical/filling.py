@@ -19,7 +19,7 @@ from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.expr import Size, evaluate, symbol, symbols_of
 from saturant.tools.check.instances.samples import Filler
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import Trial
+from saturant.tools.check.logical.promises import Assignment
 from saturant.tools.tolerance import columns
 from saturant.tools.tolerance.estimates import Undefined, meaning
 
@@ -30,7 +30,7 @@ _ROW_LENGTHS = (3, 3, 8, 8, 20, 70)
 _HEADED = (jagged.Take, jagged.Select, jagged.Pick)
 
 
-def filled(match: Match, fill: Filler, symbols: Symbols, rng: np.random.Generator) -> Trial:
+def filled(match: Match, fill: Filler, symbols: Symbols, rng: np.random.Generator) -> Assignment:
     """Values of one kind for every leaf, and one for every symbol. Raises `Undefined`."""
     return _Filling(match, fill, symbols, rng).trial()
 
@@ -58,11 +58,11 @@ class _Filling:
             self._note(at)
         self._longest = int(rng.choice(_ROW_LENGTHS)) if self._least or self._ends else 0
 
-    def trial(self) -> Trial:
+    def trial(self) -> Assignment:
         leaves = {at: self._value(at) for at in self._match.leaves}
         for at in self._constrained:
             self._value(at)
-        return Trial(leaves, {**self._given, **self._sizes(self._match.symbols)})
+        return Assignment(leaves, {**self._given, **self._sizes(self._match.symbols)})
 
     def _note(self, at: int) -> None:
         op, inputs = self._nodes[at].op, self._nodes[at].inputs

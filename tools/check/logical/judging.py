@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Rule
+from saturant.engine.language.model import Rule, RuleAtom
 from saturant.graph.dtypes import FLOATS, Array
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import Expr, evaluate
@@ -20,7 +20,7 @@ from saturant.tools.check.instances.solver import value_of
 from saturant.tools.check.logical import coarse
 from saturant.tools.check.logical.filling import filled
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import RightUndefined, Trial, compare, identical
+from saturant.tools.check.logical.promises import Assignment, RightUndefined, compare, identical
 from saturant.tools.tolerance.columns import ON_ROWS
 from saturant.tools.tolerance.estimates import POINTWISE, Estimator, Undefined
 
@@ -38,14 +38,14 @@ class Violation:
 
     match: Match
     problem: str
-    trial: Trial | None = None
+    trial: Assignment | None = None
     results: tuple[tuple[str, Array], ...] = ()
     """What to show, such as each side's value."""
-    retry: Callable[[Trial], Violation | None] | None = None
+    retry: Callable[[Assignment], Violation | None] | None = None
     """The same test on other values, for shrinking."""
 
 
-def conclusions(rule: Rule) -> list[Atom]:
+def conclusions(rule: Rule) -> list[RuleAtom]:
     """The actions that mean something by themselves."""
     return [a for a in rule.actions if a.symbol is vocab.UNION or a.symbol.name in _FACTS]
 
@@ -91,13 +91,13 @@ class Judge:
         self.sets += max(self._sets // max(len(self._conclusions), 1), self._decided)
         return None
 
-    def _count(self, trial: Trial, decided: Array) -> int:
+    def _count(self, trial: Assignment, decided: Array) -> int:
         """Further sets for an elementwise rule are evaluated end to end, as one trial."""
         if self._again and trial.points and trial.leaves and decided.size == trial.points:
             return int(decided.reshape(-1, samples.SET_POINTS).any(1).sum())
         return int(decided.any())
 
-    def _trials(self, match: Match, *roots: int) -> Iterator[Trial]:
+    def _trials(self, match: Match, *roots: int) -> Iterator[Assignment]:
         if _is_pointwise(match, *roots):
             splats = (node.op for node in match.nodes if isinstance(node.op, core.Splat))
             numbers = [op.value.value for op in splats]
@@ -108,7 +108,7 @@ class Judge:
                 else samples.points(dtypes, numbers, self._rng)
             )
             leaves = dict(zip(match.leaves, columns, strict=True))
-            yield Trial(leaves, _BINDINGS[0], len(columns[0]) if columns else 1)
+            yield Assignment(leaves, _BINDINGS[0], len(columns[0]) if columns else 1)
             return
         elements = [evaluate(node.type.elements, Typical(_BINDINGS[0])) for node in match.nodes]
         if max(elements) > (_LARGE if self._again else 4 * MAX_ELEMENTS):
@@ -142,7 +142,7 @@ class Judge:
             self._decided |= self._settled[key]
             return None
 
-        def test(trial: Trial) -> Violation | None:
+        def test(trial: Assignment) -> Violation | None:
             try:
                 if self._is_coarse:
                     actual = coarse.value(match.graph, right, trial)
@@ -169,7 +169,7 @@ class Judge:
             self._settled[key] = self._decided
         return violation
 
-    def _value(self, match: Match, tensor: int, trial: Trial) -> Array | None:
+    def _value(self, match: Match, tensor: int, trial: Assignment) -> Array | None:
         estimator = Estimator(match.nodes, trial.symbols, trial.points, exact=True)
         try:
             value = estimator.run(match.graph.needed([tensor]), trial.leaves).value
@@ -199,7 +199,7 @@ class Judge:
         return None
 
     def _splat_value(self, match: Match, tensor: int, number: Any) -> Violation | None:
-        def test(trial: Trial) -> Violation | None:
+        def test(trial: Assignment) -> Violation | None:
             value = self._value(match, tensor, trial)
             wanted = evaluate(number, trial.symbols) if isinstance(number, Expr) else number
             if value is None or not (wrong := np.asarray(value.astype(object) != wanted)).any():
@@ -238,6 +238,6 @@ def _located(violation: Violation, wrong: Array) -> Violation:
         place = f" at {list(at)}" if wrong.size > 1 else ""
         return replace(violation, problem=violation.problem + place)
     one = slice(at[0], at[0] + 1)
-    point = Trial({leaf: x[one] for leaf, x in trial.leaves.items()}, trial.symbols, 1)
+    point = Assignment({leaf: x[one] for leaf, x in trial.leaves.items()}, trial.symbols, 1)
     results = tuple((name, x[one]) for name, x in violation.results)
     return replace(violation, trial=point, results=results)

@@ -15,7 +15,7 @@ from typing import Any
 from saturant.engine.egraph.egraph import EGraph, Snapshot
 from saturant.engine.egraph.strata import stratify
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Atom, Kind, Rule, Sort, Term
+from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph.builder import Builder
@@ -101,7 +101,7 @@ class Matcher:
         built = (a for a in rule.actions if a.symbol.kind in (Kind.HELPER, Kind.CONSTRUCTOR))
         self._probe = replace(rule, actions=tuple(built))
         self._rule, self._book = rule, book
-        self._definitions: dict[Term, Atom] = {}
+        self._definitions: dict[Term, RuleAtom] = {}
         for atom in filter(is_node, rule.query + rule.actions):
             if atom.symbol.name not in ("Input", "Constant"):
                 self._definitions.setdefault(atom.terms[-1], atom)

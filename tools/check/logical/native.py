@@ -17,7 +17,7 @@ from saturant.tools.check.logical import coarse
 from saturant.tools.check.logical.filling import filled
 from saturant.tools.check.logical.judging import Violation
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import CLOSE, Trial, within
+from saturant.tools.check.logical.promises import CLOSE, Assignment, within
 from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined
 
 _SIZES = Typical.fromkeys(SYMBOLS, 13)
@@ -65,7 +65,7 @@ def run_natively(rule: Rule, match: Match, rng: np.random.Generator) -> Violatio
 
 
 def _compare(
-    match: Match, left: int, right: int, folds: bool, trial: Trial, rule: Rule
+    match: Match, left: int, right: int, folds: bool, trial: Assignment, rule: Rule
 ) -> Violation | None:
     from saturant.tools.check.lowered.memory import MemoryFault
     from saturant.tools.check.lowered.running import run_lowered
@@ -95,7 +95,7 @@ def _compare(
     return Violation(match, "the right side is wrong once it is lowered", trial, results)
 
 
-def _program(match: Match, root: int, trial: Trial) -> tuple[Graph, list[Array]]:
+def _program(match: Match, root: int, trial: Assignment) -> tuple[Graph, list[Array]]:
     builder, inputs = Builder(), []
     positions: list[int] = []
     for at, node in enumerate(match.nodes):

@@ -26,7 +26,7 @@ MODERATE = 2.0**20
 
 
 @dataclass(frozen=True)
-class Trial:
+class Assignment:
     """Values for the leaves, by position, and for the symbols."""
 
     leaves: Mapping[int, Array]
@@ -36,7 +36,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Agreement:
     """The value of each side, where they break the promise, and where it has a say at all."""
 
     left: Array
@@ -49,7 +49,7 @@ class RightUndefined(Exception):
     """The left side has a value, and the right side has none."""
 
 
-def compare(graph: Graph, left: int, right: int, trial: Trial, promise: str) -> Comparison:
+def compare(graph: Graph, left: int, right: int, trial: Assignment, promise: str) -> Agreement:
     """Raises `Undefined` if the left side has no value."""
     is_float = graph.nodes[left].type.dtype in FLOATS
     exact = promise == "exact" or (promise == "rounding" and not is_float)
@@ -76,10 +76,10 @@ def compare(graph: Graph, left: int, right: int, trial: Trial, promise: str) -> 
             decided = decided & _in_scope(trial)
             wrong = wrong & decided
         dtype = graph.nodes[left].type.dtype.numpy
-        return Comparison(a.value.astype(dtype), b.value.astype(dtype), np.asarray(wrong), decided)
+        return Agreement(a.value.astype(dtype), b.value.astype(dtype), np.asarray(wrong), decided)
 
 
-def _outcomes(first: Estimator, order: Sequence[int], trial: Trial) -> Iterator[Estimate]:
+def _outcomes(first: Estimator, order: Sequence[int], trial: Assignment) -> Iterator[Estimate]:
     """A side's value, for each way to choose between zeros where that is free."""
     yield first.run(order, trial.leaves)
     ties = sorted(first.ties)
@@ -115,7 +115,7 @@ def _is_extreme(x: Array) -> Array:
     return np.asarray((np.abs(x) > MODERATE) | ((np.abs(x) < 1 / MODERATE) & (x != 0)))
 
 
-def _in_scope(trial: Trial) -> Array:
+def _in_scope(trial: Assignment) -> Array:
     """Where the inputs are moderate. `fast` allows approximations, which hold only there."""
     extreme = [_is_extreme(x) for x in trial.leaves.values() if x.dtype.kind == "f"]
     if trial.points is None:

@@ -30,7 +30,7 @@ def reads_quantised(rule: Rule) -> bool:
     return rule.builtin and any(atom.symbol.name == "quantised" for atom in rule.query)
 
 
-class _Draft:
+class _ProductDraft:
     def __init__(self, builder: Builder, rng: random.Random) -> None:
         self._builder, self._rng = builder, rng
         self._dtype = rng.choice((DType.i32, DType.f32))
@@ -77,7 +77,11 @@ class _Product(Instance):
 
     def add_to(self, builder: Builder) -> dict[Term, int]:
         rng = random.Random(self.seed)
-        draft, (m, n), k = _Draft(builder, rng), rng.sample(self.sizes, 2), rng.choice((4, 8))
+        draft, (m, n), k = (
+            _ProductDraft(builder, rng),
+            rng.sample(self.sizes, 2),
+            rng.choice((4, 8)),
+        )
         if self.convolves:
             image = draft.operand((rng.choice((1, 2)), k // 2, m + 2), False, is_single=True)
             op = windows.Conv((rng.choice((1, 2)),), (rng.choice((1, 2)),), 1)

@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from saturant.backends.cpu.executable import Executable, compile_routine, routine_name
+from saturant.backends.cpu.executable import CpuExecutable, compile_routine, routine_name
 from saturant.backends.cpu.guards import MemoryFault as MemoryFault
 from saturant.backends.cpu.guards import poison
 from saturant.graph.dtypes import Array
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import GUARD_BYTES, Policy, Schedule
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
@@ -37,7 +37,7 @@ def _apart(schedule: Schedule) -> Schedule:
     return replace(schedule, constants=constants)
 
 
-def _constants(plan: Plan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
+def _constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
     """Each constant's bytes, with poison in its padding and after it."""
     for tensor, data in packed_constants(plan, schedule):
         type = plan.graph.nodes[tensor].type
@@ -50,11 +50,11 @@ def _constants(plan: Plan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
 class PoisonedProgram:
     """A compiled plan. Its work is split as for `threads`, and one thread does all of it."""
 
-    def __init__(self, plan: Plan, threads: int = 1) -> None:
+    def __init__(self, plan: KernelPlan, threads: int = 1) -> None:
         lowered = lower(plan, threads, Policy(debug=("memory",)))
         objects = dict(_object(routine, plan.target) for routine in lowered.routines)
         constants = _constants(plan, lowered.schedule)
-        self._executable = Executable(
+        self._executable = CpuExecutable(
             plan.graph,
             _apart(lowered.schedule),
             list(objects.values()),

@@ -29,7 +29,7 @@ from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, infer
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 from saturant.tools.check.lowered.memory import PoisonedProgram
@@ -143,7 +143,7 @@ class Plans:
             raise RuleError("the rules leave no way to compute an output")
         return start
 
-    def plan(self, choice: Choice) -> Plan:
+    def plan(self, choice: Choice) -> KernelPlan:
         validate(self.program, self.space, choice, self._book.rules, self.run.matches)
         kernels = tuple(assemble(self.space, self.problem, choice, self._work))
-        return Plan(self.program.graph, kernels, self._target, self._sizes)
+        return KernelPlan(self.program.graph, kernels, self._target, self._sizes)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from saturant.graph.dtypes import Array
-from saturant.graph.plan import Plan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.sizes.expr import Atom
 from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
 
@@ -36,7 +36,7 @@ class _Pickler(pickle.Pickler):
         return object.__new__, (type(value),), state
 
 
-class Worker:
+class WorkerProcess:
     """The child starts when it is first needed, and again after a failure. Close it after use."""
 
     def __init__(self, seconds: float = 20.0) -> None:
@@ -44,7 +44,9 @@ class Worker:
         self._seconds = seconds
         self._child: subprocess.Popen[bytes] | None = None
 
-    def run(self, plan: Plan, threads: int, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    def run(
+        self, plan: KernelPlan, threads: int, calls: Sequence[Sequence[Array]]
+    ) -> list[list[Array]]:
         """The outputs of each call, from poisoned memory. Raises `RunFailure`."""
         child = self._child = self._child or subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],

@@ -164,7 +164,9 @@ class Runner:
         self.lower = cache(self._lower)
 
     def _lower(self, target=SHAPES_OF_TARGET[0], threads=3):
-        return lower_kernel(self.kernel, p.Plan(self.graph, (self.kernel,), target, {}), threads)
+        return lower_kernel(
+            self.kernel, p.KernelPlan(self.graph, (self.kernel,), target, {}), threads
+        )
 
     def random(self, **sizes):
         rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import Encoding
-from saturant.lowering.ir import Contract, Slot
+from saturant.lowering.ir import ContractPhase, Slot
 from tests.backends.cpu.kernels.harness import SHAPES_OF_TARGET, Writer, grid, packed
 from tests.backends.cpu.kernels.images import IMAGE, convolution, windows
 
@@ -21,7 +21,7 @@ def slide(x, size, stride):
 
 def in_place(kernel):
     first, *others = kernel.lower().routine.phases
-    return not others and isinstance(first, Contract) and isinstance(first.left.buffer, Slot)
+    return not others and isinstance(first, ContractPhase) and isinstance(first.left.buffer, Slot)
 
 
 @pytest.mark.parametrize(

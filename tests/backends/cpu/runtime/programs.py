@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 
 from saturant.backends.cpu import host, jit
-from saturant.backends.cpu.executable import Executable, routine_name
+from saturant.backends.cpu.executable import CpuExecutable, routine_name
 from saturant.backends.cpu.runtime.emitter import C_INT, WORD, Emitter
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
-from saturant.graph.schedule import Buffer, Call, Constant, Launch, Schedule
+from saturant.graph.schedule import Buffer, Launch, PackedConstant, RoutineCall, Schedule
 from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
@@ -72,7 +72,9 @@ def objects():
 
 
 def call(routine, tensors, sizes, blocks, scratch=8, faults=()):
-    return Call(0, ROUTINES.index(routine), tuple(tensors), tuple(sizes), blocks, scratch, faults)
+    return RoutineCall(
+        0, ROUTINES.index(routine), tuple(tensors), tuple(sizes), blocks, scratch, faults
+    )
 
 
 def vector_graph(length=N, input_shape=(N,)):
@@ -86,9 +88,9 @@ def program(graph, launches, threads=1, buffers=(), constants=None):
     schedule = Schedule(
         tuple(Launch(tuple(calls)) for calls in launches),
         tuple(buffers),
-        tuple(Constant(tensor, data.size) for tensor, data in held.items()),
+        tuple(PackedConstant(tensor, data.size) for tensor, data in held.items()),
     )
-    return Executable(graph, schedule, objects(), held.items(), threads)
+    return CpuExecutable(graph, schedule, objects(), held.items(), threads)
 
 
 def chain(length, threads):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from saturant.backends.cpu.runtime import tracing
-from saturant.graph.sizes.valuation import Values
+from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.work_sharing import deal
 from tests.backends.cpu.runtime import programs as p
 from tests.backends.cpu.runtime.programs import X, Y
@@ -22,7 +22,7 @@ def test_native_code_deals_as_the_model_says(sizes, threads):
     ]
     program = p.program(p.vector_graph(), [calls], threads)
     trace = program.trace([np.arange(240)])
-    model = deal(program.schedule.launches[0], Values({}), threads)
+    model = deal(program.schedule.launches[0], Valuation({}), threads)
     assert trace.workers == [model.workers]
     assert sorted((run.share, run.call, run.block) for run in trace.blocks) == [
         (number, piece.call, block)

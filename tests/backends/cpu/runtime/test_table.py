@@ -14,7 +14,7 @@ M = expr.symbol("m")
 
 def compound(parts):
     calls = st.builds(
-        lambda function, a, b: expr.Call(function, a, b, False).expr,
+        lambda function, a, b: expr.SizeCall(function, a, b, False).expr,
         st.sampled_from(sorted(expr.CALLS)),
         parts,
         parts,
@@ -43,13 +43,13 @@ def test_native_sizes_are_pythons(expressions):
 
 
 def test_division_floors_for_every_sign_and_gives_zero_for_zero():
-    program = reporter([expr.Call(f, N - 5, M - 3, False).expr for f in ("div", "mod")])
+    program = reporter([expr.SizeCall(f, N - 5, M - 3, False).expr for f in ("div", "mod")])
     for a in range(-5, 6):
         for b in range(-3, 4):
             assert native_values(program, a + 5, b + 3) == (list(divmod(a, b)) if b else [0, 0])
 
 
-@pytest.mark.parametrize("size", [N * N * N, expr.Call("div", -(1 << 63), M - 1, False).expr])
+@pytest.mark.parametrize("size", [N * N * N, expr.SizeCall("div", -(1 << 63), M - 1, False).expr])
 def test_overflow_is_an_error(size):
     with pytest.raises(AllocationError, match=r"overflow 64 bits.*'n' is 1073741824"):
         native_values(reporter([size]), 1 << 30, 0)
