@@ -1,4 +1,4 @@
-"""The kernel IR: what one block of a kernel does, whatever the processor.
+"""The kernel IR: what one block of a kernel does. A routine is made for one target.
 
 A routine's grid cuts its parallel axes into blocks. A block runs the phases in order. Each phase
 is a loop nest over the block's part of the parallel axes and over all of any other axis, and
