@@ -2,25 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
 
-from numpy.typing import ArrayLike
-
-from saturant.graph.dtypes import Array
 from saturant.graph.target import Target, is_gpu
-
-
-class Runnable(Protocol):
-    """What every back end makes of a program."""
-
-    def run(self, arrays: Sequence[ArrayLike]) -> list[Array]:
-        """The graph's outputs for its inputs, both in the graph's order.
-
-        Each output is writable, C-contiguous and the caller's alone. No input is written.
-        """
-        ...
 
 
 def resolve_target(name: str) -> Target:

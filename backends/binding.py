@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, Error, InputError
 from saturant.graph.graph import Graph
-from saturant.graph.interpreter import describe, index_error
+from saturant.graph.interpreter import describe, index_error, require_check
+from saturant.graph.ops.core import Gather
 from saturant.graph.sizes.expr import (
     Shape,
     Size,
@@ -152,13 +153,7 @@ class Binder:
         """Of the checks and shapes that these symbols settle, each must hold or be possible."""
         is_open = Latest(dict.fromkeys(symbols, 0), 1)
         for check in (c for c in self.graph.checks if not is_open(c.left, c.right)):
-            left, right = value(check.left), value(check.right)
-            if left > right or (check.equal and left != right):
-                who = f"node {check.source!r}" if check.source else "the program"
-                raise InputError(
-                    f"{who} needs {check.left} {'==' if check.equal else '<='} {check.right}, but "
-                    f"they are {left} and {right}{self._where(symbols, check.left, check.right)}"
-                )
+            require_check(check, value, partial(self._where, symbols))
         for (shape, dtype), position in self._first_nodes.items():
             sizes = [] if is_open(*shape) else [value(size) for size in shape]
             negative = min(sizes, default=0) < 0
@@ -184,6 +179,14 @@ class Binder:
             return describe(self.graph, self.graph.count_nodes[name])
         position, axis = self._origins[name]
         return f"axis {axis} of {self._input(position)}"
+
+
+def fault_error(graph: Graph, position: int, value: int, bound: int) -> InputError:
+    """The error for a bad index or length that a kernel reported, as signed words."""
+    node = graph.nodes[position]
+    if isinstance(node.op, Gather) and graph.nodes[node.inputs[-1]].type.dtype is DType.u64:
+        value %= 1 << 64
+    return index_error(graph, position, node.op.fault(value, bound))
 
 
 def _as_array(value: ArrayLike, dtype: np.dtype[Any]) -> Array:

@@ -10,7 +10,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import call_as, describe
-from saturant.graph.ops.lists import ListType, Task
+from saturant.graph.ops.lists import Host, ListType
 from saturant.graph.sizes.expr import format_shape, symbols_of
 from saturant.graph.sizes.valuation import Valuation
 
@@ -18,16 +18,16 @@ from saturant.graph.sizes.valuation import Valuation
 def run_task(
     graph: Graph,
     host: int,
-    task: Task,
     operands: Sequence[Array],
     symbols: Mapping[str, int],
     keep: Callable[[list[Array]], None],
 ) -> None:
     """Give `keep` the results, contiguous and aligned. It adds their counts to `symbols`."""
-    name, types = f"the task {task.name!r} of {describe(graph, host)}", graph.nodes[host].type
-    assert isinstance(types, ListType)
+    op, types = graph.nodes[host].op, graph.nodes[host].type
+    assert isinstance(op, Host) and isinstance(types, ListType)
+    name = f"the task {op.task.name!r} of {describe(graph, host)}"
     try:
-        given = call_as(graph, host, task.run, *operands)
+        given = call_as(graph, host, op.task.run, *operands)
         results = [np.require(np.asarray(x), None, ["C", "A"]) for x in given]
     except MemoryError as error:
         raise AllocationError(f"{name} ran out of memory: {error}") from None

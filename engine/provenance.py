@@ -24,6 +24,7 @@ from saturant.engine.language.rulebook import is_required
 from saturant.engine.logical.space import Optimised
 from saturant.graph.graph import Graph
 from saturant.graph.ops.base import Op
+from saturant.graph.reachability import reachable
 from saturant.graph.types import MAX_RANK
 
 Fact: TypeAlias = tuple[Any, ...]
@@ -76,13 +77,7 @@ def _with_supporters(used: set[Rule], rules: Sequence[Rule]) -> set[Rule]:
         for atom in _effects(rule):
             if _is_fact(atom) and atom.symbol not in decisive:
                 writers[atom.symbol].append(rule)
-    found, stack = set(used), list(used)
-    while stack:
-        for atom in stack.pop().query:
-            new = set(writers.pop(atom.symbol, ())) - found
-            found |= new
-            stack += new
-    return found
+    return set(reachable(used, lambda rule: (x for a in rule.query for x in writers[a.symbol])))
 
 
 @dataclass(frozen=True)

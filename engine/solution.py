@@ -18,6 +18,7 @@ from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.graph.ops.narrow import encoded_for
 from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.reachability import reachable
 from saturant.graph.target import Target
 
 
@@ -84,16 +85,15 @@ class Solution:
                 waiting.setdefault((way.site.writes, way.site.nest.store.index), []).append(eclass)
         return [waiting[_place(kernel)].pop(0) for kernel in self.plan.kernels]
 
-    def members(self, launch: int) -> Iterator[int]:
-        """The e-classes of one kernel: its memory, and then its values."""
-        seen, stack = {launch}, [launch]
-        while stack:
-            eclass = stack.pop()
-            yield eclass
-            for child in self.problem.classes[eclass][self.choice[eclass]].children:
-                if child not in seen and self.ways[child].at is not None:
-                    seen.add(child)
-                    stack.append(child)
+    def members(self, launch: int) -> dict[int, KernelNode]:
+        """The chosen nodes of one kernel, by e-class: its memory, and then its values."""
+
+        def values(eclass: int) -> Iterator[int]:
+            return (
+                child for child in self.ways[eclass].children if self.ways[child].at is not None
+            )
+
+        return {eclass: self.ways[eclass] for eclass in reachable([launch], values)}
 
     def kernel_costs(self, model: CostModel) -> list[float]:
         """What each of the plan's kernels costs under another model."""

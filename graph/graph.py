@@ -93,6 +93,10 @@ class Graph:
             node = self.nodes[node].inputs[0]
         return node
 
+    def task_operands(self, host: int) -> tuple[int, ...]:
+        """The tensors that a `Host` node's task is given."""
+        return self.nodes[self.nodes[host].inputs[0]].inputs
+
     def behind(self, symbols: Iterable[str]) -> list[int]:
         """The nodes behind those of the symbols that are counts."""
         return sorted(self.count_nodes[name] for name in symbols if name in self.count_nodes)

@@ -13,7 +13,8 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Check, Count, Graph
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Symbols
-from saturant.graph.sizes.expr import evaluate, symbols_of
+from saturant.graph.sizes.expr import symbols_of
+from saturant.graph.sizes.valuation import Valuation
 
 _NAMED_INPUTS = 8
 
@@ -83,17 +84,19 @@ class _Counter:
             self.symbols[count.name] = size
             for check in self._checks[count.name]:
                 if symbols_of(check.left, check.right) <= self.symbols.keys():
-                    require_check(check, self.symbols)
+                    require_check(check, Valuation(self.symbols))
 
 
-def require_check(check: Check, symbols: Symbols, clause: str = "") -> None:
-    """Raise `InputError`, ending in `clause`, unless a check holds."""
-    left, right = evaluate(check.left, symbols), evaluate(check.right, symbols)
+def require_check(
+    check: Check, value: Valuation, where: Callable[..., str] = lambda *_: ""
+) -> None:
+    """Raise `InputError` unless a check holds. It ends in what `where` says of the two sizes."""
+    left, right = value(check.left), value(check.right)
     if left > right or (check.equal and left != right):
         who = f"node {check.source!r}" if check.source else "the program"
         raise InputError(
             f"{who} needs {check.left} {'==' if check.equal else '<='} {check.right}, but "
-            f"they are {left} and {right}{clause}"
+            f"they are {left} and {right}{where(check.left, check.right)}"
         )
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saturant.backends.binding import ArraySpec, Binder
+from saturant.backends.binding import ArraySpec, Binder, fault_error
 from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.guards import run_guarded
 from saturant.backends.cpu.runtime import signals
@@ -22,12 +22,9 @@ from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
 from saturant.backends.cpu.runtime.table import lay_out
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
-from saturant.graph.dtypes import Array, DType
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, OptionError
 from saturant.graph.graph import Graph
-from saturant.graph.interpreter import index_error
-from saturant.graph.ops import core
-from saturant.graph.ops.lists import Task
 from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import Schedule, align
 from saturant.graph.trace import Trace
@@ -63,7 +60,6 @@ class CpuExecutable:
         if threads < 1:
             raise OptionError(f"threads must be 1 or more, not {threads}")
         threads = min(threads, MAX_THREADS)
-        self.code_bytes = sum(map(len, objects))
         self._binder = Binder(graph)
         self.graph, self.schedule, self.objects = self._binder.graph, schedule, tuple(objects)
         self.names = tuple(names or map(routine_name, range(len(objects))))
@@ -80,22 +76,11 @@ class CpuExecutable:
         self._recyclers = [Recycler(f"output {port.name!r}") for port in graph.outputs]
         self._idle = [CallFrame(self._table, self._reach)]
 
-    @property
-    def tasks(self) -> dict[int, Task]:
-        """What runs each `Host` node."""
-        return dict(self._tasks.by_node)
-
-    def prepare_tasks(self, prepare: Callable[[Task], Task]) -> None:
-        """Replace each task by one that gives the same results, such as a compiled one."""
-        self._tasks.by_node = {node: prepare(task) for node, task in self.tasks.items()}
-
     def rescheduled(self, schedule: Schedule) -> CpuExecutable:
-        """The same code, constants and tasks, under another schedule of them."""
-        other = CpuExecutable(
+        """The same code and constants, under another schedule of them."""
+        return CpuExecutable(
             self.graph, schedule, self.objects, self.constants, self.threads, self.names
         )
-        other._tasks.by_node = self.tasks
-        return other
 
     def run(self, arrays: Sequence[ArrayLike]) -> list[Array]:
         """The outputs, which no later call changes."""
@@ -168,7 +153,7 @@ class CpuExecutable:
                 self._tasks.run(launch, frame, inputs, arrays)
             while status := frame.run(arrays):
                 if status == Status.fault:
-                    raise self._fault_error(*frame.fault())
+                    raise fault_error(self.graph, *frame.fault())
                 if status == Status.refused:
                     self._refuse(frame, inputs)
                 if status == Status.interrupted:
@@ -199,16 +184,6 @@ class CpuExecutable:
             for name in heapq.nlargest(4, symbols, symbols.__getitem__)
         ]
         raise AllocationError(f"the program's sizes overflow 64 bits ({', '.join(shown)})")
-
-    def _fault_error(self, position: int, value: int, bound: int) -> Exception:
-        graph = self.graph
-        node = graph.nodes[position]
-        if (
-            isinstance(node.op, core.Gather)
-            and graph.nodes[node.inputs[-1]].type.dtype is DType.u64
-        ):
-            value %= 1 << 64
-        return index_error(graph, position, node.op.fault(value, bound))
 
 
 def constant_block(size: int) -> Block:

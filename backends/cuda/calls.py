@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saturant.backends.binding import ArraySpec
+from saturant.backends.binding import ArraySpec, fault_error
 from saturant.backends.cuda.arguments import interface
 from saturant.backends.cuda.device import DeviceMemory, Queue
 from saturant.backends.cuda.segments import Layout, Segment
 from saturant.backends.cuda.table import STATUS_WORDS
 from saturant.backends.tasks import run_task
-from saturant.graph.dtypes import Array, DType
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Count
-from saturant.graph.interpreter import index_error
-from saturant.graph.ops import core
 from saturant.graph.schedule import align
 from saturant.graph.sizes.expr import evaluate_shape
 
@@ -162,7 +160,7 @@ class Invocation:
         if table.faults or table.counts:
             head = self._download(address, (table.calls_word,), words.dtype).tolist()
             if head[0]:
-                raise self._fault(table.faults[head[0] - 1], *head[1:3])
+                raise fault_error(self._graph, table.faults[head[0] - 1], *head[1:3])
             self._learn(segment.counts, head[STATUS_WORDS:])
 
     def _learn(self, counts: Sequence[Count], values: Sequence[int]) -> None:
@@ -204,13 +202,5 @@ class Invocation:
                 self._on_host[tensor] = self._unsent[tensor] = results[position]
             self._count_on_host(counts)
 
-        graph = self._graph
-        operands = [self._fetch(x) for x in graph.nodes[graph.nodes[host].inputs[0]].inputs]
-        run_task(graph, host, self._program.tasks[host], operands, self._symbols, keep)
-
-    def _fault(self, position: int, value: int, bound: int) -> Exception:
-        nodes = self._graph.nodes
-        node = nodes[position]
-        if isinstance(node.op, core.Gather) and nodes[node.inputs[-1]].type.dtype is DType.u64:
-            value %= 1 << 64
-        return index_error(self._graph, position, node.op.fault(value, bound))
+        operands = [self._fetch(x) for x in self._graph.task_operands(host)]
+        run_task(self._graph, host, operands, self._symbols, keep)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -62,8 +62,6 @@ class CudaExecutable:
         self.device, self.forms = device, forms_of(schedule, device.can_cooperate)
         self.segments = cut(self.graph, schedule, source)
         self.given_counts = given_counts(graph, schedule)
-        hosts: dict[int, Any] = {x.host: graph.nodes[x.host].op for x in self.segments if x.host}
-        self.tasks: dict[int, lists.Task] = {host: op.task for host, op in hosts.items()}
         self.results: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each `Host` node, the tensors that are its results, with their positions."""
         for position, node in enumerate(graph.nodes):
@@ -84,7 +82,8 @@ class CudaExecutable:
         """Constants go where they are read: on the device, on the host, or both."""
         nodes = self.graph.nodes
         by_kernels = {tensor for call in self.schedule.calls for tensor in call.tensors}
-        by_host = {x for host in self.tasks for x in nodes[nodes[host].inputs[0]].inputs}
+        hosts = (segment.host for segment in self.segments if segment.host)
+        by_host = {x for host in hosts for x in self.graph.task_operands(host)}
         by_host.update(count.node for count in self.given_counts)
         sizes = {
             x.tensor: align(x.bytes) for x in self.schedule.constants if x.tensor in by_kernels
@@ -103,10 +102,6 @@ class CudaExecutable:
         except MemoryError as error:
             raise AllocationError(f"cannot evaluate the constants: {error}") from None
         queue.synchronize()
-
-    def prepare_tasks(self, prepare: Callable[[lists.Task], lists.Task]) -> None:
-        """Replace each task by one that gives the same results, such as a compiled one."""
-        self.tasks = {node: prepare(task) for node, task in self.tasks.items()}
 
     def packed_constants(self) -> dict[int, Array]:
         """A copy of the bytes of each constant tensor."""

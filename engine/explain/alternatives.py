@@ -178,10 +178,9 @@ class Inquiry:
         return f"{named[0]} as {encoding.role}" if named and encoding else None
 
     def _placement(self, frame: str | None, solution: Solution, tensor: int) -> Placement:
-        members = [{c: solution.ways[c] for c in solution.members(x)} for x in solution.launches]
         involved = {
             eclass: way
-            for ways in members
+            for ways in map(solution.members, solution.launches)
             if any(way.constructor == "Compute" and way.tensor == tensor for way in ways.values())
             for eclass, way in ways.items()
         }
@@ -197,7 +196,7 @@ def rules_by_kernel(space: Saturated, solution: Solution) -> list[list[str]]:
     """For each of a plan's kernels, the optimising rules behind its values and its loops."""
     rules, program = space.book.rules, solution.fusions.program
     derivations = provenance.Derivations(rules, space.run.snapshot, space.graph)
-    members = [{c: solution.ways[c] for c in solution.members(x)} for x in solution.launches]
+    members = list(map(solution.members, solution.launches))
     fused = provenance.used_by_kernels(rules, solution.fusions.run.snapshot, members)
     deciders, found = provenance.deciders(rules), []
     for ways, own in zip(members, fused, strict=True):

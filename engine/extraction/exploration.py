@@ -6,6 +6,7 @@ import time
 
 from saturant.engine.extraction.greedy import TOLERANCE, Improver
 from saturant.engine.extraction.problem import Choice, Problem
+from saturant.graph.reachability import reachable
 
 #: A count of options tried bounds the search, so that answers repeat.
 _TRIALS = 120_000
@@ -62,14 +63,11 @@ def _attempt(problem: Problem, state: Improver, number: int, position: int) -> b
 
 
 def _unused_beneath(problem: Problem, state: Improver, classes: tuple[int, ...]) -> list[int]:
-    found = dict.fromkeys(number for number in classes if not state.users[number])
-    queue = list(found)
-    for number in queue:
-        for child in problem.classes[number][state.choice[number]].children:
-            if not state.users[child] and child not in found:
-                found[child] = None
-                queue.append(child)
-    return queue
+    def unused(numbers: tuple[int, ...]) -> list[int]:
+        return [number for number in numbers if not state.users[number]]
+
+    options, choice = problem.classes, state.choice
+    return reachable(unused(classes), lambda c: unused(options[c][choice[c]].children))
 
 
 def _followers(problem: Problem, state: Improver, fresh: list[int], forced: int) -> list[int]:

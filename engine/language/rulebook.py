@@ -281,13 +281,3 @@ def outside_texts(paths: Sequence[str | os.PathLike[str]] = ()) -> dict[str, str
 def all_rules(paths: Sequence[str | os.PathLike[str]] = ()) -> RuleBook:
     """The built-in rules, those of installed packs, and those in `paths`."""
     return builtin_rules().extended(outside_texts(paths))
-
-
-def load_rules(
-    paths: Sequence[str | os.PathLike[str]] = (),
-    without: Sequence[str] = (),
-    math: str = "rounding",
-    **options: str,
-) -> RuleBook:
-    """The rules that a compile with these options runs."""
-    return all_rules(paths).select(without, math, **options)

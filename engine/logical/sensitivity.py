@@ -18,6 +18,7 @@ from saturant.engine.language.stages import guarded_terms, replaced_terms
 from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core
+from saturant.graph.reachability import reachable
 from saturant.graph.sensitivity import has_floats
 
 _MOVES = (core.View, core.SetEncoding, core.UnsetEncoding, core.Gather)
@@ -34,15 +35,15 @@ def sensitive_classes(graph: Graph, snapshot: Snapshot) -> set[int]:
     waiting += (eclass for eclass, nodes in forms.items() if len(_leaves(nodes)) > 1)
     operands = {snapshot.classes[x] for at in marked for x in graph.nodes[at].inputs}
     free = _rearrangements(operands.difference(waiting), forms).difference(waiting)
-    found: set[int] = set()
-    while waiting:
-        eclass = waiting.pop()
-        if eclass in found or eclass in free or len(_leaves(forms[eclass])) == 1:
-            continue
-        if has_floats(types[eclass]) and not is_empty(types[eclass]):
-            found.add(eclass)
-            waiting += (child for node in forms[eclass] for child in node.children)
-    return found
+
+    def is_open(eclass: int) -> bool:
+        is_settled = eclass in free or len(_leaves(forms[eclass])) == 1
+        return not is_settled and has_floats(types[eclass]) and not is_empty(types[eclass])
+
+    def beneath(eclass: int) -> Iterable[int]:
+        return filter(is_open, {child for node in forms[eclass] for child in node.children})
+
+    return set(reachable(filter(is_open, waiting), beneath))
 
 
 def inexact_on(
@@ -76,9 +77,4 @@ def _rearrangements(classes: Iterable[int], forms: dict[int, list[ENode]]) -> se
         for node in nodes:
             if isinstance(node.op, _MOVES):
                 users[node.children[0]].append(eclass)
-    found, waiting = set(), list(classes)
-    while waiting:
-        if (eclass := waiting.pop()) not in found:
-            found.add(eclass)
-            waiting += users[eclass]
-    return found
+    return set(reachable(classes, users.__getitem__))

@@ -7,7 +7,7 @@ quantity here is the least over a class's nodes, so it holds whatever is chosen.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from saturant.engine.costs.candidate import Operand
 from saturant.engine.extraction.greedy import bottom_up
@@ -16,6 +16,7 @@ from saturant.engine.language.rulebook import KERNEL
 from saturant.engine.logical.space import ENode
 from saturant.engine.search import Saturated
 from saturant.graph.ops import core
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes.valuation import Valuation
 
 #: What a kernel computes by loading or computing every operand.
@@ -78,16 +79,15 @@ class _Floor:
 
     def _softmax_weights(self) -> set[int]:
         """What may be computed inside its contraction: whatever an exponential leads to."""
-        found = {c for c, nodes in enumerate(self._nodes) for n in nodes if n.op.name == "Exp"}
-        stack = list(found)
-        while stack:
-            for user, position in self._problem.parents[stack.pop()]:
-                if user not in found and not isinstance(
-                    self._nodes[user][position].op, core.Contract
-                ):
-                    found.add(user)
-                    stack.append(user)
-        return found
+        nodes, parents = self._nodes, self._problem.parents
+
+        def users(eclass: int) -> Iterator[int]:
+            return (
+                c for c, at in parents[eclass] if not isinstance(nodes[c][at].op, core.Contract)
+            )
+
+        exponentials = (c for c, own in enumerate(nodes) for n in own if n.op.name == "Exp")
+        return set(reachable(exponentials, users))
 
     def _least(self, of: Callable[[int, ENode, list[float]], float]) -> list[float]:
         """For each class the least value of any of its nodes, given those of their operands."""

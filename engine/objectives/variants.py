@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.solution import Solution
+from saturant.graph.reachability import reachable
 
 #: The unfinished kernels that are kept for one set of loops.
 _WIDTH = 48
@@ -79,18 +80,15 @@ class Variants:
         return [own, *(v for v in found if (v.picks[0], v.reads) != (own.picks[0], own.reads))]
 
     def _own(self, memory: int) -> Variant:
-        classes, choice = self._problem.classes, self.solution.choice
-        members, reads = {memory: None}, set()
-        queue = [memory]
-        for eclass in queue:
-            for child in classes[eclass][choice[eclass]].children:
-                if self._is_value[child] and child not in members:
-                    members[child] = None
-                    queue.append(child)
-                elif not self._is_value[child] and not self._is_given[child]:
-                    reads.add(child)
-        cost = sum(classes[eclass][choice[eclass]].cost for eclass in queue)
-        return Variant(cost, tuple(sorted(reads)), tuple((c, choice[c]) for c in queue))
+        classes, choice, is_value = self._problem.classes, self.solution.choice, self._is_value
+
+        def children(eclass: int) -> tuple[int, ...]:
+            return classes[eclass][choice[eclass]].children
+
+        members = reachable([memory], lambda c: filter(is_value.__getitem__, children(c)))
+        reads = {x for c in members for x in children(c) if not (is_value[x] or self._is_given[x])}
+        cost = sum(classes[c][choice[c]].cost for c in members)
+        return Variant(cost, tuple(sorted(reads)), tuple((c, choice[c]) for c in members))
 
     def _completions(self, memory: int, position: int, launch: Option) -> list[Variant]:
         """Decide each value after all its users. Drafts that still need the same things merge."""

@@ -143,14 +143,15 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return quotient if remainder == 0 else None
 
 
-def _content(size: Size) -> int:
+def content(size: Size) -> int:
+    """The greatest number known to divide `size`; 0 for 0."""
     return math.gcd(*(coefficient for _, coefficient in terms_of(size)))
 
 
 def _common_unit(a: Size, b: Size) -> tuple[Size, Size, Size, Size] | None:
     """`(g, x, y, c)` with `a == g*x + y`, `0 <= y < g` and `b == g*c`, for some `g` above 1."""
     for monomial, coefficient in terms_of(a):
-        number = math.gcd(coefficient, _content(b))
+        number = math.gcd(coefficient, content(b))
         sizes = product(atom.expr for atom in monomial if not atom.is_index)
         for unit in (sizes * number, number):
             count = exact_quotient(b, unit)

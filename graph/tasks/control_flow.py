@@ -26,6 +26,7 @@ from saturant.graph.sizes.expr import (
     format_shape,
     symbols_of,
 )
+from saturant.graph.sizes.valuation import Valuation
 
 
 class Runner(Protocol):
@@ -73,7 +74,7 @@ class Body:
         symbols = {name: inputs[at].shape[axis] for name, (at, axis) in self.origins.items()}
         for check in graph.checks:
             if symbols_of(check.left, check.right) <= symbols.keys():
-                require_check(check, symbols)
+                require_check(check, Valuation(symbols))
         for position, node in enumerate(graph.nodes):
             is_known = symbols_of(*node.type.shape) <= symbols.keys()
             if is_known and min(evaluate_shape(node.type.shape, symbols), default=0) < 0:

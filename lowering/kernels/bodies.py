@@ -9,6 +9,7 @@ from dataclasses import replace
 from saturant.graph import plan as p
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.jagged import MAX_TOTAL
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, axes_of
 from saturant.lowering import layouts
@@ -92,11 +93,7 @@ class Bodies:
         self, roots: Sequence[int], stores: Sequence[Store] = ()
     ) -> tuple[LoopBody, list[int]]:
         """A body that computes some steps and does some stores, and where those steps are in it."""
-        needed, stack = set(), [*roots, *(store.value for store in stores)]
-        while stack:
-            if (position := stack.pop()) not in needed:
-                needed.add(position)
-                stack += self.operands(position)
+        needed = reachable([*roots, *(store.value for store in stores)], self.operands)
         steps: list[Instruction] = []
         new: dict[int, int] = {}
         varies: list[frozenset[Axis]] = []

@@ -6,6 +6,7 @@ from collections.abc import Collection, Container, Iterable
 
 from saturant.graph.dtypes import Scalar
 from saturant.graph.plan import Apply
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes.expr import Axis, axes_of
 from saturant.lowering.ir import Const, Read, cost
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
@@ -68,14 +69,12 @@ class Dataflow:
 
     def closure(self, roots: Iterable[int], leaves: Container[int]) -> list[int]:
         """In order, the steps that `roots` need, without the operands of `leaves`."""
-        found, pending = set(), list(roots)
-        while pending:
-            if (position := pending.pop()) not in found:
-                found.add(position)
-                step = self.steps[position]
-                if position not in leaves and not isinstance(step, Fold | Dot):
-                    pending += step.args
-        return sorted(found)
+
+        def operands(position: int) -> Iterable[int]:
+            step = self.steps[position]
+            return () if position in leaves or isinstance(step, Fold | Dot) else step.args
+
+        return sorted(reachable(roots, operands))
 
     def _escaping(self, group: Iterable[int], inside: set[int]) -> list[int]:
         """The steps of `group` that something outside `inside` uses."""

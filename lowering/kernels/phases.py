@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
@@ -239,7 +240,7 @@ class Phasing:
         panel, pitch = self._target.panel(dot.dtype), _pitch(right, k)
         if pitch is None or dot.packed:
             return pitch is not None
-        if strides.content(n.extent) % panel or strides.run_stride(right.address, n, panel) != 1:
+        if content(n.extent) % panel or strides.run_stride(right.address, n, panel) != 1:
             return False
         passes = ceildiv(self._nest.rows[1].extent, self._target.tile_rows)
         return ar.at_most(passes, _FEW_PASSES) or pitch in (panel, 2 * panel)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
@@ -22,11 +22,6 @@ from saturant.graph.sizes.expr import (
 _RUN = 4
 #: What a size that is known only at run time counts as when strides are compared.
 _TYPICAL_SIZE = 1 << 10
-
-
-def content(size: Size) -> int:
-    """The greatest number known to divide `size`; 0 for 0."""
-    return math.gcd(*(coefficient for _, coefficient in terms_of(size)))
 
 
 @lru_cache(1 << 12)

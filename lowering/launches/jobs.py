@@ -45,11 +45,6 @@ class Job:
         return self.work is None and self.host is None
 
 
-def operands_of(graph: Graph, host: int) -> tuple[int, ...]:
-    """The tensors that a `Host` node's task is given."""
-    return graph.nodes[graph.nodes[host].inputs[0]].inputs
-
-
 def host_of(graph: Graph, tensor: int) -> int | None:
     """The `Host` node whose result a tensor is, if it is one."""
     node = graph.nodes[tensor]
@@ -118,7 +113,7 @@ class _Linker:
         if (host := host_of(self._graph, tensor)) is None:
             return None
         if host not in self._hosts:
-            self._hosts[host] = Job(host=host, reads=operands_of(self._graph, host))
+            self._hosts[host] = Job(host=host, reads=self._graph.task_operands(host))
             self._unlinked.append(self._hosts[host])
         return self._hosts[host]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from saturant.graph.plan import Apply, Immediate, Kernel, KernelPlan, Load, Locate
@@ -33,15 +34,10 @@ def overwrites(
 
     It dies in the one kernel that writes the buffer, and nothing else in the launch touches it.
     """
-    writers: dict[int, int] = {}
-    for job in (job for jobs in launches for job in jobs):
-        if job.work:
-            writers[job.work.writes] = writers.get(job.work.writes, 0) + 1
+    writers = Counter(job.work.writes for jobs in launches for job in jobs if job.work)
     found = {}
     for number, jobs in enumerate(launches):
-        readers: dict[int, int] = {}
-        for tensor in (tensor for job in jobs for tensor in job.reads):
-            readers[tensor] = readers.get(tensor, 0) + 1
+        readers = Counter(tensor for job in jobs for tensor in job.reads)
         for work in (job.work for job in jobs if job.work):
             kernel = plan.kernels[work.call.kernel]
             if work.writes != kernel.writes or work.writes not in live or writers[work.writes] > 1:

@@ -11,6 +11,7 @@ import saturant as st
 from benchmarks.launches import allocations
 from saturant.backends.cpu.runtime import memory
 from saturant.cli.app import execute
+from saturant.graph.tasks.library import SortAlong
 from tests.api import models
 from tests.api.models import normal
 from tests.frontends.onnx.models import model
@@ -68,21 +69,16 @@ def test_a_later_call_allocates_only_outputs_and_reuses_those_that_were_dropped(
     np.testing.assert_array_equal(kept, [staged(x * scale) for scale in (1, 2, 4)])
 
 
-def test_concurrent_callers_have_pools_of_their_own_which_are_kept(blocks):
+def test_concurrent_callers_have_pools_of_their_own_which_are_kept(blocks, monkeypatch):
     program, x = st.compile(lambda x: np.sort(x.cumsum()) * 2, (normal(99),)), normal(3, 99)
-    meeting = threading.Barrier(3, timeout=60)
+    meeting, sort = threading.Barrier(3, timeout=60), SortAlong.run
 
-    class Waiting:
+    def waiting(*arguments):
         """Holds each caller in mid call, with its buffer live, until all are there."""
+        meeting.wait()
+        return sort(*arguments)
 
-        def __init__(self, task):
-            self.task = task
-
-        def run(self, *operands):
-            meeting.wait()
-            return self.task.run(*operands)
-
-    program.executable.prepare_tasks(Waiting)
+    monkeypatch.setattr(SortAlong, "run", waiting)
     with ThreadPoolExecutor(3) as callers:
         for _ in range(3):
             np.testing.assert_array_equal([*callers.map(program, x)], np.sort(x.cumsum(1)) * 2)

@@ -10,7 +10,7 @@ import pytest
 import saturant as st
 from saturant.engine.language import rulebook
 from saturant.engine.language.reference import reference_page
-from saturant.engine.language.rulebook import builtin_rules, load_rules
+from saturant.engine.language.rulebook import all_rules, builtin_rules
 from tests.engine.planning import book_with, count, normal, plan_of, softmax, use_of
 
 FROM_THE_CONTRACT = """\
@@ -22,6 +22,10 @@ FROM_THE_CONTRACT = """\
   :when ((= (shape b) (shape c))) :name "factor-matmul" :ruleset rounding)
 """
 X = normal(20, 20)
+
+
+def load_rules(paths=(), **options):
+    return all_rules(paths).select(**options)
 
 
 def mine(book):

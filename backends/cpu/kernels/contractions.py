@@ -30,10 +30,11 @@ from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import Scalar
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.lowering.ir import ContractPhase, MapPhase, Read, Slot, Total, cost
-from saturant.lowering.kernels.strides import content, is_scattered, run_stride
+from saturant.lowering.kernels.strides import is_scattered, run_stride
 from saturant.lowering.kernels.tiling.cpu import ceildiv, low_tile
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.

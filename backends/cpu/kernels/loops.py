@@ -18,6 +18,7 @@ from llvmlite import ir
 from saturant.backends.cpu.kernels.flow import I64, Flow, ScopedValue, State
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
@@ -31,7 +32,6 @@ from saturant.graph.sizes.expr import (
 )
 from saturant.graph.target import Target
 from saturant.lowering.ir import Argument, Buffer, Slot
-from saturant.lowering.kernels.strides import content
 
 POINTER = ir.PointerType()
 

@@ -7,9 +7,10 @@ from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes, transpose
 from saturant.backends.cpu.kernels.limits import limited
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis
 from saturant.lowering.ir import LoopBody, MapPhase, Read
-from saturant.lowering.kernels.strides import content, is_scattered, run_stride
+from saturant.lowering.kernels.strides import is_scattered, run_stride
 
 #: The greatest side of a square that is transposed in registers.
 _SIDE = 8

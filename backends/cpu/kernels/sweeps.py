@@ -9,9 +9,10 @@ from saturant.backends.cpu.kernels.flow import State
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, axes_of
 from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Total, cost
-from saturant.lowering.kernels.strides import content, is_scattered
+from saturant.lowering.kernels.strides import is_scattered
 
 #: A body runs on this many registers at once if it costs at most the key.
 _UNROLLING = {16: 4, 160: 2}

@@ -27,22 +27,18 @@ class Tasks:
     ) -> None:
         self._graph, self._launches = graph, schedule.launches
         self._table, self._constants = table, constants
-        ops: dict[int, Any] = {host: graph.nodes[host].op for host in table.results}
-        self.by_node: dict[int, lists.Task] = {host: op.task for host, op in ops.items()}
+        hosts = table.results
         self._inputs = {port.node: number for number, port in enumerate(graph.inputs)}
         self._slots = {port.node: number for number, port in enumerate(graph.outputs)}
-        for position, node in enumerate(graph.nodes if ops else ()):
-            if isinstance(node.op, lists.At) and node.inputs[0] in ops:
+        for position, node in enumerate(graph.nodes if hosts else ()):
+            if isinstance(node.op, lists.At) and node.inputs[0] in hosts:
                 self._slots[position] = table.results[node.inputs[0]] + node.op.position
-        self._axes: dict[int, list[tuple[int, int, int]]] = {host: [] for host in ops}
+        self._axes: dict[int, list[tuple[int, int, int]]] = {host: [] for host in hosts}
         for count in graph.counts:
             if count.axis is not None and count.node in self._slots:
                 found = table.symbols[count.name], self._slots[count.node], count.axis
                 self._axes[graph.nodes[count.node].inputs[0]].append(found)
-        self._expiry = self._last_uses() if ops else {}
-
-    def _operands(self, host: int) -> tuple[int, ...]:
-        return self._graph.nodes[self._graph.nodes[host].inputs[0]].inputs
+        self._expiry = self._last_uses() if hosts else {}
 
     def _last_uses(self) -> dict[int, list[int]]:
         """For each task's launch, the slots of earlier results that are not used from then on."""
@@ -50,7 +46,7 @@ class Tasks:
         pending: set[int] = set()
         for number, launch in enumerate(self._launches):
             tensors = [tensor for call in launch.calls for tensor in call.tensors]
-            tensors += () if launch.host is None else self._operands(launch.host)
+            tensors += () if launch.host is None else self._graph.task_operands(launch.host)
             pending.update(self._slots.get(tensor, -1) for tensor in tensors)
             if launch.host is not None:
                 expiry[number], pending = list(pending), set()
@@ -66,7 +62,7 @@ class Tasks:
         """Put a task's results among the call's arrays, and their sizes in the frame."""
         host, value = self._launches[launch].host, Valuation(frame)
         assert host is not None
-        tensors, started = self._operands(host), now()
+        tensors, started = self._graph.task_operands(host), now()
         operands = [self._view(tensor, frame, value, inputs, arrays) for tensor in tensors]
         pooled = [x for x, t in zip(operands, tensors, strict=True) if t in self._table.offsets]
         first, axes = self._table.results[host], self._axes[host]
@@ -78,7 +74,7 @@ class Tasks:
             for word, slot, axis in axes:
                 frame.words[word] = arrays[slot].shape[axis]
 
-        run_task(self._graph, host, self.by_node[host], operands, frame, keep)
+        run_task(self._graph, host, operands, frame, keep)
         for slot in self._expiry[launch]:
             arrays[slot] = None
         frame.task_times[launch] = started, now()

@@ -12,6 +12,7 @@ from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
 from saturant.graph.schedule import align
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import product
 from saturant.graph.target import THREADS
 from saturant.lowering.ir import (
@@ -28,7 +29,6 @@ from saturant.lowering.ir import (
 from saturant.lowering.kernels.gpu_phases import StagedProduct
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
-from saturant.lowering.kernels.strides import content
 
 #: The shared memory that a block may have without asking the driver for more.
 MAX_SHARED_BYTES = 48 << 10

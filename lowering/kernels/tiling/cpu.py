@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.target import Target
 from saturant.lowering.ir import ACCESS_COST, BlockSpan, Read, call, cost
@@ -210,7 +211,7 @@ def low_tile(rows: Size, panels: Size, target: Target) -> tuple[int, int, Size]:
     Such a product waits for memory, which several streams read faster than one. A narrow matrix
     has so few such tiles that they must also share out evenly.
     """
-    height = max(rows if isinstance(rows, int) else strides.content(rows), 1)
+    height = max(rows if isinstance(rows, int) else content(rows), 1)
     abreast = min(target.tile_rows // height, _MOST_PANELS)
     if abreast < 2 or not (height == 1 or isinstance(rows, int)):
         return height, 1, 0
