@@ -238,10 +238,11 @@ class Builder:
         result = self.add(named.Broadcast(shape), x)
         return self.add(core.Splat(op.value, shape)) if isinstance(op, core.Splat) else result
 
-    def apply(self, function: str, *operands: int) -> int:
-        """An elementwise function of operands that are broadcast to one shape."""
+    def apply(self, function: str | Op, *operands: int) -> int:
+        """An elementwise function or an activation of operands that are broadcast to one shape."""
         shape = self.common_shape([self.shape(x) for x in operands])
-        return self.add(core.Elementwise(function), *(self.broadcast(x, shape) for x in operands))
+        op = core.Elementwise(function) if isinstance(function, str) else function
+        return self.add(op, *(self.broadcast(x, shape) for x in operands))
 
     def cast(self, x: int, dtype: DType) -> int:
         return x if self.type(x).dtype is dtype else self.add(core.Cast(dtype), x)

@@ -17,6 +17,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lists, named, windows
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import ControlFlow
 from saturant.graph.types import TensorType
 
@@ -26,14 +27,7 @@ _JUMPS = {*_ROUNDINGS, "Sign", "FloorDiv", "Mod", "Fmod"}
 _BOUNDED = {"Asin", "Acos", "Log", "Log1p"}
 _POLES = {"Sqrt": 0, "Pow": 0, "Div": 1}
 
-_PRODUCTS = (core.Contract, named.MatMul, windows.Conv)
 _VIEWS = (core.View, named.Reshape, named.Transpose, named.Slice, named.Broadcast)
-#: What no standard rounds correctly, so that the source cannot rely on its last digit.
-_APPROXIMATED = {
-    *("Exp", "Expm1", "Log", "Log1p", "Erf", "Tanh", "Sinh", "Cosh", "Sin", "Cos", "Tan"),
-    *("Asin", "Acos", "Atan", "Atan2", "Softmax", "LogSoftmax", "LayerNorm", "Sigmoid"),
-    *("Gelu", "GeluTanh"),
-}
 
 #: A sum rounds differently in each order once it has so many terms, with so many binary digits.
 _DENSE_TERMS, _DENSE_DIGITS = 8, 16
@@ -82,7 +76,7 @@ class _Analysis:
         cancelled, sums, alone = list[int](), list[int](), set[int]()
         # A cancellation is exact only of values whose last digits the source decides.
         approximated = self._after(self._is_approximated)
-        rounded = approximated | self._after(lambda x: isinstance(x.op, _PRODUCTS))
+        rounded = approximated | self._after(lambda x: x.op.kind == "contract")
         for at, node in enumerate(nodes):
             place = self._cancellation(at)
             if mean := self._centring(node):
@@ -196,14 +190,16 @@ class _Analysis:
     def _is_approximated(self, node: Node) -> bool:
         if node.op.name == "Pow":
             return not self._number(node.inputs[1]).is_integer()
-        return node.op.name in _APPROXIMATED
+        if isinstance(node.op, named.Composite):
+            return node.op.approximate
+        return isinstance(node.op, core.Elementwise) and FUNCTIONS[node.op.name].is_approximate
 
     def _is_dense_product(self, at: int) -> bool:
         """Whether it is a long sum with weights such as training gives.
 
         Each order of adding rounds that differently, so no input lands its result on a step.
         """
-        if not isinstance((node := self._nodes[at]).op, _PRODUCTS):
+        if (node := self._nodes[at]).op.kind != "contract":
             return False
         terms = _terms(node, [self._nodes[x].type for x in node.inputs])
         if not isinstance(terms, int) or terms < _DENSE_TERMS:

@@ -7,15 +7,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
+import onnx
 
 from saturant.backends.onnx.draft import ModelDraft, Unwritable
 from saturant.graph.dtypes import ANY_FLOATS, FLOATS, INTEGERS, SIGNED, DType
+from saturant.graph.ops.elementwise import FUNCTIONS
 
-_SAME_NAME = """
-    Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Div Equal
-    Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Max Min Mul Not Or Pow
-    Round Sign Sin Sinh Sqrt Sub Tan Tanh Xor
-"""
 _REDUCERS = {"Add": "ReduceSum", "Mul": "ReduceProd", "Max": "ReduceMax", "Min": "ReduceMin"}
 
 
@@ -79,19 +76,10 @@ def _atan2(op: _Terms, y: str, x: str) -> str:
     return op("Mul", angle, op("Where", _is_negative(op, y), -1, 1))
 
 
-def _gelu(op: _Terms, a: str) -> str:
-    """The standard defines the operator with f32 constants, which are too coarse for f64."""
-    if op.dtype is not DType.f64:
-        return op("Gelu", a)
-    return op("Mul", op("Mul", a, 0.5), op("Add", op("Erf", op("Mul", a, math.sqrt(0.5))), 1))
-
-
-def _gelu_tanh(op: _Terms, a: str) -> str:
-    if op.dtype is not DType.f64:
-        return op("Gelu", a, approximate="tanh")
-    cubic = op("Add", a, op("Mul", op("Mul", op("Mul", a, a), a), 0.044715))
-    slope = op("Tanh", op("Mul", cubic, math.sqrt(2 / math.pi)))
-    return op("Mul", op("Mul", a, 0.5), op("Add", slope, 1))
+def _gelu(op: _Terms, a: str, **attributes: str) -> str:
+    if op.dtype is DType.f64:
+        raise Unwritable("ONNX defines Gelu with constants that are too coarse for float64")
+    return op("Gelu", a, **attributes)
 
 
 def _shift(direction: str, op: _Terms, a: str, b: str) -> str:
@@ -102,8 +90,9 @@ def _same(kind: str, op: _Terms, *operands: str) -> str:
     return op(kind, *operands)
 
 
+#: An activation that is not here is written as its expansion.
 _FUNCTIONS: Mapping[str, Callable[..., str]] = {
-    **{name: partial(_same, name) for name in _SAME_NAME.split()},
+    **{name: partial(_same, name) for name in FUNCTIONS if onnx.defs.has(name)},
     "Before": partial(_same, "Less"),
     "Neg": _negate,
     "Where": _where,
@@ -119,7 +108,7 @@ _FUNCTIONS: Mapping[str, Callable[..., str]] = {
     "Relu": lambda op, a: op("Relu", a) if op.dtype in FLOATS else op("Max", a, 0),
     "Sigmoid": partial(_same, "Sigmoid"),
     "Gelu": _gelu,
-    "GeluTanh": _gelu_tanh,
+    "GeluTanh": partial(_gelu, approximate="tanh"),
 }
 
 

@@ -91,13 +91,7 @@ class Writer:
                 x = self.values[node.inputs[0]]
                 given = self.graph.nodes[node.inputs[0]].type.dtype
                 return OnnxValue(functions.cast(draft, given, dtype, x.name), x.shape)
-            case (
-                core.Elementwise()
-                | named.Relu()
-                | named.Sigmoid()
-                | named.Gelu()
-                | named.GeluTanh()
-            ):
+            case core.Elementwise() | named.Composite(kind="map"):
                 return idioms.absorbed(self, at) or self._elementwise(node)
             case Conv():
                 return idioms.convolution(self, node)

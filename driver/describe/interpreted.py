@@ -9,7 +9,7 @@ from saturant.driver.describe.plan import DEVICE, Catalogue
 from saturant.driver.options import REFERENCE
 from saturant.driver.sizing import Sizes
 from saturant.graph.graph import Graph
-from saturant.graph.ops import core, lists, named
+from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op
 from saturant.graph.sizes.expr import evaluate
 from saturant.runtime.reports.record import (
@@ -20,15 +20,6 @@ from saturant.runtime.reports.record import (
     PlanReport,
     Summary,
 )
-
-_VIEWS = (named.Broadcast, named.Reshape, named.Slice, named.Transpose, core.View)
-_KINDS: Mapping[str, tuple[type[Op], ...]] = {
-    "contract": (named.MatMul, core.Contract),
-    "reduce": (named.LayerNorm, named.LogSoftmax, named.ReduceMean, named.Softmax, core.Reduce),
-    "gather": (core.Gather,),
-    "encode": (core.SetEncoding, core.UnsetEncoding),
-    "copy": (*_VIEWS, core.Concat, core.Copy),
-}
 
 
 def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> PlanReport:
@@ -77,15 +68,14 @@ def _device(op: Op) -> str:
 
 
 def _kind(op: Op) -> str:
-    return next((kind for kind, classes in _KINDS.items() if isinstance(op, classes)), "map")
+    """The interpreter copies a view, and fills a splat in."""
+    return {"view": "copy", "constant": "map"}.get(op.kind, op.kind)
 
 
 def _kernel(name: str, at: int, catalogue: Catalogue) -> KernelReport:
     graph = catalogue.graph
     node = graph.nodes[at]
     op, operands = node.op, [graph.nodes[x].type for x in node.inputs]
-    if isinstance(op, named.MatMul):
-        op = core.Contract(named.matmul_contraction(operands[0].shape, operands[1].shape))
     return KernelReport(
         name=name,
         kind=_kind(op),

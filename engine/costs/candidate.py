@@ -12,7 +12,7 @@ import numpy as np
 
 from saturant.engine.extraction.problem import MAX_COST
 from saturant.graph.errors import OptionError
-from saturant.graph.ops import core, jagged, lists
+from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.named import matmul_contraction
 from saturant.graph.sizes.expr import Size
@@ -77,32 +77,6 @@ class Candidate:
 
 
 CostModel: TypeAlias = Callable[[Candidate], float]
-
-_KINDS: dict[type[Op], str] = {
-    core.Input: "view",
-    core.View: "view",
-    core.EncodedView: "view",
-    core.DecodedView: "view",
-    core.Constant: "constant",
-    core.Splat: "constant",
-    core.Reduce: "reduce",
-    core.Contract: "contract",
-    core.TiledContract: "contract",
-    core.Gather: "gather",
-    core.SetEncoding: "encode",
-    core.UnsetEncoding: "encode",
-    core.Concat: "copy",
-    core.Copy: "copy",
-    lists.Stored: "view",
-    lists.At: "view",
-    **dict.fromkeys((jagged.Scan, jagged.Offsets), "scan"),
-    **dict.fromkeys((jagged.Tally, jagged.Pool), "reduce"),
-    **dict.fromkeys((jagged.Take, jagged.Fit, jagged.Select, jagged.Pick), "gather"),
-}
-
-
-def kind_of(op: Op) -> str:
-    return _KINDS.get(type(op), "map")
 
 
 def name_of(op: Op, operands: list[TensorType]) -> str:

@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from saturant.engine import segments
-from saturant.engine.costs.candidate import Candidate, Operand, kind_of, name_of
+from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes import arithmetic as ar
@@ -184,7 +184,7 @@ class KernelWork:
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
         return self._node(
             nest,
-            kind_of(op),
+            op.kind,
             self._name(op, *operands) if isinstance(op, core.Contract) else op.name,
             (type, *operands),
             flops=self.flops(nest, at, op, type, operands),

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from saturant.engine.costs.candidate import Candidate, Operand, kind_of, name_of
+from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.engine.language.helpers.encodings import keeps_layout
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, mixes
@@ -52,7 +52,7 @@ def logical_candidate(
     result, operands = Operand.of(type, value), [Operand.of(x, value) for x in operand_types]
     read = sum(x.bytes for x in operands)
     name = name_of(op, operand_types)
-    node = partial(Candidate, "logical", kind_of(op), name, tuple(operands), *result)
+    node = partial(Candidate, "logical", op.kind, name, tuple(operands), *result)
     if folded and isinstance(op, mixes.Mix):
         added = max(result.bytes - read, 0) // _MIXED_DISCOUNT
         return replace(node(), kind="constant", constant_bytes=added)

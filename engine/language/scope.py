@@ -1,7 +1,7 @@
 """The names that rules may call.
 
-A user's declaration hides a built-in operation, fact or helper of its name from users' files. So a
-release can add such names without breaking a file that had them first.
+A user's declaration hides a built-in operation, activation, norm, fact or helper of its name from
+users' files. So a release can add such names without breaking a file that had them first.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from saturant.graph.ops.elementwise import FUNCTIONS
 
 FOLDER = Path(saturant.rules.__file__).parent
 _RESERVED = {*FUNCTIONS, *vocab.TABLES, "Cast", "=", "!=", "not", "union", "let", "set", "subsume"}
-_RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name}
+_RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name, *vocab.COMPOSITES}
 
 Scope = Mapping[str, Declaration | Macro]
 

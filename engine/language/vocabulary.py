@@ -75,11 +75,14 @@ _CLASSES = [
     for module in (core, named, windows, mixes, jagged, lists)
     for name, cls in vars(module).items()
     if isinstance(cls, type) and issubclass(cls, Op) and dataclasses.is_dataclass(cls)
-    if cls.__module__ == module.__name__ and name[0] != "_"
+    if cls.__module__ == module.__name__ and name[0] != "_" and cls is not named.Composite
 ]
 
 #: Constructors that stand for an expansion, and so are in no extracted program.
 NAMED = frozenset(cls.__name__ for cls in _CLASSES if not cls.core)
+
+#: The activations and norms.
+COMPOSITES = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, named.Composite)}
 
 
 def _tensor_constructors() -> list[Declaration]:

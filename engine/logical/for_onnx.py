@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from saturant.engine.costs.candidate import Candidate, CostModel, Operand, kind_of, name_of, price
+from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Option, Problem
@@ -14,9 +14,8 @@ from saturant.engine.logical.space import ENode, LogicalSpace, tensor_nodes
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
-from saturant.graph.ops import core, lists, named
+from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
-from saturant.graph.ops.windows import Conv
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
@@ -24,17 +23,6 @@ from saturant.graph.types import TensorType
 Passes = Callable[[Op, TensorType, Sequence[TensorType]], int | None]
 """How many of the runtime's operators pass over the data for a node, or None if it has none."""
 
-#: Each named operation's kind, and the additions for an element in its cheapest expansion.
-_NAMED: dict[type[Op], tuple[str, int]] = {
-    named.Relu: ("map", 1),
-    named.Sigmoid: ("map", 23),
-    named.Gelu: ("map", 27),
-    named.GeluTanh: ("map", 30),
-    named.ReduceMean: ("reduce", 1),
-    named.Softmax: ("reduce", 18),
-    named.LogSoftmax: ("reduce", 18),
-    named.LayerNorm: ("reduce", 5),
-}
 _SUBSUMED = 1e6
 #: Each pass costs this share of the dearest node more, so that ties go to fewer operators.
 _TIE = 1e-9
@@ -109,21 +97,11 @@ def _candidate(
     type, *inputs = types
     result, *operands = (Operand.of(x, value) for x in types)
     read = sum(x.bytes for x in operands)
-    kind, flops = kind_of(op), max(value(op.flops(type, *inputs)), 0)
-    if isinstance(op, named.MatMul):
-        kind, flops = "contract", 2 * result.elements * operands[0].shape[-1]
-    elif isinstance(op, Conv):
-        depth = operands[1].elements // max(operands[1].shape[0], 1)
-        kind, flops = "contract", 2 * result.elements * depth
-    elif op.__class__ in _NAMED:
-        kind, each = _NAMED[op.__class__]
-        flops = each * operands[0].elements
-    elif not op.core:
-        kind = "view"
-    node = Candidate.of("logical", kind, name_of(op, inputs), result, *operands)
+    flops = max(value(op.flops(type, *inputs)), 0)
+    node = Candidate.of("logical", op.kind, name_of(op, inputs), result, *operands)
     if folds:
         return replace(node, kind="constant", constant_bytes=max(result.bytes - read, 0))
-    if isinstance(op, core.Gather) or kind == "view":
+    if isinstance(op, core.Gather) or op.kind == "view":
         read = result.bytes
     traffic = {"bytes_read": read * passes, "bytes_written": result.bytes * passes}
     return replace(node, flops=flops, launches=passes, **traffic)  # type: ignore[arg-type]

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from saturant.engine.costs.candidate import Candidate, Operand, kind_of
+from saturant.engine.costs.candidate import Candidate, Operand
 from saturant.graph.graph import Graph
-from saturant.graph.ops import named, windows
 from saturant.graph.sizes.valuation import Valuation
 
 GPU, CPU = 0, 1
 DEVICES = ("cuda", "cpu")
-
-#: The additions for each element of an operation that rules have yet to expand, such as a softmax.
-_NAMED_FLOPS = 20
-_VIEWS = (named.Reshape, named.Transpose, named.Slice, named.Broadcast)
 
 
 class DeviceWork:
@@ -28,12 +23,7 @@ class DeviceWork:
         """As in the logical e-graph, a map is expected to fuse, and so pays for no reads."""
         node, types = self._nodes[tensor], [self._nodes[x].type for x in self._nodes[tensor].inputs]
         result, *operands = (Operand.of(type, self._value) for type in (node.type, *types))
-        kind = "view" if isinstance(node.op, _VIEWS) else kind_of(node.op)
-        flops = max(self._value(node.op.flops(node.type, *types)), 0)
-        if isinstance(node.op, named.MatMul | windows.Conv):
-            kind, flops = "contract", 2 * result.elements * _depth(node.op, operands)
-        elif not node.op.core and kind != "view":
-            flops = _NAMED_FLOPS * max(x.elements for x in (result, *operands))
+        kind, flops = node.op.kind, max(self._value(node.op.flops(node.type, *types)), 0)
         plain = Candidate.of("placement", kind, node.op.name, result, *operands)
         return replace(
             plain,
@@ -50,11 +40,3 @@ class DeviceWork:
         plain = Candidate.of("placement", "transfer", "Transfer", moved, moved)
         work = {"bytes_read": moved.bytes, "bytes_written": moved.bytes, "launches": 1}
         return replace(plain, device=DEVICES[device], **work)  # type: ignore[arg-type]
-
-
-def _depth(op: object, operands: Sequence[Operand]) -> int:
-    """The terms of each sum in a product or a convolution."""
-    left, right = operands[:2]
-    return (
-        left.shape[-1] if isinstance(op, named.MatMul) else right.elements // (right.shape[0] or 1)
-    )

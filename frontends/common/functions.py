@@ -41,11 +41,6 @@ def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return a.apply("Max", b) + (-gap).apply("Exp").apply("Log1p")
 
 
-def softplus(x: Tensor) -> Tensor:
-    """log(1 + exp(x)), without overflow."""
-    return x.apply("Max", 0) + (-abs(x)).apply("Exp").apply("Log1p")
-
-
 def _with_sign_of(x: Tensor, magnitude: Tensor) -> Tensor:
     return where(x < 0, -magnitude, where(x > 0, magnitude, x))
 

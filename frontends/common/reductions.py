@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.dtypes import ANY_FLOATS, DType, Scalar
 from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Size, product
 
@@ -42,6 +42,17 @@ def mean(x: Tensor, axes: Axes) -> Tensor:
 def variance(x: Tensor, axes: Axes) -> Tensor:
     centred = x - mean(x, axes)
     return mean(centred * centred, axes)
+
+
+def normalise(
+    norm: type[named.LayerNorm | named.RmsNorm], x: Tensor, axes: Axes, epsilon: float
+) -> Tensor:
+    return x.then(norm(axes, Scalar.of(epsilon, x.dtype)))
+
+
+def statistics(x: Tensor, axes: Axes, epsilon: float) -> list[Tensor]:
+    """The mean and the reciprocal of the deviation, which a layer norm can give as well."""
+    return [mean(x, axes), 1 / (variance(x, axes) + epsilon).apply("Sqrt")]
 
 
 def norm1(x: Tensor, axes: Axes) -> Tensor:

@@ -10,9 +10,9 @@ import numpy as np
 
 from saturant.frontends.common import columns, layout
 from saturant.frontends.common.columns import Column, Rows
-from saturant.frontends.common.tensor import Operand, Tensor, where
+from saturant.frontends.common.tensor import Operand, Tensor, scalar, where
 from saturant.graph.builder import Builder
-from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, DType, Scalar
+from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array, DType, Scalar
 from saturant.graph.errors import suggest
 from saturant.graph.ops import core, jagged, row_steps
 from saturant.graph.ops.base import require
@@ -63,6 +63,21 @@ def forbid(flags: Tensor, rule: str) -> None:
     with blaming(builder, f"{builder.source}, where {rule}"):
         offsets = lengths.reshape(flags.shape or (1,)).then(jagged.Offsets(jagged.ANY_TOTAL))
         builder.require_valid(offsets.node, always=True)
+
+
+def require_nonzero(divisor: Tensor, known: Array | None, count: Size = 1) -> None:
+    """Have each call raise if it divides `count` numbers by 0.
+
+    `known` has the divisor's numbers or sizes, if loading can tell. Those add no work to a call.
+    """
+    builder, rule = divisor.builder, "a divisor must not be 0"
+    if known is None or (known == 0).any():
+        zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
+        forbid(zeros.then(core.Reduce("Or", (0,))) & (scalar(builder, count, DType.i64) > 0), rule)
+    elif known.dtype == object:
+        with blaming(builder, f"{builder.source}, where {rule}"):
+            for size in known.flat:
+                builder.require_at_most(ar.minimum(count, 1), ar.maximum(size, -size))
 
 
 def pad_scalar(value: float, dtype: DType) -> Scalar:

@@ -48,8 +48,8 @@ class Tensor:
         """A number or a size as a tensor of this dtype. A tensor stays as it is."""
         return value if isinstance(value, Tensor) else scalar(self.builder, value, self.dtype)
 
-    def apply(self, function: str, *others: Operand) -> Tensor:
-        """The elementwise function of this tensor and `others`."""
+    def apply(self, function: str | Op, *others: Operand) -> Tensor:
+        """The elementwise function or the activation of this tensor and `others`."""
         nodes = [self.like(x).node for x in others]
         return Tensor(self.builder, self.builder.apply(function, self.node, *nodes))
 

@@ -21,6 +21,8 @@ class Op:
     """
 
     operands: ClassVar[tuple[str, ...]] = ("x",)
+    kind: ClassVar[str] = "map"
+    """Its sort of work: map, reduce, contract, scan, gather, encode, copy, view or constant."""
     core: ClassVar[bool] = True
     """Whether plans hold it. Any other operation is a name that a rule expands."""
     encoded: ClassVar[bool] = False
@@ -41,7 +43,7 @@ class Op:
         raise NotImplementedError
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
-        """The arithmetic for the whole result, in additions."""
+        """The arithmetic for the whole result, in additions. A name has its expansion's."""
         return 0
 
     def arity(self) -> int:

@@ -28,6 +28,7 @@ class Input(Op):
     position: int
     type: TensorType
     operands = ()
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.type
@@ -40,6 +41,7 @@ class Constant(Op):
     digest: str
     type: TensorType
     operands = ()
+    kind = "constant"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.type
@@ -52,6 +54,7 @@ class Splat(Op):
     value: Scalar
     shape: Shape
     operands = ()
+    kind = "constant"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.value.dtype, self.shape)
@@ -130,6 +133,7 @@ class View(Op):
     """Reads x through an index map."""
 
     map: IndexMap
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         source = self.map.source
@@ -151,6 +155,7 @@ class Reduce(Op):
     function: str
     axes: tuple[int, ...]
     encoded: ClassVar[bool] = True
+    kind = "reduce"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -179,6 +184,7 @@ class Contract(Op):
     contraction: Contraction
     operands = ("lhs", "rhs")
     encoded: ClassVar[bool] = True
+    kind = "contract"
 
     def infer(self, *operands: TensorType) -> TensorType:
         a, b = operands
@@ -262,6 +268,7 @@ class SetEncoding(Op):
     """The same elements, laid out for a contraction."""
 
     encoding: Encoding
+    kind = "encode"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return _encode(operands[0], self.encoding)
@@ -276,6 +283,7 @@ class UnsetEncoding(Op):
 
     encoding: Encoding
     encoded: ClassVar[bool] = True
+    kind = "encode"
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(operands[0].encoding == self.encoding, f"x is not encoded as {self.encoding}")
@@ -292,6 +300,7 @@ class Gather(Op):
     axis: int
     operands = ("table", "indices")
     encoded: ClassVar[bool] = True
+    kind = "gather"
 
     def infer(self, *operands: TensorType) -> TensorType:
         table, indices = operands
@@ -319,6 +328,7 @@ class Concat(Op):
     axis: int
     operands = ("first", "second")
     encoded: ClassVar[bool] = True
+    kind = "copy"
 
     def infer(self, *operands: TensorType) -> TensorType:
         a, b = operands
@@ -340,6 +350,7 @@ class Copy(Op):
     """Memory of its own for the output at a position, where x is not computed for it alone."""
 
     position: int
+    kind = "copy"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return operands[0]

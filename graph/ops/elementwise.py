@@ -1,4 +1,4 @@
-"""The elementwise functions: one row each, with its dtypes, NumPy meaning and cost."""
+"""The elementwise functions: one row each, with its dtypes, NumPy meaning, cost and laws."""
 
 from __future__ import annotations
 
@@ -27,6 +27,15 @@ class Function:
     """Whether the result is bool whatever the operands are."""
     ulps: float = 4
     """How far a float result may be off: 0 if it is exact, and 0.5 if it is correctly rounded."""
+    parity: int = 0
+    """1 if f(-a) = f(a), and -1 if f(-a) = -f(a) and it takes floats alone."""
+    rising: bool = False
+    """Whether it is defined for every float, and never falls."""
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether libraries differ in its last digits."""
+        return self.ulps > 0.5 and self.dtypes >= FLOATS and not self.predicate
 
 
 def _erf(x: Array) -> Array:
@@ -54,31 +63,29 @@ _BEFORE = "a < b, for a place and its row's end; a product may skip the terms th
 
 _ROWS = [
     Function("Neg", 1, NUMBERS, np.negative, 1, "-a", ulps=0),
-    Function(
-        "Abs", 1, NUMBERS, np.abs, 1, "the magnitude; the least integer stays as it is", ulps=0
-    ),
+    Function("Abs", 1, NUMBERS, np.abs, 1, "the magnitude; MIN stays MIN", ulps=0, parity=1),
     Function("Sign", 1, NUMBERS, np.sign, 3, "-1, +0 or 1; NaN for NaN", ulps=0),
-    Function("Floor", 1, FLOATS, np.floor, 1, "rounds down", ulps=0),
-    Function("Ceil", 1, FLOATS, np.ceil, 1, "rounds up", ulps=0),
-    Function("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward zero", ulps=0),
-    Function("Round", 1, FLOATS, np.rint, 1, "rounds to the nearest, ties to even", ulps=0),
+    Function("Floor", 1, FLOATS, np.floor, 1, "rounds down", ulps=0, rising=True),
+    Function("Ceil", 1, FLOATS, np.ceil, 1, "rounds up", ulps=0, rising=True),
+    Function("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward 0", ulps=0, parity=-1, rising=True),
+    Function("Round", 1, FLOATS, np.rint, 1, "rounds half to even", ulps=0, parity=-1, rising=True),
     Function("Sqrt", 1, FLOATS, np.sqrt, 10, "the square root", ulps=0.5),
-    Function("Exp", 1, FLOATS, np.exp, 14, "e to the power a"),
-    Function("Expm1", 1, FLOATS, np.expm1, 24, "exp(a) - 1"),
+    Function("Exp", 1, FLOATS, np.exp, 14, "e to the power a", rising=True),
+    Function("Expm1", 1, FLOATS, np.expm1, 24, "exp(a) - 1", rising=True),
     Function("Log", 1, FLOATS, np.log, 24, "the natural logarithm"),
     Function("Log1p", 1, FLOATS, np.log1p, 36, "log(1 + a)"),
-    Function("Erf", 1, FLOATS, _erf, 24, "the error function"),
-    Function("Tanh", 1, FLOATS, np.tanh, 24, "the hyperbolic tangent"),
-    Function("Sinh", 1, FLOATS, np.sinh, 300, "the hyperbolic sine"),
-    Function("Cosh", 1, FLOATS, np.cosh, 300, "the hyperbolic cosine"),
-    Function("Sin", 1, FLOATS, np.sin, 100, "the sine"),
-    Function("Cos", 1, FLOATS, np.cos, 100, "the cosine"),
-    Function("Tan", 1, FLOATS, np.tan, 300, "the tangent"),
-    Function("Asin", 1, FLOATS, np.arcsin, 300, "the inverse sine"),
+    Function("Erf", 1, FLOATS, _erf, 24, "the error function", parity=-1, rising=True),
+    Function("Tanh", 1, FLOATS, np.tanh, 24, "the hyperbolic tangent", parity=-1, rising=True),
+    Function("Sinh", 1, FLOATS, np.sinh, 300, "the hyperbolic sine", parity=-1, rising=True),
+    Function("Cosh", 1, FLOATS, np.cosh, 300, "the hyperbolic cosine", parity=1),
+    Function("Sin", 1, FLOATS, np.sin, 100, "the sine", parity=-1),
+    Function("Cos", 1, FLOATS, np.cos, 100, "the cosine", parity=1),
+    Function("Tan", 1, FLOATS, np.tan, 300, "the tangent", parity=-1),
+    Function("Asin", 1, FLOATS, np.arcsin, 300, "the inverse sine", parity=-1),
     Function("Acos", 1, FLOATS, np.arccos, 300, "the inverse cosine"),
-    Function("Atan", 1, FLOATS, np.arctan, 300, "the inverse tangent"),
-    Function("IsNaN", 1, FLOATS, np.isnan, 1, "whether a is NaN", predicate=True),
-    Function("IsInf", 1, FLOATS, np.isinf, 2, "whether a is infinite", predicate=True),
+    Function("Atan", 1, FLOATS, np.arctan, 300, "the inverse tangent", parity=-1, rising=True),
+    Function("IsNaN", 1, FLOATS, np.isnan, 1, "whether a is NaN", predicate=True, parity=1),
+    Function("IsInf", 1, FLOATS, np.isinf, 2, "whether a is infinite", predicate=True, parity=1),
     Function("Not", 1, BOOLS, np.logical_not, 1, "not a"),
     Function("BitwiseNot", 1, INTEGERS, np.invert, 1, "~a"),
     Function("Add", 2, NUMBERS, np.add, 1, "a + b", ulps=0.5),

@@ -60,6 +60,7 @@ class Scan(Op):
 
     function: str
     axis: int
+    kind = "scan"
 
     def infer(self, *operands: TensorType) -> TensorType:
         _require_reducer(self.function, operands[0])
@@ -80,6 +81,7 @@ class Offsets(Op):
 
     total: Size
     operands = ("lengths",)
+    kind = "scan"
 
     def infer(self, *operands: TensorType) -> TensorType:
         _require_numbers(operands[0], "lengths")
@@ -134,6 +136,7 @@ class Take(Op):
     step: RowStep
     count: Size
     operands = ("rows", "out", "parameter", "x")
+    kind = "gather"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, out, parameter, x = operands
@@ -157,6 +160,7 @@ class Fit(Op):
     pad: Scalar
     count: Size
     operands = ("rows", "out", "x")
+    kind = "gather"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, out, x = operands
@@ -179,6 +183,7 @@ class Select(Op):
 
     count: Size
     operands = ("rows", "out", "mask", "x")
+    kind = "gather"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, out, mask, x = operands
@@ -197,6 +202,7 @@ class Pick(Op):
 
     count: Size
     operands = ("rows", "out", "picks", "x")
+    kind = "gather"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, out, picks, x = operands
@@ -234,6 +240,7 @@ class Tally(Op):
     """How many flags are set in each row."""
 
     operands = ("rows", "mask")
+    kind = "reduce"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, mask = operands
@@ -254,6 +261,7 @@ class Pool(Op):
 
     function: str
     operands = ("rows", "x")
+    kind = "reduce"
 
     def infer(self, *operands: TensorType) -> TensorType:
         rows, x = operands

@@ -71,6 +71,7 @@ class At(Op):
     position: int
     operands = ("list",)
     lists: ClassVar[bool] = True
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         items = _items(operands[0])
@@ -84,6 +85,8 @@ class At(Op):
 @dataclass(frozen=True)
 class Stored(Op):
     """x, which is then in memory, as the items of a list that is not decomposed are."""
+
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return operands[0]

@@ -6,12 +6,13 @@ They have a NumPy meaning of their own, against which the expansion is tested.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from saturant.graph.dtypes import FLOATS, NUMBERS, Array, Scalar
+from saturant.graph.dtypes import FLOATS, NUMBERS, Array, DType, Scalar
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
 from saturant.graph.ops.core import Contract, Reduce
 from saturant.graph.ops.elementwise import FUNCTIONS
@@ -29,6 +30,7 @@ class Reshape(Named):
     """The same elements in row-major order, in another shape."""
 
     shape: Shape
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         have, want = operands[0].elements, product(self.shape)
@@ -46,6 +48,7 @@ class Transpose(Named):
     """Axis i of the result is axis order[i] of x."""
 
     order: tuple[int, ...]
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -64,6 +67,7 @@ class Slice(Named):
     start: Size
     step: int
     extent: Size
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -86,6 +90,7 @@ class Broadcast(Named):
     """Repeats x along new leading axes and its axes of size 1."""
 
     shape: Shape
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -116,6 +121,7 @@ class MatMul(Named):
     """The matrix product of the last two axes. Leading axes broadcast as in NumPy."""
 
     operands = ("lhs", "rhs")
+    kind = "contract"
 
     def infer(self, *operands: TensorType) -> TensorType:
         a, b = operands
@@ -124,6 +130,9 @@ class MatMul(Named):
 
     def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
         return np.matmul(*operands)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * operands[0].shape[-1] * 2
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Any:
@@ -135,6 +144,7 @@ class ReduceMean(Named):
     """The mean over axes, which stay with size 1."""
 
     axes: tuple[int, ...]
+    kind = "reduce"
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_dtype(operands[0], FLOATS)
@@ -143,93 +153,182 @@ class ReduceMean(Named):
     def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
         return _mean(operands[0], self.axes)
 
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return operands[0].elements
+
 
 @dataclass(frozen=True)
-class _Normaliser(Named):
-    axes: tuple[int, ...]
+class Composite(Named):
+    """An activation or a norm. Its operands and its result have one type."""
+
+    dtypes: ClassVar[frozenset[DType]] = FLOATS
+    work: ClassVar[int]
+    """The additions for each element, in its cheapest expansion."""
+    approximate: ClassVar[bool] = True
+    """Whether frameworks differ in its last digits."""
+    meaning: ClassVar[Callable[..., Any]]
 
     def infer(self, *operands: TensorType) -> TensorType:
-        require_dtype(operands[0], FLOATS)
-        require_axes(operands[0], self.axes)
+        require(len(set(operands)) == 1, "the shapes or the dtypes differ")
+        require_dtype(operands[0], self.dtypes)
         return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return self.meaning(*operands)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * self.work
+
+
+class Relu(Composite):
+    """The greater of x and 0."""
+
+    dtypes, work, approximate = NUMBERS, 2, False
+
+    def meaning(self, x: Array) -> Any:
+        return np.maximum(x, 0)
+
+
+class LeakyRelu(Composite):
+    """x where it is positive, and otherwise x * slope."""
+
+    operands, dtypes, work, approximate = ("x", "slope"), NUMBERS, 3, False
+
+    def meaning(self, x: Array, slope: Array) -> Any:
+        return np.where(x > 0, x, x * slope)
+
+
+class HardSigmoid(Composite):
+    """x * slope + offset, kept between 0 and 1."""
+
+    operands, work, approximate = ("x", "slope", "offset"), 6, False
+
+    def meaning(self, x: Array, slope: Array, offset: Array) -> Any:
+        return np.minimum(np.maximum(x * slope + offset, 0), 1)
+
+
+class Elu(Composite):
+    """x where it is positive, and otherwise (exp(x * rate) - 1) * alpha."""
+
+    operands, work = ("x", "alpha", "rate"), 26
+
+    def meaning(self, x: Array, alpha: Array, rate: Array) -> Any:
+        return np.where(x > 0, x, np.expm1(x * rate) * alpha)
+
+
+class Sigmoid(Composite):
+    """1 / (1 + exp(-x))."""
+
+    work = 23
+
+    def meaning(self, x: Array) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+
+class Silu(Composite):
+    """x * sigmoid(x)."""
+
+    work = 24
+
+    def meaning(self, x: Array) -> Any:
+        return x * Sigmoid().meaning(x)
+
+
+class Softplus(Composite):
+    """log(1 + exp(x)), without overflow."""
+
+    work = 55
+
+    def meaning(self, x: Array) -> Any:
+        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+class Mish(Composite):
+    """x * tanh(softplus(x))."""
+
+    work = 80
+
+    def meaning(self, x: Array) -> Any:
+        return x * np.tanh(Softplus().meaning(x))
+
+
+class Gelu(Composite):
+    """x/2 * (1 + erf(x / sqrt(2)))."""
+
+    work = 27
+
+    def meaning(self, x: Array) -> Any:
+        return (x * 0.5) * (FUNCTIONS["Erf"].meaning(np.asarray(x * math.sqrt(0.5))) + 1)
+
+
+class GeluTanh(Composite):
+    """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))."""
+
+    work = 30
+
+    def meaning(self, x: Array) -> Any:
+        return (x * 0.5) * (np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+
+
+@dataclass(frozen=True)
+class _Normaliser(Composite):
+    axes: tuple[int, ...]
+    kind = "reduce"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_axes(operands[0], self.axes)
+        return super().infer(*operands)
 
     def _below_peak(self, x: Array) -> Any:
         return x - x.max(self.axes, keepdims=True, initial=-np.inf)
 
 
-@dataclass(frozen=True)
 class Softmax(_Normaliser):
     """exp(x - max) divided by its sum, over axes."""
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        weights = np.exp(self._below_peak(operands[0]))
+    work = 18
+
+    def meaning(self, x: Array) -> Any:
+        weights = np.exp(self._below_peak(x))
         return weights / weights.sum(self.axes, keepdims=True)
 
 
-@dataclass(frozen=True)
 class LogSoftmax(_Normaliser):
     """The logarithm of `Softmax`."""
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        shifted = self._below_peak(operands[0])
+    work = 18
+
+    def meaning(self, x: Array) -> Any:
+        shifted = self._below_peak(x)
         return shifted - np.log(np.exp(shifted).sum(self.axes, keepdims=True))
 
 
 @dataclass(frozen=True)
-class LayerNorm(_Normaliser):
-    """(x - mean) / sqrt(variance + epsilon) over axes, without scale or shift."""
-
+class _Norm(_Normaliser):
     epsilon: Scalar
 
     def infer(self, *operands: TensorType) -> TensorType:
         require(self.epsilon.dtype is operands[0].dtype, "epsilon has another dtype")
         return super().infer(*operands)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (x,) = operands
+    def _deviation(self, x: Array) -> Any:
+        return np.sqrt(_mean(x * x, self.axes) + self.epsilon.array)
+
+
+class LayerNorm(_Norm):
+    """(x - mean) / sqrt(variance + epsilon) over axes, without scale or shift."""
+
+    work = 5
+
+    def meaning(self, x: Array) -> Any:
         centred = x - _mean(x.astype(np.float64), self.axes).astype(x.dtype)
-        return centred / np.sqrt(_mean(centred * centred, self.axes) + self.epsilon.array)
+        return centred / self._deviation(centred)
 
 
-class _Activation(Named):
-    def infer(self, *operands: TensorType) -> TensorType:
-        require_dtype(operands[0], FLOATS)
-        return operands[0]
+class RmsNorm(_Norm):
+    """x / sqrt(mean(x^2) + epsilon) over axes, without scale."""
 
+    work = 3
 
-@dataclass(frozen=True)
-class Relu(Named):
-    """The greater of x and 0."""
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        require_dtype(operands[0], NUMBERS)
-        return operands[0]
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return np.maximum(operands[0], 0)
-
-
-@dataclass(frozen=True)
-class Sigmoid(_Activation):
-    """1 / (1 + exp(-x))."""
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return 1 / (1 + np.exp(-operands[0]))
-
-
-@dataclass(frozen=True)
-class Gelu(_Activation):
-    """x/2 * (1 + erf(x / sqrt(2)))."""
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (x,) = operands
-        return (x * 0.5) * (FUNCTIONS["Erf"].meaning(np.asarray(x * math.sqrt(0.5))) + 1)
-
-
-@dataclass(frozen=True)
-class GeluTanh(_Activation):
-    """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))."""
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (x,) = operands
-        return (x * 0.5) * (np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    def meaning(self, x: Array) -> Any:
+        return x * (1 / self._deviation(x))

@@ -12,7 +12,7 @@ from saturant.graph.dtypes import NUMBERS, Array
 from saturant.graph.ops.base import Symbols, require, require_dtype
 from saturant.graph.ops.named import Named
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Shape, evaluate_shape
+from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.types import TensorType
 
 Steps = tuple[int, ...]
@@ -49,6 +49,7 @@ class Window(Named):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
+    kind = "view"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -67,6 +68,7 @@ class Conv(Named):
     dilations: tuple[int, ...]
     groups: int
     operands = ("x", "weights")
+    kind = "contract"
 
     def infer(self, *operands: TensorType) -> TensorType:
         x, weights = operands
@@ -91,3 +93,6 @@ class Conv(Named):
             for group, filters in pairs
         ]
         return np.moveaxis(np.concatenate(parts, -1).reshape(*points, len(weights)), -1, 1)
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * product(operands[1].shape[1:]) * 2

@@ -22,7 +22,6 @@ F32, F64, I64 = DType.f32, DType.f64, ir.IntType(64)
 #: The most units in the last place by which a polynomial may miss the true value.
 POLYNOMIALS = {"Exp": 1, "Expm1": 2.2, "Log": 1, "Log1p": 1, "Erf": 2.3, "Tanh": 2.6}
 POLYNOMIALS |= {"Sin": 1, "Cos": 1}
-LIBRARY = {"Sinh", "Cosh", "Tan", "Asin", "Acos", "Atan", "Atan2", "Pow"}
 
 
 def add_loop(module, name, emit, dtypes, result, lanes):
@@ -134,7 +133,7 @@ def test_a_function_matches_numpy_at_every_width(name):
         emit, dtypes, result = typed(target, name, dtype)
         operands = [grid.ravel() for grid in np.meshgrid(*map(samples, dtypes))]
         scalar = native(target, emit, dtypes, result, 1)(*operands)
-        ulps = 4 if dtype in FLOATS and name in LIBRARY | POLYNOMIALS.keys() else 0
+        ulps = 4 if dtype in FLOATS and FUNCTIONS[name].is_approximate else 0
         assert_same(scalar, meaning(name, *operands), ulps, name not in ("Max", "Min"))
         for lanes in (2, 16) if dtype in FLOATS else (8,):
             assert_same(native(target, emit, dtypes, result, lanes)(*operands), scalar)

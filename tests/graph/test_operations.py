@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from saturant.engine.language.vocabulary import COMPOSITES
 from saturant.graph.dtypes import COMPUTED, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import core, named
@@ -33,13 +34,10 @@ def bools(*shape):
     return TensorType(DType.bool, shape)
 
 
-FLOAT_ONLY = [
-    named.Softmax((1,)),
-    named.LogSoftmax((0, 1)),
-    named.LayerNorm((1,), EPSILON),
-    named.Sigmoid(),
-    named.Gelu(),
-    named.GeluTanh(),
+ATTRIBUTES = {"axes": (1,), "epsilon": EPSILON}
+ACTIVATIONS_AND_NORMS = [
+    cls(*(ATTRIBUTES[field.name] for field in dataclasses.fields(cls)))
+    for cls in COMPOSITES.values()
 ]
 
 WELL_TYPED = [
@@ -70,7 +68,7 @@ WELL_TYPED = [
     (named.MatMul(), [f32(N, 1, 2, 3), f32(4, 3, 6)], f32(N, 4, 2, 6)),
     (named.ReduceMean((0,)), [f32(N, 2)], f32(1, 2)),
     (named.Relu(), [i64(N)], i64(N)),
-    *[(op, [f32(N, 2)], f32(N, 2)) for op in FLOAT_ONLY],
+    *[(op, [f32(N, 2)] * op.arity(), f32(N, 2)) for op in ACTIVATIONS_AND_NORMS],
 ]
 
 ILL_TYPED = [
@@ -110,7 +108,9 @@ ILL_TYPED = [
     (named.ReduceMean((0,)), [i64(2)], "takes f32, f64"),
     (named.LayerNorm((0,), Scalar.of(0, DType.f64)), [f32(2)], "epsilon has another dtype"),
     (named.Relu(), [bools(2)], "takes i8"),
-    *[(op, [i64(2, 2)], "") for op in FLOAT_ONLY],
+    (named.Sigmoid(), [i64(2)], "takes f32, f64"),
+    (named.LeakyRelu(), [f32(2), f32()], "the shapes or the dtypes differ"),
+    *[(op, [bools(2, 2)] * op.arity(), "") for op in ACTIVATIONS_AND_NORMS],
 ]
 
 
@@ -139,7 +139,9 @@ def test_a_refusal_names_the_operation_and_the_cause(op, operands, cause):
 
 def test_every_operation_is_in_both_tables():
     public = [x for module in (core, named) for name, x in vars(module).items() if name[0] != "_"]
-    every = {x for x in public if dataclasses.is_dataclass(x) and issubclass(x, Op)}
+    every = {x for x in public if dataclasses.is_dataclass(x) and issubclass(x, Op)} - {
+        named.Composite
+    }
     assert {type(op) for op, *_ in ILL_TYPED} == every
     assert {type(op) for op, *_ in WELL_TYPED} == every - {core.Input, core.Constant}
 
@@ -156,3 +158,13 @@ def test_a_function_takes_just_its_dtypes(function):
         else:
             with pytest.raises(ModelError, match="takes"):
                 infer(op, operands)
+
+
+@pytest.mark.parametrize("name", [x.name for x in FUNCTIONS.values() if x.parity or x.rising])
+def test_a_function_obeys_the_laws_in_its_row(name):
+    function, sizes = FUNCTIONS[name], [0.0, *np.geomspace(1e-3, 30, 99), 1e300, np.inf]
+    with np.errstate(all="ignore"):
+        y = function.meaning(np.concatenate([np.negative(sizes[::-1]), sizes]))
+    if function.parity:
+        np.testing.assert_allclose(y[::-1], y * function.parity, rtol=1e-14)
+    assert not function.rising or (y[:-1] <= y[1:]).all()

@@ -85,9 +85,10 @@ class Program:
         cls = getattr(core, name, None) or getattr(named, name, None) or getattr(windows, name)
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))
-        if cls is named.LayerNorm:
+        if cls in (named.LayerNorm, named.RmsNorm):
             attributes[1] = Scalar.of(attributes[1], DType.f32)
-        return self._builder.add(cls(*attributes), *self._operands(args[count:]))
+        add = self._builder.apply if issubclass(cls, named.Composite) else self._builder.add
+        return add(cls(*attributes), *self._operands(args[count:]))
 
     def _operands(self, args):
         built = {i: self._build(x) for i, x in enumerate(args) if not isinstance(x, Literal)}

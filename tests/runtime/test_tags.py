@@ -13,7 +13,7 @@ from saturant.runtime.reports import record
 from tests.api import models
 
 #: Base classes, and rows of tables that values name by a string.
-NEVER_SAVED = {"Atom", "ControlFlow", "Function", "NarrowProduct", "Region", "Narrow"}
+NEVER_SAVED = {"Atom", "Composite", "ControlFlow", "Function", "NarrowProduct", "Region", "Narrow"}
 
 
 def test_each_class_of_values_has_a_tag():

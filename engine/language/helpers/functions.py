@@ -72,19 +72,19 @@ def is_rounding(function: Function) -> bool:
 @helper()
 def is_even_function(function: Function) -> bool:
     """f(-a) = f(a)."""
-    return function in ("Abs", "Cos", "Cosh", "IsNaN", "IsInf")
+    return isinstance(function, str) and FUNCTIONS[function].parity == 1
 
 
 @helper()
 def is_odd_function(function: Function) -> bool:
     """f(-a) = -f(a), for a function of floats alone."""
-    return function in ("Sin", "Tan", "Sinh", "Tanh", "Asin", "Atan", "Erf", "Trunc", "Round")
+    return isinstance(function, str) and FUNCTIONS[function].parity == -1
 
 
 @helper()
 def is_increasing(function: Function) -> bool:
     """The function is defined for every float, and never falls."""
-    return function in _ROUNDINGS or function in ("Exp", "Expm1", "Sinh", "Tanh", "Atan", "Erf")
+    return isinstance(function, str) and FUNCTIONS[function].rising
 
 
 @helper()

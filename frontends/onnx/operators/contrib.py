@@ -198,7 +198,7 @@ _define("QLinearSigmoid", _UNARY, partial(_unary, lambda _, x: x.then(named.Sigm
 _define(
     "QLinearLeakyRelu",
     _UNARY,
-    partial(_unary, lambda call, x: where(x < 0, x * call["alpha"], x)),
+    partial(_unary, lambda call, x: x.apply(named.LeakyRelu(), call["alpha"])),
     alpha=0.01,
 )
 _define("QLinearSoftmax", _UNARY, partial(_unary, _softmax), axis=-1, opset=_INT)

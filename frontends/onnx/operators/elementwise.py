@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from saturant.frontends.common import functions, reductions, sparse, tasks
+from saturant.frontends.common import functions, sparse, tasks
 from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
@@ -14,8 +14,6 @@ from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
-from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import product
 from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
@@ -31,18 +29,10 @@ def _apply(function: str, call: OnnxCall) -> Tensor:
 
 
 def _divide(function: str, call: OnnxCall) -> Tensor:
-    """As in onnxruntime, an integer over 0 raises. A constant or a size adds no work to a call."""
-    result, divisor, rule = _apply(function, call), call.inputs[1], "a divisor must not be 0"
-    if divisor.dtype not in INTEGERS:
-        return result
-    values = call.host.value(divisor)
-    if values is None or (values == 0).any():
-        zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
-        sparse.forbid(reductions.reduce("Or", zeros, (0,)), rule)
-    elif values.dtype == object:
-        with sparse.blaming(call.builder, f"{call.builder.source}, where {rule}"):
-            for size in values.flat:
-                call.builder.require_at_most(1, ar.maximum(size, -size))
+    """As in onnxruntime, an integer over 0 raises."""
+    result, divisor = _apply(function, call), call.inputs[1]
+    if divisor.dtype in INTEGERS:
+        sparse.require_nonzero(divisor, call.host.value(divisor))
     return result
 
 
@@ -103,20 +93,8 @@ def _dropout(call: OnnxCall) -> list[Tensor]:
     return [call.x, mask.broadcast(call.x.shape)]
 
 
-def _below_zero(x: Tensor, negative: Tensor) -> Tensor:
-    return where(x < 0, negative, x)
-
-
-def _elu(x: Tensor, alpha: float) -> Tensor:
-    return _below_zero(x, x.apply("Expm1") * alpha)
-
-
-def _celu(call: OnnxCall) -> Tensor:
-    return _below_zero(call.x, (call.x / call["alpha"]).apply("Expm1") * call["alpha"])
-
-
-def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
-    return functions.clip(x * alpha + beta, 0, 1)
+def _activate(function: Callable[..., Tensor], attributes: str, call: OnnxCall) -> Tensor:
+    return function(call.x, *(call[name] for name in attributes.split()))
 
 
 def _shrink(call: OnnxCall) -> Tensor:
@@ -125,9 +103,8 @@ def _shrink(call: OnnxCall) -> Tensor:
     return where(x < -limit, x + bias, where(x > limit, x - bias, 0)).cast(call.x.dtype)
 
 
-def _swish(call: OnnxCall) -> Tensor:
-    scaled = call.x if call["alpha"] == 1 else call.x * call["alpha"]
-    return call.x * scaled.then(named.Sigmoid())
+def _swish(x: Tensor, alpha: float) -> Tensor:
+    return x.apply(named.Silu()) if alpha == 1 else x * (x * alpha).apply(named.Sigmoid())
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
@@ -145,7 +122,25 @@ _GELUS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _SHIFTS = {"LEFT": "ShiftLeft", "RIGHT": "ShiftRight"}
 
+#: Each with the attributes that follow its operand. Recurrent layers name some of them too.
+ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
+    "Celu": (lambda x, alpha: x.apply(named.Elu(), alpha, 1 / x.like(alpha)), "alpha"),
+    "Elu": (lambda x, alpha: x.apply(named.Elu(), alpha, 1), "alpha"),
+    "HardSigmoid": (lambda x, *line: x.apply(named.HardSigmoid(), *line), "alpha beta"),
+    "HardSwish": (lambda x: x * x.apply(named.HardSigmoid(), 1 / 6, 0.5), ""),
+    "LeakyRelu": (lambda x, alpha: x.apply(named.LeakyRelu(), alpha), "alpha"),
+    "Mish": (lambda x: x.apply(named.Mish()), ""),
+    "Relu": (lambda x: x.apply(named.Relu()), ""),
+    "Selu": (lambda x, alpha, gamma: x.apply(named.Elu(), alpha, 1) * gamma, "alpha gamma"),
+    "Sigmoid": (lambda x: x.apply(named.Sigmoid()), ""),
+    "Softplus": (lambda x: x.apply(named.Softplus()), ""),
+    "Softsign": (lambda x: x / (abs(x) + 1), ""),
+    "Swish": (_swish, "alpha"),
+    "ThresholdedRelu": (lambda x, alpha: where(x > alpha, x, 0), "alpha"),
+}
+
 CONVERTERS: dict[str, Converter] = {
+    **{name: functools.partial(_activate, *row) for name, row in ACTIVATIONS.items()},
     **{name: functools.partial(_apply, name) for name in _SAME_NAME.split()},
     "Acosh": _of_x(functions.acosh),
     "Asinh": _of_x(functions.asinh),
@@ -154,31 +149,18 @@ CONVERTERS: dict[str, Converter] = {
     "BitShift": lambda call: _apply(call.choose("direction", _SHIFTS), call),
     "Cast": lambda call: _cast(call, type_named(call["to"])),
     "CastLike": lambda call: _cast(call, narrow.type_of(call.inputs[1])),
-    "Celu": _celu,
     "Clip": _clip,
     "Div": functools.partial(_divide, "Div"),
     "Dropout": _dropout,
-    "Elu": lambda call: _elu(call.x, call["alpha"]),
     "Gelu": lambda call: call.choose("approximate", _GELUS)(call.x),
-    "HardSigmoid": lambda call: _hard_sigmoid(call.x, call["alpha"], call["beta"]),
-    "HardSwish": _of_x(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
     "IsInf": _is_inf,
-    "LeakyRelu": lambda call: _below_zero(call.x, call.x * call["alpha"]),
     "Max": lambda call: _fold("Max", call),
     "Mean": lambda call: _fold("Add", call) / len(call.inputs),
     "Min": lambda call: _fold("Min", call),
-    "Mish": _of_x(lambda x: x * functions.softplus(x).apply("Tanh")),
     "Mod": lambda call: _divide(call.choose("fmod", {0: "Mod", 1: "Fmod"}), call),
     "Pow": _pow,
-    "PRelu": lambda call: _below_zero(call.x, call.x * call.inputs[1].broadcast(call.x.shape)),
+    "PRelu": lambda call: call.x.apply(named.LeakyRelu(), call.inputs[1].broadcast(call.x.shape)),
     "Reciprocal": _of_x(lambda x: 1 / x),
-    "Relu": _of_x(lambda x: x.then(named.Relu())),
-    "Selu": lambda call: _elu(call.x, call["alpha"]) * call["gamma"],
     "Shrink": _shrink,
-    "Sigmoid": _of_x(lambda x: x.then(named.Sigmoid())),
-    "Softplus": _of_x(functions.softplus),
-    "Softsign": _of_x(lambda x: x / (abs(x) + 1)),
     "Sum": lambda call: _fold("Add", call),
-    "Swish": _swish,
-    "ThresholdedRelu": lambda call: where(call.x > call["alpha"], call.x, 0),
 }

@@ -15,27 +15,22 @@ from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common.scanning import scan
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall
+from saturant.frontends.onnx.operators.elementwise import ACTIVATIONS
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.errors import ModelError
-from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
+_DEFAULTS = {"Elu": (1,), "HardSigmoid": (0.2, 0.5), "LeakyRelu": (0.01,), "ThresholdedRelu": (1,)}
+_OPERATORS = (*_DEFAULTS, "Relu", "Sigmoid", "Softplus", "Softsign")
 #: Each with the defaults of the parameters that it takes: alpha, and then beta.
 _ACTIVATIONS: Mapping[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    **{name.lower(): (ACTIVATIONS[name][0], _DEFAULTS.get(name, ())) for name in _OPERATORS},
     "affine": (lambda x, a, b: x * a + b, (1, 0)),
-    "elu": (lambda x, a: where(x < 0, x.apply("Expm1") * a, x), (1,)),
-    "hardsigmoid": (lambda x, a, b: functions.clip(x * a + b, 0, 1), (0.2, 0.5)),
-    "leakyrelu": (lambda x, a: where(x < 0, x * a, x), (0.01,)),
-    "relu": (lambda x: x.then(named.Relu()), ()),
     "scaledtanh": (lambda x, a, b: (x * b).apply("Tanh") * a, (1, 1)),
-    "sigmoid": (lambda x: x.then(named.Sigmoid()), ()),
-    "softplus": (functions.softplus, ()),
-    "softsign": (lambda x: x / (abs(x) + 1), ()),
     "tanh": (lambda x: x.apply("Tanh"), ()),
-    "thresholdedrelu": (lambda x, a: where(x > a, x, 0), (1,)),
 }
 #: Whether each direction runs backward.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}

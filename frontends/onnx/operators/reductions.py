@@ -13,7 +13,7 @@ from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.reductions import Axes
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall
-from saturant.graph.dtypes import HALVES, DType, Scalar
+from saturant.graph.dtypes import HALVES, DType
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op, require
 
@@ -118,8 +118,7 @@ def _stashed(call: OnnxCall) -> Tensor:
 
 
 def _standardise(call: OnnxCall, x: Tensor, axes: Axes) -> Tensor:
-    epsilon = Scalar.of(call["epsilon"], x.dtype)
-    return x.then(named.LayerNorm(axes, epsilon)).cast(call.x.dtype)
+    return fold.normalise(named.LayerNorm, x, axes, call["epsilon"]).cast(call.x.dtype)
 
 
 def _layer_norm(call: OnnxCall) -> list[Tensor]:
@@ -129,16 +128,14 @@ def _layer_norm(call: OnnxCall) -> list[Tensor]:
         y += bias.broadcast(y.shape)
     if call.outputs == 1:
         return [y]
-    spread = (fold.variance(x, axes) + call["epsilon"]).apply("Sqrt")
     dtype = DType.f32 if call["stash_type"] == onnx.TensorProto.FLOAT else DType.f64
-    return [y, fold.mean(x, axes).cast(dtype), (1 / spread).cast(dtype)]
+    return [y, *(s.cast(dtype) for s in fold.statistics(x, axes, call["epsilon"]))]
 
 
 def _rms_norm(call: OnnxCall) -> Tensor:
     x, scale = _stashed(call), call.inputs[1]
-    squares = fold.mean(x * x, _from_axis(x, call["axis"]))
-    spread = squares.apply("Add", call["epsilon"]).apply("Sqrt")
-    return (x / spread).cast(scale.dtype) * scale.broadcast(x.shape)
+    y = fold.normalise(named.RmsNorm, x, _from_axis(x, call["axis"]), call["epsilon"])
+    return y.cast(scale.dtype) * scale.broadcast(x.shape)
 
 
 def _per_channel(call: OnnxCall, x: Tensor) -> list[Tensor]:

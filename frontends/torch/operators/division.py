@@ -7,19 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import reductions, sparse
+from saturant.frontends.common import sparse
 from saturant.frontends.common.tensor import Tensor, where
-from saturant.frontends.torch import scalars
-from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, Array, DType
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, named
 from saturant.graph.ops.lists import Host
-from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, product, symbols_of
-
-_RULE = "a divisor must not be 0"
 
 
 def _elements(x: Tensor) -> Array | None:
@@ -41,22 +36,12 @@ def _elements(x: Tensor) -> Array | None:
     return interpret(graph, [node])[0]
 
 
-def _require_size(builder: Builder, divisor: Size, count: Size = 1) -> None:
-    """Of a size by which `count` numbers are divided."""
-    with sparse.blaming(builder, f"{builder.source}, where {_RULE}"):
-        builder.require_at_most(ar.minimum(count, 1), scalars.Fact(divisor, 0, True).gap)
-
-
 def require_nonzero(given: Any, divisor: Tensor, count: Size = 1) -> None:
-    """Of an operand that became `divisor`. A constant or a size adds no work to a call."""
-    builder = divisor.builder
-    if isinstance(given, Expr) and divisor.dtype in (DType.i64, DType.f64):
-        return _require_size(builder, given, count)
-    if (values := _elements(divisor)) is not None:
-        return None if np.all(values) else _require_size(builder, 0, count)
-    zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
-    is_used = scalars.as_tensor(builder, count) > 0
-    return sparse.forbid(reductions.reduce("Or", zeros, (0,)) & is_used, _RULE)
+    """Of an operand that became `divisor`."""
+    is_size = isinstance(given, Expr) and divisor.dtype in (DType.i64, DType.f64)
+    sparse.require_nonzero(
+        divisor, np.array(given, object) if is_size else _elements(divisor), count
+    )
 
 
 def divide(function: str, x: Tensor, y: Tensor, given: Any) -> Tensor:

@@ -15,6 +15,7 @@ from saturant.frontends.torch.call import AtenCall, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.ops import named
+from saturant.graph.ops.base import Op
 from saturant.graph.ops.elementwise import neutral
 
 _OF_FLOATS = "Acos Asin Atan Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
@@ -25,8 +26,8 @@ def unary(function: Callable[..., Tensor]) -> Converter:
     return lambda call, x, *rest, **keywords: function(call.tensor(x), *rest, **keywords)
 
 
-def _named(function: str) -> Converter:
-    return unary(lambda x: x.apply(function))
+def applying(function: str | Op) -> Converter:
+    return unary(lambda x, *others: x.apply(function, *others))
 
 
 def _numbers(call: AtenCall, *operands: Any) -> list[Tensor]:
@@ -216,7 +217,7 @@ def _is_extreme(function: str) -> Converter:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **{name.lower(): _named(name) for name in _OF_FLOATS.split()},
+    **{name.lower(): applying(name) for name in _OF_FLOATS.split()},
     **{name.lower(): _rounding(name) for name in ("Ceil", "Floor", "Round", "Trunc")},
     **{f"logical_{name.lower()}": _logical(name) for name in ("And", "Or", "Xor")},
     **each("bitwise_and __and__", _bitwise("And")),
@@ -224,8 +225,8 @@ CONVERTERS: dict[str, Converter] = {
     **each("bitwise_xor __xor__", _bitwise("Xor")),
     **each("bitwise_left_shift __lshift__", _binary("ShiftLeft")),
     **each("bitwise_right_shift __rshift__", _binary("ShiftRight")),
-    **each("abs absolute", _named("Abs")),
-    **each("neg negative", _named("Neg")),
+    **each("abs absolute", applying("Abs")),
+    **each("neg negative", applying("Neg")),
     **each("sign sgn", unary(_sign)),
     **each("sub subtract", _sum("Sub")),
     **each("mul multiply", _scaling("Mul")),
@@ -270,11 +271,11 @@ CONVERTERS: dict[str, Converter] = {
     "nan_to_num": _nan_to_num,
     "pow": _pow,
     "reciprocal": unary(lambda x: 1 / x),
-    "relu": unary(lambda x: x.then(named.Relu())),
+    "relu": applying(named.Relu()),
     "remainder": _remainder("Mod"),
     "rsqrt": unary(lambda x: 1 / x.apply("Sqrt")),
     "rsub": lambda call, a, b, alpha: _sum("Sub")(call, b, a, alpha),
-    "sigmoid": unary(lambda x: x.then(named.Sigmoid())),
+    "sigmoid": applying(named.Sigmoid()),
     "square": unary(lambda x: x * x),
     "where": _where,
 }

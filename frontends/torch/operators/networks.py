@@ -12,8 +12,8 @@ from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d, each
-from saturant.frontends.torch.operators.elementwise import clamp, scaled, unary
-from saturant.graph.dtypes import DType, Scalar
+from saturant.frontends.torch.operators.elementwise import applying, clamp, scaled, unary
+from saturant.graph.dtypes import DType
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
@@ -115,9 +115,7 @@ def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Any]:
 
 def _standardised(x: Tensor, axes: Sequence[int], eps: float) -> list[Tensor]:
     """The result, and the mean and the reciprocal of the deviation."""
-    axes = tuple(axes)
-    result = x.then(named.LayerNorm(axes, Scalar.of(eps, x.dtype)))
-    return [result, fold.mean(x, axes), 1 / (fold.variance(x, axes) + eps).apply("Sqrt")]
+    return [fold.normalise(named.LayerNorm, x, (*axes,), eps), *fold.statistics(x, (*axes,), eps)]
 
 
 def _layer_norm(
@@ -129,8 +127,8 @@ def _layer_norm(
 
 def _rms_norm(call: AtenCall, x: Tensor, shape: Sequence[Size], weight: Any, eps: Any) -> Tensor:
     eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
-    power = fold.mean(x * x, tuple(range(x.rank - len(shape), x.rank)))
-    return _affine(call, x * (1 / (power + eps).apply("Sqrt")), weight, None)
+    y = fold.normalise(named.RmsNorm, x, tuple(range(x.rank - len(shape), x.rank)), eps)
+    return _affine(call, y, weight, None)
 
 
 def _group_norm(
@@ -172,12 +170,12 @@ def _frozen_batch_norm(call: AtenCall, *args: Any) -> list[Tensor]:
 
 
 def _elu(x: Tensor, alpha: float, scale: float = 1, inner: float = 1) -> Tensor:
-    negative = (x if inner == 1 else x * inner).apply("Expm1") * (alpha * scale)
-    return where(x > 0, x if scale == 1 else x * scale, negative)
+    y = x.apply(named.Elu(), alpha, inner)
+    return y if scale == 1 else y * scale
 
 
 def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
-    return where(x * beta > threshold, x, functions.softplus(x * beta) / beta)
+    return where(x * beta > threshold, x, (x * beta).apply(named.Softplus()) / beta)
 
 
 def _glu(x: Tensor, dim: int) -> Tensor:
@@ -188,7 +186,7 @@ def _glu(x: Tensor, dim: int) -> Tensor:
 
 def _prelu(x: Tensor, slope: Tensor) -> Tensor:
     slope = slope.reshape(()) if product(slope.shape) == 1 else _by_channel(x, slope)[0]
-    return where(x > 0, x, x * slope)
+    return x.apply(named.LeakyRelu(), slope)
 
 
 def _first(converter: Converter) -> Converter:
@@ -216,15 +214,16 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "glu": unary(_glu),
     "group_norm": _first(_group_norm),
+    # Unlike `HardSigmoid`, these two divide last, and so keep their digits near -3.
     "hardsigmoid": unary(lambda x: functions.clip(x + 3, 0, 6) / 6),
     "hardswish": unary(lambda x: x * functions.clip(x + 3, 0, 6) / 6),
     "hardtanh": clamp,
     "instance_norm": _channel_norm(2),
     "layer_norm": _first(_layer_norm),
-    "leaky_relu": unary(lambda x, slope: where(x > 0, x, x * slope)),
+    "leaky_relu": applying(named.LeakyRelu()),
     "linear": _linear,
-    "log_sigmoid": unary(lambda x: -functions.softplus(-x)),
-    "mish": unary(lambda x: x * functions.softplus(x).apply("Tanh")),
+    "log_sigmoid": unary(lambda x: -(-x).apply(named.Softplus())),
+    "mish": applying(named.Mish()),
     "native_group_norm": _native_group_norm,
     "native_layer_norm": _layer_norm,
     "outer": _outer,
@@ -233,7 +232,7 @@ CONVERTERS: dict[str, Converter] = {
     "rms_norm": _rms_norm,
     "scaled_dot_product_attention": _attention,
     "selu": unary(lambda x: _elu(x, _SELU_ALPHA, _SELU_SCALE)),
-    "silu": unary(lambda x: x * x.then(named.Sigmoid())),
+    "silu": applying(named.Silu()),
     "softplus": unary(_softplus),
     "tensordot": lambda call, *args: products.tensordot(*args),
     "threshold": unary(lambda x, limit, value: where(x.apply("LessOrEqual", limit), value, x)),

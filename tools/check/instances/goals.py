@@ -51,9 +51,9 @@ _LEADING = {
 }
 
 _DTYPES = {
-    **dict.fromkeys(("ReduceMean", "Softmax", "LogSoftmax", "LayerNorm", "is-float"), FLOATS),
-    **dict.fromkeys(("Sigmoid", "Gelu", "GeluTanh"), FLOATS),
-    **dict.fromkeys(("Contract", "TiledContract", "MatMul", "Conv", "Relu"), NUMBERS),
+    **dict.fromkeys(("ReduceMean", "is-float"), FLOATS),
+    **{name: cls.dtypes for name, cls in vocab.COMPOSITES.items()},
+    **dict.fromkeys(("Contract", "TiledContract", "MatMul", "Conv"), NUMBERS),
     **dict.fromkeys(("Index", "Offsets", "Head", "Positions"), _I64),
     "is-integer": INTEGERS,
     "is-signed": SIGNED,

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
+from saturant.engine.language.vocabulary import COMPOSITES
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import mixes, named
@@ -44,10 +46,6 @@ def _some(draw: Palette, axes: Sequence[int]) -> tuple[int, ...]:
 
 def _leaf(name: Any) -> Callable[[Palette, PatternRequest], Arguments]:
     return lambda draw, wanted: (name, wanted.result)
-
-
-def _same(draw: Palette, wanted: PatternRequest) -> Arguments:
-    return (wanted.result,)
 
 
 def _splat(draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -197,14 +195,15 @@ def _reduce(draw: Palette, wanted: PatternRequest) -> Arguments:
     return draw.pick(names), *_reduced(draw, wanted)
 
 
-def _normaliser(draw: Palette, wanted: PatternRequest) -> Arguments:
-    return wanted.given(0, lambda: _some(draw, range(wanted.result.rank))), wanted.result
-
-
-def _layer_norm(draw: Palette, wanted: PatternRequest) -> Arguments:
-    axes, x = _normaliser(draw, wanted)
-    require(x.dtype in FLOATS, "it takes floats")
-    return axes, Scalar.of(draw.pick((1e-5, 0.5, 0.0, 1e-12)), x.dtype), x
+def _composite(cls: Any, draw: Palette, wanted: PatternRequest) -> Arguments:
+    """An activation or a norm, whose attributes are its axes and then its epsilon, if any."""
+    x, attributes = wanted.result, list[Any]()
+    if cls.kind == "reduce":
+        attributes.append(wanted.given(0, lambda: _some(draw, range(x.rank))))
+    if len(fields(cls)) == 2:
+        require(x.dtype in FLOATS, "it takes floats")
+        attributes.append(Scalar.of(draw.pick((1e-5, 0.5, 0.0, 1e-12)), x.dtype))
+    return *attributes, *(x for _ in cls.operands)
 
 
 def _matmul(draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -387,8 +386,7 @@ def _mix(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     **dict.fromkeys(("Unary", "Binary", "Ternary"), _elementwise),
-    **dict.fromkeys(("Relu", "Sigmoid", "Gelu", "GeluTanh"), _same),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), _normaliser),
+    **{name: partial(_composite, cls) for name, cls in COMPOSITES.items()},
     "Input": _leaf(0),
     "Constant": _leaf(""),
     "Copy": _leaf(0),
@@ -401,7 +399,6 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Broadcast": _broadcast,
     "Reduce": _reduce,
     "ReduceMean": _reduced,
-    "LayerNorm": _layer_norm,
     "MatMul": _matmul,
     "Contract": _contract,
     "TiledContract": _tiled_contract,
