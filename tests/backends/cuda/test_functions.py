@@ -1,9 +1,13 @@
 """Every elementwise function and cast, on every pair of awkward values."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import saturant as st
+from saturant.backends import cuda
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import COMPUTED, FLOATS, DType
 from saturant.graph.ops.elementwise import FUNCTIONS
@@ -18,6 +22,11 @@ def awkward(dtype):
     bits = 8 * dtype.bytes
     values = [0, 1, 2, 3, 7, bits - 1, bits, 2 ** (bits - 1) - 1, 2 ** (bits - 1)]
     return np.array([x % 2**64 for v in values for x in (v, -v)], np.uint64).astype(dtype.numpy)
+
+
+def test_every_function_is_in_the_header():
+    header = (Path(cuda.__file__).parent / "include" / "scalar.cuh").read_text()
+    assert not FUNCTIONS.keys() - set(re.findall(r"\b(\w+)[(,]", header))
 
 
 @pytest.mark.slow
