@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from saturant.graph.dtypes import DType, Scalar
@@ -179,6 +180,22 @@ KernelOp: TypeAlias = (
 Kind: TypeAlias = Literal["map", "reduce", "contract", "scan", "gather", "encode", "copy"]
 
 
+class Frame(StrEnum):
+    """The form of a kernel's loops, named as its constructor in the kernel e-graph."""
+
+    Flat = "Flat"
+    Tiles = "Tiles"
+    Rows = "Rows"
+    Segments = "Segments"
+    Folds = "Folds"
+    Scans = "Scans"
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether its loops go through jagged rows or carry a total, and so cannot be regrouped."""
+        return self in (Frame.Segments, Frame.Folds, Frame.Scans)
+
+
 @dataclass(frozen=True)
 class Kernel:
     """For each point of `axes`, stores the step `result` at `index` of the tensor `writes`.
@@ -200,7 +217,7 @@ class Kernel:
     """Its arithmetic at the example sizes."""
     cost: float = 0.0
     frame: str = ""
-    """Segments, Folds or Scans, where its loops are one of those."""
+    """Its `Frame`, if that `is_in_order`. A plan from a file has the equal plain string."""
     segments: Segments | None = None
     after: tuple[int, ...] = ()
     """What must be in memory besides the tensors that it loads: offsets, bounds and counts."""

@@ -11,6 +11,7 @@ from saturant.engine import segments
 from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.plan import Frame
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, atoms_of, terms_of
 from saturant.graph.sizes.maps import IndexMap, flatten, shape_axes
@@ -27,7 +28,7 @@ _SWEEP_OVERHEAD = 30
 #: The same to place one row of a step that needs no loop of its own.
 _STEP_OVERHEAD = 3
 #: The frames that loop over the rows of columns.
-_JAGGED = ("Segments", "Folds")
+_JAGGED = (Frame.Segments, Frame.Folds)
 _IN_ROWS = (*segments.COLUMNS, *segments.FOLDS)
 _SWEEPS = (jagged.Select, jagged.Fit, *segments.FOLDS)
 
@@ -36,8 +37,7 @@ _SWEEPS = (jagged.Select, jagged.Fit, *segments.FOLDS)
 class KernelLoops:
     """A kernel's loops."""
 
-    frame: str
-    """Flat, Rows, Tiles, Segments, Folds or Scans."""
+    frame: Frame
     store: IndexMap
     """From its loops to the tensor that it writes."""
     row_set: frozenset[Axis] = frozenset()
@@ -50,27 +50,27 @@ class KernelLoops:
 
     @cached_property
     def rows(self) -> tuple[Axis, ...]:
-        return tuple(x for x in self.axes if self.frame != "Rows" or x in self.row_set)
+        return tuple(x for x in self.axes if self.frame != Frame.Rows or x in self.row_set)
 
     def around(self, variables: frozenset[Axis]) -> frozenset[Axis]:
         """The loops that enclose a value which depends on these variables."""
-        if self.frame == "Scans":
+        if self.frame == Frame.Scans:
             return variables
         if self.frame in _JAGGED:
             return self._in_rows(variables)
-        if self.frame == "Flat":
+        if self.frame == Frame.Flat:
             if variables & self.innermost:
                 return variables.union(self.axes)
             depth = max((p + 1 for p, x in enumerate(self.axes) if x in variables), default=0)
             return variables.union(self.axes[:depth])
-        is_operand = self.frame == "Tiles" and not variables <= set(self.axes)
+        is_operand = self.frame == Frame.Tiles and not variables <= set(self.axes)
         return variables if is_operand or not variables else variables.union(self.rows)
 
     def _in_rows(self, variables: frozenset[Axis]) -> frozenset[Axis]:
         """The innermost loop in a row counts the elements of all rows."""
         rows = {x for x in variables if x.number == segments.ROW}
         sweeps = sorted((x for x in variables if x.number > segments.ROW), key=lambda x: -x.number)
-        if self.frame == "Folds":
+        if self.frame == Frame.Folds:
             vector = frozenset(x for x in variables if x.number < len(self.store.domain) - 1)
             return vector.union(sweeps[:1]) if sweeps else variables
         return frozenset(sweeps[:1]) or (variables - rows) or variables
@@ -92,7 +92,7 @@ class KernelLoops:
         if len(at.source) == 1 and encoding is None and at.is_identity:
             return False
         inner = at.axes & self.innermost
-        if self.frame == "Rows":
+        if self.frame == Frame.Rows:
             inner = at.axes - self.row_set | (inner if encoding else set()) or inner
         elif not at.axes <= set(self.axes):
             inner = at.axes
@@ -178,8 +178,8 @@ class KernelWork:
         elif isinstance(op, _IN_ROWS):
             overhead = _SWEEP_OVERHEAD if isinstance(op, _SWEEPS) else _STEP_OVERHEAD
             scattered = self._operand(operands[0]).elements * overhead
-        elif not (isinstance(op, core.Contract) or nest.frame in _JAGGED or nest.frame == "Tiles"):
-            inner = nest.innermost if nest.frame == "Flat" else set(nest.axes) - nest.row_set
+        elif not (isinstance(op, core.Contract) or nest.frame in (*_JAGGED, Frame.Tiles)):
+            inner = nest.innermost if nest.frame == Frame.Flat else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
         return self._node(

@@ -65,7 +65,7 @@ def assemble(
             sources=tuple(dict.fromkeys(sources)),
             flops=sum(space.flops(way, work) for way in ways),
             cost=sum(problem.classes[member][choice[member]].cost for member in members),
-            frame=nest.frame if nest.frame in ("Segments", "Folds", "Scans") else "",
+            frame=nest.frame if nest.frame.is_in_order else "",
             segments=_segments(space, site),
             after=tuple(dict.fromkeys(x for way in ways for x in space.needed_by(way))),
         )
@@ -81,7 +81,7 @@ def _segments(space: KernelSpace, site: KernelCandidate) -> plan.Segments | None
 
 
 def _kind(graph: Graph, site: KernelCandidate, steps: list[plan.KernelOp]) -> plan.Kind:
-    if site.nest.frame == "Folds" and any(isinstance(step, plan.Move) for step in steps):
+    if site.nest.frame == plan.Frame.Folds and any(isinstance(step, plan.Move) for step in steps):
         return "reduce"
     for step_type, kind in _HEAVIEST:
         if any(isinstance(step, step_type) for step in steps):

@@ -16,9 +16,10 @@ from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, lists
+from saturant.graph.plan import Frame
 from saturant.graph.sizes.maps import IndexMap
 
-_FRAMES = ("Flat", "Tiles", "Rows", "Segments", "Folds", "Scans")
+_FRAMES = tuple(Frame)
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
 
 
@@ -202,18 +203,18 @@ def _sites(
     }
 
     @cache
-    def nest(frame: str, origin: IndexMap, place: IndexMap, *details: Any) -> KernelLoops | None:
+    def nest(frame: Frame, origin: IndexMap, place: IndexMap, *details: Any) -> KernelLoops | None:
         store = origin.then(place)
         return None if store is None else KernelLoops(frame, store, *details)
 
     sites = {}
     for (memory, origin, frame), eclass, _ in snapshot.rows("Kernel"):
         name, *detail = frames[frame]
-        rows = detail[0] if name == "Rows" else frozenset()
+        rows = detail[0] if name == Frame.Rows else frozenset()
         for region in regions.get(memory, ()):
             encoding = graph.nodes[region.dest].type.encoding
             if loops := nest(name, origin, region.place, rows, encoding):
-                contraction = position[detail[0]] if name == "Tiles" else -1
-                offsets = position[detail[0]] if name == "Segments" else None
+                contraction = position[detail[0]] if name == Frame.Tiles else -1
+                offsets = position[detail[0]] if name == Frame.Segments else None
                 sites[eclass] = KernelCandidate(region, origin, loops, contraction, offsets)
     return sites

@@ -26,6 +26,7 @@ from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
 from saturant.graph.ops import core, jagged, lists, mixes
 from saturant.graph.ops.base import Op
+from saturant.graph.plan import Frame
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, atoms_of, product
 from saturant.graph.sizes.maps import IndexMap, shape_axes
@@ -168,9 +169,9 @@ class _Walk:
         at, op, columns = way.at, self._nodes[way.tensor].op, self._space.needs.columns
         assert at is not None
         if isinstance(op, jagged.Scan | jagged.Offsets):
-            suits = site.nest.frame == "Scans" and is_root and at.is_identity
+            suits = site.nest.frame == Frame.Scans and is_root and at.is_identity
         elif isinstance(op, segments.FOLDS):
-            suits = site.nest.frame == "Folds" and at.is_identity
+            suits = site.nest.frame == Frame.Folds and at.is_identity
         elif place := segments.place_of(at):
             suits = place.rows == columns.out(way.tensor)
         else:
@@ -214,7 +215,7 @@ class _Walk:
             suits = _suits(site, node.op, at, way.tensor)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         if isinstance(node.op, mixes.Mix):
-            suits = site.nest.frame == "Flat" and mixes.can_unroll(at.index, node.op.axes)
+            suits = site.nest.frame == Frame.Flat and mixes.can_unroll(at.index, node.op.axes)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         tensors = node.inputs[::-1] if is_gather else node.inputs[len(node.inputs) - len(maps) :]
         for number, operand in enumerate(zip(way.children, maps, tensors, strict=True)):
@@ -283,8 +284,9 @@ def _suits(
     """Whether a kernel's frame can hold a reduction or contraction at this element."""
     nest = site.nest
     if isinstance(op, core.Reduce):
-        return nest.frame == "Rows" and at.axes == nest.row_set
-    if nest.frame == "Tiles":
+        return nest.frame == Frame.Rows and at.axes == nest.row_set
+    if nest.frame == Frame.Tiles:
         return site.contraction == tensor and at.is_identity
     groups = loops.result_groups(at, op.contraction)
-    return nest.frame == "Rows" and groups is not None and {*groups[0], *groups[1]} == nest.row_set
+    rows = None if groups is None else frozenset(groups[0] + groups[1])
+    return nest.frame == Frame.Rows and rows == nest.row_set

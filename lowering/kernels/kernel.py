@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.plan import Frame, Kernel, KernelPlan
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, fold, product
 from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import Argument, BlockSpan, Phase, Routine, transform
@@ -73,7 +73,7 @@ def _lower_in_order(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKe
     tensors, faults = bodies.tensors, bodies.faults
     if any(axis.extent == 0 for axis in kernel.axes):
         return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
-    grid, phases = (lower_scan if kernel.frame == "Scans" else lower_rows)(bodies, threads)
+    grid, phases = (lower_scan if kernel.frame == Frame.Scans else lower_rows)(bodies, threads)
     return lowered_from(bodies, grid, phases)
 
 

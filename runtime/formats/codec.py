@@ -89,7 +89,7 @@ class _Encoder:
             return value
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, str | int | float) and not isinstance(value, enum.Enum):
+        if isinstance(value, str | int | float):
             return json.loads(json.dumps(value))  # Of a subclass, only the plain value counts.
         if id(value) not in self._by_identity:
             tag, parts = _parts(value)

@@ -13,6 +13,7 @@ from saturant.engine.components import components
 from saturant.engine.costs.kernel import KernelLoops
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
+from saturant.graph.plan import Frame
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Encoding
 from tests.engine.planning import count, layer_norm, normal, plan_of
@@ -130,4 +131,4 @@ def test_plans_repeat():
 
 def test_a_map_of_the_wrong_rank_is_costed_and_left_to_validation():
     at = IndexMap.identity((4,))
-    assert KernelLoops("Flat", at).is_scattered(at, Encoding.image(4))
+    assert KernelLoops(Frame.Flat, at).is_scattered(at, Encoding.image(4))

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.compiles import generate
-from saturant.graph.plan import Accumulate, Product
+from saturant.graph.plan import Accumulate, Frame, Product
 from tests.golden.architectures import ARCHITECTURES
 
 TARGET, THREADS = "cpu:avx2", 2
@@ -66,8 +66,8 @@ def frame(kernel):
     """A kernel names its frame only where its steps do not tell it."""
     steps = set(map(type, kernel.steps))
     if Accumulate in steps or kernel.rows != kernel.axes:
-        return kernel.frame or "Rows"
-    return kernel.frame or ("Tiles" if Product in steps else "Flat")
+        return kernel.frame or Frame.Rows
+    return kernel.frame or (Frame.Tiles if Product in steps else Frame.Flat)
 
 
 def tensor_text(tensor):

@@ -7,13 +7,23 @@ import pytest
 
 import saturant as st
 from saturant import graph
+from saturant.graph.plan import Frame
 from saturant.graph.sizes.expr import Atom, Expr
 from saturant.runtime.formats import codec, tags
 from saturant.runtime.reports import record
 from tests.api import models
 
 #: Base classes, and rows of tables that values name by a string.
-NEVER_SAVED = {"Atom", "Composite", "ControlFlow", "Function", "NarrowProduct", "Region", "Narrow"}
+NEVER_SAVED = {
+    "Atom",
+    "Composite",
+    "ControlFlow",
+    "Frame",
+    "Function",
+    "NarrowProduct",
+    "Region",
+    "Narrow",
+}
 
 
 def test_each_class_of_values_has_a_tag():
@@ -36,6 +46,10 @@ def test_a_class_without_a_tag_is_not_saved():
     assert codec.digest(stranger)
     with pytest.raises(TypeError, match="Stranger"):
         codec.document(stranger)
+
+
+def test_a_frame_is_saved_as_the_string_that_older_files_hold():
+    assert codec.document(tuple(Frame)) == codec.document(tuple(frame.name for frame in Frame))
 
 
 def test_saved_files_name_no_module(tmp_path):

@@ -13,17 +13,18 @@ from saturant.driver.sources import onnx_model
 from saturant.engine.explain.alternatives import Inquiry, Placement
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
+from saturant.graph.plan import Frame
 from saturant.runtime.reports.formatting import amount, counted, flow, memory, printable
 
 _FRAMES = {
     None: "not stored",
     "Both": "stored band by band",
-    "Flat": "stored by a loop over its elements",
-    "Rows": "stored by a loop over rows",
-    "Tiles": "stored from the tiles of a contraction",
-    "Segments": "stored by a loop over jagged rows",
-    "Folds": "stored by a fold of jagged rows",
-    "Scans": "stored by a scan",
+    Frame.Flat: "stored by a loop over its elements",
+    Frame.Rows: "stored by a loop over rows",
+    Frame.Tiles: "stored from the tiles of a contraction",
+    Frame.Segments: "stored by a loop over jagged rows",
+    Frame.Folds: "stored by a fold of jagged rows",
+    Frame.Scans: "stored by a scan",
 }
 
 
