@@ -15,7 +15,7 @@ from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, ax
 from saturant.lowering import layouts
 from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Scratch, Slot, Store
 from saturant.lowering.kernels.nest import rank
-from saturant.lowering.kernels.tiling.cpu import round_up
+from saturant.lowering.kernels.tiling.common import round_up
 
 _LINE = 64
 

@@ -12,12 +12,14 @@ from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.mixes import Unrolling, has_mixes
-from saturant.lowering.kernels.nest import NestBuilder
+from saturant.lowering.kernels.nest import LoopNest, NestBuilder
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.rows import lower_rows
 from saturant.lowering.kernels.scans import lower_scan
-from saturant.lowering.kernels.tiling import gpu as gpu_tiling
-from saturant.lowering.kernels.tiling.cpu import tile
+from saturant.lowering.kernels.tiling import cpu, gpu
+from saturant.lowering.kernels.tiling.common import Grid
+
+_Source = NestBuilder | Bodies
 
 
 @dataclass(frozen=True)
@@ -38,28 +40,34 @@ class LoweredKernel:
 
 def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKernel:
     """The routine of a kernel, in blocks for this many threads."""
+    is_empty = any(axis.extent == 0 for axis in kernel.axes)
     if kernel.frame:
-        return _lower_in_order(kernel, plan, threads)
+        bodies = Bodies(kernel, plan)
+        lower = lower_scan if kernel.frame == Frame.Scans else lower_rows
+        return _nothing(bodies) if is_empty else lowered_from(bodies, *lower(bodies, threads))
     variables = Variables()
     unrolling = Unrolling(kernel, variables) if has_mixes(kernel) else None
-    translation = NestBuilder(unrolling.kernel if unrolling else kernel, plan)
-    tensors, faults = translation.tensors, translation.faults
-    if any(axis.extent == 0 for axis in kernel.axes):
-        return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
-    nest = translation.nest(variables)
-    if gpu := plan.target.gpu:
-        grid = gpu_tiling.tile(nest, gpu, Valuation(plan.sizes), variables)
-    else:
-        grid = tile(nest, plan.target, threads, variables, kernel.strips)
+    source = NestBuilder(unrolling.kernel if unrolling else kernel, plan)
+    if is_empty:
+        return _nothing(source)
+    nest, tensors = source.nest(variables), len(source.tensors)
+    grid = tile(nest, plan, threads, variables, kernel.strips)
     if unrolling:
         phase = unrolling.phase(nest, tuple(span.axis for span in grid.spans))
-        return named(Routine(len(tensors), grid.spans, (phase,)), translation, grid.blocks, 0)
-    phasing = (GpuPhasing if gpu else Phasing)(nest, grid, plan.target, variables)
-    routine = Routine(len(tensors), grid.spans, tuple(phasing.phases))
-    return named(routine, translation, grid.blocks, phasing.scratch_bytes)
+        return named(Routine(tensors, grid.spans, (phase,)), source, grid.blocks, 0)
+    phasing = (GpuPhasing if plan.target.gpu else Phasing)(nest, grid, plan.target, variables)
+    routine = Routine(tensors, grid.spans, tuple(phasing.phases))
+    return named(routine, source, grid.blocks, phasing.scratch_bytes)
 
 
-def named(routine: Routine, source: NestBuilder, blocks: Size, scratch: Size) -> LoweredKernel:
+def tile(nest: LoopNest, plan: KernelPlan, threads: int, axes: Variables, strips: int = 0) -> Grid:
+    """A nest's blocks on the plan's target."""
+    if plan.target.gpu:
+        return gpu.tile(nest, plan.target.gpu, Valuation(plan.sizes), axes)
+    return cpu.tile(nest, plan.target, threads, axes, strips)
+
+
+def named(routine: Routine, source: _Source, blocks: Size, scratch: Size) -> LoweredKernel:
     """A routine with its axes numbered and its sizes made arguments."""
     names = _Names()
     routine = transform(routine, names.rename)
@@ -67,24 +75,16 @@ def named(routine: Routine, source: NestBuilder, blocks: Size, scratch: Size) ->
     return LoweredKernel(routine, source.tensors, sizes, blocks, scratch, source.faults)
 
 
-def _lower_in_order(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKernel:
-    """A kernel whose loops go through rows or carry a total, and so cannot be regrouped."""
-    bodies = Bodies(kernel, plan)
-    tensors, faults = bodies.tensors, bodies.faults
-    if any(axis.extent == 0 for axis in kernel.axes):
-        return LoweredKernel(Routine(len(tensors), (), ()), tensors, (), 0, 0, faults)
-    grid, phases = (lower_scan if kernel.frame == Frame.Scans else lower_rows)(bodies, threads)
-    return lowered_from(bodies, grid, phases)
+def _nothing(source: _Source) -> LoweredKernel:
+    return named(Routine(len(source.tensors), (), ()), source, 0, 0)
 
 
 def lowered_from(
     bodies: Bodies, grid: tuple[BlockSpan, ...], phases: tuple[Phase, ...]
 ) -> LoweredKernel:
     """The routine of phases that were made with `bodies`."""
-    tensors, faults, names = bodies.tensors, bodies.faults, _Names()
-    routine = transform(Routine(len(tensors), grid, phases), names.rename)
     blocks = product(span.block.extent for span in grid)
-    return LoweredKernel(routine, tensors, tuple(names.sizes), blocks, bodies.scratch_bytes, faults)
+    return named(Routine(len(bodies.tensors), grid, phases), bodies, blocks, bodies.scratch_bytes)
 
 
 class _Names:

@@ -68,6 +68,10 @@ class LoopNest:
         return [step for step in self.steps if isinstance(step, Dot)]
 
     @property
+    def folds(self) -> list[Fold]:
+        return [step for step in self.steps if isinstance(step, Fold)]
+
+    @property
     def reads(self) -> list[Size]:
         return [step.address for step in self.steps if isinstance(step, Read)]
 

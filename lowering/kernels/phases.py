@@ -31,7 +31,7 @@ from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
-from saturant.lowering.kernels.tiling.cpu import Grid, ceildiv, round_up
+from saturant.lowering.kernels.tiling.common import Grid, ceildiv, round_up
 from saturant.lowering.kernels.words import Words
 
 #: Bytes in a cache line. Every scratch array starts at one.

@@ -43,7 +43,7 @@ from saturant.lowering.kernels.row_phases import (
     RunPhase,
 )
 from saturant.lowering.kernels.strides import run_stride
-from saturant.lowering.kernels.tiling.cpu import ceildiv
+from saturant.lowering.kernels.tiling.common import ceildiv
 
 #: The rows and elements in a block, where there are that many.
 _TILE = 1 << 15

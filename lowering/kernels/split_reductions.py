@@ -27,12 +27,11 @@ from saturant.lowering.ir import (
     Total,
 )
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.kernel import named
+from saturant.lowering.kernels.kernel import named, tile
 from saturant.lowering.kernels.nest import NestBuilder
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.split_scans import Passes
-from saturant.lowering.kernels.tiling import gpu as gpu_tiling
-from saturant.lowering.kernels.tiling.cpu import ceildiv, tile
+from saturant.lowering.kernels.tiling.common import ceildiv
 
 #: With fewer elements, a second call and a barrier cost more than the other workers save.
 _FEWEST_ELEMENTS = 1 << 19
@@ -65,10 +64,7 @@ class _Whole:
         nest = self.source.nest(self.variables)
         self.phases: list[Phase] = []
         if not nest.dots:
-            if gpu := plan.target.gpu:
-                self.grid = gpu_tiling.tile(nest, gpu, Valuation(plan.sizes), self.variables)
-            else:
-                self.grid = tile(nest, plan.target, 1, self.variables)
+            self.grid = tile(nest, plan, 1, self.variables)
             phasing = Phasing(nest, self.grid, plan.target, self.variables)
             self.phases, self.scratch_bytes = phasing.phases, phasing.scratch_bytes
 

@@ -31,7 +31,7 @@ from saturant.lowering.ir import (
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.kernel import LoweredKernel, lowered_from
 from saturant.lowering.kernels.scans import BLOCKS_PER_THREAD, GRAIN, RUN, ScanPhase
-from saturant.lowering.kernels.tiling.cpu import ceildiv
+from saturant.lowering.kernels.tiling.common import ceildiv
 
 #: With fewer elements, a second pass and a barrier cost more than the other workers save.
 _FEWEST_ELEMENTS = 1 << 18

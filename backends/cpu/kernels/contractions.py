@@ -35,7 +35,8 @@ from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.lowering.ir import ContractPhase, MapPhase, Read, Slot, Total, cost
 from saturant.lowering.kernels.strides import is_scattered, run_stride
-from saturant.lowering.kernels.tiling.cpu import ceildiv, low_tile
+from saturant.lowering.kernels.tiling.common import ceildiv
+from saturant.lowering.kernels.tiling.cpu import low_tile
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.
 _UNROLL, _LONGEST_PASS = 4, 48

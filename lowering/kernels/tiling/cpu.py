@@ -1,21 +1,31 @@
-"""Cuts a kernel's parallel axes into blocks.
-
-Tiles are expressions in the kernel's sizes, so one routine suits small and large calls alike.
-"""
+"""Cuts a kernel's parallel axes into blocks for a CPU."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
 
 from saturant.graph.sizes.arithmetic import content
-from saturant.graph.sizes.expr import Axis, Size, product, total
+from saturant.graph.sizes.expr import Axis, Size, total
 from saturant.graph.target import Target
-from saturant.lowering.ir import ACCESS_COST, BlockSpan, Read, call, cost
+from saturant.lowering.ir import ACCESS_COST, Read, cost
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
+from saturant.lowering.kernels.nest import Dot, LoopNest, Node
+from saturant.lowering.kernels.tiling.common import (
+    Grid,
+    across_of,
+    ceildiv,
+    div,
+    extent_of,
+    fill,
+    grid,
+    map_limits,
+    maximum,
+    minimum,
+    round_up,
+    row_length,
+    share,
+)
 
 #: The least work that repays handing a block to another thread, in additions.
 _GRAIN = 1 << 17
@@ -51,71 +61,20 @@ _MOST_PANELS = 4
 _NARROW = 64
 
 
-_div, _min, _max = (partial(call, function) for function in ("div", "min", "max"))
-
-
-def ceildiv(a: Size, b: Size) -> Size:
-    """`a / b` rounded up, as a single factor."""
-    return 1 if a == b and isinstance(a, int) and a else _div(a + b - 1, b)
-
-
-def round_up(size: Size, unit: int) -> Size:
-    """The least multiple of `unit` that is at least `size`."""
-    return ceildiv(size, unit) * unit
-
-
 def _clamp(size: Size, low: Size, high: Size) -> Size:
     """`size` within the limits; `low` prevails."""
-    return low if low == high else _max(_min(size, high), low)
-
-
-def _share(extent: Size, parts: Size, unit: int) -> Size:
-    """The tile, a positive multiple of `unit`, that cuts `extent` into at most `parts`."""
-    return _max(ceildiv(extent, parts * unit), 1) * unit
-
-
-def _extent(axes: Sequence[Axis]) -> Size:
-    return product(axis.extent for axis in axes)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The blocks of a kernel."""
-
-    spans: tuple[BlockSpan, ...]
-    blocks: Size
-    across: Axis | None
-    """The parallel axis along which a kernel with reductions is contiguous, if there is one."""
+    return low if low == high else maximum(minimum(size, high), low)
 
 
 def tile(
     nest: LoopNest, target: Target, threads: int, variables: Variables, strips: int = 0
 ) -> Grid:
     """Chooses the order of the parallel axes and the tile of each. `strips` is a `Kernel`'s."""
-    folds = [step for step in nest.steps if isinstance(step, Fold)]
-    across = None
-    run: Size = 1
     if nest.dots:
         tiles, run = _contraction_tiles(nest, target, threads, strips or _MOST_STRIPS)
-    elif folds or nest.columns:
-        inner = [*nest.columns, *(axis for fold in folds for axis in fold.over)]
-        if nest.rows:
-            best = strides.fastest([*nest.rows, *inner], [*nest.reads, nest.store.address])
-            across = best if best in nest.rows else None
-        tiles = _row_tiles(nest, folds, across, threads)
-    else:
-        tiles = _map_tiles(nest, threads)
-    spans = tuple(_span(axis, size, variables) for axis, size in tiles.items())
-    if run != 1 and spans[-1].block.extent != 1:
-        spans = (*spans[:-1], replace(spans[-1], run=run))
-    counts = [span.blocks for span in spans]
-    return Grid(spans, product([*counts, *(_min(x.extent, 1) for x in nest.columns)]), across)
-
-
-def _span(axis: Axis, size: Size, variables: Variables) -> BlockSpan:
-    if isinstance(size, int) and isinstance(axis.extent, int):
-        size = min(size, axis.extent)
-    return BlockSpan(axis, variables.new(ceildiv(axis.extent, size)), size)
+        return grid(nest, tiles, variables, run)
+    tiles = (_row_tiles if nest.folds or nest.columns else _map_tiles)(nest, threads)
+    return grid(nest, tiles, variables)
 
 
 def _grain(nest: LoopNest) -> int:
@@ -123,54 +82,27 @@ def _grain(nest: LoopNest) -> int:
     return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST), _RUN)
 
 
-def _fill(
-    axes: Sequence[Axis], points: Size, least: Size, limits: dict[Axis, tuple[int, int | None]]
-) -> dict[Axis, Size]:
-    """Tiles of about `points` points, which is at least `least`, filled from the last axis.
-
-    `limits` has, for some axes, a number that divides the tile and the greatest tile.
-    """
-    tiles: dict[Axis, Size] = {}
-    inside: Size = 1
-    for axis in reversed(axes):
-        unit, most = limits.get(axis, (1, None))
-        whole = axis.extent if most is None else _min(axis.extent, most)
-        covered = inside * whole
-        if isinstance(covered, int) and isinstance(least, int) and covered <= least:
-            tiles[axis] = whole
-        else:
-            tiles[axis] = _share(_min(_div(points, inside), whole), 1, unit)
-        inside = covered
-    return {axis: tiles[axis] for axis in axes}
-
-
 def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     axes = strides.loop_order(nest.rows, nest.reads, [nest.store.address])
-    limits: dict[Axis, tuple[int, int | None]] = dict.fromkeys(axes[-1:], (_RUN, None))
-    if axes and (other := strides.crosswise(axes, axes[-1], nest.reads)):
-        limits = {axes[-1]: (_RUN, _SQUARE), other: (_RUN, None)}
     grain = _grain(nest)
-    points = _max(ceildiv(_extent(axes), threads * _BLOCKS_PER_THREAD), grain)
-    return _fill(axes, points, grain, limits)
+    points = maximum(ceildiv(extent_of(axes), threads * _BLOCKS_PER_THREAD), grain)
+    return fill(axes, points, grain, map_limits(nest, axes, _RUN, _SQUARE))
 
 
-def _row_tiles(
-    nest: LoopNest, folds: list[Fold], across: Axis | None, threads: int
-) -> dict[Axis, Size]:
+def _row_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
+    across, length = across_of(nest), row_length(nest)
     axes = strides.move_last(nest.rows, across)
-    length: Size = 1
-    for extent in dict.fromkeys([_extent(nest.columns), *(_extent(x.over) for x in folds)]):
-        length = _max(length, extent)
-    points = least = _div(max(_grain(nest), _CACHED_ELEMENTS), length)
-    single, most = len(folds) == 1 and not nest.columns, _div(_MOST_ELEMENTS, length)
+    points = least = div(max(_grain(nest), _CACHED_ELEMENTS), length)
+    single, most = len(nest.folds) == 1 and not nest.columns, div(_MOST_ELEMENTS, length)
     if single:
-        points = _max(points, _min(ceildiv(_extent(axes), threads * _BLOCKS_PER_THREAD), most))
+        even = ceildiv(extent_of(axes), threads * _BLOCKS_PER_THREAD)
+        points = maximum(points, minimum(even, most))
     if across is None:
-        return _fill(axes, points, least, {})
+        return fill(axes, points, least, {})
     if single:
         # Long runs stream from memory faster than many short ones.
-        points = _max(points, _min(ceildiv(across.extent, threads), most))
-    return _fill(axes, points, least, {across: (_RUN, _TOTALS)})
+        points = maximum(points, minimum(ceildiv(across.extent, threads), most))
+    return fill(axes, points, least, {across: (_RUN, _TOTALS)})
 
 
 def _contraction_tiles(
@@ -181,28 +113,28 @@ def _contraction_tiles(
     dots = nest.dots
     # A few rows take as long as a whole tile, since they wait for the right operand.
     matrix = round_up(m.extent, target.tile_rows) * total(
-        _extent(dot.n) * _extent(dot.k) for dot in dots
+        extent_of(dot.n) * extent_of(dot.k) for dot in dots
     )
     left_in_place = all(_is_in_order(nest.steps[dot.args[0]], dot.k) for dot in dots)
     in_place = left_in_place and all(dot.packed for dot in dots)
     most = threads * (_FREE_BLOCKS if in_place else _COSTLY_BLOCKS) if threads > 1 else 1
-    blocks = _clamp(_div(batch.extent * matrix, _CONTRACTION_GRAIN), 1, most)
-    parts = ceildiv(blocks, _max(batch.extent, 1))
-    tiles = {batch: _clamp(_div(_CONTRACTION_GRAIN, _max(matrix, 1)), 1, batch.extent)}
+    blocks = _clamp(div(batch.extent * matrix, _CONTRACTION_GRAIN), 1, most)
+    parts = ceildiv(blocks, maximum(batch.extent, 1))
+    tiles = {batch: _clamp(div(_CONTRACTION_GRAIN, maximum(matrix, 1)), 1, batch.extent)}
     if parallel:
-        wanted = (_min(parts, threads * _COSTLY_BLOCKS), parts)
+        wanted = (minimum(parts, threads * _COSTLY_BLOCKS), parts)
         axes, tallest = (m, parallel[0]), most_strips * target.tile_rows
         return tiles | _matrix_tiles(axes, dots[0], wanted, tallest, left_in_place, target), 1
-    row_bytes = total(_extent(dot.n) * dot.dtype.bytes for dot in dots)
-    fitting = _div(target.caches[1] // _ROWS_SHARE, _max(row_bytes * target.tile_rows, 1))
+    row_bytes = total(extent_of(dot.n) * dot.dtype.bytes for dot in dots)
+    fitting = div(target.caches[1] // _ROWS_SHARE, maximum(row_bytes * target.tile_rows, 1))
     strips = ceildiv(m.extent, target.tile_rows)
     needed = ceildiv(strips, _clamp(fitting, _FEWEST_STRIPS, most_strips))
-    tiles[m] = _share(m.extent, _max(needed, parts), target.tile_rows)
+    tiles[m] = share(m.extent, maximum(needed, parts), target.tile_rows)
     if all(dot.packed for dot in dots):
         return tiles, 1
     # Rows are few enough to stay in cache, and a run of such tiles shares one copy of an operand.
-    runs = ceildiv(threads * _RUNS_PER_THREAD, _max(batch.extent, 1))
-    return tiles, _max(_div(needed, runs), 1)
+    runs = ceildiv(threads * _RUNS_PER_THREAD, maximum(batch.extent, 1))
+    return tiles, maximum(div(needed, runs), 1)
 
 
 def low_tile(rows: Size, panels: Size, target: Target) -> tuple[int, int, Size]:
@@ -218,7 +150,7 @@ def low_tile(rows: Size, panels: Size, target: Target) -> tuple[int, int, Size]:
     if isinstance(panels, int) and panels < _NARROW:
         idle = {x: -panels % (2 * x) + -panels % (4 * x) for x in range(abreast, 1, -1)}
         abreast = min(idle, key=idle.__getitem__)
-    return height, abreast, _div(height, _max(rows, 1))
+    return height, abreast, div(height, maximum(rows, 1))
 
 
 def _is_in_order(left: Node, k: Sequence[Axis]) -> bool:
@@ -242,16 +174,16 @@ def _matrix_tiles(
     the left operand, so where that takes work they are wide.
     """
     (m, n), panel = axes, target.panel(dot.dtype)
-    panels = _max(ceildiv(n.extent, panel), 1)
+    panels = maximum(ceildiv(n.extent, panel), 1)
     tallest *= 1 if dot.packed else 2
     widest_cut = panels if left_in_place else ceildiv(panels, _FEWEST_PANELS)
-    down = _max(ceildiv(m.extent, tallest), ceildiv(parts[0], widest_cut))
+    down = maximum(ceildiv(m.extent, tallest), ceildiv(parts[0], widest_cut))
     along = ceildiv(parts[1], down)
     if not dot.packed:
         room = target.caches[1] // 2 if left_in_place else target.caches[1] * 2
-        fitting = _div(room, _max(_extent(dot.k), 1) * panel * dot.dtype.bytes)
-        along = _max(along, ceildiv(panels, _max(fitting, _FEWEST_PANELS)))
+        fitting = div(room, maximum(extent_of(dot.k), 1) * panel * dot.dtype.bytes)
+        along = maximum(along, ceildiv(panels, maximum(fitting, _FEWEST_PANELS)))
     _, abreast, applies = low_tile(m.extent, panels, target)
     group = applies * (abreast - 1) + 1
-    width = _share(n.extent, along * group, panel) * group
-    return {m: _share(m.extent, down, target.tile_rows), n: width}
+    width = share(n.extent, along * group, panel) * group
+    return {m: share(m.extent, down, target.tile_rows), n: width}

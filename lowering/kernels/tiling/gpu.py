@@ -9,20 +9,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from saturant.graph.sizes.expr import Axis, Size, product
+from saturant.graph.sizes.expr import Axis, Size
 from saturant.graph.target import THREADS, WARP, Gpu
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
-from saturant.lowering.kernels.nest import Fold, LoopNest
-from saturant.lowering.kernels.tiling.cpu import (
+from saturant.lowering.kernels.nest import LoopNest
+from saturant.lowering.kernels.tiling.common import (
     Grid,
-    _div,
-    _extent,
-    _fill,
-    _max,
-    _min,
-    _span,
+    across_of,
     ceildiv,
+    div,
+    fill,
+    grid,
+    map_limits,
+    maximum,
+    row_length,
 )
 
 #: The elements of a block: two vectors of four for each thread.
@@ -42,44 +43,28 @@ Example = Callable[[Size], int]
 
 def tile(nest: LoopNest, gpu: Gpu, example: Example, variables: Variables) -> Grid:
     """Chooses the order of the parallel axes and the tile of each."""
-    folds = [step for step in nest.steps if isinstance(step, Fold)]
-    across = None
     if nest.dots:
         batch, m, *n = nest.rows
         height, width = _product_tile(nest, gpu, example)
         tiles: dict[Axis, Size] = {batch: 1, m: height, **dict.fromkeys(n, width)}
-    elif folds or nest.columns:
-        inner = [*nest.columns, *(axis for fold in folds for axis in fold.over)]
-        if nest.rows:
-            best = strides.fastest([*nest.rows, *inner], [*nest.reads, nest.store.address])
-            across = best if best in nest.rows else None
-        tiles = _row_tiles(nest, folds, across)
     else:
-        tiles = _map_tiles(nest)
-    spans = tuple(_span(axis, size, variables) for axis, size in tiles.items())
-    counts = [span.block.extent for span in spans]
-    return Grid(spans, product([*counts, *(_min(x.extent, 1) for x in nest.columns)]), across)
+        tiles = _row_tiles(nest) if nest.folds or nest.columns else _map_tiles(nest)
+    return grid(nest, tiles, variables)
 
 
 def _map_tiles(nest: LoopNest) -> dict[Axis, Size]:
     axes = strides.loop_order(nest.rows, nest.reads, [nest.store.address])
     if len(axes) == 1:
         return {axes[0]: QUANTUM}
-    limits: dict[Axis, tuple[int, int | None]] = dict.fromkeys(axes[-1:], (_RUN, None))
-    if axes and (other := strides.crosswise(axes, axes[-1], nest.reads)):
-        limits = {axes[-1]: (_RUN, WARP), other: (_RUN, None)}
-    return _fill(axes, QUANTUM, QUANTUM, limits)
+    return fill(axes, QUANTUM, QUANTUM, map_limits(nest, axes, _RUN, WARP))
 
 
-def _row_tiles(nest: LoopNest, folds: list[Fold], across: Axis | None) -> dict[Axis, Size]:
-    length: Size = 1
-    for extent in dict.fromkeys([_extent(nest.columns), *(_extent(x.over) for x in folds)]):
-        length = _max(length, extent)
-    points = _div(QUANTUM, length)
+def _row_tiles(nest: LoopNest) -> dict[Axis, Size]:
+    across, points = across_of(nest), div(QUANTUM, row_length(nest))
     if across is None:
-        return _fill(nest.rows, points, points, {})
-    points = _max(points, WARP)
-    return _fill(strides.move_last(nest.rows, across), points, points, {across: (WARP, None)})
+        return fill(nest.rows, points, points, {})
+    points = maximum(points, WARP)
+    return fill(strides.move_last(nest.rows, across), points, points, {across: (WARP, None)})
 
 
 def _product_tile(nest: LoopNest, gpu: Gpu, example: Example) -> tuple[int, int]:
