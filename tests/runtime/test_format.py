@@ -59,7 +59,7 @@ def test_a_file_and_its_bytes_have_one_digest(size, tmp_path, monkeypatch):
 def test_chunks_are_hashed_in_a_forked_child_and_at_exit():
     script = """
 import atexit, os
-from saturant.driver.cache import digests
+from saturant.runtime.formats import digests
 def show():
     print(digests.of_bytes(memoryview(bytes(range(251)) * 40_000)), flush=True)
 show()
