@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, Error, InputError
-from saturant.graph.graph import Graph
+from saturant.graph.graph import Count, Graph
 from saturant.graph.interpreter import describe, index_error, require_check
-from saturant.graph.ops.core import Gather
+from saturant.graph.ops.core import Concat, Gather
+from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import (
     Shape,
     Size,
@@ -26,6 +28,7 @@ from saturant.graph.sizes.expr import (
 )
 from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.graph.tasks.pytorch import array_of, is_tensor
+from saturant.graph.types import TensorType
 
 MAX_BYTES = 1 << 60
 """No tensor may be larger, even if only with its empty axes left out."""
@@ -179,6 +182,27 @@ class Binder:
             return describe(self.graph, self.graph.count_nodes[name])
         position, axis = self._origins[name]
         return f"axis {axis} of {self._input(position)}"
+
+
+def given_counts(graph: Graph, schedule: Schedule) -> list[Count]:
+    """The counts that inputs and constants hold."""
+    present = {*(port.node for port in graph.inputs), *(x.tensor for x in schedule.constants)}
+    return [count for count in graph.counts if count.node in present]
+
+
+def when_known(graph: Graph, schedule: Schedule) -> Latest:
+    """Gives the number of launches after which some sizes are known."""
+    times = dict.fromkeys([*graph.symbols, *(x.name for x in given_counts(graph, schedule))], 0)
+    times |= {x: n for n, launch in enumerate(schedule.launches, 1) for x in launch.counts}
+    return Latest(times, sys.maxsize)
+
+
+def tested_types(graph: Graph, schedule: Schedule) -> list[TensorType]:
+    """Those of the tensors that must be possible, as the steps of a concatenation need not."""
+    stored = {*(port.node for port in graph.outputs), *(x.tensor for x in schedule.buffers)}
+    nodes = enumerate(graph.nodes)
+    kept = (x.type for at, x in nodes if at in stored or not isinstance(x.op, Concat))
+    return list({(type.shape, type.dtype.bytes): type for type in kept}.values())
 
 
 def fault_error(graph: Graph, position: int, value: int, bound: int) -> InputError:

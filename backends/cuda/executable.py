@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from saturant.backends.binding import given_counts
 from saturant.backends.cuda.arguments import DeviceBinder
 from saturant.backends.cuda.calls import Invocation, StreamFrame, allocate
 from saturant.backends.cuda.device import Device, GridLaunch, Module, Queue
@@ -21,7 +22,7 @@ from saturant.backends.cuda.launches import (
     GridWork,
     arrange,
 )
-from saturant.backends.cuda.segments import Layout, cut, given_counts
+from saturant.backends.cuda.segments import Layout, cut
 from saturant.backends.cuda.source import Source
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import AllocationError

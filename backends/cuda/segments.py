@@ -17,14 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturant.backends.binding import MAX_BYTES, ArraySpec
+from saturant.backends.binding import MAX_BYTES, ArraySpec, tested_types, when_known
 from saturant.backends.cuda.formulas import Formulas, formulas
 from saturant.backends.cuda.launches import Dispatch
 from saturant.backends.cuda.source import Source
 from saturant.backends.cuda.table import Collect, Filled, LaunchTable
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Count, Graph
-from saturant.graph.ops import core
 from saturant.graph.schedule import Buffer, Launch, RoutineCall, Schedule, align
 from saturant.graph.sizes.expr import Size, SizeCall, product
 from saturant.graph.sizes.valuation import Latest
@@ -137,17 +136,9 @@ def _at_least_one(size: Size) -> Size:
     return max(size, 1) if isinstance(size, int) else SizeCall("max", size, 1, True).expr
 
 
-def given_counts(graph: Graph, schedule: Schedule) -> list[Count]:
-    """The counts that inputs and constants hold."""
-    present = {*(port.node for port in graph.inputs), *(x.tensor for x in schedule.constants)}
-    return [count for count in graph.counts if count.node in present]
-
-
 def cut(graph: Graph, schedule: Schedule, source: Source) -> list[Segment]:
     """The segments of a schedule. The last has no launches, and makes the last checks."""
-    times = dict.fromkeys([*graph.symbols, *(x.name for x in given_counts(graph, schedule))], 0)
-    times |= {x: n for n, launch in enumerate(schedule.launches, 1) for x in launch.counts}
-    known = Latest(times, _NEVER)
+    known = when_known(graph, schedule)
     runs = [*_runs(graph, schedule, known), range(len(schedule.launches), len(schedule.launches))]
     segments = [_segment(graph, schedule, source, run) for run in runs]
     pools: dict[int, dict[int, Buffer]] = defaultdict(dict)
@@ -166,18 +157,10 @@ def cut(graph: Graph, schedule: Schedule, source: Source) -> list[Segment]:
             holder.nonnegative += [check.right - check.left, check.left - check.right][
                 : 1 + check.equal
             ]
-    for type in _types(graph, schedule):
+    for type in tested_types(graph, schedule):
         if holder := first.get(known(*type.shape)):
             holder.types.append(type)
     return segments
-
-
-def _types(graph: Graph, schedule: Schedule) -> list[TensorType]:
-    """Those of the tensors that must be possible, as the steps of a concatenation need not."""
-    stored = {*(port.node for port in graph.outputs), *(x.tensor for x in schedule.buffers)}
-    nodes = enumerate(graph.nodes)
-    kept = (x.type for at, x in nodes if at in stored or not isinstance(x.op, core.Concat))
-    return list({(type.shape, type.dtype.bytes): type for type in kept}.values())
 
 
 def _runs(graph: Graph, schedule: Schedule, known: Latest) -> Iterator[range]:

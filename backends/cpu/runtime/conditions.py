@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from saturant.backends.binding import MAX_BYTES
+from saturant.backends.binding import MAX_BYTES, tested_types
 from saturant.backends.cpu.runtime.arithmetic import Arithmetic
 from saturant.backends.cpu.runtime.records import Opcode
 from saturant.graph.graph import Check, Graph
-from saturant.graph.ops import core
 from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import Shape
 from saturant.graph.sizes.valuation import Latest
@@ -23,14 +22,8 @@ class Conditions:
         self._shapes: dict[int, list[tuple[Shape, int]]] = defaultdict(list)
         for check in graph.checks:
             self._checks[known(check.left, check.right)].append(check)
-        stored = {*(port.node for port in graph.outputs), *(b.tensor for b in schedule.buffers)}
-        types = (
-            node.type
-            for position, node in enumerate(graph.nodes)
-            if position in stored or not isinstance(node.op, core.Concat)
-        )
-        for shape, width in dict.fromkeys((type.shape, type.dtype.bytes) for type in types):
-            self._shapes[known(*shape)].append((shape, width))
+        for type in tested_types(graph, schedule):
+            self._shapes[known(*type.shape)].append((type.shape, type.dtype.bytes))
 
     def require(self, a: Arithmetic, time: int) -> None:
         """Test those that are first known at this time."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturant.backends.binding import given_counts, when_known
 from saturant.backends.cpu.runtime import abi
 from saturant.backends.cpu.runtime.arithmetic import Arithmetic
 from saturant.backends.cpu.runtime.conditions import Conditions
@@ -26,9 +26,6 @@ from saturant.graph.graph import Count, Graph
 from saturant.graph.ops import lists
 from saturant.graph.schedule import Launch, RoutineCall, Schedule
 from saturant.graph.sizes.expr import Size, Symbol, as_atom
-from saturant.graph.sizes.valuation import Latest
-
-_NEVER = sys.maxsize
 
 
 class OutputWords(NamedTuple):
@@ -118,17 +115,14 @@ class _Layout:
             self._pools[buffer.pool].append(position)
         self._bind_inputs()
         self._counts = {count.name: count for count in graph.counts}
-        self._given = [count.name for count in graph.counts if count.node in self._addresses]
-        times = dict.fromkeys([*a.symbols, *self._given], 0)
-        times |= {x: n for n, launch in enumerate(schedule.launches, 1) for x in launch.counts}
-        known = Latest(times, _NEVER)
+        known = when_known(graph, schedule)
         self._conditions = Conditions(graph, schedule, known)
         types = (graph.nodes[port.node].type for port in graph.outputs)
         self._unsized = sorted((-known(*type.shape), at) for at, type in enumerate(types))
 
     def table(self) -> FrameTable:
         a, schedule = self._a, self._schedule
-        self._learn(self._given, 0)
+        self._learn([count.name for count in given_counts(self._graph, schedule)], 0)
         for stage, launches in enumerate(schedule.stage_launches()):
             self._allocate_outputs(launches.start)
             self._place_memory(stage, [schedule.launches[number] for number in launches])
@@ -240,7 +234,7 @@ class _Layout:
             ends[position] = a.apply(Opcode.add, offsets[buffer.below], a.aligned(buffer.bytes))
             self._offsets[buffer.tensor] = stage, offsets[buffer.below]
         covered = {ends[i] for below in offsets for i in below}
-        pool = a.fold(Opcode.max, _distinct(end for end in ends.values() if end not in covered))
+        pool = a.fold(Opcode.max, dict.fromkeys(x for x in ends.values() if x not in covered))
         scratches = (call.scratch_bytes for launch in launches for call in launch.calls)
         stride = a.fold(Opcode.max, map(a.aligned, dict.fromkeys([0, *scratches])))
         scratch = a.apply(Opcode.mul, stride, a.literal(self._threads))
@@ -286,7 +280,3 @@ class _Layout:
         a.words[record + CallRecord.arguments] = arguments = a.reserve(1 + len(values))
         for index, value in enumerate(values, arguments + 1):
             a.assign(index, value)
-
-
-def _distinct(values: Iterable[int]) -> list[int]:
-    return list(dict.fromkeys(values))
