@@ -8,8 +8,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
-
 
 def _at_fork(step: str) -> None:
     getattr(importlib.import_module("saturant.system.forks"), step)()
@@ -34,7 +32,7 @@ _HOMES = {
     "ModelError": "graph.errors",
     "OptionError": "graph.errors",
     "Plan": "space",
-    "PlanReport": "runtime.reports.record",
+    "PlanReport": "runtime.reports.report",
     "Profile": "runtime.reports.profile",
     "Program": "program",
     "RuleError": "graph.errors",
@@ -44,10 +42,10 @@ _HOMES = {
     "Spec": "frontends.numpy",
     "TensorInfo": "runtime.calling",
     "VerifyReport": "tools.verify.report",
-    "compare": "tools.explain.comparison",
+    "compare": "space",
     "compile": "compiler",
     "jit": "decorator",
-    "load": "runtime.formats.programs",
+    "load": "program",
     "load_plan": "space",
     "optimize": "optimizer",
     "plan_memory": "lowering.memory.pools",
@@ -73,21 +71,23 @@ if TYPE_CHECKING:
     from saturant.lowering.memory.pools import plan_memory as plan_memory
     from saturant.optimizer import optimize as optimize
     from saturant.program import Program as Program
+    from saturant.program import load as load
     from saturant.runtime.calling import TensorInfo as TensorInfo
-    from saturant.runtime.formats.programs import load as load
     from saturant.runtime.reports.profile import Profile as Profile
-    from saturant.runtime.reports.record import PlanReport as PlanReport
+    from saturant.runtime.reports.report import PlanReport as PlanReport
     from saturant.session_options import SessionOptions as SessionOptions
     from saturant.sessions import Session as Session
     from saturant.space import Plan as Plan
     from saturant.space import Space as Space
+    from saturant.space import compare as compare
     from saturant.space import load_plan as load_plan
     from saturant.space import saturate as saturate
-    from saturant.tools.explain.comparison import compare as compare
+    from saturant.system.version import __version__ as __version__
     from saturant.tools.verify.report import VerifyReport as VerifyReport
     from saturant.tools.verify.verifier import verify as verify
 else:
     __all__ = list(_HOMES)
+    _HOMES["__version__"] = "system.version"
 
     def __getattr__(name):
         if name in ("jagged", "testing"):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from saturant.driver.options import Cost, Options, ShapeHint, StrPath
-from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Source, split_inputs
 from saturant.graph.budget import Budget
 from saturant.program import Program
-from saturant.system.forks import collector_paused
+from saturant.system.progress import Progress
 
 
 def compile(
@@ -92,5 +92,4 @@ def compile(
         ops=ops,
         dynamic_shapes=dynamic_shapes,
     )
-    with collector_paused():
-        return Compilation(source, split_inputs(inputs), options, progress).program()
+    return Program.of(compile_source(source, split_inputs(inputs), options, progress))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, overload
 
 from saturant.driver.options import Options, options_from
-from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
 from saturant.frontends.numpy import (
     Recording,
@@ -26,7 +26,9 @@ from saturant.frontends.numpy.jagged import from_foreign
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.target import CUDA, GPU_TARGETS
 from saturant.program import Program
+from saturant.runtime.program import RunsCompiled
 from saturant.system.forks import new_lock
+from saturant.system.progress import Progress
 
 #: How many programs a function keeps. Past that, the one unused for longest is dropped.
 MAX_PROGRAMS = 64
@@ -65,7 +67,7 @@ class _Table:
             self.entries = (entry, *others)[:MAX_PROGRAMS]
 
 
-class Jitted:
+class Jitted(RunsCompiled):
     """A function that is compiled for each signature that it is called with."""
 
     def __init__(
@@ -163,11 +165,10 @@ class Jitted:
         entries = (*fitting, *self._table.entries)
         twin = next((x for x in entries if x.traced.outline == traced.outline), None)
         if twin:
-            program = copy.copy(twin.program)
-            program.convention = traced
+            program = replace(twin.program, convention=traced)
         else:
             model = Model(whole.graph, traced, traced.examples)
-            program = Compilation(model, None, self._options, self._progress).program()
+            program = Program.of(compile_source(model, None, self._options, self._progress))
         entry = _Entry(self._method, key, replace(recording, traced=traced), program)
         self._table.put_first(entry, twin if twin in fitting else None)
         return entry

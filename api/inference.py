@@ -19,7 +19,7 @@ from saturant.graph.errors import Error, ModelError, OptionError
 from saturant.graph.ops.core import Constant, Splat
 from saturant.graph.target import CUDA
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
-from saturant.program import Program
+from saturant.program import Program, load
 from saturant.runtime.calling import ByName, TensorInfo
 from saturant.runtime.formats.container import is_container
 from saturant.session_options import SessionOptions
@@ -63,8 +63,6 @@ class InferenceSession:
             options.setdefault("threads", threads)
         source = _parsed(path_or_bytes) if isinstance(path_or_bytes, bytes) else path_or_bytes
         if isinstance(source, str | os.PathLike) and is_container(source):
-            from saturant.runtime.formats.programs import load
-
             if fixed := options.keys() - {"threads"}:
                 raise OptionError(f"a saved program is compiled already, so {min(fixed)} is fixed")
             self.program: Program = load(source, **options)
@@ -72,7 +70,7 @@ class InferenceSession:
             return
         from saturant.backends import on_gpu
         from saturant.driver.options import options_from
-        from saturant.driver.pipeline import Compilation
+        from saturant.driver.pipeline import compile_source
         from saturant.driver.sources import is_onnx
 
         checked = options_from("InferenceSession", options)
@@ -83,10 +81,10 @@ class InferenceSession:
         target, device = _target(providers, provider_options)
         if "target" not in options:
             checked = replace(checked, target=target)
-        job = Compilation(source, None, checked)
-        job.note_files(reads)
         with on_gpu(device if checked.target.partition(":")[0] == CUDA else None):
-            self.program = job.program()
+            built = compile_source(source, None, checked)
+        files = built.origin.files.union(os.path.abspath(path) for path in reads if path)
+        self.program = Program.of(replace(built, origin=replace(built.origin, files=files)))
         if not is_editable:
             _require_unused(sess_options, self.program)
 

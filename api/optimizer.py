@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import saturant
 from saturant.driver.options import REFERENCE, Options, options_from
-from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.pipeline import load, saturate
 from saturant.driver.sources import Source, onnx_model, split_inputs
+from saturant.driver.stages import Loaded
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
+from saturant.system.progress import Progress
+from saturant.system.version import __version__
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -22,7 +24,7 @@ class Rewritten(NamedTuple):
     """The optimising rules that the model owes something to."""
 
 
-def rewrite(job: Compilation) -> Rewritten:
+def rewrite(loaded: Loaded) -> Rewritten:
     """Saturate, and extract with each of ONNX's operators priced as a kernel of its own."""
     from saturant.backends.onnx import inherit, passes, write
     from saturant.engine import provenance
@@ -30,7 +32,7 @@ def rewrite(job: Compilation) -> Rewritten:
     from saturant.engine.extraction.extractors import extract
     from saturant.engine.logical.for_onnx import PortableSpace
 
-    options, objective = job.options, job.options.objective
+    options, objective = loaded.options, loaded.options.objective
     if options.target == REFERENCE:
         raise OptionError("the reference target runs no rules, so it has nothing to optimise")
     if objective.weight(MEMORY) or objective.weight(MEASURED) or options.pool_limit is not None:
@@ -38,19 +40,19 @@ def rewrite(job: Compilation) -> Rewritten:
     if options.precision != Options.precision:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
     left_out = (*options.left_out, "precision", "encoding")
-    job.options = replace(options, without=left_out)
-    job.saturate()
-    job.progress("extract")
-    graph, snapshot, rules = job.model.graph, job.space.run.snapshot, job.book.rules
+    explored = saturate(replace(loaded, options=replace(options, without=left_out)))
+    loaded, searched = explored.loaded, explored.space
+    loaded.progress("extract")
+    graph, snapshot, rules = loaded.model.graph, searched.run.snapshot, searched.book.rules
     space = PortableSpace(graph, snapshot, passes)
-    _, model = cost_model(objective, job.target, job.threads)
-    problem = space.problem(model, job.target, job.sizes.values)
-    found = extract(problem, options.extractor, job.space.budget.seconds)
+    _, model = cost_model(objective, loaded.target, loaded.threads)
+    problem = space.problem(model, loaded.target, loaded.sizes.values)
+    found = extract(problem, options.extractor, searched.budget.seconds)
     program = space.chosen(problem, found.choice)
     used = provenance.used_in_program(rules, snapshot, graph, program) & provenance.deciders(rules)
-    job.progress("write")
-    written = write(program.graph, program.folded, saturant.__version__)
-    if (original := onnx_model(job.source)) is not None:
+    loaded.progress("write")
+    written = write(program.graph, program.folded, __version__)
+    if (original := onnx_model(loaded.source)) is not None:
         inherit(written, original)
     return Rewritten(written, sorted(rule.name for rule in used))
 
@@ -60,4 +62,4 @@ def optimize(
 ) -> ModelProto:
     """A source as a standard ONNX model, after the algebra. It takes `compile`'s arguments."""
     checked = options_from("optimize", options)
-    return rewrite(Compilation(source, split_inputs(inputs), checked, progress)).model
+    return rewrite(load(source, split_inputs(inputs), checked, progress)).model

@@ -1,72 +1,34 @@
-"""A compiled program."""
+"""`saturant.Program` and `saturant.load`."""
 
 from __future__ import annotations
 
-import copy
+import io
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, cast
+import pickle
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
-from saturant.runtime.calling import ByName, Convention, TensorInfo, unknown_name
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.program import CompiledProgram
 
 if TYPE_CHECKING:
-    from saturant.backends.cpu import executable as cpu
     from saturant.driver.kv_cache import Appending, Pairs
-    from saturant.runtime.origin import Origin
-    from saturant.runtime.reports.profile import Profile
+    from saturant.driver.objectives import Cost
     from saturant.sessions import Session
 
 
-class Executable(Protocol):
-    """What a back end builds."""
-
-    def run(self, arrays: Sequence[Any], /) -> list[Array]:
-        """Check the inputs and compute the outputs."""
-
-
-class Program:
+class Program(CompiledProgram):
     """What `compile` returns. Call it as its source is called, from any number of threads.
 
     Outputs belong to the caller, and inputs are never written.
     """
 
-    def __init__(
-        self,
-        executable: Executable,
-        convention: Convention,
-        inputs: Sequence[TensorInfo],
-        outputs: Sequence[TensorInfo],
-        plan: PlanReport,
-        origin: Origin,
-    ) -> None:
-        self.inputs = tuple(inputs)
-        self.outputs = tuple(outputs)
-        self.plan = plan
-        self.executable = executable
-        self.convention = convention
-        self.origin = origin
-        self._appending: dict[Pairs, Appending] = {}
-        self._by_name = ByName(info.name for info in inputs)
-        self._positions = {info.name: position for position, info in enumerate(outputs)}
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The one output or a tuple of them; a traced function's result keeps its structure."""
-        convention = self.convention
-        return convention.unflatten(self.executable.run(convention.flatten(args, kwargs)))
-
-    def call_flat(self, arrays: list[Any]) -> Any:
-        """What a call returns, given its arrays in the order of `inputs`."""
-        return self.convention.unflatten(self.executable.run(arrays))
-
-    def run(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Array]:
-        """The named outputs, or with `None` all of them, as onnxruntime gives them."""
-        positions = self._select(names) if names else None
-        outputs = self.executable.run(self._arrays(feeds))
-        return outputs if positions is None else [outputs[position] for position in positions]
+    @classmethod
+    def of(cls, compiled: CompiledProgram) -> Program:
+        return cls(*(getattr(compiled, field.name) for field in fields(compiled)))
 
     def bind(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Program:
         """A new program in which these inputs are constants, folded and packed once.
@@ -78,12 +40,9 @@ class Program:
             raise InputError(f"bind takes arrays by name, not a {type(values).__name__}")
         if twice := [name for name in named if name in (values or {})]:
             raise InputError(f"the input {twice[0]!r} is given twice")
-        from saturant.driver.bind import bind_inputs, check_values, split_call
+        from saturant.driver.bind import bind
 
-        given, graph = {**(values or {}), **named}, self.origin.graph
-        values, convention = split_call(self.convention, [x.name for x in self.inputs], given)
-        arrays = check_values(graph, values)
-        return self.origin.compile(self, bind_inputs(self.origin.whole(self), arrays), convention)
+        return Program.of(bind(self, {**(values or {}), **named}))
 
     def session(self, state: Mapping[str, str]) -> Session:
         """A way to call it in which each of these outputs is the next call's input of that name.
@@ -106,68 +65,66 @@ class Program:
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from saturant.runtime.formats.programs import pickled, unpickle
+        """A cost's function goes by its name, if it has one."""
+        from saturant.runtime.formats.programs import pieces
 
-        return unpickle, pickled(self)
+        cost = None
+        with suppress(Exception):  # A user's object may raise anything.
+            cost = pickle.dumps(self.origin.unsaved["cost"])
+        return unpickle, (b"".join(pieces(self)), cost)
 
     def __copy__(self) -> Program:
-        parts = self.executable, self.convention, self.inputs, self.outputs, self.plan, self.origin
-        return Program(*parts)
+        return Program.of(self)
 
     def __deepcopy__(self, memo: Any) -> Program:
         return self
 
-    def time_launches(self, feeds: Mapping[str, Any]) -> list[float]:
-        """Run once, and give the seconds that each launch of the plan took."""
-        return self._measurable().profile(self._arrays(feeds))
+    @cached_property
+    def _appending(self) -> dict[Pairs, Appending]:
+        return {}
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Make this call a few times, and give the fastest run's launches, kernels and blocks."""
-        from saturant.runtime.rebalance import traces
-        from saturant.runtime.reports.profile import describe_trace
 
-        arrays = self.convention.flatten(args, kwargs)
-        profile = describe_trace(self.plan, traces(self._measurable(), arrays)[0])
-        return replace(profile, files=(*self.origin.files, *filter(None, [self.origin.saved_at])))
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    mmap: bool = False,
+    cost: Cost | None = None,
+) -> Program:
+    """The program that `Program.save` wrote. The file holds machine code: trust it as code.
 
-    def rebalance(self, /, *args: Any, **kwargs: Any) -> Program:
-        """A program whose work is dealt by the times measured in this call, if it is faster.
+    Args:
+        path: The file. Every byte of it is checked before any code is linked.
+        threads: By default as `compile` was told, or else every usable core of this machine.
+        mmap: Whether the weights are mapped and not read, so that processes share them. The file
+            may then be replaced or removed, but must not be written to.
+        cost: For `bind` and `session`, in place of the program's own. A function is not saved.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"load takes a path, not {path!r}")
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}")
+    from saturant.runtime.formats import programs
 
-        Otherwise it is this program. Nothing is compiled, and the weights are shared.
-        """
-        from saturant.runtime.rebalance import rebalanced
+    return _with_cost(programs.load(path, threads, mmap), cost)
 
-        found = rebalanced(self._measurable(), self.plan, self.convention.flatten(args, kwargs))
-        if found is None:
-            return self
-        program = copy.copy(self)
-        program.executable, program.plan = found
-        return program
 
-    def _measurable(self) -> cpu.CpuExecutable:
-        if not hasattr(self.executable, "trace"):
-            raise OptionError(f"the target {self.plan.target!r} has no launches to time")
-        return cast("cpu.CpuExecutable", self.executable)
+def unpickle(data: bytes, cost: bytes | None = None) -> Program:
+    """Pickles hold this function's name, so it must stay where it is."""
+    from saturant.runtime.formats.programs import read
 
-    def _arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
-        if not isinstance(feeds, dict | Mapping):
-            raise InputError(
-                f"feeds must map input names to arrays, not be a {type(feeds).__name__}"
-            )
-        return self._by_name.flatten((), feeds)
+    found = None
+    with suppress(Exception):  # The program runs without it.
+        found = pickle.loads(cost) if cost else None
+    return _with_cost(read(io.BytesIO(data), "the pickled program", None, False), found)
 
-    def _select(self, names: Sequence[str]) -> list[int]:
-        if not isinstance(names, list | tuple):
-            raise InputError(f"the outputs to return must be None or a list, not {names!r}")
-        positions: list[int] = []
-        for name in names:
-            if not isinstance(name, str) or name not in self._positions:
-                raise unknown_name("output", name, list(self._positions))
-            if self._positions[name] in positions:
-                raise InputError(f"the output {name!r} is asked for twice")
-            positions.append(self._positions[name])
-        return positions
 
-    def __repr__(self) -> str:
-        inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
-        return f"<saturant.Program {inputs} -> {outputs} for {self.plan.target}>"
+def _with_cost(program: CompiledProgram, cost: Cost | None) -> Program:
+    if cost is None:
+        return Program.of(program)
+    from saturant.driver.objectives import as_data, parse_cost
+
+    objective = parse_cost(cost)
+    options = {**program.origin.options, "cost": as_data(objective)}
+    origin = replace(program.origin, options=options, unsaved={"cost": objective})
+    return Program.of(replace(program, origin=origin))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +16,14 @@ from saturant.graph.graph import Graph
 from saturant.graph.sizes.expr import Symbol, as_atom
 from saturant.graph.tasks.pytorch import on_host
 from saturant.runtime.calling import ByName, TensorInfo, unknown_name
+from saturant.runtime.program import CompiledProgram
 from saturant.system.forks import new_lock
-
-if TYPE_CHECKING:
-    from saturant.program import Program
 
 #: The least that is reserved for a state that grows. Pages that are never written take no memory.
 _FIRST_BYTES = 1 << 20
 
 
-def checked_pairs(program: Program, state: Any) -> tuple[tuple[str, str], ...]:
+def checked_pairs(program: CompiledProgram, state: Any) -> tuple[tuple[str, str], ...]:
     """Each output with the input that it feeds."""
     if not isinstance(state, Mapping):
         raise InputError(f"state must map outputs to inputs, not be a {type(state).__name__}")
@@ -54,7 +52,7 @@ class Session:
     starts empty if it is appended to, and as zeros otherwise. A call that raises changes no state.
     """
 
-    def __init__(self, program: Program, appending: Appending) -> None:
+    def __init__(self, program: CompiledProgram, appending: Appending) -> None:
         self._program, self._appending, self._lock = program, appending, new_lock()
         self._feeds = dict(appending.pairs)
         self._infos = {x.name: x for x in program.inputs}
@@ -175,8 +173,8 @@ def _aliases(graph: Graph) -> list[tuple[int | str, int | str]]:
     return [*names, *((b, a) for a, b in names)]
 
 
-def _resumed(program: Program, feeds: Mapping[str, str], state: Mapping[str, Any]) -> Session:
-    session = program.session(feeds)
+def _resumed(program: Any, feeds: Mapping[str, str], state: Mapping[str, Any]) -> Session:
+    session: Session = program.session(feeds)
     session.reset(state)
     return session
 

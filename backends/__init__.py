@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
 
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import OptionError
 from saturant.graph.target import Target, is_gpu
+
+
+class Executable(Protocol):
+    """What a back end builds."""
+
+    def run(self, arrays: Sequence[Any], /) -> list[Array]:
+        """The graph's outputs for its inputs, which it checks. Both are in the graph's order.
+
+        Each output is writable, C-contiguous and the caller's alone. No input is written.
+        """
 
 
 def resolve_target(name: str) -> Target:
@@ -16,6 +30,21 @@ def resolve_target(name: str) -> Target:
     from saturant.backends.cpu import host
 
     return host.resolve_target(name)
+
+
+def require_runnable(name: str) -> None:
+    """Raise `OptionError` unless this machine runs the code of a target."""
+    if is_gpu(name):
+        from saturant.backends.cuda.building import open_device
+
+        open_device(resolve_target(name))
+        return
+    from saturant.backends.cpu.host import can_run
+
+    if not can_run(resolve_target(name)):
+        raise OptionError(
+            f"this machine cannot run the target {name!r}; `saturant plan` can still show its plan"
+        )
 
 
 def on_gpu(number: int | None) -> AbstractContextManager[object]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import saturant as st
 
 if TYPE_CHECKING:
-    from saturant.driver.pipeline import Compilation
+    from saturant.driver.stages import Scheduled
 
 T = TypeVar("T")
 
@@ -45,14 +45,15 @@ def cached_seconds(source: Any, inputs: Any, **options: Any) -> float:
         return fresh(compile_seconds, source, inputs, folder, **options)
 
 
-def generate(source: Any, inputs: Any = None, **options: Any) -> tuple[Compilation, list[bytes]]:
+def generate(source: Any, inputs: Any = None, **options: Any) -> tuple[Scheduled, list[bytes]]:
     """A planned compile and its routines' object code, which this machine need not run."""
     from saturant.backends.cpu.executable import compile_routine, routine_name
     from saturant.driver.options import Options
-    from saturant.driver.pipeline import Compilation
+    from saturant.driver.pipeline import choose, load, lower
     from saturant.driver.sources import split_inputs
 
-    job = Compilation(source, split_inputs(inputs), Options(cache=False, **options))
-    job.report()
-    routines = enumerate(job.lowered.routines)
-    return job, [compile_routine(r, job.plan.target, routine_name(n)) for n, r in routines]
+    scheduled = lower(choose(load(source, split_inputs(inputs), Options(**options))))
+    routines = enumerate(scheduled.lowered.routines)
+    return scheduled, [
+        compile_routine(r, scheduled.plan.target, routine_name(n)) for n, r in routines
+    ]

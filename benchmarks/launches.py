@@ -15,8 +15,6 @@ import numpy as np
 import saturant as st
 from benchmarks.report import processor, table
 from benchmarks.workloads.jagged_columns import batch, preprocess
-from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
 from saturant.graph.dtypes import Array
 
 KERNELS, HEAVY_SHARE = 272, 0.87
@@ -42,7 +40,7 @@ def skewed(elements: int = 1 << 23) -> tuple[Array, ...]:
 
 def simulated(arrays: tuple[Array, ...], workers: int) -> st.PlanReport:
     """The plan for so many workers, for which no code is generated."""
-    return Compilation(activations, (arrays, {}), Options(threads=workers)).report()
+    return st.saturate(activations, arrays, threads=workers).extract().report
 
 
 def _utilisations(threads: int | None) -> Iterator[Row]:

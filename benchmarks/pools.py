@@ -93,14 +93,15 @@ def _models() -> Iterator[tuple[str, Path, Feeds]]:
 
 
 def _measure_model(name: str, path: Path, feeds: Feeds) -> Sequence[str]:
-    from saturant.driver.options import Options
-    from saturant.driver.pipeline import Compilation
+    from saturant import saturate
     from saturant.lowering.schedule import lower
 
-    job = Compilation(path, ((), dict(feeds)), Options())
-    total = job.report().summary
+    scheduled = saturate(path, feeds).extract().scheduled
+    total = scheduled.report.summary
     others = (
-        lower(job.nesting.plan, job.threads, policy).schedule.pool_bytes(job.plan.sizes)
+        lower(scheduled.plan, scheduled.loaded.threads, policy).schedule.pool_bytes(
+            scheduled.plan.sizes
+        )
         for policy in (Policy("groups"), Policy(debug=("launches",)))
     )
     sizes = total.pool_bytes, *others, total.unpooled_bytes

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from saturant.backends.binding import Binder
+from saturant.driver.recompile import recompile, whole_graph
 from saturant.frontends.numpy import Jagged, Traced, trees
 from saturant.frontends.numpy.arguments import InputSlot, match
 from saturant.graph.builder import Builder
@@ -19,11 +20,18 @@ from saturant.graph.sizes.expr import Symbol, as_atom, symbol
 from saturant.graph.substitution import Substitution
 from saturant.graph.tasks.pytorch import on_host
 from saturant.runtime.calling import ByName, Convention, unknown_name
+from saturant.runtime.program import CompiledProgram
 
 _BOUND = object()
 
 
-def split_call(
+def bind(program: CompiledProgram, given: Mapping[str, Any]) -> CompiledProgram:
+    values, convention = _split_call(program.convention, [x.name for x in program.inputs], given)
+    arrays = _check_values(program.origin.graph, values)
+    return recompile(program, _bind_inputs(whole_graph(program), arrays), convention)
+
+
+def _split_call(
     convention: Convention, names: Sequence[str], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Convention]:
     """The given values by the name of their input, and the convention for the other inputs.
@@ -78,7 +86,7 @@ def _prune(pattern: Any, is_bound: Iterator[bool]) -> Any:
     return type(pattern)(kept if isinstance(pattern, dict) else kept.values())
 
 
-def check_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
+def _check_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
     """Read-only copies of some inputs' values, which must fit those inputs and each other."""
     builder = Builder()
     for port in graph.inputs:
@@ -98,7 +106,7 @@ def check_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
     return copies
 
 
-def bind_inputs(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
+def _bind_inputs(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
     """The graph with constants for these inputs, and with the symbols that they fix pinned."""
     sizes = [
         pair

@@ -1,4 +1,4 @@
-"""Compiles the bodies of a plan's regions, each as a program of its own with the same options."""
+"""Makes each body of a plan's regions a source of its own, to compile with the same options."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from saturant.backends import resolve_target
-from saturant.driver.pipeline import Compilation
+from saturant.driver.options import Options
 from saturant.driver.sources import Model
 from saturant.driver.unpack_weights import recover
 from saturant.graph.dtypes import Array
@@ -21,46 +21,37 @@ from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
 from saturant.graph.tasks.control_flow import Body, ControlFlow, OnCpu, regions_of
 from saturant.runtime.calling import ByName
-from saturant.runtime.reports.record import PlanReport, RegionReport
 
 
-class _Inner(NamedTuple):
+class BodySource(NamedTuple):
+    region: str
     body: Body
-    job: Compilation
-    report: RegionReport
+    model: Model
+    options: Options
 
 
-class Nesting:
-    """A plan whose regions have taken in their constant operands, to fold and pack them once."""
+def with_bodies(plan: KernelPlan, options: Options) -> tuple[KernelPlan, list[BodySource]]:
+    """The plan whose regions have taken in their constant operands, to fold and pack them once."""
+    users: dict[int, list[tuple[int, ControlFlow]]] = defaultdict(list)
+    for position, region in regions_of(plan.graph):
+        users[plan.graph.nodes[position].inputs[0]].append((position, region))
+    if not users:
+        return plan, []
+    intake = _Intake(plan, options)
+    for pack, regions in users.items():
+        intake.take_in(pack, regions)
+    return replace(plan, graph=replace(plan.graph, nodes=tuple(intake.nodes))), intake.sources
 
-    def __init__(self, job: Compilation, plan: KernelPlan) -> None:
-        self._job, self._whole = job, plan
-        self._nodes = list(plan.graph.nodes)
-        self._inner: list[_Inner] = []
-        users: dict[int, list[tuple[int, ControlFlow]]] = defaultdict(list)
-        for position, region in regions_of(plan.graph):
-            users[self._nodes[position].inputs[0]].append((position, region))
-        self._constant = _constant_nodes(plan) if users else set()
-        for pack, regions in users.items():
-            self._take_in(pack, regions)
-        graph = replace(plan.graph, nodes=tuple(self._nodes))
-        self.plan = replace(plan, graph=graph) if users else plan
 
-    def reported(self, report: PlanReport) -> PlanReport:
-        """The report of the plan, with those of its bodies."""
-        regions = tuple(inner.report for inner in self._inner)
-        limits = (*report.limits, *(limit for x in regions for limit in x.plan.limits))
-        return replace(report, regions=regions, limits=tuple(dict.fromkeys(limits)))
+class _Intake:
+    def __init__(self, plan: KernelPlan, options: Options) -> None:
+        self._whole, self._options, self._constant = plan, options, _constant_nodes(plan)
+        self.nodes = list(plan.graph.nodes)
+        self.sources: list[BodySource] = []
 
-    def build(self) -> None:
-        """Generate the code of each body, which runs from then on in place of the interpreter."""
-        for inner in self._inner:
-            inner.job.program()
-            inner.body.link(inner.job.executable)
-
-    def _take_in(self, pack: int, regions: Sequence[tuple[int, ControlFlow]]) -> None:
-        """Compile the regions that have this list of operands, and drop the constants from it."""
-        graph, items = self._whole.graph, self._nodes[pack].inputs
+    def take_in(self, pack: int, regions: Sequence[tuple[int, ControlFlow]]) -> None:
+        """Move the constants of this list of operands into the regions that have it."""
+        graph, items = self._whole.graph, self.nodes[pack].inputs
         taken = self._movable(pack, [region for _, region in regions])
         values = dict(zip(taken, interpret(graph, [items[at] for at in taken]), strict=True))
         kept = {
@@ -70,23 +61,24 @@ class Nesting:
         for position, region in regions:
             bodies = []
             for body in region.bodies:
-                target = "cpu" if isinstance(region, OnCpu) else self._job.options.target
-                job = self._compilation(body, values, region.input_shapes(body, shapes), target)
+                target = "cpu" if isinstance(region, OnCpu) else self._options.target
+                inner = self._with_constants(body, values, target)
                 if graph.nodes[position].is_sensitive:
-                    job.model = replace(job.load(), graph=with_sensitive_outputs(job.load().graph))
+                    inner = with_sensitive_outputs(inner)
                 captures = tuple(kept[at] for at in body.captures if at in kept)
-                bodies.append(Body(body.name, replace(job.load().graph, constants={}), captures))
+                bodies.append(Body(body.name, replace(inner, constants={}), captures))
+                hints = self._hints(body, region.input_shapes(body, shapes))
+                options = replace(self._options, target=target, shapes=hints, cache=False)
                 name = describe(graph, position).replace("Host", region.name, 1)
-                self._inner.append(
-                    _Inner(bodies[-1], job, RegionReport(name, body.name, job.report()))
-                )
-            node = self._nodes[position]
+                model = Model(inner, ByName(port.name for port in inner.inputs), {})
+                self.sources.append(BodySource(name, bodies[-1], model, options))
+            node = self.nodes[position]
             assert isinstance(node.op, lists.Host)
             task = replace(region, bodies=tuple(bodies))
-            self._nodes[position] = replace(node, op=replace(node.op, task=task))
+            self.nodes[position] = replace(node, op=replace(node.op, task=task))
         inputs = tuple(items[at] for at in kept)
         type = lists.ListType.of([graph.nodes[x].type for x in inputs])
-        self._nodes[pack] = Node(lists.Pack(len(inputs)), inputs, type)
+        self.nodes[pack] = Node(lists.Pack(len(inputs)), inputs, type)
 
     def _movable(self, pack: int, regions: Sequence[ControlFlow]) -> list[int]:
         """The positions of the constant operands that only bodies read, at a fixed shape."""
@@ -101,40 +93,21 @@ class Nesting:
         items = enumerate(nodes[pack].inputs)
         return [at for at, node in items if node in self._constant and at not in needed]
 
-    def _compilation(
-        self, body: Body, values: Mapping[int, Array], shapes: Sequence[Shape], target: str
-    ) -> Compilation:
+    def _with_constants(self, body: Body, values: Mapping[int, Array], target: str) -> Graph:
         graph = body.graph
         compiled: Any = body.compiled
         if compiled is not None:  # `bind` starts from a compiled program.
-            is_own = target == self._job.options.target
+            is_own = target == self._options.target
             packed_for = self._whole.target if is_own else resolve_target(target)
             graph = recover(graph, compiled.graph, compiled.packed_constants(), packed_for)
-        sizes = {name: shapes[at][axis] for name, (at, axis) in body.origins.items()}
-        # A size that starts at 0 or 1 and then varies is better left to be assumed.
-        typical = {
-            name: n for name, n in sizes.items() if n not in (0, 1) or name in self._whole.sizes
-        }
         constants = {port.name: values[at] for at, port in body.captured if at in values}
-        return body_compilation(self._job, graph, constants, typical, target)
+        return Substitution({}).graph(graph, constants) if constants else graph
 
-
-def body_compilation(
-    outer: Compilation,
-    graph: Graph,
-    constants: Mapping[str, Array],
-    typical: Mapping[str, Any],
-    target: str = "",
-) -> Compilation:
-    """The compile of a body, in which some inputs are constants. It is cached with its program."""
-    graph = Substitution({}).graph(graph, constants) if constants else graph
-    shapes: dict[str, Any] = {name: (max(size, 0),) * 3 for name, size in typical.items()}
-    given = outer.options
-    options = replace(given, target=target or given.target, shapes=shapes, cache=False)
-    model = Model(graph, ByName(port.name for port in graph.inputs), {})
-    job = Compilation(model, None, options, lambda step: outer.progress(f"region: {step}"))
-    job.outside_rules = outer.outside_rules
-    return job
+    def _hints(self, body: Body, shapes: Sequence[Shape]) -> dict[str, Any]:
+        """A size that starts at 0 or 1 and then varies is better left to be assumed."""
+        sizes: dict[str, Any] = {x: shapes[at][axis] for x, (at, axis) in body.origins.items()}
+        known = self._whole.sizes
+        return {x: (max(n, 0),) * 3 for x, n in sizes.items() if n not in (0, 1) or x in known}
 
 
 def _constant_nodes(plan: KernelPlan) -> set[int]:

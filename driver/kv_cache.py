@@ -12,16 +12,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from saturant.backends.binding import ArraySpec
+from saturant.driver.recompile import recompile, whole_graph
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Symbol, as_atom
 from saturant.graph.substitution import Substitution
 from saturant.runtime.calling import ByName
+from saturant.runtime.program import CompiledProgram
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
-    from saturant.program import Program
 
 Pairs: TypeAlias = tuple[tuple[str, str], ...]
 """Outputs, each with the input that it feeds."""
@@ -30,18 +31,18 @@ Pairs: TypeAlias = tuple[tuple[str, str], ...]
 class Appending:
     """What all the sessions of one program with the same state share."""
 
-    def __init__(self, program: Program, pairs: Pairs) -> None:
+    def __init__(self, program: CompiledProgram, pairs: Pairs) -> None:
         self.pairs, self.program = pairs, program
         self.axes: dict[str, int] = {}
         """The growing axis of each input that is appended to in place."""
         self._native: CpuExecutable | None = None
         if hasattr(program.executable, "run_into") and _appends(program.origin.graph, pairs):
-            graph = program.origin.whole(program)
+            graph = whole_graph(program)
             joins = _appends(graph, pairs)
             self.axes = {name: _axis(graph.nodes[at]) for name, at in joins.items()}
             turned = _Turning(graph, self.axes, joins).turned(dict(pairs))
             convention = ByName(port.name for port in graph.inputs)
-            self.program = program.origin.compile(program, turned, convention)
+            self.program = recompile(program, turned, convention)
             self._native = self._without_copies()
 
     def run(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeAlias
 
 from saturant.driver.objectives import Cost as Cost
-from saturant.driver.objectives import parse_bytes, parse_cost
+from saturant.driver.objectives import as_data, parse_bytes, parse_cost
 from saturant.graph.budget import Budget
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.objective import Objective
@@ -31,6 +31,11 @@ CHOICES: Mapping[str, Sequence[str]] = {
 }
 MAX_THREADS = 512
 MAX_SIZE = 2**62
+#: The options that are plain data as they stand.
+_PLAIN = (
+    *("extractor", "math", "precision", "threads", "without"),
+    *("tiling", "materialize", "planner", "max_memory", "debug"),
+)
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,11 @@ class Options:
         }
         for name, value in derived.items():
             object.__setattr__(self, name, value)
+
+    def as_data(self) -> dict[str, Any]:
+        """What a saved program keeps. It names no rule file, and its cost has no function."""
+        budget = {"budget": asdict(self.budget)} if self.budget else {}
+        return {x: getattr(self, x) for x in _PLAIN} | budget | {"cost": as_data(self.objective)}
 
 
 def options_from(caller: str, keywords: Mapping[str, Any]) -> Options:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import saturant
 from saturant.driver.objectives import as_data
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
@@ -28,8 +27,9 @@ from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
 from saturant.runtime.calling import ByName
 from saturant.runtime.formats import codec
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import read_json, write_json
+from saturant.system.version import __version__
 
 FORMAT = 2
 
@@ -44,6 +44,8 @@ class Saved(NamedTuple):
     threads: int
     settings: Mapping[str, Any]
     """What `settings_of` gave."""
+    path: str = ""
+    """The file that it was read from."""
 
     def options(self, given: Options) -> Options:
         """Those to compile it with. One that asks for another plan is refused, not ignored."""
@@ -105,7 +107,7 @@ def write_plan(
         raise OptionError(f"the plan holds Python code, and cannot be saved: {error}") from None
     arrays = {name: _as_text(array) for name, array in graph.constants.items()} if weights else {}
     body = {**document, "settings": saved.settings, "constants": arrays}
-    header = {"format": FORMAT, "saturant": saturant.__version__, "sha256": _checksum(body)}
+    header = {"format": FORMAT, "saturant": __version__, "sha256": _checksum(body)}
     write_json(path, {**report.to_dict(), "saved": {**header, "body": body}})
 
 
@@ -126,7 +128,7 @@ def read_plan(path: Path, source: Model | None = None) -> Saved:
         replace(graph, constants=constants), ByName(port.name for port in graph.inputs), {}
     )
     plan = replace(plan, graph=replace(plan.graph, constants=constants))
-    return Saved(model, Sizes(plan.sizes, assumed), plan, threads, settings)
+    return Saved(model, Sizes(plan.sizes, assumed), plan, threads, settings, os.path.abspath(path))
 
 
 def _checked_body(path: Path) -> Any:

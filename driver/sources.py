@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
+from saturant.driver.options import Options
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.graph.graph import Graph
@@ -81,14 +82,15 @@ def read_file(
 
 
 def load_source(
-    source: Source,
+    source: Source | Model,
     arguments: Arguments | None,
-    pinned: Mapping[str, int],
+    options: Options,
     read: Callable[[Path, Mapping[str, int]], Graph] = read_file,
-    ops: Mapping[str, Callable[..., Any]] | None = None,
-    dynamic_shapes: Any = None,
 ) -> Model:
-    """Read or trace a source, with the `pinned` dimensions fixed. `read` is given a path."""
+    """Read or trace a source, with the pinned dimensions fixed. `read` is given a path."""
+    if isinstance(source, Model):
+        return source
+    pinned, ops, dynamic_shapes = options.pinned, options.ops, options.dynamic_shapes
     if _is_pytorch(source):
         import_torch("a .pt2 file")
         import_with_scratch("torch._dynamo", "PyTorch")

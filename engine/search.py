@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -32,24 +30,12 @@ from saturant.graph.objective import MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
+from saturant.system.progress import Progress, quiet, timed
 
-Progress = Callable[[str], None]
 T = TypeVar("T")
 
 #: How many kernel e-graphs and solutions a space keeps for later extractions.
 _REMEMBERED = 12
-
-
-def _quiet(stage: str) -> None:
-    pass
-
-
-@contextmanager
-def timed(name: str, seconds: dict[str, float], progress: Progress) -> Iterator[None]:
-    progress(name)
-    start = time.perf_counter()
-    yield
-    seconds[name] = seconds.get(name, 0.0) + time.perf_counter() - start
 
 
 def _warn(limits: tuple[str, ...]) -> None:
@@ -84,7 +70,7 @@ class Request:
     target: Target
     sizes: Mapping[str, int]
     threads: int
-    progress: Progress = _quiet
+    progress: Progress = quiet
 
     @property
     def model(self) -> CostModel:
@@ -115,7 +101,7 @@ class Saturated:
         target: Target,
         sizes: Mapping[str, int],
         threads: int,
-        progress: Progress = _quiet,
+        progress: Progress = quiet,
     ) -> KernelPlan:
         """The best plan by the part of a cost that adds up over nodes."""
         request = Request(as_objective(cost), extractor, target, sizes, threads, progress)
@@ -217,9 +203,7 @@ class Saturated:
         return replace(plan, search=search)
 
 
-def saturate(
-    graph: Graph, book: RuleBook, budget: Budget, progress: Progress = _quiet
-) -> Saturated:
+def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet) -> Saturated:
     """Apply the logical rules to a graph."""
     seconds: dict[str, float] = {}
     sensitive: set[int] = set()

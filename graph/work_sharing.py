@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from saturant.graph.schedule import Launch, RoutineCall
 from saturant.graph.sizes.valuation import Valuation
@@ -102,3 +102,10 @@ def simulate(dealt: Deal) -> list[int]:
 def utilisation(busy: Sequence[float]) -> float:
     """The workers' busy time over what they would have if all were as busy as the slowest."""
     return sum(busy) / (max(busy) * len(busy)) if any(busy) else 1.0
+
+
+def load_figures(launch: Launch, value: Valuation, threads: int) -> dict[str, Any]:
+    """The fields of a launch's report that say how its work is dealt."""
+    dealt = deal(launch, value, threads)
+    blocks, evenness = sum(map(bool, dealt.shares)), round(utilisation(simulate(dealt)), 4)
+    return {"blocks": blocks, "workers": dealt.workers, "utilisation": evenness}

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from saturant.driver.describe.plan import load_figures
 from saturant.graph.schedule import RoutineCall, Schedule
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.trace import Trace
-from saturant.graph.work_sharing import BLOCK_TIME, block_time
-from saturant.runtime.reports.record import PlanReport
+from saturant.graph.work_sharing import BLOCK_TIME, block_time, load_figures
+from saturant.runtime.reports.report import PlanReport
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable

@@ -5,12 +5,15 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
+import sys
 import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 import saturant.graph
+
+__version__ = "0.1.0"
 
 _SUFFIXES = (".py", ".pyc", ".egg", ".toml")
 _LIBRARIES = ("egglog", "highspy", "llvmlite", "numpy", "onnx")
@@ -21,7 +24,7 @@ _imported_at = time.time()
 @cache
 def fingerprint() -> str:
     """A digest that any edit or upgrade changes."""
-    digest = hashlib.sha256(repr((saturant.__version__, *_library_versions())).encode())
+    digest = hashlib.sha256(repr((__version__, *_library_versions())).encode())
     for name, path in _source_files():
         with open(path, "rb") as file:
             data = file.read()
@@ -49,7 +52,7 @@ def _source_files() -> Iterator[tuple[str, str]]:
 
     In a checkout the subpackages lie beside `api/` and not in it, among folders of other things.
     """
-    package, top = saturant.__path__[0], os.path.dirname(saturant.graph.__path__[0])
+    package, top = sys.modules["saturant"].__path__[0], os.path.dirname(saturant.graph.__path__[0])
     beside = sorted(filter(str.isidentifier, os.listdir(top))) if top != package else []
     names = [name for name in beside if importlib.util.find_spec(f"saturant.{name}")]
     for prefix, root in (("", package), *((f"/{x}", os.path.join(top, x)) for x in names)):

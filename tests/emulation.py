@@ -85,9 +85,9 @@ def _outputs(graph, symbols):
     return [np.empty(evaluate_shape(x.shape, symbols), x.dtype.numpy) for x in types]
 
 
-def _place_tensors(image, job, inputs, symbols):
-    graph, schedule = job.plan.graph, job.lowered.schedule
-    at = {tensor: image.place(data) for tensor, data in packed_constants(job.plan, schedule)}
+def _place_tensors(image, scheduled, inputs, symbols):
+    graph, schedule = scheduled.plan.graph, scheduled.lowered.schedule
+    at = {tensor: image.place(data) for tensor, data in packed_constants(scheduled.plan, schedule)}
     at |= {p.node: image.place(x.tobytes()) for p, x in zip(graph.inputs, inputs, strict=True)}
     for port, output in zip(graph.outputs, _outputs(graph, symbols), strict=True):
         at[port.node] = image.reserve(output.nbytes)
@@ -128,14 +128,16 @@ def _execute(folder, assembly, image, objects, cpu):
 
 def compile_emulated(source, inputs, folder, target="cpu:neon", **options):
     """A function from the graph's inputs to the list of its outputs."""
-    job, objects = generate(source, inputs, target=target, **options)
-    cpu = "max" if job.plan.target.extensions else "cortex-a53"  # That has NEON and nothing later.
-    graph, calls = job.plan.graph, job.lowered.schedule.calls
+    scheduled, objects = generate(source, inputs, target=target, **options)
+    cpu = (
+        "max" if scheduled.plan.target.extensions else "cortex-a53"
+    )  # That has NEON and nothing later.
+    graph, calls = scheduled.plan.graph, scheduled.lowered.schedule.calls
 
     def run(*arrays):
         (ready, binding), image = Binder(graph).bind(arrays), Image()
         symbols = _with_counts(graph, ready, binding.symbols)
-        at = _place_tensors(image, job, ready, symbols)
+        at = _place_tensors(image, scheduled, ready, symbols)
         faults = [image.place(np.zeros(3, np.int64).tobytes()) for _ in calls]
         assembly = DRIVER + _tables(image, calls, faults, at, symbols)
         memory = _execute(folder, assembly, image.bytes, objects, cpu)

@@ -11,8 +11,6 @@ from onnx import numpy_helper
 
 import saturant as st
 from saturant.backends.cpu import host
-from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS
 from tests import emulation
 from tests.frontends.onnx.models import model
@@ -59,9 +57,9 @@ def compiled(source, *inputs, **options):
 
 def with_products(source, *inputs, **options):
     """A program, and the precision of each contraction in its routines."""
-    job = Compilation(source, (inputs, {}), Options(cache=False, threads=2, **options))
-    program = job.program()
-    phases = (phase for routine in job.lowered.routines for phase in routine.phases)
+    plan = st.saturate(source, inputs, threads=2, **options).extract()
+    program, scheduled = plan.compile(), plan.scheduled
+    phases = (phase for routine in scheduled.lowered.routines for phase in routine.phases)
     return program, [x.narrow.name if x.narrow else "wide" for x in phases if hasattr(x, "narrow")]
 
 
@@ -199,7 +197,7 @@ def test_a_saved_program_needs_only_the_extensions_that_it_uses(monkeypatch):
     if "int8" not in host.resolve_target("cpu").extensions:
         pytest.skip("this machine has no int8 dot products")
     plain, narrow = (pickle.dumps(compiled(linear, X, precision=x)) for x in ("f32", "int8"))
-    assert pickle.loads(narrow).origin.portable_options()["precision"] == "int8"
+    assert pickle.loads(narrow).origin.options["precision"] == "int8"
     lacking = host.features() | dict.fromkeys(host.EXTENSIONS[host.host_target().name].values())
     monkeypatch.setattr(host, "features", lambda: lacking)
     assert error(pickle.loads(plain)(X), X @ W) < 1e-6

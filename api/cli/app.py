@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-import saturant
 from saturant.cli.bench import bench
 from saturant.cli.cache import cache
 from saturant.cli.calibrate import calibrate
@@ -27,6 +26,7 @@ from saturant.cli.run import run
 from saturant.cli.terminal import CheckFailed, complain
 from saturant.cli.verify import verify
 from saturant.graph.errors import Error
+from saturant.system.version import __version__
 
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
 
@@ -48,7 +48,7 @@ app.command()(cache)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"saturant {saturant.__version__}")
+        print(f"saturant {__version__}")
         raise typer.Exit
 
 

@@ -17,12 +17,13 @@ from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import prepare
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import compile_source
+from saturant.driver.recompile import whole_graph
 from saturant.graph.dtypes import Array
 from saturant.program import Program
 from saturant.runtime.formats.container import is_container
 from saturant.runtime.reports.formatting import counted, dimensions, duration, flow
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import is_json
 from saturant.tools.bench.contest import OURS, Result, contest, results_table
 from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_peers
@@ -74,7 +75,7 @@ def bench(
         if limits is not None:
             say("", *roofline_table(limits, results[OURS].timing.minimum))
     # What a lower precision loses depends on the model. It was asked for, so it is only shown.
-    is_narrow = program.origin.portable_options().get("precision", "f32") != "f32"
+    is_narrow = program.origin.options.get("precision", "f32") != "f32"
     if results[OURS].error > (sys.float_info.max if is_narrow else TOLERANCE):
         raise CheckFailed(f"the outputs differ from {oracle} by {results[OURS].error:.3g}")
 
@@ -84,8 +85,8 @@ def _oracle(model: Path, program: Program, feeds: Feeds, use_peer: bool) -> tupl
     if use_peer:
         peer = open_onnxruntime(model, program.plan.threads, optimise=False)
         return "unoptimised onnxruntime", peer(feeds)
-    source = program.origin.whole(program) if is_container(model) else model
-    reference = Compilation(source, ((), dict(feeds)), Options(target=REFERENCE)).program()
+    source = whole_graph(program) if is_container(model) else model
+    reference = compile_source(source, ((), dict(feeds)), Options(target=REFERENCE))
     return "the reference", reference.run(None, feeds)
 
 

@@ -8,14 +8,16 @@ from typing import Annotated
 from typer import Option
 
 from saturant.cli.flags import COSTS, AsJson, InputPath, ModelPath
-from saturant.cli.prepare import compilation
+from saturant.cli.prepare import load_model
 from saturant.cli.terminal import progress_display, say, say_json
 from saturant.driver.objectives import parse_cost
 from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import load
+from saturant.driver.stages import Loaded
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEMORY, ROOFLINE, Objective
 from saturant.space import Plan, Space
+from saturant.space import compare as compare_plans
 
 _USUAL = (ROOFLINE, MEMORY, "flops")
 
@@ -35,22 +37,20 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Saturate once, and show plans side by side. With --rules, also those without them."""
-    from saturant.tools.explain import comparison
-
     usual = _USUAL[:1] if pareto or options.rule_paths else _USUAL
     objectives = {x.name: x for x in map(parse_cost, cost or usual)}
     with progress_display(f"comparing plans for {model.name}") as progress:
-        job = compilation(model, inputs, options, progress)
-        space = Space(job)
+        loaded = load_model(model, inputs, options, progress)
+        space = Space(loaded)
         if pareto:
             plans = _front(space, list(objectives.values()))
         else:
             plans = {name: space.extract(objective) for name, objective in objectives.items()}
         if options.rule_paths and not pareto:
-            plain, files = _without_files(job), ", ".join(map(str, options.rule_paths))
+            plain, files = _without_files(loaded), ", ".join(map(str, options.rule_paths))
             plans |= {f"{name} without {files}": plain.extract(x) for name, x in objectives.items()}
         progress("timing" if run else "pricing")
-        result = comparison.compare(plans, run=run)
+        result = compare_plans(plans, run=run)
     if as_json:
         say_json(result.to_dict())
     else:
@@ -66,11 +66,11 @@ def _front(space: Space, objectives: list[Objective]) -> dict[str, Plan]:
     return {str(number): plan for number, plan in enumerate(plans, 1)}
 
 
-def _without_files(job: Compilation) -> Space:
+def _without_files(loaded: Loaded) -> Space:
     """The space of the same model, less the rules of `--rules`."""
     from saturant.engine.language.rulebook import all_rules
 
     known = {name for rule in all_rules(()).rules for name in (rule.name, rule.family)}
-    left_out = [name for name in job.options.left_out if name in known]
-    options = replace(job.options, rules=(), without=left_out)
-    return Space(Compilation(job.model, job.arguments, options, job.progress))
+    left_out = [name for name in loaded.options.left_out if name in known]
+    options = replace(loaded.options, rules=(), without=left_out)
+    return Space(load(loaded.model, loaded.arguments, options, loaded.progress))

@@ -9,9 +9,11 @@ from typer import Option
 
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
-from saturant.cli.prepare import compilation
+from saturant.cli.prepare import load_model
 from saturant.cli.terminal import complain, progress_display
 from saturant.driver.options import Options
+from saturant.driver.pipeline import build
+from saturant.program import Program
 from saturant.runtime.reports.formatting import counted
 
 Destination = Annotated[
@@ -25,7 +27,7 @@ def compile(
     """Save a program, with its machine code and weights, for `run` and `saturant.load`."""
     check_destinations(output, reads=(model, inputs))
     with progress_display(f"compiling {model.name}") as progress:
-        program = compilation(model, inputs, options, progress).program()
+        program = Program.of(build(load_model(model, inputs, options, progress, cached=True)))
     check_destinations(output)
     program.save(output)
     kernels = counted(program.plan.summary.kernels, "kernel")

@@ -10,7 +10,7 @@ import numpy as np
 
 from saturant.cli.terminal import CheckFailed, progress_display, say
 from saturant.driver.options import REFERENCE, Options
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import compile_source
 from saturant.graph.dtypes import Array
 from saturant.tools.bench.contest import OURS, contest, results_table
 from saturant.tools.bench.peers import Runner
@@ -69,10 +69,10 @@ def demo(options: Options) -> None:
     block = transformer_block(random)
     feeds = {"x": random.standard_normal((TOKENS, WIDTH), np.float32)}
     with progress_display("compiling a transformer block") as progress:
-        program = Compilation(block, ((), feeds), options, progress).program()
+        program = compile_source(block, ((), feeds), options, progress)
     say(f"A transformer block in NumPy: {TOKENS} tokens of width {WIDTH}, {HEADS} heads.", "")
     say(str(program.plan), "")
-    reference = Compilation(block, ((), feeds), Options(target=REFERENCE)).program()
+    reference = compile_source(block, ((), feeds), Options(target=REFERENCE))
     runners: dict[str, Runner] = {
         OURS: partial(program.run, None),
         "NumPy": lambda feeds: [block(feeds["x"])],

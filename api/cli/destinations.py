@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import source_from_cache
@@ -28,11 +28,10 @@ def recording_reads() -> Iterator[None]:
         _recordings.pop()
 
 
-def share_reads(files: set[str]) -> set[str]:
-    """The set in which a compile is to note its files, such as weights that it need not open."""
-    recording = _recordings[-1] if _recordings else set()
-    recording.update(files)
-    return recording
+def note_reads(files: Iterable[str]) -> None:
+    """Add the files that a compile depends on, such as weights that it need not open."""
+    for recording in _recordings[-1:]:
+        recording.update(files)
 
 
 @cache

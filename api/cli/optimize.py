@@ -10,7 +10,7 @@ from typer import Option
 
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import InputPath, ModelPath
-from saturant.cli.prepare import compilation
+from saturant.cli.prepare import load_model
 from saturant.cli.terminal import complain, progress_display
 from saturant.driver.options import Options
 from saturant.optimizer import rewrite
@@ -29,7 +29,7 @@ def optimize(
     """Apply the algebra to a model, and write it as standard ONNX for other runtimes."""
     check_destinations(output, reads=(model, inputs))
     with progress_display(f"optimising {model.name}") as progress:
-        written, rules = rewrite(compilation(model, inputs, options, progress))
+        written, rules = rewrite(load_model(model, inputs, options, progress))
     check_destinations(output)
     write_file(output, written.SerializeToString())
     kinds = Counter(node.op_type for node in written.graph.node)

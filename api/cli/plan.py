@@ -10,9 +10,10 @@ from typer import Option
 
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson, InputPath, ModelPath
-from saturant.cli.prepare import compilation
+from saturant.cli.prepare import load_model
 from saturant.cli.terminal import complain, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
+from saturant.driver.pipeline import choose, interpret
 from saturant.graph.errors import OptionError
 from saturant.space import Plan
 from saturant.system.json_files import write_json
@@ -55,18 +56,19 @@ def plan(
         raise OptionError("the reference target runs no rules, so it has no plan to study or save")
     answers: dict[str, tuple[str, Any]] = {}
     with progress_display(f"planning {model.name}") as progress:
-        job = compilation(model, inputs, options, progress).fork(options)
+        loaded = load_model(model, inputs, options, progress)
+        found = None if options.target == REFERENCE else Plan(choose(loaded))
+        report = found.report if found else interpret(loaded).plan
         if why_not is not None:
-            explanation = explain(job, why_not)
+            explanation = explain(why_not, options, found.scheduled if found else None)
             answers["why_not"] = str(explanation), asdict(explanation)
-        found = Plan(job)
-        if why is not None:
+        if found and why is not None:
             alternatives = found.why(why)
             answers["why"] = str(alternatives), alternatives.to_dict()
-        exported = found.egraph(stage) if egraph else None
-        page = found.html(run=not no_run) if html else ""
+        exported = found.egraph(stage) if found and egraph else None
+        page = found.html(run=not no_run) if found and html else ""
         check_destinations(*files)
-        if save is not None:
+        if found and save is not None:
             found.save(save)
         if egraph is not None:
             write_json(egraph, exported)
@@ -75,9 +77,9 @@ def plan(
     for path in files:
         complain("note", f"wrote {str(path)!r}")
     if as_json:
-        say_json(found.to_dict() | {key: data for key, (_, data) in answers.items()})
+        say_json(report.to_dict() | {key: data for key, (_, data) in answers.items()})
         return
-    texts = [found.format(full)] if full or not (files or pools or answers) else []
-    texts += [found.format_pools()] if pools else []
+    texts = [report.format(full)] if full or not (files or pools or answers) else []
+    texts += [report.format_pools()] if pools else []
     if texts := [*texts, *(text for text, _ in answers.values())]:
         say("\n\n".join(texts))

@@ -7,34 +7,43 @@ from pathlib import Path
 
 from saturant.backends.binding import Binder
 from saturant.cli.archives import read_arrays
-from saturant.cli.destinations import share_reads
+from saturant.cli.destinations import note_reads
 from saturant.cli.terminal import complain, progress_display
 from saturant.driver.measure.samples import SEED, sample_inputs
 from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.pipeline import build, load
+from saturant.driver.sizing import choose_sizes
+from saturant.driver.stages import Loaded
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.program import Program
+from saturant.program import load as load_program
 from saturant.runtime.calling import as_only_input
 from saturant.runtime.formats.container import is_container
 from saturant.runtime.reports.formatting import dimensions
+from saturant.system.progress import Progress
 
 Feeds = dict[str, Array]
 
 
-def compilation(
-    model: Path, inputs: Path | None, options: Options, progress: Progress
-) -> Compilation:
-    """The compile of a model, with the examples in a file. It has not started."""
-    job = Compilation(model, None, options, progress)
-    job.files = share_reads(job.files)
+def load_model(
+    model: Path, inputs: Path | None, options: Options, progress: Progress, cached: bool = False
+) -> Loaded:
+    """A model, with the examples in a file."""
     given = None if inputs is None else read_arrays(inputs)
-    if isinstance(given, dict):
-        job.arguments = (), given
-    else:
-        job.only_input = given
-    return job
+    arguments = ((), given) if isinstance(given, dict) else None
+    loaded = load(model, arguments, options, progress, cached=cached)
+    if given is not None and not isinstance(given, dict):
+        feeds = as_only_input(given, [port.name for port in loaded.model.graph.inputs])
+        sizes = (
+            loaded.sizes
+            if loaded.saved
+            else choose_sizes(loaded.model.graph, feeds, options.typical)
+        )
+        loaded = replace(loaded, arguments=((), feeds), sizes=sizes)
+    note_reads(loaded.files)
+    return loaded
 
 
 def prepare(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
@@ -48,20 +57,18 @@ def prepare(model: Path, inputs: Path | None, options: Options) -> tuple[Program
 
 def _compiled(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
     with progress_display(f"compiling {model.name}") as progress:
-        job = compilation(model, inputs, options, progress)
-        loaded = job.outline()
-        feeds = job.arguments[1] if job.arguments else sample_inputs(loaded.graph, job.sizes.values)
-        Binder(loaded.graph).bind(loaded.convention.flatten((), feeds))
-        return job.program(), feeds
+        loaded = load_model(model, inputs, options, progress, cached=True)
+        graph, arguments = loaded.model.graph, loaded.arguments
+        feeds = arguments[1] if arguments else sample_inputs(graph, loaded.sizes.values)
+        Binder(graph).bind(loaded.model.convention.flatten((), feeds))
+        return Program.of(build(loaded)), feeds
 
 
 def _loaded(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
-    from saturant.runtime.formats.programs import load
-
     plain = Options(shapes={}, budget=Budget(), threads=options.threads)
     if replace(options, cache=True) != plain:
         raise OptionError(f"{str(model)!r} is compiled already, and takes no option but --threads")
-    program = load(model, threads=options.threads)
+    program = load_program(model, threads=options.threads)
     if inputs is None:
         return program, sample_inputs(program.origin.graph, program.plan.sizes)
     given, names = read_arrays(inputs), [info.name for info in program.inputs]

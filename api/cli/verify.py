@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from saturant.cli.flags import AsJson, InputPath, ModelPath
-from saturant.cli.prepare import compilation
+from saturant.cli.prepare import load_model
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.driver.options import Options
 
@@ -34,10 +34,10 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Compare the optimised program with the reference, and name the rule at fault."""
-    from saturant.tools.verify.verifier import verify_job
+    from saturant.tools.verify.verifier import verify_loaded
 
     with progress_display(f"verifying {model.name}") as progress:
-        report = verify_job(compilation(model, inputs, options, progress), trials, rtol, atol)
+        report = verify_loaded(load_model(model, inputs, options, progress), trials, rtol, atol)
     if as_json:
         say_json(report.to_dict())
     else:

@@ -1,3 +1,3 @@
-"""Pickled programs name this module, so it is a part of their format."""
+"""Pickled programs of format 1 name this module."""
 
-from saturant.runtime.formats.programs import unpickle as unpickle
+from saturant.program import unpickle as unpickle

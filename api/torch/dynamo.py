@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from saturant.driver.options import Options, options_from
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
 from saturant.frontends.torch.calling import ResultLeaf
 from saturant.frontends.torch.captured import Captured
@@ -21,7 +21,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.ops.lists import Host
 from saturant.graph.tasks.pytorch import TorchOperator, array_of, tensor_of
-from saturant.program import Program
+from saturant.runtime.program import CompiledProgram
 from saturant.system.forks import new_lock
 from saturant.torch import freezing
 
@@ -153,7 +153,7 @@ class _Compiled:
         if names and not self._runs:
             _warn(f"PyTorch runs these operators, which saturant lacks: {', '.join(names)}")
         model = Model(graph, _Flat(), translated.examples)
-        program = Compilation(model, None, self._options).program()
+        program = compile_source(model, None, self._options)
         return partial(
             _run, program, translated.positions, translated.outputs, self._captured.views
         )
@@ -180,7 +180,7 @@ def _tensor(x: Array) -> Any:
 
 
 def _run(
-    program: Program,
+    program: CompiledProgram,
     positions: Sequence[int],
     outputs: Sequence[ResultLeaf],
     views: Callable[..., Any],

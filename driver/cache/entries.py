@@ -19,7 +19,7 @@ from saturant.system import version
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
-    from saturant.runtime.reports.record import PlanReport
+    from saturant.runtime.reports.report import PlanReport
 
 #: The options that enter a key in another form, or that do not change the program.
 _UNKEYED = frozenset(

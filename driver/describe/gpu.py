@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from saturant.graph.schedule import align
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import THREADS, WARP
-from saturant.runtime.reports.formatting import counted, memory, table
-from saturant.runtime.reports.record import GpuReport, GridReport, PlanReport
+from saturant.runtime.reports.record import GpuReport, GridReport
+from saturant.runtime.reports.report import PlanReport
 
 if TYPE_CHECKING:
     from saturant.backends.cuda.building import Build
 
 #: A warp gets registers in multiples of the first, and the driver adds the second to a block.
 _REGISTER_UNIT, _RESERVED_BYTES = 256, 1024
-_LISTED_KERNELS, _LISTED_GRIDS = 3, 24
-_HEADER = ("grid", "form", "steps", "blocks", "waves", "registers", "shared", "spills", "lost")
 
 
 def with_gpu(report: PlanReport, build: Build) -> PlanReport:
@@ -88,27 +85,3 @@ def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tu
                 )
             )
     return tuple(grids), tuple(lone), transfers
-
-
-def format_gpu(gpu: GpuReport, full: bool) -> Iterator[str]:
-    """A table of the grids. Unless `full`, each kind of grid has one line."""
-    alike: dict[object, list[int]] = {}
-    for number, grid in enumerate(gpu.grids):
-        alike.setdefault(number if full else replace(grid, kernels=()), []).append(number)
-    rows: list[tuple[str, ...]] = [(*_HEADER, "kernels")]
-    for first, *others in list(alike.values())[: None if full else _LISTED_GRIDS]:
-        grid = gpu.grids[first]
-        names = list(grid.kernels[: None if full else _LISTED_KERNELS])
-        names += [f"{len(grid.kernels) - len(names)} more"] * (len(grid.kernels) > len(names))
-        again = f" (and {counted(len(others), 'such grid')})" * bool(others)
-        figures = grid.steps, grid.blocks, grid.waves, grid.registers or "-"
-        spills = "-" if grid.spill_bytes is None else memory(grid.spill_bytes)
-        sizes = memory(grid.shared_bytes), spills, f"{grid.lost_occupancy:.0%}"
-        what = ", ".join(names) or "gathers counts"
-        rows.append((str(first), grid.form, *map(str, figures), *sizes, what + again))
-    yield from table(rows, "><>>>>>>><") if gpu.grids else ()
-    yield (
-        f"{counted(len(gpu.grids), 'grid')} for {gpu.architecture}, "
-        f"{counted(len(gpu.one_block_kernels), 'one-block kernel')}, "
-        f"{counted(gpu.read_backs, 'transfer')} of sizes and faults to the host"
-    )

@@ -17,9 +17,9 @@ from saturant.runtime.reports.record import (
     CostReport,
     KernelReport,
     LaunchReport,
-    PlanReport,
     Summary,
 )
+from saturant.runtime.reports.report import PlanReport
 
 
 def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> PlanReport:

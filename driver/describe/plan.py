@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
@@ -26,21 +26,21 @@ from saturant.graph.plan import (
 from saturant.graph.sizes.expr import product
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.types import TensorType
-from saturant.graph.work_sharing import deal, simulate, utilisation
+from saturant.graph.work_sharing import load_figures
 from saturant.runtime.reports.record import (
     BufferReport,
     CostReport,
     KernelReport,
     LaunchReport,
-    PlanReport,
     PoolReport,
     Summary,
     TensorReport,
 )
+from saturant.runtime.reports.report import PlanReport
 
 if TYPE_CHECKING:
     from saturant.driver.sizing import Sizes
-    from saturant.graph.schedule import Launch, Schedule, StagePool
+    from saturant.graph.schedule import Schedule, StagePool
 
 DEVICE = "cpu"
 
@@ -197,13 +197,6 @@ def _launches(
             members = tuple(islice(kernels, len(launch.calls)))
             figures = load_figures(launch, catalogue.value, threads)
             yield LaunchReport(DEVICE, members, stage, **figures)
-
-
-def load_figures(launch: Launch, value: Valuation, threads: int) -> dict[str, Any]:
-    """The fields of a launch's report that say how its work is dealt."""
-    dealt = deal(launch, value, threads)
-    blocks, evenness = sum(map(bool, dealt.shares)), round(utilisation(simulate(dealt)), 4)
-    return {"blocks": blocks, "workers": dealt.workers, "utilisation": evenness}
 
 
 def _task(

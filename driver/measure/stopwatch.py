@@ -6,24 +6,21 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from saturant.backends.binding import Binder
+from saturant.backends import require_runnable
 from saturant.backends.cpu.executable import build
 from saturant.driver.cache.entries import Cache
-from saturant.driver.measure.samples import sample_inputs
-from saturant.graph.errors import InputError
+from saturant.driver.options import Options
+from saturant.graph.errors import OptionError
 from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import RoutineCall
 from saturant.graph.sizes.expr import evaluate
+from saturant.graph.target import Target
 from saturant.lowering.kernels.tiling.cpu import OTHER_STRIPS
 from saturant.lowering.schedule import Lowered, lower
-
-if TYPE_CHECKING:
-    from saturant.driver.pipeline import Compilation
 
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 4, 200, 0.25
 #: The share of a run that known kernels must take, for their times to tell the machine's load.
@@ -32,23 +29,16 @@ _TELLING = 0.25
 _MARGIN = 1.05
 
 
-def example_inputs(job: Compilation) -> list[Any]:
-    """The arrays that the user gave if they make a whole call, or else generated ones."""
-    model = job.model
-    if job.arguments:
-        with suppress(InputError):
-            arrays = model.convention.flatten(*job.arguments)
-            Binder(model.graph).bind(arrays)
-            return arrays
-    return list(sample_inputs(model.graph, job.sizes.values).values())
-
-
 class Stopwatch:
     """Remembers each distinct kernel's time, in the compile cache too."""
 
-    def __init__(self, job: Compilation) -> None:
-        self._inputs, self._threads = example_inputs(job), job.threads
-        self._options = job.options
+    def __init__(self, inputs: list[Any], target: Target, threads: int, options: Options) -> None:
+        if target.gpu:
+            raise OptionError(
+                "the cost 'measured' times kernels on the CPU, and so is not for a GPU"
+            )
+        require_runnable(target.label)
+        self._inputs, self._threads, self._options = inputs, threads, options
         self._times: dict[Hashable, float] = {}
         self._code: dict[object, tuple[int, bytes]] = {}
         self._numbers = itertools.count()

@@ -15,10 +15,11 @@ from dataclasses import replace
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.objectives.variants import Variant, Variants
-from saturant.engine.search import Request, timed
+from saturant.engine.search import Request
 from saturant.engine.solution import Solution
 from saturant.graph.objective import MEASURED, Objective
 from saturant.graph.plan import KernelPlan
+from saturant.system.progress import timed
 
 Timer = Callable[[KernelPlan], Sequence[float]]
 """The seconds of each of a plan's kernels."""

@@ -9,9 +9,10 @@ from functools import cached_property
 from saturant.engine.costs.candidate import Candidate, CostModel
 from saturant.engine.objectives.pareto import Point, front
 from saturant.engine.objectives.variants import Variants
-from saturant.engine.search import Request, Saturated, timed
+from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.plan import KernelPlan
+from saturant.system.progress import timed
 
 PoolOf = Callable[[KernelPlan], int]
 """The bytes of a plan's pool, which only lowering can tell."""

@@ -11,7 +11,7 @@ from saturant.backends.cpu.executable import CpuExecutable, constant_block
 from saturant.backends.cpu.runtime.memory import Block
 from saturant.graph.tasks.control_flow import bodies_of
 from saturant.runtime.formats.container import ContainerReader
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.reports.report import PlanReport
 
 
 class _Mapped(Block):

@@ -6,41 +6,35 @@ then their object code, the code of the run time, and the outline that `bind` st
 
 from __future__ import annotations
 
-import io
 import itertools
 import json
 import os
-import pickle
 import stat
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
-import saturant
 from saturant.backends.cpu import host
 from saturant.backends.cpu.executable import CpuExecutable
 from saturant.backends.cpu.runtime import native
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS
-from saturant.program import Program
 from saturant.runtime.calling import TensorInfo
 from saturant.runtime.formats import codec, container, conventions, images
-from saturant.runtime.origin import Origin
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.program import CompiledProgram, Origin
+from saturant.runtime.reports.record import PlanRecord
+from saturant.system.version import __version__
 from saturant.system.writing import require_unread, write_file
-
-if TYPE_CHECKING:
-    from saturant.driver.objectives import Cost
 
 _NAME = "program"
 FORMAT = 1
 """It covers the record, and the way that routines take their arguments."""
 
 
-def pieces(program: Program) -> list[memoryview]:
+def pieces(program: CompiledProgram) -> list[memoryview]:
     """The bytes of a program's file, in order."""
     executable, origin = program.executable, program.origin
     if not isinstance(executable, CpuExecutable):
@@ -51,14 +45,14 @@ def pieces(program: Program) -> list[memoryview]:
     image, sections = images.flatten(executable, program.plan)
     record = {
         "format": FORMAT,
-        "saturant": saturant.__version__,
+        "saturant": __version__,
         "system": sys.platform,
         "target": _needed_target(program.plan),
         "image": image,
         "inputs": tuple((x.name, x.dtype.name, x.shape) for x in program.inputs),
         "outputs": tuple((x.name, x.dtype.name, x.shape) for x in program.outputs),
         "convention": conventions.as_data(program.convention),
-        "options": origin.portable_options(),
+        "options": origin.options,
         "rules": origin.rules,
         "runtime": native.identity(),
     }
@@ -70,78 +64,37 @@ def pieces(program: Program) -> list[memoryview]:
         raise OptionError(f"the program holds Python code, and cannot be saved: {error}") from None
 
 
-def _needed_target(report: PlanReport) -> str:
+def _needed_target(report: PlanRecord) -> str:
     """The target, with each extension that the program or a body in it uses."""
     labels = (report.target, *(_needed_target(region.plan) for region in report.regions))
     extensions = {extension for label in labels for extension in label.split("+")[1:]}
     return "+".join((report.target.partition("+")[0], *sorted(extensions)))
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
+def save(program: CompiledProgram, path: str | os.PathLike[str]) -> None:
     require_unread(path, program.origin.files)
     write_file(path, *pieces(program))
 
 
-def load(
-    path: str | os.PathLike[str],
-    *,
-    threads: int | None = None,
-    mmap: bool = False,
-    cost: Cost | None = None,
-) -> Program:
-    """The program that `Program.save` wrote. The file holds machine code: trust it as code.
-
-    Args:
-        path: The file. Every byte of it is checked before any code is linked.
-        threads: By default as `compile` was told, or else every usable core of this machine.
-        mmap: Whether the weights are mapped and not read, so that processes share them. The file
-            may then be replaced or removed, but must not be written to.
-        cost: For `bind` and `session`, in place of the program's own. A function is not saved.
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"load takes a path, not {path!r}")
-    if threads is not None and (type(threads) is not int or threads < 1):
-        raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}")
-    if cost is not None:
-        from saturant.driver.objectives import parse_cost
-
-        cost = parse_cost(cost)
+def load(path: str | os.PathLike[str], threads: int | None, mmap: bool) -> CompiledProgram:
     name = repr(os.fsdecode(path))
     try:
         with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError("it is not a regular file")
-            program = _read(file, name, mmap, threads=threads, cost=cost)
+            program = read(file, name, threads, mmap)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
-    program.origin.saved_at = os.path.abspath(os.fsdecode(path))
-    return program
+    origin = replace(program.origin, saved_at=os.path.abspath(os.fsdecode(path)))
+    return replace(program, origin=origin)
 
 
-def pickled(program: Program) -> tuple[bytes, bytes | None]:
-    """The arguments of `unpickle`. A cost's function goes by its name, if it has one."""
-    data = b"".join(pieces(program))
-    try:
-        return data, pickle.dumps(program.origin.cost)
-    except Exception:  # A user's object may raise anything.
-        return data, None
-
-
-def unpickle(data: bytes, cost: bytes | None = None) -> Program:
-    try:
-        found = pickle.loads(cost) if cost else None
-    except Exception:  # The program runs without it.
-        found = None
-    return _read(io.BytesIO(data), "the pickled program", False, cost=found)
-
-
-def _read(file: BinaryIO, name: str, mmap: bool, **given: Any) -> Program:
-    """Options that are `given`, and not `None`, take the place of the program's own."""
+def read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> CompiledProgram:
     try:
         reader = container.ContainerReader(file, _NAME)
         record = reader.record
         _require_usable(record, name)
-        options = record["options"] | {key: x for key, x in given.items() if x is not None}
+        options = record["options"] | ({"threads": threads} if threads else {})
         *_, runtime, outline = range(len(reader.sizes))
         source = partial(_outline, reader.read(outline))
         code = reader.read(runtime)
@@ -151,12 +104,11 @@ def _read(file: BinaryIO, name: str, mmap: bool, **given: Any) -> Program:
         executable, report = images.restore(reader, record["image"], threads, mmap)
     except container.Unreadable as error:
         raise ModelError(f"cannot load {name}: {error}") from None
-    inputs, outputs = (list(_infos(record[side])) for side in ("inputs", "outputs"))
+    inputs, outputs = (tuple(_infos(record[side])) for side in ("inputs", "outputs"))
     convention = conventions.from_data(record["convention"], executable.graph)
     origin = Origin(source, options, record.get("rules"))
-    return Program(
-        executable, convention, inputs, outputs, replace(report, threads=threads), origin
-    )
+    report = replace(report, threads=threads)
+    return CompiledProgram(executable, convention, inputs, outputs, report, origin)
 
 
 def _require_usable(record: dict[str, Any], name: str) -> None:

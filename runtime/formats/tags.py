@@ -142,7 +142,7 @@ _CLASSES = {
     "record.GridReport": "saturant.runtime.reports.record:GridReport",
     "record.GpuReport": "saturant.runtime.reports.record:GpuReport",
     "record.RegionReport": "saturant.runtime.reports.record:RegionReport",
-    "record.PlanReport": "saturant.runtime.reports.record:PlanReport",
+    "record.PlanReport": "saturant.runtime.reports.report:PlanReport",
 }
 _TAGS = {path: tag for tag, path in _CLASSES.items()}
 

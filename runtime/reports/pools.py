@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from saturant.runtime.reports.formatting import counted, memory, printable, table
-from saturant.runtime.reports.record import BufferReport, PlanReport, PoolReport
+from saturant.runtime.reports.record import BufferReport, PlanRecord, PoolReport
 
 #: The most characters in the bar that draws a lifetime.
 _BAR = 40
 
 
-def format_pools(plan: PlanReport) -> str:
+def format_pools(plan: PlanRecord) -> str:
     sections = ["\n".join(_pool(plan, pool)) for pool in plan.pools]
     for x in plan.regions:
         lines = [line and f"  {line}" for line in format_pools(x.plan).splitlines()]
@@ -19,7 +19,7 @@ def format_pools(plan: PlanReport) -> str:
     return "\n\n".join(sections) or "the plan has no pools"
 
 
-def _pool(plan: PlanReport, pool: PoolReport) -> Iterator[str]:
+def _pool(plan: PlanRecord, pool: PoolReport) -> Iterator[str]:
     buffers = sorted((b for b in plan.buffers if b.pool == pool.name), key=lambda b: b.live)
     excess = pool.bytes / pool.lower_bound_bytes if pool.lower_bound_bytes else 1.0
     yield (

@@ -12,7 +12,8 @@ from typing import Any
 from saturant.graph.trace import BlockRun, Trace
 from saturant.graph.work_sharing import utilisation
 from saturant.runtime.reports.formatting import counted, duration, table
-from saturant.runtime.reports.record import LaunchReport, PlanReport
+from saturant.runtime.reports.record import LaunchReport
+from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import write_json
 from saturant.system.writing import require_unread
 

@@ -146,11 +146,11 @@ class RegionReport:
 
     region: str
     body: str
-    plan: PlanReport
+    plan: PlanRecord
 
 
 @dataclass(frozen=True, repr=False)
-class PlanReport:
+class PlanRecord:
     """What the compiler decided. Every size is at the example `sizes`."""
 
     target: str
@@ -189,24 +189,6 @@ class PlanReport:
         del fields["search_seconds"], fields["cached"]
         fields["regions"] = [{**vars(x), "plan": x.plan.to_dict()} for x in self.regions]
         return {"format": FORMAT, "rules_fired": self.rules_fired, **_as_json(fields)}
-
-    def format(self, full: bool = False) -> str:
-        """The plan as text. Unless `full`, it sums up analyses and launches that repeat."""
-        from saturant.runtime.reports.text import format_plan
-
-        return format_plan(self, full)
-
-    def format_pools(self) -> str:
-        """Each pool, with the lifetime and place of its buffers."""
-        from saturant.runtime.reports.pools import format_pools
-
-        return format_pools(self)
-
-    def __str__(self) -> str:
-        return self.format()
-
-    def __repr__(self) -> str:
-        return f"<saturant.PlanReport of {self.summary.kernels} kernels for {self.target}>"
 
 
 def _as_json(value: Any) -> Any:

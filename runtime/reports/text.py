@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from saturant.driver.describe.gpu import format_gpu
 from saturant.runtime.reports.formatting import (
     amount,
     counted,
@@ -18,12 +18,14 @@ from saturant.runtime.reports.formatting import (
     table,
     work,
 )
-from saturant.runtime.reports.record import KernelReport, PlanReport
+from saturant.runtime.reports.record import GpuReport, KernelReport, PlanRecord
 
 #: The longest run of launches that is looked for again, and the fewest launches worth hiding.
 MAX_PERIOD, MIN_HIDDEN = 64, 4
 _LISTED_READS, _LISTED_SIZES = 6, 16
 _HEADER = ("launch", "kernel", "kind", "shape", "estimate", "writes <- reads, fused operations")
+_LISTED_KERNELS, _LISTED_GRIDS = 3, 24
+_GRID_HEADER = ("grid", "form", "steps", "blocks", "waves", "registers", "shared", "spills", "lost")
 
 
 class Repeat(NamedTuple):
@@ -57,21 +59,21 @@ def _hidden(run: Repeat) -> int:
     return run.period * (run.times - 1)
 
 
-def format_plan(plan: PlanReport, full: bool) -> str:
+def format_plan(plan: PlanRecord, full: bool) -> str:
     sections = (_heading(plan, full), _rules(plan, full), _launches(plan, full), _summary(plan))
     grids = list(format_gpu(plan.gpu, full)) if plan.gpu else []
     parts = (*sections[:-1], grids, sections[-1], *_regions(plan, full))
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _regions(plan: PlanReport, full: bool) -> Iterator[list[str]]:
+def _regions(plan: PlanRecord, full: bool) -> Iterator[list[str]]:
     """The plan of each body, indented under the name of its region."""
     for x in plan.regions:
         lines = format_plan(x.plan, full).splitlines()[1:]
         yield [printable(f"the {x.body} of {x.region}:"), *(line and f"  {line}" for line in lines)]
 
 
-def _heading(plan: PlanReport, full: bool) -> list[str]:
+def _heading(plan: PlanRecord, full: bool) -> list[str]:
     workers = counted(plan.threads, "multiprocessor" if plan.gpu else "thread")
     lines = [f"plan for {plan.target} on {workers}"]
     for label, assumed in (("example sizes", False), ("assumed sizes", True)):
@@ -82,7 +84,7 @@ def _heading(plan: PlanReport, full: bool) -> list[str]:
     return lines + [f"budget reached: {printable(limit)}" for limit in plan.limits]
 
 
-def _rules(plan: PlanReport, full: bool) -> list[str]:
+def _rules(plan: PlanRecord, full: bool) -> list[str]:
     """Each rule with its matches and time. Those that the plan used come first."""
     shown = [rule for rule in plan.rules if full or not rule.is_analysis]
     if not plan.rules:
@@ -117,7 +119,7 @@ def _milliseconds(seconds: float) -> str:
     return duration(seconds) if seconds >= 1e-3 else "<1 ms"
 
 
-def _estimate(plan: PlanReport, cost: float) -> str:
+def _estimate(plan: PlanRecord, cost: float) -> str:
     """A kernel's part of the cost. A pool has no such parts."""
     is_absent = plan.cost.model == "none" or plan.cost.unit == "bytes"
     return "-" if is_absent else amount(cost, plan.cost.unit)
@@ -145,7 +147,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _launch_rows(
-    plan: PlanReport, number: int, uses: Counter[str], full: bool
+    plan: PlanRecord, number: int, uses: Counter[str], full: bool
 ) -> Iterator[Sequence[str]]:
     """Unless `full`, the first of many kernels that do the same stands for them all."""
     launch, label = plan.launches[number], str(number)
@@ -169,7 +171,7 @@ def _launch_rows(
 
 
 def _kernel_rows(
-    plan: PlanReport, launch: str, kernel: KernelReport, uses: Counter[str]
+    plan: PlanRecord, launch: str, kernel: KernelReport, uses: Counter[str]
 ) -> Iterator[Sequence[str]]:
     traffic = _listed(kernel.writes) + (f" <- {_listed(kernel.reads)}" if kernel.reads else "")
     shape, estimate = dimensions(kernel.shape), _estimate(plan, kernel.cost)
@@ -180,7 +182,7 @@ def _kernel_rows(
             yield "", "", "", "", "", f"  {detail}"
 
 
-def _launches(plan: PlanReport, full: bool) -> list[str]:
+def _launches(plan: PlanRecord, full: bool) -> list[str]:
     forms = [tuple((k.kind, k.shape, k.ops) for k in launch.kernels) for launch in plan.launches]
     uses = Counter(s for launch in plan.launches for k in launch.kernels for s in k.sources)
     rows: list[Sequence[str]] = [_HEADER]
@@ -198,7 +200,7 @@ def _launches(plan: PlanReport, full: bool) -> list[str]:
     return [text for row, line in lines for text in (line, notes.get(row)) if text]
 
 
-def _summary(plan: PlanReport) -> list[str]:
+def _summary(plan: PlanRecord) -> list[str]:
     total, stages = plan.summary, len({launch.stage for launch in plan.launches})
     staged = f" and {stages} stages" * (stages > 1)
     lines = [
@@ -226,3 +228,27 @@ def _summary(plan: PlanReport) -> list[str]:
 
 def _timed(stages: Mapping[str, float]) -> list[str]:
     return [f"{name} {duration(seconds)}" for name, seconds in stages.items()]
+
+
+def format_gpu(gpu: GpuReport, full: bool) -> Iterator[str]:
+    """A table of the grids. Unless `full`, each kind of grid has one line."""
+    alike: dict[object, list[int]] = {}
+    for number, grid in enumerate(gpu.grids):
+        alike.setdefault(number if full else replace(grid, kernels=()), []).append(number)
+    rows: list[tuple[str, ...]] = [(*_GRID_HEADER, "kernels")]
+    for first, *others in list(alike.values())[: None if full else _LISTED_GRIDS]:
+        grid = gpu.grids[first]
+        names = list(grid.kernels[: None if full else _LISTED_KERNELS])
+        names += [f"{len(grid.kernels) - len(names)} more"] * (len(grid.kernels) > len(names))
+        again = f" (and {counted(len(others), 'such grid')})" * bool(others)
+        figures = grid.steps, grid.blocks, grid.waves, grid.registers or "-"
+        spills = "-" if grid.spill_bytes is None else memory(grid.spill_bytes)
+        sizes = memory(grid.shared_bytes), spills, f"{grid.lost_occupancy:.0%}"
+        what = ", ".join(names) or "gathers counts"
+        rows.append((str(first), grid.form, *map(str, figures), *sizes, what + again))
+    yield from table(rows, "><>>>>>>><") if gpu.grids else ()
+    yield (
+        f"{counted(len(gpu.grids), 'grid')} for {gpu.architecture}, "
+        f"{counted(len(gpu.one_block_kernels), 'one-block kernel')}, "
+        f"{counted(gpu.read_backs, 'transfer')} of sizes and faults to the host"
+    )

@@ -12,8 +12,8 @@ import pytest
 
 import saturant as st
 from saturant.backends.cpu.host import can_run
+from saturant.driver import pipeline
 from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
 from saturant.frontends.onnx import load
 from saturant.graph.target import TARGETS
 from tests.api import models
@@ -166,7 +166,7 @@ def test_stages_are_announced_and_timed():
 
 def test_a_foreign_target_can_be_planned_but_not_built():
     foreign = next(name for name, target in TARGETS.items() if not can_run(target))
-    report = Compilation(models.layers(), None, Options(target=foreign)).report()
+    report = st.saturate(models.layers(), target=foreign).extract().report
     assert report.target == foreign
     assert "generate" not in report.seconds
     with pytest.raises(st.OptionError, match="cannot run"):
@@ -177,8 +177,8 @@ def test_a_foreign_target_can_be_planned_but_not_built():
 def test_a_program_releases_the_weights_that_it_packed(traced):
     x, weights = normal(64, 96), normal(96, 96)
     source = (lambda x: x @ weights) if traced else models.layers(1, 96)
-    job = Compilation(source, ((x,), {}), Options())
-    program = job.program()
+    job = pipeline.load(source, ((x,), {}), Options())
+    program = pipeline.build(job)
     matrices = [weakref.ref(c) for c in job.model.graph.constants.values() if c.ndim == 2]
     del job
     gc.collect()

@@ -377,7 +377,7 @@ def counts(monkeypatch):
         monkeypatch.setattr(owner, name, wrapper)
 
     counted(tracing, "_run", "traces")
-    counted(decorator, "Compilation", "compiles")
+    counted(decorator, "compile_source", "compiles")
     return found
 
 

@@ -46,7 +46,7 @@ def test_rules_and_a_profile_outlive_their_files(rule, tmp_path):
         bound = kept.bind(before=X[:1])
         np.testing.assert_array_equal(bound(X)[1:], X)
         assert bound.plan.cost.model == str(profile)
-        assert bound.origin.portable_options()["without"] == ("masks",)
+        assert bound.origin.options["without"] == ("masks",)
     assert bound.plan.threads == 3
     session = loaded.session({"after": "before"})
     session(X)

@@ -24,13 +24,13 @@ def path(name):
 def compare(name):
     """The text of a case's plan, and its diff from the file, which is empty if they agree."""
     golden = path(name).read_text() if path(name).exists() else ""
-    job, objects = generate(*ARCHITECTURES[name](), target=TARGET, threads=THREADS)
-    report, code = job.report(), sum(map(len, objects))
+    scheduled, objects = generate(*ARCHITECTURES[name](), target=TARGET, threads=THREADS)
+    report, code = scheduled.report, sum(map(len, objects))
     recorded = re.search(r"code_bytes: about (\d+)", golden)
     if recorded and abs(code / int(recorded[1]) - 1) <= CODE_TOLERANCE:
         code = recorded[1]
     lines = [*summary(report), f"code_bytes: about {code}"]
-    lines += launches(report, job.plan, job.lowered)
+    lines += launches(report, scheduled.plan, scheduled.lowered)
     diff = difflib.unified_diff(golden.splitlines(), lines, str(path(name)), "now", lineterm="")
     return "\n".join(lines) + "\n", "\n".join(diff)
 

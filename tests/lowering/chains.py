@@ -1,7 +1,7 @@
 """Plans written by hand, with a kernel for each elementwise node and each band of a concat."""
 
 from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import choose, load, lower
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
@@ -53,6 +53,4 @@ def plan_of(b, outputs, target, n=16):
 
 def planned(source, *inputs, **options):
     """The plan that the compiler makes of a model or a function."""
-    job = Compilation(source, (inputs, {}) if inputs else None, Options(cache=False, **options))
-    job.report()
-    return job.nesting.plan
+    return lower(choose(load(source, (inputs, {}) if inputs else None, Options(**options)))).plan

@@ -80,7 +80,7 @@ def test_a_loaded_program_is_compiled_again_with_its_cost_and_budget(tmp_path):
     options = {"cost": "memory + 2*flops", "budget": st.Budget(seconds=np.inf), "debug": "memory"}
     st.compile(models.pair(), **options).save(tmp_path / "pair")
     bound = st.load(tmp_path / "pair").bind(right=np.ones((2, 3), np.float32))
-    kept = bound.origin.portable_options()
+    kept = bound.origin.options
     assert kept["cost"] == {"memory": 1, "flops": 2}
     assert (kept["budget"]["seconds"], kept["debug"]) == (np.inf, ("memory",))
 

@@ -10,31 +10,22 @@ from saturant import graph
 from saturant.graph.plan import Frame
 from saturant.graph.sizes.expr import Atom, Expr
 from saturant.runtime.formats import codec, tags
-from saturant.runtime.reports import record
+from saturant.runtime.reports import record, report
 from tests.api import models
 
 #: Base classes, and rows of tables that values name by a string.
-NEVER_SAVED = {
-    "Atom",
-    "Composite",
-    "ControlFlow",
-    "Frame",
-    "Function",
-    "NarrowProduct",
-    "Region",
-    "Narrow",
-}
+NEVER_SAVED = "Atom Composite ControlFlow Frame Function NarrowProduct PlanRecord"
 
 
 def test_each_class_of_values_has_a_tag():
     found = pkgutil.walk_packages(graph.__path__, f"{graph.__name__}.")
     kinds = [
         kind
-        for module in (record, *(importlib.import_module(x.name) for x in found))
+        for module in (record, report, *(importlib.import_module(x.name) for x in found))
         for name, kind in vars(module).items()
         if isinstance(kind, type) and kind.__module__ == module.__name__
         if dataclasses.is_dataclass(kind) or issubclass(kind, enum.Enum | Atom | Expr)
-        if name not in NEVER_SAVED and not name.startswith("_")
+        if name not in NEVER_SAVED.split() and not name.startswith("_")
     ]
     assert len(kinds) > 100
     assert [kind for kind in kinds if ":" in tags.tag_of(kind)] == []

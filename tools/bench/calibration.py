@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturant.backends.cpu import jit
-from saturant.driver.measure.stopwatch import example_inputs, least_launch_seconds
+from saturant.driver import pipeline
+from saturant.driver.measure.stopwatch import least_launch_seconds
 from saturant.driver.options import Options
+from saturant.driver.stages import Scheduled
 from saturant.engine.costs.roofline import Roofline, nominal_profile
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import DeviceProfile, Level
 from saturant.graph.target import TARGETS
-from saturant.space import Plan, saturate
 
 _ROUNDS, _ADJUSTMENTS = 3, 40
 #: No rate ends further than this factor from its nominal value, whatever noise a probe met.
@@ -101,10 +102,12 @@ def calibrate(
     for name, probe in _probes(nominal):
         report(f"compiling the probe for {name}")
         x = np.random.default_rng(0).standard_normal(probe.shape, np.float32)
-        space = saturate(probe.function, (x,), target=target, threads=cores, without=probe.without)
-        plans[name] = plan = space.extract()
-        plan.compile()
-        runs[name] = partial(plan.job.executable.profile, example_inputs(plan.job))  # type: ignore[attr-defined]
+        given = replace(options, threads=cores, without=probe.without)
+        plans[name] = pipeline.lower(
+            pipeline.choose(pipeline.load(probe.function, ((x,), {}), given))
+        )
+        program = pipeline.generate(plans[name])
+        runs[name] = partial(program.time_launches, {program.inputs[0].name: x})
     seconds = dict.fromkeys(runs, float("inf"))
     for number in range(_ROUNDS):
         report(f"timing, round {number + 1} of {_ROUNDS}")
@@ -117,8 +120,8 @@ def calibrate(
     return replace(fitted, name=name, sources=("Measured by `saturant calibrate`",))
 
 
-def _predicted(plan: Plan, profile: DeviceProfile) -> float:
-    return sum(plan.job.searched().kernel_costs(Roofline(profile)))
+def _predicted(plan: Scheduled, profile: DeviceProfile) -> float:
+    return sum(plan.search[1].kernel_costs(Roofline(profile)))
 
 
 def fit(

@@ -9,7 +9,8 @@ from typing import Protocol
 
 from saturant.graph.dtypes import DType
 from saturant.runtime.reports.formatting import dimensions, duration, table
-from saturant.runtime.reports.record import KernelReport, PlanReport, TensorReport
+from saturant.runtime.reports.record import KernelReport, TensorReport
+from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.reports.text import operations
 
 

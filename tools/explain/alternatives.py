@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from saturant.driver.pipeline import Compilation
-from saturant.driver.probes import chooser
+from saturant.driver.choosing import chooser
 from saturant.driver.sources import onnx_model
+from saturant.driver.stages import Scheduled
 from saturant.engine.explain.alternatives import Inquiry, Placement
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
@@ -77,11 +77,12 @@ class Alternatives:
             yield f"{'':14}{line}"
 
 
-def alternatives(job: Compilation, name: str) -> Alternatives:
+def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
     """For a tensor or a kernel of the plan, or a tensor or an operation of the source."""
-    solution, probes = job.searched(), chooser(job)
-    inquiry, program = Inquiry(job.space, solution, probes.request), solution.fusions.program
-    eclass = _find(job, name)
+    space, solution = scheduled.search
+    choosing = chooser(scheduled.loaded, space)
+    inquiry, program = Inquiry(space, solution, choosing.request), solution.fusions.program
+    eclass = _find(scheduled, name)
     formulas, untried = inquiry.formulas(eclass)
     options = [
         Alternative("logical", x.text, x.is_chosen, _settled(x.extra, solution.cost), (*x.rules,))
@@ -99,10 +100,10 @@ def alternatives(job: Compilation, name: str) -> Alternatives:
                 continue
             extra = _settled(placement.solution.cost - solution.cost, solution.cost)
             head = _describe(placement, tensor), placement.is_chosen, extra, (*placement.rules,)
-            options.append(Alternative("kernel", *head, len(plan.kernels), probes.pool_of(plan)))
-    objective = job.options.objective.without(MEMORY)
+            options.append(Alternative("kernel", *head, len(plan.kernels), choosing.pool_of(plan)))
+    objective = scheduled.loaded.options.objective.without(MEMORY)
     model, unit = (objective.name, objective.unit) if objective.terms else ("roofline", "seconds")
-    type = str(job.space.logical.type_of(eclass))
+    type = str(space.logical.type_of(eclass))
     return Alternatives(name, type, model, unit, tuple(options), untried)
 
 
@@ -111,22 +112,25 @@ def _settled(extra: float, whole: float) -> float:
     return extra if abs(extra) > 1e-12 * whole else 0.0
 
 
-def _find(job: Compilation, name: str) -> int:
+def _find(scheduled: Scheduled, name: str) -> int:
     """The logical e-class behind a name. The plan's own names come before the source's."""
-    graph, classes = job.space.graph, job.space.run.snapshot.classes
+    space, solution = scheduled.search
+    graph, classes = space.graph, space.run.snapshot.classes
     known = {source: classes[at] for at, names in enumerate(graph.sources) for source in names}
-    chosen = job.searched().fusions.program.classes
-    listed = [kernel for launch in job.report().launches for kernel in launch.kernels]
+    chosen = solution.fusions.program.classes
+    listed = [kernel for launch in scheduled.report.launches for kernel in launch.kernels]
     known |= {k.name: known[x] for k in listed if k.kind == "task" for x in k.sources if x in known}
     reports = [kernel for kernel in listed if kernel.kind != "task"]
-    for report, call in zip(reports, job.lowered.schedule.calls, strict=True):
-        kernel = job.plan.kernels[call.kernel]
+    for report, call in zip(reports, scheduled.lowered.schedule.calls, strict=True):
+        kernel = scheduled.plan.kernels[call.kernel]
         known |= dict.fromkeys((report.name, *report.writes), chosen[kernel.writes])
         if len(report.reads) == len(kernel.reads):
             known |= {x: chosen[at] for x, at in zip(report.reads, kernel.reads, strict=True)}
     known |= {port.name: classes[port.node] for port in (*graph.inputs, *graph.outputs)}
     if isinstance(name, str) and name not in known:
-        known = {value: known[x] for value, x in _producers(job).items() if x in known} | known
+        known = {
+            value: known[x] for value, x in _producers(scheduled).items() if x in known
+        } | known
     if not isinstance(name, str) or name not in known:
         raise OptionError(
             f"no tensor, kernel or source operation is called {name!r}{suggest(str(name), known)}"
@@ -134,9 +138,9 @@ def _find(job: Compilation, name: str) -> int:
     return known[name]
 
 
-def _producers(job: Compilation) -> dict[str, str]:
+def _producers(scheduled: Scheduled) -> dict[str, str]:
     """For each tensor of an ONNX source that is its operation's only result, that operation."""
-    if (model := onnx_model(job.source)) is None:
+    if (model := onnx_model(scheduled.loaded.source)) is None:
         return {}
     from saturant.frontends.onnx.order import node_name
 

@@ -8,18 +8,16 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from saturant.driver.measure.stopwatch import example_inputs
 from saturant.driver.objectives import Cost, parse_cost
-from saturant.graph.errors import OptionError
+from saturant.driver.pipeline import generate
+from saturant.driver.stages import Scheduled
 from saturant.graph.objective import Objective
 from saturant.runtime.reports.formatting import amount, duration, memory, printable, table
-from saturant.runtime.reports.record import PlanReport
-from saturant.space import Plan
+from saturant.runtime.reports.report import PlanReport
 from saturant.tools.bench.timing import Method, race
 from saturant.tools.explain.decisions import differing_kernels, differing_rules
+from saturant.tools.explain.pricing import cost_under
 
-#: Every plan is priced by these, and by the models that chose the others.
-STANDARD = ("roofline", "memory", "flops", "launches")
 _LISTED_DECISIONS, _BAR = 12, 30
 _METHOD = Method(rounds=4, turn_seconds=0.1, pause_seconds=0.02)
 
@@ -123,29 +121,20 @@ class Comparison:
         return f"<saturant.Comparison of {[entry.name for entry in self.entries]}>"
 
 
-def compare(
-    plans: Mapping[str, Plan] | Iterable[Plan], costs: Iterable[Cost] = STANDARD, run: bool = False
+def compare_plans(
+    plans: Sequence[Scheduled], names: Iterable[str], costs: Iterable[Cost], run: bool
 ) -> Comparison:
-    """Price each plan by `costs`, and by the models that chose any of them.
-
-    A mapping gives the plans' names. With `run` they are compiled, and timed in turns.
-    """
-    is_named = isinstance(plans, Mapping)
-    each = plans.values() if isinstance(plans, Mapping) else plans
-    given = list(each) if isinstance(each, Iterable) else []
-    if not given or not all(isinstance(plan, Plan) for plan in given):
-        raise OptionError("compare takes one or more plans from `Space.extract`")
-    names = _distinct(map(str, plans) if is_named else (plan.cost.model for plan in given))
-    listed = costs if isinstance(costs, Iterable) and not isinstance(costs, str) else [costs]
-    own = (plan.job.options.objective for plan in given)
+    own = (plan.loaded.options.objective for plan in plans)
     objectives: list[Objective] = []
-    for objective in (*own, *map(parse_cost, listed)):
+    for objective in (*own, *map(parse_cost, costs)):
         objectives += [objective] * (objective not in objectives)
     models = dict(zip(_distinct(x.name for x in objectives), objectives, strict=True))
-    times = _times(given) if run else [None] * len(given)
+    times = _times(plans) if run else [None] * len(plans)
     entries = (
-        ComparedPlan(name, plan.report, {m: plan.cost_under(o) for m, o in models.items()}, seconds)
-        for name, plan, seconds in zip(names, given, times, strict=True)
+        ComparedPlan(
+            name, plan.report, {m: cost_under(plan, o) for m, o in models.items()}, seconds
+        )
+        for name, plan, seconds in zip(_distinct(names), plans, times, strict=True)
     )
     return Comparison(tuple(entries), {name: model.unit for name, model in models.items()})
 
@@ -159,9 +148,9 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return found
 
 
-def _times(plans: Sequence[Plan]) -> list[float | None]:
+def _times(plans: Sequence[Scheduled]) -> list[float | None]:
     calls = {
-        str(number): partial(plan.compile().call_flat, example_inputs(plan.job))
+        str(number): partial(generate(plan).call_flat, plan.loaded.example_inputs())
         for number, plan in enumerate(plans)
     }
     return [timing.minimum for timing in race(calls, _METHOD).values()]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from saturant.runtime.reports.formatting import dimensions
-from saturant.runtime.reports.record import PlanReport
+from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.reports.text import operations
 
 ABSENT = "rewritten away"

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from saturant.driver.objectives import Cost, parse_cost
-from saturant.driver.pipeline import Compilation
+from saturant.driver.stages import Scheduled
 from saturant.engine.costs.models import cost_model
 from saturant.graph.objective import MEASURED, MEMORY, Objective
 
 
-def cost_under(job: Compilation, cost: Cost) -> float:
+def cost_under(plan: Scheduled, cost: Cost) -> float:
     objective = parse_cost(cost)
-    total = objective.weight(MEMORY) * job.report().summary.pool_bytes
+    total = objective.weight(MEMORY) * plan.report.summary.pool_bytes
     if weight := objective.weight(MEASURED):
-        total += weight * sum(job.stopwatch(job.plan))
+        total += weight * sum(plan.loaded.stopwatch(plan.chosen.plan))
     if (additive := objective.without(MEMORY).without(MEASURED)).terms:
-        total += sum(kernel_costs(job, additive))
+        total += sum(kernel_costs(plan, additive))
     return float(total)
 
 
-def kernel_costs(job: Compilation, objective: Objective) -> list[float]:
+def kernel_costs(plan: Scheduled, objective: Objective) -> list[float]:
     """For each of the plan's kernels, the part of a cost that adds up over nodes."""
-    return job.searched().kernel_costs(cost_model(objective, job.target, job.threads)[1])
+    _, model = cost_model(objective, plan.loaded.target, plan.loaded.threads)
+    return plan.search[1].kernel_costs(model)

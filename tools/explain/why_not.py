@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from saturant.driver.options import REFERENCE
-from saturant.driver.pipeline import Compilation
+from saturant.driver.options import Options
+from saturant.driver.stages import Scheduled
 from saturant.graph.errors import OptionError, suggest
 from saturant.runtime.reports.formatting import counted
 
@@ -34,19 +34,18 @@ class Explanation:
         return "\n".join(lines + [self.failure] * bool(self.failure))
 
 
-def explain(job: Compilation, name: str) -> Explanation:
-    """What became of the rule with this name."""
+def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explanation:
+    """What became of the rule with this name. The reference target has no plan."""
     from saturant.engine.language.model import PROMISES
     from saturant.engine.language.rulebook import all_rules
 
-    options = job.options
     known = {rule.name: rule for rule in all_rules(options.rule_paths).rules}
     if name not in known:
         raise OptionError(f"no rule is called {name!r}{suggest(name, known)}")
-    if options.target == REFERENCE:
+    if scheduled is None:
         return Explanation(name, "did not run: the reference target runs no rules")
-    report = job.report()
-    rule = next((rule for rule in job.book.rules if rule.name == name), None)
+    report, rules = scheduled.report, scheduled.search[0].book.rules
+    rule = next((rule for rule in rules if rule.name == name), None)
     if rule is None and {name, known[name].family} & set(options.left_out):
         return Explanation(name, "did not run: it is left out by `without`")
     if rule is None and known[name].builtin and known[name].family == "precision":
@@ -61,12 +60,12 @@ def explain(job: Compilation, name: str) -> Explanation:
         return Explanation(name, f"matched {counted(use.matches, 'time')}, and is in the plan")
     if use:
         cause = f"the {report.cost.model} cost model found nothing that it made to be cheaper"
-        if _is_unheard(rule, job.book.rules):
+        if _is_unheard(rule, rules):
             cause = "no rule reads what it asserts"
         return Explanation(name, f"matched {counted(use.matches, 'time')}, but {cause}")
     if limit := next((limit for limit in report.limits if repr(name) in limit), None):
         return Explanation(name, f"did not finish: {limit}")
-    miss = _nearest_miss(job, rule)
+    miss = _nearest_miss(scheduled, rule)
     if miss is None:
         return Explanation(name, ", but ".join(["matches the program", *report.limits[:1]]))
     failure = str(miss.atom.span.error(miss.reason))
@@ -82,22 +81,21 @@ def _is_unheard(rule: Rule, rules: Sequence[Rule]) -> bool:
     return all(symbol.span and symbol not in read for symbol in effects)
 
 
-def _nearest_miss(job: Compilation, rule: Rule) -> NearMiss | None:
+def _nearest_miss(scheduled: Scheduled, rule: Rule) -> NearMiss | None:
     """Saturate the rule's e-graph again, this time reading back what the rule reads."""
     from saturant.engine.egraph.saturation import saturate
     from saturant.engine.explain.near_miss import nearest_miss, tables_of
     from saturant.engine.kernels.space import kernel_input
     from saturant.engine.language.rulebook import KERNEL, LOGICAL
     from saturant.engine.logical.space import Optimised
-    from saturant.graph.budget import Budget
-    from saturant.graph.sensitivity import with_sensitivity
 
-    graph, schedule = with_sensitivity(job.model.graph), LOGICAL
+    space, _ = scheduled.search
+    graph, schedule = space.graph, LOGICAL
     nodes, constants = list(graph.nodes), graph.constants
     if KERNEL.holds(rule):
-        folded = frozenset(constant.tensor for constant in job.lowered.schedule.constants)
-        graph, schedule = job.plan.graph, KERNEL
+        folded = frozenset(constant.tensor for constant in scheduled.lowered.schedule.constants)
+        graph, schedule = scheduled.chosen.plan.graph, KERNEL
         nodes, constants = kernel_input(Optimised(graph, folded, ())), {}
-    outputs, budget = [port.node for port in graph.outputs], job.options.budget or Budget()
-    run = saturate(nodes, outputs, job.book, schedule, budget, tables_of(rule), (), constants)
+    outputs, budget = [port.node for port in graph.outputs], space.budget
+    run = saturate(nodes, outputs, space.book, schedule, budget, tables_of(rule), (), constants)
     return nearest_miss(rule, graph, run.snapshot)

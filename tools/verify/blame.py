@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from saturant.driver.pipeline import Compilation
+from saturant.driver.choosing import placed
+from saturant.driver.pipeline import rule_book
+from saturant.driver.stages import Loaded
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule
 from saturant.engine.language.rulebook import KERNEL, is_required
@@ -24,14 +26,15 @@ _KEPT_VARIANTS = 4
 class Blame:
     """Into one trial that a compiled program fails."""
 
-    def __init__(self, job: Compilation, trial: Trial, tolerance: Tolerance) -> None:
-        self._job, self._trial, self._tolerance = job, trial, tolerance
+    def __init__(self, loaded: Loaded, trial: Trial, tolerance: Tolerance) -> None:
+        self._loaded, self._trial, self._tolerance = placed(loaded), trial, tolerance
+        self._book = rule_book(loaded)
         self._built = lru_cache(_KEPT_VARIANTS)(self._build)
 
     def faults(self, cleared: Iterable[str | None] = ()) -> Iterator[Fault]:
         """Each cause in turn, until the program is right without them and the `cleared` rules."""
         known = set(cleared)
-        rules = [r for r in self._job.book.rules if not is_required(r) and r.name not in known]
+        rules = [r for r in self._book.rules if not is_required(r) and r.name not in known]
         while (whole := self._variant(rules)).is_wrong:
             needed = self._fewest(rules, whole)
             variant = self._variant(needed)
@@ -49,8 +52,10 @@ class Blame:
         return self._built(frozenset(rules))
 
     def _build(self, rules: frozenset[Rule]) -> RuleSubset:
-        self._job.progress(f"bisecting: {len(rules)} rules")
-        return RuleSubset(self._job, rules, self._trial, self._tolerance)
+        self._loaded.progress(f"bisecting: {len(rules)} rules")
+        kept = tuple(rule for rule in self._book.rules if rule in rules or is_required(rule))
+        book = replace(self._book, rules=kept)
+        return RuleSubset(self._loaded, book, self._trial, self._tolerance)
 
     def _fewest(self, rules: list[Rule], whole: RuleSubset) -> list[Rule]:
         """Rules that together give a mismatch, and do not without any one of them.
@@ -82,13 +87,13 @@ class Blame:
         opaque = [r for r in outside if all(a.symbol is not vocab.UNION for a in r.actions)]
         if not variant.is_graph_wrong:
             return [rule for rule in outside if KERNEL.holds(rule)] or opaque
-        rewrites = Rewrites(self._job.model.graph, variant.space.run.snapshot)
+        rewrites = Rewrites(self._loaded.model.graph, variant.space.run.snapshot)
         for tolerance in dict.fromkeys((self._tolerance, Tolerance())):
             guilty = [r for r in needed if rewrites.changes_a_value(r, self._trial, tolerance)]
             if guilty:
                 # A sound rule changes a value too, if it is told a false fact of the package's.
                 read = {atom.symbol for rule in guilty for atom in rule.query}
-                read &= {a.symbol for r in self._job.book.rules if r.builtin for a in r.actions}
+                read &= {a.symbol for r in self._book.rules if r.builtin for a in r.actions}
                 facts = {s for s in read if s.kind in (Kind.RELATION, Kind.FUNCTION)}
                 return [r for r in opaque if any(a.symbol in facts for a in r.actions)] or guilty
         # No step is far off by itself, so a later operation magnifies what some of them round.

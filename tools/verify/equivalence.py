@@ -12,14 +12,13 @@ import hypothesis
 import numpy as np
 from hypothesis import configuration
 
-from saturant.decorator import Jitted
 from saturant.driver.options import Options, options_from
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import build, load, with_weights
 from saturant.driver.sources import Arguments, Model
 from saturant.frontends.numpy import Jagged, signature_key, trees
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
-from saturant.program import Program
+from saturant.runtime.program import RunsCompiled
 from saturant.system.scratch import scratch_folder
 from saturant.tools.verify.comparison import (
     Difference,
@@ -135,8 +134,8 @@ class _Side:
     def prepare(self, arguments: Arguments) -> tuple[Callable[..., Any], Model | None]:
         """What to call, and the model behind it if it was compiled here."""
         source = self._source
-        if isinstance(source, Program | Jitted):
-            return source, None
+        if isinstance(source, RunsCompiled):
+            return self._source, None
         if not callable(source):
             return self._compile((), None)
         if self._space.template is not None:
@@ -147,15 +146,14 @@ class _Side:
         self, key: Hashable, arguments: Arguments | None
     ) -> tuple[Callable[..., Any], Model | None]:
         if key not in self._compiled:
-            job = Compilation(self._source, arguments, self.options)
             try:
-                model = job.load()
+                loaded = with_weights(load(self._source, arguments, self.options, cached=True))
             except (InputError, ModelError):
                 if not callable(self._source):
                     raise
                 self._compiled[key] = self._source, None
             else:
-                self._compiled[key] = job.program(), model
+                self._compiled[key] = build(loaded), loaded.model
         return self._compiled[key]
 
 

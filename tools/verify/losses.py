@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from saturant.graph.dtypes import Array
-from saturant.program import Program
+from saturant.runtime.program import CompiledProgram
 from saturant.tools.verify.comparison import Tolerance, distance
 from saturant.tools.verify.report import Loss
 from saturant.tools.verify.trials import Trial
 
 
-def losses(program: Program, trial: Trial, number: int, limit: Tolerance) -> Iterator[Loss]:
+def losses(program: CompiledProgram, trial: Trial, number: int, limit: Tolerance) -> Iterator[Loss]:
     """One for each output. Only an `rtol` or `atol` that was given sets a limit."""
     feeds = {info.name: x for info, x in zip(program.inputs, trial.inputs, strict=True)}
     results = zip(program.outputs, program.run(None, feeds), trial.reference.values, strict=True)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
 from saturant.backends.cpu.executable import build
-from saturant.driver.pipeline import Compilation
+from saturant.driver.stages import Loaded
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
-from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import is_required
+from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.engine.search import saturate
 from saturant.graph.budget import Budget
@@ -42,29 +41,29 @@ def _quietly() -> Iterator[None]:
 class RuleSubset:
     """Code is generated only if the optimised graph, evaluated in NumPy, is right."""
 
-    def __init__(
-        self, job: Compilation, rules: Collection[Rule], trial: Trial, tolerance: Tolerance
-    ) -> None:
-        self._job, self._trial, self._tolerance = job, trial, tolerance
-        kept = tuple(rule for rule in job.book.rules if rule in rules or is_required(rule))
-        book, budget = replace(job.book, rules=kept), job.options.budget or Budget()
+    def __init__(self, loaded: Loaded, book: RuleBook, trial: Trial, tolerance: Tolerance) -> None:
+        self._loaded, self._trial, self._tolerance = loaded, trial, tolerance
         with _quietly():
-            self.space = saturate(job.model.graph, book, budget)
+            self.space = saturate(loaded.model.graph, book, loaded.options.budget or Budget())
 
     @cached_property
     def _optimised(self) -> Optimised:
-        job, logical = self._job, self.space.logical
-        _, model = cost_model(job.options.objective, job.target, job.threads)
-        problem = logical.problem(model, job.target, job.sizes.values)
-        best = extract(problem, job.options.extractor, self.space.budget.seconds)
+        loaded, logical = self._loaded, self.space.logical
+        _, model = cost_model(loaded.options.objective, loaded.target, loaded.threads)
+        problem = logical.problem(model, loaded.target, loaded.sizes.values)
+        best = extract(problem, loaded.options.extractor, self.space.budget.seconds)
         return logical.chosen(problem, best.choice)
 
     @cached_property
     def _plan(self) -> KernelPlan:
-        job, options = self._job, self._job.options
+        loaded, options = self._loaded, self._loaded.options
         with _quietly():
             return self.space.extract(
-                options.objective, options.extractor, job.target, job.sizes.values, job.threads
+                options.objective,
+                options.extractor,
+                loaded.target,
+                loaded.sizes.values,
+                loaded.threads,
             )
 
     @cached_property
@@ -93,7 +92,7 @@ class RuleSubset:
         return interpret(graph, roots, self._trial.inputs, self._trial.symbols)
 
     def _run(self, plan: KernelPlan) -> list[Array]:
-        threads = self._job.threads
+        threads = self._loaded.threads
         return build(plan, lower(plan, threads), threads).run(self._trial.inputs)
 
     def _mismatch(self, outputs: Sequence[Array]) -> bool:
@@ -110,7 +109,7 @@ class RuleSubset:
         return None
 
     def _first_in_graph(self) -> WrongValue | None:
-        original, optimised = self._job.model.graph, self._optimised
+        original, optimised = self._loaded.model.graph, self._optimised
         stand_ins = {eclass: at for at, eclass in reversed(list(enumerate(optimised.classes)))}
         classes = self.space.run.snapshot.classes
         kept = [

@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from saturant.driver.options import REFERENCE, options_from
-from saturant.driver.pipeline import Compilation, Progress
+from saturant.driver.pipeline import build, load
 from saturant.driver.sources import Source, split_inputs
+from saturant.driver.stages import Loaded
 from saturant.frontends.numpy import Spec, trees
 from saturant.graph.errors import InputError, OptionError
-from saturant.program import Program
+from saturant.runtime.program import CompiledProgram
+from saturant.system.progress import Progress
 from saturant.tools.verify.blame import Blame
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.losses import losses
@@ -47,38 +49,37 @@ def verify(
         saturant.Error: The source, an input, a rule or an option cannot be used. A mismatch is
             no error: the report is then false.
     """
-    job = Compilation(source, split_inputs(inputs), options_from("verify", options), progress)
-    return verify_job(job, trials, rtol, atol)
+    loaded = load(source, split_inputs(inputs), options_from("verify", options), progress)
+    return verify_loaded(loaded, trials, rtol, atol)
 
 
-def verify_job(
-    job: Compilation, count: int | None, rtol: float | None, atol: float | None
+def verify_loaded(
+    loaded: Loaded, count: int | None, rtol: float | None, atol: float | None
 ) -> VerifyReport:
-    """`verify`, for a compile that has not started."""
-    tolerance = Tolerance(rtol, atol, job.options.math)
-    if job.options.target == REFERENCE:
+    """`verify`, for a source that was loaded without the cache."""
+    tolerance = Tolerance(rtol, atol, loaded.options.math)
+    if loaded.options.target == REFERENCE:
         raise OptionError("verify compares a target with the reference, so choose another target")
     if count is not None and (type(count) is not int or count < 0):
         raise OptionError(f"trials must be a whole number, zero or more, not {count!r}")
-    # A recalled program comes without the rules and target that a bisection starts from.
-    job.cache = None
     results: list[TrialResult] = []
     faults: list[Fault] = []
     lost: list[Loss] = []
     program = lowered = None
-    asked, limit, options = job, tolerance, job.options
+    asked, limit, options = loaded, tolerance, loaded.options
     if options.precision != "f32":
-        full = replace(options, precision="f32", rules=options.rule_paths, without=options.left_out)
-        job = Compilation(asked.load(), asked.arguments, full, asked.progress)
-        job.cache, tolerance = None, Tolerance(math=options.math)
-    for trial in _trials(job, count):
-        program = program or job.program()
-        job.progress(f"trial {len(results) + 1}")
+        loaded = load(
+            asked.model, asked.arguments, replace(options, precision="f32"), asked.progress
+        )
+        tolerance = Tolerance(math=options.math)
+    for trial in _trials(loaded, count):
+        program = program or build(loaded)
+        loaded.progress(f"trial {len(results) + 1}")
         results.append(_result(program, trial, tolerance))
         if not results[-1].ok and all(fault.rule for fault in faults):
-            faults += Blame(job, trial, tolerance).faults(fault.rule for fault in faults)
-        if asked is not job and not results[-1].error:
-            lowered = lowered or asked.program()
+            faults += Blame(loaded, trial, tolerance).faults(fault.rule for fault in faults)
+        if asked is not loaded and not results[-1].error:
+            lowered = lowered or build(asked)
             lost += losses(lowered, trial, len(results), limit)
     if not results:
         raise OptionError("with no inputs given, trials must be 1 or more")
@@ -87,17 +88,17 @@ def verify_job(
     return VerifyReport(tuple(results), tuple(faults), options.precision, tuple(lost))
 
 
-def _trials(job: Compilation, count: int | None) -> Iterator[Trial]:
-    model, arguments = job.load(), job.arguments
+def _trials(loaded: Loaded, count: int | None) -> Iterator[Trial]:
+    model, arguments = loaded.model, loaded.arguments
     leaves = trees.leaves(list(arguments or ()), "")
     is_given = arguments is not None and not any(isinstance(x, Spec) for _, x in leaves)
     if arguments is not None and is_given:
         yield Trial(model.graph, model.convention.flatten(*arguments), is_given=True)
     for number in range(DEFAULT_TRIALS * (not is_given) if count is None else count):
-        yield generated(model.graph, job.sizes.values, number)
+        yield generated(model.graph, loaded.sizes.values, number)
 
 
-def _result(program: Program, trial: Trial, tolerance: Tolerance) -> TrialResult:
+def _result(program: CompiledProgram, trial: Trial, tolerance: Tolerance) -> TrialResult:
     feeds = {info.name: x for info, x in zip(program.inputs, trial.inputs, strict=True)}
     try:
         results = program.run(None, feeds)

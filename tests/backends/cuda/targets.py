@@ -7,7 +7,7 @@ import pytest
 
 import saturant as st
 from saturant.driver.options import Options
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import choose, load, lower
 
 TARGET = os.environ.get("SATURANT_TEST_TARGET", "cuda-emulated")
 
@@ -22,6 +22,4 @@ def compiled(function, *arguments, **options):
 
 def planned(source, *arguments, **options):
     """A compile that has its report, and no executable."""
-    job = Compilation(source, (arguments, {}) if arguments else None, Options(**options))
-    job.report()
-    return job
+    return lower(choose(load(source, (arguments, {}) if arguments else None, Options(**options))))

@@ -81,9 +81,9 @@ def test_each_tile_of_the_tensor_cores(rows, columns):
 )
 def test_tensor_cores_compile(half, target):
     function, x, _ = layer(half, 16384)
-    job = planned(function, x, target=target)
-    assert any("TensorTile" in x.text for x in job.gpu_code.source.functions)
-    assert not any(grid.spill_bytes for grid in job.described.gpu.grids)
+    scheduled = planned(function, x, target=target)
+    assert any("TensorTile" in x.text for x in scheduled.gpu_code.source.functions)
+    assert not any(grid.spill_bytes for grid in scheduled.report.gpu.grids)
 
 
 def test_mixed_halves_are_refused_by_the_graph():

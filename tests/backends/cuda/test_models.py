@@ -39,9 +39,9 @@ def source_of(name):
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90"])
 @pytest.mark.parametrize("name", ["minilm", *MODELS, "jagged"])
 def test_every_kernel_compiles_with_no_spills(name, target):
-    job = planned(*source_of(name), target=target)
-    code = job.gpu_code
-    assert sum(map(len, code.source.classes.values())) == job.described.summary.distinct_kernels
+    scheduled = planned(*source_of(name), target=target)
+    code = scheduled.gpu_code
+    assert sum(map(len, code.source.classes.values())) == scheduled.report.summary.distinct_kernels
     assert {x: code.binaries[x].spill_bytes for x in code.source.classes} == dict.fromkeys(
         code.source.classes, 0
     )

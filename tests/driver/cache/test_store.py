@@ -76,9 +76,9 @@ def test_a_pipe_or_folder_in_an_entrys_place_is_a_miss(tmp_path):
 
 def test_a_write_that_runs_out_of_room_leaves_nothing(tmp_path):
     script = (
-        "import resource, sys, pathlib; from saturant.driver.cache.store import Store\n"
+        "import resource, sys, pathlib; from saturant.driver.cache.store import CacheStore\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))\n"
-        "store = Store(pathlib.Path(sys.argv[1]), 10**6)\n"
+        "store = CacheStore(pathlib.Path(sys.argv[1]), 10**6)\n"
         "store.write('object', 'a' * 64, (), [memoryview(bytes(9000))])"
     )
     subprocess.run([sys.executable, "-B", "-c", script, tmp_path], check=True)

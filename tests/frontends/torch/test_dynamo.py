@@ -11,13 +11,13 @@ pytestmark = pytest.mark.filterwarnings("error::saturant.torch.EagerWarning")
 @pytest.fixture(autouse=True)
 def compiles(monkeypatch):
     """The graphs that saturant was given."""
-    graphs, original = [], dynamo.Compilation
+    graphs, original = [], dynamo.compile_source
 
     def record(model, *rest):
         graphs.append(model.graph)
         return original(model, *rest)
 
-    monkeypatch.setattr(dynamo, "Compilation", record)
+    monkeypatch.setattr(dynamo, "compile_source", record)
     torch.compiler.reset()
     return graphs
 

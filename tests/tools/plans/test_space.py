@@ -144,7 +144,11 @@ def test_bad_options_are_named(space, options, message):
 
 
 def test_a_time_limit_is_reported(space, monkeypatch):
-    monkeypatch.setattr(space._job, "space", replace(space._job.space, budget=Budget(seconds=1e-9)))
+    monkeypatch.setattr(
+        space,
+        "_explored",
+        replace(space._explored, space=replace(space._explored.space, budget=Budget(seconds=1e-9))),
+    )
     with pytest.warns(st.BudgetWarning):
         plan = space.extract(extractor="ilp")
     assert plan.limits
@@ -165,7 +169,7 @@ def test_measured_follows_the_clock_and_not_the_estimate(space, monkeypatch):
 def test_measured_times_are_cached(monkeypatch):
     first = st.saturate(programs.shared()).extract("measured")
     assert_computes_shared(first.compile())
-    if not first.job.stopwatch._cache._is_writable:
+    if not first.scheduled.loaded.stopwatch._cache._is_writable:
         pytest.skip("the compiler's source changed while it ran")
     monkeypatch.setattr(stopwatch.Stopwatch, "_run", None)
     assert st.saturate(programs.shared()).extract("measured").to_dict() == first.to_dict()
@@ -241,7 +245,7 @@ def test_a_saved_plan_that_was_edited_is_refused(space, tmp_path):
 
 
 def floor_of(plan):
-    return pool_floor(plan.job.space, plan.job.searched().logical, plan.sizes)
+    return pool_floor(plan.scheduled.search[0], plan.scheduled.search[1].logical, plan.sizes)
 
 
 @pytest.mark.slow

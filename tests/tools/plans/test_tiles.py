@@ -19,7 +19,7 @@ def test_each_contraction_takes_the_blocks_that_are_clearly_fastest(monkeypatch)
 
     plan = st.saturate(layers, (x,), threads=1, without="fusion").extract()
     monkeypatch.setattr(Stopwatch, "__call__", seconds)
-    tiled = plan.job.stopwatch.retiled(plan.job.plan)
+    tiled = plan.scheduled.loaded.stopwatch.retiled(plan.scheduled.plan)
     assert [kernel.strips for kernel in tiled.kernels if kernel.kind == "contract"] == [8, 0]
 
 

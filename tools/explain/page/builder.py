@@ -15,8 +15,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from saturant.driver.pipeline import Compilation
+from saturant.driver.pipeline import generate
 from saturant.driver.sources import onnx_model
+from saturant.driver.stages import Scheduled
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.objective import ROOFLINE, Objective
 from saturant.graph.target import EMULATED
@@ -26,7 +27,7 @@ from saturant.tools.explain.page.listings import listings
 _SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "main.js")
 
 
-def page(job: Compilation, run: bool) -> str:
+def page(scheduled: Scheduled, run: bool) -> str:
     """Users' names enter it only as JSON, which the scripts show only as text."""
     files = resources.files(__package__)
     script = "\n".join((files / name).read_text("utf-8") for name in _SCRIPTS)
@@ -34,13 +35,17 @@ def page(job: Compilation, run: bool) -> str:
         style=(files / "page.css").read_text("utf-8"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(contents(job, run), separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(contents(scheduled, run), separators=(",", ":")).replace("<", "\\u003c"),
     )
 
 
-def contents(job: Compilation, run: bool) -> dict[str, Any]:
-    report = job.report()
-    calls, rules, seconds = iter(job.lowered.schedule.calls), _rules(job), _predicted(job)
+def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
+    report = scheduled.report
+    calls, rules, seconds = (
+        iter(scheduled.lowered.schedule.calls),
+        _rules(scheduled),
+        _predicted(scheduled),
+    )
     kernels = []
     for number, launch in enumerate(report.launches):
         for kernel in launch.kernels:
@@ -48,20 +53,20 @@ def contents(job: Compilation, run: bool) -> dict[str, Any]:
             if kernel.kind != "task":
                 call = next(calls)
                 # Of two calls that make up one kernel, the one that writes its result has its time.
-                is_whole = job.plan.kernels[call.kernel].writes in call.tensors
+                is_whole = scheduled.plan.kernels[call.kernel].writes in call.tensors
                 entry["predicted"] = seconds[call.kernel] * is_whole if seconds else None
                 entry |= {"routine": call.routine, "rules": rules[call.kernel] if rules else None}
             kernels.append(entry)
-    measured = _measured(job) if run and report.target != EMULATED else None
+    measured = _measured(scheduled) if run and report.target != EMULATED else None
     return {
         **{k: v for k, v in report.to_dict().items() if k not in ("launches", "regions")},
-        "title": _title(job.source),
+        "title": _title(scheduled.loaded.source),
         "kernels": kernels,
         "launches": [
             {"device": x.device, "workers": x.workers, "measured": measured and measured[number]}
             for number, x in enumerate(report.launches)
         ],
-        "code": listings(job),
+        "code": listings(scheduled),
     }
 
 
@@ -73,34 +78,36 @@ def _title(source: object) -> str:
     return str(getattr(source, "__name__", type(source).__name__))
 
 
-def _rules(job: Compilation) -> list[list[str]] | None:
+def _rules(scheduled: Scheduled) -> list[list[str]] | None:
     """A saved plan has lost the rules of each kernel."""
-    if job.solution is None:
+    if scheduled.chosen.search is None:
         return None
     from saturant.engine.explain.alternatives import rules_by_kernel
 
-    return rules_by_kernel(job.space, job.solution)
+    return rules_by_kernel(*scheduled.search)
 
 
-def _predicted(job: Compilation) -> Sequence[float] | None:
+def _predicted(scheduled: Scheduled) -> Sequence[float] | None:
     """The seconds of each kernel: by the plan's own model if that gives any, or the roofline."""
-    if job.plan.search.unit == "seconds":
-        return [kernel.cost for kernel in job.plan.kernels]
-    if job.solution is None:
+    if scheduled.plan.search.unit == "seconds":
+        return [kernel.cost for kernel in scheduled.plan.kernels]
+    if scheduled.chosen.search is None:
         return None
     from saturant.tools.explain.pricing import kernel_costs
 
-    return kernel_costs(job, Objective.of(ROOFLINE))
+    return kernel_costs(scheduled, Objective.of(ROOFLINE))
 
 
-def _measured(job: Compilation) -> list[float] | None:
+def _measured(scheduled: Scheduled) -> list[float] | None:
     """The seconds of each launch, if the plan runs on this machine and on the example inputs."""
-    from saturant.driver.measure.stopwatch import example_inputs, least_launch_seconds
+    from saturant.driver.measure.stopwatch import least_launch_seconds
 
     try:
-        program = job.program()
-        feeds = dict(zip((x.name for x in program.inputs), example_inputs(job), strict=True))
-        job.progress("timing")
+        program = generate(scheduled)
+        feeds = dict(
+            zip((x.name for x in program.inputs), scheduled.loaded.example_inputs(), strict=True)
+        )
+        scheduled.loaded.progress("timing")
         return least_launch_seconds(partial(program.time_launches, feeds))
     except (InputError, OptionError) as error:
         warnings.warn(f"the page has no measured times: {error}", stacklevel=4)

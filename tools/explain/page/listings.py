@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from saturant.driver.pipeline import Compilation
+from saturant.driver.stages import Scheduled
 from saturant.graph.target import Target
 from saturant.lowering.ir import Routine
 
@@ -14,15 +14,15 @@ _DIRECTIVE = re.compile(
 )
 
 
-def listings(job: Compilation) -> list[dict[str, str]]:
+def listings(plan: Scheduled) -> list[dict[str, str]]:
     """For each distinct routine, its text in each language."""
-    found, routines = [], job.lowered.routines
+    found, routines = [], plan.lowered.routines
     for number, routine in enumerate(routines):
-        job.progress(f"listing {number + 1} of {len(routines)} kernels")
-        if job.target.gpu:
-            native = {"CUDA": job.gpu_code.source.functions[number].text}
+        plan.loaded.progress(f"listing {number + 1} of {len(routines)} kernels")
+        if plan.loaded.target.gpu:
+            native = {"CUDA": plan.gpu_code.source.functions[number].text}
         else:
-            native = {"assembly": _assembly(routine, job.target)}
+            native = {"assembly": _assembly(routine, plan.loaded.target)}
         found.append({"kernel IR": str(routine), **native})
     return found
 

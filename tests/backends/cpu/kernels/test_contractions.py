@@ -156,7 +156,7 @@ def test_a_run_of_rows_shares_one_copy_of_the_keys():
 
     space = st.saturate(attend, (q, k, v), threads=1)
     plan = space.extract()
-    (routine,) = plan.job.lowered.routines
+    (routine,) = plan.scheduled.lowered.routines
     assert routine.grid[-1].run > 1
     np.testing.assert_allclose(plan.compile()(q, k, v), attend(q, k, v), atol=1e-5)
 
@@ -171,7 +171,7 @@ def test_a_product_then_layer_norm():
 def test_a_heavy_epilogue_spills_no_sums(target):
     weights = np.ones((512, 2048), np.float32)
     space = st.saturate(lambda x: np.tanh(x @ weights), (weights[:77, :512],), target=target)
-    (listing,) = listings(space.extract(threads=1).job)
+    (listing,) = listings(space.extract(threads=1).scheduled)
     loops = re.findall(r"^(\.?LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1\n", listing["assembly"], re.M)
     products = [body for _, body in loops if body.count("vfmadd231ps") >= 12]
     assert products and not re.search(r"[yz]mm.*\(%rsp\)|\(%rsp\).*[yz]mm", "".join(products))

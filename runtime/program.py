@@ -1,0 +1,129 @@
+"""A compiled program, as far as it needs no compiler. `saturant.Program` adds the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from saturant.backends import Executable
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import InputError, OptionError
+from saturant.graph.graph import Graph
+from saturant.runtime.calling import ByName, Convention, TensorInfo, unknown_name
+from saturant.runtime.reports.report import PlanReport
+
+if TYPE_CHECKING:
+    from saturant.backends.cpu.executable import CpuExecutable
+    from saturant.runtime.reports.profile import Profile
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a program was compiled from, so that a variant of it can be compiled."""
+
+    read_graph: Callable[[], Graph]
+    options: Mapping[str, Any]
+    """`compile`'s options, as plain data."""
+    rules: Mapping[str, str] | None
+    """The text of the rules that are not built in, by file, if that is known."""
+    unsaved: Mapping[str, Any] = field(default_factory=dict)
+    """Options that no file holds, such as a cost with its Python functions."""
+    files: frozenset[str] = frozenset()
+    """What the compile read, and the program is not saved over."""
+    saved_at: str = ""
+    """The file that the program was loaded from, whose place only that program may take."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The source's graph, less the weights that the program has packed."""
+        return self.read_graph()
+
+
+class RunsCompiled:
+    """What calls compiled code, and so is no source to trace: a program or a jitted function."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompiledProgram(RunsCompiled):
+    executable: Executable
+    convention: Convention
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    plan: PlanReport
+    origin: Origin
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The one output or a tuple of them; a traced function's result keeps its structure."""
+        convention = self.convention
+        return convention.unflatten(self.executable.run(convention.flatten(args, kwargs)))
+
+    def call_flat(self, arrays: list[Any]) -> Any:
+        """What a call returns, given its arrays in the order of `inputs`."""
+        return self.convention.unflatten(self.executable.run(arrays))
+
+    def run(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Array]:
+        """The named outputs, or with `None` all of them, as onnxruntime gives them."""
+        positions = self._select(names) if names else None
+        outputs = self.executable.run(self._arrays(feeds))
+        return outputs if positions is None else [outputs[position] for position in positions]
+
+    def time_launches(self, feeds: Mapping[str, Any]) -> list[float]:
+        """Run once, and give the seconds that each launch of the plan took."""
+        return self._measurable().profile(self._arrays(feeds))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Make this call a few times, and give the fastest run's launches, kernels and blocks."""
+        from saturant.runtime.rebalance import traces
+        from saturant.runtime.reports.profile import describe_trace
+
+        arrays = self.convention.flatten(args, kwargs)
+        profile = describe_trace(self.plan, traces(self._measurable(), arrays)[0])
+        return replace(profile, files=(*self.origin.files, *filter(None, [self.origin.saved_at])))
+
+    def rebalance(self, /, *args: Any, **kwargs: Any) -> Self:
+        """A program whose work is dealt by the times measured in this call, if it is faster.
+
+        Otherwise it is this program. Nothing is compiled, and the weights are shared.
+        """
+        from saturant.runtime.rebalance import rebalanced
+
+        found = rebalanced(self._measurable(), self.plan, self.convention.flatten(args, kwargs))
+        return replace(self, executable=found[0], plan=found[1]) if found else self
+
+    def _measurable(self) -> CpuExecutable:
+        if not hasattr(self.executable, "trace"):
+            raise OptionError(f"the target {self.plan.target!r} has no launches to time")
+        return cast("CpuExecutable", self.executable)
+
+    def _arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
+        if not isinstance(feeds, dict | Mapping):
+            raise InputError(
+                f"feeds must map input names to arrays, not be a {type(feeds).__name__}"
+            )
+        return self._by_name.flatten((), feeds)
+
+    def _select(self, names: Sequence[str]) -> list[int]:
+        if not isinstance(names, list | tuple):
+            raise InputError(f"the outputs to return must be None or a list, not {names!r}")
+        positions: list[int] = []
+        for name in names:
+            if not isinstance(name, str) or name not in self._positions:
+                raise unknown_name("output", name, list(self._positions))
+            if self._positions[name] in positions:
+                raise InputError(f"the output {name!r} is asked for twice")
+            positions.append(self._positions[name])
+        return positions
+
+    @cached_property
+    def _by_name(self) -> ByName:
+        return ByName(info.name for info in self.inputs)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {info.name: position for position, info in enumerate(self.outputs)}
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
+        return f"<saturant.Program {inputs} -> {outputs} for {self.plan.target}>"
