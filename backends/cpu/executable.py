@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saturant.backends.binding import ArraySpec, Binder, fault_error
-from saturant.backends.cpu import host, jit
-from saturant.backends.cpu.guards import run_guarded
+from saturant.backends.cpu import guards, host, jit
 from saturant.backends.cpu.runtime import signals
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
@@ -26,7 +25,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.plan import KernelPlan
-from saturant.graph.schedule import Schedule, align
+from saturant.graph.schedule import GUARD_BYTES, Schedule, align
 from saturant.graph.trace import Trace
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ class CpuExecutable:
     def run(self, arrays: Sequence[ArrayLike]) -> list[Array]:
         """The outputs, which no later call changes."""
         if self._is_guarded:
-            return run_guarded(self, self._binder.convert(arrays))
+            return self._run_guarded(self._binder.convert(arrays))
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -120,6 +119,25 @@ class CpuExecutable:
             yield frame
         finally:
             self._idle.append(frame)
+
+    def _run_guarded(self, arrays: Sequence[Array]) -> list[Array]:
+        """The outputs, with poison wherever nothing was stored. Raises `MemoryFault`."""
+        graph, schedule, memory = self.graph, self.schedule, guards.GuardedMemory()
+        inputs = [
+            memory.copy(x, repr(port.name)) for port, x in zip(graph.inputs, arrays, strict=True)
+        ]
+        frame = self.new_frame(memory.pool)
+        outputs = self.run_in(
+            frame,
+            inputs,
+            lambda position, spec: memory.take(spec, repr(graph.outputs[position].name)),
+        )
+        memory.require_guards(graph, arrays, inputs, outputs)
+        for buffer, size in zip(schedule.buffers, schedule.buffer_bytes(frame), strict=True):
+            guards.require_guard(
+                frame.buffer(buffer.tensor), size - GUARD_BYTES, f"t{buffer.tensor}"
+            )
+        return outputs
 
     def new_frame(self, allocate: Callable[[int], Array] = new_pool) -> CallFrame:
         """`allocate` gives so many aligned bytes for a stage's pool and the scratch after it."""

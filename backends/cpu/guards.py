@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from saturant.backends.binding import ArraySpec
 from saturant.backends.cpu.runtime.memory import Block
 from saturant.graph.dtypes import Array
+from saturant.graph.graph import Graph
 from saturant.graph.schedule import GUARD_BYTES
-
-if TYPE_CHECKING:
-    from saturant.backends.cpu.executable import CpuExecutable
 
 POISON = np.array([0x7FF5A5A5], np.uint32).view(np.uint8)
 """Repeated, these bytes are a NaN in either float dtype, a huge integer, and no valid bool."""
@@ -28,12 +25,12 @@ def poison(size: int, start: int = 0) -> Array:
     return np.tile(POISON, size // len(POISON) + 2)[start % len(POISON) :][:size]
 
 
-def _require_guard(memory: Array, start: int, name: str) -> None:
+def require_guard(memory: Array, start: int, name: str) -> None:
     if not np.array_equal(memory[start : start + GUARD_BYTES], poison(GUARD_BYTES, start)):
         raise MemoryFault(f"a kernel stored outside {name}")
 
 
-class _Guarded:
+class GuardedMemory:
     """The memory of one call: each array is poisoned and lies between two guards."""
 
     def __init__(self) -> None:
@@ -53,30 +50,16 @@ class _Guarded:
     def pool(self, size: int) -> Array:
         return self.take(ArraySpec((size,), POISON.dtype, size), "the pool")
 
-    def require_guards(self) -> None:
+    def require_guards(
+        self, graph: Graph, given: Sequence[Array], inputs: list[Array], outputs: list[Array]
+    ) -> None:
+        """After a call on `inputs`, which were copies of the `given` arrays."""
         for whole, name in self._wholes:
-            _require_guard(whole, 0, name)
-            _require_guard(whole, len(whole) - GUARD_BYTES, name)
-
-
-def run_guarded(executable: CpuExecutable, arrays: Sequence[Array]) -> list[Array]:
-    """The outputs, with poison wherever nothing was stored. Raises `MemoryFault`.
-
-    The schedule must have been made with the debug mode `memory`.
-    """
-    graph, schedule, memory = executable.graph, executable.schedule, _Guarded()
-    inputs = [memory.copy(x, repr(port.name)) for port, x in zip(graph.inputs, arrays, strict=True)]
-    frame = executable.new_frame(memory.pool)
-    outputs = executable.run_in(
-        frame, inputs, lambda position, spec: memory.take(spec, repr(graph.outputs[position].name))
-    )
-    memory.require_guards()
-    for buffer, size in zip(schedule.buffers, schedule.buffer_bytes(frame), strict=True):
-        _require_guard(frame.buffer(buffer.tensor), size - GUARD_BYTES, f"t{buffer.tensor}")
-    for port, before, after in zip(graph.inputs, arrays, inputs, strict=True):
-        if before.tobytes() != after.tobytes():
-            raise MemoryFault(f"a kernel changed the input {port.name!r}")
-    for port, output in zip(graph.outputs, outputs, strict=True):
-        if output.dtype == bool and output.view(np.uint8).max(initial=0) > 1:
-            raise MemoryFault(f"the output {port.name!r} holds bytes that are no bool")
-    return outputs
+            require_guard(whole, 0, name)
+            require_guard(whole, len(whole) - GUARD_BYTES, name)
+        for port, before, after in zip(graph.inputs, given, inputs, strict=True):
+            if before.tobytes() != after.tobytes():
+                raise MemoryFault(f"a kernel changed the input {port.name!r}")
+        for port, output in zip(graph.outputs, outputs, strict=True):
+            if output.dtype == bool and output.view(np.uint8).max(initial=0) > 1:
+                raise MemoryFault(f"the output {port.name!r} holds bytes that are no bool")

@@ -1,119 +1,34 @@
-"""A schedule with its code and constants on a device, ready to be called."""
+"""Calls of a program: where their tensors are, and their way through the segments."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from functools import lru_cache, partial
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from saturant.backends.binding import given_counts
-from saturant.backends.cuda.arguments import DeviceBinder
-from saturant.backends.cuda.calls import Invocation, StreamFrame, allocate
-from saturant.backends.cuda.device import Device, GridLaunch, Module, Queue
-from saturant.backends.cuda.launches import (
-    COOPERATIVE,
-    FORMS,
-    SEVERAL,
-    SINGLE,
-    Dispatch,
-    GridWork,
-    arrange,
-)
-from saturant.backends.cuda.segments import Layout, cut
-from saturant.backends.cuda.source import Source
+from saturant.backends.binding import ArraySpec, fault_error
+from saturant.backends.cuda.arguments import interface
+from saturant.backends.cuda.device import Queue
+from saturant.backends.cuda.program import DeviceProgram, StreamFrame, no_memory
+from saturant.backends.cuda.segments import Layout, Segment
+from saturant.backends.cuda.table import STATUS_WORDS
+from saturant.backends.tasks import run_task
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import AllocationError
-from saturant.graph.graph import Graph
-from saturant.graph.ops import lists
-from saturant.graph.schedule import Schedule, align
+from saturant.graph.graph import Count
+from saturant.graph.schedule import align
 from saturant.graph.sizes.expr import evaluate_shape
-from saturant.graph.target import THREADS
-from saturant.system.forks import new_lock
 
-#: The most streams that keep their memory between calls, and the most graphs for each.
-_STREAMS, _GRAPHS = 8, 64
-
-
-def forms_of(schedule: Schedule, can_cooperate: bool = True) -> tuple[str, ...]:
-    """The forms of launch that a schedule's debug modes and a device allow."""
-    if "blocks" in schedule.policy.debug:
-        return (SINGLE,)
-    if "launches" in schedule.policy.debug:
-        return (SEVERAL,)
-    return FORMS if can_cooperate else (SINGLE, SEVERAL)
+#: Smaller arrays are copied together on the host, to cross in one transfer.
+_SMALL_BYTES = 1 << 18
+#: The most streams that keep their memory between calls.
+_STREAMS = 8
 
 
-class CudaExecutable:
+class CudaExecutable(DeviceProgram):
     """A program for one device. Any number of threads and streams may call it at once."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        schedule: Schedule,
-        source: Source,
-        constants: Iterable[tuple[int, Array]],
-        device: Device,
-    ) -> None:
-        """`constants` give each constant tensor's bytes."""
-        self.binder = DeviceBinder(graph)
-        self.graph, self.schedule, self.source = self.binder.graph, schedule, source
-        self.device, self.forms = device, forms_of(schedule, device.can_cooperate)
-        self.segments = cut(self.graph, schedule, source)
-        self.given_counts = given_counts(graph, schedule)
-        self.results: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        """For each `Host` node, the tensors that are its results, with their positions."""
-        for position, node in enumerate(graph.nodes):
-            if isinstance(node.op, lists.At):
-                self.results[node.inputs[0]].append((position, node.op.position))
-        tensors = max([len(graph.nodes), *(buffer.tensor + 1 for buffer in schedule.buffers)])
-        self.addresses = np.zeros(tensors, np.int64)
-        self.host_constants: dict[int, Array] = {}
-        self._modules: dict[bool, Module] = {}
-        self._idle: dict[Hashable, list[StreamFrame]] = {}
-        self._lock = new_lock()
-        self._capacity = lru_cache(1 << 10)(device.capacity)
-        with device.queue(()) as queue:
-            self._module(is_wide=False)
-            self._upload(queue, constants)
-
-    def _upload(self, queue: Queue, constants: Iterable[tuple[int, Array]]) -> None:
-        """Constants go where they are read: on the device, on the host, or both."""
-        nodes = self.graph.nodes
-        by_kernels = {tensor for call in self.schedule.calls for tensor in call.tensors}
-        hosts = (segment.host for segment in self.segments if segment.host)
-        by_host = {x for host in hosts for x in self.graph.task_operands(host)}
-        by_host.update(count.node for count in self.given_counts)
-        sizes = {
-            x.tensor: align(x.bytes) for x in self.schedule.constants if x.tensor in by_kernels
-        }
-        self._constants = allocate(queue.allocate_common, sum(sizes.values()), "constants")
-        address = self._constants.address
-        try:
-            for tensor, data in constants:
-                type = nodes[tensor].type
-                if tensor in by_host or tensor not in sizes:
-                    held = data.view(type.dtype.numpy).reshape(evaluate_shape(type.shape, {}))
-                    self.host_constants[tensor] = held
-                if sizes.get(tensor):
-                    queue.upload(address, data)
-                    self.addresses[tensor], address = address, address + sizes[tensor]
-        except MemoryError as error:
-            raise AllocationError(f"cannot evaluate the constants: {error}") from None
-        queue.synchronize()
-
-    def packed_constants(self) -> dict[int, Array]:
-        """A copy of the bytes of each constant tensor."""
-        found = {x.tensor: np.empty(x.bytes, np.uint8) for x in self.schedule.constants}
-        with self.device.queue(()) as queue:
-            for tensor, data in found.items():
-                if tensor in self.host_constants:
-                    data[:] = self.host_constants[tensor].reshape(-1).view(np.uint8)
-                elif data.size:
-                    queue.download(int(self.addresses[tensor]), data)
-        return found
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """The outputs, which no later call changes. They are on the device if any input is."""
@@ -130,59 +45,149 @@ class CudaExecutable:
             finally:
                 idle.append(frame)
 
-    def _module(self, is_wide: bool) -> Module:
-        """Code with 64-bit indices is compiled by the first call that needs it."""
-        if is_wide not in self._modules:
-            self._modules.setdefault(is_wide, self.device.load(self.source, is_wide))
-        return self._modules[is_wide]
 
-    def _arrange(
-        self, steps: Sequence[GridWork], module: Module, forms: Collection[str]
-    ) -> list[Dispatch]:
-        return arrange(steps, lambda x, shared: self._capacity(module.entries[x], shared), forms)
+class Invocation:
+    """`on_device` has the arguments that are there, by position."""
 
-    def launch(
+    def __init__(
         self,
+        program: DeviceProgram,
         queue: Queue,
         frame: StreamFrame,
-        layout: Layout,
-        is_wide: bool,
-        table: tuple[int, int],
+        arrays: Sequence[Any],
+        on_device: dict[int, Any],
     ) -> None:
-        """Launch a segment's kernels. `table` is its address, and the word of its first call.
+        self._program, self._graph, self._queue, self._frame = program, program.graph, queue, frame
+        self._addresses = program.addresses.copy()
+        self._on_device = {at: self._contiguous(at, array) for at, array in on_device.items()}
+        self._on_host = dict(program.host_constants)
+        self._unsent: dict[int, Array] = {}
+        self._outputs: dict[int, tuple[ArraySpec, Any]] = {}
+        self._shapes = []
+        ready = program.binder.on_host(arrays, self._on_device)
+        for at, (port, array) in enumerate(zip(self._graph.inputs, ready, strict=True)):
+            shape = array.shape
+            if at in on_device:
+                self._addresses[port.node], shape = program.binder.locate(at, self._on_device[at])
+            else:
+                self._on_host[port.node] = self._unsent[port.node] = array
+            self._shapes.append(shape)
+        self._symbols = program.binder.symbols(self._shapes)
 
-        The second time that the same launches come, they are captured as a graph.
-        """
-        module, key = self._module(is_wide), (is_wide, self.forms)
-        if key not in layout.dispatches:
-            layout.dispatches[key] = self._arrange(layout.filled.steps, module, self.forms)
-        dispatches = layout.dispatches[key]
-        spill_bytes = max((x.blocks * x.spill_bytes for x in dispatches), default=0)
-        grid = partial(_grid, module, table, frame.room(queue, ("scratch", 0), spill_bytes))
-        launches = tuple(map(grid, dispatches))
-        if len(launches) > 1 and launches in frame.graphs:
-            replay = frame.graphs[launches] = frame.graphs[launches] or queue.capture(launches)
-            replay()
-            return
-        for dispatch, launch in zip(dispatches, launches, strict=True):
-            if not queue.launch(launch):
-                self.forms = tuple(form for form in self.forms if form != COOPERATIVE)
-                for part in self._arrange(dispatch.steps, module, (SEVERAL,)):
-                    blocks = min(part.blocks, dispatch.blocks)  # Scratch was made for no more.
-                    queue.launch(grid(part._replace(blocks=blocks)))
-        if len(frame.graphs) >= _GRAPHS:
-            frame.graphs.clear()
-        frame.graphs[launches] = None
+    def finish(self) -> list[Any]:
+        """The outputs: on the device if any argument was, and otherwise on the host."""
+        self._count_on_host(self._program.given_counts)
+        is_wide = False
+        for number, segment in enumerate(self._program.segments):
+            layout = segment.layout(self._symbols)
+            if layout is None:
+                self._program.binder.refuse(self._shapes, self._symbols)
+            is_wide |= layout.is_wide
+            self._allocate(number, segment, layout)
+            if segment.host is not None:
+                self._run_task(segment.host, segment.counts)
+            elif segment.launches:
+                self._run_kernels(number, segment, layout, is_wide)
+        outputs = [self._outputs[at] for at in range(len(self._outputs))]
+        if self._on_device:
+            return [array for _, array in outputs]
+        return [self._download(held.address, spec.shape, spec.dtype) for spec, held in outputs]
 
+    def _contiguous(self, position: int, array: Any) -> Any:
+        try:
+            return self._queue.contiguous(array)
+        except MemoryError:
+            port = self._graph.inputs[position]
+            count = math.prod(array.shape) * self._graph.nodes[port.node].type.dtype.bytes
+            raise no_memory(count, f"a contiguous copy of input {port.name!r}") from None
 
-def _grid(module: Module, table: tuple[int, int], spill: int, dispatch: Dispatch) -> GridLaunch:
-    first, last = dispatch.steps[0], dispatch.steps[-1]
-    address, calls = table[0], table[0] + 8 * table[1]
-    return GridLaunch(
-        module.entries[first.occupancy],
-        dispatch.blocks,
-        THREADS,
-        dispatch.shared_bytes,
-        (address, calls, first.first, last.stop, spill, dispatch.spill_bytes),
-        dispatch.form == COOPERATIVE,
-    )
+    def _allocate(self, number: int, segment: Segment, layout: Layout) -> None:
+        if segment.buffers:
+            pool = self._frame.room(self._queue, ("intermediates", number), layout.pool_bytes)
+            self._addresses[segment.pooled] = pool + layout.offsets
+        for position, spec in zip(segment.outputs, layout.outputs, strict=True):
+            port = self._graph.outputs[position]
+            try:
+                if self._on_device:
+                    address = interface(held := self._queue.new_array(spec))[0]
+                else:
+                    address = (held := self._queue.allocate(spec.bytes)).address
+            except MemoryError:
+                raise no_memory(spec.bytes, f"output {port.name!r}") from None
+            self._outputs[position], self._addresses[port.node] = (spec, held), address
+
+    def _send(self, number: int, tensors: Sequence[int]) -> None:
+        """Upload what kernels are about to read from the host."""
+        arrays = {x: self._unsent.pop(x) for x in tensors if x in self._unsent}
+        small = sum(align(x.nbytes) for x in arrays.values() if x.nbytes <= _SMALL_BYTES)
+        total = sum(align(x.nbytes) for x in arrays.values())
+        base = self._frame.room(self._queue, ("inputs", number), total)
+        staged, low, high = np.empty(small, np.uint8), 0, small
+        for tensor, array in arrays.items():
+            if array.nbytes <= _SMALL_BYTES:
+                staged[low : low + array.nbytes] = array.reshape(-1).view(np.uint8)
+                self._addresses[tensor], low = base + low, low + align(array.nbytes)
+            else:
+                self._queue.upload(base + high, array)
+                self._addresses[tensor], high = base + high, high + align(array.nbytes)
+        if small:
+            self._queue.upload(base, staged)
+
+    def _run_kernels(self, number: int, segment: Segment, layout: Layout, is_wide: bool) -> None:
+        table, queue = segment.table, self._queue
+        if self._unsent:
+            self._send(number, segment.operands)
+        for count, elements in zip(segment.counts, segment.counted(self._symbols), strict=True):
+            if not elements:
+                self._learn([count], [-1])
+        words = table.addressed(layout.filled, self._addresses)
+        address = self._frame.room(queue, ("launch tables", 0), words.nbytes)
+        queue.upload(address, words)
+        self._program.launch(queue, self._frame, layout, is_wide, (address, table.calls_word))
+        if table.faults or table.counts:
+            head = self._download(address, (table.calls_word,), words.dtype).tolist()
+            if head[0]:
+                raise fault_error(self._graph, table.faults[head[0] - 1], *head[1:3])
+            self._learn(segment.counts, head[STATUS_WORDS:])
+
+    def _learn(self, counts: Sequence[Count], values: Sequence[int]) -> None:
+        self._symbols.update(zip((count.name for count in counts), values, strict=True))
+        if min(values, default=0) < 0:
+            self._program.binder.refuse(self._shapes, self._symbols)
+
+    def _count_on_host(self, counts: Sequence[Count]) -> None:
+        for count in counts:
+            array = self._fetch(count.node)
+            if count.axis is not None:
+                self._learn([count], [array.shape[count.axis]])
+            else:
+                self._learn([count], [int(array.flat[-1]) if array.size else -1])
+
+    def _download(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        try:
+            array = np.empty(shape, dtype)
+        except MemoryError:
+            count = math.prod(shape) * dtype.itemsize
+            raise AllocationError(f"the host has no room for a result of {count:,} bytes") from None
+        if array.size:
+            self._queue.download(address, array)
+        return array
+
+    def _fetch(self, tensor: int) -> Array:
+        """A tensor on the host, which must not be written."""
+        if tensor not in self._on_host:
+            type, address = self._graph.nodes[tensor].type, int(self._addresses[tensor])
+            shape = evaluate_shape(type.shape, self._symbols)
+            self._on_host[tensor] = self._download(address, shape, type.dtype.numpy)
+        view = self._on_host[tensor].view()
+        view.flags.writeable = False
+        return view
+
+    def _run_task(self, host: int, counts: Sequence[Count]) -> None:
+        def keep(results: list[Array]) -> None:
+            for tensor, position in self._program.results[host]:
+                self._on_host[tensor] = self._unsent[tensor] = results[position]
+            self._count_on_host(counts)
+
+        operands = [self._fetch(x) for x in self._graph.task_operands(host)]
+        run_task(self._graph, host, operands, self._symbols, keep)

@@ -3,21 +3,46 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
 
-from saturant.backends.onnx.draft import Unwritable, takes
+from saturant.backends.onnx.draft import ModelDraft, OnnxValue, Unwritable, takes
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.graph import Node
+from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, named
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.windows import Conv, Window
-from saturant.graph.sizes.expr import Shape, product
-
-if TYPE_CHECKING:
-    from saturant.backends.onnx.writer import Writer
+from saturant.graph.sizes.expr import Shape, Symbol, as_atom, evaluate_shape, product
 
 
-def _unpadded(writer: Writer, at: int, value: float) -> tuple[int, list[int]]:
+class WrittenGraph:
+    """A graph, with the value in the draft of each node that has been written."""
+
+    def __init__(self, graph: Graph, folded: Collection[int]) -> None:
+        self.graph, self.folded = graph, folded
+        self.draft = ModelDraft(port.name for port in (*graph.inputs, *graph.outputs))
+        self.users = Counter(x for node in graph.nodes for x in node.inputs)
+        self.users.update(port.node for port in graph.outputs)
+        self.values: list[OnnxValue] = []
+        for port in reversed(graph.inputs):
+            for axis, size in enumerate(graph.nodes[port.node].type.shape):
+                if isinstance(atom := as_atom(size), Symbol):
+                    self.draft.origins[atom.name] = port.name, axis
+
+    def full(self, at: int) -> str:
+        """A node's name, at its whole shape."""
+        return self.draft.expand(self.values[at], self.graph.nodes[at].type.shape)
+
+    def reshaped(self, value: OnnxValue, shape: Shape) -> str:
+        """An initialiser takes the new shape itself."""
+        make = self.draft.arrays.get(value.name)
+        if make is None or value.shape == shape:
+            return self.draft.reshape(value.name, value.shape, shape)
+        return self.draft.lazy(lambda: make().reshape(evaluate_shape(shape, {})))
+
+
+def _unpadded(writer: WrittenGraph, at: int, value: float) -> tuple[int, list[int]]:
     """What lies inside constant padding of the spatial axes, and ONNX's `pads` for that."""
     nodes = writer.graph.nodes
     spatial = nodes[at].type.rank - 2
@@ -35,7 +60,7 @@ def _unpadded(writer: Writer, at: int, value: float) -> tuple[int, list[int]]:
     return at, pads
 
 
-def convolution(writer: Writer, node: Node, *bias: str) -> str:
+def convolution(writer: WrittenGraph, node: Node, *bias: str) -> str:
     op = node.op
     assert isinstance(op, Conv)
     x, pads = _unpadded(writer, node.inputs[0], 0)
@@ -44,7 +69,7 @@ def convolution(writer: Writer, node: Node, *bias: str) -> str:
     return writer.draft.typed("Conv", node.type.dtype, *operands, **steps)
 
 
-def pool(writer: Writer, node: Node) -> str | None:
+def pool(writer: WrittenGraph, node: Node) -> str | None:
     """A maximum or a sum over whole windows."""
     op = node.op
     assert isinstance(op, core.Reduce)
@@ -70,7 +95,7 @@ def pool(writer: Writer, node: Node) -> str | None:
     return draft.reshape(pooled, node.type.shape[:rank], node.type.shape)
 
 
-def layer_norm(writer: Writer, node: Node, *affine: str) -> str:
+def layer_norm(writer: WrittenGraph, node: Node, *affine: str) -> str:
     """`affine` is a scale, and perhaps a shift."""
     op = node.op
     assert isinstance(op, named.LayerNorm)
@@ -86,7 +111,7 @@ def layer_norm(writer: Writer, node: Node, *affine: str) -> str:
     return draft.add("LayerNormalization", *operands, axis=first, epsilon=op.epsilon.value)
 
 
-def absorbed(writer: Writer, at: int) -> str | None:
+def absorbed(writer: WrittenGraph, at: int) -> str | None:
     """A product or a sum that is the scale or the bias of the operator before it."""
     if found := _split(writer, at, "Add"):
         inner, bias = found
@@ -99,7 +124,7 @@ def absorbed(writer: Writer, at: int) -> str | None:
     return _scaled_norm(writer, at)
 
 
-def _scaled_norm(writer: Writer, at: int, *bias: int) -> str | None:
+def _scaled_norm(writer: WrittenGraph, at: int, *bias: int) -> str | None:
     found = _split(writer, at, "Mul")
     if not found or not isinstance(
         op := (node := writer.graph.nodes[found[0]]).op, named.LayerNorm
@@ -110,7 +135,7 @@ def _scaled_norm(writer: Writer, at: int, *bias: int) -> str | None:
     return layer_norm(writer, node, *filter(None, affine)) if all(affine) else None
 
 
-def _split(writer: Writer, at: int, function: str) -> tuple[int, int] | None:
+def _split(writer: WrittenGraph, at: int, function: str) -> tuple[int, int] | None:
     """The operands of a function: one that nothing else uses, and one that is broadcast."""
     node = writer.graph.nodes[at]
     if node.op == core.Elementwise(function):
@@ -121,7 +146,7 @@ def _split(writer: Writer, at: int, function: str) -> tuple[int, int] | None:
     return None
 
 
-def _vector(writer: Writer, at: int, along: Shape, shape: Shape) -> str | None:
+def _vector(writer: WrittenGraph, at: int, along: Shape, shape: Shape) -> str | None:
     """A node's elements in `shape`, if they vary just as a tensor of the shape `along` does."""
     value = writer.values[at]
     if value.shape[-len(along) :] != along or product(value.shape) != product(along):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
@@ -14,11 +13,11 @@ from saturant.backends.onnx import functions, idioms, views
 from saturant.backends.onnx.draft import (
     LATER,
     OPSET,
-    ModelDraft,
     OnnxValue,
     Unwritable,
     element_type,
 )
+from saturant.backends.onnx.idioms import WrittenGraph
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
@@ -36,19 +35,8 @@ _FREE = ("Reshape", "Expand")
 _MAX_WEIGHT_BYTES = 2**31 - 2**25
 
 
-class Writer:
+class Writer(WrittenGraph):
     """Writes each node in turn. The `folded` ones become initialisers."""
-
-    def __init__(self, graph: Graph, folded: Collection[int]) -> None:
-        self.graph, self.folded = graph, folded
-        self.draft = ModelDraft(port.name for port in (*graph.inputs, *graph.outputs))
-        self.users = Counter(x for node in graph.nodes for x in node.inputs)
-        self.users.update(port.node for port in graph.outputs)
-        self.values: list[OnnxValue] = []
-        for port in reversed(graph.inputs):
-            for axis, size in enumerate(graph.nodes[port.node].type.shape):
-                if isinstance(atom := as_atom(size), Symbol):
-                    self.draft.origins[atom.name] = port.name, axis
 
     def write_nodes(self) -> None:
         for at, node in enumerate(self.graph.nodes):
@@ -60,17 +48,6 @@ class Writer:
             self.values.append(
                 OnnxValue(value, node.type.shape) if isinstance(value, str) else value
             )
-
-    def full(self, at: int) -> str:
-        """A node's name, at its whole shape."""
-        return self.draft.expand(self.values[at], self.graph.nodes[at].type.shape)
-
-    def reshaped(self, value: OnnxValue, shape: Shape) -> str:
-        """An initialiser takes the new shape itself."""
-        make = self.draft.arrays.get(value.name)
-        if make is None or value.shape == shape:
-            return self.draft.reshape(value.name, value.shape, shape)
-        return self.draft.lazy(lambda: make().reshape(evaluate_shape(shape, {})))
 
     def _value(self, at: int, node: Node) -> OnnxValue | str:
         draft, op, shape = self.draft, node.op, node.type.shape

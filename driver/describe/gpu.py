@@ -46,8 +46,8 @@ def _resident(build: Build, occupancy: int, shared_bytes: int) -> int:
 
 
 def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tuple[str, ...], int]:
-    from saturant.backends.cuda.executable import forms_of
     from saturant.backends.cuda.launches import arrange
+    from saturant.backends.cuda.program import forms_of
     from saturant.backends.cuda.segments import cut
 
     def capacity(occupancy: int, shared_bytes: int) -> int:

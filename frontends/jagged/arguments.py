@@ -3,15 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.sparse import Pad
 from saturant.frontends.common.tensor import Operand, Tensor
-from saturant.frontends.numpy import Jagged, arrow
-from saturant.frontends.numpy.lifting import Lifter, as_column
+from saturant.frontends.numpy import arrow, trees
+from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
+from saturant.frontends.numpy.lifting import Lifter, lifter
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
+
+
+def operation(name: str, *arguments: Any) -> AbstractContextManager[Lifter]:
+    return lifter(name, *(x for _, x in trees.leaves(arguments, "")))
+
+
+def as_column(x: Any, name: str) -> Jagged:
+    """A column, or an Arrow array as one."""
+    column: Jagged = from_foreign(x, name)
+    require(isinstance(column, Jagged), f"{name} must be a Jagged, not a {type(x).__name__}")
+    return column
+
+
+def as_jagged(lift: Lifter, column: Column, like: Any, *, grown: bool = False) -> Jagged:
+    """A result whose lengths have the dtype of `like`, which `grown` ones may not fit."""
+    return unchecked(lift.array(column.values), lift.lengths(column.rows, like, grown=grown))
 
 
 class ColumnGroup:
@@ -47,7 +65,7 @@ class ColumnGroup:
     def result(self, columns: Sequence[Column], *, grown: bool = False) -> Any:
         """The new columns, given back as the old ones were given."""
         pairs = zip(columns, self.given, strict=True)
-        results = [self._lift.jagged(new, old.lengths, grown=grown) for new, old in pairs]
+        results = [as_jagged(self._lift, new, old.lengths, grown=grown) for new, old in pairs]
         return results if self._is_list else results[0]
 
 

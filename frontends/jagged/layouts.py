@@ -11,10 +11,10 @@ import numpy as np
 from saturant.frontends.common import columns, layout, sparse
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.tensor import Tensor, iota
-from saturant.frontends.jagged.arguments import one_column, pad_of, sized
+from saturant.frontends.jagged.arguments import as_jagged, one_column, operation, pad_of, sized
 from saturant.frontends.numpy import Jagged, arrow, trees
-from saturant.frontends.numpy.jagged import as_array, from_foreign, unchecked
-from saturant.frontends.numpy.lifting import operation
+from saturant.frontends.numpy.jagged import from_foreign, unchecked
+from saturant.frontends.numpy.lifting import as_array
 from saturant.frontends.numpy.values import NumpyValue, Storage
 from saturant.graph.errors import InputError
 from saturant.graph.ops.base import require
@@ -67,7 +67,7 @@ def from_padded_dense(dense: Any, lengths: Any) -> Jagged:
         require(x.rank >= 2, f"dense must have two axes or more, not {x.rank}")
         counts = sized(lift.integers(given, "lengths"), x.shape[0], "lengths", "rows")
         source = Column(layout.merge(x, 0, 2), columns.even_rows(x, *x.shape[:2]))
-        return lift.jagged(sparse.padded(source, columns.rows_of(counts), 0), given)
+        return as_jagged(lift, sparse.padded(source, columns.rows_of(counts), 0), given)
 
 
 def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any, Jagged]:
@@ -85,7 +85,7 @@ def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any,
         lift.builder.require_equal(batch * len(keys), total)
         rows: Tensor = iota(lift.builder, batch)
         picked = (columns.pick(source, rows + batch * at) for at in range(len(keys)))
-        found = [lift.jagged(x, whole.lengths) for x in picked]
+        found = [as_jagged(lift, x, whole.lengths) for x in picked]
         for column in found:
             for view, base in ((column.values, whole.values), (column.lengths, whole.lengths)):
                 view.memory = (

@@ -11,10 +11,18 @@ from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.jagged.arguments import ColumnGroup, for_rows, one_column, pad_of, sized
+from saturant.frontends.jagged.arguments import (
+    ColumnGroup,
+    as_jagged,
+    for_rows,
+    one_column,
+    operation,
+    pad_of,
+    sized,
+)
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign
-from saturant.frontends.numpy.lifting import Lifter, operation
+from saturant.frontends.numpy.lifting import Lifter
 from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.ops.base import require
 
@@ -139,7 +147,7 @@ def repeat_interleave(x: Any, repeats: Any) -> Any:
         repeated = _repeated(lift, column.values, repeats)
         counts = Column(repeated.rows.lengths.resize(0, column.rows.total), column.rows)
         grown = graph.column(repeated.values, graph.pool(counts, "Add"))
-        return lift.jagged(grown, given.lengths, grown=True)
+        return as_jagged(lift, grown, given.lengths, grown=True)
 
 
 def _repeated(lift: Lifter, x: Tensor, repeats: Any) -> Column:

@@ -11,9 +11,8 @@ import numpy as np
 from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
 from saturant.frontends.common.tensor import Operand, Tensor
-from saturant.frontends.jagged.arguments import ColumnGroup, for_rows
+from saturant.frontends.jagged.arguments import ColumnGroup, for_rows, operation
 from saturant.frontends.numpy import Jagged
-from saturant.frontends.numpy.lifting import operation
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require

@@ -10,27 +10,8 @@ import numpy as np
 import numpy.typing as npt
 
 from saturant.frontends.numpy import arrow
-from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.numpy.values import NumpyValue
-from saturant.graph.dtypes import is_on_device
+from saturant.frontends.numpy.lifting import as_array, from_offsets, lifter
 from saturant.graph.errors import InputError
-
-
-def as_array(x: Any, name: str, empty: npt.DTypeLike = np.float64) -> Any:
-    """`x` as an array, without a copy if it has memory. An empty list gets the dtype `empty`."""
-    if isinstance(x, NumpyValue | Spec) or is_on_device(x):
-        return x
-    if isinstance(x, np.ma.MaskedArray):
-        raise InputError(f"{name} is a masked array, whose mask would be ignored")
-    if arrow.is_array(x):
-        return arrow.values_of(x, name)
-    try:
-        array = np.asarray(x, empty if isinstance(x, list | tuple | range) and not x else None)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} is not an array: {error}") from None
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise InputError(f"{name} must be an array of numbers, not a {type(x).__name__} of others")
-    return array
 
 
 class Jagged:
@@ -73,9 +54,7 @@ class Jagged:
     @staticmethod
     def from_offsets(values: Any, offsets: Any) -> Jagged:
         """The column with these B + 1 offsets, which must ascend from 0 to `len(values)`."""
-        from saturant.frontends.numpy.lifting import from_offsets
-
-        return from_offsets(values, offsets)
+        return unchecked(*from_offsets(values, offsets))
 
     @staticmethod
     def from_arrow(array: Any, null: float | None = None) -> Jagged:
@@ -101,9 +80,8 @@ class Jagged:
     @property
     def offsets(self) -> Any:
         """The B + 1 running totals of the lengths, from 0, as int64."""
-        from saturant.frontends.numpy.lifting import offsets_of
-
-        return offsets_of(self)
+        with lifter("Jagged.offsets", self.values, self.lengths) as lift:
+            return lift.array(lift.column(self, "the column").rows.offsets)
 
     def tolist(self) -> list[list[Any]]:
         """The rows as lists."""

@@ -7,22 +7,39 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from saturant.frontends.common import columns, layout, sparse
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.tensor import Operand, Tensor
-from saturant.frontends.numpy import trees
-from saturant.frontends.numpy.jagged import Jagged, as_array, from_foreign, unchecked
+from saturant.frontends.numpy import arrow
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import NumpyValue, TraceScope
 from saturant.graph.builder import Builder
-from saturant.graph.dtypes import INTEGERS, Array, DType
+from saturant.graph.dtypes import INTEGERS, Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, InputError, ModelError
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, require
 from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
+
+
+def as_array(x: Any, name: str, empty: npt.DTypeLike = np.float64) -> Any:
+    """`x` as an array, without a copy if it has memory. An empty list gets the dtype `empty`."""
+    if isinstance(x, NumpyValue | Spec) or is_on_device(x):
+        return x
+    if isinstance(x, np.ma.MaskedArray):
+        raise InputError(f"{name} is a masked array, whose mask would be ignored")
+    if arrow.is_array(x):
+        return arrow.values_of(x, name)
+    try:
+        array = np.asarray(x, empty if isinstance(x, list | tuple | range) and not x else None)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise InputError(f"{name} must be an array of numbers, not a {type(x).__name__} of others")
+    return array
 
 
 class _Immediate(Builder):
@@ -61,7 +78,8 @@ class Lifter:
 
     def tensor(self, x: Any, name: str, empty: Any = np.float64) -> Tensor:
         """An array. An empty list has the dtype `empty`."""
-        require(not isinstance(x, Jagged | Spec), f"{name} must be an array, not a {_kind(x)}")
+        is_array = not isinstance(x, Spec) and not hasattr(x, "lengths")
+        require(is_array, f"{name} must be an array, not a {type(x).__name__}")
         return self._lift(as_array(x, name, empty))
 
     def _lift(self, array: Any) -> Tensor:
@@ -83,20 +101,16 @@ class Lifter:
         array = as_array(x, name, np.int64)
         return self.tensor(array, name) if array.ndim else array.item()
 
-    def column(self, x: Jagged, name: str) -> Column:
+    def column(self, x: Any, name: str) -> Column:
         with sparse.blaming(self.builder, f"{name} at {self.builder.source}"):
             return self._column(x, name)
 
-    def _column(self, x: Jagged, name: str) -> Column:
+    def _column(self, x: Any, name: str) -> Column:
         values, lengths = self.tensor(x.values, name), self.tensor(x.lengths, name)
         return columns.column(values, lengths)
 
     def array(self, tensor: Tensor) -> Any:
         return Tracer(self.scope, tensor)
-
-    def jagged(self, column: Column, like: Any, *, grown: bool = False) -> Jagged:
-        """A result whose lengths have the dtype of `like`, which `grown` ones may not fit."""
-        return unchecked(self.array(column.values), self.lengths(column.rows, like, grown=grown))
 
     def lengths(self, rows: Rows, like: Any, *, grown: bool = False) -> Any:
         convert = sparse.grown_lengths if grown else columns.lengths_as
@@ -118,7 +132,7 @@ class _Eager(Lifter):
             self._seen[id(array)] = array, Tensor(self.builder, self.builder.given(array))
         return self._seen[id(array)][1]
 
-    def column(self, x: Jagged, name: str) -> Column:
+    def column(self, x: Any, name: str) -> Column:
         with sparse.blaming(self.builder, f"{self.builder.source}: {name}"):
             column = self._column(x, name) if self._fits(x) else None
             if column is None:
@@ -128,7 +142,7 @@ class _Eager(Lifter):
                 )
             return column
 
-    def _fits(self, x: Jagged) -> bool:
+    def _fits(self, x: Any) -> bool:
         """False if its lengths were checked for another column, which has other values."""
         rows = self.builder.notes.get((Rows, self.tensor(x.lengths, "").cast(DType.i64).node))
         return rows is None or bool(rows.total == len(x.values))
@@ -140,22 +154,10 @@ class _Eager(Lifter):
         return np.require(value, requirements=["C", "W", "O"])
 
 
-def _kind(x: Any) -> str:
-    return type(x).__name__
-
-
-def as_column(x: Any, name: str) -> Jagged:
-    """A column, or an Arrow array as one."""
-    column = from_foreign(x, name)
-    require(isinstance(column, Jagged), f"{name} must be a Jagged, not a {_kind(x)}")
-    assert isinstance(column, Jagged)
-    return column
-
-
 @contextmanager
-def operation(name: str, *arguments: Any) -> Iterator[Lifter]:
+def lifter(name: str, *arguments: Any) -> Iterator[Lifter]:
     """Join the trace that any of the arguments belongs to, or else compute at once."""
-    traced = next((x for _, x in trees.leaves(arguments, "") if isinstance(x, NumpyValue)), None)
+    traced = next((x for x in arguments if isinstance(x, NumpyValue)), None)
     if traced is not None:
         traced.scope.meet_columns()
         with traced.scope.operation(name):
@@ -170,15 +172,9 @@ def operation(name: str, *arguments: Any) -> Iterator[Lifter]:
         raise InputError(f"{name}: {error}") from None
 
 
-def offsets_of(column: Jagged) -> Any:
-    """`Jagged.offsets`."""
-    with operation("Jagged.offsets", column) as lift:
-        return lift.array(lift.column(column, "the column").rows.offsets)
-
-
-def from_offsets(values: Any, offsets: Any) -> Jagged:
-    """`Jagged.from_offsets`."""
-    with operation("Jagged.from_offsets", values, offsets) as lift:
+def from_offsets(values: Any, offsets: Any) -> tuple[Any, Any]:
+    """The values and lengths for `Jagged.from_offsets`."""
+    with lifter("Jagged.from_offsets", values, offsets) as lift:
         values, given = as_array(values, "values"), lift.integers(offsets, "offsets")
         require(values.ndim > 0, "values must have an axis")
         require(given.shape[0] != 0, "offsets must have an entry more than there are rows")
@@ -187,4 +183,4 @@ def from_offsets(values: Any, offsets: Any) -> Jagged:
         rows = sparse.rows_from_starts(starts, total)
         is_short = ~end.cast(DType.i64).apply("Equal", total)
         sparse.forbid(is_short, "the last offset must be the number of values")
-        return unchecked(values, lift.array(columns.lengths_as(rows, given.dtype)))
+        return values, lift.array(columns.lengths_as(rows, given.dtype))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
+from saturant.frontends.onnx.context import Context
 from saturant.frontends.onnx.files import Stored, read_tensor
 from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED, Items, Value
@@ -18,9 +19,6 @@ from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, product
-
-if TYPE_CHECKING:
-    from saturant.frontends.onnx.scope import GraphScope
 
 T = TypeVar("T")
 
@@ -49,6 +47,23 @@ def _check(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             require(not declared.required, f"the attribute {name!r} is missing")
 
 
+class Scope(Protocol):
+    """What a converter may ask of the graph that its node is in."""
+
+    host: ShapeEvaluator
+    context: Context
+    depth: int
+
+    def inner(
+        self,
+        graph: onnx.GraphProto,
+        host: ShapeEvaluator,
+        capture: Callable[[Tensor], Tensor] = ...,
+    ) -> Scope: ...
+
+    def translate(self, arguments: Sequence[Value]) -> list[Value]: ...
+
+
 class OnnxCall:
     """A node's inputs and attributes.
 
@@ -61,7 +76,7 @@ class OnnxCall:
         node: onnx.NodeProto,
         schema: onnx.defs.OpSchema,
         values: Sequence[Value | None],
-        scope: GraphScope,
+        scope: Scope,
     ) -> None:
         _check(node, schema)
         self.scope = scope

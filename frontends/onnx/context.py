@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import onnx
 
@@ -18,9 +18,6 @@ from saturant.frontends.onnx.files import nested_graphs
 from saturant.frontends.onnx.order import node_name
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
-
-if TYPE_CHECKING:
-    from saturant.frontends.onnx.call import Converter
 
 OLDEST_OPSET = 7
 #: Each call of a function, and each translation of a loop's body, counts its nodes again.
@@ -61,7 +58,7 @@ def _schema(name: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
 
 @dataclass(frozen=True)
 class Context:
-    converters: Mapping[str, Converter]
+    converters: Mapping[str, Callable[[Any], Any]]
     schemas: Mapping[str, onnx.defs.OpSchema]
     """Those of the converters' operators that `onnx` does not know."""
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -98,6 +98,10 @@ class Walk:
     depth: int = 0
     """How many branches the graph is in."""
 
+    def _branch(self, builder: Builder, module: Any, operands: Sequence[Any]) -> list[Any]:
+        inner = replace(self, builder=builder, symbols={}, kept=[], depth=self.depth + 1)
+        return (self if builder is self.builder else inner).run(module, operands)
+
     def run(
         self, module: Any, operands: Sequence[Any], roots: Sequence[Any] | None = None
     ) -> list[Any]:
@@ -155,7 +159,9 @@ class Walk:
         if node.target is operator.getitem:
             return args[0][args[1]]
         if name == "cond":
-            return branches.cond(self, node.meta["val"], *args)
+            return branches.cond(
+                self.builder, self.depth, self.symbols, self._branch, node.meta["val"], args
+            )
         if name in _WRAPPERS:
             require(name != "wrap_with_autocast" or not args[2], "autocast is not supported")
             return self.run(args[_WRAPPERS[name]], args[_WRAPPERS[name] + 1 :])
