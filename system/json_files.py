@@ -10,9 +10,6 @@ from typing import Any
 from saturant.graph.errors import Error
 from saturant.system.writing import write_file
 
-#: The bytes of white space and of byte-order marks, in whatever `json.loads` reads.
-_BLANKS = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"
-
 
 def read_json(path: Path, error: type[Error]) -> Any:
     """A file's value. Any fault is raised as `error`."""
@@ -41,7 +38,7 @@ def is_json(path: object) -> bool:
             head = file.read(64)
     except OSError:
         return False
-    return head.lstrip(_BLANKS).startswith(b"{")
+    return head.decode("ascii", "ignore").lstrip(" \t\r\n\0").startswith("{")
 
 
 def write_json(path: str | os.PathLike[str], value: Any, indent: int | None = None) -> None:

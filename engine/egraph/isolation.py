@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from saturant.engine.egraph import bindings as session
+from saturant.engine.egraph import bindings
 from saturant.engine.egraph.bindings import Egglog, RawRow, Report
 from saturant.graph.errors import RuleError
 from saturant.system import forks
@@ -67,7 +67,7 @@ class IsolatedSession(Egglog):
         try:
             with forks.postponed():  # The child of a fork would hold the other ends of the pipes.
                 self._child = subprocess.Popen(
-                    [sys.executable, "-P", session.__file__],
+                    [sys.executable, "-P", bindings.__file__],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,

@@ -14,8 +14,7 @@ from saturant.engine.kernels.space import KernelCandidate, KernelNode, KernelSpa
 from saturant.graph import plan
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
-from saturant.graph.ops import core, jagged, mixes
-from saturant.graph.ops import row_steps as steps
+from saturant.graph.ops import core, jagged, mixes, row_steps
 from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, as_atom, terms_of
 from saturant.graph.sizes.maps import IndexMap
 
@@ -225,7 +224,7 @@ class _Body:
         if isinstance(atom, SizeCall):
             operands = (self._computed(operand, args) for operand in atom.operands)
             return self._apply(_CALLS[atom.function], *operands)
-        return self._apply("Max", args[atom.expr == steps.PARAMETER], self._number(0))
+        return self._apply("Max", args[atom.expr == row_steps.PARAMETER], self._number(0))
 
     def _apply(self, function: str, *operands: int) -> int:
         return self._append(plan.Apply(DType.i64, function, operands))

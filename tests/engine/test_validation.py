@@ -8,8 +8,7 @@ from saturant.engine.language.rulebook import all_rules, builtin_rules
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import RuleError
-from saturant.graph.ops import core as ops
-from saturant.graph.ops import named
+from saturant.graph.ops import core, named
 from saturant.graph.target import TARGETS
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.tools.check.kernels.forcing import Forcing
@@ -24,9 +23,9 @@ def program(write, *shapes):
 
 DIFFERENCE = program(lambda b, x, y: b.apply("Sub", b.apply("Sin", x), y), (4, 4), (4, 4))
 UNEVEN = program(lambda b, x, y: b.apply("Sub", x, b.apply("Sin", y)), (4, 4), (4,))
-SUM = program(lambda b, x: b.apply("Sin", b.add(ops.Reduce("Add", (1,)), x)), (4, 4))
+SUM = program(lambda b, x: b.apply("Sin", b.add(core.Reduce("Add", (1,)), x)), (4, 4))
 PRODUCT = program(lambda b, x, y: b.apply("Sin", b.add(named.MatMul(), x, y)), (4, 4), (4, 4))
-JOINED = program(lambda b, x, y: b.add(ops.Concat(0), b.apply("Sin", x), y), (4, 4), (4, 4))
+JOINED = program(lambda b, x, y: b.add(core.Concat(0), b.apply("Sin", x), y), (4, 4), (4, 4))
 
 
 TARGET = TARGETS["cpu:avx2"]
@@ -131,7 +130,7 @@ def test_a_compile_validates(tmp_path):
 )
 def test_sound_and_unusable_nodes_do_no_harm(text, tmp_path):
     def write(b, x, y):
-        return b.add(ops.Concat(0), b.apply("Abs", b.apply("Neg", b.apply("Neg", x))), y)
+        return b.add(core.Concat(0), b.apply("Abs", b.apply("Neg", b.apply("Neg", x))), y)
 
     x, y = np.random.default_rng(0).standard_normal((2, 4, 4), np.float32)
     compiled = compile_with(program(write, (4, 4), (4, 4)), text, tmp_path)
@@ -142,8 +141,8 @@ def test_an_encoding_may_drop_a_lookup_along_an_axis_of_size_1():
     b = Builder()
     row = b.input("row", TensorType(DType.f32, (1, 3)))
     encoding = Encoding.lhs(Contraction("mk", "kn", "mn"))
-    table = b.add(ops.UnsetEncoding(encoding), b.add(ops.SetEncoding(encoding), row))
+    table = b.add(core.UnsetEncoding(encoding), b.add(core.SetEncoding(encoding), row))
     indices = b.input("indices", TensorType(DType.i64, (2,)))
-    graph = b.finish([("y", b.add(ops.Gather(0), table, indices))])
+    graph = b.finish([("y", b.add(core.Gather(0), table, indices))])
     (y,) = run_lowered(graph, [np.array([[1, 2, 3]], np.float32), np.array([0, -1])])
     assert y.tolist() == [[1, 2, 3]] * 2

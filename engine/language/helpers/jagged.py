@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from saturant.engine import segments
 from saturant.engine.language.helpers.registry import Steps, Tensor, helper
-from saturant.graph.ops import row_steps as steps
+from saturant.graph.ops import row_steps
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size
@@ -21,19 +21,19 @@ def step(length: Size, index: Size) -> RowStep | None:
 @helper()
 def row_length() -> Size:
     """In a step, the length n of the old row."""
-    return steps.LENGTH
+    return row_steps.LENGTH
 
 
 @helper()
 def row_parameter() -> Size:
     """In a step, the row's parameter p."""
-    return steps.PARAMETER
+    return row_steps.PARAMETER
 
 
 @helper()
 def row_position() -> Size:
     """In a step's index, the position j in the new row."""
-    return steps.POSITION
+    return row_steps.POSITION
 
 
 @helper()

@@ -37,7 +37,7 @@ def function(x, i):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_the_plan_has_registers_shared_memory_and_spills(architecture):
-    report = planned(lambda x: np.tanh(x @ x.T).sum(0), X, target=f"cuda:{architecture}").described
+    report = planned(lambda x: np.tanh(x @ x.T).sum(0), X, target=f"cuda:{architecture}").report
     found = report.to_dict()["gpu"]
     assert found["architecture"] == architecture
     assert {launch.device for launch in report.launches} == {"cuda"}

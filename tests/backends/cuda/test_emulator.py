@@ -63,7 +63,7 @@ def test_a_missing_grid_barrier_gives_wrong_results(monkeypatch):
     def function(x):
         return (np.cumsum(x, 0)[::-1] + 1,)
 
-    grids = planned(function, X, target="cuda-emulated").described.gpu.grids
+    grids = planned(function, X, target="cuda-emulated").report.gpu.grids
     assert [grid.form for grid in grids] == [COOPERATIVE] and agrees(function)
     text = source.headers()
     monkeypatch.setattr(source, "headers", lambda: text.replace("grid_barrier(status);", ";"))

@@ -42,7 +42,7 @@ def test_it_can_be_left_out():
 
 def test_heavy_work_between_tasks_goes_to_the_gpu():
     x = np.zeros((1024, 1024), np.float32)
-    report = planned(lambda x: np.sort(np.sort(x) @ x), x, target="cuda-emulated").described
+    report = planned(lambda x: np.sort(np.sort(x) @ x), x, target="cuda-emulated").report
     heavy = [x.device for x in report.launches for k in x.kernels if k.kind == "contract"]
     assert heavy == ["cuda"]
 
