@@ -16,7 +16,7 @@ from saturant.graph.dtypes import ANY_FLOATS, HALVES, DType
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
-from saturant.graph.ops import core, lists, named, windows
+from saturant.graph.ops import core, lists, named
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import ControlFlow
 from saturant.graph.types import TensorType
@@ -201,8 +201,10 @@ class _Analysis:
         """
         if (node := self._nodes[at]).op.kind != "contract":
             return False
-        terms = _terms(node, [self._nodes[x].type for x in node.inputs])
-        if not isinstance(terms, int) or terms < _DENSE_TERMS:
+        each = node.op.flops(
+            replace(node.type, shape=()), *(self._nodes[x].type for x in node.inputs)
+        )
+        if not isinstance(each, int) or (terms := each // 2) < _DENSE_TERMS:
             return False
         for weights in (x for x in node.inputs if x not in self._varying):
             try:
@@ -219,15 +221,6 @@ class _Analysis:
             if is_fine and np.count_nonzero(sample) * terms >= _DENSE_TERMS * _SAMPLES:
                 return True
         return False
-
-
-def _terms(product: Node, operands: list[TensorType]) -> object:
-    """How many terms each of a product's sums has."""
-    a, b = operands
-    if isinstance(product.op, core.Contract):
-        c = product.op.contraction
-        return math.prod(c.extents(a.shape, b.shape)[letter] for letter in c.k)
-    return math.prod(b.shape[1:]) if isinstance(product.op, windows.Conv) else a.shape[-1]
 
 
 def _has_sensitive_body(node: Node) -> bool:

@@ -7,11 +7,42 @@ import math
 import numpy as np
 
 from saturant.frontends.common.tensor import Operand, Tensor, where
-from saturant.graph.dtypes import DType
+from saturant.graph.dtypes import ANY_FLOATS, FLOATS, DType
 from saturant.graph.ops import core
 
 #: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
 _LARGE = 2.0**28
+
+_ON_BOOLS = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And"}
+_ON_BOOLS |= {f"Bitwise{name}": name for name in ("And", "Or", "Xor", "Not")}
+
+
+def on(dtype: DType, function: str) -> str:
+    """The function, or on bools what it means in logic."""
+    return _ON_BOOLS.get(function, function) if dtype is DType.bool else function
+
+
+def combine(function: str, x: Tensor, *others: Tensor) -> Tensor:
+    return x.apply(on(x.dtype, function), *others)
+
+
+def ignoring_nan(function: str, a: Tensor, b: Tensor) -> Tensor:
+    """The `Max` or `Min`, or the operand that is a number where the other is NaN."""
+    both = combine(function, a, b)
+    if a.dtype not in ANY_FLOATS:
+        return both
+    return where(a.apply("IsNaN"), b, where(b.apply("IsNaN"), a, both))
+
+
+def power(x: Tensor, exponent: Tensor | float) -> Tensor:
+    """With PyTorch's ways for some constant exponents, which differ at -0 and -inf."""
+    if exponent in (0.5, -0.5):
+        return x.apply("Sqrt") if exponent == 0.5 else 1 / x.apply("Sqrt")
+    if exponent in (1, 2, 3):
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if exponent in (-1, -2) and x.dtype in FLOATS:
+        return 1 / (x if exponent == -1 else x * x)
+    return x.apply("Pow", exponent)
 
 
 def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:

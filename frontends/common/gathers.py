@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor, iota
+from saturant.frontends.common.tensor import Tensor, axes_in, iota
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 
 
@@ -44,3 +45,18 @@ def diagonal(x: Tensor, first: int, second: int) -> Tensor:
     """The elements whose positions on two axes of one size agree, along a new last axis."""
     square = layout.move_axes(x, [first, second], [-2, -1]).resize(x.rank - 1, x.shape[first])
     return gather_points(square, x.rank - 2, [iota(x.builder, x.shape[first])] * 2)
+
+
+def diagonal_band(x: Tensor, offset: int, first: int, second: int) -> tuple[int, int, Size]:
+    """Where a diagonal starts on each of its two axes, and its length."""
+    row, column = max(-offset, 0), max(offset, 0)
+    return row, column, ar.maximum(ar.minimum(x.shape[first] - row, x.shape[second] - column), 0)
+
+
+def offset_diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    """The `diagonal` of any two axes, so far right of the main one."""
+    first, second = axes_in(x.rank, [first, second])
+    row, column, length = diagonal_band(x, offset, first, second)
+    for axis, start in ((first, row), (second, column)):
+        x = layout.slice_axis(x, axis, start, start + length).resize(axis, length)
+    return diagonal(x, first, second)

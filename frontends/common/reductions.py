@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 from saturant.frontends.common import layout
+from saturant.frontends.common.functions import on, power
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.graph.dtypes import ANY_FLOATS, DType, Scalar
 from saturant.graph.ops import core, named
@@ -12,14 +14,16 @@ from saturant.graph.sizes.expr import Size, product
 
 Axes: TypeAlias = tuple[int, ...]
 
-#: What arithmetic means on bools.
-LOGICAL = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And"}
-
 
 def reduce(function: str, x: Tensor, axes: Axes) -> Tensor:
-    if x.dtype is DType.bool:
-        function = LOGICAL.get(function, function)
-    return x.then(core.Reduce(function, axes)) if axes else x
+    return x.then(core.Reduce(on(x.dtype, function), axes)) if axes else x
+
+
+def extreme(function: str, x: Tensor, axes: Axes) -> Tensor:
+    """The `Max` or `Min`, where there is none of no elements."""
+    for axis in axes:
+        x.builder.require_at_most(1, x.shape[axis])
+    return reduce(function, x, axes)
 
 
 def drop(x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
@@ -45,9 +49,9 @@ def variance(x: Tensor, axes: Axes) -> Tensor:
 
 
 def normalise(
-    norm: type[named.LayerNorm | named.RmsNorm], x: Tensor, axes: Axes, epsilon: float
+    kind: type[named.LayerNorm | named.RmsNorm], x: Tensor, axes: Axes, epsilon: float
 ) -> Tensor:
-    return x.then(norm(axes, Scalar.of(epsilon, x.dtype)))
+    return x.then(kind(axes, Scalar.of(epsilon, x.dtype)))
 
 
 def statistics(x: Tensor, axes: Axes, epsilon: float) -> list[Tensor]:
@@ -55,17 +59,20 @@ def statistics(x: Tensor, axes: Axes, epsilon: float) -> list[Tensor]:
     return [mean(x, axes), 1 / (variance(x, axes) + epsilon).apply("Sqrt")]
 
 
-def norm1(x: Tensor, axes: Axes) -> Tensor:
-    return reduce("Add", abs(x), axes)
-
-
 def sum_squares(x: Tensor, axes: Axes) -> Tensor:
     return reduce("Add", x * x, axes)
 
 
-def norm2(x: Tensor, axes: Axes) -> Tensor:
-    squares = sum_squares(x, axes)
-    return squares.cast(x.dtype if x.dtype in ANY_FLOATS else DType.f64).apply("Sqrt").cast(x.dtype)
+def norm(x: Tensor, axes: Axes, p: float) -> Tensor:
+    """The Lp norm. That of integers truncates."""
+    if p == 2:
+        floats = x.dtype if x.dtype in ANY_FLOATS else DType.f64
+        return sum_squares(x, axes).cast(floats).apply("Sqrt").cast(x.dtype)
+    if p == 0:
+        return reduce("Add", x.cast(DType.bool).cast(x.dtype), axes)
+    if math.isinf(p):
+        return extreme("Max" if p > 0 else "Min", abs(x), axes)
+    return power(reduce("Add", power(abs(x), p), axes), 1 / p)
 
 
 def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
@@ -76,8 +83,7 @@ def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
 
 def arg_extreme(function: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
     """The first or last position of the `Max` or `Min`. A NaN beats every number."""
-    x.builder.require_at_most(1, x.shape[axis])
-    found = x.apply("Equal", reduce(function, x, (axis,)))
+    found = x.apply("Equal", extreme(function, x, (axis,)))
     if x.dtype in ANY_FLOATS:
         found |= x.apply("IsNaN")
     positions = iota(x.builder, x.shape[axis], x.rank - 1 - axis)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturant.frontends.common import layout, reductions
+from saturant.frontends.common import functions, layout, reductions
 from saturant.frontends.common.tensor import Tensor, iota, scalar
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.ops import core, jagged
@@ -105,9 +105,7 @@ def scatter(
     points = x.builder.common_shape([index.shape for index in indices])
     shape = (*x.shape[:axis], *points, *x.shape[stop:])
     updates.broadcast(shape)  # For its checks. The task broadcasts without a copy.
-    if function and x.dtype is DType.bool:
-        function = reductions.LOGICAL.get(function, function)
-    task = library.Scatter(axis, function, counts_back)
+    task = library.Scatter(axis, function and functions.on(x.dtype, function), counts_back)
     return run(task, [x, updates, *indices], lambda _: [TensorType(x.dtype, x.shape)])[0]
 
 

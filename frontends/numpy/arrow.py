@@ -66,10 +66,10 @@ def _joined(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def values_of(array: Any, name: str, null: float | None = None) -> Array:
+def values_of(array: Any, name: str) -> Array:
     """Numbers, or lists of them of one fixed size. Only bools, nulls and chunks need a copy."""
     with _converting(name):
-        return _joined([_values(chunk, name, null) for chunk in _chunks(array)])
+        return _joined([_values(chunk, name, None) for chunk in _chunks(array)])
 
 
 def _values(array: Any, name: str, null: float | None) -> Array:

@@ -85,9 +85,9 @@ class AtenCall:
         dtype = dtype_of(self.traced_dtype)
         return DType.f32 if dtype in HALVES else dtype
 
-    def traced_shape(self, position: int = 0) -> Sequence[Any]:
-        """The shape that export saw for an argument, in which a pinned size is still a symbol."""
-        return tuple(self.node.args[position].meta["val"].shape)
+    def traced_shape(self) -> Sequence[Any]:
+        """The shape that export saw for the first argument, in which a pinned size is still a symbol."""
+        return tuple(self.node.args[0].meta["val"].shape)
 
     def uses(self, *positions: int) -> bool:
         """Whether anything needs one of these results."""

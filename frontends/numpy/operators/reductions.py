@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import layout
+from saturant.frontends.common import functions, layout
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators.indexing import along
@@ -58,8 +58,7 @@ def _extreme(
     x = scope.tensor(a)
     result = _fold(function, x, axis, keepdims)
     if initial is not None:
-        combine = fold.LOGICAL[function] if x.dtype is DType.bool else function
-        return result.apply(combine, scope.tensor(initial, x.dtype.numpy))
+        return functions.combine(function, result, scope.tensor(initial, x.dtype.numpy))
     for at in x.axes(axes_of(axis)):
         require(x.shape[at] != 0, "an empty axis has no extreme; pass initial=")
         scope.builder.require_at_most(1, x.shape[at])
@@ -119,16 +118,6 @@ def _arg_extreme(
     return fold.drop(found, (at,), keepdims)
 
 
-_VECTOR_NORMS: dict[Any, Callable[[Tensor, fold.Axes], Tensor]] = {
-    None: fold.norm2,
-    0: lambda x, axes: fold.reduce("Add", x.cast(DType.bool).cast(x.dtype), axes),
-    1: fold.norm1,
-    2: fold.norm2,
-    math.inf: lambda x, axes: fold.reduce("Max", abs(x), axes).apply("Max", 0),
-    -math.inf: lambda x, axes: fold.reduce("Min", abs(x), axes),
-}
-
-
 def _norm(
     scope: TraceScope, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Tensor:
@@ -136,16 +125,13 @@ def _norm(
     axes = values.axes(axes_of(axis))
     require(not isinstance(ord, NumpyValue), "ord must be a constant")
     if ord is None or (ord == "fro" and len(axes) == 2):
-        return fold.drop(fold.norm2(values, axes), axes, keepdims)
+        return fold.drop(fold.norm(values, axes, 2), axes, keepdims)
     require(
         len(axes) == 1 and not isinstance(ord, str), f"ord={ord!r} is supported on vectors only"
     )
-    if ord == -math.inf:
-        scope.builder.require_at_most(1, values.shape[axes[0]])
-    if ord in _VECTOR_NORMS:
-        return fold.drop(_VECTOR_NORMS[ord](values, axes), axes, keepdims)
-    powers = fold.reduce("Add", abs(values).apply("Pow", ord), axes)
-    return fold.drop(powers.apply("Pow", 1 / ord), axes, keepdims)
+    if ord == math.inf:  # It is 0 for no elements.
+        return fold.drop(fold.reduce("Max", abs(values), axes).apply("Max", 0), axes, keepdims)
+    return fold.drop(fold.norm(values, axes, ord), axes, keepdims)
 
 
 def _trace(scope: TraceScope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, layout, sparse, tasks
+from saturant.frontends.common import columns, functions, layout, sparse, tasks
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.indexing import along, compress
@@ -60,8 +60,7 @@ def _repeat(scope: TraceScope, a: Any, repeats: Any, axis: Any = None) -> Tensor
 
 
 def _scan(function: str, x: Tensor, axis: int) -> Tensor:
-    function = fold.LOGICAL.get(function, function) if x.dtype is DType.bool else function
-    return x.then(jagged.Scan(function, axis))
+    return x.then(jagged.Scan(functions.on(x.dtype, function), axis))
 
 
 def _running(

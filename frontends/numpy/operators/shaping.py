@@ -44,12 +44,7 @@ def _at_least(x: Tensor, rank: int) -> Tensor:
 
 
 def diagonal(scope: TraceScope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    x = layout.move_axes(scope.tensor(a), [axis1, axis2], [-2, -1])
-    rows, columns = x.rank - 2, x.rank - 1
-    x = layout.slice_axis(x, columns if offset > 0 else rows, abs(offset), None)
-    side = ar.minimum(*x.shape[-2:])
-    x = layout.slice_axis(layout.slice_axis(x, rows, 0, side), columns, 0, side)
-    return gathers.diagonal(x, rows, columns)
+    return gathers.offset_diagonal(scope.tensor(a), offset, axis1, axis2)
 
 
 def _split(scope: TraceScope, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:

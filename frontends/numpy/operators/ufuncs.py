@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import functions, products, sparse
-from saturant.frontends.common.reductions import LOGICAL, reduce
+from saturant.frontends.common.reductions import reduce
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, python_type
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
@@ -20,24 +20,9 @@ from saturant.graph.sizes import arithmetic as ar
 
 Meaning = Callable[..., Tensor]
 
-_ON_BOOLS = LOGICAL | {
-    "BitwiseAnd": "And",
-    "BitwiseOr": "Or",
-    "BitwiseXor": "Xor",
-    "BitwiseNot": "Not",
-}
-
-
-def _core(function: str) -> Meaning:
-    def meaning(x: Tensor, *others: Tensor) -> Tensor:
-        on_bools = x.dtype is DType.bool and function in _ON_BOOLS
-        return x.apply(_ON_BOOLS[function] if on_bools else function, *others)
-
-    return meaning
-
 
 def _logical(function: str) -> Meaning:
-    return lambda *operands: _core(function)(*(x.cast(DType.bool) for x in operands))
+    return lambda *operands: functions.combine(function, *(x.cast(DType.bool) for x in operands))
 
 
 def _rounding(function: str) -> Meaning:
@@ -70,10 +55,6 @@ def _comparison(function: str) -> Meaning:
 
 def _sign_bit(x: Tensor) -> Tensor:
     return (x < 0) | (1 / x < 0)
-
-
-def _ignoring_nan(function: str) -> Meaning:
-    return lambda a, b: where(_is_nan(a), b, where(_is_nan(b), a, _core(function)(a, b)))
 
 
 def _scaling(ufunc: np.ufunc) -> Meaning:
@@ -137,7 +118,7 @@ COMPARISONS: dict[str, Meaning] = {
 }
 
 UFUNCS: dict[str, Meaning] = {
-    **{name: _core(function) for name, function in _CORE.items()},
+    **{name: partial(functions.combine, function) for name, function in _CORE.items()},
     **COMPARISONS,
     "absolute": lambda x: x if x.dtype is DType.bool else abs(x),
     "arccosh": functions.acosh,
@@ -150,8 +131,8 @@ UFUNCS: dict[str, Meaning] = {
     "exp2": lambda x: x.like(2).apply("Pow", x),
     "expit": lambda x: x.then(named.Sigmoid()),
     "floor": _rounding("Floor"),
-    "fmax": _ignoring_nan("Max"),
-    "fmin": _ignoring_nan("Min"),
+    "fmax": partial(functions.ignoring_nan, "Max"),
+    "fmin": partial(functions.ignoring_nan, "Min"),
     "isfinite": lambda x: ~(_is_nan(x) | _is_inf(x)),
     "isinf": _is_inf,
     "isnan": _is_nan,

@@ -21,8 +21,8 @@ from saturant.graph.ops.base import Op, require
 _DEVIATIONS = 64
 
 _REDUCTIONS: Mapping[str, Callable[[Tensor, Axes], Tensor]] = {
-    "ReduceL1": fold.norm1,
-    "ReduceL2": fold.norm2,
+    "ReduceL1": partial(fold.norm, p=1),
+    "ReduceL2": partial(fold.norm, p=2),
     "ReduceLogSum": lambda x, axes: fold.reduce("Add", x, axes).apply("Log"),
     "ReduceLogSumExp": fold.log_sum_exp,
     "ReduceMax": partial(fold.reduce, "Max"),
@@ -188,7 +188,7 @@ def _group_norm(call: OnnxCall) -> Tensor:
 
 
 def _lp_norm(call: OnnxCall) -> Tensor:
-    norm = call.choose("p", {1: fold.norm1, 2: fold.norm2})(call.x, call.x.axes([call["axis"]]))
+    norm = fold.norm(call.x, call.x.axes([call["axis"]]), call.choose("p", {1: 1, 2: 2}))
     return where(norm.apply("Equal", 0), 0, call.x / norm)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from saturant.frontends.common import functions
-from saturant.frontends.common.reductions import LOGICAL
+from saturant.frontends.common.functions import combine
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
@@ -41,42 +41,30 @@ def _floats(call: AtenCall, *operands: Any) -> list[Tensor]:
     return promoted if promoted[0].dtype in FLOATS else list(map(call.tensor, operands))
 
 
-def _combine(function: str, a: Tensor, b: Tensor) -> Tensor:
-    return a.apply(LOGICAL.get(function, function) if a.dtype is DType.bool else function, b)
-
-
 def _binary(function: str) -> Converter:
-    return lambda call, a, b: _combine(function, *call.promote(a, b))
+    return lambda call, a, b: combine(function, *call.promote(a, b))
 
 
 def _comparison(function: str) -> Converter:
-    return lambda call, a, b: _combine(function, *_numbers(call, a, b))
+    return lambda call, a, b: combine(function, *_numbers(call, a, b))
 
 
 def _equal(call: AtenCall, a: Any, b: Any) -> Tensor:
-    return _combine("Equal", *call.promote(a, b))
+    return combine("Equal", *call.promote(a, b))
 
 
 def _logical(function: str) -> Converter:
     return lambda call, a, b: a.cast(DType.bool).apply(function, b.cast(DType.bool))
 
 
-def _bitwise(function: str) -> Converter:
-    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
-        x, y = call.promote(a, b)
-        return x.apply(function if x.dtype is DType.bool else f"Bitwise{function}", y)
-
-    return convert
-
-
 def scaled(call: AtenCall, x: Tensor, factor: Any) -> Tensor:
-    return x if factor == 1 else _combine("Mul", x, call.tensor(factor, x.dtype))
+    return x if factor == 1 else combine("Mul", x, call.tensor(factor, x.dtype))
 
 
 def _sum(function: str) -> Converter:
     def convert(call: AtenCall, a: Any, b: Any, alpha: Any = 1) -> Tensor:
         x, y = call.promote(a, b)
-        return _combine(function, x, scaled(call, y, alpha))
+        return combine(function, x, scaled(call, y, alpha))
 
     return convert
 
@@ -91,7 +79,7 @@ def _scaling(function: str) -> Converter:
     def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
         x, y = call.promote(a, b)
         y = call.tensor(b) if _is_scaling(call, b) else y
-        return _combine(function, call.tensor(x), call.tensor(y))
+        return combine(function, call.tensor(x), call.tensor(y))
 
     return convert
 
@@ -119,21 +107,10 @@ def _div(call: AtenCall, a: Any, b: Any, rounding_mode: str | None = None) -> Te
     return quotient.apply("Trunc") if x.dtype in FLOATS else quotient
 
 
-def power(x: Tensor, exponent: Tensor | float) -> Tensor:
-    """PyTorch has its own ways for some constant exponents, which differ at -0 and -inf."""
-    if exponent in (0.5, -0.5):
-        return x.apply("Sqrt") if exponent == 0.5 else 1 / x.apply("Sqrt")
-    if exponent in (1, 2, 3):
-        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
-    if exponent in (-1, -2) and x.dtype in FLOATS:
-        return 1 / (x if exponent == -1 else x * x)
-    return x.apply("Pow", exponent)
-
-
 def _pow(call: AtenCall, a: Any, b: Any) -> Tensor:
     x, y = _numbers(call, a, b)
     is_plain = isinstance(b, int | float) and b % 0.5 == 0
-    return power(x, b if is_plain else y)
+    return functions.power(x, b if is_plain else y)
 
 
 def _rounding(function: str) -> Converter:
@@ -186,14 +163,7 @@ def _test(function: Callable[[Tensor], Tensor], of_integers: bool = False) -> Co
 
 
 def _ignoring_nan(function: str) -> Converter:
-    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
-        x, y = call.promote(a, b)
-        both = _combine(function, x, y)
-        if x.dtype not in FLOATS:
-            return both
-        return where(x.apply("IsNaN"), y, where(y.apply("IsNaN"), x, both))
-
-    return convert
+    return lambda call, a, b: functions.ignoring_nan(function, *call.promote(a, b))
 
 
 def _lerp(call: AtenCall, a: Any, b: Any, weight: Any) -> Tensor:
@@ -220,9 +190,9 @@ CONVERTERS: dict[str, Converter] = {
     **{name.lower(): applying(name) for name in _OF_FLOATS.split()},
     **{name.lower(): _rounding(name) for name in ("Ceil", "Floor", "Round", "Trunc")},
     **{f"logical_{name.lower()}": _logical(name) for name in ("And", "Or", "Xor")},
-    **each("bitwise_and __and__", _bitwise("And")),
-    **each("bitwise_or __or__", _bitwise("Or")),
-    **each("bitwise_xor __xor__", _bitwise("Xor")),
+    **each("bitwise_and __and__", _binary("BitwiseAnd")),
+    **each("bitwise_or __or__", _binary("BitwiseOr")),
+    **each("bitwise_xor __xor__", _binary("BitwiseXor")),
     **each("bitwise_left_shift __lshift__", _binary("ShiftLeft")),
     **each("bitwise_right_shift __rshift__", _binary("ShiftRight")),
     **each("abs absolute", applying("Abs")),
@@ -239,14 +209,14 @@ CONVERTERS: dict[str, Converter] = {
     **each("gt greater", _comparison("Greater")),
     **each("ge greater_equal", _comparison("GreaterOrEqual")),
     **each("ne not_equal", lambda call, a, b: ~_equal(call, a, b)),
-    **each("atan2 arctan2", lambda call, a, b: _combine("Atan2", *_floats(call, a, b))),
+    **each("atan2 arctan2", lambda call, a, b: combine("Atan2", *_floats(call, a, b))),
     "acosh": unary(functions.acosh),
     "add": _sum("Add"),
     "addcdiv": _add_of("Div"),
     "addcmul": _add_of("Mul"),
     "asinh": unary(functions.asinh),
     "atanh": unary(functions.atanh),
-    "bitwise_not": unary(lambda x: ~x if x.dtype is DType.bool else x.apply("BitwiseNot")),
+    "bitwise_not": unary(lambda x: combine("BitwiseNot", x)),
     "clamp_max": lambda call, x, high: clamp(call, x, None, high),
     "clamp_min": lambda call, x, low: clamp(call, x, low, None),
     "eq": _equal,

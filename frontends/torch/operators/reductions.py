@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
-from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import jagged
 from saturant.graph.sizes.expr import product
@@ -36,13 +34,6 @@ def _truth(function: str) -> Converter:
     return convert
 
 
-def _extreme(function: str, x: Tensor, axes: fold.Axes) -> Tensor:
-    """There is none of no elements."""
-    for axis in axes:
-        x.builder.require_at_most(1, x.shape[axis])
-    return fold.reduce(function, x, axes)
-
-
 def _position(function: str, call: AtenCall, x: Tensor, dim: int | None, keep: bool) -> Tensor:
     if dim is None or not x.rank:
         found = fold.arg_extreme(function, x.reshape((product(x.shape),)), 0)
@@ -51,7 +42,7 @@ def _position(function: str, call: AtenCall, x: Tensor, dim: int | None, keep: b
 
 
 def _extremes(function: str) -> dict[str, Converter]:
-    name, value = function.lower(), _folding(partial(_extreme, function))
+    name, value = function.lower(), _folding(partial(fold.extreme, function))
     position = partial(_position, function)
     return {
         **each(f"{name}.default a{name}", value),
@@ -103,15 +94,7 @@ def _norm(
     call: AtenCall, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any
 ) -> Tensor:
     x, axes = call.tensor(x), dims_of(x, dims)
-    if p is None or p == 2:
-        norm = fold.norm2(x, axes)
-    elif p == 0:
-        norm = fold.reduce("Add", x.cast(DType.bool).cast(x.dtype), axes)
-    elif math.isinf(p):
-        norm = _extreme("Max" if p > 0 else "Min", abs(x), axes)
-    else:
-        norm = power(fold.reduce("Add", power(abs(x), p), axes), 1 / p)
-    return fold.drop(norm, axes, keep)
+    return fold.drop(fold.norm(x, axes, 2 if p is None else p), axes, keep)
 
 
 _sum = _folding(partial(fold.reduce, "Add"))

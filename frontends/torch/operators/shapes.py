@@ -154,20 +154,6 @@ def _padding(mode: str) -> Converter:
     return lambda call, x, widths, *value: _pad(call, x, widths, mode, *value)
 
 
-def diagonal_band(x: Tensor, offset: int, first: int, second: int) -> tuple[int, int, Size]:
-    """Where a diagonal starts on each of its two axes, and its length."""
-    row, column = max(-offset, 0), max(offset, 0)
-    return row, column, ar.maximum(ar.minimum(x.shape[first] - row, x.shape[second] - column), 0)
-
-
-def _diagonal(call: AtenCall, x: Tensor, offset: int, first: int, second: int) -> Tensor:
-    first, second = x.axis(first), x.axis(second)
-    row, column, length = diagonal_band(x, offset, first, second)
-    for axis, start in ((first, row), (second, column)):
-        x = layout.slice_axis(x, axis, start, start + length).resize(axis, length)
-    return gathers.diagonal(x, first, second)
-
-
 def _roll(call: AtenCall, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
     if not dims:
         return _roll(call, x.reshape((product(x.shape),)), shifts, [0]).reshape(x.shape)
@@ -233,7 +219,7 @@ CONVERTERS: dict[str, Converter] = {
     "broadcast_tensors": _broadcast_all,
     "chunk": _chunk,
     "constant_pad_nd": _padding("constant"),
-    "diagonal": _diagonal,
+    "diagonal": lambda call, *args: gathers.offset_diagonal(*args),
     "diff": _diff,
     "expand_as": lambda call, x, other: x.broadcast(other.shape),
     "flatten": _flatten,

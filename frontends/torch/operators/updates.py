@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from saturant.frontends.common import layout, tasks
+from saturant.frontends.common.gathers import diagonal_band
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static, with_size
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import Subscript, flat, is_mask, leading
-from saturant.frontends.torch.operators.shapes import diagonal_band
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.elementwise import neutral
