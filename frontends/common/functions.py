@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from saturant.frontends.common.tensor import Operand, Tensor, where
-from saturant.graph.dtypes import ANY_FLOATS, FLOATS, DType
+from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.ops import core
 
 #: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
@@ -32,17 +32,6 @@ def ignoring_nan(function: str, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype not in ANY_FLOATS:
         return both
     return where(a.apply("IsNaN"), b, where(b.apply("IsNaN"), a, both))
-
-
-def power(x: Tensor, exponent: Tensor | float) -> Tensor:
-    """With PyTorch's ways for some constant exponents, which differ at -0 and -inf."""
-    if exponent in (0.5, -0.5):
-        return x.apply("Sqrt") if exponent == 0.5 else 1 / x.apply("Sqrt")
-    if exponent in (1, 2, 3):
-        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
-    if exponent in (-1, -2) and x.dtype in FLOATS:
-        return 1 / (x if exponent == -1 else x * x)
-    return x.apply("Pow", exponent)
 
 
 def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 from saturant.frontends.common import layout
-from saturant.frontends.common.functions import on, power
+from saturant.frontends.common.functions import on
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.graph.dtypes import ANY_FLOATS, DType, Scalar
 from saturant.graph.ops import core, named
@@ -63,8 +64,12 @@ def sum_squares(x: Tensor, axes: Axes) -> Tensor:
     return reduce("Add", x * x, axes)
 
 
-def norm(x: Tensor, axes: Axes, p: float) -> Tensor:
-    """The Lp norm. That of integers truncates."""
+def _pow(x: Tensor, exponent: float) -> Tensor:
+    return x if exponent == 1 else x.apply("Pow", exponent)
+
+
+def norm(x: Tensor, axes: Axes, p: float, power: Callable[..., Tensor] = _pow) -> Tensor:
+    """The Lp norm, with a library's own way to take a `power`. That of integers truncates."""
     if p == 2:
         floats = x.dtype if x.dtype in ANY_FLOATS else DType.f64
         return sum_squares(x, axes).cast(floats).apply("Sqrt").cast(x.dtype)

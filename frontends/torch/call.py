@@ -86,7 +86,7 @@ class AtenCall:
         return DType.f32 if dtype in HALVES else dtype
 
     def traced_shape(self) -> Sequence[Any]:
-        """The shape that export saw for the first argument, in which a pinned size is still a symbol."""
+        """The first argument's shape as export saw it, in which a pinned size is still a symbol."""
         return tuple(self.node.args[0].meta["val"].shape)
 
     def uses(self, *positions: int) -> bool:

@@ -16,6 +16,7 @@ from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, py
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes import arithmetic as ar
 
 Meaning = Callable[..., Tensor]
@@ -68,45 +69,9 @@ def through_integers(product: Meaning, *operands: Tensor) -> Tensor:
     return product(*(x.cast(DType.i64) for x in operands)).cast(DType.bool)
 
 
-_CORE = {
-    "add": "Add",
-    "arccos": "Acos",
-    "arcsin": "Asin",
-    "arctan": "Atan",
-    "arctan2": "Atan2",
-    "bitwise_and": "BitwiseAnd",
-    "bitwise_or": "BitwiseOr",
-    "bitwise_xor": "BitwiseXor",
-    "cos": "Cos",
-    "cosh": "Cosh",
-    "divide": "Div",
-    "erf": "Erf",
-    "exp": "Exp",
-    "expm1": "Expm1",
-    "fabs": "Abs",
-    "float_power": "Pow",
-    "floor_divide": "FloorDiv",
-    "fmod": "Fmod",
-    "invert": "BitwiseNot",
-    "left_shift": "ShiftLeft",
-    "log": "Log",
-    "log1p": "Log1p",
-    "maximum": "Max",
-    "minimum": "Min",
-    "multiply": "Mul",
-    "negative": "Neg",
-    "power": "Pow",
-    "remainder": "Mod",
-    "right_shift": "ShiftRight",
-    "rint": "Round",
-    "sign": "Sign",
-    "sin": "Sin",
-    "sinh": "Sinh",
-    "sqrt": "Sqrt",
-    "subtract": "Sub",
-    "tan": "Tan",
-    "tanh": "Tanh",
-}
+#: A ufunc that is the meaning of an elementwise function is that function, unless `UFUNCS` differs.
+_CORE = {x.meaning.__name__: x.name for x in FUNCTIONS.values() if isinstance(x.meaning, np.ufunc)}
+_CORE |= {"divide": "Div", "erf": "Erf", "fabs": "Abs", "float_power": "Pow", "power": "Pow"}
 
 COMPARISONS: dict[str, Meaning] = {
     "equal": _comparison("Equal"),

@@ -16,9 +16,10 @@ from saturant.frontends.torch.operators import division
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op
-from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.elementwise import FUNCTIONS, neutral
 
-_OF_FLOATS = "Acos Asin Atan Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
+#: Each is the operator of its name in lower case, unless `CONVERTERS` differs.
+_OF_FLOATS = [x.name for x in FUNCTIONS.values() if x.arity == 1 and x.dtypes == FLOATS]
 
 
 def unary(function: Callable[..., Tensor]) -> Converter:
@@ -107,10 +108,21 @@ def _div(call: AtenCall, a: Any, b: Any, rounding_mode: str | None = None) -> Te
     return quotient.apply("Trunc") if x.dtype in FLOATS else quotient
 
 
+def power(x: Tensor, exponent: Tensor | float) -> Tensor:
+    """PyTorch has its own ways for some constant exponents, which differ at -0 and -inf."""
+    if exponent in (0.5, -0.5):
+        return x.apply("Sqrt") if exponent == 0.5 else 1 / x.apply("Sqrt")
+    if exponent in (1, 2, 3):
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if exponent in (-1, -2) and x.dtype in FLOATS:
+        return 1 / (x if exponent == -1 else x * x)
+    return x.apply("Pow", exponent)
+
+
 def _pow(call: AtenCall, a: Any, b: Any) -> Tensor:
     x, y = _numbers(call, a, b)
     is_plain = isinstance(b, int | float) and b % 0.5 == 0
-    return functions.power(x, b if is_plain else y)
+    return power(x, b if is_plain else y)
 
 
 def _rounding(function: str) -> Converter:
@@ -187,7 +199,7 @@ def _is_extreme(function: str) -> Converter:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **{name.lower(): applying(name) for name in _OF_FLOATS.split()},
+    **{name.lower(): applying(name) for name in _OF_FLOATS},
     **{name.lower(): _rounding(name) for name in ("Ceil", "Floor", "Round", "Trunc")},
     **{f"logical_{name.lower()}": _logical(name) for name in ("And", "Or", "Xor")},
     **each("bitwise_and __and__", _binary("BitwiseAnd")),

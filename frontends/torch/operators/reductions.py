@@ -9,6 +9,7 @@ from typing import Any
 from saturant.frontends.common import reductions as fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
+from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import jagged
 from saturant.graph.sizes.expr import product
@@ -94,7 +95,7 @@ def _norm(
     call: AtenCall, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any
 ) -> Tensor:
     x, axes = call.tensor(x), dims_of(x, dims)
-    return fold.drop(fold.norm(x, axes, 2 if p is None else p), axes, keep)
+    return fold.drop(fold.norm(x, axes, 2 if p is None else p, power), axes, keep)
 
 
 _sum = _folding(partial(fold.reduce, "Add"))
