@@ -6,13 +6,21 @@ import re
 from pathlib import Path
 
 import pytest
+import typer
 
+from saturant.cli.app import app
 from tests.docs import walkthrough
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "rules" / "README.md"]
 PAGES += sorted(ROOT.glob("docs/*.md"))
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+each_page = each(PAGES)
 
 
 def prose(page):
@@ -34,7 +42,7 @@ def test_the_walkthrough_quotes_a_real_rule():
     assert rule in (ROOT / "rules" / "algebra" / "products.egg").read_text("utf-8")
 
 
-@each_page
+@each([*PAGES, ROOT / "CHANGELOG.md"])  # It may name what is gone, but not link to it.
 def test_links_lead_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -56,6 +64,25 @@ def test_the_modules_exist(page):
         assert importlib.util.find_spec(module), module
     for name in re.findall(r"`(saturant\.(?!torch\b)[\w.]+)`", text):
         pkgutil.resolve_name(name)
+    for name in set(re.findall(r"\bst((?:\.\w+)+)", text)):
+        pkgutil.resolve_name(f"saturant{name}")
+
+
+@each_page
+def test_the_commands_and_their_flags_exist(page):
+    commands = typer.main.get_command(app).commands
+    text = page.read_text("utf-8")
+    shell = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    lines = [*shell.splitlines(), *re.findall(r"`([^`]+)`", prose(page))]
+    for name, *words in (line.split()[1:] for line in lines if re.match(r"saturant \w", line)):
+        flags = {flag for x in commands[name].params for flag in (*x.opts, *x.secondary_opts)}
+        assert {word for word in words if word.startswith("-")} <= flags, name
+
+
+def test_the_table_of_folders_has_each_one():
+    rows = re.findall(r"^\| `(\w+)/` \|", walkthrough.PAGE.read_text("utf-8"), re.MULTILINE)
+    packages = {path.parent.name for path in ROOT.glob("*/__init__.py")}
+    assert set(rows) == packages - {"benchmarks", "tests"}
 
 
 def test_the_readme_lists_every_page():
