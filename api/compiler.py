@@ -83,7 +83,7 @@ def compile(
         precision=precision,
         threads=threads,
         cache=cache,
-        budget=budget,
+        budget=Budget() if budget is None else budget,
         tiling=tiling,
         materialize=materialize,
         max_memory=max_memory,

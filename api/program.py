@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
@@ -71,7 +71,7 @@ class Program(CompiledProgram):
         cost = None
         with suppress(Exception):  # A user's object may raise anything.
             cost = pickle.dumps(self.origin.unsaved["cost"])
-        return unpickle, (b"".join(pieces(self)), cost)
+        return unpickle, (b"".join(pieces(self)), cost, sorted(self.origin.files))
 
     def __copy__(self) -> Program:
         return Program.of(self)
@@ -109,14 +109,16 @@ def load(
     return _with_cost(programs.load(path, threads, mmap), cost)
 
 
-def unpickle(data: bytes, cost: bytes | None = None) -> Program:
+def unpickle(data: bytes, cost: bytes | None = None, files: Iterable[str] = ()) -> Program:
     """Pickles hold this function's name, so it must stay where it is."""
     from saturant.runtime.formats.programs import read
 
     found = None
     with suppress(Exception):  # The program runs without it.
         found = pickle.loads(cost) if cost else None
-    return _with_cost(read(io.BytesIO(data), "the pickled program", None, False), found)
+    program = read(io.BytesIO(data), "the pickled program", None, False)
+    origin = replace(program.origin, files=frozenset(files))
+    return _with_cost(replace(program, origin=origin), found)
 
 
 def _with_cost(program: CompiledProgram, cost: Cost | None) -> Program:

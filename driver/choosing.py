@@ -9,7 +9,6 @@ from saturant.engine.costs.models import cost_model
 from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.objectives.chooser import Chooser
 from saturant.engine.search import Request, Saturated
-from saturant.graph.budget import Budget
 from saturant.graph.objective import Objective
 from saturant.graph.plan import KernelPlan
 from saturant.lowering.schedule import lower
@@ -45,6 +44,6 @@ def placed(loaded: Loaded) -> Loaded:
         cost_model(options.objective, loaded.target, loaded.threads)[1],
         cost_model(on_cpu, host_target(), options.threads or default_threads())[1],
     )
-    seconds = (options.budget or Budget()).seconds
+    seconds = options.budget.seconds
     graph = place(loaded.model.graph, models, loaded.sizes.values, options.extractor, seconds)
     return replace(loaded, model=replace(loaded.model, graph=graph))

@@ -52,7 +52,7 @@ class Options:
     precision: str = "f32"
     threads: int | None = None
     cache: bool = True
-    budget: Budget | None = None
+    budget: Budget = field(default_factory=Budget)
     tiling: str = "auto"
     materialize: str = "late"
     max_memory: int | str | None = None
@@ -96,6 +96,7 @@ class Options:
             "rules": rules,
             "without": without,
             "debug": debug,
+            "budget": self.budget or Budget(),
             "policy": Policy(self.planner, debug),
             "pinned": pinned,
             "typical": typical,
@@ -109,7 +110,7 @@ class Options:
 
     def as_data(self) -> dict[str, Any]:
         """What a saved program keeps. It names no rule file, and its cost has no function."""
-        budget = {"budget": asdict(self.budget)} if self.budget else {}
+        budget = {"budget": asdict(self.budget)} if self.budget != Budget() else {}
         return {x: getattr(self, x) for x in _PLAIN} | budget | {"cost": as_data(self.objective)}
 
 

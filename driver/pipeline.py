@@ -26,7 +26,6 @@ from saturant.driver.sizing import choose_sizes
 from saturant.driver.sources import Arguments, Model, Source, load_source, read_file
 from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
 from saturant.frontends.common.external import data_path
-from saturant.graph.budget import Budget
 from saturant.graph.errors import BudgetWarning, OptionError
 from saturant.graph.objective import MEASURED
 from saturant.runtime.calling import TensorInfo
@@ -130,7 +129,7 @@ def saturate(loaded: Loaded) -> Explored:
     with timed("saturate", seconds, progress):
         require_functions(options.objective)
         loaded = placed(loaded)
-        space = search.saturate(loaded.model.graph, book, options.budget or Budget(), progress)
+        space = search.saturate(loaded.model.graph, book, options.budget, progress)
     return Explored(loaded, space, seconds)
 
 

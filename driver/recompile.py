@@ -33,7 +33,7 @@ def recompile(program: CompiledProgram, graph: Graph, convention: Convention) ->
     if "without" not in given or ("cost" not in given and report.cost.model != Options.cost):
         message = "this program's file lacks its rules or cost, so the defaults are used"
         warnings.warn(f"{message}; compile and save it again", stacklevel=4)
-    given["budget"] = Budget(**given["budget"]) if "budget" in given else None
+    given["budget"] = Budget(**given.get("budget", {}))
     given["shapes"] = {x: (report.sizes[x],) * 3 for x in graph.symbols if x not in report.assumed}
     model, files = Model(graph, convention, {}), origin.files | {origin.saved_at} - {""}
     with on_gpu(getattr(getattr(program.executable, "device", None), "number", None)):

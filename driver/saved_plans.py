@@ -76,7 +76,7 @@ class Saved(NamedTuple):
         kept = codec.from_document(choices) if choices else {}
         if given.objective.name == search.cost_model:
             kept.pop("cost", None)
-        if given.budget not in (None, Budget()):
+        if given.budget != Budget():
             kept.pop("budget", None)
         return replace(given, **(kept | own | asked))
 

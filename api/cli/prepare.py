@@ -14,7 +14,6 @@ from saturant.driver.options import Options
 from saturant.driver.pipeline import build, load
 from saturant.driver.sizing import choose_sizes
 from saturant.driver.stages import Loaded
-from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.program import Program
@@ -65,7 +64,7 @@ def _compiled(model: Path, inputs: Path | None, options: Options) -> tuple[Progr
 
 
 def _loaded(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
-    plain = Options(shapes={}, budget=Budget(), threads=options.threads)
+    plain = Options(shapes={}, threads=options.threads)
     if replace(options, cache=True) != plain:
         raise OptionError(f"{str(model)!r} is compiled already, and takes no option but --threads")
     program = load_program(model, threads=options.threads)

@@ -43,6 +43,11 @@ def saturant(capsys):
     return invoke
 
 
+def test_a_command_and_the_function_share_an_entry_of_the_cache(saturant):
+    saturant("compile", "pair.onnx", "-o", "pair.saturant")
+    assert st.compile("pair.onnx").plan.cached
+
+
 def test_demo_shows_rules_plan_error_and_times(saturant):
     output = saturant("demo").out
     assert all(text in output for text in ("rules fired", "contract", "NumPy", "the reference"))

@@ -1,6 +1,7 @@
 """Nothing writes over a file that it read."""
 
 import os
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -133,6 +134,7 @@ def test_nor_is_a_trace_or_a_variant_of_a_program():
     loaded, before = st.load("m.saturant"), contents()
     for write, name in [
         (program.save, "w"),
+        (pickle.loads(pickle.dumps(program)).save, "w"),
         (program.profile(x).write_trace, "m.onnx"),
         (loaded.profile(x).write_trace, "m.saturant"),
         (loaded.bind(x=x).save, "m.saturant"),

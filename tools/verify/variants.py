@@ -15,7 +15,6 @@ from saturant.engine.extraction.extractors import extract
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.engine.search import saturate
-from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import BudgetWarning, InputError
 from saturant.graph.graph import Graph, Port
@@ -44,7 +43,7 @@ class RuleSubset:
     def __init__(self, loaded: Loaded, book: RuleBook, trial: Trial, tolerance: Tolerance) -> None:
         self._loaded, self._trial, self._tolerance = loaded, trial, tolerance
         with _quietly():
-            self.space = saturate(loaded.model.graph, book, loaded.options.budget or Budget())
+            self.space = saturate(loaded.model.graph, book, loaded.options.budget)
 
     @cached_property
     def _optimised(self) -> Optimised:
