@@ -113,7 +113,7 @@ class _Intake:
 def _constant_nodes(plan: KernelPlan) -> set[int]:
     """The nodes that are evaluated at compile time."""
     found: set[int] = set()
-    written = {kernel.writes for kernel in plan.kernels}
+    written = {tensor for kernel in plan.kernels for tensor in kernel.written}
     for position, node in enumerate(plan.graph.nodes):
         varies = isinstance(node.op, core.Input | lists.Host) or node.op.symbols()
         if not varies and node.type.is_static and found.issuperset(node.inputs):

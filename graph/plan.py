@@ -197,6 +197,18 @@ class Frame(StrEnum):
 
 
 @dataclass(frozen=True)
+class KernelResult:
+    """The step `value`, stored at `index` of `tensor` for each point of the axes in `index`.
+
+    Those are all of its kernel's axes, or only the rows.
+    """
+
+    tensor: int
+    index: Shape
+    value: int
+
+
+@dataclass(frozen=True)
 class Kernel:
     """For each point of `axes`, stores the step `result` at `index` of the tensor `writes`.
 
@@ -225,6 +237,16 @@ class Kernel:
     """Why it copies an operand of a concatenation, which is otherwise computed in its band."""
     strips: int = 0
     """The most register tiles in the rows of a product's blocks, where timing has chosen that."""
+    also: tuple[KernelResult, ...] = ()
+    """What it stores besides. Each is the whole of a tensor that it does not read."""
+
+    @property
+    def results(self) -> tuple[KernelResult, ...]:
+        return KernelResult(self.writes, self.index, self.result), *self.also
+
+    @property
+    def written(self) -> tuple[int, ...]:
+        return self.writes, *(result.tensor for result in self.also)
 
     @property
     def reads(self) -> tuple[int, ...]:

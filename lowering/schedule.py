@@ -47,7 +47,7 @@ def lower(plan: KernelPlan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
     routines: list[Routine] = []
     works = list(_works(plan, threads, value, routines))
     outputs = {port.node for port in graph.outputs}
-    sizes = {work.writes: work.bytes for work in works if work.writes not in outputs}
+    sizes = {x: size for work in works for x, size in work.writes.items() if x not in outputs}
     examples = {tensor: max(value(size), 0) for tensor, size in sizes.items()}
     grouped = group(order_jobs(graph, works), examples, "launches" in policy.debug, plan.frugal)
     launches, stages = _launches(graph, grouped, value), _stages(grouped)
@@ -100,23 +100,25 @@ def _works(
 
     kernels = zip(plan.kernels, lower_kernels(plan, threads), strict=True)
     for number, (kernel, lowered) in enumerate(kernels):
-        reads, node = kernel.reads, kernel.writes
+        reads, nodes = kernel.reads, kernel.written
         is_scan = is_long_scan(kernel, value, threads)
         if is_scan or is_long_fold(kernel, plan, value):
             totals, in_two = next(spare), lower_long_scan if is_scan else lower_long_fold
             first, lowered, between = in_two(kernel, plan, threads, totals)
-            yield Work(call(number, first), reads, totals, between, node)
+            yield Work(call(number, first), reads, {totals: between}, nodes)
             reads = (*reads, totals)
-        yield Work(call(number, lowered), reads, node, size(plan.graph.nodes[node].type), node)
+        writes = {node: size(plan.graph.nodes[node].type) for node in nodes}
+        yield Work(call(number, lowered), reads, writes, nodes)
 
 
 def _launches(
     graph: Graph, grouped: Sequence[Sequence[Job]], value: Valuation
 ) -> tuple[Launch, ...]:
     finished: dict[int | None, int] = {
-        job.work.writes if job.work else job.host: number
+        node: number
         for number, jobs in enumerate(grouped)
         for job in jobs
+        for node in job.writes or [job.host]
     }
     counts: dict[int, list[str]] = {}
     for count in graph.counts:
@@ -146,7 +148,7 @@ def _counters(graph: Graph, works: Sequence[Work]) -> list[int]:
     """The nodes behind the counts that are used. Only the types of other nodes have the rest."""
     sizes = [size for check in graph.checks for size in (check.left, check.right)]
     for call, _, _, written, _ in works if graph.counts else ():
-        sizes += [written, call.blocks, call.scratch_bytes, *call.sizes, *call.units]
+        sizes += [*written.values(), call.blocks, call.scratch_bytes, *call.sizes, *call.units]
     atoms: set[Atom] = set()
     for size in sizes:
         for atom in inside_out(size, atoms):
@@ -160,7 +162,8 @@ def _unwritten(graph: Graph, grouped: Sequence[Sequence[Job]]) -> dict[int, bool
     works = [job.work for job in jobs if job.work]
     used = {*_counters(graph, works), *(x for job in jobs if not job.work for x in job.reads)}
     used.update(tensor for work in works for tensor in work.call.tensors)
-    used -= {*(work.writes for work in works), *(x.node for x in (*graph.inputs, *graph.outputs))}
+    used -= {x for job in jobs for x in job.writes}
+    used -= {port.node for port in (*graph.inputs, *graph.outputs)}
     varying = {port.node for port in graph.inputs}
     for position, node in enumerate(graph.nodes):
         if not varying.isdisjoint(node.inputs):

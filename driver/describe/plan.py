@@ -273,7 +273,7 @@ def _kernel(name: str, kernel: Kernel, catalogue: Catalogue) -> KernelReport:
         ops=(*_operations(kernel), *packing),
         sources=tuple(kernel.sources),
         reads=catalogue.names(kernel.reads),
-        writes=catalogue.names([kernel.writes]),
+        writes=catalogue.names(kernel.written),
         flops=int(kernel.flops),
         cost=float(kernel.cost),
         cause=kernel.cause,

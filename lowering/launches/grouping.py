@@ -38,7 +38,7 @@ class _Uses:
 
 
 def _tensors(job: Job) -> list[int]:
-    return list(dict.fromkeys([*job.reads, *([job.work.writes] if job.work else [])]))
+    return list(dict.fromkeys([*job.reads, *job.writes]))
 
 
 def group(
@@ -126,8 +126,9 @@ def _first_fit(order: Sequence[Job], uses: _Uses, peak: int, roomy: int) -> dict
         if _phase(job) != phase or job.host is not None:
             phase, floor = _phase(job), count
         place = max(place + 1, floor)
-        if job.work and (tensor := job.work.writes) in left:
-            size, held = uses.sizes[tensor], spans.get(tensor, (count + 1, 0))[0]
+        if written := [tensor for tensor in job.writes if tensor in left]:
+            size = sum(uses.sizes[tensor] for tensor in written)
+            held = max(spans.get(tensor, (count + 1, 0))[0] for tensor in written)
             budget = peak if size > _SMALL_BYTES else roomy
             full = np.flatnonzero(load[place : min(held, count)] > budget - size)
             place += int(full[-1]) + 1 if full.size else 0
@@ -162,10 +163,10 @@ def _postpone(
         latest = min(after, default=len(order))
         if job.is_gate:
             places[job] = latest
-        elif job.work and (tensor := job.work.writes) in lasts:
+        elif written := [tensor for tensor in job.writes if tensor in lasts]:
             latest = min(latest, ends[job.stage])
-            kept = [x for x in uses.touched[job] if x != tensor and lasts[x] < latest]
-            is_whole = any(tensor in x.reads for x in uses.users[tensor][1:2])
-            if not kept or (is_whole and uses.sizes[tensor] > sum(uses.sizes[x] for x in kept)):
+            kept = [x for x in uses.touched[job] if x not in written and lasts[x] < latest]
+            whole = [x for x in written if any(x in user.reads for user in uses.users[x][1:2])]
+            if not kept or sum(uses.sizes[x] for x in whole) > sum(uses.sizes[x] for x in kept):
                 places[job] = latest
                 lasts.update(dict.fromkeys(kept, latest))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,14 +14,13 @@ from saturant.graph.sizes.valuation import factors, inside_out, parts
 
 
 class Work(NamedTuple):
-    """A call, with the tensors that it reads and the one that it writes."""
+    """A call, with the tensors that it reads and those that it writes."""
 
     call: RoutineCall
     reads: tuple[int, ...]
-    writes: int
-    bytes: Size
-    """The size of what it writes."""
-    node: int
+    writes: Mapping[int, Size]
+    """With the bytes of each."""
+    nodes: tuple[int, ...]
     """What its kernel computes: `writes`, unless that only holds totals on the way."""
 
 
@@ -39,6 +38,10 @@ class Job:
     stage: int = 0
     settled: int = 0
     """The first stage that can allocate by what it computed."""
+
+    @property
+    def writes(self) -> tuple[int, ...]:
+        return tuple(self.work.writes) if self.work else ()
 
     @property
     def is_gate(self) -> bool:
@@ -74,12 +77,13 @@ class _Linker:
         self._gates: dict[tuple[int, int], Job] = {}
         self._atoms: dict[Atom, Job | None] = {}
         calls = [Job(work, reads=work.reads) for work in works]
-        for job, work in zip(calls, works, strict=True):
-            self._writers.setdefault(work.writes, []).append(job)
+        for job in calls:
+            for tensor in job.writes:
+                self._writers.setdefault(tensor, []).append(job)
         written: dict[int, int] = {}
         for job, work in zip(calls, works, strict=True):
             self._link_call(job, work, written)
-            written[work.writes] = written.get(work.writes, 0) + 1
+            written |= {tensor: written.get(tensor, 0) + 1 for tensor in work.writes}
         for tensor in graph.roots:
             self._source(tensor)
         while self._unlinked:
@@ -90,7 +94,7 @@ class _Linker:
 
     def _link_call(self, job: Job, work: Work, written: dict[int, int]) -> None:
         call = work.call
-        job.sizers = self._counters([work.bytes, call.scratch_bytes])
+        job.sizers = self._counters([*work.writes.values(), call.scratch_bytes])
         sources = (self._source(tensor, written.get(tensor)) for tensor in work.reads)
         used = self._counters([call.blocks, *call.sizes, *call.units])
         job.needs = list(dict.fromkeys([*filter(None, sources), *job.sizers, *used]))
@@ -163,9 +167,10 @@ class _Linker:
                 mask |= ancestors[operand] | bits.get(operand, 0)
             ancestors.append(mask)
         for job in feeders:
-            tensor = job.work.node if job.work else job.host
-            assert tensor is not None
-            mask = ancestors[tensor]
+            mask = -1  # What leads to one result only may wait for another.
+            for tensor in job.work.nodes if job.work else [job.host]:
+                assert tensor is not None
+                mask &= ancestors[tensor]
             while mask:
                 source = self._source(nodes[mask.bit_length() - 1])
                 job.needs += [source] if source else []

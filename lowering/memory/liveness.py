@@ -20,7 +20,7 @@ def lifetimes(launches: Sequence[Sequence[Job]]) -> dict[int, tuple[int, int]]:
     for number, jobs in enumerate(launches):
         for job in jobs:
             last.update(dict.fromkeys(job.reads, number))
-        for tensor in (job.work.writes for job in jobs if job.work):
+        for tensor in (tensor for job in jobs for tensor in job.writes):
             assert tensor in first or tensor not in last, f"t{tensor} is read before it is written"
             first.setdefault(tensor, number)
             last[tensor] = number
@@ -34,17 +34,18 @@ def overwrites(
 
     It dies in the one kernel that writes the buffer, and nothing else in the launch touches it.
     """
-    writers = Counter(job.work.writes for jobs in launches for job in jobs if job.work)
+    writers = Counter(tensor for jobs in launches for job in jobs for tensor in job.writes)
     found = {}
     for number, jobs in enumerate(launches):
         readers = Counter(tensor for job in jobs for tensor in job.reads)
         for work in (job.work for job in jobs if job.work):
             kernel = plan.kernels[work.call.kernel]
-            if work.writes != kernel.writes or work.writes not in live or writers[work.writes] > 1:
+            written = kernel.writes
+            if written not in work.writes or written not in live or writers[written] > 1:
                 continue
             for tensor in _read_in_place(kernel, plan):
                 if tensor in live and live[tensor][1] == number and readers[tensor] == 1:
-                    found[work.writes] = tensor
+                    found[written] = tensor
                     break
     return found
 

@@ -102,6 +102,7 @@ _CLASSES = {
     "plan.Running": "saturant.graph.plan:Running",
     "plan.Move": "saturant.graph.plan:Move",
     "plan.Segments": "saturant.graph.plan:Segments",
+    "plan.KernelResult": "saturant.graph.plan:KernelResult",
     "plan.Kernel": "saturant.graph.plan:Kernel",
     "plan.RuleUse": "saturant.graph.plan:RuleUse",
     "plan.Search": "saturant.graph.plan:SearchStats",
