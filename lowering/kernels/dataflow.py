@@ -28,11 +28,13 @@ class Dataflow:
     def __init__(self, nest: LoopNest) -> None:
         self.nest = nest
         self.steps = nest.steps
-        self.roots = (nest.store.value, *nest.checks)
+        self.roots = (*(store.value for store in nest.stores), *nest.checks)
         self.within: dict[int, frozenset[Axis]] = dict.fromkeys(self.roots, frozenset())
         """The loops around every use of a step, the kernel's own aside. They may be empty."""
         self.users: dict[int, list[int]] = {root: [] for root in self.roots}
         self.varies: dict[int, frozenset[Axis]] = {}
+        self.latest: dict[int, int] = {}
+        """The last anchor that a step needs, or -1."""
         self._after: dict[int, list[int]] = {}
         self._trace_uses()
         self._trace_operands()
@@ -49,7 +51,7 @@ class Dataflow:
                     self.users.setdefault(arg, []).append(position)
 
     def _trace_operands(self) -> None:
-        latest: dict[int, int] = {}
+        latest = self.latest
         for position in sorted(self.within):
             step = self.steps[position]
             self.varies[position] = self._axes(step)
@@ -90,11 +92,18 @@ class Dataflow:
         ]
         return self._escaping(group, set(group))
 
-    def worth_keeping(self, anchor: int, stored: Container[int]) -> list[int]:
-        """The costly steps in a fold's loops that later phases use too."""
+    def finish(self, values: Collection[int]) -> None:
+        """Notes that the nest's stores of these steps are done."""
+        self.roots = (*(x for x in self.roots if x not in values), *self.nest.checks)
+
+    def worth_keeping(self, anchor: int, stored: Container[int], done: Iterable[int]) -> list[int]:
+        """The costly steps in a fold's loops that later phases use too.
+
+        Those loops also compute the steps `done`.
+        """
         fold = self.steps[anchor]
         loops = self.varies[anchor].union(_bound(fold))
-        term = self.closure(fold.args, stored)
+        term = self.closure([*fold.args, *done], stored)
         costs: dict[int, int] = {}
         for i in term:
             step = self.steps[i]

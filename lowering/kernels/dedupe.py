@@ -73,6 +73,7 @@ class _Form:
             tuple(map(self._step, kernel.steps)),
             kernel.segments and self._step(kernel.segments),
             kernel.strips,
+            tuple((self._step(x), self._type(nodes[x.tensor].type)) for x in kernel.also),
         )
 
     def _node(self, position: int) -> int:

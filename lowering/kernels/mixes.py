@@ -40,8 +40,8 @@ def has_mixes(kernel: p.Kernel) -> bool:
 class Unrolling:
     """Makes `kernel`, which has no mix, from one that has.
 
-    A kernel has one store, so its last steps stand for the others: each is a copy of a value and
-    a load from where that goes. `phase` turns them into stores once they have addresses.
+    A kernel stores each tensor once, so its last steps stand for the stores: each is a copy of a
+    value and a load from where that goes. `phase` makes them stores once they have addresses.
     """
 
     def __init__(self, kernel: p.Kernel, variables: Variables) -> None:
@@ -59,13 +59,16 @@ class Unrolling:
             point = dict(zip(periods, places, strict=True))
             for check in self._locates.values():
                 self._value(check, point)
-            dtype, value = kernel.steps[kernel.result].dtype, self._value(kernel.result, point)
-            index = _index(kernel.index, point)
-            stores += [p.Apply(dtype, "Cast", (value,)), p.Load(dtype, kernel.writes, index)]
+            for result in reversed(kernel.results):
+                dtype, value = kernel.steps[result.value].dtype, self._value(result.value, point)
+                index = _index(result.index, point)
+                stores += [p.Apply(dtype, "Cast", (value,)), p.Load(dtype, result.tensor, index)]
         self._stores = len(stores) // 2
         axes = tuple(x for x in (tiles.get(x, x) for x in kernel.axes) if x.extent != 1)
         steps = (*self._steps, *stores)
-        self.kernel = replace(kernel, axes=axes, rows=axes, steps=steps, result=value, index=index)
+        self.kernel = replace(
+            kernel, axes=axes, rows=axes, steps=steps, result=value, index=index, also=()
+        )
 
     def phase(self, nest: LoopNest, axes: tuple[Axis, ...]) -> MapPhase:
         """The one phase of the nest that `kernel` was translated to."""

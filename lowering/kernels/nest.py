@@ -54,14 +54,33 @@ Node: TypeAlias = Instruction | Fold | Dot
 
 @dataclass(frozen=True)
 class LoopNest:
-    """Does `store` at each point of the parallel `rows` and of `columns`."""
+    """Does `stores` at each point of the parallel `rows` and of `columns`.
+
+    One whose address has no column, which is never the first, is done once for each row.
+    """
 
     rows: Axes
     columns: Axes
     steps: tuple[Node, ...]
-    store: Store
+    stores: tuple[Store, ...]
     checks: tuple[int, ...]
     """The `Locate`s that nothing uses. A bad index is a fault all the same."""
+
+    @property
+    def store(self) -> Store:
+        """The one whose layout the loops follow."""
+        return self.stores[0]
+
+    @property
+    def row_stores(self) -> list[Store]:
+        """Those that are done once for each row, though there are columns."""
+        others = self.stores[1:] if self.columns else ()
+        return [store for store in others if axes_of(store.address).isdisjoint(self.columns)]
+
+    @property
+    def required(self) -> Axes:
+        """The columns without which there is nothing to do."""
+        return () if self.row_stores else self.columns
 
     @property
     def dots(self) -> list[Dot]:
@@ -81,7 +100,7 @@ class NestBuilder:
 
     def __init__(self, kernel: p.Kernel, plan: p.KernelPlan) -> None:
         self.kernel, self.plan = kernel, plan
-        self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
+        self.tensors = tuple(dict.fromkeys((*kernel.reads, *kernel.written)))
         locates = (step for step in kernel.steps if isinstance(step, p.Locate))
         self.faults = tuple(dict.fromkeys(step.gather for step in locates))
         self._steps: list[Node] = []
@@ -92,31 +111,34 @@ class NestBuilder:
         kernel = self.kernel
         for step in kernel.steps:
             self._steps.append(self._translate(step))
-        target = self._read(kernel.writes, kernel.index)
-        assert not target.args, "a store's index has no lookups"
         used = {arg for step in (*self._steps, *kernel.steps) for arg in step.args}
         checks = [i for i, x in enumerate(self._steps) if isinstance(x, p.Locate) and i not in used]
-        store = Store(target.buffer, target.address, kernel.result)
-        steps = _fuse_products(self._steps, kernel.result)
-        rows, (steps, store) = self._parallel(variables, steps, store)
+        stores = tuple(map(self._store, kernel.results))
+        steps = _fuse_products(self._steps, stores)
+        rows, (steps, stores) = self._parallel(variables, steps, stores)
         columns = tuple(axis for axis in kernel.axes if axis not in kernel.rows)
-        return LoopNest(rows, columns, steps, store, tuple(checks))
+        return LoopNest(rows, columns, steps, stores, tuple(checks))
+
+    def _store(self, result: p.KernelResult) -> Store:
+        target = self._read(result.tensor, result.index)
+        assert not target.args, "a store's index has no lookups"
+        return Store(target.buffer, target.address, result.value)
 
     def _parallel(
-        self, variables: Variables, steps: tuple[Node, ...], store: Store
-    ) -> tuple[Axes, tuple[tuple[Node, ...], Store]]:
+        self, variables: Variables, steps: tuple[Node, ...], stores: tuple[Store, ...]
+    ) -> tuple[Axes, tuple[tuple[Node, ...], tuple[Store, ...]]]:
         """The parallel axes. With a `Dot` they are batch, m and, if it is parallel, n."""
         rows = self.kernel.rows
         pairs = zip(self.kernel.steps, steps, strict=True)
         products = [x for x, step in pairs if isinstance(x, p.Product) and isinstance(step, Dot)]
         if not products:
-            rows, (steps, store) = variables.regroup(rows, (steps, store))
-            if (ordered := strides.memory_order(rows, store.address)) != rows:
-                rows, (steps, store) = variables.regroup(ordered, (steps, store))
-            if not _wastes_lanes(rows, steps, store):
-                return rows, (steps, store)
+            rows, (steps, stores) = variables.regroup(rows, (steps, stores))
+            if (ordered := strides.memory_order(rows, stores[0].address)) != rows:
+                rows, (steps, stores) = variables.regroup(ordered, (steps, stores))
+            if not _wastes_lanes(rows, steps, stores[0]):
+                return rows, (steps, stores)
             joined, change = variables.join(rows[-2:])
-            return (*rows[:-2], joined), substitute((steps, store), change)
+            return (*rows[:-2], joined), substitute((steps, stores), change)
         m = tuple(axis for axis in products[0].m if all(axis in x.m for x in products))
         n = tuple(axis for axis in products[0].n if axis in rows)
         batch = tuple(axis for axis in rows if axis not in m + n)
@@ -125,7 +147,7 @@ class NestBuilder:
         if n:
             steps = tuple(replace(x, n=rows[2:]) if isinstance(x, Dot) else x for x in steps)
         change = {axis: value for _, values in joins for axis, value in values.items()}
-        return rows, substitute((steps, store), change)
+        return rows, substitute((steps, stores), change)
 
     def _translate(self, step: p.KernelOp) -> Node:
         match step:
@@ -235,12 +257,12 @@ def _unless_empty(fold: Fold) -> Fold | Const:
     return fold
 
 
-def _fuse_products(steps: list[Node], result: int) -> tuple[Node, ...]:
+def _fuse_products(steps: list[Node], stores: tuple[Store, ...]) -> tuple[Node, ...]:
     """Joins each float product to the sum that is its only user.
 
     This precedes the phases so that a step which several of them compute rounds alike in each.
     """
-    uses = Counter([result, *(arg for step in steps for arg in step.args)])
+    uses = Counter([*(x.value for x in stores), *(arg for step in steps for arg in step.args)])
 
     def factors(position: int) -> tuple[int, ...]:
         step = steps[position]

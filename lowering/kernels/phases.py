@@ -54,24 +54,43 @@ class Phasing:
         self._across = grid.across
         self._flow = Dataflow(nest)
         self._stored: dict[int, Read] = {}
+        self._pending = list(nest.stores)
+        """The nest's stores that no phase does yet."""
         self._build()
 
     def _build(self) -> None:
         nest, flow = self._nest, self._flow
-        axes = (*self._spans, *nest.columns)
-        finished = False
         for anchor in flow.anchors:
-            last = anchor == flow.anchors[-1] and not nest.checks
-            finished = last and flow.varies[anchor] == set(axes)
             step = nest.steps[anchor]
+            early = self._stores_in_loops(anchor)
+            last = anchor == flow.anchors[-1] and not nest.checks
+            loops = {frozenset(self._loops(store)) for store in self._pending}
+            finished = last and loops == {flow.varies[anchor]}
             if isinstance(step, Dot):
                 self._contract(anchor, step, finished)
             elif isinstance(step, Fold):
-                self._reduce(anchor, step, finished)
-        if not finished:
-            self._map(axes, (), [nest.store])
+                self._reduce(anchor, step, finished, early)
+        for axes in dict.fromkeys(map(self._loops, self._pending)):
+            self._map(axes, (), [store for store in self._pending if self._loops(store) == axes])
         for check in nest.checks:
             self._map(self._ordered(flow.varies[check]), (), [], [check])
+
+    def _loops(self, store: Store) -> Axes:
+        """The axes at each point of which one of the nest's stores is done."""
+        return (*self._spans, *(() if store in self._nest.row_stores else self._nest.columns))
+
+    def _stores_in_loops(self, anchor: int) -> list[Store]:
+        """Takes the stores along the columns, if a fold goes along those and can do them all."""
+        nest, flow, fold = self._nest, self._flow, self._nest.steps[anchor]
+        stores = [store for store in self._pending if store not in nest.row_stores]
+        if not (isinstance(fold, Fold) and nest.row_stores and stores) or flow.within[anchor]:
+            return []
+        fits = (flow.varies[anchor], set(fold.over)) == (set(self._spans), set(nest.columns))
+        if not fits or any(flow.latest[store.value] >= anchor for store in stores):
+            return []
+        self._pending = nest.row_stores
+        flow.finish({x.value for x in stores} - {x.value for x in self._pending})
+        return stores
 
     def _ordered(self, axes: Collection[Axis], hint: Sequence[Axis] = ()) -> Axes:
         """`axes`, outermost first: the parallel ones, and then the rest as in `hint`."""
@@ -80,7 +99,7 @@ class Phasing:
 
     def _guard(self, axes: Iterable[Axis]) -> Shape:
         """The extents of `axes` that may be 0 in a block that runs."""
-        inner = sorted(set(axes).difference(self._spans, self._nest.columns))
+        inner = sorted(set(axes).difference(self._spans, self._nest.required))
         return tuple(dict.fromkeys(x.extent for x in inner if not ar.at_most(1, x.extent)))
 
     def _limit_of(self, axes: Axes, group: int = 1) -> Limit | None:
@@ -144,7 +163,8 @@ class Phasing:
 
     def _epilogue(self, anchor: int, axes: Axes, finish: bool) -> LoopBody:
         if finish:
-            return self._body([self._nest.store])[0]
+            stores, self._pending = self._pending, []
+            return self._body(stores)[0]
         stores = [self._array(value, axes) for value in self._flow.epilogue(anchor)]
         body, _ = self._body(stores)
         self._remember(stores)
@@ -165,13 +185,14 @@ class Phasing:
         order = strides.loop_order(loops, reads, [store.address for store in body.stores])
         self.phases.append(MapPhase((*self._guard((*within, *axes)), *guard), order, body))
 
-    def _reduce(self, anchor: int, fold: Fold, finish: bool) -> None:
+    def _reduce(self, anchor: int, fold: Fold, finish: bool, early: Sequence[Store]) -> None:
         flow = self._flow
         axes = self._ordered(flow.varies[anchor])
-        keeping = [] if finish else flow.worth_keeping(anchor, self._stored)
+        done = [store.value for store in early]
+        keeping = [] if finish else flow.worth_keeping(anchor, self._stored, done)
         spent = flow.spent(anchor, fold.args, keeping, self._stored) if len(keeping) == 1 else []
         kept = [self._array(value, axes + fold.over, spent) for value in keeping]
-        term, factors = self._body(kept, fold.args)
+        term, factors = self._body([*kept, *early], fold.args)
         over, limit = fold.over or (self._variables.new(1),), self._limit_of(fold.over)
         if not limit:
             over, term = self._variables.regroup(over, term)

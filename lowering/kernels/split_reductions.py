@@ -44,7 +44,7 @@ _GRAIN, _DEPTH, _MOST_PIECES = 1 << 16, 128, 256
 def is_long_fold(kernel: p.Kernel, plan: p.KernelPlan, value: Valuation) -> bool:
     """Whether a kernel is one reduction that is better cut up, at the example sizes."""
     folds = [step for step in kernel.steps if isinstance(step, p.Accumulate | p.Product)]
-    if kernel.frame or len(folds) != 1 or kernel.axes != kernel.rows:
+    if kernel.frame or kernel.also or len(folds) != 1 or kernel.axes != kernel.rows:
         return False
     over = folds[0].k if isinstance(folds[0], p.Product) else folds[0].axes
     results, depth = (math.prod(value(x.extent) for x in axes) for axes in (kernel.axes, over))

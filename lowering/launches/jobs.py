@@ -167,10 +167,10 @@ class _Linker:
                 mask |= ancestors[operand] | bits.get(operand, 0)
             ancestors.append(mask)
         for job in feeders:
-            mask = -1  # What leads to one result only may wait for another.
+            mask = 0
             for tensor in job.work.nodes if job.work else [job.host]:
                 assert tensor is not None
-                mask &= ancestors[tensor]
+                mask |= ancestors[tensor]
             while mask:
                 source = self._source(nodes[mask.bit_length() - 1])
                 job.needs += [source] if source else []

@@ -51,7 +51,8 @@ def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...],
     """Loop nests, with the time of a trip. Each step is charged once, to the widest."""
     width = max(step.dtype.bytes for step in kernel.steps)
     addition = _VECTOR_PICOSECONDS * width / plan.target.vector_bytes
-    body = ACCESS_COST * addition + kernel.steps[kernel.result].dtype.bytes * _BYTE_PICOSECONDS
+    stored = (kernel.steps[result.value].dtype.bytes for result in kernel.results)
+    body = sum(ACCESS_COST * addition + size * _BYTE_PICOSECONDS for size in stored)
     loops = kernel.axes
     for step in kernel.steps:
         if isinstance(step, Product):

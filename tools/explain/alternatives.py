@@ -91,7 +91,7 @@ def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
     family = inquiry.layouts(eclass)
     computed = {way.tensor for way in solution.ways.values() if way.constructor == "Compute"}
     tensors = [at for at, own in enumerate(program.classes) if own in family and at in computed]
-    stored = {kernel.writes for kernel in solution.plan.kernels}
+    stored = {tensor for kernel in solution.plan.kernels for tensor in kernel.written}
     for tensor in sorted(tensors, key=lambda at: at not in stored)[:1]:
         for placement in inquiry.placements(tensor):
             try:
@@ -123,7 +123,8 @@ def _find(scheduled: Scheduled, name: str) -> int:
     reports = [kernel for kernel in listed if kernel.kind != "task"]
     for report, call in zip(reports, scheduled.lowered.schedule.calls, strict=True):
         kernel = scheduled.plan.kernels[call.kernel]
-        known |= dict.fromkeys((report.name, *report.writes), chosen[kernel.writes])
+        known[report.name] = chosen[kernel.writes]
+        known |= {x: chosen[at] for x, at in zip(report.writes, kernel.written, strict=False)}
         if len(report.reads) == len(kernel.reads):
             known |= {x: chosen[at] for x, at in zip(report.reads, kernel.reads, strict=True)}
     known |= {port.name: classes[port.node] for port in (*graph.inputs, *graph.outputs)}

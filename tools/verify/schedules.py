@@ -68,7 +68,8 @@ class _Accesses:
         for number, launch in enumerate(schedule.launches):
             for call in launch.calls:
                 # A kernel with no elements has no phases, and still counts as a writer.
-                for slot, stores in slots[call.routine] or {(len(call.tensors) - 1, True)}:
+                written = range(-len(plan.kernels[call.kernel].written), 0)
+                for slot, stores in slots[call.routine] or {(slot, True) for slot in written}:
                     side = self.writers if stores else self.readers
                     side[call.tensors[slot]].append(_Use(number, call))
             if launch.host is not None:
@@ -98,6 +99,8 @@ def _missing_kernels(plan: KernelPlan, uses: _Accesses) -> Iterator[str]:
     for number, kernel in enumerate(plan.kernels):
         if (number, kernel.writes) not in stored:
             yield f"kernel {number} is in no launch"
+        for tensor in (x for x in kernel.written if (number, x) not in stored):
+            yield f"kernel {number} does not store t{tensor}"
 
 
 def _early_reads(uses: _Accesses) -> Iterator[str]:
@@ -138,7 +141,9 @@ def _shared_bands(plan: KernelPlan, uses: _Accesses) -> Iterator[str]:
     value = Valuation(plan.sizes)
     for tensor, writers in uses.writers.items():
         bands = [(x, plan.kernels[x.call.kernel]) for x in writers if x.call and len(writers) > 1]
-        boxes = [(box, use) for use, kernel in bands if (box := _box(kernel, value)) is not None]
+        boxes = [
+            (box, use) for use, kernel in bands if (box := _box(kernel, tensor, value)) is not None
+        ]
         if len(boxes) < 2:
             continue
         axes = list(zip(*(box for box, _ in boxes), strict=True))
@@ -153,11 +158,12 @@ def _shared_bands(plan: KernelPlan, uses: _Accesses) -> Iterator[str]:
                     yield f"{boxes[one][1]} and {boxes[other][1]} write one part of t{tensor}"
 
 
-def _box(kernel: Kernel, value: Valuation) -> list[_Interval] | None:
-    """The bounds of what a kernel writes on each axis, or None if it writes nothing."""
+def _box(kernel: Kernel, tensor: int, value: Valuation) -> list[_Interval] | None:
+    """The bounds of what a kernel writes of a tensor on each axis, or None if it writes nothing."""
     if any(value(axis.extent) <= 0 for axis in kernel.axes):
         return None
-    return [_bounds(index, value) for index in kernel.index]
+    result = kernel.results[kernel.written.index(tensor)]
+    return [_bounds(index, value) for index in result.index]
 
 
 def _bounds(index: Size, value: Valuation) -> _Interval:
@@ -259,9 +265,11 @@ def _overwrites(new: Buffer, old: Buffer, uses: _Accesses, routines: Sequence[Ro
     match [phase for phase in routines[call.routine].phases if not is_apart(phase)]:
         case ():
             return True
-        case (MapPhase(body=body),) if len(body.stores) == 1:
-            store = body.stores[0]
-            return all(
+        case (MapPhase(body=body),):
+            store, *more = (
+                x for x in body.stores if (call.tensors.index(new.tensor), True) in _slots(x)
+            )
+            return not more and all(
                 isinstance(step, Read)
                 and (step.address, step.dtype.bytes) == (store.address, store.buffer.dtype.bytes)
                 for step in body.steps

@@ -124,7 +124,7 @@ class RuleSubset:
     def _first_in_kernels(self) -> WrongValue | None:
         """Every kernel's result is made an output. If that hides the fault, only the real ones."""
         plan, graph = self._plan, self._plan.graph
-        writers = {kernel.writes: f"k{number}" for number, kernel in enumerate(plan.kernels)}
+        writers = {x: f"k{at}" for at, kernel in enumerate(plan.kernels) for x in kernel.written}
         encodings = {node: graph.nodes[node].type.encoding for node in writers}
         stored = [node for node, e in encodings.items() if e is None]
         for nodes in (stored, [port.node for port in graph.outputs]):

@@ -55,7 +55,7 @@ def grid(nest: LoopNest, tiles: dict[Axis, Size], variables: Variables, run: Siz
     spans = tuple(_span(axis, size, variables) for axis, size in tiles.items())
     if run != 1 and spans[-1].block.extent != 1:
         spans = (*spans[:-1], replace(spans[-1], run=run))
-    counts = [*(span.blocks for span in spans), *(minimum(x.extent, 1) for x in nest.columns)]
+    counts = [*(span.blocks for span in spans), *(minimum(x.extent, 1) for x in nest.required)]
     return Grid(spans, product(counts), across_of(nest))
 
 

@@ -79,7 +79,7 @@ def tile(
 
 def _grain(nest: LoopNest) -> int:
     """The fewest elements that are worth a block."""
-    return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST), _RUN)
+    return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST * len(nest.stores)), _RUN)
 
 
 def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:

@@ -153,7 +153,8 @@ def _listing(kernel: Kernel) -> Iterator[str]:
     yield f"{kernel.kind} kernel over {_show(kernel.axes)}{rows}:"
     for number, step in enumerate(kernel.steps):
         yield f"  v{number} = {type(step).__name__}({', '.join(_arguments(step))})"
-    yield f"  t{kernel.writes}{format_shape(kernel.index)} = v{kernel.result}"
+    for result in kernel.results:
+        yield f"  t{result.tensor}{format_shape(result.index)} = v{result.value}"
 
 
 def _arguments(step: KernelOp) -> Iterator[str]:
