@@ -147,7 +147,7 @@ def _first_stages(launches: Sequence[Launch], stages: Sequence[int]) -> Latest:
 def _counters(graph: Graph, works: Sequence[Work]) -> list[int]:
     """The nodes behind the counts that are used. Only the types of other nodes have the rest."""
     sizes = [size for check in graph.checks for size in (check.left, check.right)]
-    for call, _, _, written, _ in works if graph.counts else ():
+    for call, _, written, _ in works if graph.counts else ():
         sizes += [*written.values(), call.blocks, call.scratch_bytes, *call.sizes, *call.units]
     atoms: set[Atom] = set()
     for size in sizes:
