@@ -60,7 +60,7 @@ def compile(
         tiling: "auto" lets the cost model choose; "weights" packs right operands at most, and
             "full" packs both operands and the result of every contraction.
         materialize: "late" fixes tiles after fusion, and "early" before it, for comparison.
-        max_memory: The most bytes that the pool may take at the example sizes, or a text such as
+        max_memory: The most bytes for the pool and scratch at the example sizes, or a text such as
             "64MiB". The plan is the cheapest found that fits.
         planner: "offsets" packs buffers tightly; "groups" gives each group of them one place.
         debug: Any of "launches" (one kernel in each), "blocks" (one at a time) and "memory" (no

@@ -35,7 +35,7 @@ def rewrite(loaded: Loaded) -> Rewritten:
     options, objective = loaded.options, loaded.options.objective
     if options.target == REFERENCE:
         raise OptionError("the reference target runs no rules, so it has nothing to optimise")
-    if objective.weight(MEMORY) or objective.weight(MEASURED) or options.pool_limit is not None:
+    if objective.weight(MEMORY) or objective.weight(MEASURED) or options.memory_limit is not None:
         raise OptionError("another runtime's pool and times are unknown; choose another cost")
     if options.precision != Options.precision:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")

@@ -107,16 +107,16 @@ class Space:
         return Plan(pipeline.extract(self._with_options("extract", cost, options)))
 
     def pareto(self, cost: Any = None, **options: Any) -> list[Plan]:
-        """The plans that no other found beats in both cost and pool, the cheapest first."""
+        """The plans that no other found beats in both cost and memory, the cheapest first."""
         from saturant.driver.choosing import chooser
 
         explored = self._with_options("pareto", cost, options)
-        loaded, space, limit = explored.loaded, explored.space, explored.loaded.options.pool_limit
+        loaded, space, limit = explored.loaded, explored.space, explored.loaded.options.memory_limit
         if loaded.options.objective.weight(MEMORY):
             raise OptionError("the front sets a cost against memory, so that cost cannot be memory")
         front = chooser(loaded, space).pareto()
         plans = [Plan(Chosen(loaded, plan, explored.seconds, (space, x))) for x, plan in front]
-        return [plan for plan in plans if limit is None or plan.summary.pool_bytes <= limit]
+        return [plan for plan in plans if limit is None or plan.summary.memory_bytes <= limit]
 
     def _with_options(self, caller: str, cost: Any, options: dict[str, Any]) -> Explored:
         for name in options:

@@ -24,16 +24,15 @@ _METHOD = Method(turn_seconds=0.2, pause_seconds=0.02)
 
 def extractions() -> Iterator[str]:
     """Each cost is the second extraction from a space of its own, after `roofline`."""
-    yield "| MiniLM at 8x128 by | pool | lower bound | extraction |\n" + "| --- " * 4 + "|"
+    yield "| MiniLM at 8x128 by | pool and scratch | extraction |\n" + "| --- " * 3 + "|"
     for second in ("memory", "flops", "launches", "h100"):
         space = st.saturate(minilm.download(), minilm.sentences(8, 128))
         for cost in ("roofline", second):
             start = time.perf_counter()
             plan = space.extract(cost)
-            spent, pool = duration(time.perf_counter() - start), memory(plan.summary.pool_bytes)
-            bound = memory(int(plan.cost.lower_bound)) if cost == "memory" else "-"
+            spent, size = duration(time.perf_counter() - start), memory(plan.summary.memory_bytes)
             if cost == second or second == "memory":
-                yield f"| {cost} | {pool} | {bound} | {spent} |"
+                yield f"| {cost} | {size} | {spent} |"
 
 
 def prediction(name: str, profile: Path) -> str:

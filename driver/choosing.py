@@ -1,16 +1,22 @@
-"""What the engine asks of later stages while it chooses: a plan's pool, and its kernels' times."""
+"""What the engine asks of later stages while it chooses: a plan's memory and its kernels' times."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from saturant.driver.describe.gpu import spilled_bytes
 from saturant.driver.stages import Loaded
 from saturant.engine.costs.models import cost_model
 from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.objectives.chooser import Chooser
+from saturant.engine.objectives.footprints import Footprint
 from saturant.engine.search import Request, Saturated
+from saturant.graph.graph import Graph
 from saturant.graph.objective import Objective
-from saturant.graph.plan import KernelPlan
+from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.schedule import Policy
+from saturant.graph.sizes.valuation import Valuation
+from saturant.lowering.kernels.dedupe import lower_kernels
 from saturant.lowering.schedule import lower
 
 
@@ -19,15 +25,35 @@ def chooser(loaded: Loaded, space: Saturated) -> Chooser:
     where = loaded.target, loaded.sizes.values, loaded.threads
     request = Request(options.objective, options.extractor, *where, loaded.progress)
     policy = replace(options.policy, debug=())  # The plan to debug is the one that went wrong.
-    pools: dict[KernelPlan, int] = {}
+    gauge = _LoweringGauge(loaded.threads, policy)
+    return Chooser(space, request, gauge, lambda plan: loaded.stopwatch(plan))
 
-    def pool_of(plan: KernelPlan) -> int:
-        if plan not in pools:
-            schedule = lower(plan, loaded.threads, policy).schedule
-            pools[plan] = schedule.pool_bytes(plan.sizes)
-        return pools[plan]
 
-    return Chooser(space, request, pool_of, lambda plan: loaded.stopwatch(plan))
+class _LoweringGauge:
+    """Finds a plan's memory by lowering it."""
+
+    def __init__(self, threads: int, policy: Policy) -> None:
+        self._threads, self._policy = threads, policy
+        self._footprints: dict[KernelPlan, Footprint] = {}
+        self._scratches: dict[tuple[Graph, Kernel], int] = {}
+
+    def footprint(self, plan: KernelPlan) -> Footprint:
+        if plan not in self._footprints:
+            lowered = lower(plan, self._threads, self._policy)
+            if plan.target.gpu:
+                scratch = spilled_bytes(plan, lowered)
+            else:
+                scratch = lowered.schedule.scratch_bytes(plan.sizes, self._threads)
+            self._footprints[plan] = Footprint(lowered.schedule.pool_bytes(plan.sizes), scratch)
+        return self._footprints[plan]
+
+    def scratches(self, plan: KernelPlan) -> list[int]:
+        known, value = self._scratches, Valuation(plan.sizes)
+        keys = [(plan.graph, replace(kernel, cost=0.0)) for kernel in plan.kernels]
+        new = [key for key in keys if key not in known]
+        lowered = lower_kernels(replace(plan, kernels=tuple(k for _, k in new)), self._threads)
+        known.update(zip(new, (value(x.scratch_bytes) for x in lowered), strict=True))
+        return [known[key] for key in keys]
 
 
 def placed(loaded: Loaded) -> Loaded:

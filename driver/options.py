@@ -68,7 +68,7 @@ class Options:
     rule_paths: tuple[StrPath, ...] = field(init=False)
     left_out: tuple[str, ...] = field(init=False)
     objective: Objective = field(init=False)
-    pool_limit: int | None = field(init=False)
+    memory_limit: int | None = field(init=False)
     policy: Policy = field(init=False)
 
     def __post_init__(self) -> None:
@@ -101,7 +101,7 @@ class Options:
             "pinned": pinned,
             "typical": typical,
             "objective": objective,
-            "pool_limit": parse_bytes(self.max_memory),
+            "memory_limit": parse_bytes(self.max_memory),
             "rule_paths": rules,
             "left_out": without,
         }

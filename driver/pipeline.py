@@ -27,7 +27,7 @@ from saturant.driver.sources import Arguments, Model, Source, load_source, read_
 from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
 from saturant.frontends.common.external import data_path
 from saturant.graph.errors import BudgetWarning, OptionError
-from saturant.graph.objective import MEASURED
+from saturant.graph.objective import MEASURED, MEMORY
 from saturant.runtime.calling import TensorInfo
 from saturant.runtime.program import CompiledProgram, Origin
 from saturant.runtime.reports.report import PlanReport
@@ -139,9 +139,12 @@ def extract(explored: Explored) -> Chosen:
 
     loaded, seconds = explored.loaded, dict(explored.seconds)
     with timed("extract", seconds, loaded.progress):
-        solution, plan = chooser(loaded, explored.space).best(loaded.options.pool_limit)
-        if loaded.options.objective.weight(MEASURED):
-            plan = loaded.stopwatch.retiled(plan)
+        choosing, objective = chooser(loaded, explored.space), loaded.options.objective
+        solution, plan = choosing.best(limit := loaded.options.memory_limit)
+        if objective.weight(MEASURED) and not objective.weight(MEMORY):
+            faster = loaded.stopwatch.retiled(plan)
+            if limit is None or choosing.gauge.footprint(faster).total <= limit:
+                plan = faster
     return Chosen(loaded, plan, seconds, (explored.space, solution))
 
 

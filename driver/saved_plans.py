@@ -61,7 +61,7 @@ class Saved(NamedTuple):
                 not getattr(given, kind).items() <= self.settings[kind].items()
                 for kind in ("pinned", "typical")
             ),
-            "max_memory": given.pool_limit is not None,
+            "max_memory": given.memory_limit is not None,
             "rules": bool(given.rule_paths),
             "without": bool(given.left_out),
         }
@@ -86,7 +86,7 @@ def settings_of(options: Options, rules: Mapping[str, str]) -> dict[str, Any]:
     choices = {
         "without": options.left_out,
         "cost": as_data(options.objective),
-        "max_memory": options.pool_limit,
+        "max_memory": options.memory_limit,
         "budget": options.budget,
     }
     plain = {name: getattr(options, name) for name in (*_KEPT, "pinned", "typical")}

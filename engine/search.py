@@ -185,9 +185,8 @@ class Saturated:
             limits += (f"extraction reached its budget of {self.budget.seconds:g} s",)
         _warn(limits)
         cost = sum(kernel.cost for kernel in plan.kernels)
-        cheapest = (
-            cost if solution.choice is second.choice else solution.problem.cost(second.choice)
-        )
+        is_cheapest = solution.choice is second.choice and not solution.thrifts
+        cheapest = cost if is_cheapest else solution.problem.cost(second.choice)
         search = SearchStats(
             cost_model=objective.name,
             extractor="ilp" if "ilp" in (first.extractor, second.extractor) else "greedy",

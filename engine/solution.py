@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from saturant.engine.costs.candidate import CostModel, price
 from saturant.engine.costs.kernel import KernelWork
+from saturant.engine.costs.scratch import Thrift
 from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Problem
@@ -50,6 +51,8 @@ class Solution:
     seconds: Mapping[str, float]
     frugal: bool = False
     """Whether it was chosen for its pool."""
+    thrifts: Mapping[int, Thrift] = field(default_factory=dict)
+    """By position in the plan, how kernels save scratch."""
 
     @cached_property
     def ways(self) -> dict[int, KernelNode]:
@@ -59,7 +62,8 @@ class Solution:
 
     @cached_property
     def cost(self) -> float:
-        return sum(self.problem.classes[c][self.choice[c]].cost for c in self.ways)
+        nodes = sum(self.problem.classes[c][self.choice[c]].cost for c in self.ways)
+        return nodes + sum(thrift.cost for thrift in self.thrifts.values())
 
     @cached_property
     def work(self) -> KernelWork:
@@ -71,7 +75,8 @@ class Solution:
         fusions = self.fusions
         program, space = fusions.program, fusions.space
         validate(program, space, self.choice, fusions.book.rules, fusions.run.matches)
-        kernels = tuple(assemble(space, self.problem, self.choice, self.work))
+        assembled = enumerate(assemble(space, self.problem, self.choice, self.work))
+        kernels = tuple(with_thrift(kernel, self.thrifts.get(at)) for at, kernel in assembled)
         narrow = filter(None, (encoded_for(node.type) for node in program.graph.nodes))
         target = self.target.keeping({product.name for product in narrow})
         return KernelPlan(program.graph, kernels, target, self.sizes, frugal=self.frugal)
@@ -97,13 +102,21 @@ class Solution:
 
     def kernel_costs(self, model: CostModel) -> list[float]:
         """What each of the plan's kernels costs under another model."""
-        space = self.fusions.space
+        return [
+            self.kernel_cost(at, model, self.thrifts.get(at)) for at in range(len(self.launches))
+        ]
 
-        def cost(eclass: int) -> float:
-            node = space.candidate(self.ways[eclass], self.work)
-            return price(model, node) if node else 0.0
+    def kernel_cost(self, position: int, model: CostModel, thrift: Thrift | None) -> float:
+        ways = self.members(self.launches[position]).values()
+        nodes = filter(None, (self.fusions.space.candidate(way, self.work) for way in ways))
+        return sum(price(model, thrift.of(node, self.target) if thrift else node) for node in nodes)
 
-        return [sum(map(cost, self.members(launch))) for launch in self.launches]
+
+def with_thrift(kernel: Kernel, thrift: Thrift | None) -> Kernel:
+    if thrift is None:
+        return kernel
+    cost = kernel.cost + thrift.cost
+    return replace(kernel, strips=thrift.strips, sparing=thrift.sparing, cost=cost)
 
 
 def _place(kernel: Kernel) -> object:

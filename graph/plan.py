@@ -236,7 +236,9 @@ class Kernel:
     cause: str = ""
     """Why it copies an operand of a concatenation, which is otherwise computed in its band."""
     strips: int = 0
-    """The most register tiles in the rows of a product's blocks, where timing has chosen that."""
+    """The most register tiles in the rows of a product's blocks, if time or memory chose that."""
+    sparing: bool = False
+    """Whether it saves scratch: it computes values again, and packs no operand it can read."""
     also: tuple[KernelResult, ...] = ()
     """What it stores besides. Each is the whole of a tensor that it does not read."""
 

@@ -164,8 +164,21 @@ class Schedule:
         return [_pool(stage, members[stage]) for stage in sorted(members)]
 
     def pool_bytes(self, symbols: Mapping[str, int]) -> int:
-        """The size of all the pools. The next two are such sums as well."""
+        """The size of all the pools."""
         return sum(pool.bytes for pool in self.pools(symbols))
+
+    def scratch_bytes(self, symbols: Mapping[str, int], workers: int) -> int:
+        """What a CPU's workers have beside the pools. Each stage has room for its largest call."""
+        value, seats = Valuation(symbols), 1 if "blocks" in self.policy.debug else workers
+        stages = (
+            [
+                value(call.scratch_bytes)
+                for number in numbers
+                for call in self.launches[number].calls
+            ]
+            for numbers in self.stage_launches()
+        )
+        return seats * sum(align(max([0, *needs])) for needs in stages)
 
     def live_peak_bytes(self, symbols: Mapping[str, int]) -> int:
         return sum(pool.live_peak_bytes for pool in self.pools(symbols))

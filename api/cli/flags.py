@@ -72,7 +72,7 @@ def _compile_flags(
         int | None, Option(metavar="N", help="Threads to run on; by default, every usable core.")
     ] = None,
     max_memory: Annotated[
-        str | None, Option(metavar="BYTES", help="The largest pool to allow, such as 64MiB.")
+        str | None, Option(metavar="BYTES", help="The most for pool and scratch, as 64MiB.")
     ] = None,
     planner: Annotated[str, _choice("planner", "How buffers are placed")] = Options.planner,
     debug: Annotated[

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from saturant.graph.schedule import align
 from saturant.graph.sizes.valuation import Valuation
-from saturant.graph.target import THREADS, WARP
+from saturant.graph.target import THREADS, WARP, Gpu
 from saturant.runtime.reports.record import GpuReport, GridReport
 from saturant.runtime.reports.report import PlanReport
 
 if TYPE_CHECKING:
     from saturant.backends.cuda.building import Build
+    from saturant.graph.plan import KernelPlan
+    from saturant.lowering.schedule import Lowered
 
 #: A warp gets registers in multiples of the first, and the driver adds the second to a block.
 _REGISTER_UNIT, _RESERVED_BYTES = 256, 1024
@@ -30,10 +32,37 @@ def with_gpu(report: PlanReport, build: Build) -> PlanReport:
     return replace(
         report,
         launches=tuple(launches),
+        summary=replace(report.summary, scratch_bytes=spilled_bytes(build.plan, build.lowered)),
         buffers=tuple(replace(x, pool=renamed(x.pool)) for x in report.buffers),
         pools=tuple(replace(x, name=renamed(x.name)) for x in report.pools),
         gpu=GpuReport(f"sm_{build.gpu.capability}", grids, lone, transfers),
     )
+
+
+def spilled_bytes(plan: KernelPlan, lowered: Lowered) -> int:
+    """The most scratch that a plan has in device memory, however few registers its code takes."""
+    from saturant.backends.cuda.launches import arrange
+    from saturant.backends.cuda.program import forms_of
+    from saturant.backends.cuda.segments import cut
+    from saturant.backends.cuda.source import generate
+
+    gpu, schedule, value = plan.target.gpu, lowered.schedule, Valuation(plan.sizes)
+    assert gpu is not None
+    if not any(value(call.scratch_bytes) for call in schedule.calls):
+        return 0
+
+    def capacity(_: int, shared_bytes: int) -> int:
+        return _room(gpu, shared_bytes) * gpu.multiprocessors
+
+    tables = (segment.table for segment in cut(plan.graph, schedule, generate(lowered)))
+    filled = (table.fill([value(size) for size in table.sizes]) for table in tables)
+    grids = (grid for x in filled for grid in arrange(x.steps, capacity, forms_of(schedule)))
+    return max((grid.spill_bytes * grid.blocks for grid in grids), default=0)
+
+
+def _room(gpu: Gpu, shared_bytes: int) -> int:
+    """How many blocks a multiprocessor has the shared memory and the threads for."""
+    return min(gpu.shared_bytes // (shared_bytes + _RESERVED_BYTES), gpu.threads // THREADS)
 
 
 def _resident(build: Build, occupancy: int, shared_bytes: int) -> int:
@@ -41,8 +70,7 @@ def _resident(build: Build, occupancy: int, shared_bytes: int) -> int:
     gpu, binary = build.gpu, build.binaries.get(occupancy)
     registers = align(binary.registers * WARP, _REGISTER_UNIT) * THREADS // WARP if binary else 0
     by_registers = gpu.registers // registers if binary else occupancy
-    by_memory = gpu.shared_bytes // (shared_bytes + _RESERVED_BYTES)
-    return min(by_registers, by_memory, gpu.threads // THREADS)
+    return min(by_registers, _room(gpu, shared_bytes))
 
 
 def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tuple[str, ...], int]:

@@ -125,6 +125,7 @@ def describe_plan(
             unpooled_bytes=sum(pool.unpooled_bytes for pool in pools),
             constant_bytes=schedule.constant_bytes,
             copied_bytes=sum(_written_bytes(kernel, catalogue.value) for kernel in copies),
+            scratch_bytes=schedule.scratch_bytes(at, threads),
         ),
         limits=tuple(search.limits),
         seconds=dict(seconds),

@@ -69,6 +69,10 @@ class Candidate:
     """The share of the processor's peak that its loops can reach."""
     parallelism: float = math.inf
     """How many independent parts its kernel has."""
+    scratch_bytes: int = 0
+    """What each worker holds for it between the phases of a block, in blocks of the usual size."""
+    spilled_bytes: int = 0
+    """All that is written to that scratch and read back, if it outgrows a core's own memory."""
 
     @classmethod
     def of(cls, stage: Any, kind: str, op: str, result: Operand, *operands: Operand) -> Candidate:

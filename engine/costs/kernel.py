@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from saturant.engine import segments
+from saturant.engine import loops, segments
+from saturant.engine.costs import scratch
 from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
@@ -191,6 +192,26 @@ class KernelWork:
             scattered=scattered,
             efficiency=efficiency,
         )
+
+    def with_scratch(
+        self, node: Candidate, nest: KernelLoops, at: IndexMap, op: Op, is_shared: bool
+    ) -> Candidate:
+        """A computed value with the scratch that it needs. `is_shared`: it has several users."""
+        if nest.frame != Frame.Rows or not node.flops:
+            return node
+        rows, inner = self._count(nest.rows), at.axes - nest.row_set
+        length, width = self._count(inner), node.dtype.itemsize
+        if not isinstance(op, core.Contract):
+            is_kept = is_shared and inner and node.flops > scratch.WORTH_KEEPING * rows * length
+            held = scratch.kept_rows(rows, length, width)
+            return held.charged(node, self._target) if is_kept else node
+        _, m, _ = loops.result_groups(at, op.contraction) or ((), (), ())
+        held, height, right = scratch.Held(), self._count(m), node.operands[-1]
+        if not at.axes <= set(nest.axes) or is_shared:
+            held = scratch.product_rows(self._target, rows, height, length * width)
+        if height > self._target.tile_rows and not (scratch.is_packed(node) or self._target.gpu):
+            held = held.beside(scratch.Held(right.bytes // max(rows // height, 1), right.bytes))
+        return held.charged(node, self._target)
 
     def _node(
         self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any

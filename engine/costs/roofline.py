@@ -63,12 +63,17 @@ class Roofline:
         is_unfused = node.stage == "logical" and node.kind == "contract"
         traffic = 0 if is_unfused else node.bytes_read + node.bytes_written
         share = max(min(device.cores, node.parallelism), 1) / device.cores
-        holding = (x.bytes_per_second for x in device.caches if traffic <= x.bytes * share)
-        moving = traffic / next(holding, device.memory_bytes_per_second)
-        busy = max(arithmetic, moving) / node.efficiency
+        busy = max(arithmetic, traffic / self._bandwidth(traffic / share)) / node.efficiency
+        if node.spilled_bytes:
+            busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
         return (
             (busy + node.scattered / device.scattered_per_second) / share
             + node.launches * device.launch_seconds
             + node.constant_bytes * _CONSTANT_BYTE_SECONDS
             + _NODE_SECONDS
         )
+
+    def _bandwidth(self, held: float) -> float:
+        """That of the first level which has room for so many bytes, over all cores."""
+        holding = (x.bytes_per_second for x in self.profile.caches if held <= x.bytes)
+        return next(holding, self.profile.memory_bytes_per_second)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -128,6 +128,8 @@ class KernelSpace:
         """The e-class of each tensor's memory."""
         self.roots = tuple(buffers[root] for root in roots)
         self.needs = Needs(graph)
+        users = Counter(operand for node in graph.nodes for operand in set(node.inputs))
+        self._shared = {tensor for tensor, count in users.items() if count > 1}
         used = (child for ways in found.values() for way in ways for child in way.children)
         self.ways = [
             found.get(c, []) for c in range(max((-1, *found, *used, *buffers.values())) + 2)
@@ -156,7 +158,8 @@ class KernelSpace:
         if way.constructor == "Load":
             return work.load(way.site.nest, way.at, node.type)
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
-        return work.compute(way.site.nest, way.at, node.op, node.type, operands)
+        own = work.compute(way.site.nest, way.at, node.op, node.type, operands)
+        return work.with_scratch(own, way.site.nest, way.at, node.op, way.tensor in self._shared)
 
     def flops(self, way: KernelNode, work: KernelWork) -> int:
         """The arithmetic of a way's candidate."""
@@ -181,7 +184,8 @@ class KernelSpace:
 
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.at is None else way.tensor
-            key = (way.constructor, id(way.site and way.site.nest), id(way.at), kind[tensor])
+            like = kind[tensor], tensor in self._shared
+            key = (way.constructor, id(way.site and way.site.nest), id(way.at), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
                 costs[key] = price(model, candidate) if candidate else 0.0

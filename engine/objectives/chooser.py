@@ -1,4 +1,4 @@
-"""Extraction for any objective: a sum over nodes, a pool, measured times, or a mix of those."""
+"""Extraction for any objective: a sum over nodes, memory, measured times, or a mix of those."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from saturant.graph.objective import MEASURED, MEMORY
 from saturant.graph.plan import KernelPlan
 
 if TYPE_CHECKING:
+    from saturant.engine.objectives.footprints import Gauge
     from saturant.engine.objectives.measured import Timer
-    from saturant.engine.objectives.memory import PoolOf
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """The driver supplies what the engine cannot find out: a plan's pool, and its times."""
+    """The driver supplies what the engine cannot find out: a plan's memory, and its times."""
 
     space: Saturated
     request: Request
-    pool_of: PoolOf
+    gauge: Gauge
     timer: Timer
 
     def best(self, max_memory: int | None) -> tuple[Solution, KernelPlan]:
-        """The best plan found whose pool fits."""
+        """The best plan found that fits."""
         request, limit = self.request, math.inf if max_memory is None else max_memory
         if request.objective.weight(MEMORY):
             return self._finished(self._frugal(limit))
@@ -36,32 +36,31 @@ class Chooser:
             from saturant.engine.objectives.measured import measured
 
             solution = measured(solution, request, self.timer, self.space.budget.seconds)
-        if max_memory is not None and self.pool_of(solution.plan) > limit:
+        if max_memory is not None and self.gauge.footprint(solution.plan).total > limit:
             solution = self._frugal(limit)
         return self._finished(solution)
 
     def pareto(self) -> list[tuple[Solution, KernelPlan]]:
-        """The plans that no other found beats in both cost and pool, the cheapest first."""
+        """The plans that no other found beats in both cost and memory, the cheapest first."""
         from saturant.engine.objectives.memory import Trades
 
-        trades = Trades(self.space, self.request, self.pool_of).pareto()
+        trades = Trades(self.space, self.request, self.gauge).pareto()
         return [self._finished(self._timed(trade.solution)) for trade in trades]
 
     def _frugal(self, limit: float) -> Solution:
         from saturant.engine.objectives.memory import Trades
 
         objective = self.request.objective
-        trades = Trades(self.space, self.request, self.pool_of)
+        trades = Trades(self.space, self.request, self.gauge)
         if weight := objective.weight(MEMORY):
             found = trades.best(bool(objective.without(MEMORY).terms), weight, limit)
         else:
             found = trades.within(limit)
         if found is None:
-            smallest = trades.best(0, 1, math.inf) or trades.cheapest
-            floor = self._floor(smallest.solution)
+            pool, scratch = (trades.best(0, 1, math.inf) or trades.cheapest).footprint
             raise OptionError(
-                f"no plan fits max_memory={limit}: the smallest pool found is {smallest.pool} bytes"
-                + (f", and the rules allow none below {floor}" if floor > limit else "")
+                f"no plan fits max_memory={limit}: the smallest found takes {pool + scratch} "
+                f"bytes, {pool} for its pool and {scratch} for its workers' scratch"
             )
         return self._timed(found.solution)
 
@@ -71,11 +70,6 @@ class Chooser:
         from saturant.engine.objectives.measured import with_times
 
         return with_times(solution, self.request, self.timer)
-
-    def _floor(self, solution: Solution) -> int:
-        from saturant.engine.objectives.memory_bound import pool_floor
-
-        return pool_floor(self.space, solution.logical, solution.sizes)
 
     def _finished(self, solution: Solution) -> tuple[Solution, KernelPlan]:
         objective = self.request.objective
@@ -87,7 +81,6 @@ class Chooser:
             cost = bound = 0.0
             plan = replace(plan, kernels=tuple(replace(k, cost=0.0) for k in plan.kernels))
         if weight := objective.weight(MEMORY):
-            cost += weight * self.pool_of(solution.plan)
-            bound += weight * self._floor(solution)
+            cost += weight * self.gauge.footprint(solution.plan).total
         search = replace(plan.search, cost=cost, lower_bound=min(bound, cost))
         return solution, replace(plan, search=search)

@@ -1,79 +1,110 @@
-"""Plans that trade cost for a smaller pool."""
+"""Plans that trade cost for less memory: a smaller pool, and less scratch."""
 
 from __future__ import annotations
 
+import heapq
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from saturant.engine.costs.candidate import Candidate, CostModel
-from saturant.engine.objectives.pareto import Point, front
+from saturant.engine.objectives.footprints import Footprint, Gauge, tightened
+from saturant.engine.objectives.pareto import Point, fronts
 from saturant.engine.objectives.variants import Variants
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
-from saturant.graph.plan import KernelPlan
 from saturant.system.progress import timed
-
-PoolOf = Callable[[KernelPlan], int]
-"""The bytes of a plan's pool, which only lowering can tell."""
 
 #: What all of the cheapest program's intermediates are priced at, in multiples of its cost.
 _PRICES = (1000.0, 1.0)
 #: Another program is fused only if its intermediates are at most this share of the cheapest one's.
 _WORTH_TRYING = 0.98
+#: Blocks are made smaller only while scratch is more than this share of a plan's memory.
+_WORTH_TIGHTENING = 0.02
 
 
 @dataclass(eq=False)
 class Trade:
-    """A candidate, which becomes a plan only when its pool is asked for."""
+    """A candidate, which becomes a plan only when its memory is asked for."""
 
     cost: float
     peak: int
     """Its live bytes without padding. No pool that runs its kernels in order is smaller."""
     make: Callable[[], Solution]
-    pool_of: PoolOf
+    gauge: Gauge
 
     @cached_property
     def solution(self) -> Solution:
         return self.make()
 
     @cached_property
-    def pool(self) -> int:
-        return self.pool_of(self.solution.plan)
+    def footprint(self) -> Footprint:
+        return self.gauge.footprint(self.solution.plan)
+
+    @property
+    def bytes(self) -> int:
+        return self.footprint.total
 
 
 class Trades:
     """The cheapest plan, and those on the fronts of several programs."""
 
-    def __init__(self, space: Saturated, request: Request, pool_of: PoolOf) -> None:
-        self._space, self._request, self._pool_of = space, request, pool_of
+    def __init__(self, space: Saturated, request: Request, gauge: Gauge) -> None:
+        self._space, self._request, self._gauge = space, request, gauge
         base = space.solve(request)
-        self.cheapest = Trade(base.cost, 0, lambda: base, pool_of)
+        self.cheapest = Trade(base.cost, 0, lambda: base, gauge)
 
     def within(self, limit: float) -> Trade | None:
-        """The cheapest whose pool fits."""
-        if self.cheapest.pool <= limit:
+        """The cheapest that fits."""
+        if self.cheapest.bytes <= limit:
             return self.cheapest
-        return next((t for t in self._all if t.peak <= limit and t.pool <= limit), None)
+        return next((t for t in self._by_cost(lambda _: limit) if t.bytes <= limit), None)
 
-    def best(self, weight: float, pool_weight: float, limit: float) -> Trade | None:
+    def best(self, weight: float, byte_weight: float, limit: float) -> Trade | None:
         """The least weighted sum among those that fit. Of equal sums, the cheapest."""
-        best, least = None, (float("inf"), 0.0)
-        for trade in sorted(self._all, key=lambda t: weight * t.cost + pool_weight * t.peak):
-            if (weight * trade.cost + pool_weight * trade.peak, trade.cost) < least:
-                value = weight * trade.cost + pool_weight * trade.pool, trade.cost
-                if trade.pool <= limit and value < least:
-                    best, least = trade, value
+        best, least = None, math.inf
+
+        def room(cost: float) -> float:
+            return min((least - weight * cost) / byte_weight, limit)
+
+        # The likeliest to win sets a bound, which spares lowering most of the others.
+        likely = min(self._all, key=lambda trade: weight * trade.cost + byte_weight * trade.peak)
+        for trade in itertools.chain([likely], self._by_cost(room)):
+            value = weight * trade.cost + byte_weight * trade.bytes
+            if trade.bytes <= limit and (not best or (value, trade.cost) < (least, best.cost)):
+                best, least = trade, value
         return best
 
     def pareto(self) -> list[Trade]:
-        """Those that no other beats in both cost and pool, the cheapest first."""
+        """Those that no other beats in both cost and memory, the cheapest first."""
         kept: list[Trade] = []
-        for trade in self._all:
-            if not kept or (trade.peak < kept[-1].pool and trade.pool < kept[-1].pool):
+        for trade in self._by_cost(lambda _: kept[-1].bytes - 1 if kept else math.inf):
+            if not kept or trade.bytes < kept[-1].bytes:
                 is_tied = bool(kept) and trade.cost <= kept[-1].cost * (1 + 1e-9)
                 kept[len(kept) - is_tied :] = [trade]
         return kept
+
+    def _by_cost(self, room: Callable[[float], float]) -> Iterator[Trade]:
+        """Those that may fit the bytes which `room` gives for a cost, also in smaller blocks."""
+        numbers = itertools.count()
+        waiting = [(trade.cost, next(numbers), trade) for trade in self._all]
+        heapq.heapify(waiting)
+        while waiting:
+            cost, _, trade = heapq.heappop(waiting)
+            if trade.peak <= room(cost):
+                yield trade
+                if trade.footprint.pool <= room(cost) and (tighter := self._tighter(trade)):
+                    heapq.heappush(waiting, (tighter.cost, next(numbers), tighter))
+
+    def _tighter(self, trade: Trade) -> Trade | None:
+        if trade.footprint.scratch <= _WORTH_TIGHTENING * trade.bytes:
+            return None
+        if (solution := tightened(trade.solution, self._request.model, self._gauge)) is None:
+            return None
+        cost = trade.cost + max(solution.cost - trade.solution.cost, 0.0)
+        return Trade(cost, trade.footprint.pool, lambda: solution, self._gauge)
 
     @cached_property
     def _all(self) -> list[Trade]:
@@ -108,13 +139,13 @@ class Trades:
         seconds = dict(solution.seconds)
         with timed("memory front", seconds, self._request.progress):
             variants = Variants(solution)
-            points = front(variants)
+            points = fronts(variants, self._request.threads)
 
         def trade(point: Point) -> Trade:
             def make() -> Solution:
                 return variants.solved(point.variants, frugal=True, seconds=seconds)
 
-            return Trade(point.cost, point.peak, make, self._pool_of)
+            return Trade(point.cost, point.peak, make, self._gauge)
 
         return map(trade, points)
 

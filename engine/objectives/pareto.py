@@ -5,7 +5,7 @@ that matters of the later kernels is the set of memory that they still need, the
 peak so far. So the choices that need the same set merge, and only their front is kept.
 
 What is sized by a kernel's result lies in a later pool, and cannot reuse the first. So each of the
-two has its own peak, and those add.
+two has its own peak, and those add. So does the scratch of the kernel that needs most.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ from saturant.graph.sizes.valuation import Valuation
 
 #: The drafts that are kept at each step: a count of work shared among the steps, within limits.
 _WORK, _NARROWEST, _WIDEST = 60_000, 4, 400
+#: Scratch below this share of the smallest pool is not worth a search of its own.
+_NOTABLE = 0.02
 
 
 class Point(NamedTuple):
@@ -47,12 +49,24 @@ class _Draft(NamedTuple):
     """Those in later pools."""
     late_peak: int
     """Their part of `peak`."""
+    scratch: int
+    """The part of `peak` that is scratch."""
     trail: Any
 
 
-def front(variants: Variants) -> list[Point]:
-    """Points that no other beats in both peak and cost, the smallest first."""
-    sweep = _Sweep(variants)
+def fronts(variants: Variants, workers: int) -> list[Point]:
+    """The front without scratch, which smaller blocks may all but save, and the one with it."""
+    points = _front(variants, 0)
+    most = max((variants.scratch(v) for point in points for v in point.variants), default=0)
+    if workers * most <= _NOTABLE * points[0].peak:
+        return points
+    known = {frozenset(point.variants) for point in points}
+    return points + [x for x in _front(variants, workers) if frozenset(x.variants) not in known]
+
+
+def _front(variants: Variants, workers: int) -> list[Point]:
+    """Points that no other beats in both memory and cost, the smallest first."""
+    sweep = _Sweep(variants, workers)
     drafts = [sweep.start()]
     for whole, *bands in sweep.groups:
         # A concatenation is live until its first band is reached.
@@ -60,11 +74,11 @@ def front(variants: Variants) -> list[Point]:
             drafts = sweep.step(drafts, memory, keeps=memory == whole and bool(bands))
         if bands:
             drafts = [sweep.release(draft, whole) for draft in drafts]
-    return [Point(d.peak, d.outlook, unwind(d.trail)) for d in _best(drafts)]
+    return [Point(d.peak - d.scratch, d.outlook, unwind(d.trail)) for d in _best(drafts)]
 
 
 class _Sweep:
-    def __init__(self, variants: Variants) -> None:
+    def __init__(self, variants: Variants, workers: int) -> None:
         solution = variants.solution
         space, component = solution.fusions.space, solution.problem.component
         tensor = {memory: space.regions[memory][0].dest for memory in variants.of}
@@ -80,7 +94,7 @@ class _Sweep:
                 pool[whole] = Operand.of(type, Valuation(solution.sizes)).bytes
         self._place = {memory: place for place, memory in enumerate(reversed(order))}
         self._least = {memory: min(v.cost for v in own) for memory, own in variants.of.items()}
-        self._variants = variants
+        self._variants, self._workers = variants, workers
         self._width = min(max(_WORK // max(len(order), 1), _NARROWEST), _WIDEST)
 
     def start(self) -> _Draft:
@@ -88,7 +102,7 @@ class _Sweep:
         needed = sum(1 << self._place[root] for root in roots)
         live, late = (sum(pool[root] for root in roots) for pool in (self._bytes, self._late))
         outlook = sum(self._least[root] for root in roots)
-        return _Draft(live + late, outlook, needed, live, late, late, None)
+        return _Draft(live + late, outlook, needed, live, late, late, 0, None)
 
     def step(self, drafts: list[_Draft], memory: int, keeps: bool) -> list[_Draft]:
         """Choose a kernel for `memory` in each draft that needs it."""
@@ -99,11 +113,13 @@ class _Sweep:
             return drafts
         freed, late_freed, settled = (0, 0, 0) if keeps else (sizes[memory], lates[memory], bit)
         choices = [
-            v for v in self._undominated(memory) if all(place[r] < place[memory] for r in v.reads)
+            (variant, need)
+            for variant, need in self._undominated(memory)
+            if all(place[read] < place[memory] for read in variant.reads)
         ]
         for draft in drafts:
-            for variant in choices if draft.needed & bit else ():
-                peak, outlook, needed, live, late, late_peak, trail = draft
+            for variant, need in choices if draft.needed & bit else ():
+                peak, outlook, needed, live, late, late_peak, scratch, trail = draft
                 outlook += variant.cost - least[memory]
                 for read in variant.reads:
                     if not needed >> place[read] & 1:
@@ -111,9 +127,11 @@ class _Sweep:
                         live += sizes[read]
                         late += lates[read]
                         outlook += least[read]
-                first_peak, late_peak = max(peak - late_peak, live), max(late_peak, late)
-                held = needed ^ settled, live - freed, late - late_freed, late_peak
-                after.append(_Draft(first_peak + late_peak, outlook, *held, (variant, trail)))
+                first_peak, late_peak = max(peak - late_peak - scratch, live), max(late_peak, late)
+                scratch = max(scratch, need)
+                peak = first_peak + late_peak + scratch
+                held = needed ^ settled, live - freed, late - late_freed, late_peak, scratch
+                after.append(_Draft(peak, outlook, *held, (variant, trail)))
         return self._thinned(after)
 
     def release(self, draft: _Draft, memory: int) -> _Draft:
@@ -123,11 +141,13 @@ class _Sweep:
         live, late = draft.live - self._bytes[memory], draft.late - self._late[memory]
         return draft._replace(needed=draft.needed ^ bit, live=live, late=late)
 
-    def _undominated(self, memory: int) -> list[Variant]:
-        kept: list[Variant] = []
+    def _undominated(self, memory: int) -> list[tuple[Variant, int]]:
+        """The variants worth trying, each with its scratch."""
+        kept: list[tuple[Variant, int]] = []
         for variant in sorted(self._variants.of[memory], key=lambda v: (v.cost, len(v.reads))):
-            if not any(set(other.reads).issubset(variant.reads) for other in kept):
-                kept.append(variant)
+            need = self._workers and self._workers * self._variants.scratch(variant)
+            if not any(less <= need and set(x.reads).issubset(variant.reads) for x, less in kept):
+                kept.append((variant, need))
         return kept
 
     def _thinned(self, drafts: list[_Draft]) -> list[_Draft]:

@@ -6,6 +6,7 @@ A pool and a measured time belong to whole kernels, and are no sums over their n
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from saturant.engine.extraction.problem import Choice, Option, Problem
@@ -65,6 +66,15 @@ class Variants:
             for eclass, position in variant.picks:
                 choice[eclass] = position
         return replace(self.solution, choice=choice, **changes)
+
+    def scratch(self, variant: Variant) -> int:
+        """An estimate of what each worker needs for a kernel."""
+        return int(sum(self._scratch.classes[c][position].cost for c, position in variant.picks))
+
+    @cached_property
+    def _scratch(self) -> Problem:
+        solution = self.solution
+        return solution.fusions.space.problem(lambda node: node.scratch_bytes, solution.work)
 
     def _usable(self, eclass: int) -> list[tuple[int, Option]]:
         component = self._problem.component

@@ -72,7 +72,7 @@ class _Form:
             tuple((self._node(t), self._type(nodes[t].type)) for t in kernel.reads),
             tuple(map(self._step, kernel.steps)),
             kernel.segments and self._step(kernel.segments),
-            kernel.strips,
+            (kernel.strips, kernel.sparing),
             tuple((self._step(x), self._type(nodes[x.tensor].type)) for x in kernel.also),
         )
 

@@ -63,7 +63,7 @@ def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKerne
 def tile(nest: LoopNest, plan: KernelPlan, threads: int, axes: Variables, strips: int = 0) -> Grid:
     """A nest's blocks on the plan's target."""
     if plan.target.gpu:
-        return gpu.tile(nest, plan.target.gpu, Valuation(plan.sizes), axes)
+        return gpu.tile(nest, plan.target.gpu, Valuation(plan.sizes), axes, strips)
     return cpu.tile(nest, plan.target, threads, axes, strips)
 
 

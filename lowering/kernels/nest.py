@@ -65,6 +65,8 @@ class LoopNest:
     stores: tuple[Store, ...]
     checks: tuple[int, ...]
     """The `Locate`s that nothing uses. A bad index is a fault all the same."""
+    sparing: bool = False
+    """As its kernel is."""
 
     @property
     def store(self) -> Store:
@@ -117,7 +119,7 @@ class NestBuilder:
         steps = _fuse_products(self._steps, stores)
         rows, (steps, stores) = self._parallel(variables, steps, stores)
         columns = tuple(axis for axis in kernel.axes if axis not in kernel.rows)
-        return LoopNest(rows, columns, steps, stores, tuple(checks))
+        return LoopNest(rows, columns, steps, stores, tuple(checks), kernel.sparing)
 
     def _store(self, result: p.KernelResult) -> Store:
         target = self._read(result.tensor, result.index)

@@ -189,7 +189,8 @@ class Phasing:
         flow = self._flow
         axes = self._ordered(flow.varies[anchor])
         done = [store.value for store in early]
-        keeping = [] if finish else flow.worth_keeping(anchor, self._stored, done)
+        keeps = not (finish or self._nest.sparing)
+        keeping = flow.worth_keeping(anchor, self._stored, done) if keeps else []
         spent = flow.spent(anchor, fold.args, keeping, self._stored) if len(keeping) == 1 else []
         kept = [self._array(value, axes + fold.over, spent) for value in keeping]
         term, factors = self._body([*kept, *early], fold.args)
@@ -264,7 +265,7 @@ class Phasing:
         if content(n.extent) % panel or strides.run_stride(right.address, n, panel) != 1:
             return False
         passes = ceildiv(self._nest.rows[1].extent, self._target.tile_rows)
-        return ar.at_most(passes, _FEW_PASSES) or pitch in (panel, 2 * panel)
+        return self._nest.sparing or ar.at_most(passes, _FEW_PASSES) or pitch in (panel, 2 * panel)
 
     def _pack_left(self, anchor: int, dot: Dot, within: Axes) -> Read:
         value = dot.args[0]

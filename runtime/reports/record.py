@@ -109,6 +109,13 @@ class Summary:
     constant_bytes: int
     copied_bytes: int
     """What the kernels of kind `copy` write."""
+    scratch_bytes: int = 0
+    """What all the workers have for themselves. On a GPU, the part that is in device memory."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """What `max_memory` limits, and the cost `memory` counts."""
+        return self.pool_bytes + self.scratch_bytes
 
 
 @dataclass(frozen=True)

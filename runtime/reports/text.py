@@ -207,8 +207,8 @@ def _summary(plan: PlanRecord) -> list[str]:
         f"{counted(total.kernels, 'kernel')} ({total.distinct_kernels} distinct) "
         f"in {counted(total.launches, 'launch')}{staged}, {work(total.flops)}",
         f"memory: pool {memory(total.pool_bytes)} (live peak {memory(total.live_peak_bytes)}, "
-        f"unpooled {memory(total.unpooled_bytes)}), constants {memory(total.constant_bytes)}, "
-        f"copied {memory(total.copied_bytes)}",
+        f"unpooled {memory(total.unpooled_bytes)}), scratch {memory(total.scratch_bytes)}, "
+        f"constants {memory(total.constant_bytes)}, copied {memory(total.copied_bytes)}",
     ]
     if plan.cost.model != "none":
         lines.append(

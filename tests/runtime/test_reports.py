@@ -13,7 +13,7 @@ from tests.api import models
 
 SUMMARY = {
     *("launches", "kernels", "distinct_kernels", "flops", "pool_bytes", "live_peak_bytes"),
-    *("unpooled_bytes", "constant_bytes", "copied_bytes"),
+    *("unpooled_bytes", "constant_bytes", "copied_bytes", "scratch_bytes"),
 }
 
 

@@ -100,7 +100,8 @@ def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
                 continue
             extra = _settled(placement.solution.cost - solution.cost, solution.cost)
             head = _describe(placement, tensor), placement.is_chosen, extra, (*placement.rules,)
-            options.append(Alternative("kernel", *head, len(plan.kernels), choosing.pool_of(plan)))
+            pool = choosing.gauge.footprint(plan).pool
+            options.append(Alternative("kernel", *head, len(plan.kernels), pool))
     objective = scheduled.loaded.options.objective.without(MEMORY)
     model, unit = (objective.name, objective.unit) if objective.terms else ("roofline", "seconds")
     type = str(space.logical.type_of(eclass))

@@ -71,15 +71,17 @@ class Comparison:
 
     def format_front(self) -> str:
         """A row for each plan, as `Space.pareto` gives them."""
-        first, largest = self.entries[0].plan, max(x.plan.summary.pool_bytes for x in self.entries)
-        rows = [("plan", first.cost.model, "", "measured", "kernels", "pool", "")]
+        first = self.entries[0].plan
+        largest = max(entry.plan.summary.memory_bytes for entry in self.entries)
+        rows = [("plan", first.cost.model, "", "measured", "kernels", "pool", "scratch", "")]
         for entry in self.entries:
             cost, total, spent = entry.plan.cost, entry.plan.summary, entry.measured_seconds
             ratio = f"{cost.value / first.cost.value:.2f}x" if first.cost.value else ""
             times = amount(cost.value, cost.unit), ratio, "-" if spent is None else duration(spent)
-            bar = "#" * round(_BAR * total.pool_bytes / (largest or 1))
-            rows.append((entry.name, *times, str(total.kernels), memory(total.pool_bytes), bar))
-        return "\n".join(table(rows, "<>>>>><"))
+            bar = "#" * round(_BAR * total.memory_bytes / (largest or 1))
+            sizes = memory(total.pool_bytes), memory(total.scratch_bytes)
+            rows.append((entry.name, *times, str(total.kernels), *sizes, bar))
+        return "\n".join(table(rows, "<>>>>>><"))
 
     def _figures(self) -> Iterator[Sequence[str]]:
         """A star marks the least of a row, where the plans differ."""
@@ -98,6 +100,7 @@ class Comparison:
         yield "launches", *(str(total.launches) for total in totals)
         yield "kernels", *(str(total.kernels) for total in totals)
         yield "pool", *(memory(total.pool_bytes) for total in totals)
+        yield "scratch", *(memory(total.scratch_bytes) for total in totals)
         yield "constants", *(memory(total.constant_bytes) for total in totals)
         yield "gap to its bound", *(f"{entry.plan.cost.gap:.1%}" for entry in entries)
 

@@ -10,7 +10,7 @@ from saturant.graph.objective import MEASURED, MEMORY, Objective
 
 def cost_under(plan: Scheduled, cost: Cost) -> float:
     objective = parse_cost(cost)
-    total = objective.weight(MEMORY) * plan.report.summary.pool_bytes
+    total = objective.weight(MEMORY) * plan.report.summary.memory_bytes
     if weight := objective.weight(MEASURED):
         total += weight * sum(plan.loaded.stopwatch(plan.chosen.plan))
     if (additive := objective.without(MEMORY).without(MEASURED)).terms:

@@ -124,11 +124,14 @@ def _contraction_tiles(
     if parallel:
         wanted = (minimum(parts, threads * _COSTLY_BLOCKS), parts)
         axes, tallest = (m, parallel[0]), most_strips * target.tile_rows
-        return tiles | _matrix_tiles(axes, dots[0], wanted, tallest, left_in_place, target), 1
+        tiles |= _matrix_tiles(axes, dots[0], wanted, tallest, left_in_place, target)
+        if nest.sparing and not dots[0].packed:
+            tiles[parallel[0]] = target.panel(dots[0].dtype)
+        return tiles, 1
     row_bytes = total(extent_of(dot.n) * dot.dtype.bytes for dot in dots)
     fitting = div(target.caches[1] // _ROWS_SHARE, maximum(row_bytes * target.tile_rows, 1))
     strips = ceildiv(m.extent, target.tile_rows)
-    needed = ceildiv(strips, _clamp(fitting, _FEWEST_STRIPS, most_strips))
+    needed = ceildiv(strips, _clamp(fitting, min(_FEWEST_STRIPS, most_strips), most_strips))
     tiles[m] = share(m.extent, maximum(needed, parts), target.tile_rows)
     if all(dot.packed for dot in dots):
         return tiles, 1

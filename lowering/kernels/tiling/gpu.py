@@ -41,11 +41,12 @@ _MOST_TILE_BYTES = 32 << 10
 Example = Callable[[Size], int]
 
 
-def tile(nest: LoopNest, gpu: Gpu, example: Example, variables: Variables) -> Grid:
-    """Chooses the order of the parallel axes and the tile of each."""
+def tile(nest: LoopNest, gpu: Gpu, example: Example, variables: Variables, strips: int = 0) -> Grid:
+    """Chooses the order of the parallel axes and the tile of each. `strips` is a `Kernel`'s."""
     if nest.dots:
         batch, m, *n = nest.rows
         height, width = _product_tile(nest, gpu, example)
+        height = min(height, SIDE << strips.bit_length() - 1) if strips else height
         tiles: dict[Axis, Size] = {batch: 1, m: height, **dict.fromkeys(n, width)}
     else:
         tiles = _row_tiles(nest) if nest.folds or nest.columns else _map_tiles(nest)

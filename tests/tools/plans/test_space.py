@@ -11,7 +11,6 @@ import saturant as st
 from saturant.driver.measure import stopwatch
 from saturant.engine.egraph import saturation
 from saturant.engine.language.rulebook import LOGICAL
-from saturant.engine.objectives.memory_bound import pool_floor
 from saturant.graph.budget import Budget
 from saturant.tools.generate.strategies import programs as generated
 from tests.api.models import normal, parse
@@ -88,10 +87,10 @@ def test_max_memory_gives_the_cheapest_plan_that_fits(space):
 
 def test_a_pool_out_of_reach_is_an_error_with_the_smallest_one():
     space = st.saturate(programs.products())
-    smallest = space.extract("memory").summary.pool_bytes
-    with pytest.raises(st.OptionError, match=f"smallest pool found is {smallest} bytes"):
+    smallest = space.extract("memory").summary.memory_bytes
+    with pytest.raises(st.OptionError, match=f"smallest found takes {smallest} bytes"):
         space.extract(max_memory=smallest - 1)
-    assert space.extract(max_memory=smallest).summary.pool_bytes == smallest
+    assert space.extract(max_memory=smallest).summary.memory_bytes == smallest
 
 
 def test_memory_knows_that_a_later_pool_cannot_reuse_the_first():
@@ -224,10 +223,10 @@ def test_a_debug_mode_leaves_the_kernels_as_they_are():
 
     x = normal(32, 32)
     plain = st.saturate(chain, (x,)).extract("memory")
-    limit = plain.summary.pool_bytes
+    limit = plain.summary.memory_bytes
     debugged = st.saturate(chain, (x,), debug="memory").extract("memory", max_memory=limit)
     assert debugged.launches == plain.launches
-    assert debugged.summary.pool_bytes > limit
+    assert debugged.summary.memory_bytes > limit
 
 
 def test_a_saved_plan_that_was_edited_is_refused(space, tmp_path):
@@ -244,31 +243,26 @@ def test_a_saved_plan_that_was_edited_is_refused(space, tmp_path):
             st.load_plan(path)
 
 
-def floor_of(plan):
-    return pool_floor(plan.scheduled.search[0], plan.scheduled.search[1].logical, plan.sizes)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_every_plan_of_a_model_is_equivalent_and_above_the_floor(name):
+def test_every_plan_of_a_model_is_equivalent_and_none_is_below_the_smallest(name):
     model, feeds = ARCHITECTURES[name]()
     space = st.saturate(model, feeds)
     plans = [space.extract(cost) for cost in ("roofline", "memory", "flops", "launches")]
     assert space.extract(extractor="ilp").cost.value <= space.extract(extractor="greedy").cost.value
     expected = plans[0].compile().run(None, feeds)
     for plan in plans[1:]:
-        assert floor_of(plan) <= plans[1].summary.pool_bytes <= plan.summary.pool_bytes
+        assert plans[1].summary.memory_bytes <= plan.summary.memory_bytes
         np.testing.assert_allclose(plan.compile().run(None, feeds), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.slow
 @settings(max_examples=settings().max_examples // 3)
 @given(generated())
-def test_every_plan_of_a_generated_program_is_right_and_above_the_floor(case):
+def test_every_plan_of_a_generated_program_is_right(case):
     space = st.saturate(case.graph)
     plans = [space.extract(cost) for cost in ("memory", "flops", "launches")]
     for plan in plans:
-        assert floor_of(plan) <= plan.summary.pool_bytes
         case.check(lambda feeds, program=plan.compile(): program.run(None, feeds))  # noqa: B008
     for port in case.graph.outputs:
         assert any(option.chosen for option in plans[0].why(port.name).options)

@@ -17,7 +17,10 @@ def test_compare_prices_each_plan_by_every_model(saturant):
     for name, plan in plans.items():
         assert set(plan["costs"]) == {*plans, "launches"}
         assert plan["costs"][name] == min(other["costs"][name] for other in plans.values())
-        assert plan["costs"]["memory"] == plan["summary"]["pool_bytes"]
+        assert (
+            plan["costs"]["memory"]
+            == plan["summary"]["pool_bytes"] + plan["summary"]["scratch_bytes"]
+        )
         assert plan["measured_seconds"] > 0
     (dear,) = (x["outcomes"] for x in found["decisions"] if "dear" in x["sources"])
     assert dear[0] == dear[2] == "512x256 Sin Exp" != dear[1]

@@ -1,0 +1,80 @@
+"""The scratch that a node of the kernel e-graph needs, and what it costs to make do with less.
+
+These are estimates of what lowering does. A limit on memory is held against the lowered plan.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from saturant.engine.costs.candidate import Candidate
+from saturant.graph.target import Target
+
+#: The most and the fewest register tiles in the rows of a block that holds whole rows of products.
+_MOST_STRIPS, _FEWEST_STRIPS, _GPU_STRIPS = 24, 4, 2
+#: The part of the second cache that those rows may fill.
+_ROWS_SHARE = 4
+#: The elements that a block of reductions covers, where its rows are shorter.
+_CACHED_ELEMENTS = 1 << 12
+#: Lowering keeps a value for a later phase if it takes more additions than this.
+WORTH_KEEPING = 8
+#: What a block loses in fetching a panel, in the time of a register tile: from the second cache,
+#: from beyond it, and from beyond it in rows that lie apart.
+_NEAR_FETCH, _FAR_FETCH, _STRIDED_FETCH = 0.02, 0.15, 4.0
+
+
+class Held(NamedTuple):
+    """Arrays in scratch."""
+
+    each: int = 0
+    """Their bytes in one block."""
+    total: int = 0
+    """Their bytes in all blocks."""
+
+    def beside(self, other: Held) -> Held:
+        return Held(self.each + other.each, self.total + other.total)
+
+    def charged(self, node: Candidate, target: Target) -> Candidate:
+        """The node, with this as its scratch."""
+        spilled = 2 * self.total if self.each > target.caches[1] else 0
+        return replace(node, scratch_bytes=self.each, spilled_bytes=spilled)
+
+
+def product_rows(target: Target, rows: int, height: int, row_bytes: int) -> Held:
+    """Whole rows of a product, in matrices of `height` rows, which a later phase reads."""
+    fitting = target.caches[1] // _ROWS_SHARE // max(row_bytes * target.tile_rows, 1)
+    strips = _GPU_STRIPS if target.gpu else max(min(fitting, _MOST_STRIPS), _FEWEST_STRIPS)
+    return Held(min(strips * target.tile_rows, height) * row_bytes, rows * row_bytes)
+
+
+def kept_rows(rows: int, length: int, width: int) -> Held:
+    """Rows of a costly value that a reduction leaves for the loops after it."""
+    together = max(min(_CACHED_ELEMENTS // max(length, 1), rows), 1)
+    return Held(together * length * width, rows * length * width)
+
+
+class Thrift(NamedTuple):
+    """How a kernel saves scratch. The first two are fields of `Kernel`."""
+
+    strips: int = 0
+    sparing: bool = False
+    cost: float = 0.0
+    """What that adds to the kernel's cost."""
+
+    def of(self, node: Candidate, target: Target) -> Candidate:
+        """A node's work in such a kernel."""
+        if node.kind != "contract":
+            is_repeated = self.sparing and node.scratch_bytes > 0
+            return replace(node, flops=2 * node.flops) if is_repeated else node
+        fetch = _STRIDED_FETCH if self.sparing and not is_packed(node) else _FAR_FETCH
+        if node.operands[-1].bytes <= target.caches[1]:
+            fetch = _NEAR_FETCH
+        strips = self.strips or _MOST_STRIPS
+        return replace(node, efficiency=node.efficiency * strips / (strips + fetch))
+
+
+def is_packed(product: Candidate) -> bool:
+    """Whether a product's right operand lies in panels already."""
+    encoding = product.operands[-1].encoding
+    return encoding is not None and encoding.role == "rhs"
