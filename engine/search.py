@@ -148,7 +148,7 @@ class Saturated:
                 _picks(logical, first), lambda: self._fusions(logical, first)
             )
         with timed("kernel extraction", seconds, request.progress):
-            work = KernelWork(target, sizes)
+            work = KernelWork(target, sizes, request.threads)
             solve = partial(extract, extractor=request.extractor, seconds=self.budget.seconds)
             problem = fusions.space.problem(request.model, work)
             if (guided := with_tie_break(request.objective)) is request.objective:
@@ -157,8 +157,8 @@ class Saturated:
                 _, roofline = cost_model(ROOFLINE, target, request.threads)
                 times = fusions.space.problem(roofline, work)
                 second = least_then_fastest(problem, times, guided.weight(ROOFLINE), solve)
-        choice = second.choice
-        return Solution(logical, first, fusions, problem, second, choice, target, sizes, seconds)
+        found = logical, first, fusions, problem, second, second.choice
+        return Solution(*found, target, sizes, seconds, threads=request.threads)
 
     def _fusions(self, logical: Problem, first: Extraction) -> Fusions:
         program = self.logical.chosen(logical, first.choice)

@@ -53,6 +53,7 @@ class Solution:
     """Whether it was chosen for its pool."""
     thrifts: Mapping[int, Thrift] = field(default_factory=dict)
     """By position in the plan, how kernels save scratch."""
+    threads: int = 1
 
     @cached_property
     def ways(self) -> dict[int, KernelNode]:
@@ -67,7 +68,7 @@ class Solution:
 
     @cached_property
     def work(self) -> KernelWork:
-        return KernelWork(self.target, self.sizes)
+        return KernelWork(self.target, self.sizes, self.threads)
 
     @cached_property
     def plan(self) -> KernelPlan:

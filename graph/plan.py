@@ -86,8 +86,8 @@ class Product:
     - Tiles: `rows` is all of `axes`, which batch, m and n partition. This is the only `Product`,
       and there is no `Accumulate`.
     - Rows, as in attention: batch and m partition the kernel's `rows` in every `Product`, and n
-      holds variables of the kernel or of enclosing reductions. Left operands may be computed
-      from other products and accumulations; right operands are not.
+      holds variables of the kernel or of enclosing reductions. An operand that varies with all
+      the rows may be computed from other products and accumulations.
     """
 
     dtype: DType

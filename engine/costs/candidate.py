@@ -73,6 +73,10 @@ class Candidate:
     """What each worker holds for it between the phases of a block, in blocks of the usual size."""
     spilled_bytes: int = 0
     """All that is written to that scratch and read back, if it outgrows a core's own memory."""
+    bytes_packed: int = 0
+    """What the blocks of a product copy into panels, in cache."""
+    bytes_reread: int = 0
+    """What they read beyond `bytes_read`, of an operand that is too large to stay in cache."""
 
     @classmethod
     def of(cls, stage: Any, kind: str, op: str, result: Operand, *operands: Operand) -> Candidate:

@@ -10,6 +10,15 @@ from typing import Any
 from saturant.engine import loops, segments
 from saturant.engine.costs import scratch
 from saturant.engine.costs.candidate import Candidate, Operand, name_of
+from saturant.engine.costs.operands import (
+    Blocks,
+    Feed,
+    ProductLoops,
+    blocks_of,
+    busy_workers,
+    has_strides,
+    product_loops,
+)
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
@@ -115,11 +124,21 @@ def _is_contiguous(at: IndexMap, encoding: Encoding | None, axis: Axis) -> bool:
     return ar.substitute(address, {axis: 1}) - ar.substitute(address, {axis: 0}) in (1, -1)
 
 
+@lru_cache(1 << 10)
+def _lies_ready(at: IndexMap, type: TensorType, feed: Feed) -> bool:
+    """Whether a product's tiles read an operand where it is in memory, and make no copy."""
+    product = feed.product
+    if not feed.is_operand or feed.is_right:
+        return feed.is_operand and product.is_packed
+    runs = (_is_contiguous(at, type.encoding, axis) for axis in product.k)
+    return has_strides(at, product.k) and (at.axes.isdisjoint(product.k) or any(runs))
+
+
 class KernelWork:
     """Makes the candidates for one target at one set of sizes."""
 
-    def __init__(self, target: Target, sizes: Symbols) -> None:
-        self._target = target
+    def __init__(self, target: Target, sizes: Symbols, threads: int = 1) -> None:
+        self._target, self._threads = target, threads
         value = Valuation(sizes)
         self._size = cache(lambda size: max(value(size), 0))
         self._count = cache(lambda axes: math.prod(self._size(axis.extent) for axis in axes))
@@ -143,12 +162,49 @@ class KernelWork:
             scattered=count * scattered + rows * _SWEEP_OVERHEAD,
         )
 
-    def load(self, nest: KernelLoops, at: IndexMap, type: TensorType) -> Candidate:
-        count = self._count(nest.around(at.axes))
+    def load(
+        self, nest: KernelLoops, at: IndexMap, type: TensorType, feed: Feed | None = None
+    ) -> Candidate:
+        count = self._times(nest, at, feed)
         distinct = min(count, self._count(at.axes), self._operand(type).elements)
         scattered = count * nest.is_scattered(at, type.encoding)
         read = distinct * type.dtype.bytes
-        return self._node(nest, "load", "Load", (type,), bytes_read=read, scattered=scattered)
+        work = {"bytes_read": read, "scattered": scattered}
+        if feed and feed.product.has_tiles:
+            work["bytes_reread"] = self._reread(nest, at, read, feed)
+            if _lies_ready(at, type, feed):
+                work["scattered"] = distinct * bool(scattered)
+            else:
+                work["bytes_packed"] = self._packed(count, type, feed)
+        return self._node(nest, "load", "Load", (type,), **work)
+
+    def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
+        batch, m, n, k = map(self._count, product[:4])
+        whole_rows = nest.frame == Frame.Rows
+        return blocks_of((batch, m, n, k), product, whole_rows, self._target, self._threads)
+
+    def _times(self, nest: KernelLoops, at: IndexMap, feed: Feed | None) -> int:
+        """How often a kernel gets an element, at all its places."""
+        if feed is None:
+            return self._count(nest.around(at.axes))
+        if not feed.product.has_tiles:
+            return self._count(at.axes.union(nest.axes) if at.axes & feed.product.k else at.axes)
+        blocks = self._blocks(nest, feed.product)
+        repeats = blocks.right_copies if feed.is_right else blocks.along
+        return self._count(at.axes | feed.product.batch) * repeats
+
+    def _packed(self, count: int, type: TensorType, feed: Feed | None) -> int:
+        """The bytes of an operand's copy. A GPU stages its tiles wherever they come from."""
+        is_copied = feed and feed.is_operand and feed.product.has_tiles and not self._target.gpu
+        return count * type.dtype.bytes if is_copied else 0
+
+    def _reread(self, nest: KernelLoops, at: IndexMap, read: int, feed: Feed) -> int:
+        blocks = self._blocks(nest, feed.product)
+        if self._target.gpu:
+            return read * ((blocks.down if feed.is_right else blocks.along) - 1)
+        matrices = max(self._count(at.axes & feed.product.batch), 1)
+        stays = read // matrices <= self._target.caches[1] // 2
+        return 0 if stays or not feed.is_right else read * (blocks.down - 1)
 
     def flops(
         self,
@@ -157,11 +213,12 @@ class KernelWork:
         op: Op,
         type: TensorType,
         operands: tuple[TensorType, ...],
+        feed: Feed | None = None,
     ) -> int:
         """The arithmetic of an operation, as often as the loops compute it."""
         if not (whole := self._flops(op, type, *operands)):
             return 0
-        return whole * self._count(nest.around(at.axes)) // max(self._operand(type).elements, 1)
+        return whole * self._times(nest, at, feed) // max(self._operand(type).elements, 1)
 
     def compute(
         self,
@@ -170,8 +227,12 @@ class KernelWork:
         op: Op,
         type: TensorType,
         operands: tuple[TensorType, ...],
+        feed: Feed | None = None,
     ) -> Candidate:
         scattered, efficiency = 0, 1.0
+        parts: float = self._count(nest.rows)
+        if isinstance(op, core.Contract) and nest.frame == Frame.Rows:
+            parts = self._row_parts(nest, at, op, type, operands) or parts
         if isinstance(op, core.Reduce):
             scattered = self._count(nest.around(at.axes)) * _ROW_OVERHEAD
         elif isinstance(op, jagged.Scan | jagged.Offsets):
@@ -179,6 +240,8 @@ class KernelWork:
         elif isinstance(op, _IN_ROWS):
             overhead = _SWEEP_OVERHEAD if isinstance(op, _SWEEPS) else _STEP_OVERHEAD
             scattered = self._operand(operands[0]).elements * overhead
+        elif feed and nest.frame == Frame.Tiles and not isinstance(op, core.Contract):
+            efficiency = _OUTSIDE_EPILOGUE
         elif not (isinstance(op, core.Contract) or nest.frame in (*_JAGGED, Frame.Tiles)):
             inner = nest.innermost if nest.frame == Frame.Flat else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
@@ -188,9 +251,11 @@ class KernelWork:
             op.kind,
             self._name(op, *operands) if isinstance(op, core.Contract) else op.name,
             (type, *operands),
-            flops=self.flops(nest, at, op, type, operands),
+            flops=self.flops(nest, at, op, type, operands, feed),
             scattered=scattered,
             efficiency=efficiency,
+            parallelism=parts,
+            bytes_packed=self._packed(self._times(nest, at, feed), type, feed) if feed else 0,
         )
 
     def with_scratch(
@@ -213,9 +278,30 @@ class KernelWork:
             held = held.beside(scratch.Held(right.bytes // max(rows // height, 1), right.bytes))
         return held.charged(node, self._target)
 
+    def _row_parts(
+        self,
+        nest: KernelLoops,
+        at: IndexMap,
+        op: core.Contract,
+        type: TensorType,
+        operands: tuple[TensorType, ...],
+    ) -> float:
+        """The parallelism of a product in blocks of whole rows, if it has register tiles.
+
+        Packed weights would allow fine blocks, so coarse ones are charged for idle workers too.
+        """
+        product = product_loops(at, op.contraction, operands[0], operands[1], type.dtype)
+        if product is None or not product.has_tiles:
+            return 0
+        batch, m = self._count(product.batch), self._count(product.m)
+        down = self._blocks(nest, product).down
+        if product.is_packed and not self._target.gpu and batch * down > 1:
+            return busy_workers(batch, m, down, self._target, self._threads)
+        return batch * -(-m // self._target.tile_rows)
+
     def _node(
         self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any
     ) -> Candidate:
         result, *operands = map(self._operand, types)
-        parts = self._count(nest.rows)
-        return Candidate("kernel", kind, name, tuple(operands), *result, parallelism=parts, **work)
+        work.setdefault("parallelism", self._count(nest.rows))
+        return Candidate("kernel", kind, name, tuple(operands), *result, **work)

@@ -20,6 +20,8 @@ _TRANSFER_SECONDS, _LINK_BYTES_PER_SECOND = 1e-5, 12e9
 _NODE_SECONDS = 1e-11
 #: The price of memory: a second copy of a weight must save a millisecond for each megabyte.
 _CONSTANT_BYTE_SECONDS = 1e-9
+#: The share of the time to read an operand again that prefetching does not hide.
+_REREAD_SHARE = 0.5
 _F32_BYTES = 4
 
 
@@ -66,6 +68,8 @@ class Roofline:
         busy = max(arithmetic, traffic / self._bandwidth(traffic / share)) / node.efficiency
         if node.spilled_bytes:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
+        if cached := node.bytes_packed + node.bytes_reread * _REREAD_SHARE:
+            busy += cached / self._bandwidth(max((x.bytes for x in device.caches[:2]), default=0))
         return (
             (busy + node.scattered / device.scattered_per_second) / share
             + node.launches * device.launch_seconds

@@ -15,13 +15,14 @@ from saturant.engine.extraction.greedy import estimate, greedy, improve, lower_b
 from saturant.engine.extraction.pieces import split
 from saturant.engine.extraction.problem import Answer, Choice, Problem
 from saturant.engine.extraction.pruning import prune
+from saturant.engine.extraction.sweep import sweep
 from saturant.graph.errors import OptionError, RuleError
 
 EXTRACTORS = ("auto", "greedy", "ilp")
 
 
 class Effort(NamedTuple):
-    """What follows the greedy answer for a piece, by the count of its options."""
+    """What follows the greedy answer for a piece too wide to sweep, by the count of its options."""
 
     relaxes: float = 0
     """The most for which the linear relaxation is solved."""
@@ -37,7 +38,7 @@ class Effort(NamedTuple):
 
 _EFFORTS = {
     "greedy": Effort(),
-    "auto": Effort(6000, 300, 800),
+    "auto": Effort(6000, 300, 300),
     "ilp": Effort(math.inf, math.inf, math.inf, is_deep=True),
 }
 #: For when the extraction is the whole job, and not a stage of a compile.
@@ -52,7 +53,7 @@ _PATIENT_EFFORTS = {
 class Extraction:
     choice: Choice
     extractor: str
-    """`ilp` if HiGHS solved any piece, otherwise `greedy`."""
+    """`ilp` if an exact search took any piece, otherwise `greedy`."""
     timed_out: bool
     pieces: tuple[tuple[Problem, Answer, int], ...] = ()
     """Each distinct piece with its answer, and how often it occurs."""
@@ -102,7 +103,7 @@ def extract(
 def _gathered(
     choice: Choice, extractor: str, solved: Mapping[Problem, Answer], times: Mapping[int, int]
 ) -> Extraction:
-    is_exact = extractor == "ilp" or any(answer.by_highs for answer in solved.values())
+    is_exact = extractor == "ilp" or any(answer.is_searched for answer in solved.values())
     return Extraction(
         choice,
         "ilp" if is_exact else "greedy",
@@ -115,6 +116,9 @@ def _solve(problem: Problem, effort: Effort, deadline: float) -> Answer:
     start = greedy(problem)
     if not _shares(problem):
         return Answer(start, problem.cost(start))
+    is_swept = effort.relaxes and problem.is_acyclic and time.monotonic() < deadline
+    if is_swept and (best := sweep(problem, start)):
+        return best
     if not effort.is_deep:
         return _by_highs(problem, start, effort, deadline)
     pruned = prune(problem, start)
@@ -126,8 +130,8 @@ def _solve(problem: Problem, effort: Effort, deadline: float) -> Answer:
         slack += _slack(piece.problem, answer)
         piece.put(answer.choice, choice)
     pruned.put(choice, start)
-    timed_out, by_highs = any(a.timed_out for a in answers), any(a.by_highs for a in answers)
-    return Answer(start, problem.cost(start) - slack, timed_out, by_highs)
+    timed_out, is_searched = any(a.timed_out for a in answers), any(a.is_searched for a in answers)
+    return Answer(start, problem.cost(start) - slack, timed_out, is_searched)
 
 
 def _by_highs(problem: Problem, start: Choice, effort: Effort, deadline: float) -> Answer:

@@ -31,7 +31,7 @@ def solve(problem: Problem, start: Choice, deadline: float, nodes: int) -> Answe
     """
     known = problem.cost(start)
     if known == 0:
-        return Answer(start, 0.0, by_highs=True)
+        return Answer(start, 0.0, is_searched=True)
     if time.monotonic() >= deadline:
         return Answer(start, 0.0, timed_out=True)
     first = [0, *accumulate(map(len, problem.classes))]
@@ -55,9 +55,9 @@ def solve(problem: Problem, start: Choice, deadline: float, nodes: int) -> Answe
             choice = _choice(highs, problem, first, start)
     cost, bound = problem.cost(choice), bound / _SCALE * known
     if bound >= cost - 2 * _GAP * known:
-        return Answer(choice, cost, by_highs=True)
+        return Answer(choice, cost, is_searched=True)
     is_late = highs.getModelStatus() == highspy.HighsModelStatus.kTimeLimit
-    return Answer(choice, bound, is_late or time.monotonic() >= deadline, by_highs=True)
+    return Answer(choice, bound, is_late or time.monotonic() >= deadline, is_searched=True)
 
 
 def _run(highs: Any, deadline: float, relaxed: bool) -> bool:

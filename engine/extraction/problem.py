@@ -30,7 +30,8 @@ class Answer(NamedTuple):
     choice: Choice
     bound: float
     timed_out: bool = False
-    by_highs: bool = False
+    is_searched: bool = False
+    """Whether an exact search took part: the sweep, or HiGHS."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelLoops, KernelWork
+from saturant.engine.costs.operands import Feed, product_loops
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
@@ -20,6 +21,7 @@ from saturant.graph.plan import Frame
 from saturant.graph.sizes.maps import IndexMap
 
 _FRAMES = tuple(Frame)
+_ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
 
 
@@ -90,6 +92,8 @@ class KernelNode(NamedTuple):
     site: KernelCandidate | None = None
     at: IndexMap | None = None
     tensor: int = -1
+    feed: Feed | None = None
+    """The product that its value is on the way into, where the work follows that one's blocks."""
 
 
 class KernelSpace:
@@ -120,6 +124,7 @@ class KernelSpace:
                         name.rstrip("0123"), tuple(children), sites[kernel], at, position[tensor]
                     )
                     found[eclass].append(way)
+        _mark_feeds(graph, found)
         buffers = {position[row.args[0]]: row.result for row in snapshot.rows("Buffer")}
         roots = stored_for_the_host(graph)
         if not all(root in buffers for root in roots):
@@ -156,9 +161,9 @@ class KernelSpace:
             return work.launch(way.site.nest, nodes[way.site.writes].type, rows)
         node = self.graph.nodes[way.tensor]
         if way.constructor == "Load":
-            return work.load(way.site.nest, way.at, node.type)
+            return work.load(way.site.nest, way.at, node.type, way.feed)
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
-        own = work.compute(way.site.nest, way.at, node.op, node.type, operands)
+        own = work.compute(way.site.nest, way.at, node.op, node.type, operands, way.feed)
         return work.with_scratch(own, way.site.nest, way.at, node.op, way.tensor in self._shared)
 
     def flops(self, way: KernelNode, work: KernelWork) -> int:
@@ -167,7 +172,7 @@ class KernelSpace:
             return 0
         node = self.graph.nodes[way.tensor]
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
-        return work.flops(way.site.nest, way.at, node.op, node.type, operands)
+        return work.flops(way.site.nest, way.at, node.op, node.type, operands, way.feed)
 
     def problem(self, model: CostModel, work: KernelWork) -> Problem:
         # Layers repeat, so most ways do the same work as an earlier one.
@@ -184,7 +189,7 @@ class KernelSpace:
 
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.at is None else way.tensor
-            like = kind[tensor], tensor in self._shared
+            like = kind[tensor], tensor in self._shared, way.feed
             key = (way.constructor, id(way.site and way.site.nest), id(way.at), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
@@ -193,6 +198,37 @@ class KernelSpace:
             return Option(costs[key], tuple(dict.fromkeys((*needed, *way.children))))
 
         return Problem([list(map(option, ways)) for ways in self.ways], self.roots)
+
+
+def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
+    """Give each way that is part of a product's prologue its `feed`.
+
+    In a kernel over rows, what leads to a left operand is computed once for each row like any
+    other value, so only the operand itself is marked.
+    """
+    nodes = graph.nodes
+    pending: list[tuple[int, Feed]] = []
+    for way in (way for own in ways.values() for way in own if len(way.children) == 2):
+        node = nodes[way.tensor]
+        if way.site and way.at and isinstance(node.op, core.Contract):
+            left, right = (nodes[x].type for x in node.inputs)
+            product = product_loops(way.at, node.op.contraction, left, right, node.type.dtype)
+            if product and (product.has_tiles or way.site.nest.frame == Frame.Tiles):
+                pending += [(x, Feed(product, bool(i), True)) for i, x in enumerate(way.children)]
+    seen = set()
+    for eclass, feed in pending:
+        if eclass in seen:
+            continue
+        seen.add(eclass)
+        inner = feed._replace(is_operand=False)
+        for position, way in enumerate(ways.get(eclass, ())):
+            is_computed = way.constructor == "Compute"
+            is_alias = is_computed and isinstance(nodes[way.tensor].op, _ALIASES)
+            ways[eclass][position] = way._replace(feed=inner if is_alias else feed)
+            if is_alias:
+                pending += [(child, feed) for child in way.children]
+            elif is_computed and way.site and (feed.is_right or way.site.nest.frame == Frame.Tiles):
+                pending += [(child, inner) for child in way.children]
 
 
 def _sites(

@@ -73,8 +73,6 @@ class _Need(NamedTuple):
     eclass: int
     at: IndexMap
     tensor: int
-    is_right: bool = False
-    """Whether it is, or is part of, a contraction's right operand."""
 
 
 class _Walk:
@@ -162,7 +160,7 @@ class _Walk:
                 elif isinstance(self._nodes[way.tensor].op, _IN_ROWS):
                     stack += self._in_rows(site, way, need is root)
                 else:
-                    stack += self._operands(site, way, need.is_right)
+                    stack += self._operands(site, way)
 
     def _in_rows(self, site: KernelCandidate, way: KernelNode, is_root: bool) -> Iterator[_Need]:
         """A jagged operation is computed only where its kernel's loops are in its rows."""
@@ -201,7 +199,7 @@ class _Walk:
             _require(fits, way.tensor, f"the map {way.at} does not fit it in this kernel")
         return way
 
-    def _operands(self, site: KernelCandidate, way: KernelNode, is_right: bool) -> Iterator[_Need]:
+    def _operands(self, site: KernelCandidate, way: KernelNode) -> Iterator[_Need]:
         node, at = self._nodes[way.tensor], way.at
         assert at is not None
         shapes = tuple(self._nodes[x].type.shape for x in node.inputs)
@@ -211,15 +209,13 @@ class _Walk:
         assert maps is not None
         _require(len(maps) == len(way.children), way.tensor, f"it takes {len(maps)} operands")
         if isinstance(node.op, core.Reduce | core.Contract):
-            _require(not is_right, way.tensor, "it is computed in a contraction's right operand")
             suits = _suits(site, node.op, at, way.tensor)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         if isinstance(node.op, mixes.Mix):
             suits = site.nest.frame == Frame.Flat and mixes.can_unroll(at.index, node.op.axes)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         tensors = node.inputs[::-1] if is_gather else node.inputs[len(node.inputs) - len(maps) :]
-        for number, operand in enumerate(zip(way.children, maps, tensors, strict=True)):
-            yield _Need(*operand, is_right or (isinstance(node.op, core.Contract) and number == 1))
+        return map(_Need, way.children, maps, tensors)
 
 
 _identity = lru_cache(1 << 10)(IndexMap.identity)
