@@ -91,7 +91,7 @@ class Buffer:
     pool: int = 0
     """The first stage in which its size is known."""
     overwrites: int | None = None
-    """The one exception: the tensor whose place it takes, index for index, in its first launch."""
+    """The one exception: the tensor whose place it takes, in its first launch."""
     group: int | None = None
     """Its group, if that planner placed it."""
 

@@ -29,6 +29,7 @@ from saturant.lowering.launches.workload import estimate
 from saturant.lowering.layouts import storage_elements
 from saturant.lowering.memory import liveness
 from saturant.lowering.memory.buffers import place
+from saturant.lowering.memory.overwriting import Overwriting
 
 _DEFAULT = Policy()
 
@@ -52,7 +53,7 @@ def lower(plan: KernelPlan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
     grouped = group(order_jobs(graph, works), examples, "launches" in policy.debug, plan.frugal)
     launches, stages = _launches(graph, grouped, value), _stages(grouped)
     live = {x: span for x, span in liveness.lifetimes(grouped).items() if x in sizes}
-    reused = liveness.overwrites(plan, grouped, live)
+    reused = liveness.overwrites(grouped, live)
     pool = _first_stages(launches, stages)
     buffers = [
         Buffer(tensor, sizes[tensor], *span, (), pool(sizes[tensor]), reused.get(tensor))
@@ -81,6 +82,7 @@ def _works(
     by_value: dict[Routine, int] = {}
     by_identity: dict[int, tuple[int, Routine]] = {}
     size, spare = cache(partial(_bytes, plan.target)), itertools.count(len(plan.graph.nodes))
+    overwriting = Overwriting(plan.graph)
 
     def call(number: int, lowered: LoweredKernel) -> RoutineCall:
         routine = lowered.routine
@@ -108,7 +110,9 @@ def _works(
             yield Work(call(number, first), reads, {totals: between}, nodes)
             reads = (*reads, totals)
         writes = {node: size(plan.graph.nodes[node].type) for node in nodes}
-        yield Work(call(number, lowered), reads, writes, nodes)
+        yield Work(
+            call(number, lowered), reads, writes, nodes, overwriting.operands(kernel, lowered)
+        )
 
 
 def _launches(
@@ -147,7 +151,7 @@ def _first_stages(launches: Sequence[Launch], stages: Sequence[int]) -> Latest:
 def _counters(graph: Graph, works: Sequence[Work]) -> list[int]:
     """The nodes behind the counts that are used. Only the types of other nodes have the rest."""
     sizes = [size for check in graph.checks for size in (check.left, check.right)]
-    for call, _, written, _ in works if graph.counts else ():
+    for call, _, written, *_ in works if graph.counts else ():
         sizes += [*written.values(), call.blocks, call.scratch_bytes, *call.sizes, *call.units]
     atoms: set[Atom] = set()
     for size in sizes:

@@ -17,8 +17,9 @@ from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.system.progress import timed
 
-#: What all of the cheapest program's intermediates are priced at, in multiples of its cost.
-_PRICES = (1000.0, 1.0)
+#: What all of the cheapest program's intermediates are priced at, in multiples of its cost, and
+#: the share of the largest one's bytes below which they are free. The first saves most.
+_PRICES = ((1000.0, 0.0), (1.0, 0.0), (1000.0, 0.6), (1000.0, 0.3))
 #: Another program is fused only if its intermediates are at most this share of the cheapest one's.
 _WORTH_TRYING = 0.98
 #: Blocks are made smaller only while scratch is more than this share of a plan's memory.
@@ -118,20 +119,24 @@ class Trades:
         return [*found[:ahead], self.cheapest, *found[ahead:]]
 
     def _programs(self) -> Iterator[Solution]:
-        """The cheapest program, and others that are chosen with a price on their intermediates."""
+        """The cheapest program, and others that are chosen with a price on their intermediates.
+
+        Only the largest make the peak, so some prices spare the others.
+        """
         space, request, base = self._space, self._request, self.cheapest.solution
         yield base
         written = space.logical.problem(_bytes_written, request.target, request.sizes)
-        own = written.cost(base.first.choice)
-        seen = {own}
-        for price in _PRICES if own else ():
+        chosen = base.first.choice
+        sizes = [written.classes[c][chosen[c]].cost for c in written.needed(chosen)]
+        seen = {own := sum(sizes)}
+        for price, share in _PRICES if own else ():
             seconds = dict(base.seconds)
-            model = _with_price(request.guide, price * (base.cost or 1.0) / own)
+            model = _with_price(request.guide, price * (base.cost or 1.0) / own, share * max(sizes))
             logical, first = space.choose(model, request, seconds)
             amount = written.cost(first.choice)
-            if amount > own * _WORTH_TRYING:
+            if amount > own * _WORTH_TRYING and len(seen) == 1:
                 return
-            if amount not in seen:
+            if all(abs(amount - other) >= own * (1 - _WORTH_TRYING) for other in seen):
                 seen.add(amount)
                 yield replace(space.fuse(logical, first, request, seconds), logical=base.logical)
 
@@ -154,5 +159,5 @@ def _bytes_written(node: Candidate) -> float:
     return node.bytes_written
 
 
-def _with_price(model: CostModel, price: float) -> CostModel:
-    return lambda node: model(node) + price * node.bytes_written
+def _with_price(model: CostModel, price: float, free: float) -> CostModel:
+    return lambda node: model(node) + price * node.bytes_written * (node.bytes_written > free)

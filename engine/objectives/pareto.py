@@ -2,7 +2,8 @@
 
 Kernels run in the order of the tensors that they write. Going backwards through that order, all
 that matters of the later kernels is the set of memory that they still need, their cost, and their
-peak so far. So the choices that need the same set merge, and only their front is kept.
+peak so far. So the choices that need the same set merge, and only their front is kept. A kernel
+whose result can take the place of an operand that no later one needs holds the two as one.
 
 What is sized by a kernel's result lies in a later pool, and cannot reuse the first. So each of the
 two has its own peak, and those add. So does the scratch of the kernel that needs most.
@@ -33,6 +34,15 @@ class Point(NamedTuple):
     """The most bytes of intermediates that are live at once."""
     cost: float
     variants: list[Variant]
+
+
+class _Way(NamedTuple):
+    """A variant, with what it means for memory."""
+
+    variant: Variant
+    scratch: int
+    overwritable: int
+    """As bits."""
 
 
 class _Draft(NamedTuple):
@@ -112,22 +122,20 @@ class _Sweep:
         if len(after) == len(drafts):
             return drafts
         freed, late_freed, settled = (0, 0, 0) if keeps else (sizes[memory], lates[memory], bit)
-        choices = [
-            (variant, need)
-            for variant, need in self._undominated(memory)
-            if all(place[read] < place[memory] for read in variant.reads)
-        ]
+        choices = self._undominated(memory)
         for draft in drafts:
-            for variant, need in choices if draft.needed & bit else ():
+            for variant, need, overwritable in choices if draft.needed & bit else ():
                 peak, outlook, needed, live, late, late_peak, scratch, trail = draft
                 outlook += variant.cost - least[memory]
+                shares = bool(overwritable & ~needed)
                 for read in variant.reads:
                     if not needed >> place[read] & 1:
                         needed |= 1 << place[read]
                         live += sizes[read]
                         late += lates[read]
                         outlook += least[read]
-                first_peak, late_peak = max(peak - late_peak - scratch, live), max(late_peak, late)
+                first_peak = max(peak - late_peak - scratch, live - shares * freed)
+                late_peak = max(late_peak, late - shares * late_freed)
                 scratch = max(scratch, need)
                 peak = first_peak + late_peak + scratch
                 held = needed ^ settled, live - freed, late - late_freed, late_peak, scratch
@@ -141,13 +149,17 @@ class _Sweep:
         live, late = draft.live - self._bytes[memory], draft.late - self._late[memory]
         return draft._replace(needed=draft.needed ^ bit, live=live, late=late)
 
-    def _undominated(self, memory: int) -> list[tuple[Variant, int]]:
-        """The variants worth trying, each with its scratch."""
-        kept: list[tuple[Variant, int]] = []
-        for variant in sorted(self._variants.of[memory], key=lambda v: (v.cost, len(v.reads))):
-            need = self._workers and self._workers * self._variants.scratch(variant)
-            if not any(less <= need and set(x.reads).issubset(variant.reads) for x, less in kept):
-                kept.append((variant, need))
+    def _undominated(self, memory: int) -> list[_Way]:
+        variants, place = self._variants, self._place
+        kept: list[_Way] = []
+        for variant in sorted(variants.of[memory], key=lambda v: (v.cost, len(v.reads))):
+            if any(place[read] >= place[memory] for read in variant.reads):
+                continue
+            need = self._workers and self._workers * variants.scratch(variant)
+            bits = sum(1 << place[read] for read in variants.overwritable(variant))
+            rivals = (x for x in kept if x.scratch <= need and not bits & ~x.overwritable)
+            if not any(set(rival.variant.reads).issubset(variant.reads) for rival in rivals):
+                kept.append(_Way(variant, need, bits))
         return kept
 
     def _thinned(self, drafts: list[_Draft]) -> list[_Draft]:

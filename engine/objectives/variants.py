@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.solution import Solution
+from saturant.graph.in_place import reads_own_row
 from saturant.graph.reachability import reachable
 
 #: The unfinished kernels that are kept for one set of loops.
@@ -70,6 +71,21 @@ class Variants:
     def scratch(self, variant: Variant) -> int:
         """An estimate of what each worker needs for a kernel."""
         return int(sum(self._scratch.classes[c][position].cost for c, position in variant.picks))
+
+    def overwritable(self, variant: Variant) -> list[int]:
+        """The memory that it reads whose place its result could take, if lowering agrees."""
+        space = self.solution.fusions.space
+        launch, *values = (space.ways[c][position] for c, position in variant.picks)
+        if launch.site is None or launch.site.nest.frame.is_in_order:
+            return []
+        nodes, nest = space.graph.nodes, launch.site.nest
+        place = nodes[launch.site.writes].type, nest.store.index, nest.rows
+        own: dict[int, bool] = {}
+        for way in values:
+            if way.constructor == "Load" and way.at and (read := way.children[0]) in variant.reads:
+                is_own = reads_own_row(nodes[way.tensor].type, way.at.index, *place)
+                own[read] = own.get(read, True) and is_own
+        return [read for read, is_own in own.items() if is_own]
 
     @cached_property
     def _scratch(self) -> Problem:

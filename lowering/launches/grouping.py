@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,15 +18,20 @@ _ALLOWANCE = 1 << 22
 
 
 class _Uses:
-    """Which jobs touch each buffer, and how many of them are yet to be placed."""
+    """Which jobs touch each buffer. One that has a `home` counts as a use of that."""
 
-    def __init__(self, jobs: Sequence[Job], sizes: Mapping[int, int]) -> None:
-        self.sizes = sizes
-        self.touched = {job: [x for x in _tensors(job) if x in sizes] for job in jobs}
-        self.users: dict[int, list[Job]] = {tensor: [] for tensor in sizes}
+    def __init__(
+        self, jobs: Sequence[Job], sizes: Mapping[int, int], homes: Mapping[int, int]
+    ) -> None:
+        self.sizes, self._homes = sizes, homes
+        self.touched = {job: self.buffers([*job.reads, *job.writes]) for job in jobs}
+        self.users: dict[int, list[Job]] = {tensor: [] for tensor in self.buffers(sizes)}
         for job, tensors in self.touched.items():
             for tensor in tensors:
                 self.users[tensor].append(job)
+
+    def buffers(self, tensors: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(self._homes.get(x, x) for x in tensors if x in self.sizes))
 
     def peak(self, order: Sequence[Job]) -> int:
         """The most that is live if the jobs run one at a time."""
@@ -37,8 +43,30 @@ class _Uses:
         return max(itertools.accumulate(changes))
 
 
-def _tensors(job: Job) -> list[int]:
-    return list(dict.fromkeys([*job.reads, *job.writes]))
+def _homes(order: Sequence[Job], sizes: Mapping[int, int]) -> dict[int, int]:
+    """For each buffer that takes another's place in this order, the first that lay there."""
+    last = {tensor: job for job in order for tensor in job.reads if tensor in sizes}
+    writers = Counter(tensor for job in order for tensor in job.writes if tensor in sizes)
+    homes: dict[int, int] = {}
+    for job in order:
+        dying = [tensor for tensor in job.reads if last.get(tensor) is job]
+        for new, old in job.overwritten(dying, lambda tensor: writers[tensor] == 1).items():
+            homes[new] = homes.get(old, old)
+    return homes
+
+
+def _await_readers(
+    order: Sequence[Job], homes: Mapping[int, int], followers: dict[Job, list[Job]]
+) -> None:
+    """Have each job that works in place wait for the others that read what lay there."""
+    readers: dict[int, list[Job]] = {}
+    for job in order:
+        for tensor in job.reads:
+            readers.setdefault(homes.get(tensor, tensor), []).append(job)
+        for home in (homes[tensor] for tensor in job.writes if tensor in homes):
+            for reader in (x for x in readers.pop(home) if x is not job):
+                job.needs.append(reader)
+                followers[reader].append(job)
 
 
 def group(
@@ -46,17 +74,22 @@ def group(
 ) -> list[list[Job]]:
     """The launches of jobs that are in an order that can run. `sizes` has each buffer's bytes.
 
-    With `alone`, each job has a launch to itself. If `frugal`, sharing may take no more memory.
+    With `alone`, each job has a launch to itself. If `frugal`, sharing may take no more memory,
+    nor keep a job from working in place.
     """
-    uses = _Uses(jobs, sizes)
+    uses = _Uses(jobs, sizes, {})
     followers: dict[Job, list[Job]] = {job: [] for job in jobs}
     for job in jobs:
         for need in job.needs:
             followers[need].append(job)
     orders = (sorted(jobs, key=_phase), _frugal_order(jobs, uses, followers))
-    peak, order = min(((uses.peak(order), order) for order in orders), key=lambda pair: pair[0])
+    homes = [_homes(order, sizes) if frugal else {} for order in orders]
+    ways = [_Uses(jobs, sizes, own) if own else uses for own in homes]
+    peak, best = min((ways[at].peak(order), at) for at, order in enumerate(orders))
+    order, uses = orders[best], ways[best]
     if alone:
         return [[job] for job in order if not job.is_gate]
+    _await_readers(order, homes[best], followers)
     places = _first_fit(order, uses, peak, peak if frugal else 2 * peak + _ALLOWANCE)
     _postpone(order, uses, followers, places)
     launches: dict[int, list[Job]] = {}
@@ -126,7 +159,7 @@ def _first_fit(order: Sequence[Job], uses: _Uses, peak: int, roomy: int) -> dict
         if _phase(job) != phase or job.host is not None:
             phase, floor = _phase(job), count
         place = max(place + 1, floor)
-        if written := [tensor for tensor in job.writes if tensor in left]:
+        if written := uses.buffers(job.writes):
             size = sum(uses.sizes[tensor] for tensor in written)
             held = max(spans.get(tensor, (count + 1, 0))[0] for tensor in written)
             budget = peak if size > _SMALL_BYTES else roomy
@@ -163,10 +196,11 @@ def _postpone(
         latest = min(after, default=len(order))
         if job.is_gate:
             places[job] = latest
-        elif written := [tensor for tensor in job.writes if tensor in lasts]:
+        elif written := uses.buffers(job.writes):
             latest = min(latest, ends[job.stage])
             kept = [x for x in uses.touched[job] if x not in written and lasts[x] < latest]
-            whole = [x for x in written if any(x in user.reads for user in uses.users[x][1:2])]
+            fresh = (x for x in written if uses.users[x][0] is job)
+            whole = [x for x in fresh if any(x in user.reads for user in uses.users[x][1:2])]
             if not kept or sum(uses.sizes[x] for x in whole) > sum(uses.sizes[x] for x in kept):
                 places[job] = latest
                 lasts.update(dict.fromkeys(kept, latest))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ class Work(NamedTuple):
     """With the bytes of each."""
     nodes: tuple[int, ...]
     """What its kernel computes: `writes`, unless that only holds totals on the way."""
+    overwritable: Mapping[int, tuple[int, ...]] = {}
+    """For what it writes, the operands whose place that can take."""
 
 
 @dataclass(eq=False)
@@ -42,6 +44,17 @@ class Job:
     @property
     def writes(self) -> tuple[int, ...]:
         return tuple(self.work.writes) if self.work else ()
+
+    def overwritten(
+        self, dying: Collection[int], is_whole: Callable[[int], bool]
+    ) -> dict[int, int]:
+        """For the whole buffers that it writes, which of the `dying` ones each replaces."""
+        found: dict[int, int] = {}
+        for tensor, operands in self.work.overwritable.items() if self.work else ():
+            free = [x for x in operands if x in dying and x not in found.values()]
+            if free and is_whole(tensor):
+                found[tensor] = free[0]
+        return found
 
     @property
     def is_gate(self) -> bool:

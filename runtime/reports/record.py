@@ -57,7 +57,7 @@ class BufferReport:
     group: int | None = None
     """Its group, under that planner."""
     overwrites: str | None = None
-    """The buffer whose place it takes, index for index, in its first launch."""
+    """The buffer whose place it takes, in its first launch."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from saturant.graph.schedule import PLANNERS, Launch, Policy
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 from saturant.lowering.memory import buffers, liveness, pools
+from saturant.lowering.memory.overwriting import Overwriting
 from saturant.lowering.schedule import lower
 from saturant.tools.verify.schedules import ScheduleFault, check_schedule
 from tests.frontends.onnx.models import model
@@ -112,7 +113,9 @@ def test_a_use_inside_a_region_must_count(branching, monkeypatch):
 def test_only_a_read_index_for_index_may_be_overwritten(transposing, monkeypatch):
     overwritten = {buffer.tensor: buffer.overwrites for buffer in check(transposing).buffers}
     assert overwritten == {1: None, 2: 1, 3: None}
-    monkeypatch.setattr(liveness, "_read_in_place", lambda kernel, plan: kernel.reads)
+    monkeypatch.setattr(
+        Overwriting, "operands", lambda _, kernel, __: {kernel.writes: kernel.reads}
+    )
     with pytest.raises(ScheduleFault, match="can overlap"):
         check(transposing)
 

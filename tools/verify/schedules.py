@@ -15,11 +15,12 @@ from dataclasses import is_dataclass
 from typing import NamedTuple, TypeAlias
 
 from saturant.graph.ops import lists
-from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.plan import Kernel, KernelPlan, Load
 from saturant.graph.schedule import Buffer, RoutineCall, Schedule
-from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, terms_of
+from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, axes_of, terms_of
+from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
-from saturant.lowering.ir import MapPhase, Read, Routine, Slot, Store
+from saturant.lowering.ir import LoopBody, Read, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
 
@@ -49,7 +50,7 @@ def check_schedule(plan: KernelPlan, schedule: Schedule, routines: Sequence[Rout
         _early_sizes(plan, schedule, uses),
         _shared_bands(plan, uses),
         _bad_buffers(plan, schedule, uses),
-        _overlaps(schedule, uses, routines),
+        _overlaps(plan, schedule, uses, routines),
     ):
         raise ScheduleFault(problem)
 
@@ -207,7 +208,9 @@ def _bad_buffers(plan: KernelPlan, schedule: Schedule, uses: _Accesses) -> Itera
                 yield f"t{tensor} is larger than its buffer"
 
 
-def _overlaps(schedule: Schedule, uses: _Accesses, routines: Sequence[Routine]) -> Iterator[str]:
+def _overlaps(
+    plan: KernelPlan, schedule: Schedule, uses: _Accesses, routines: Sequence[Routine]
+) -> Iterator[str]:
     """Of two buffers that are live together, one must rest on the other. Sets are bit masks."""
     buffers = schedule.buffers
     places: dict[object, int] = defaultdict(int)
@@ -228,7 +231,9 @@ def _overlaps(schedule: Schedule, uses: _Accesses, routines: Sequence[Routine]) 
         for position in sorted(starts[moment]):
             for other in _members(live & ~beneath[position]):
                 old, new = buffers[other], buffers[position]
-                if not (beneath[other] >> position & 1 or _overwrites(new, old, uses, routines)):
+                if not (
+                    beneath[other] >> position & 1 or _overwrites(plan, new, old, uses, routines)
+                ):
                     yield f"t{old.tensor} and t{new.tensor} can overlap in launch {new.first}"
             live |= 1 << position
         for position in ends[moment]:
@@ -246,33 +251,52 @@ def _members(mask: int) -> Iterator[int]:
         mask ^= 1 << last
 
 
-def _overwrites(new: Buffer, old: Buffer, uses: _Accesses, routines: Sequence[Routine]) -> bool:
-    """Whether the one launch that both live in only replaces each element of `old` by `new`'s."""
+def _overwrites(
+    plan: KernelPlan, new: Buffer, old: Buffer, uses: _Accesses, routines: Sequence[Routine]
+) -> bool:
+    """Whether the one launch that both live in reads each element of `old` before it is lost."""
     touching = {x for b in (old, new) for x in uses.of(b.tensor) if x.launch == new.first}
     if _place(new) != _place(old) or old.last != new.first or len(touching) != 1:
         return False
-    call = touching.pop().call
-    if call is None:
+    if (call := touching.pop().call) is None:
         return False
 
-    def is_apart(phase: object) -> bool:
-        """It stores nothing and reads neither buffer, as a check of indices does."""
-        if not isinstance(phase, MapPhase) or phase.body.stores:
-            return False
-        read = {call.tensors[slot] for step in phase.body.steps for slot, _ in _slots(step)}
-        return read.isdisjoint((old.tensor, new.tensor))
+    def uses_of(part: object) -> set[int]:
+        return {call.tensors[slot] for slot, _ in _slots(part)} & {old.tensor, new.tensor}
 
-    match [phase for phase in routines[call.routine].phases if not is_apart(phase)]:
-        case ():
-            return True
-        case (MapPhase(body=body),):
-            store, *more = (
-                x for x in body.stores if (call.tensors.index(new.tensor), True) in _slots(x)
-            )
-            return not more and all(
-                isinstance(step, Read)
-                and (step.address, step.dtype.bytes) == (store.address, store.buffer.dtype.bytes)
-                for step in body.steps
-                if any(call.tensors[slot] == old.tensor for slot, _ in _slots(step))
-            )
+    phases = [phase for phase in routines[call.routine].phases if uses_of(phase)]
+    if not phases:
+        return True
+    *earlier, last = phases
+    if any(new.tensor in uses_of(phase) for phase in earlier):
+        return False
+    if earlier and not _keeps_to_rows(plan, plan.kernels[call.kernel], new.tensor, old.tensor):
+        return False
+    match [part for part in vars(last).values() if uses_of(part)]:
+        case (LoopBody(steps, stores),):
+            own = {(x.address, x.buffer.dtype.bytes) for x in stores if uses_of(x)}
+            reads = filter(uses_of, steps)
+            return all(isinstance(x, Read) and (x.address, x.dtype.bytes) in own for x in reads)
     return False
+
+
+def _keeps_to_rows(plan: KernelPlan, kernel: Kernel, new: int, old: int) -> bool:
+    """Whether no row of a kernel loads from `old` where another row stores to `new`."""
+    before, after = (plan.graph.nodes[tensor].type for tensor in (old, new))
+    (stored,) = (result.index for result in kernel.results if result.tensor == new)
+    loads = [x.index for x in kernel.steps if isinstance(x, Load) and x.tensor == old]
+    if (before.dtype.bytes, before.encoding) != (after.dtype.bytes, after.encoding) or not loads:
+        return False
+    if before.shape != after.shape:
+        address = flatten(stored, after.shape)
+        return not before.encoding and all(flatten(x, before.shape) == address for x in loads)
+    # The axes that tell a row are those with a row's variable, and any that share one with those.
+    telling = set(kernel.rows)
+    for _ in stored:
+        telling.update(*(axes_of(x) for x in stored if axes_of(x) & telling))
+    return all(
+        x == y
+        for index in loads
+        for x, y in zip(index, stored, strict=True)
+        if axes_of(y) & telling
+    )

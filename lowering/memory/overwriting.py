@@ -1,0 +1,82 @@
+"""Which operands a call can write its results over.
+
+Blocks run in any order, so each may read of such an operand only what it writes itself. Within a
+block, the loop that stores the result must be the last to read it, and only where it then stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+
+from saturant.graph.graph import Graph
+from saturant.graph.in_place import reads_own_row
+from saturant.graph.plan import Kernel, KernelResult, Load
+from saturant.graph.sizes.expr import Atom, Expr
+from saturant.lowering.ir import ContractPhase, LoopBody, MapPhase, Read, ReducePhase, Routine, Slot
+from saturant.lowering.kernels.gpu_phases import StagedProduct
+from saturant.lowering.kernels.kernel import LoweredKernel
+
+#: The phases that run a body which stores just once at each point.
+_PLAIN = (MapPhase, ReducePhase, ContractPhase, StagedProduct)
+
+
+class Overwriting:
+    """Answers for the kernels of one graph. Those of one form share a routine, and an answer."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = graph.nodes
+        self._known: dict[tuple[int, int, int], tuple[bool, Routine]] = {}
+
+    def operands(self, kernel: Kernel, lowered: LoweredKernel) -> dict[int, tuple[int, ...]]:
+        """For each result, the tensors whose place it can take if nothing reads them later."""
+        slot = lowered.tensors.index
+        return {
+            result.tensor: tuple(
+                tensor
+                for tensor in self._read_in_own_rows(kernel, result)
+                if self._is_safe(lowered.routine, slot(tensor), slot(result.tensor))
+            )
+            for result in (() if kernel.frame else kernel.results)
+        }
+
+    def _read_in_own_rows(self, kernel: Kernel, result: KernelResult) -> Iterator[int]:
+        nodes, written = self._nodes, self._nodes[result.tensor].type
+        own = dict.fromkeys(kernel.after, False)
+        for load in (step for step in kernel.steps if isinstance(step, Load)):
+            read = nodes[load.tensor].type
+            own[load.tensor] = own.get(load.tensor, True) and reads_own_row(
+                read, load.index, written, result.index, kernel.rows
+            )
+        return (tensor for tensor, is_own in own.items() if is_own)
+
+    def _is_safe(self, routine: Routine, old: int, new: int) -> bool:
+        if (key := (id(routine), old, new)) not in self._known:  # Hashing walks all of a routine.
+            self._known[key] = _reads_first(routine, old, new), routine
+        return self._known[key][0]
+
+
+def _reads_first(routine: Routine, old: int, new: int) -> bool:
+    """Whether a block never reads the slot `old` where it has stored to the slot `new`."""
+    slots = [set(_slots(phase)) for phase in routine.phases]
+    storing = [at for at, own in enumerate(slots) if new in own]
+    if not storing:
+        return not routine.phases
+    phase, later = routine.phases[storing[0]], slots[storing[0] + 1 :]
+    if not isinstance(phase, _PLAIN) or any(not own.isdisjoint((old, new)) for own in later):
+        return False
+    parts = [part for part in vars(phase).values() if not {old, new}.isdisjoint(_slots(part))]
+    if len(parts) != 1 or not isinstance(body := parts[0], LoopBody):
+        return False
+    places = {store.address for store in body.stores if new in _slots(store.buffer)}
+    reading = (step for step in body.steps if old in _slots(step))
+    return all(isinstance(step, Read) and step.address in places for step in reading)
+
+
+def _slots(part: object) -> Iterator[int]:
+    """The position of each slot that a piece of a routine names."""
+    if isinstance(part, Slot):
+        yield part.position
+    elif isinstance(part, tuple) or (is_dataclass(part) and not isinstance(part, Atom | Expr)):
+        for item in part if isinstance(part, tuple) else vars(part).values():
+            yield from _slots(item)
