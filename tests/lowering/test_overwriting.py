@@ -48,7 +48,7 @@ def softmax(x):
 
 def run(middle, target, rows=(211,), **options):
     function, spec = around(middle), st.Spec("float32", (rows[0] if len(rows) == 1 else "n", 70))
-    shapes = {"shapes": {"n": 211}} if len(rows) > 1 else {}
+    shapes = {"shapes": {"n": (0, 211, 211)}} if len(rows) > 1 else {}
     program = st.compile(function, (spec, spec), target=target, **OPTIONS, **shapes, **options)
     for n in rows:
         x, y = normal(211, 70)[:n], normal(212, 70)[::-1][:n].copy()
@@ -87,17 +87,16 @@ def test_the_checker_knows_which_loop_reads(monkeypatch):
 
 
 def residual_blocks(side):
-    weights = {name: np.roll(normal(64, 64, 3, 3), n) / 24 for n, name in enumerate("uvw")}
     text = f"""
         blocks (float[1, 64, {side}, {side}] x) => (float[1, 64, {side}, {side}] y) {{
-            a = Conv <pads = [1, 1, 1, 1]> (x, u)
+            a = Conv (x, p)
             r = Relu (a)
             b = Conv <pads = [1, 1, 1, 1]> (x, v)
             s = Add (b, r)
             t = Relu (s)
             y = Conv (t, p)
         }}"""
-    return parse(text, u=weights["u"], v=weights["v"][::-1].copy(), p=normal(64, 64, 1, 1) / 8)
+    return parse(text, v=normal(64, 64, 3, 3) / 24, p=normal(64, 64, 1, 1) / 8)
 
 
 @pytest.mark.parametrize("side", [28, 27])
