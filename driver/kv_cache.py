@@ -1,15 +1,14 @@
-"""A program whose outputs append to its inputs, laid out so that they do it in place.
+"""A program whose outputs append to its inputs, as a session calls it.
 
 With the growing axis first, an input is a prefix of the output that appends to it. The two can then
-share their memory, and the kernel that copies the one into the other has nothing to do.
+share their memory, which the graph declares in its `aliases`. The rules do the rest.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from saturant.backends.binding import ArraySpec
 from saturant.driver.recompile import recompile, whole_graph
@@ -20,9 +19,6 @@ from saturant.graph.sizes.expr import Symbol, as_atom
 from saturant.graph.substitution import Substitution
 from saturant.runtime.calling import ByName
 from saturant.runtime.program import CompiledProgram
-
-if TYPE_CHECKING:
-    from saturant.backends.cpu.executable import CpuExecutable
 
 Pairs: TypeAlias = tuple[tuple[str, str], ...]
 """Outputs, each with the input that it feeds."""
@@ -35,44 +31,22 @@ class Appending:
         self.pairs, self.program = pairs, program
         self.axes: dict[str, int] = {}
         """The growing axis of each input that is appended to in place."""
-        self._native: CpuExecutable | None = None
         if hasattr(program.executable, "run_into") and _appends(program.origin.graph, pairs):
             graph = whole_graph(program)
             joins = _appends(graph, pairs)
             self.axes = {name: _axis(graph.nodes[at]) for name, at in joins.items()}
             turned = _Turning(graph, self.axes, joins).turned(dict(pairs))
+            aliases = tuple((output, name) for output, name in pairs if name in joins)
             convention = ByName(port.name for port in graph.inputs)
-            self.program = recompile(program, turned, convention)
-            self._native = self._without_copies()
+            self.program = recompile(program, replace(turned, aliases=aliases), convention)
 
     def run(
         self, arrays: Sequence[Any], place: Callable[[int, ArraySpec], Array | None]
     ) -> list[Array]:
         """`place` gives an appending output its memory, which must start with its input."""
-        if self._native is None:
-            return self.program.executable.run(arrays)
-        return self._native.run_into(arrays, place)
-
-    def _without_copies(self) -> CpuExecutable:
-        """Less the calls that only move an input to the start of the output that it is fed by."""
         built: Any = self.program.executable
-        graph, schedule = built.graph, built.schedule
-        inputs, outputs = ({p.name: p.node for p in side} for side in (graph.inputs, graph.outputs))
-        joins = _appends(graph, self.pairs)
-        calls = Counter(frozenset(call.tensors) for call in schedule.calls)
-        both = (
-            frozenset((inputs[name], outputs[output]))
-            for output, name in self.pairs
-            if name in self.axes and name in joins and _axis(graph.nodes[joins[name]]) == 0
-        )
-        # That copy is always there, so if one call has just these tensors it is the copy.
-        idle = {tensors for tensors in both if calls[tensors] == 1}
-        launches = tuple(
-            replace(x, calls=tuple(c for c in x.calls if frozenset(c.tensors) not in idle))
-            for x in schedule.launches
-        )
-        native: CpuExecutable = built.rescheduled(replace(schedule, launches=launches))
-        return native
+        outputs: list[Array] = built.run_into(arrays, place) if self.axes else built.run(arrays)
+        return outputs
 
 
 def _axis(node: Node) -> int:

@@ -37,6 +37,7 @@ _OUTCOMES = {
     **dict.fromkeys(("border", "stored", "loadable"), "loaded"),
     **dict.fromkeys(("fusible", "streamed"), "fused"),
     "banded": "banded",
+    "Resident": "resident",
 }
 
 
@@ -225,7 +226,8 @@ def used_by_kernels(
 
     def affected(firing: _Firing, atom: RuleAtom) -> set[int]:
         if outcome := _OUTCOMES.get(atom.symbol.name):
-            return holders.get((outcome, firing.value(atom.args[0])), set())
+            tensor = [term for term in atom.args if term.sort is Sort.Tensor][-1]
+            return holders.get((outcome, firing.value(tensor)), set())
         subjects = atom.args if atom.result is None else (atom.result,)
         own = [t for t in subjects if t.sort in (Sort.Kernel, Sort.Element)]
         each = [holders.get(("live", firing.value(term)), set()) for term in own]
@@ -244,6 +246,8 @@ def used_by_kernels(
 
 
 def _outcomes(way: KernelNode) -> Iterator[str]:
+    if way.constructor == "Resident":
+        yield "resident"
     if way.site and way.constructor == "Load":
         yield "loaded"
     if way.site and way.constructor == "Compute" and way.tensor != way.site.writes:

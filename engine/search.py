@@ -164,7 +164,16 @@ class Saturated:
         program = self.logical.chosen(logical, first.choice)
         nodes, outputs = kernel_input(program), kernel_outputs(program.graph)
         tables, traced = KernelSpace.TABLES, provenance.deciders(self.book.rules)
-        run = saturation.saturate(nodes, outputs, self.book, KERNEL, self.budget, tables, traced)
+        run = saturation.saturate(
+            nodes,
+            outputs,
+            self.book,
+            KERNEL,
+            self.budget,
+            tables,
+            traced,
+            aliases=program.graph.aliased,
+        )
         return Fusions(program, run, KernelSpace(program.graph, run.snapshot), self.book)
 
     def _remembered(self, key: Hashable, make: Callable[[], T]) -> T:

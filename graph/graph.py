@@ -74,6 +74,17 @@ class Graph:
     """In the order of their nodes, each of which comes before all that use the count."""
     asserts: tuple[int, ...] = ()
     """The nodes that are computed for the errors that they raise, whether used or not."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Outputs by name, each with an input that it shares memory with, as a session's cache does.
+
+    The caller sees to it that when a call starts, the output has that input in its first corner.
+    """
+
+    @property
+    def aliased(self) -> list[tuple[int, int]]:
+        """The nodes of `aliases`."""
+        outputs, inputs = ({p.name: p.node for p in side} for side in (self.outputs, self.inputs))
+        return [(outputs[output], inputs[name]) for output, name in self.aliases]
 
     @cached_property
     def count_nodes(self) -> Mapping[str, int]:

@@ -127,11 +127,16 @@ class CpuExecutable:
             memory.copy(x, repr(port.name)) for port, x in zip(graph.inputs, arrays, strict=True)
         ]
         frame = self.new_frame(memory.pool)
-        outputs = self.run_in(
-            frame,
-            inputs,
-            lambda position, spec: memory.take(spec, repr(graph.outputs[position].name)),
-        )
+        given = {port.name: x for port, x in zip(graph.inputs, arrays, strict=True)}
+        held = {output: given[name] for output, name in graph.aliases}
+
+        def new_output(position: int, spec: ArraySpec) -> Array:
+            array = memory.take(spec, repr(name := graph.outputs[position].name))
+            if name in held:
+                array[tuple(map(slice, held[name].shape))] = held[name]
+            return array
+
+        outputs = self.run_in(frame, inputs, new_output)
         memory.require_guards(graph, arrays, inputs, outputs)
         for buffer, size in zip(schedule.buffers, schedule.buffer_bytes(frame), strict=True):
             guards.require_guard(

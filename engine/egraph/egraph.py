@@ -55,6 +55,7 @@ class EGraph:
         traced: Collection[Rule] = (),
         session: Egglog | None = None,
         constants: Mapping[str, Array] | None = None,
+        aliases: Sequence[tuple[int, int]] = (),
     ) -> None:
         self.matches: Counter[Rule] = Counter()
         """How often each rule's actions ran."""
@@ -72,7 +73,7 @@ class EGraph:
         self._questions: dict[str, tuple[Question, set[str]]] = {}
         self._functions: set[Any] = set()
         self._has_sensitive = any(node.is_sensitive for node in nodes)
-        self._load(nodes, outputs, constants)
+        self._load(nodes, outputs, constants, aliases)
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +152,11 @@ class EGraph:
         return self._tables[symbol]
 
     def _load(
-        self, nodes: Sequence[Node], outputs: Iterable[int], constants: Mapping[str, Array] | None
+        self,
+        nodes: Sequence[Node],
+        outputs: Iterable[int],
+        constants: Mapping[str, Array] | None,
+        aliases: Sequence[tuple[int, int]],
     ) -> None:
         """Each constructor's nodes go in as rows of integers, which one rule turns into terms."""
         for sort in Sort:
@@ -191,6 +196,9 @@ class EGraph:
         if items:
             item = f"(set ({self._table(vocab.ITEM)} (Loaded at) i (Loaded x)) 1)"
             self._load_rows("load-items", ["at", "i", "x"], items, item)
+        if aliases:
+            alias = f"(set ({self._table(vocab.ALIAS)} (Loaded at) (Loaded x)) 1)"
+            self._load_rows("load-aliases", ["at", "x"], [*map(list, aliases)], alias)
         self._run("(run load 1)")
         self._measure()
 

@@ -51,6 +51,7 @@ def saturate(
     traced: Collection[Rule] = (),
     constants: Mapping[str, Array] | None = None,
     spoiling: Callable[[Snapshot, Sequence[Rule]], Collection[Rule]] = lambda *_: (),
+    aliases: Sequence[tuple[int, int]] = (),
 ) -> Saturation:
     """Run the schedule's stages, and read back some tables and the traced rules' matches.
 
@@ -63,7 +64,10 @@ def saturate(
     while True:
         is_trusted = all(rule.builtin for rule in rules)
         session = trusted_session() if is_trusted else IsolatedSession(budget.memory_bytes)
-        with closing(session), EGraph(nodes, outputs, traced, session, constants) as egraph:
+        with (
+            closing(session),
+            EGraph(nodes, outputs, traced, session, constants, aliases) as egraph,
+        ):
             run = _Run(egraph, schedule, budget, deadline, len(nodes))
             try:
                 run.finish(rules)

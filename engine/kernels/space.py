@@ -99,7 +99,17 @@ class KernelNode(NamedTuple):
 class KernelSpace:
     """Every way that the rules found to split a program into kernels."""
 
-    TABLES = ("Buffer", "Region", "Given", "Both", "Launch", "Kernel", *_FRAMES, *_VALUES)
+    TABLES = (
+        "Buffer",
+        "Region",
+        "Given",
+        "Resident",
+        "Both",
+        "Launch",
+        "Kernel",
+        *_FRAMES,
+        *_VALUES,
+    )
 
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph = graph
@@ -112,6 +122,8 @@ class KernelSpace:
         found: dict[int, list[KernelNode]] = defaultdict(list)
         for row in snapshot.rows("Given"):
             found[row.result].append(KernelNode("Given", (), tensor=position[row.args[0]]))
+        for row in snapshot.rows("Resident"):
+            found[row.result].append(KernelNode("Resident", (), tensor=position[row.args[2]]))
         for row in snapshot.rows("Both"):
             found[row.result].append(KernelNode("Both", row.args))
         launches = [row for row in snapshot.rows("Launch") if row.args[0] in sites]
@@ -152,7 +164,7 @@ class KernelSpace:
         return self.needs.compute(way.tensor, way.at)
 
     def candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
-        """A way's own work. Memory that is given, or is two bands, has none."""
+        """A way's own work. Memory that is there already, or is two bands, has none."""
         if way.site is None:
             return None
         if way.at is None:

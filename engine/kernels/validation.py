@@ -109,6 +109,9 @@ class _Walk:
             _require(is_leaf or tensor in self._folded, tensor, "it is computed, not given")
             return
         _require(region in self._space.regions[eclass], tensor, "its memory is another region")
+        if way.constructor == "Resident":
+            _require(self._is_resident(region), tensor, "it does not lie in its region")
+            return
         if way.site is None:
             self._memories += self._bands(eclass, way, region)
             return
@@ -125,6 +128,12 @@ class _Walk:
             _require(is_cut and len(nest.store.domain) == 1, tensor, "its kernel has no such rows")
         self._require_stored(self._space.needed_by(way))
         self._kernel(way.site, _Need(way.children[0], way.site.origin, own.tensor))
+
+    def _is_resident(self, region: Destination) -> bool:
+        tensor = region.tensor
+        while isinstance(op := self._nodes[tensor].op, core.View) and op.map.is_corner:
+            (tensor,) = self._nodes[tensor].inputs
+        return region.place.is_corner and (region.dest, tensor) in self._space.graph.aliased
 
     def _dtypes_agree(self, first: int, second: int) -> bool:
         return self._nodes[first].type.dtype is self._nodes[second].type.dtype

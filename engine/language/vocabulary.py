@@ -111,6 +111,9 @@ _KERNEL_CONSTRUCTORS = {
     "Buffer t:Tensor -> Memory": "The whole of t in memory.",
     "Region dest:Tensor place:Map t:Tensor -> Memory": "t written into dest, through place.",
     "Given t:Tensor -> Memory": "A way to have memory: t is an input or a constant.",
+    "Resident dest:Tensor place:Map t:Tensor -> Memory": (
+        "A way to fill a region: do nothing, since t lies there when the call starts."
+    ),
     "Launch kernel:Kernel root:Element -> Memory": "A way to fill a region: run the kernel.",
     "Both first:Memory second:Memory -> Memory": "A way to fill a region: fill its two bands.",
     "Kernel region:Memory origin:Map frame:Frame -> Kernel": (
@@ -143,6 +146,11 @@ POSITION = _declare(
     merge="min",
 )
 OUTPUT = _declare(Kind.RELATION, "is-output t:Tensor", "t is an output of the program.")
+ALIAS = _declare(
+    Kind.RELATION,
+    "aliases output:Tensor input:Tensor",
+    "When a call starts, the output has the input's elements at their own indices.",
+)
 RUN_END = _declare(
     Kind.RELATION,
     "ends-long-run t:Tensor",
@@ -174,7 +182,7 @@ SUBSUME = _declare(Kind.PRIMITIVE, "subsume", "Hides a node from rules, and avoi
 DISTINCT = _declare(Kind.PRIMITIVE, "!=", "Two e-classes are not known to be equal.")
 
 #: Tables that the engine fills, and that rules only read.
-READ_ONLY = (TYPE, POSITION, OUTPUT, RUN_END, ITEM, SENSITIVE, CONTENTS)
+READ_ONLY = (TYPE, POSITION, OUTPUT, ALIAS, RUN_END, ITEM, SENSITIVE, CONTENTS)
 
 TABLES = {
     symbol.name: symbol

@@ -124,6 +124,11 @@ class IndexMap:
         return self.domain == self.source and self.index == shape_index(self.source)
 
     @property
+    def is_corner(self) -> bool:
+        """Whether it reads each element at its own index, though its source may be larger."""
+        return self.index == shape_index(self.domain)
+
+    @property
     def is_reshape(self) -> bool:
         """Whether it reads every element once, in order."""
         in_order = self.address == IndexMap.identity(self.domain).address

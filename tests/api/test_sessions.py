@@ -80,9 +80,31 @@ def test_the_cache_is_neither_moved_nor_copied(program):
         session(x)
         addresses.add(session._held["keys"].ctypes.data)
     assert len(addresses) == 1
-    appending = session._appending
-    whole, lean = appending.program.executable.schedule, appending._native.schedule
-    assert len(lean.calls) == len(whole.calls) - 2
+    assert copies_of(session, "keys", "values") == []
+    assert any(x.used for x in session._appending.program.plan.rules if x.name == "append-in-place")
+
+
+def copies_of(session, *names):
+    kernels = (x for launch in session._appending.program.plan.launches for x in launch.kernels)
+    return [x.reads for x in kernels if x.kind == "copy" and x.reads[0] in names]
+
+
+def test_without_its_rule_a_cache_is_copied_onto_itself(program):
+    session = st.compile(decoder(), without="append-in-place").session(STATE)
+    assert len(copies_of(session, "keys", "values")) == 2
+    assert_follows(session, program, steps([5, 1, 1]))
+
+
+def test_a_cache_that_is_appended_twice_is_copied_once():
+    model = models.parse("""
+        g (float[n, 4] x, float[m, 4] past) => (float[k, 4] present) {
+            present = Concat <axis = 0> (past, x, past)
+        }""")
+    session, x = st.compile(model).session({"present": "past"}), models.normal(2, 4)
+    for _ in range(3):
+        session(x)
+    assert len(copies_of(session, "past")) == 1
+    assert np.array_equal(session.state["past"], np.tile(x, (7, 1)))
 
 
 def test_sessions_are_apart_and_can_be_forked(program):
@@ -162,6 +184,7 @@ def test_a_first_state_takes_sizes_that_have_other_names():
     session, x = st.compile(model).session({"present": "past"}), models.normal(3, 2, 4)
     session(x)
     assert np.array_equal(session(x), -np.concatenate([x, x], 1))
+    assert copies_of(session, "past") == []
 
 
 def test_errors_number_the_axes_of_a_state_as_the_model_does(program):

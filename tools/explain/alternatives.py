@@ -18,6 +18,7 @@ from saturant.runtime.reports.formatting import amount, counted, flow, memory, p
 
 _FRAMES = {
     None: "not stored",
+    "Resident": "in place already",
     "Both": "stored band by band",
     Frame.Flat: "stored by a loop over its elements",
     Frame.Rows: "stored by a loop over rows",

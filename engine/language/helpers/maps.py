@@ -89,6 +89,12 @@ def is_identity(map: IndexMap) -> bool:
 
 
 @helper(cached=True)
+def is_corner(map: IndexMap) -> bool:
+    """The map reads each element at its own index, though its source may be larger."""
+    return map.is_corner
+
+
+@helper(cached=True)
 def is_reshape(map: IndexMap) -> bool:
     """The map reads every element once, in order."""
     return map.is_reshape

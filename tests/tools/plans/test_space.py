@@ -22,9 +22,9 @@ from tests.tools.plans.programs import BUFFER, assert_computes_shared
 def forbid(monkeypatch, stages):
     real = saturation.saturate
 
-    def saturate(nodes, outputs, book, stage, *rest):
+    def saturate(nodes, outputs, book, stage, *rest, **named):
         assert stages is not None and stage not in stages
-        return real(nodes, outputs, book, stage, *rest)
+        return real(nodes, outputs, book, stage, *rest, **named)
 
     monkeypatch.setattr(saturation, "saturate", saturate)
 

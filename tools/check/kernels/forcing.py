@@ -17,7 +17,7 @@ from saturant.tools.check.lowered.running import Plans
 Place: TypeAlias = tuple[int, int]
 """A node of the kernel e-graph: its e-class, and its position there."""
 
-_WAYS = ("Given", "Both", "Launch", "Load", *(f"Compute{count}" for count in range(4)))
+_WAYS = ("Given", "Resident", "Both", "Launch", "Load", *(f"Compute{count}" for count in range(4)))
 
 #: The way to a tensor that a fact about it opens. Any other fact may open either.
 _OPENS = dict.fromkeys(("border", "loadable", "stored"), "Load")

@@ -94,6 +94,10 @@ class Patterns:
                     )
             elif atom.symbol is vocab.OUTPUT:
                 holes_of(atom.args)[0].is_output = True
+            elif atom.symbol is vocab.ALIAS:
+                output, given = holes_of(atom.args)
+                output.constructor, output.is_output = atom.symbol.name, True
+                output.operands, given.constructor = [given], "Input"
             elif atom.symbol.name in (vocab.RUN_END.name, "is-half"):
                 holes_of(atom.args)[0].constructor = atom.symbol.name
         for atom in atoms if depth else ():
@@ -202,6 +206,10 @@ def _long_run(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     return x
 
 
+def _appended(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
+    return motifs.concat(d, x)
+
+
 def _half(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     """An input in place of x, of small numbers that 16 bits hold exactly."""
     dtype, random = d.choose([DType.f16, DType.bf16]), np.random.default_rng(d.rng.getrandbits(32))
@@ -238,6 +246,7 @@ _MAKERS: dict[str, Callable[[SeededDraft, _Hole, int, _Operand], int]] = {
     "Reduce": _reduce,
     "Mix": _mix,
     vocab.RUN_END.name: _long_run,
+    vocab.ALIAS.name: _appended,
     "is-half": _half,
     "Splat": _splat,
     "Index": _index,

@@ -15,7 +15,7 @@ from saturant.graph.errors import RuleError
 from saturant.graph.plan import KernelPlan
 from saturant.tools.check.kernels.forcing import Forcing, Place
 from saturant.tools.check.kernels.programs import Example
-from saturant.tools.check.lowered.running import Plans
+from saturant.tools.check.lowered.running import Plans, with_aliases
 from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual
 from saturant.tools.tolerance.compare import assert_all_match
@@ -65,7 +65,7 @@ def outcomes(
     exercised: list[Rule] = []
     seen: set[frozenset[Place]] = set()
     try:
-        plans = Plans(example.program, book, example.target, sizes, traced)
+        plans = Plans(with_aliases(example.program), book, example.target, sizes, traced)
         fired = [rule for rule in traced if plans.run.snapshot.firings.get(rule.name)]
         if plans.run.limits:
             raise RuleError(plans.run.limits[0])

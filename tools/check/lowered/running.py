@@ -30,6 +30,7 @@ from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, infer
 from saturant.graph.plan import KernelPlan
+from saturant.graph.reachability import reachable
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 from saturant.tools.check.lowered.memory import PoisonedProgram
@@ -88,6 +89,23 @@ def as_program(graph: Graph, folded: Collection[int]) -> Optimised:
     return Optimised(graph, frozenset(folded), tuple(range(len(nodes))))
 
 
+def with_aliases(program: Optimised) -> Optimised:
+    """The program, in which each output that has an input for a part starts out with that input.
+
+    It does so in its first corner, which need not be where the part belongs.
+    """
+    graph, aliases = program.graph, []
+    names = {port.node: port.name for port in graph.inputs}
+
+    def parts(at: int) -> tuple[int, ...]:
+        return graph.nodes[at].inputs if isinstance(graph.nodes[at].op, core.Concat) else ()
+
+    for port in graph.outputs:
+        given = sorted(names.keys() & reachable([port.node], parts))
+        aliases += [(port.name, names[at]) for at in given[-1:]]
+    return replace(program, graph=replace(graph, aliases=tuple(aliases)))
+
+
 def expand(
     graph: Graph,
     book: RuleBook,
@@ -131,6 +149,7 @@ class Plans:
             _budget(book),
             KernelSpace.TABLES,
             traced,
+            aliases=program.graph.aliased,
         )
         self.space = KernelSpace(program.graph, self.run.snapshot)
         self._work = KernelWork(target, sizes)
