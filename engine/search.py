@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from saturant.engine import provenance
 from saturant.engine.costs.candidate import CostModel
+from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.models import as_objective, cost_model, with_tie_break
 from saturant.engine.egraph import saturation
@@ -71,6 +72,8 @@ class Request:
     sizes: Mapping[str, int]
     threads: int
     progress: Progress = quiet
+    growth: Growth | None = None
+    """For sizes that were assumed."""
 
     @property
     def model(self) -> CostModel:
@@ -127,7 +130,7 @@ class Saturated:
         if not request.objective.is_repeatable:
             return make()
         terms = request.objective.without(MEMORY).terms or Objective.of(ROOFLINE).terms
-        where = request.target, tuple(request.sizes.items()), request.threads
+        where = request.target, tuple(request.sizes.items()), request.threads, bool(request.growth)
         return self._remembered((terms, request.extractor, where), make)
 
     def choose(
@@ -135,7 +138,7 @@ class Saturated:
     ) -> tuple[Problem, Extraction]:
         """The logical e-graph with a model's costs, and the best program in it."""
         with timed("logical extraction", seconds, request.progress):
-            problem = self.logical.problem(model, request.target, request.sizes)
+            problem = self.logical.problem(model, request.target, request.sizes, request.growth)
             return problem, extract(problem, request.extractor, self.budget.seconds)
 
     def fuse(
@@ -148,7 +151,7 @@ class Saturated:
                 _picks(logical, first), lambda: self._fusions(logical, first)
             )
         with timed("kernel extraction", seconds, request.progress):
-            work = KernelWork(target, sizes, request.threads)
+            work = KernelWork(target, sizes, request.threads, request.growth)
             solve = partial(extract, extractor=request.extractor, seconds=self.budget.seconds)
             problem = fusions.space.problem(request.model, work)
             if (guided := with_tie_break(request.objective)) is request.objective:
@@ -158,7 +161,9 @@ class Saturated:
                 times = fusions.space.problem(roofline, work)
                 second = least_then_fastest(problem, times, guided.weight(ROOFLINE), solve)
         found = logical, first, fusions, problem, second, second.choice
-        return Solution(*found, target, sizes, seconds, threads=request.threads)
+        return Solution(
+            *found, target, sizes, seconds, threads=request.threads, growth=request.growth
+        )
 
     def _fusions(self, logical: Problem, first: Extraction) -> Fusions:
         program = self.logical.chosen(logical, first.choice)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from saturant.engine.costs.candidate import CostModel, price
+from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.scratch import Thrift
 from saturant.engine.egraph.saturation import Saturation
@@ -51,6 +52,7 @@ class Solution:
     seconds: Mapping[str, float]
     frugal: bool = False
     """Whether it was chosen for its pool."""
+    growth: Growth | None = None
     thrifts: Mapping[int, Thrift] = field(default_factory=dict)
     """By position in the plan, how kernels save scratch."""
     threads: int = 1
@@ -68,7 +70,7 @@ class Solution:
 
     @cached_property
     def work(self) -> KernelWork:
-        return KernelWork(self.target, self.sizes, self.threads)
+        return KernelWork(self.target, self.sizes, self.threads, self.growth)
 
     @cached_property
     def plan(self) -> KernelPlan:

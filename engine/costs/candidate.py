@@ -73,6 +73,9 @@ class Candidate:
     """What each worker holds for it between the phases of a block, in blocks of the usual size."""
     spilled_bytes: int = 0
     """All that is written to that scratch and read back, if it outgrows a core's own memory."""
+    growth: float = 1.0
+    """How many times as fast as the program's inputs and outputs its work grows, when each size
+    that has no hint is doubled."""
     bytes_packed: int = 0
     """What the blocks of a product copy into panels, in cache."""
     bytes_reread: int = 0

@@ -10,6 +10,7 @@ from typing import Any
 from saturant.engine import loops, segments
 from saturant.engine.costs import scratch
 from saturant.engine.costs.candidate import Candidate, Operand, name_of
+from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.operands import (
     Blocks,
     Feed,
@@ -137,7 +138,11 @@ def _lies_ready(at: IndexMap, type: TensorType, feed: Feed) -> bool:
 class KernelWork:
     """Makes the candidates for one target at one set of sizes."""
 
-    def __init__(self, target: Target, sizes: Symbols, threads: int = 1) -> None:
+    def __init__(
+        self, target: Target, sizes: Symbols, threads: int = 1, growth: Growth | None = None
+    ) -> None:
+        self.larger = (growth, KernelWork(target, growth.sizes, threads)) if growth else None
+        """The same at the sizes by which growth is judged."""
         self._target, self._threads = target, threads
         value = Valuation(sizes)
         self._size = cache(lambda size: max(value(size), 0))

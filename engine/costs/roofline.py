@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from saturant.engine.costs.candidate import Candidate
@@ -22,6 +23,9 @@ _NODE_SECONDS = 1e-11
 _CONSTANT_BYTE_SECONDS = 1e-9
 #: The share of the time to read an operand again that prefetching does not hide.
 _REREAD_SHARE = 0.5
+#: Sizes with no hint may be far larger than is assumed. So work that grows twice as fast as the
+#: program's inputs and outputs costs this power of 2 more, and a buffer pays for what it gains.
+_GROWTH_POWER, _GROWING_BYTE_SECONDS = 1 / 8, 2.5e-10
 _F32_BYTES = 4
 
 
@@ -70,8 +74,11 @@ class Roofline:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
         if cached := node.bytes_packed + node.bytes_reread * _REREAD_SHARE:
             busy += cached / self._bandwidth(max((x.bytes for x in device.caches[:2]), default=0))
+        work = (busy + node.scattered / device.scattered_per_second) / share
+        gained = node.bytes_written * max(node.growth - 1, 0) * (node.kind == "store")
         return (
-            (busy + node.scattered / device.scattered_per_second) / share
+            work * math.pow(node.growth, _GROWTH_POWER)
+            + gained * _GROWING_BYTE_SECONDS
             + node.launches * device.launch_seconds
             + node.constant_bytes * _CONSTANT_BYTE_SECONDS
             + _NODE_SECONDS

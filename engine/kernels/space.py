@@ -165,6 +165,12 @@ class KernelSpace:
 
     def candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         """A way's own work. Memory that is there already, or is two bands, has none."""
+        if (own := self._candidate(way, work)) is None or work.larger is None:
+            return own
+        growth, larger = work.larger
+        return growth.marked(own, self._candidate(way, larger) or own)
+
+    def _candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         if way.site is None:
             return None
         if way.at is None:

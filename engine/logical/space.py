@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from saturant.engine.costs.candidate import CostModel, name_of, price
+from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.logical import logical_candidate
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Choice, Option, Problem
@@ -121,8 +122,11 @@ class LogicalSpace:
         flags = {eclass for eclass, node in nodes if node.op == before}
         return {eclass for eclass, x in nodes if x.op == where and x.children[0] in flags}
 
-    def problem(self, model: CostModel, target: Target, sizes: Symbols) -> Problem:
+    def problem(
+        self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None
+    ) -> Problem:
         value, trimmed = Valuation(sizes), self._trimmed()
+        larger = Valuation(growth.sizes if growth else sizes)
 
         @cache
         def cost(
@@ -133,8 +137,9 @@ class LogicalSpace:
             trims: bool,
         ) -> float:
             result, *operands = types
-            work = logical_candidate(op, result, operands, constant, folds, target, value, trims)
-            return price(model, work)
+            at = partial(logical_candidate, op, result, operands, constant, folds, target)
+            work = at(value, trims)
+            return price(model, growth.marked(work, at(larger, trims)) if growth else work)
 
         def option(eclass: int, node: ENode) -> Option:
             types = tuple(self._types[x] for x in (eclass, *node.children))

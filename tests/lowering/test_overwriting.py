@@ -91,7 +91,9 @@ def residual_blocks(side):
         blocks (float[1, 64, {side}, {side}] x) => (float[1, 64, {side}, {side}] y) {{
             a = Conv (x, p)
             r = Relu (a)
-            b = Conv <pads = [1, 1, 1, 1]> (x, v)
+            c = Conv (r, p)
+            h = Relu (c)
+            b = Conv <pads = [1, 1, 1, 1]> (h, v)
             s = Add (b, r)
             t = Relu (s)
             y = Conv (t, p)
