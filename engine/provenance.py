@@ -215,6 +215,7 @@ def used_by_kernels(
     """For each group of chosen ways, the kernel rules with a match whose effect is in it."""
     holders: dict[tuple[str, Any], set[int]] = defaultdict(set)
     kernels = {row.args[1]: row.args[0] for row in snapshot.rows("Launch")}
+    kernels |= {row.result: row.args[0] for row in snapshot.rows("Started")}
     for number, chosen in enumerate(groups):
         for eclass, way in chosen.items():
             for outcome in _outcomes(way):

@@ -13,7 +13,7 @@ from saturant.engine.costs.scratch import Thrift
 from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Problem
-from saturant.engine.kernels.assembly import assemble
+from saturant.engine.kernels.assembly import assemble, launched
 from saturant.engine.kernels.space import KernelNode, KernelSpace
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
@@ -85,23 +85,25 @@ class Solution:
         return KernelPlan(program.graph, kernels, target, self.sizes, frugal=self.frugal)
 
     @cached_property
+    def filled(self) -> dict[int, list[int]]:
+        """For each of `launches`, the e-classes of the memory that its kernel fills."""
+        return launched(self.fusions.space, self.problem, self.choice)
+
+    @cached_property
     def launches(self) -> list[int]:
-        """The e-class of memory that each of the plan's kernels fills."""
-        waiting: dict[object, list[int]] = {}
-        for eclass, way in self.ways.items():
-            if way.site and way.at is None:
-                waiting.setdefault((way.site.writes, way.site.nest.store.index), []).append(eclass)
-        return [waiting[_place(kernel)].pop(0) for kernel in self.plan.kernels]
+        """The e-class that starts each of the plan's kernels: its memory, if it has one result."""
+        return list(self.filled)
 
     def members(self, launch: int) -> dict[int, KernelNode]:
-        """The chosen nodes of one kernel, by e-class: its memory, and then its values."""
+        """The chosen nodes of one kernel, by e-class: its launch, its memory and its values."""
 
         def values(eclass: int) -> Iterator[int]:
             return (
                 child for child in self.ways[eclass].children if self.ways[child].at is not None
             )
 
-        return {eclass: self.ways[eclass] for eclass in reachable([launch], values)}
+        members = [launch, *reachable(self.filled[launch], values)]
+        return {eclass: self.ways[eclass] for eclass in members}
 
     def kernel_costs(self, model: CostModel) -> list[float]:
         """What each of the plan's kernels costs under another model."""
@@ -120,7 +122,3 @@ def with_thrift(kernel: Kernel, thrift: Thrift | None) -> Kernel:
         return kernel
     cost = kernel.cost + thrift.cost
     return replace(kernel, strips=thrift.strips, sparing=thrift.sparing, cost=cost)
-
-
-def _place(kernel: Kernel) -> object:
-    return kernel.writes, kernel.index

@@ -112,18 +112,18 @@ def run_kernels(
             raise Wrong(f"t{tensor} is not whole")
         return memory[tensor]
 
-    for kernel in kernels:
-        type = graph.nodes[kernel.writes].type
-        if kernel.writes not in written:
-            memory[kernel.writes] = np.zeros(evaluate_shape(type.shape, {}), type.dtype.numpy)
-            written[kernel.writes] = np.zeros(memory[kernel.writes].shape, bool)
+    for kernel, result in [(x, result) for x in kernels for result in x.results]:
+        tensor, type = result.tensor, graph.nodes[result.tensor].type
+        if tensor not in written:
+            memory[tensor] = np.zeros(evaluate_shape(type.shape, {}), type.dtype.numpy)
+            written[tensor] = np.zeros(memory[tensor].shape, bool)
         body = _Body(kernel, read)
-        value = body.values[kernel.result]
-        *index, value = np.broadcast_arrays(*body.index(kernel.index, type.shape), value)
+        value = body.values[result.value]
+        *index, value = np.broadcast_arrays(*body.index(result.index, type.shape), value)
         if value.dtype != type.dtype.numpy or not body.varies_within(value, kernel.axes):
-            raise Wrong(f"the value stored in t{kernel.writes} is not one of its elements")
-        memory[kernel.writes][*index] = value if index else value.item()
-        written[kernel.writes][*index] = True
+            raise Wrong(f"the value stored in t{tensor} is not one of its elements")
+        memory[tensor][*index] = value if index else value.item()
+        written[tensor][*index] = True
     if not all(port.node in written for port in graph.outputs):
         raise Wrong("an output is not written")
     return [read(port.node) for port in graph.outputs]

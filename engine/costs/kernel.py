@@ -167,6 +167,17 @@ class KernelWork:
             scattered=count * scattered + rows * _SWEEP_OVERHEAD,
         )
 
+    def start(self, nest: KernelLoops, like: TensorType) -> Candidate:
+        """The launch of a kernel with several results, each of which is a `store`."""
+        return self._node(nest, "store", "Start", (like,), launches=1)
+
+    def store(self, nest: KernelLoops, at: IndexMap, type: TensorType) -> Candidate:
+        count = self._count(at.axes)
+        written, scattered = count * type.dtype.bytes, count * nest.is_scattered(at, type.encoding)
+        return self._node(
+            nest, "store", "Store", (type,), bytes_written=written, scattered=scattered
+        )
+
     def load(
         self, nest: KernelLoops, at: IndexMap, type: TensorType, feed: Feed | None = None
     ) -> Candidate:

@@ -97,7 +97,10 @@ class Inquiry:
         solution, space = self._solution, self._solution.fusions.space
         memory = space.buffers.get(tensor)
         ways = [] if memory is None else space.ways[memory]
-        frames = [way.site.nest.frame if way.site else way.constructor for way in ways]
+        # A kernel of its own and one with other results are two ways, whatever their frames.
+        frames = [
+            (way.site.nest.frame if way.site else way.constructor, bool(way.place)) for way in ways
+        ]
         own = (
             frames[solution.choice[memory]]
             if memory is not None and memory in solution.ways
@@ -111,7 +114,8 @@ class Inquiry:
                 if forced := self._forced(self._guided, barred, wanted):
                     problem = replace(solution.problem, roots=(*solution.problem.roots, *wanted))
                     other = replace(solution, problem=problem, choice=forced)
-                    found.append(self._placement(frame, other, tensor))
+                    if not (frame and frame[1]) or _has_company(other, memory):
+                        found.append(self._placement(frame, other, tensor))
         return sorted(found, key=lambda x: (not x.is_chosen, x.solution.cost))
 
     @cached_property
@@ -177,7 +181,10 @@ class Inquiry:
         encoding = self._space.logical.type_of(eclass).encoding
         return f"{named[0]} as {encoding.role}" if named and encoding else None
 
-    def _placement(self, frame: str | None, solution: Solution, tensor: int) -> Placement:
+    def _placement(
+        self, stored: tuple[str, bool] | None, solution: Solution, tensor: int
+    ) -> Placement:
+        frame = stored[0] if stored else None
         involved = {
             eclass: way
             for ways in map(solution.members, solution.launches)
@@ -190,6 +197,11 @@ class Inquiry:
 
     def _named(self, rules: set[Rule]) -> list[str]:
         return sorted(rule.name for rule in rules & self._deciders)
+
+
+def _has_company(solution: Solution, memory: int) -> bool:
+    """Whether the kernel that fills some memory has another result."""
+    return [memory] not in solution.filled.values()
 
 
 def rules_by_kernel(space: Saturated, solution: Solution) -> list[list[str]]:

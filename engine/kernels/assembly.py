@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 from saturant.engine import loops, segments
 from saturant.engine.costs.kernel import KernelWork
@@ -33,43 +34,91 @@ _HEAVIEST: tuple[tuple[type, plan.Kind], ...] = (
 _CALLS = {"div": "FloorDiv", "mod": "Mod", "min": "Min", "max": "Max"}
 
 
+def launched(space: KernelSpace, problem: Problem, choice: Choice) -> dict[int, list[int]]:
+    """For the e-class that starts each chosen kernel, those of the memory that it fills.
+
+    Kernels are in the order of the tensors that they write. The bands of a concatenation are then
+    adjacent, and its memory is taken no sooner than needed.
+    """
+    filled: dict[int, list[int]] = {}
+    places: dict[int, int] = {}
+    for eclass in problem.needed(choice):
+        way = space.ways[eclass][choice[eclass]]
+        if way.site and way.at is None and way.constructor != "Started":
+            start = way.children[0] if way.place else eclass
+            filled.setdefault(start, []).append(eclass)
+            places[start] = way.site.writes
+    return {start: filled[start] for start in sorted(filled, key=places.__getitem__)}
+
+
 def assemble(
     space: KernelSpace, problem: Problem, choice: Choice, work: KernelWork
 ) -> Iterator[plan.Kernel]:
-    """The chosen kernels, in the order of the tensors that they write.
-
-    The bands of a concatenation are then adjacent, and its memory is taken no sooner than needed.
-    """
-    chosen = ((eclass, space.ways[eclass][choice[eclass]]) for eclass in problem.needed(choice))
-    launches = [(e, way, way.site) for e, way in chosen if way.site and way.constructor == "Launch"]
-    causes = Causes(space.graph, {site.writes for _, _, site in launches})
-    for eclass, launch, site in sorted(launches, key=lambda launch: launch[2].writes):
-        body = _Body(space, choice)
-        result = body.add(launch.children[0])
-        members = [eclass, *body.positions]
+    """The chosen kernels, in the order in which they are `launched`."""
+    starts = {
+        start: (filled, _stores(space, [space.ways[eclass][choice[eclass]] for eclass in filled]))
+        for start, filled in launched(space, problem, choice).items()
+    }
+    causes = Causes(space.graph, {x.tensor for _, stores in starts.values() for x in stores})
+    for start, (filled, stores) in starts.items():
+        site, body = space.ways[start][choice[start]].site, _Body(space, choice)
+        assert site is not None
+        first, *also = (plan.KernelResult(x.tensor, x.at.index, body.add(x.value)) for x in stores)
+        written = [store.tensor for store in stores]
+        members = [*dict.fromkeys([start, *filled]), *body.positions]
         ways = [space.ways[member][choice[member]] for member in members]
         computed = sorted({way.tensor for way in ways if way.constructor == "Compute"})
         # Splats and views are shared far and wide, and their names would mislead.
         working = (t for t in computed if not isinstance(space.graph.nodes[t].op, _FREE))
-        sources = (name for t in (*working, site.writes) for name in space.graph.sources[t])
+        sources = (name for t in (*working, *written) for name in space.graph.sources[t])
         nest = site.nest
         kernel = plan.Kernel(
-            kind=_kind(space.graph, site, body.steps),
-            axes=nest.axes,
+            kind=_kind(space.graph, site, body.steps, written),
+            axes=nest.rows if _is_for_rows(site, stores[0].at) else nest.axes,
             rows=nest.rows,
             steps=tuple(body.steps),
-            result=result,
-            writes=site.writes,
-            index=nest.store.index,
+            result=first.value,
+            writes=first.tensor,
+            index=first.index,
             sources=tuple(dict.fromkeys(sources)),
             flops=sum(space.flops(way, work) for way in ways),
             cost=sum(problem.classes[member][choice[member]].cost for member in members),
             frame=nest.frame if nest.frame.is_in_order else "",
             segments=_segments(space, site),
             after=tuple(dict.fromkeys(x for way in ways for x in space.needed_by(way))),
+            also=tuple(also),
         )
-        is_copied = kernel.kind == "copy" and site.region.tensor != site.writes
+        is_copied = (
+            kernel.kind == "copy" and not site.is_joint and site.region.tensor != site.writes
+        )
         yield replace(kernel, cause=causes.of(kernel.reads[0])) if is_copied else kernel
+
+
+class _Stored(NamedTuple):
+    """Where a kernel stores the e-class `value`."""
+
+    tensor: int
+    at: IndexMap
+    value: int
+
+
+def _stores(space: KernelSpace, ways: list[KernelNode]) -> list[_Stored]:
+    """What one kernel stores. Its loops follow the first, so that one lies as they were priced."""
+    site = ways[0].site
+    assert site is not None
+    if not site.is_joint:
+        return [_Stored(site.writes, site.nest.store, ways[0].children[0])]
+
+    def rank(store: _Stored) -> tuple[bool, bool, int]:
+        encoding = space.graph.nodes[store.tensor].type.encoding
+        is_scattered = site.nest.is_scattered(store.at, encoding)
+        return _is_for_rows(site, store.at), is_scattered, store.tensor
+
+    return sorted((_Stored(x.tensor, x.place, x.children[1]) for x in ways if x.place), key=rank)
+
+
+def _is_for_rows(site: KernelCandidate, at: IndexMap) -> bool:
+    return site.is_joint and at.is_broadcast
 
 
 def _segments(space: KernelSpace, site: KernelCandidate) -> plan.Segments | None:
@@ -79,13 +128,15 @@ def _segments(space: KernelSpace, site: KernelCandidate) -> plan.Segments | None
     return plan.Segments(site.offsets, row, space.needs.columns.width(site.offsets))
 
 
-def _kind(graph: Graph, site: KernelCandidate, steps: list[plan.KernelOp]) -> plan.Kind:
+def _kind(
+    graph: Graph, site: KernelCandidate, steps: list[plan.KernelOp], written: list[int]
+) -> plan.Kind:
     if site.nest.frame == plan.Frame.Folds and any(isinstance(step, plan.Move) for step in steps):
         return "reduce"
     for step_type, kind in _HEAVIEST:
         if any(isinstance(step, step_type) for step in steps):
             return kind
-    touched = [site.writes, *(step.tensor for step in steps if isinstance(step, plan.Load))]
+    touched = [*written, *(step.tensor for step in steps if isinstance(step, plan.Load))]
     return "encode" if len({graph.nodes[t].type.encoding for t in touched}) > 1 else "copy"
 
 

@@ -13,6 +13,7 @@ from saturant.engine.costs.operands import Feed, product_loops
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
+from saturant.engine.kernels.results import Precedence
 from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
@@ -23,6 +24,10 @@ from saturant.graph.sizes.maps import IndexMap
 _FRAMES = tuple(Frame)
 _ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
+_MEMORIES = ("Buffer", "Region", "Given", "Resident", "Both", "Launch")
+_RESULTS = ("Results", "Started", "StoreResult")
+#: The frames whose loops can be regrouped, and so can store several results.
+_OPEN_FRAMES = (Frame.Flat, Frame.Tiles, Frame.Rows)
 
 
 def kernel_input(program: Optimised) -> list[Node]:
@@ -72,6 +77,8 @@ class KernelCandidate:
     """The tensor whose tiles it loops over, or -1."""
     offsets: int | None = None
     """The tensor whose rows it loops over."""
+    is_joint: bool = False
+    """Whether it has several results, each a choice. It `writes` the first that it may have."""
 
     @property
     def writes(self) -> int:
@@ -94,22 +101,14 @@ class KernelNode(NamedTuple):
     tensor: int = -1
     feed: Feed | None = None
     """The product that its value is on the way into, where the work follows that one's blocks."""
+    place: IndexMap | None = None
+    """Where in `tensor` a `StoreResult` goes. Its children are its kernel's start and its value."""
 
 
 class KernelSpace:
     """Every way that the rules found to split a program into kernels."""
 
-    TABLES = (
-        "Buffer",
-        "Region",
-        "Given",
-        "Resident",
-        "Both",
-        "Launch",
-        "Kernel",
-        *_FRAMES,
-        *_VALUES,
-    )
+    TABLES = (*_MEMORIES, *_RESULTS, "Kernel", *_FRAMES, *_VALUES)
 
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph = graph
@@ -129,6 +128,14 @@ class KernelSpace:
         launches = [row for row in snapshot.rows("Launch") if row.args[0] in sites]
         for (kernel, root), eclass, _ in sorted(launches, key=lambda r: sites[r.args[0]].order):
             found[eclass].append(KernelNode("Launch", (root,), sites[kernel]))
+        for (kernel,), eclass, _ in snapshot.rows("Started"):
+            if kernel in sites:
+                found[eclass].append(KernelNode("Started", (), sites[kernel]))
+        stores = [row for row in snapshot.rows("StoreResult") if row.args[0] in sites]
+        stores.sort(key=lambda row: (sites[row.args[0]].order, repr(row.args[1].index)))
+        for (kernel, at, tensor, start, value), eclass, _ in stores:
+            way = KernelNode("StoreResult", (start, value), sites[kernel], None, position[tensor])
+            found[eclass].append(way._replace(place=at))
         for name in _VALUES:
             for (kernel, at, tensor, *children), eclass, _ in snapshot.rows(name):
                 if kernel in sites:
@@ -145,6 +152,8 @@ class KernelSpace:
         """The e-class of each tensor's memory."""
         self.roots = tuple(buffers[root] for root in roots)
         self.needs = Needs(graph)
+        given = (position[row.args[0]] for row in snapshot.rows("Given"))
+        self._precedence = Precedence(graph, {x for x in given if not is_hosted(graph.nodes[x])})
         users = Counter(operand for node in graph.nodes for operand in set(node.inputs))
         self._shared = {tensor for tensor, count in users.items() if count > 1}
         used = (child for ways in found.values() for way in ways for child in way.children)
@@ -163,6 +172,15 @@ class KernelSpace:
             return self.needs.load(way.at)
         return self.needs.compute(way.tensor, way.at)
 
+    def _keeps_order(self, way: KernelNode) -> bool:
+        """Whether a way keeps to its kernel's place among the others."""
+        if way.site is None or not way.site.is_joint:
+            return True
+        first, order = way.site.writes, self._precedence
+        read = self.needed_by(way) + [way.tensor] * (way.constructor == "Load")
+        may_store = way.place is None or order.may_store(first, way.tensor)
+        return may_store and all(order.may_read(first, tensor) for tensor in read)
+
     def candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         """A way's own work. Memory that is there already, or is two bands, has none."""
         if (own := self._candidate(way, work)) is None or work.larger is None:
@@ -173,6 +191,10 @@ class KernelSpace:
     def _candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         if way.site is None:
             return None
+        if way.place:
+            return work.store(way.site.nest, way.place, self.graph.nodes[way.tensor].type)
+        if way.constructor == "Started":
+            return work.start(way.site.nest, self.graph.nodes[way.site.region.tensor].type)
         if way.at is None:
             nodes, offsets = self.graph.nodes, way.site.offsets
             rows = None if offsets is None else nodes[offsets].type
@@ -206,13 +228,14 @@ class KernelSpace:
         impossible = len(self.ways) - 1
 
         def option(way: KernelNode) -> Option:
-            tensor = way.site.writes if way.site and way.at is None else way.tensor
+            tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
             like = kind[tensor], tensor in self._shared, way.feed
-            key = (way.constructor, id(way.site and way.site.nest), id(way.at), like)
+            key = (way.constructor, id(way.site and way.site.nest), id(way.at or way.place), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
                 costs[key] = price(model, candidate) if candidate else 0.0
             needed = [self.buffers.get(tensor, impossible) for tensor in self.needed_by(way)]
+            needed += [impossible] * (not self._keeps_order(way))
             return Option(costs[key], tuple(dict.fromkeys((*needed, *way.children))))
 
         return Problem([list(map(option, ways)) for ways in self.ways], self.roots)
@@ -265,14 +288,22 @@ def _sites(
         store = origin.then(place)
         return None if store is None else KernelLoops(frame, store, *details)
 
+    joint = {row.result: row.args for row in snapshot.rows("Results")}
     sites = {}
     for (memory, origin, frame), eclass, _ in snapshot.rows("Kernel"):
         name, *detail = frames[frame]
         rows = detail[0] if name == Frame.Rows else frozenset()
-        for region in regions.get(memory, ()):
-            encoding = graph.nodes[region.dest].type.encoding
+        own, is_joint = regions.get(memory, []), memory in joint
+        if is_joint:
+            first, like = (position[tensor] for tensor in joint[memory])
+            whole = IndexMap.identity(graph.nodes[like].type.shape)
+            own = [Destination(first, whole, like)] * (name in _OPEN_FRAMES)
+        for region in own:
+            encoding = graph.nodes[region.tensor if is_joint else region.dest].type.encoding
             if loops := nest(name, origin, region.place, rows, encoding):
                 contraction = position[detail[0]] if name == Frame.Tiles else -1
                 offsets = position[detail[0]] if name == Frame.Segments else None
-                sites[eclass] = KernelCandidate(region, origin, loops, contraction, offsets)
+                sites[eclass] = KernelCandidate(
+                    region, origin, loops, contraction, offsets, is_joint
+                )
     return sites

@@ -115,8 +115,12 @@ class _Walk:
         if way.site is None:
             self._memories += self._bands(eclass, way, region)
             return
+        if way.place:
+            self._result(way, way.site, way.place, region)
+            return
         own = way.site.region
-        _require(own[:2] == region[:2], tensor, "its kernel writes elsewhere")
+        is_launch = way.constructor == "Launch" and not way.site.is_joint
+        _require(is_launch and own[:2] == region[:2], tensor, "its kernel writes elsewhere")
         _require(self._dtypes_agree(own.tensor, tensor), tensor, "its kernel writes another dtype")
         _require(_covers(way.site.origin), tensor, "its kernel does not store each element once")
         fits = way.site.origin.source == self._nodes[own.tensor].type.shape
@@ -134,6 +138,23 @@ class _Walk:
         while isinstance(op := self._nodes[tensor].op, core.View) and op.map.is_corner:
             (tensor,) = self._nodes[tensor].inputs
         return region.place.is_corner and (region.dest, tensor) in self._space.graph.aliased
+
+    def _result(
+        self, way: KernelNode, site: KernelCandidate, at: IndexMap, region: Destination
+    ) -> None:
+        """One of a kernel's several results."""
+        tensor, nest, start = region.tensor, site.nest, self._chosen(way.children[0])
+        is_own = site.is_joint and (start.constructor, start.site) == ("Started", site)
+        _require(is_own, tensor, "its kernel is not started as one with several results")
+        is_whole = region == self._whole(tensor) and way.tensor == tensor
+        _require(is_whole, tensor, "its kernel writes elsewhere")
+        fits = (at.domain, at.source) == (site.origin.domain, self._nodes[tensor].type.shape)
+        _require(fits, tensor, "its kernel's loops do not fit its shape")
+        _require(nest.row_set <= set(nest.axes), tensor, "its kernel's rows are not its loops")
+        is_once = _covers(at) or _covers_rows(at, nest.rows)
+        _require(is_once, tensor, "its kernel does not store each element once")
+        self._require_stored(self._space.needed_by(way))
+        self._kernel(site, _Need(way.children[1], at, tensor))
 
     def _dtypes_agree(self, first: int, second: int) -> bool:
         return self._nodes[first].type.dtype is self._nodes[second].type.dtype
@@ -237,6 +258,12 @@ def _covers(origin: IndexMap) -> bool:
     if product(origin.domain) != product(origin.source) or _variables(origin) - own:
         return False
     return 0 in origin.domain or all(ar.at_most(axis.extent, 1) for axis in own - origin.axes)
+
+
+def _covers_rows(at: IndexMap, rows: tuple[Axis, ...]) -> bool:
+    """The same for the rows alone. A kernel that is known to have no columns does nothing."""
+    count = product(axis.extent for axis in rows)
+    return 0 not in at.domain and _variables(at) == set(rows) and count == product(at.source)
 
 
 def _variables(at: IndexMap) -> set[Atom]:

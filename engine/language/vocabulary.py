@@ -119,6 +119,14 @@ _KERNEL_CONSTRUCTORS = {
     "Kernel region:Memory origin:Map frame:Frame -> Kernel": (
         "A kernel that loops over origin's domain, and fills the region with its tensor at origin."
     ),
+    "Results first:Tensor like:Tensor -> Memory": (
+        "What a kernel with several results fills: any tensors from first on. Its origin leads "
+        "to the elements of like."
+    ),
+    "Started kernel:Kernel -> Memory": "The launch of such a kernel, which its results share.",
+    "StoreResult kernel:Kernel at:Map t:Tensor start:Memory value:Element -> Memory": (
+        "A way to have t in memory: such a kernel stores its value."
+    ),
     "Flat -> Frame": "Independent elements: no reduction and no contraction.",
     "Rows rows:Loops -> Frame": "Reductions and contractions are computed once for each row.",
     "Tiles contraction:Tensor -> Frame": "The register tiles of one contraction.",

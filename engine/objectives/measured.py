@@ -119,14 +119,19 @@ class _Race:
         return site.nest.frame if site else ""
 
     def _form_of(self, variant: Variant) -> int | None:
-        """A number that kernels share if they differ only in their tensors. Bands have none."""
+        """A number that kernels share if they differ only in their tensors.
+
+        Bands have none, and nor has a result, which is timed with its kernel.
+        """
         nodes = self._space.graph.nodes
         launch, *values = (self._space.ways[c][position] for c, position in variant.picks)
-        if launch.site is None:
+        if launch.site is None or launch.place:
             return None
         steps = sorted(
             self._number(
                 (way.at, way.constructor == "Load" or nodes[way.tensor].op, nodes[way.tensor].type)
+                if way.at
+                else (way.place, nodes[way.tensor].type)
             )
             for way in values
         )

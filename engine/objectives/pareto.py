@@ -12,6 +12,7 @@ two has its own peak, and those add. So does the scratch of the kernel that need
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -82,8 +83,9 @@ def _front(variants: Variants, workers: int) -> list[Point]:
         # A concatenation is live until its first band is reached.
         for memory in (whole, *bands):
             drafts = sweep.step(drafts, memory, keeps=memory == whole and bool(bands))
-        if bands:
-            drafts = [sweep.release(draft, whole) for draft in drafts]
+        # A kernel's several results are live until its start is.
+        for held in [whole] if bands else variants.joint.get(whole, ()):
+            drafts = [sweep.release(draft, held) for draft in drafts]
     return [Point(d.peak - d.scratch, d.outlook, unwind(d.trail)) for d in _best(drafts)]
 
 
@@ -91,13 +93,15 @@ class _Sweep:
     def __init__(self, variants: Variants, workers: int) -> None:
         solution = variants.solution
         space, component = solution.fusions.space, solution.problem.component
-        tensor = {memory: space.regions[memory][0].dest for memory in variants.of}
-        order = sorted(variants.of, key=lambda m: (tensor[m], component[m]), reverse=True)
-        self.groups = [list(group) for _, group in itertools.groupby(order, tensor.__getitem__)]
+        tensor = {m: space.regions[m][0].dest for m in variants.of if m not in variants.joint}
+        time = {memory: (dest, math.inf) for memory, dest in tensor.items()}
+        time |= {m: (x.writes, m) for m in variants.joint if (x := solution.ways[m].site)}
+        order = sorted(variants.of, key=lambda m: (time[m], component[m]), reverse=True)
+        self.groups = [list(group) for _, group in itertools.groupby(order, time.__getitem__)]
         outputs = {port.node for port in space.graph.outputs}
         self._bytes, self._late = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
         for whole, *_ in self.groups:
-            if tensor[whole] not in outputs:
+            if whole in tensor and tensor[whole] not in outputs:
                 type = space.graph.nodes[tensor[whole]].type
                 is_late = not symbols_of(*type.shape).isdisjoint(space.graph.count_nodes)
                 pool = self._late if is_late else self._bytes
@@ -121,10 +125,12 @@ class _Sweep:
         after = [draft for draft in drafts if not draft.needed & bit]
         if len(after) == len(drafts):
             return drafts
-        freed, late_freed, settled = (0, 0, 0) if keeps else (sizes[memory], lates[memory], bit)
-        choices = self._undominated(memory)
+        ending = (0, 0, 0) if keeps else (sizes[memory], lates[memory], bit)
+        choices, starts = self._undominated(memory), self._variants.joint.keys()
         for draft in drafts:
             for variant, need, overwritable in choices if draft.needed & bit else ():
+                is_joint = bool(starts) and not starts.isdisjoint(variant.reads)
+                freed, late_freed, settled = (0, 0, 0) if is_joint else ending
                 peak, outlook, needed, live, late, late_peak, scratch, trail = draft
                 outlook += variant.cost - least[memory]
                 shares = bool(overwritable & ~needed)

@@ -1,6 +1,9 @@
 """The kernel e-graph from further off: for each piece of memory, the whole kernels that fill it.
 
 A pool and a measured time belong to whole kernels, and are no sums over their nodes.
+
+A kernel with several results counts as memory of its own, which each result may read at no cost.
+Only those that the solution has are considered, and each result may leave for a kernel of its own.
 """
 
 from __future__ import annotations
@@ -40,6 +43,8 @@ class Variants:
         self._is_value = [bool(own) and own[0].at is not None for own in ways]
         self._is_given = [any(way.constructor == "Given" for way in own) for own in ways]
         self._is_built = [position >= 0 for position in solution.choice]
+        self.joint = {start: own for start, own in solution.filled.items() if start not in own}
+        """By the start of each kernel with several results, their memory."""
         self.of: dict[int, list[Variant]] = {}
         stack = [root for root in self._problem.roots if not self._is_given[root]]
         self.roots = tuple(dict.fromkeys(stack))
@@ -66,6 +71,8 @@ class Variants:
         for variant in chosen:
             for eclass, position in variant.picks:
                 choice[eclass] = position
+        for memory, position in (variant.picks[0] for variant in chosen):
+            choice[memory] = position  # A result may have left the kernel that also picks it.
         return replace(self.solution, choice=choice, **changes)
 
     def scratch(self, variant: Variant) -> int:
@@ -76,7 +83,7 @@ class Variants:
         """The memory that it reads whose place its result could take, if lowering agrees."""
         space = self.solution.fusions.space
         launch, *values = (space.ways[c][position] for c, position in variant.picks)
-        if launch.site is None or launch.site.nest.frame.is_in_order:
+        if launch.site is None or launch.site.is_joint or launch.site.nest.frame.is_in_order:
             return []
         nodes, nest = space.graph.nodes, launch.site.nest
         place = nodes[launch.site.writes].type, nest.store.index, nest.rows
@@ -101,24 +108,39 @@ class Variants:
         ]
 
     def _variants(self, memory: int) -> list[Variant]:
-        own = self._own(memory)
-        found = [v for p, o in self._usable(memory) for v in self._completions(memory, p, o)]
+        solution, ways = self.solution, self.solution.fusions.space.ways[memory]
+        if memory in self.joint:
+            picks = tuple((c, solution.choice[c]) for c in (memory, *self.joint[memory]))
+            own, found = self._own(picks), self._completions(picks)
+        else:
+            launches = (p for p, _ in self._usable(memory) if not ways[p].place)
+            found = [v for position in launches for v in self._completions(((memory, position),))]
+            picks, way = ((memory, solution.choice[memory]),), ways[solution.choice[memory]]
+            if way.place and memory not in solution.ways:
+                return found
+            own = Variant(0.0, way.children[:1], picks) if way.place else self._own(picks)
         return [own, *(v for v in found if (v.picks[0], v.reads) != (own.picks[0], own.reads))]
 
-    def _own(self, memory: int) -> Variant:
+    def _own(self, picks: Picks) -> Variant:
+        """The solution's kernel for some memory."""
         classes, choice, is_value = self._problem.classes, self.solution.choice, self._is_value
 
         def children(eclass: int) -> tuple[int, ...]:
             return classes[eclass][choice[eclass]].children
 
-        members = reachable([memory], lambda c: filter(is_value.__getitem__, children(c)))
+        members = [c for c, _ in picks]
+        values = (x for c in members for x in children(c) if is_value[x])
+        members += reachable(values, lambda c: filter(is_value.__getitem__, children(c)))
         reads = {x for c in members for x in children(c) if not (is_value[x] or self._is_given[x])}
+        reads.discard(members[0])
         cost = sum(classes[c][choice[c]].cost for c in members)
         return Variant(cost, tuple(sorted(reads)), tuple((c, choice[c]) for c in members))
 
-    def _completions(self, memory: int, position: int, launch: Option) -> list[Variant]:
+    def _completions(self, picks: Picks) -> list[Variant]:
         """Decide each value after all its users. Drafts that still need the same things merge."""
-        bits: dict[int, int] = {}
+        launch = [self._problem.classes[eclass][position] for eclass, position in picks]
+        roots = tuple(child for option in launch for child in option.children)
+        bits: dict[int, int] = {picks[0][0]: 0}
         options: dict[int, list[tuple[int, float, int]]] = {}
         queue: list[int] = []
 
@@ -131,7 +153,7 @@ class Variants:
                 wanted |= bits[child]
             return wanted
 
-        drafts: dict[int, tuple[float, Any]] = {mask(launch.children): (launch.cost, None)}
+        drafts: dict[int, tuple[float, Any]] = {mask(roots): (sum(x.cost for x in launch), None)}
         for value in queue:
             options[value] = [(p, o.cost, mask(o.children)) for p, o in self._usable(value)]
         for value in sorted(queue, key=self._problem.component.__getitem__, reverse=True):
@@ -141,7 +163,7 @@ class Variants:
             Variant(
                 cost,
                 tuple(c for c in reads if bits[c] & left),
-                ((memory, position), *unwind(trail)),
+                (*picks, *unwind(trail)),
             )
             for left, (cost, trail) in drafts.items()
         ]

@@ -85,7 +85,7 @@ class Phasing:
         stores = [store for store in self._pending if store not in nest.row_stores]
         if not (isinstance(fold, Fold) and nest.row_stores and stores) or flow.within[anchor]:
             return []
-        fits = (flow.varies[anchor], set(fold.over)) == (set(self._spans), set(nest.columns))
+        fits = flow.varies[anchor] == set(self._spans) and set(fold.over) == set(nest.columns)
         if not fits or any(flow.latest[store.value] >= anchor for store in stores):
             return []
         self._pending = nest.row_stores

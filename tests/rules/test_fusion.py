@@ -88,7 +88,9 @@ def test_a_costly_shared_value_is_stored_and_a_cheap_one_recomputed():
 
     x = normal(1024, 1024)
     assert count(plan_of(shared(np.arcsin), x), "Asin") == 1
-    cheap = plan_of(shared(lambda x: x + 2), x)
+    apart = ["fuse-results"]
+    assert count(plan_of(shared(np.arcsin), x, without=apart), "Asin") == 1
+    cheap = plan_of(shared(lambda x: x + 2), x, without=apart)
     assert (len(cheap.kernels), count(cheap, "Add")) == (2, 2)
 
 

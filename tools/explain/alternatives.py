@@ -153,6 +153,9 @@ def _producers(scheduled: Scheduled) -> dict[str, str]:
 def _describe(placement: Placement, tensor: int) -> str:
     """How a tensor is stored, and which operations share a kernel with it."""
     solution, text = placement.solution, _FRAMES.get(placement.frame, str(placement.frame))
+    results = (kernel.also for kernel in solution.plan.kernels if tensor in kernel.written)
+    if others := len(next(results, ())):
+        text += f" with {counted(others, 'other result')}"
     nodes, kernels = solution.fusions.program.graph.nodes, list[list[str]]()
     for launch in solution.launches:
         ways = (solution.ways[member] for member in solution.members(launch))

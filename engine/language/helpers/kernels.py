@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from saturant.engine import loops as nest
 from saturant.engine.language.helpers.registry import Axes, Loops, Tensor, helper
+from saturant.graph.sizes.expr import axes_of
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction
 
@@ -24,6 +25,14 @@ def regroups(map: IndexMap) -> bool:
 def reduced_map(at: IndexMap, axes: Axes, x: Tensor) -> IndexMap:
     """The elements of x that a reduction over axes folds."""
     return nest.enter_reduction(at, axes, x.shape)[1]
+
+
+@helper(cached=True)
+def folded_map(at: IndexMap, axes: Axes, t: Tensor) -> IndexMap | None:
+    """The element of the reduction t that its operand's goes to, if axes have their own loops."""
+    index = tuple(0 if axis in axes else i for axis, i in enumerate(at.index))
+    is_apart = axes_of(*index).isdisjoint(axes_of(*(at.index[axis] for axis in axes)))
+    return IndexMap(at.domain, t.shape, index) if is_apart and 0 not in at.domain else None
 
 
 @helper(cached=True)

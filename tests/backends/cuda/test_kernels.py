@@ -7,6 +7,7 @@ import pytest
 import saturant as st
 from saturant.backends.cuda import segments
 from tests.backends.cuda.targets import TARGET, compiled
+from tests.rules import test_results
 
 RANDOM = np.random.default_rng(0)
 
@@ -133,3 +134,14 @@ def test_an_index_past_32_bits_is_not_truncated():
     x = np.arange(5)
     wanted = np.arange(2**33 + 1, 5 * 2**31, 2**29 + 1) % 5
     np.testing.assert_array_equal(compiled(function, x)(x)[0], wanted)
+
+
+def test_kernels_with_several_results():
+    names = ("those with the norm", "a sum beside a map", "two epilogues", "layouts and dtypes")
+    functions = [test_results.ONE_KERNEL[name] for name in (*names, "those of columns")]
+
+    def function(*inputs):
+        return [y for each, x in zip(functions, inputs, strict=True) for y in each(x)]
+
+    program = agrees(function, *(normal(75, 80) for _ in functions))
+    assert sorted(test_results.results(program)) == [2, 2, 2, 3, 3]

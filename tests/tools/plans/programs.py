@@ -9,19 +9,26 @@ BUFFER = X.nbytes
 
 
 def shared():
-    """Two outputs need `cheap` and `dear`."""
-    return parse("""
+    """Two outputs need `cheap` and `dear`. They are upside down, and so share no kernel."""
+    return parse(
+        """
         shared (float[512, 256] x) => (float[512, 256] y, float[512, 256] z) {
             cheap = Abs (x)
             wave = Sin (x)
             dear = Exp (wave)
-            y = Mul (cheap, dear)
-            z = Sub (cheap, dear)
-        }""")
+            product = Mul (cheap, dear)
+            difference = Sub (cheap, dear)
+            y = Slice (product, back, end, axis, back)
+            z = Slice (difference, back, end, axis, back)
+        }""",
+        back=np.array([-1]),
+        end=np.array([-513]),
+        axis=np.array([0]),
+    )
 
 
 def assert_computes_shared(program):
-    cheap, dear = np.abs(X), np.exp(np.sin(X))
+    cheap, dear = np.abs(X[::-1]), np.exp(np.sin(X[::-1]))
     np.testing.assert_allclose(program(X), (cheap * dear, cheap - dear), rtol=1e-5, atol=1e-5)
 
 

@@ -23,7 +23,7 @@ def test_compare_prices_each_plan_by_every_model(saturant):
         )
         assert plan["measured_seconds"] > 0
     (dear,) = (x["outcomes"] for x in found["decisions"] if "dear" in x["sources"])
-    assert dear[0] == dear[2] == "512x256 Sin Exp" != dear[1]
+    assert dear[0] == "512x256 Sin Exp" != dear[1] and dear[2] == "512x256 Abs Sin Exp"
 
 
 def test_the_table_marks_the_least_of_each_row(space):

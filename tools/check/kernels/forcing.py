@@ -17,14 +17,16 @@ from saturant.tools.check.lowered.running import Plans
 Place: TypeAlias = tuple[int, int]
 """A node of the kernel e-graph: its e-class, and its position there."""
 
-_WAYS = ("Given", "Resident", "Both", "Launch", "Load", *(f"Compute{count}" for count in range(4)))
+_COMPUTES = tuple(f"Compute{count}" for count in range(4))
+_WAYS = ("Given", "Resident", "Both", "Launch", "StoreResult", "Load", *_COMPUTES)
 
 #: The way to a tensor that a fact about it opens. Any other fact may open either.
 _OPENS = dict.fromkeys(("border", "loadable", "stored"), "Load")
 _OPENS |= dict.fromkeys(("fusible", "streamed", "free"), "Compute")
 
 #: What is dear in each kind of random plan: nothing much, launching, or computing.
-_AVERSIONS = ("", "Launch", "Launch", "Compute")
+_LAUNCHES = ("Launch", "Started")
+_AVERSIONS = ((), _LAUNCHES, _LAUNCHES, ("Compute",))
 
 
 def _products(rule: Rule) -> list[RuleAtom]:
@@ -49,7 +51,7 @@ class Forcing:
         self._places: dict[Rule, set[Place]] = {}
         for eclass, ways in enumerate(self._ways):
             for position, way in enumerate(ways):
-                if way.constructor == "Launch":
+                if way.constructor in _LAUNCHES:
                     self._by_site[way.site].append((eclass, position))
                 elif way.site and way.tensor != way.site.writes:
                     tensor = plans.run.snapshot.classes[way.tensor]
@@ -124,7 +126,7 @@ class Forcing:
         averse = rng.choice(_AVERSIONS)
         return [
             [
-                Option(math.exp(rng.uniform(0, 4) + 6 * (way.constructor == averse)), o.children)
+                Option(math.exp(rng.uniform(0, 4) + 6 * (way.constructor in averse)), o.children)
                 for way, o in zip(ways, options, strict=True)
             ]
             for ways, options in zip(self._ways, self._plans.problem.classes, strict=True)

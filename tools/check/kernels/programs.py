@@ -73,6 +73,18 @@ def _shared(d: SeededDraft, x: int) -> int:
     return _consume(d, motifs.arithmetic(d, x))
 
 
+def _several_results(d: SeededDraft, x: int) -> int:
+    """Outputs that stem from one value or two, in other layouts and dtypes and for each row."""
+    x = d.choose([motifs.unchanged, motifs.arithmetic, motifs.dense])(d, d.among(x, NUMBERS))
+    if d.chance(3):
+        other = _keep(d, motifs.arithmetic(d, d.variable(d.dtype(x), d.shape(x))))
+        x = d.apply("Add", _keep(d, x), other) if d.type(other) == d.type(x) else x
+    steps = [motifs.arithmetic, motifs.reduce, motifs.centre, motifs.view, motifs.unchanged]
+    for _ in range(d.between(1, 3)):
+        _keep(d, d.choose([motifs.unchanged, motifs.view])(d, d.choose(steps)(d, x)))
+    return motifs.arithmetic(d, x)
+
+
 def _shared_mask(d: SeededDraft, x: int) -> int:
     """A computed row that two kernels broadcast."""
     x = motifs.at_least_rank(d, d.among(x, NUMBERS), 2)
@@ -136,6 +148,7 @@ MOTIFS: tuple[Motif, ...] = (
     *(_anything, _shared, _shared_mask, _weighted_sum, _stored_reshape, _bands, _table),
     *(motifs.dense, motifs.attention, motifs.root_mean_square, motifs.normalise, motifs.contract),
     *(_formula_mask, motifs.lookup, motifs.diamond, motifs.index, columns.chain),
+    _several_results,
 )
 
 
