@@ -81,6 +81,22 @@ def _clip_text() -> Any:
     return transformers.CLIPTextModel(transformers.CLIPTextConfig())
 
 
+def _mobilenet() -> Any:
+    """The default configuration, with random weights that keep each layer's values near 1."""
+    import torch
+    import transformers
+
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    model = transformers.MobileNetV2ForImageClassification(config)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.normal_(layer.bias, std=0.1)
+    with torch.no_grad():  # The batch norms take their statistics from this call.
+        model.train()(torch.from_numpy(images(4)["pixel_values"]))
+    return model
+
+
 @dataclass(frozen=True)
 class Model:
     """A recipe, and the inputs on which it is measured."""
@@ -126,6 +142,9 @@ MODELS: Mapping[str, Model] = {
 
 #: The longest text that distilgpt2 takes, where causal attention is a large part of the work.
 LONG_GPT2 = _text("distilgpt2-long", _GPT2, "logits", prompts, 1024)
+
+#: Depthwise convolutions, which do little arithmetic for each byte that they move.
+MOBILENET = _vision("mobilenet-v2", _mobilenet, "logits")
 
 _DISTILBERT = partial(_pretrained, "AutoModel", "distilbert/distilbert-base-uncased")
 _T5 = partial(_pretrained, "T5EncoderModel", "google-t5/t5-small")
