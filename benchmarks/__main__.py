@@ -14,7 +14,7 @@ from benchmarks.compiles import fresh
 from benchmarks.report import markdown
 from benchmarks.workloads import fusion, minilm
 from benchmarks.workloads.exports import Unavailable
-from benchmarks.workloads.models import HELD_OUT, LONG_GPT2, MODELS
+from benchmarks.workloads.models import HELD_OUT, LONG_GPT2, MOBILENET, MODELS
 from benchmarks.workloads.workload import MAX_ERROR, measure
 from saturant.backends.cpu.host import default_threads
 from saturant.tools.bench.timing import Method
@@ -24,6 +24,7 @@ WORKLOADS = {
     **{name: model.workload for name, model in {**MODELS, **HELD_OUT}.items()},
     "resnet-50-fast": partial(MODELS["resnet-50"].workload, math="fast"),
     "distilgpt2-long": LONG_GPT2.workload,
+    "mobilenet-v2": MOBILENET.workload,
     "gelu-norm": fusion.gelu_norm,
     "masked-softmax": fusion.masked_softmax,
 }

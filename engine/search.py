@@ -190,7 +190,7 @@ class Saturated:
 
     def finish(self, solution: Solution, objective: Objective) -> KernelPlan:
         """A solution's plan, with the rules behind it and its bound."""
-        plan, run, rules = solution.plan, solution.fusions.run, self.book.rules
+        plan, run, rules = solution.final, solution.fusions.run, self.book.rules
         first, second, program = solution.first, solution.second, solution.fusions.program
         used = provenance.used_in_program(rules, self.run.snapshot, self.graph, program)
         used |= provenance.used_in_kernels(rules, run.snapshot, solution.ways)
@@ -205,7 +205,7 @@ class Saturated:
             cost_model=objective.name,
             extractor="ilp" if "ilp" in (first.extractor, second.extractor) else "greedy",
             cost=cost,
-            rules=tuple(_uses(self.book, used, self.run, run)),
+            rules=(*_uses(self.book, used, self.run, run), *solution.chain_rules),
             seconds=solution.seconds,
             nodes={LOGICAL.name: self.run.nodes, KERNEL.name: run.nodes},
             limits=self.run.limits + limits,

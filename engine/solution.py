@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from saturant.engine.chains.assembly import Chained
 from saturant.engine.costs.candidate import CostModel, price
 from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.kernel import KernelWork
@@ -19,7 +20,7 @@ from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.graph.ops.narrow import encoded_for
-from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.plan import Kernel, KernelPlan, RuleUse
 from saturant.graph.reachability import reachable
 from saturant.graph.target import Target
 
@@ -56,6 +57,17 @@ class Solution:
     thrifts: Mapping[int, Thrift] = field(default_factory=dict)
     """By position in the plan, how kernels save scratch."""
     threads: int = 1
+    chained: Chained | None = None
+    """`plan` with its chains, if it has any."""
+    chain_rules: tuple[RuleUse, ...] = ()
+
+    @property
+    def final(self) -> KernelPlan:
+        return self.chained.plan if self.chained else self.plan
+
+    def final_costs(self, model: CostModel) -> list[float]:
+        """What each of the final plan's kernels costs under another model."""
+        return self.chained.kernel_costs(model) if self.chained else self.kernel_costs(model)
 
     @cached_property
     def ways(self) -> dict[int, KernelNode]:

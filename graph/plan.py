@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.graph import Graph
 from saturant.graph.ops import row_steps as steps
-from saturant.graph.sizes.expr import Axis, Lookup, Place, Shape, Size
+from saturant.graph.sizes.expr import Axis, Lookup, Place, Shape, Size, evaluate
 from saturant.graph.target import Target
 
 
@@ -174,9 +174,62 @@ class Segments:
     """The length of every row, where they have one."""
 
 
-KernelOp: TypeAlias = (
-    Load | Immediate | Apply | Locate | Accumulate | Product | MixSum | Bisect | Running | Move
-)
+@dataclass(frozen=True)
+class Stripe:
+    """For the block b of a chain, `count` positions from `b * step + start`, where they exist."""
+
+    step: int
+    start: Size
+    count: int
+
+    def of(self, block: int, extent: int) -> range:
+        """Those of one block, if `start` is a number."""
+        first = block * self.step + evaluate(self.start, {})
+        return range(min(max(first, 0), extent), max(min(first + self.count, extent), 0))
+
+
+@dataclass(frozen=True)
+class Link:
+    """A kernel in a chain. A block runs a stripe of its parallel loop `axis`.
+
+    With no axis it is taken to have a loop of one trip. A stripe starts at a multiple of `unit`.
+    """
+
+    kernel: Kernel
+    axis: Axis | None
+    unit: int
+    stripe: Stripe
+
+    @property
+    def extent(self) -> Size:
+        return self.axis.extent if self.axis else 1
+
+
+@dataclass(frozen=True)
+class Slab:
+    """A tensor inside a chain, of which a block holds only a stripe along one axis."""
+
+    tensor: int
+    axis: int
+    stripe: Stripe
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each block runs the links in order. It is its kernel's only step.
+
+    That kernel's results are those of the last links, and `after` has all that it reads whole.
+    """
+
+    dtype: DType
+    blocks: Size
+    links: tuple[Link, ...]
+    slabs: tuple[Slab, ...]
+    args: tuple[()] = ()
+
+
+Folding: TypeAlias = Accumulate | Product | MixSum | Running
+KernelOp: TypeAlias = Load | Immediate | Apply | Locate | Folding | Bisect | Move | Chain
 Kind: TypeAlias = Literal["map", "reduce", "contract", "scan", "gather", "encode", "copy"]
 
 

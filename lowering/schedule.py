@@ -6,7 +6,7 @@ import bisect
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from saturant.graph.graph import Graph
@@ -18,6 +18,7 @@ from saturant.graph.sizes.valuation import Latest, Valuation, inside_out
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import block_time
+from saturant.lowering.chains import lower_chains
 from saturant.lowering.ir import Routine
 from saturant.lowering.kernels.dedupe import lower_kernels
 from saturant.lowering.kernels.kernel import LoweredKernel
@@ -100,7 +101,10 @@ def _works(
             *estimate(plan.kernels[number], plan, value),
         )
 
-    kernels = zip(plan.kernels, lower_kernels(plan, threads), strict=True)
+    chains = lower_chains(plan)
+    single = tuple(x for number, x in enumerate(plan.kernels) if number not in chains)
+    others = iter(lower_kernels(replace(plan, kernels=single), threads))
+    kernels = ((x, chains.get(number) or next(others)) for number, x in enumerate(plan.kernels))
     for number, (kernel, lowered) in enumerate(kernels):
         reads, nodes = kernel.reads, kernel.written
         is_scan = is_long_scan(kernel, value, threads)

@@ -27,7 +27,7 @@ def rules(
 ) -> None:
     """List the built-in rules, those of installed packs, and your own."""
     from saturant.engine.language.reference import reference_page
-    from saturant.engine.language.rulebook import FAMILIES, PLACEMENT, REQUIRED, all_rules
+    from saturant.engine.language.rulebook import FAMILIES, PLAIN_FAMILIES, REQUIRED, all_rules
     from saturant.engine.language.scope import FOLDER
 
     book = all_rules([*(paths or ()), *(more or ())])
@@ -35,9 +35,9 @@ def rules(
         say(reference_page(book.scope))
         return
     families = [*FAMILIES, *REQUIRED]
-    if family == PLACEMENT:
+    if family in PLAIN_FAMILIES:
         raise OptionError(
-            f"{PLACEMENT} is plain egglog with an e-graph of its own; read {FOLDER / PLACEMENT}"
+            f"{family} is plain egglog with an e-graph of its own; read {FOLDER / family}"
         )
     if family not in (None, *families):
         raise OptionError(f"no family is called {family!r}{suggest(str(family), families)}")

@@ -14,6 +14,7 @@ from saturant.graph.plan import (
     Accumulate,
     Apply,
     Bisect,
+    Chain,
     Kernel,
     KernelPlan,
     Locate,
@@ -262,6 +263,9 @@ def _operations(kernel: Kernel) -> Iterator[str]:
                 yield f"Scan{step.function}" if step.total is None else "Offsets"
             case Move():
                 yield step.operation
+            case Chain():
+                yield from (name for link in step.links for name in _operations(link.kernel))
+                yield "Chain"
 
 
 def _kernel(name: str, kernel: Kernel, catalogue: Catalogue) -> KernelReport:

@@ -80,6 +80,8 @@ class Candidate:
     """What the blocks of a product copy into panels, in cache."""
     bytes_reread: int = 0
     """What they read beyond `bytes_read`, of an operand that is too large to stay in cache."""
+    working_set: int = 0
+    """In a chain, the bytes that one block of its kernel touches, which a core's cache may hold."""
 
     @classmethod
     def of(cls, stage: Any, kind: str, op: str, result: Operand, *operands: Operand) -> Candidate:

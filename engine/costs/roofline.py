@@ -69,7 +69,8 @@ class Roofline:
         is_unfused = node.stage == "logical" and node.kind == "contract"
         traffic = 0 if is_unfused else node.bytes_read + node.bytes_written
         share = max(min(device.cores, node.parallelism), 1) / device.cores
-        busy = max(arithmetic, traffic / self._bandwidth(traffic / share)) / node.efficiency
+        held = node.working_set * device.cores or traffic / share
+        busy = max(arithmetic, traffic / self._bandwidth(held)) / node.efficiency
         if node.spilled_bytes:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
         if cached := node.bytes_packed + node.bytes_reread * _REREAD_SHARE:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import ENode
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
+from saturant.graph import chains
 from saturant.graph.errors import RuleError
 from saturant.graph.ops import core
 
@@ -219,4 +221,11 @@ def rules_by_kernel(space: Saturated, solution: Solution) -> list[list[str]]:
             [program.classes[at] for at in folded],
         )
         found.append(sorted(rule.name for rule in own & deciders))
-    return found
+    if solution.chained is None:
+        return found
+    plan, by_tensor = solution.chained.plan, defaultdict[int, set[str]](set)
+    for kernel, names in zip(solution.plan.kernels, found, strict=True):
+        by_tensor[kernel.writes].update(names)
+    whole = chains.whole_tensors(plan, len(program.graph.nodes))
+    links = ([whole[x.writes] for x in chains.members(kernel)] for kernel in plan.kernels)
+    return [sorted(set().union(*(by_tensor[x] for x in own))) for own in links]

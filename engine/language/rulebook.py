@@ -18,8 +18,8 @@ from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
 ENTRY_POINTS = "saturant.rules"
-PLACEMENT = "placement"
-"""The family that chooses devices. It has an e-graph of its own, and is no part of a book."""
+PLAIN_FAMILIES = PLACEMENT, CHAINS = "placement", "chains"
+"""The families that are plain egglog. Each has an e-graph of its own, and is no part of a book."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class RuleBook:
 
     rules: tuple[Rule, ...]
     scope: Mapping[str, Declaration | Macro]
+    left_out: frozenset[str] = frozenset()
+    """The names of the rules and families that were deselected."""
 
     def extended(self, texts: Mapping[str, str], builtin: bool = False) -> RuleBook:
         """With the rules of more files, given as text by name. They may use each other's names."""
@@ -108,7 +110,7 @@ class RuleBook:
             raise OptionError(f"math is one of {', '.join(PROMISES)}, not {math!r}")
         optional = [rule.name for rule in self.rules if rule.family not in REQUIRED] + FAMILIES
         for name in without:
-            if name not in (*optional, PLACEMENT):
+            if name not in (*optional, *PLAIN_FAMILIES):
                 if name in REQUIRED or any(rule.name == name for rule in self.rules):
                     raise OptionError(f"without: {name!r} defines the language, and has to stay")
                 raise OptionError(
@@ -124,7 +126,7 @@ class RuleBook:
             or is_required(rule)
             or (rule.builtin and {rule.name, _short_path(rule.span.file)} & on)
         )
-        return replace(self, rules=tuple(kept))
+        return replace(self, rules=tuple(kept), left_out=self.left_out.union(without))
 
 
 @cache
@@ -259,7 +261,7 @@ def _texts(paths: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
 @cache
 def builtin_rules() -> RuleBook:
     """Every rule in `rules/` that is about tensors or kernels."""
-    files = [file for file in rule_files([FOLDER]) if file.parent.name != PLACEMENT]
+    files = [file for file in rule_files([FOLDER]) if file.parent.name not in PLAIN_FAMILIES]
     return RuleBook((), base_scope()).extended(_texts(files), builtin=True)
 
 

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from saturant.engine.objectives.chains import Chains
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
@@ -36,7 +37,9 @@ class Chooser:
             from saturant.engine.objectives.measured import measured
 
             solution = measured(solution, request, self.timer, self.space.budget.seconds)
-        if max_memory is not None and self.gauge.footprint(solution.plan).total > limit:
+        else:
+            solution = Chains(solution, request).cheapest()
+        if max_memory is not None and self.gauge.footprint(solution.final).total > limit:
             solution = self._frugal(limit)
         return self._finished(solution)
 
@@ -81,6 +84,6 @@ class Chooser:
             cost = bound = 0.0
             plan = replace(plan, kernels=tuple(replace(k, cost=0.0) for k in plan.kernels))
         if weight := objective.weight(MEMORY):
-            cost += weight * self.gauge.footprint(solution.plan).total
+            cost += weight * self.gauge.footprint(solution.final).total
         search = replace(plan.search, cost=cost, lower_bound=min(bound, cost))
         return solution, replace(plan, search=search)

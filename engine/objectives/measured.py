@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from saturant.engine.costs.models import cost_model
 from saturant.engine.extraction.extractors import extract
+from saturant.engine.objectives.chains import Chains
 from saturant.engine.objectives.variants import Variant, Variants
 from saturant.engine.search import Request
 from saturant.engine.solution import Solution
@@ -42,13 +43,23 @@ def measured(base: Solution, request: Request, timer: Timer, seconds: float) -> 
             race.record(chosen, timer)
             chosen = race.best(is_hopeful=True)
         solution = race.variants.solved(race.best(is_hopeful=False), seconds=stages)
-        return with_times(solution, request, timer)
+        both = solution, Chains(solution, request).cheapest()
+        return min((with_times(x, request, timer) for x in both), key=_final_cost)
+
+
+def _final_cost(solution: Solution) -> float:
+    return sum(kernel.cost for kernel in solution.final.kernels)
 
 
 def with_times(solution: Solution, request: Request, timer: Timer) -> Solution:
     """The same choice, where each kernel's time stands in for the estimate of it."""
     weight, classes = request.objective.weight(MEASURED), list(solution.problem.classes)
-    estimates = solution.kernel_costs(_estimator(request))
+    estimates = solution.final_costs(_estimator(request))
+    if chained := solution.chained:
+        rows = zip(chained.plan.kernels, estimates, timer(chained.plan), strict=True)
+        kernels = (replace(x, cost=x.cost + weight * (time - guess)) for x, guess, time in rows)
+        plan = replace(chained.plan, kernels=tuple(kernels))
+        return replace(solution, chained=replace(chained, plan=plan))
     for launch, estimate, time in zip(
         solution.launches, estimates, timer(solution.plan), strict=True
     ):

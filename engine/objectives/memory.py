@@ -7,9 +7,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from saturant.engine.costs.candidate import Candidate, CostModel
+from saturant.engine.objectives.chains import Chains
 from saturant.engine.objectives.footprints import Footprint, Gauge, tightened
 from saturant.engine.objectives.pareto import Point, fronts
 from saturant.engine.objectives.variants import Variants
@@ -22,6 +23,8 @@ from saturant.system.progress import timed
 _PRICES = ((1000.0, 0.0), (1.0, 0.0), (1000.0, 0.6), (1000.0, 0.3))
 #: Another program is fused only if its intermediates are at most this share of the cheapest one's.
 _WORTH_TRYING = 0.98
+#: The plan with the least pool is chained too, if it costs this many times the cheapest.
+_WORTH_CHAINING = 1.001
 #: Blocks are made smaller only while scratch is more than this share of a plan's memory.
 _WORTH_TIGHTENING = 0.02
 
@@ -42,7 +45,7 @@ class Trade:
 
     @cached_property
     def footprint(self) -> Footprint:
-        return self.gauge.footprint(self.solution.plan)
+        return self.gauge.footprint(self.solution.final)
 
     @property
     def bytes(self) -> int:
@@ -54,8 +57,10 @@ class Trades:
 
     def __init__(self, space: Saturated, request: Request, gauge: Gauge) -> None:
         self._space, self._request, self._gauge = space, request, gauge
-        base = space.solve(request)
-        self.cheapest = Trade(base.cost, 0, lambda: base, gauge)
+        self._base = space.solve(request)
+        best = Chains(self._base, request).cheapest()
+        cost = sum(x.cost for x in best.final.kernels) if best.chained else best.cost
+        self.cheapest = Trade(cost, 0, lambda: best, gauge)
 
     def within(self, limit: float) -> Trade | None:
         """The cheapest that fits."""
@@ -100,7 +105,7 @@ class Trades:
                     heapq.heappush(waiting, (tighter.cost, next(numbers), tighter))
 
     def _tighter(self, trade: Trade) -> Trade | None:
-        if trade.footprint.scratch <= _WORTH_TIGHTENING * trade.bytes:
+        if trade.solution.chained or trade.footprint.scratch <= _WORTH_TIGHTENING * trade.bytes:
             return None
         if (solution := tightened(trade.solution, self._request.model, self._gauge)) is None:
             return None
@@ -123,7 +128,7 @@ class Trades:
 
         Only the largest make the peak, so some prices spare the others.
         """
-        space, request, base = self._space, self._request, self.cheapest.solution
+        space, request, base = self._space, self._request, self._base
         yield base
         written = space.logical.problem(_bytes_written, request.target, request.sizes)
         chosen = base.first.choice
@@ -152,7 +157,18 @@ class Trades:
 
             return Trade(point.cost, point.peak, make, self._gauge)
 
-        return map(trade, points)
+        yield from map(trade, points)
+        smallest = min(points, key=lambda point: point.peak, default=None)
+        yield from self._chained(replace(solution, frugal=True))
+        if smallest and smallest.cost > solution.cost * _WORTH_CHAINING:
+            yield from self._chained(trade(smallest).solution)
+
+    def _chained(self, solution: Solution) -> Iterator[Trade]:
+        chains = Chains(solution, self._request, frugal=True)
+        for point in chains.front():
+            yield Trade(
+                point.cost, point.scratch, partial(chains.solution, point.offers), self._gauge
+            )
 
 
 def _bytes_written(node: Candidate) -> float:

@@ -65,6 +65,11 @@ def _bound(size: Size, upper: bool) -> Size | None:
     return total(bounds)
 
 
+def bounds(size: Size) -> tuple[Size | None, Size | None]:
+    """No value of an index is below the first or above the second. None is no bound."""
+    return _bound(size, upper=False), _bound(size, upper=True)
+
+
 def _prove_nonnegative(size: Size, depth: int) -> bool:
     terms = terms_of(size)
     if all(c >= 0 and all(atom.nonnegative for atom in m) for m, c in terms):

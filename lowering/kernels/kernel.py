@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from saturant.graph.plan import Frame, Kernel, KernelPlan
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, fold, product
@@ -19,7 +20,13 @@ from saturant.lowering.kernels.scans import lower_scan
 from saturant.lowering.kernels.tiling import cpu, gpu
 from saturant.lowering.kernels.tiling.common import Grid
 
-_Source = NestBuilder | Bodies
+
+class _Source(Protocol):
+    @property
+    def tensors(self) -> tuple[int, ...]: ...
+
+    @property
+    def faults(self) -> tuple[int, ...]: ...
 
 
 @dataclass(frozen=True)

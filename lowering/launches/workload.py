@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
+from saturant.graph.chains import members
 from saturant.graph.plan import (
     Accumulate,
     Apply,
@@ -34,7 +35,7 @@ _UNKNOWN_TRIPS = 32
 
 def estimate(kernel: Kernel, plan: KernelPlan, value: Valuation) -> tuple[Shape, int]:
     """The extents of the kernel's costliest loop nest, and its picoseconds for each trip."""
-    nests = [(_trips(axes), time) for axes, time in _nests(kernel, plan)]
+    nests = [(_trips(axes), time) for x in members(kernel) for axes, time in _nests(x, plan)]
     counts = [math.prod(max(value(size), 1) for size in trips) for trips, _ in nests]
     times = [count * time for count, (_, time) in zip(counts, nests, strict=True)]
     heaviest = times.index(max(times))

@@ -121,7 +121,7 @@ def calibrate(
 
 
 def _predicted(plan: Scheduled, profile: DeviceProfile) -> float:
-    return sum(plan.search[1].kernel_costs(Roofline(profile)))
+    return sum(plan.search[1].final_costs(Roofline(profile)))
 
 
 def fit(

@@ -12,8 +12,16 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import KERNEL, RuleBook, all_rules, builtin_rules, rule_files
+from saturant.engine.language.rulebook import (
+    CHAINS,
+    KERNEL,
+    RuleBook,
+    all_rules,
+    builtin_rules,
+    rule_files,
+)
 from saturant.graph.errors import OptionError, RuleError, suggest
+from saturant.tools.check.chains import chain_rules, check_chain_rules
 from saturant.tools.check.logical.checker import check_rule
 from saturant.tools.check.verdict import Status, Verdict
 from saturant.tools.prove import Proof, prove
@@ -89,6 +97,7 @@ class Suite:
     def rules(self) -> list[Rule]:
         files = set(map(str, rule_files(self.paths)))
         rules = [rule for rule in self.book.rules if not files or rule.span.file in files]
+        rules += [] if files else chain_rules()
         if not rules:
             raise RuleError(f"{', '.join(sorted(files))}: there is no rule to check")
         names = [*(rule.name for rule in rules), *(rule.family for rule in rules)]
@@ -101,8 +110,10 @@ class Suite:
         self, processes: int = 1, progress: Callable[[str], None] | None = None
     ) -> list[Report]:
         """A report for each rule. The verdicts do not depend on the number of processes."""
+        chains = tuple(rule.name for rule in self.rules if rule.family == CHAINS)
         kernel = tuple(rule.name for rule in self.rules if KERNEL.holds(rule))
-        jobs = [kernel] * bool(kernel) + [(r.name,) for r in self.rules if r.name not in kernel]
+        jobs = [*filter(None, (kernel, chains))]
+        jobs += [(rule.name,) for rule in self.rules if rule.name not in kernel + chains]
         worthwhile = len(self.rules) * self._examples // _EXAMPLES_PER_PROCESS
         reports: dict[Rule, Report] = {}
         for done in self._finished(jobs, min(processes, len(jobs), worthwhile)):
@@ -131,8 +142,11 @@ class Suite:
             pool.shutdown(cancel_futures=True)
 
     def check(self, names: Sequence[str]) -> list[Report]:
-        """Check one logical rule, or some kernel rules together."""
+        """Check one logical rule, or some rules for kernels or for chains together."""
         rules = [rule for rule in self.rules if rule.name in names]
+        if rules[0].family == CHAINS:
+            proof = Proof("not applicable", "it is plain egglog") if self.proofs else None
+            return [Report(x, proof) for x in check_chain_rules(rules, self._examples, self.seed)]
         proofs = [prove(rule, self.book, PROOF_SECONDS) if self.proofs else None for rule in rules]
         if KERNEL.holds(rules[0]):
             from saturant.tools.check.kernels.checker import check_kernel_rules

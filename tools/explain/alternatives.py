@@ -11,6 +11,7 @@ from saturant.driver.choosing import chooser
 from saturant.driver.sources import onnx_model
 from saturant.driver.stages import Scheduled
 from saturant.engine.explain.alternatives import Inquiry, Placement
+from saturant.graph.chains import whole_tensors
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
 from saturant.graph.plan import Frame
@@ -119,7 +120,8 @@ def _find(scheduled: Scheduled, name: str) -> int:
     space, solution = scheduled.search
     graph, classes = space.graph, space.run.snapshot.classes
     known = {source: classes[at] for at, names in enumerate(graph.sources) for source in names}
-    chosen = solution.fusions.program.classes
+    own = solution.fusions.program.classes
+    chosen = [own[tensor] for tensor in whole_tensors(scheduled.plan, len(own))]
     listed = [kernel for launch in scheduled.report.launches for kernel in launch.kernels]
     known |= {k.name: known[x] for k in listed if k.kind == "task" for x in k.sources if x in known}
     reports = [kernel for kernel in listed if kernel.kind != "task"]

@@ -21,4 +21,4 @@ def cost_under(plan: Scheduled, cost: Cost) -> float:
 def kernel_costs(plan: Scheduled, objective: Objective) -> list[float]:
     """For each of the plan's kernels, the part of a cost that adds up over nodes."""
     _, model = cost_model(objective, plan.loaded.target, plan.loaded.threads)
-    return plan.search[1].kernel_costs(model)
+    return plan.search[1].final_costs(model)

@@ -20,6 +20,7 @@ from saturant.graph.schedule import Buffer, RoutineCall, Schedule
 from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, axes_of, terms_of
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
+from saturant.lowering.chains import CallPhase
 from saturant.lowering.ir import LoopBody, Read, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
@@ -90,6 +91,9 @@ def _slots(part: object) -> Iterator[tuple[int, bool]]:
     elif isinstance(part, Store):
         if isinstance(part.buffer, Slot):
             yield part.buffer.position, True
+    elif isinstance(part, CallPhase):
+        passed = ((part.tensors[slot], stores) for slot, stores in _slots(part.routine))
+        yield from ((x.position, stores) for x, stores in passed if isinstance(x, Slot))
     elif isinstance(part, tuple) or is_dataclass(part):
         for item in part if isinstance(part, tuple) else vars(part).values():
             yield from _slots(item)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
 
+from saturant.backends.cpu.kernels.calls import emit_call
 from saturant.backends.cpu.kernels.contractions import emit_contract
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.loops import POINTER, LoopRange, Loops, call
@@ -22,6 +24,7 @@ from saturant.backends.cpu.kernels.rows import (
 from saturant.backends.cpu.kernels.scans import emit_scan
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
+from saturant.lowering.chains import CallPhase
 from saturant.lowering.ir import BlockSpan, ContractPhase, MapPhase, Phase, ReducePhase, Routine
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
@@ -36,6 +39,7 @@ _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     RunPhase: emit_run,
     CountPhase: emit_count,
     Compress: emit_compress,
+    CallPhase: lambda code, phase: emit_call(code, phase, _callee(code, phase.routine)),
 }
 
 
@@ -53,6 +57,15 @@ def emit_routine(module: ir.Module, routine: Routine, target: Target, name: str)
         _emit_phases(code, routine.phases)
     code.builder.ret_void()
     return function
+
+
+def _callee(code: Loops, routine: Routine) -> ir.Function:
+    """A routine as a function that only its module sees. Equal ones share it."""
+    module = code.function.module
+    name = f"link.{hashlib.sha256(repr(routine).encode()).hexdigest()[:16]}"
+    if name not in module.globals:
+        emit_routine(module, routine, code.target, name).linkage = "internal"
+    return module.globals[name]
 
 
 def _emit_phases(code: Loops, phases: Sequence[Phase]) -> None:
