@@ -122,6 +122,18 @@ class RuleAtom:
     def terms(self) -> tuple[Term, ...]:
         return self.args if self.result is None else (*self.args, self.result)
 
+    @property
+    def is_constructor(self) -> bool:
+        return self.symbol.kind is Kind.CONSTRUCTOR
+
+    @cached_property
+    def operands(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.args if term.sort is Sort.Tensor)
+
+    @cached_property
+    def attributes(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.args if term.sort is not Sort.Tensor)
+
     def variables(self) -> Iterator[Variable]:
         return (term for term in self.terms if isinstance(term, Variable))
 

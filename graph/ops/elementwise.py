@@ -122,6 +122,11 @@ FUNCTIONS = {function.name: function for function in _ROWS}
 REDUCERS = ("Add", "Mul", "Max", "Min", "And", "Or")
 
 
+def reducers(dtype: DType) -> list[str]:
+    """Those that take a dtype."""
+    return [name for name in REDUCERS if dtype in FUNCTIONS[name].dtypes]
+
+
 def neutral(reducer: str, dtype: DType) -> Scalar:
     """What a reduction of no elements gives."""
     if reducer not in ("Max", "Min"):

@@ -223,4 +223,4 @@ def test_a_slice_that_starts_before_its_axis_has_no_value():
     x = b.input("x", TensorType(DType.f32, (symbol("n") + 2,)))
     part = b.add(named.Slice(0, symbol("n") - 1, -1, 2), x)
     with pytest.raises(Undefined):
-        Estimator(b.nodes, {"n": 0}, None, exact=True).run([x, part], {x: np.zeros(2, np.float32)})
+        Estimator(b.nodes, {"n": 0}, exact=True).run(part, {x: np.zeros(2, np.float32)})

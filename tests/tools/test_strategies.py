@@ -8,13 +8,17 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from saturant.graph.dtypes import FLOATS, DType, Scalar
+from saturant.graph.graph import Node
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, named
+from saturant.graph.ops.base import infer
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import as_atom
+from saturant.graph.types import TensorType
+from saturant.tools.generate.draft import Unpredictable, predict
 from saturant.tools.generate.strategies import dtypes, programs, shapes, tensors
-from saturant.tools.tolerance.bounds import Bounds, Unpredictable, radius
-from saturant.tools.tolerance.compare import Expected, assert_all_match, assert_matches
+from saturant.tools.tolerance.compare import assert_all_match, assert_matches
+from saturant.tools.tolerance.estimates import EITHER_ZERO, Estimate
 
 any_program = st.booleans().flatmap(lambda special: programs(special=special))
 
@@ -95,7 +99,7 @@ def test_programs_are_varied_and_their_ranges_narrow():
     assert np.median([len(case.graph.nodes) for case in cases]) >= 10
 
     outputs = [x for case in cases for x in case.runs[0].expected if x.value.dtype.kind == "f"]
-    widths = [radius(x).max() / np.abs(x.value).max() for x in outputs if x.value.any()]
+    widths = [x.radii.max() / np.abs(x.value).max() for x in outputs if x.value.any()]
     assert np.median(widths) < 1e-5
 
 
@@ -135,33 +139,40 @@ def test_a_changed_input_is_reported():
     [
         (f32(1, 0, 5), r"1 of 3 elements: \[2\] is 5.0, but should be nan exactly"),
         (f32(1, -0.0, math.nan), r"\[1\] is -0.0, but should be 0.0 exactly"),
-        (f32(math.nan, 1, math.nan), r"2 of 3 elements: \[0\] is nan, but should be 1.0 \(from"),
-        (f32(1.6, 0, math.nan), r"is 1.6, but should be 1.0 \(from 0.5 to 1.5\)"),
+        (f32(math.nan, 1, math.nan), r"2 of 3 elements: \[0\] is nan, but should be 1.0 to within"),
+        (f32(1.6, 0, math.nan), r"is 1.6, but should be 1.0 to within 0.5"),
         (f32(1, 0), r"is float32\[2\], but should be float32\[3\]"),
         (np.zeros(3), r"is float64\[3\]"),
     ],
 )
 def test_a_mismatch_is_described(actual, message):
-    expected = Expected(f32(1, 0, math.nan), f32(0.5, 0, math.nan), f32(1.5, 0, math.nan))
+    expected = Estimate(f32(1, 0, math.nan), np.array([0.5, 0, 0]))
     assert_matches(f32(1.5, 0, -math.nan), expected)
     with pytest.raises(AssertionError, match=message):
         assert_matches(actual, expected)
 
 
 def test_large_integers_are_compared_exactly():
-    expected = [Expected.exactly(np.array(2**62))]
+    expected = [Estimate(np.array(2**62))]
     with pytest.raises(AssertionError, match="output 0 is wrong"):
         assert_all_match([np.array(2**62 + 1)], expected)
     with pytest.raises(AssertionError, match="there are 0 outputs"):
         assert_all_match([], expected)
 
 
+def predicted(op, operands, exact=True):
+    types = [TensorType(DType.of(x.value.dtype), x.value.shape) for x in operands]
+    nodes = [Node(core.Input(at, x), (), x) for at, x in enumerate(types)]
+    nodes.append(Node(op, tuple(range(len(types))), infer(op, types)))
+    return predict(nodes, len(types), operands, {}, exact)
+
+
 def near(value):
-    return Expected(f32(value), f32(value - 1e-4), f32(value + 1e-4))
+    return Estimate(f32(value), np.array([1e-4]))
 
 
 def exactly(*values):
-    return Expected.exactly(f32(*values))
+    return Estimate(f32(*values))
 
 
 @pytest.mark.parametrize(
@@ -170,7 +181,7 @@ def exactly(*values):
         (core.Elementwise("Less"), [near(1), exactly(1)]),
         (core.Elementwise("Equal"), [near(1), exactly(1.00005)]),
         (core.Elementwise("Mod"), [near(3), exactly(1)]),
-        (core.Elementwise("Div"), [exactly(1), Expected(f32(0), f32(-0.0), f32(0))]),
+        (core.Elementwise("Div"), [exactly(1), Estimate(f32(0), np.array([EITHER_ZERO]))]),
         (core.Elementwise("Sqrt"), [near(0)]),
         (core.Elementwise("Tan"), [near(math.pi / 2)]),
         (core.Cast(DType.i32), [near(2)]),
@@ -181,21 +192,21 @@ def exactly(*values):
 )
 def test_a_result_that_hangs_on_rounding_is_refused(op, operands):
     with pytest.raises(Unpredictable):
-        Bounds({}, exact=True).of(op, operands)
+        predicted(op, operands)
 
 
 def test_exact_math_leaves_room_only_for_a_fused_product():
     add, operands = core.Elementwise("Add"), [exactly(0.1), exactly(-0.1)]
-    assert Bounds({}, exact=True).of(add, operands).is_exact
-    assert not Bounds({}, exact=True).of(add, operands, fusable=True).is_exact
-    assert not Bounds({}, exact=False).of(add, operands).is_exact
+    assert not predicted(add, operands).radii.any()
+    assert predicted(add, [x._replace(fusable=True) for x in operands]).radii.all()
+    assert predicted(add, operands, exact=False).radii.all()
 
 
 def test_cancellation_widens_a_normalisation():
     op = named.LayerNorm((0,), Scalar.of(1e-5, DType.f32))
-    calm, offset = (Bounds({}, True).of(op, [exactly(n, n + 1, n + 3)]) for n in (0, 1000))
-    assert radius(calm).max() < 1e-5 < 1e-4 < radius(offset).max()
+    calm, offset = (predicted(op, [exactly(n, n + 1, n + 3)]) for n in (0, 1000))
+    assert calm.radii.max() < 1e-5 < 1e-4 < offset.radii.max()
 
 
 def test_a_sigmoid_may_be_denormal_where_its_exponential_overflows():
-    assert_matches(f32(math.exp(-99)), Bounds({}, True).of(named.Sigmoid(), [exactly(-99)]))
+    assert_matches(f32(math.exp(-99)), predicted(named.Sigmoid(), [exactly(-99)]))

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, Array, DType
+from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Symbols
 from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, evaluate_shape, symbol
 from saturant.graph.types import TensorType
 from saturant.tools.generate import arrays
-from saturant.tools.tolerance.bounds import Bounds, Unpredictable, radius
-from saturant.tools.tolerance.compare import Expected
+from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined
 
 _T = TypeVar("_T")
 
@@ -30,6 +30,23 @@ MAX_UNCERTAINTY = 2.0**-7
 MAX_MAGNITUDE = 1e8
 
 
+class Unpredictable(Exception):
+    """Correct programs could give results too different to compare."""
+
+
+def predict(
+    nodes: Sequence[Node], at: int, operands: Sequence[Estimate], symbols: Symbols, exact: bool
+) -> Estimate:
+    """What compiled code may give for a node. Raises `Unpredictable`."""
+    try:
+        found = Estimator(nodes, symbols, exact, native=True).estimate(at, operands)
+    except Undefined:
+        raise Unpredictable from None
+    if not nodes[at].type.is_list and found.radius is not None and np.isinf(found.radius).any():
+        raise Unpredictable
+    return found
+
+
 class Draft(Builder):
     """A builder that draws its choices, and knows each node's range under each binding."""
 
@@ -37,11 +54,10 @@ class Draft(Builder):
         super().__init__()
         self.draw, self.bindings, self.special = draw, bindings, special
         self.feeds: dict[str, list[Array]] = {}
-        self.ranges: dict[int, list[Expected]] = {}
+        self.ranges: dict[int, list[Estimate]] = {}
         self.results: list[int] = []
         """The tensors that later steps may use, oldest first."""
         self._symbols: list[Size] = []
-        self._products: set[int] = set()
 
     def choose(self, options: Sequence[_T]) -> _T:
         """One of the options. It shrinks to the first."""
@@ -127,7 +143,7 @@ class Draft(Builder):
         for position in sorted(wanted - self.ranges.keys()):
             self._require_fit(self.shape(position))
             ranges = [self._range(position, i) for i in range(len(self.bindings))]
-            self.ranges[position] = [Expected.exactly(x.value) if as_written else x for x in ranges]
+            self.ranges[position] = [Estimate(x.value) if as_written else x for x in ranges]
 
     def _array(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         salt = len(self.feeds) + len(self.constants)
@@ -141,38 +157,23 @@ class Draft(Builder):
         if not self._fits(shape):
             raise Unpredictable
 
-    def _range(self, position: int, binding: int) -> Expected:
+    def _range(self, position: int, binding: int) -> Estimate:
         node = self.nodes[position]
         if isinstance(node.op, core.Input):
-            return Expected.exactly(self.feeds[f"x{node.op.position}"][binding])
+            return Estimate(self.feeds[f"x{node.op.position}"][binding])
         if isinstance(node.op, core.Constant):
-            return Expected.exactly(self.constants[node.op.digest])
+            return Estimate(self.constants[node.op.digest])
         operands = [self.ranges[x][binding] for x in node.inputs]
-        fusable = not self._products.isdisjoint(node.inputs)
-        bounds = Bounds(self.bindings[binding], exact=self.special)
-        result = bounds.of(node.op, operands, fusable=fusable)
-        if node.type.dtype in FLOATS:
+        result = predict(self.nodes, position, operands, self.bindings[binding], self.special)
+        if node.type.dtype in FLOATS and not node.type.is_list:
             self._require_comparable(result)
-            if node.op.name in ("Mul", "Div"):
-                _require_no_overflow(result, operands)
-            # A product can reach a sum through views, negations and operations that rules remove.
-            if fusable or node.op.name in ("Mul", "Div"):
-                self._products.add(position)
         return result
 
-    def _require_comparable(self, x: Expected) -> None:
+    def _require_comparable(self, x: Estimate) -> None:
         size = np.abs(x.value).astype(np.float64)
         if not self.special and not (size <= MAX_MAGNITUDE).all():
             raise Unpredictable
-        if not x.is_exact and (finite := np.sort(size[np.isfinite(size)])).size:
+        if x.radius is not None and (finite := np.sort(size[np.isfinite(size)])).size:
             usual = max(finite[finite.size // 2], 1)
-            with np.errstate(invalid="ignore"):
-                if (radius(x) > MAX_UNCERTAINTY * np.maximum(size, usual)).any():
-                    raise Unpredictable
-
-
-def _require_no_overflow(result: Expected, operands: Sequence[Expected]) -> None:
-    """A product that overflows by itself would not inside a fused multiply-add."""
-    a, b = (x.value for x in operands)
-    if (np.isinf(result.value) & np.isfinite(a) & np.isfinite(b) & (b != 0)).any():
-        raise Unpredictable
+            if (x.radius > MAX_UNCERTAINTY * np.maximum(size, usual)).any():
+                raise Unpredictable

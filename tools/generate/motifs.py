@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.engine.language.vocabulary import COMPOSITES
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, DType, Scalar
 from saturant.graph.ops import core, named
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import FUNCTIONS, Function, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.types import LETTERS, Contraction
@@ -70,12 +74,17 @@ def _small(d: Draft, x: int) -> int:
     return d.apply("Min", d.apply("Max", x, d.number(-0.875, x)), d.number(0.875, x))
 
 
-#: For functions that are not finite everywhere: which operand to bring into range, and how.
-_DOMAINS: dict[str, tuple[int, Motif]] = {
-    **dict.fromkeys(("Sqrt", "Log", "Log1p", "Pow"), (0, _positive)),
-    **dict.fromkeys(("Div", "FloorDiv", "Mod", "Fmod"), (1, _positive)),
-    **dict.fromkeys(("Asin", "Acos"), (0, _small)),
-}
+@cache
+def _restriction(function: Function) -> tuple[int, Motif]:
+    """Which operand to bring into range, and how, for a function to be finite."""
+    anywhere = np.array([-3, -1, -0.5, 0, 0.5, 1, 3])
+    ranges = {unchanged: anywhere, _positive: np.abs(anywhere) + 0.5, _small: anywhere / 4}
+    for step, position in itertools.product(ranges, range(function.arity)):
+        axes = (ranges[step] if at == position else anywhere for at in range(function.arity))
+        with np.errstate(all="ignore"):
+            if np.isfinite(function.meaning(*np.meshgrid(*axes))).all():
+                return position, step
+    return 0, unchanged
 
 
 def _function(d: Draft, x: int, names: Sequence[str]) -> int:
@@ -85,8 +94,8 @@ def _function(d: Draft, x: int, names: Sequence[str]) -> int:
     operands = d.shuffled(operands)
     if function.name == "Where":
         operands.insert(0, partner(d, x, DType.bool))
-    if function.name in _DOMAINS and d.dtype(x) in FLOATS and not d.special:
-        position, restrict = _DOMAINS[function.name]
+    if d.dtype(x) in FLOATS and not d.special:
+        position, restrict = _restriction(function)
         operands[position] = restrict(d, operands[position])
     return d.apply(function.name, *operands)
 
@@ -105,9 +114,20 @@ def cast(d: Draft, x: int) -> int:
     return d.cast(x, d.draw(arrays.dtypes(ALL - {d.dtype(x)})))
 
 
+def _composite(d: Draft, x: int, kind: str) -> int:
+    """An activation or a norm, whose attributes are its axes and then its epsilon, if any."""
+    cls = d.choose([cls for cls in COMPOSITES.values() if cls.kind == kind])
+    x = d.among(x, cls.dtypes)
+    others = [d.broadcast(partner(d, x), d.shape(x)) for _ in cls.operands[1:]]
+    attributes = (
+        axes_of(d, x) if field.name == "axes" else Scalar.of(d.choose([1e-2, 1e-5]), d.dtype(x))
+        for field in fields(cls)
+    )
+    return d.add(cls(*attributes), x, *others)
+
+
 def activation(d: Draft, x: int) -> int:
-    op = d.choose([named.Relu(), named.Gelu(), named.Sigmoid(), named.GeluTanh()])
-    return d.add(op, d.among(x, NUMBERS if op == named.Relu() else FLOATS))
+    return _composite(d, x, "map")
 
 
 def index(d: Draft, x: int) -> int:
@@ -167,19 +187,16 @@ def view(d: Draft, x: int) -> int:
 
 
 def reduce(d: Draft, x: int) -> int:
-    reducers = [name for name in ("Add", *REDUCERS) if d.dtype(x) in FUNCTIONS[name].dtypes]
+    names = reducers(d.dtype(x))
     axes = axes_of(d, x)
-    y = d.add(core.Reduce(d.choose(reducers), axes), x)
+    y = d.add(core.Reduce(d.choose([names[0], *names]), axes), x)
     kept = tuple(size for axis, size in enumerate(d.shape(x)) if axis not in axes)
     return d.reshape(y, kept) if d.chance(2) else y
 
 
 def normalise(d: Draft, x: int) -> int:
     x = d.among(x, FLOATS)
-    axes = axes_of(d, x)
-    layer_norm = named.LayerNorm(axes, Scalar.of(d.choose([1e-2, 1e-5]), d.dtype(x)))
-    others = [named.Softmax(axes), named.LogSoftmax(axes), named.ReduceMean(axes)]
-    return d.add(d.choose([*others, layer_norm]), x)
+    return d.add(named.ReduceMean(axes_of(d, x)), x) if d.chance(5) else _composite(d, x, "reduce")
 
 
 def _factor(d: Draft, dtype: DType, shape: Shape) -> int:

@@ -19,7 +19,8 @@ from saturant.graph.graph import Graph
 from saturant.tools.generate.arrays import SIZES, dtypes, shapes, tensors
 from saturant.tools.generate.draft import Draft
 from saturant.tools.generate.motifs import STEPS
-from saturant.tools.tolerance.compare import Expected, assert_all_match
+from saturant.tools.tolerance.compare import assert_all_match
+from saturant.tools.tolerance.estimates import Estimate
 
 __all__ = ["Case", "Run", "dtypes", "programs", "shapes", "tensors"]
 
@@ -29,7 +30,7 @@ class Run:
     """Inputs for one binding of a program's symbols, and what its outputs may be."""
 
     feeds: Mapping[str, Array]
-    expected: Sequence[Expected]
+    expected: Sequence[Estimate]
 
 
 class Case:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,16 @@ _FLOAT_SORTS = {DType.f32: z3.Float32(), DType.f64: z3.Float64()}
 
 #: The functions that are defined by another, with its operands exchanged.
 _MIRRORS = {"Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
-#: Where a function that is not defined everywhere gives a number.
-DOMAINS = {"Log": (0, math.inf), "Log1p": (-1, math.inf), "Asin": (-1, 1), "Acos": (-1, 1)}
+#: The transcendental functions of which more is known than their special values, and where each
+#: gives a number.
+DOMAINS = {
+    **dict.fromkeys(("Exp", "Expm1", "Erf", "Sinh", "Cosh", "Tanh"), (-math.inf, math.inf)),
+    **dict.fromkeys(("Sin", "Cos", "Tan", "Atan"), (-math.inf, math.inf)),
+    "Log": (0, math.inf),
+    "Log1p": (-1, math.inf),
+    "Asin": (-1, 1),
+    "Acos": (-1, 1),
+}
 #: The exponents for which a power is known to be a product.
 SMALL_POWERS = range(9)
 
@@ -170,21 +179,20 @@ class Bits:
             return self.select(*args)
         if function in _MIRRORS:
             return self.apply(_MIRRORS[function], dtype, *reversed(args))
-        if dtype is DType.bool:
-            return _BOOLS[function](*args)
         if dtype in FLOATS:
             if function in ("Max", "Min"):
                 return self._extreme(function, dtype, *args)
             return self._float(function, dtype, *args)
         if function == "Pow":
             return self._integer_power(dtype, *args)
-        return (_SIGNED if dtype in SIGNED else _UNSIGNED)[function](*args)
+        known = _BOOLS if dtype is DType.bool else _SIGNED if dtype in SIGNED else _UNSIGNED
+        return known.get(function, partial(self._uninterpreted, function, dtype))(*args)
 
     def _float(self, function: str, dtype: DType, *args: Any) -> Any:
         if function in _FLOATS:
             return _FLOATS[function](*args)
         result = self._uninterpreted(function, dtype, *args)
-        if len(args) == 1:
+        if len(args) == 1 and not FUNCTIONS[function].predicate:
             self._note_special_values(function, dtype, args[0], result)
         elif function == "Pow":
             one = self.number(1, dtype)
@@ -195,7 +203,8 @@ class Bits:
         return result
 
     def _uninterpreted(self, function: str, dtype: DType, *args: Any) -> Any:
-        return z3.Function(f"{function}.{dtype}", *[sort_of(dtype)] * (len(args) + 1))(*args)
+        result = z3.BoolSort() if FUNCTIONS[function].predicate else sort_of(dtype)
+        return z3.Function(f"{function}.{dtype}", *(x.sort() for x in args), result)(*args)
 
     def _note_special_values(self, function: str, dtype: DType, x: Any, result: Any) -> None:
         """Where the result is NaN, and where it is a zero, a one or an infinity by definition."""
@@ -206,9 +215,10 @@ class Bits:
             if value in (0, 1, -1) or not np.isfinite(value):
                 pair = self.number(point, dtype), self.number(value, dtype)
                 self.facts.append(z3.Implies(x == pair[0], result == pair[1]))
-        low, high = (self.number(end, dtype) for end in DOMAINS.get(function, (-np.inf, np.inf)))
-        defined = z3.And(low <= x, x <= high)
-        self.facts.append(z3.Or(z3.fpIsInf(x), z3.fpIsNaN(result) != defined))
+        if function in DOMAINS:
+            low, high = (self.number(end, dtype) for end in DOMAINS[function])
+            defined = z3.And(low <= x, x <= high)
+            self.facts.append(z3.Or(z3.fpIsInf(x), z3.fpIsNaN(result) != defined))
 
     def _extreme(self, function: str, dtype: DType, a: Any, b: Any) -> Any:
         self._tied += [z3.simplify(self._key(x)) for x in (a, b)]

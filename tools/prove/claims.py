@@ -10,29 +10,24 @@ import numpy as np
 import z3
 
 from saturant.engine.language.model import RuleAtom, Term
+from saturant.engine.language.vocabulary import spelling
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Op
+from saturant.graph.types import TensorType
 from saturant.tools.prove import indexing
 from saturant.tools.prove.bits import Bits
 from saturant.tools.prove.geometry import Geometry
 from saturant.tools.prove.guards import Scalars
 from saturant.tools.prove.indexing import Numbers
-from saturant.tools.prove.pattern import GENERIC, VIEWS, Pattern, operands
+from saturant.tools.prove.pattern import GENERIC, VIEWS, Pattern
 from saturant.tools.prove.reals import Real, Reals
 from saturant.tools.prove.typings import Typing
+from saturant.tools.tolerance.definitions import definition
 
 #: Past this many Max and Min on the left, the rest may not choose their zero to suit the right.
 _MAX_TIES = 4
 _MAX_ELEMENTS = 4096
-
-#: The named activations, as `graph.named` computes them.
-_HALF_X = ("Mul", "x", 0.5)
-_CUBIC = ("Add", "x", ("Mul", ("Mul", ("Mul", "x", "x"), "x"), 0.044715))
-_ACTIVATIONS: dict[str, Any] = {
-    "Relu": ("Max", "x", 0),
-    "Sigmoid": ("Div", 1, ("Add", 1, ("Exp", ("Neg", "x")))),
-    "Gelu": ("Mul", _HALF_X, ("Add", ("Erf", ("Mul", "x", math.sqrt(0.5))), 1)),
-    "GeluTanh": ("Mul", _HALF_X, ("Add", ("Tanh", ("Mul", _CUBIC, math.sqrt(2 / math.pi))), 1)),
-}
 
 _ELEMENT = z3.DeclareSort("Element")
 
@@ -73,7 +68,7 @@ class Reading:
                 a.symbol.name.endswith(("Reshape", "reshape")) for a in self._atoms
             )
             return self._leaf(tensor, (indexing.flatten(index, values[tensor]),) if flat else index)
-        name, sources = atom.symbol.name, operands(atom)
+        name, sources = atom.symbol.name, atom.operands
         if name == "Splat":
             return self._scalar(atom.args[0])
         if name in VIEWS:
@@ -195,13 +190,20 @@ class Claim(Reading):
         dtype = self.typing.dtypes[atom.args[-1]]
         if atom.symbol.name in GENERIC:
             return self.meaning.apply(self.typing.values[atom.args[0]], dtype, *args)
+        assert atom.symbol.call is not None
+        return self._expanded(atom.symbol.call(), dtype, args)
 
-        def expand(tree: Any) -> Any:
-            if isinstance(tree, tuple):
-                return self.meaning.apply(tree[0], dtype, *map(expand, tree[1:]))
-            return args[0] if tree == "x" else self.meaning.number(tree, dtype)
-
-        return expand(_ACTIVATIONS[atom.symbol.name])
+    def _expanded(self, op: Op, dtype: DType, args: list[Any]) -> Any:
+        """An operation's element, where its last operand has this dtype."""
+        if isinstance(op, core.Splat):
+            return self.meaning.constant(op.value)
+        if op.core:
+            return self.meaning.apply(spelling(op)[1][0], dtype, *args)
+        nodes = definition(op, *[TensorType(dtype, ())] * len(args))
+        for node in nodes[len(args) :]:
+            last = nodes[node.inputs[-1]] if node.inputs else node
+            args = [*args, self._expanded(node.op, last.type.dtype, [args[x] for x in node.inputs])]
+        return args[-1]
 
 
 class LooseClaim(Claim):

@@ -24,10 +24,7 @@ from saturant.tools.prove.pattern import (
     NoMatch,
     Partial,
     Pattern,
-    attributes,
     call_helper,
-    is_constructor,
-    operands,
 )
 
 STEPS = (1, -1, 2, -2)
@@ -190,12 +187,12 @@ class Geometry:
         return indexing.NAMED[name](source, *(self._free(f, term, source) for f, _ in fields))
 
     def _step(self, atom: RuleAtom) -> None:
-        for leaf in operands(atom):
+        for leaf in atom.operands:
             if leaf not in self.values and leaf in self._pattern.leaves:
                 self.values[leaf] = self._shape()
         if atom.symbol is vocab.UNION:
             self._require(equal(*(self.values[side] for side in atom.args)))
-        elif is_constructor(atom):
+        elif atom.is_constructor:
             assert atom.result is not None
             self._bind(atom.result, self._construct(atom))
         elif atom.symbol.kind is Kind.HELPER and self.values.knows(*atom.args):
@@ -204,7 +201,7 @@ class Geometry:
 
     def _attributes(self, atom: RuleAtom, source: Numbers) -> list[Any]:
         found = []
-        for (parameter, sort), term in zip(atom.symbol.parameters, attributes(atom), strict=False):
+        for (parameter, sort), term in zip(atom.symbol.parameters, atom.attributes, strict=False):
             if sort in (Sort.Function, Sort.Scalar):
                 continue
             if not self.values.knows(term):
@@ -218,7 +215,7 @@ class Geometry:
         return found
 
     def _construct(self, atom: RuleAtom) -> Numbers:
-        name, shapes = atom.symbol.name, [self.values[x] for x in operands(atom)]
+        name, shapes = atom.symbol.name, [self.values[x] for x in atom.operands]
         given = self._attributes(atom, shapes[0] if shapes else ())
         if name == "Splat":
             self._require([n >= 0 for n in given[0]])

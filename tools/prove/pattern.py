@@ -14,21 +14,9 @@ from saturant.tools.prove.outcome import NotApplicable
 T = TypeVar("T")
 
 GENERIC = tuple(vocab.GENERIC.values())
-ACTIVATIONS = ("Relu", "Sigmoid", "Gelu", "GeluTanh")
+ACTIVATIONS = tuple(name for name, cls in vocab.COMPOSITES.items() if cls.kind == "map")
 VIEWS = ("Reshape", "Transpose", "Slice", "Broadcast", "View")
 _COVERED = (*GENERIC, *ACTIVATIONS, *VIEWS, "Splat", "Concat")
-
-
-def operands(atom: RuleAtom) -> tuple[Term, ...]:
-    return tuple(term for term in atom.args if term.sort is Sort.Tensor)
-
-
-def attributes(atom: RuleAtom) -> tuple[Term, ...]:
-    return tuple(term for term in atom.args if term.sort is not Sort.Tensor)
-
-
-def is_constructor(atom: RuleAtom) -> bool:
-    return atom.symbol.kind is Kind.CONSTRUCTOR
 
 
 class Pattern:
@@ -37,10 +25,10 @@ class Pattern:
     def __init__(self, rule: Rule, book: RuleBook) -> None:
         self.rule = rule
         self.splat_value = built_in(book.scope, "splat-value")
-        self.unions = [a for a in rule.actions if a.symbol is vocab.UNION and operands(a)]
+        self.unions = [a for a in rule.actions if a.symbol is vocab.UNION and a.operands]
         if not self.unions:
             raise NotApplicable("it unites no tensors")
-        built = [atom for atom in rule.query + rule.actions if is_constructor(atom)]
+        built = [atom for atom in rule.query + rule.actions if atom.is_constructor]
         self.constructors = {atom.symbol.name for atom in built}
         if others := sorted(self.constructors.difference(_COVERED)):
             raise NotApplicable(f"{others[0]} is neither elementwise nor a view")
@@ -51,10 +39,10 @@ class Pattern:
         self.actions = [
             atom
             for atom in rule.actions
-            if is_constructor(atom) or atom.symbol.kind is Kind.HELPER or atom in self.unions
+            if atom.is_constructor or atom.symbol.kind is Kind.HELPER or atom in self.unions
         ]
         self.definitions: dict[Term | None, RuleAtom] = {}
-        for atom in filter(is_constructor, self.query + self.actions):
+        for atom in (a for a in self.query + self.actions if a.is_constructor):
             self.definitions.setdefault(atom.result, atom)
         self.uniform = {
             atom.args[0]
@@ -89,17 +77,17 @@ class Pattern:
             free = [t for t in atom.args if isinstance(t, Variable) and t not in bound]
             coming = {other.result for other in waiting}
             blocked = [t for t in free if t not in self.leaves]
-            if is_constructor(atom):
+            if atom.is_constructor:
                 blocked = [t for t in blocked if t.sort is Sort.Tensor]
-            return len(blocked), len(coming.intersection(free)), len(free), is_constructor(atom)
+            return len(blocked), len(coming.intersection(free)), len(free), atom.is_constructor
 
         while waiting:
             atom = min(waiting, key=delay)
-            if delay(atom)[0] and is_constructor(atom):
+            if delay(atom)[0] and atom.is_constructor:
                 raise NotApplicable("its pattern is a cycle")
             waiting.remove(atom)
             ordered.append(atom)
-            bound.update(atom.terms if is_constructor(atom) else {*operands(atom), atom.result})  # type: ignore[arg-type]
+            bound.update(atom.terms if atom.is_constructor else {*atom.operands, atom.result})  # type: ignore[arg-type]
         return ordered
 
 

@@ -180,9 +180,10 @@ class Reals(Bits):
             return self._root(*args)
         if function == "Pow":
             return self._power(dtype, *args)
-        if len(args) == 1:
+        if function in DOMAINS:
             return self._transcendental(function, dtype, *args)
-        return self._opaque(function, *args)
+        sort = z3.BoolSort() if FUNCTIONS[function].predicate else None
+        return self._opaque(function, *args, sort=sort)
 
     def _opaque(self, name: str, *args: Real, sort: Any = None) -> Any:
         """An uninterpreted function, whose result is a `Real` unless it has this sort."""
@@ -218,7 +219,7 @@ class Reals(Bits):
         return _reciprocal(result) if exponent.as_fraction() < 0 else result
 
     def _transcendental(self, function: str, dtype: DType, a: Real) -> Any:
-        low, high = DOMAINS.get(function, (-math.inf, math.inf))
+        low, high = DOMAINS[function]
         defined = z3.And(
             _at_most(self.number(low, dtype), a), _at_most(a, self.number(high, dtype))
         )

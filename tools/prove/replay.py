@@ -11,6 +11,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers.tensors import number
 from saturant.engine.language.model import Kind, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.stages import step
+from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType, Scalar, cast
 from saturant.graph.errors import RuleError
 from saturant.graph.types import TensorType
@@ -19,11 +20,10 @@ from saturant.tools.prove.pattern import (
     Bindings,
     NoMatch,
     Pattern,
-    attributes,
-    is_constructor,
-    operands,
 )
 from saturant.tools.prove.typings import Typing, Unknown
+from saturant.tools.tolerance.estimates import Estimator, Undefined
+from saturant.tools.tolerance.promises import Assignment, compare
 
 #: The shapes in which an elementwise rule's one element is tried, for the sake of its guards.
 _SHAPES = ((), (2,), (2, 2), (2, 2, 2), (1, 1), (64, 64))
@@ -37,10 +37,9 @@ def confirm(pattern: Pattern, witness: Mapping[Term, Any]) -> str | None:
     for shape in _SHAPES if pattern.is_elementwise else [None]:
         values = dict(witness) if shape is None else _spread(witness, shape)
         try:
-            problem = _Replay(pattern, values, None).problem()
-            if not (problem and all(_Replay(pattern, values, z).problem() for z in (0.0, -0.0))):
+            if not (problem := _Replay(pattern, values).problem()):
                 return None
-        except (NoMatch, FloatingPointError):
+        except (NoMatch, Undefined):
             continue
         named = {t.name: v for t, v in values.items() if isinstance(t, Variable)}
         shown = [f"{name} = {_show(v)}" for name, v in named.items() if name not in ("", "_")]
@@ -80,13 +79,13 @@ def _show(value: Any) -> str:
 
 
 class _Replay:
-    """`zero` is what each Max and Min on the left makes of two different zeros."""
-
-    def __init__(self, pattern: Pattern, witness: Mapping[Term, Any], zero: float | None) -> None:
-        self._pattern, self._zero = pattern, zero
+    def __init__(self, pattern: Pattern, witness: Mapping[Term, Any]) -> None:
+        self._pattern, self._builder = pattern, Builder()
         self._arrays: dict[Term, Array] = {leaf: witness[leaf] for leaf in pattern.leaves}
         types = {t: TensorType(DType.of(x.dtype), x.shape) for t, x in self._arrays.items()}
         self._values = Bindings({**witness, **types})
+        self._nodes = {leaf: self._builder.input(repr(leaf), x) for leaf, x in types.items()}
+        self._trial = Assignment({at: witness[leaf] for leaf, at in self._nodes.items()})
 
     def problem(self) -> str:
         """Raises `NoMatch` unless the rule surely fires, and promises something, here."""
@@ -95,7 +94,6 @@ class _Replay:
                 self._step(atom)
         except (RuleError, KeyError):
             raise NoMatch from None
-        self._zero = None
         try:
             for atom in self._pattern.actions:
                 self._step(atom)
@@ -112,52 +110,28 @@ class _Replay:
                 self._values[atom.result] = value
             if value is None or self._values[atom.result] != value or (x != x.flat[0]).any():
                 raise NoMatch
-        elif atom.symbol.kind is Kind.HELPER or atom.symbol is vocab.UNION or is_constructor(atom):
+        elif atom.symbol.kind is Kind.HELPER or atom.symbol is vocab.UNION or atom.is_constructor:
             if not step(self._pattern.rule, atom, self._values):
                 raise NoMatch
-            if is_constructor(atom):
+            if atom.is_constructor:
                 self._evaluate(atom)
         elif atom.symbol.name not in _ARRANGEABLE:
             raise NoMatch
 
     def _evaluate(self, atom: RuleAtom) -> None:
         assert atom.symbol.call is not None and atom.result is not None
-        op = atom.symbol.call(*(self._values[term] for term in attributes(atom)))
-        args = [self._arrays[term] for term in operands(atom)]
-        dtype = self._values[atom.result].dtype.numpy
-        exempt = self._pattern.rule.promise != "exact" and dtype.kind == "f"
-        treatment: Any = "raise" if exempt else "ignore"
-        with np.errstate(all="ignore", over=treatment, under=treatment):
-            result = np.asarray(op.evaluate({}, *args), dtype)
-        if op.name in ("Max", "Min", "Relu") and self._zero is not None and dtype.kind == "f":
-            a, b = [*args, np.zeros(())][:2]
-            tied = (a == b) & (np.signbit(a) != np.signbit(b))
-            result = np.where(tied, dtype.type(self._zero), result)
+        op = atom.symbol.call(*(self._values[term] for term in atom.attributes))
+        at = self._builder.add(op, *(self._nodes[term] for term in atom.operands))
+        self._nodes.setdefault(atom.result, at)
+        result = Estimator(self._builder.nodes, {}, exact=True).run(at, self._trial.leaves).value
         if self._arrays.setdefault(atom.result, result).tobytes() != result.tobytes():
             raise NoMatch
 
     def _difference(self, union: RuleAtom) -> str:
-        left, right = (self._arrays[side] for side in union.args)
-        wrong = np.argwhere(self._differ(left, right))
-        if not len(wrong):
+        left, right = (self._nodes[side] for side in union.args)
+        found = compare(self._builder.nodes, left, right, self._trial, self._pattern.rule.promise)
+        if not found.wrong.any():
             return ""
-        at = tuple(wrong[0].tolist())
+        at = tuple(np.argwhere(found.wrong)[0].tolist())
         place = "" if self._pattern.is_elementwise else f"at {list(at)} "
-        return f"{place}the left side is {left[at]!s} and the right side {right[at]!s}"
-
-    def _differ(self, left: Array, right: Array) -> Any:
-        promise = self._pattern.rule.promise
-        floats = [x for x in self._arrays.values() if x.dtype.kind == "f"]
-        if promise == "fast" and not all(np.isfinite(x).all() for x in floats):
-            raise NoMatch
-        if left.dtype.kind != "f":
-            return left != right
-        if promise == "exact":
-            same = (left == right) & (np.signbit(left) == np.signbit(right))
-            return ~(same | (np.isnan(left) & np.isnan(right)))
-        # Rounding is relative to the largest intermediate, in the narrowest dtype.
-        scale = max(float(np.abs(x[np.isfinite(x)]).max(initial=0)) for x in floats)
-        slack = scale * max(float(np.finfo(x.dtype).eps) for x in floats) ** 0.5
-        with np.errstate(all="ignore"):
-            apart = np.isfinite(left) & (np.abs(left - right) > slack)
-        return apart | (np.isfinite(left) != np.isfinite(right))
+        return f"{place}the left side is {found.left[at]!s} and the right side {found.right[at]!s}"

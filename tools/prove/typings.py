@@ -26,10 +26,7 @@ from saturant.tools.prove.pattern import (
     NoMatch,
     Partial,
     Pattern,
-    attributes,
     call_helper,
-    is_constructor,
-    operands,
 )
 
 
@@ -96,7 +93,7 @@ class Typing:
         return not used.isdisjoint(FLOATS), sum(dtype.bytes for dtype in used)
 
     def _step(self, atom: RuleAtom, misfit: type[Exception]) -> None:
-        for leaf in operands(atom):
+        for leaf in atom.operands:
             if leaf not in self.dtypes and leaf in self._pattern.leaves:
                 self.dtypes[leaf] = self._choose(list(COMPUTED))
                 self.chosen.append(leaf)
@@ -105,7 +102,7 @@ class Typing:
         if atom.symbol is vocab.UNION:
             if self.dtypes[atom.args[0]] is not self.dtypes[atom.args[1]]:
                 raise misfit
-        elif is_constructor(atom):
+        elif atom.is_constructor:
             assert atom.result is not None
             dtype = self._result(atom, free=misfit is NoMatch)
             if dtype is None or self.dtypes.setdefault(atom.result, dtype) is not dtype:
@@ -124,7 +121,7 @@ class Typing:
         return Unknown(dtype)
 
     def _result(self, atom: RuleAtom, free: bool) -> DType | None:
-        name, dtypes = atom.symbol.name, [self.dtypes[x] for x in operands(atom)]
+        name, dtypes = atom.symbol.name, [self.dtypes[x] for x in atom.operands]
         if name in (*GENERIC, "Splat") and not self.values.knows(first := atom.args[0]):
             if not free:
                 raise Hidden
@@ -139,7 +136,7 @@ class Typing:
         if name not in (*GENERIC, *ACTIVATIONS):
             return dtypes[0] if len(set(dtypes)) == 1 else None
         assert atom.symbol.call is not None
-        op = atom.symbol.call(*(self.values[x] for x in attributes(atom)))
+        op = atom.symbol.call(*(self.values[x] for x in atom.attributes))
         return _result_dtype(op, *dtypes)
 
     def _argument(self, term: Term) -> Any:

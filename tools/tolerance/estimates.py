@@ -1,9 +1,10 @@
-"""Evaluates one side of a rule, with a bound on how far a correct program could be from it.
+"""Evaluates operations, with a bound on how far a correct program could be from each result.
 
 This is running error analysis. Each element has a radius, which every operation carries forward
 and to which it adds its own rounding. A radius of 0 means the very bits. An infinite one means
-that the promise says nothing of the element: an intermediate overflowed, or rounding decided a
-comparison. A radius of -0.0 marks a structural zero, so that views move the mark with it.
+that nothing can be said of the element: an intermediate overflowed, or rounding decided a
+comparison. Two more radii are marks, which views move with their elements: -0.0 for a structural
+zero, and `EITHER_ZERO`.
 """
 
 from __future__ import annotations
@@ -12,53 +13,50 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from saturant.graph.dtypes import FLOATS, Array, DType, Scalar, cast
 from saturant.graph.errors import InputError
-from saturant.graph.graph import Node
+from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, jagged, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.tools.tolerance import columns
+from saturant.tools.tolerance.definitions import definition
 
-POINTWISE = (core.Elementwise, core.Cast, named.Relu, named.Sigmoid, named.Gelu, named.GeluTanh)
 _PRODUCTS = (core.Contract, core.TiledContract, named.MatMul, windows.Conv)
-_NORMALISERS = (named.Softmax, named.LogSoftmax, named.LayerNorm)
+_VIEWS = (named.Reshape, named.Transpose, named.Slice, named.Broadcast, windows.Window)
 _MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick)
-_COUNTS = (jagged.Offsets, jagged.Head, jagged.Positions, jagged.Tally, jagged.Search)
+_COUNTS = (jagged.Offsets, jagged.Head, jagged.Positions, jagged.Tally)
 
-#: The error of one operation, in multiples of its dtype's epsilon.
-_ROUNDING = 4
+#: The radius of a zero that may have either sign.
+EITHER_ZERO = math.ulp(0)
 
-_UNROUNDED = {"Neg", "Abs", "Sign", "Floor", "Ceil", "Trunc", "Round", "Max", "Min", "Relu", "Fmod"}
+#: The least error of an operation that rounds, in multiples of its dtype's epsilon.
+_ROUNDING = 2
 
-#: Where an infinity from finite operands is the function's value, and not an overflow.
-_POLES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("Div", "FloorDiv"), lambda a, b: b == 0),
-    "Log": lambda a: a == 0,
-    "Log1p": lambda a: a == -1,
-    "Pow": lambda a, b: a == 0,
-}
+#: Functions that give a true 0 though no operand is 0. From any other, that is an underflow.
+_CANCELLING = {"Add", "Sub", "Log", "Acos", "Mod", "FloorDiv", "Cast"}
 
-#: Functions that are 0 only where an operand is 0 or infinite. Any other 0 is an underflow.
-_NEVER_ZERO = {"Mul", "Div", "Exp", "Pow", "Sigmoid", "Atan2"}
+_PI = np.float64(math.pi)
 
-#: Functions that turn or jump: numbers the stretches on which they do neither.
+#: Numbers the stretches on which a function neither turns nor jumps, away from 0.
 _STRETCHES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("Sin", "Tan"), lambda a: np.rint(a / math.pi)),
+    **dict.fromkeys(("Sin", "Tan"), lambda a: np.rint(a / _PI)),
     **dict.fromkeys(("Mod", "Fmod"), np.floor_divide),
-    "Cos": lambda a: np.trunc(a / math.pi),
+    "Cos": lambda a: np.trunc(a / _PI),
     "Equal": lambda a, b: np.sign(a - b),
+    "Pow": lambda a, b: np.where(a < 0, np.floor(b), 0),
 }
 
 
 class Undefined(Exception):
-    """The side has no value for these inputs and sizes."""
+    """An operation has no value for these operands and sizes."""
 
 
 def meaning(op: Op, symbols: Symbols, operands: Sequence[Any]) -> Any:
@@ -77,6 +75,8 @@ class Estimate(NamedTuple):
     value: Array
     radius: Array | None = None
     """None is 0 everywhere."""
+    fusable: bool = False
+    """Whether it comes from a product, which native code need not round before a sum."""
 
     @property
     def radii(self) -> Array:
@@ -91,9 +91,31 @@ class Estimate(NamedTuple):
     def structural(self) -> Any:
         return self.radius is not None and np.signbit(self.radius)
 
+    def admits(self, actual: Array) -> Array:
+        """Whether each element is within its radius."""
+        same = identical(self.value, actual)
+        if self.radius is None:
+            return same
+        with np.errstate(all="ignore"):
+            distance = np.abs(self.value.astype(np.float64) - actual)
+        near = (self.radius > 0) & (distance <= self.radius)
+        return np.asarray(same | near | (self.radius == np.inf))
+
+
+def identical(a: Array, b: Array) -> Array:
+    """Bit for bit, but for which NaN it is."""
+    if a.dtype.kind != "f":
+        return np.asarray(a == b)
+    return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
+
 
 def _zeros(x: Any) -> Any:
     return tuple(map(_zeros, x)) if isinstance(x, tuple) else np.zeros(x.shape)
+
+
+def needed(nodes: Sequence[Node], *roots: int) -> list[int]:
+    """The roots and what they are computed from, in order."""
+    return Graph(tuple(nodes), (), (), (), {}, ()).needed(roots)
 
 
 def is_rough(x: Array) -> Array:
@@ -120,10 +142,13 @@ class Estimator:
 
     nodes: Sequence[Node]
     symbols: Symbols
-    points: int | None
-    """If the nodes are all elementwise, a length that stands in for their shape."""
     exact: bool
-    """Whether to round as written. Otherwise floats are f64, and every rounding is an error."""
+    """Whether arithmetic is rounded as written. Otherwise every rounding is an error."""
+    native: bool = False
+    """Whether the bound is on compiled code, against the reference: it approximates functions, and
+    may fuse or rearrange arithmetic. Otherwise it is on one side of a rule, against the other."""
+    points: int | None = None
+    """If the nodes are all elementwise, a length that stands in for their shape."""
     finite: bool = False
     """Whether an element says nothing once it, or what it came from, is infinite or NaN."""
     folded: bool = False
@@ -135,32 +160,64 @@ class Estimator:
     ties: set[int] = field(default_factory=set)
     """The nodes that were found to have that choice."""
 
-    def run(self, order: Sequence[int], leaves: Mapping[int, Array]) -> Estimate:
-        """The last of some nodes, which are given with all that it needs."""
+    owner: int | None = None
+    """The named operation that the nodes define. Their range of exponents is then no excuse."""
+
+    @property
+    def _wide(self) -> bool:
+        """Whether floats are held in f64, as a stand-in for the reals."""
+        return not (self.exact or self.native)
+
+    def run(self, root: int, leaves: Mapping[int, Array]) -> Estimate:
+        """One node, from the values of the inputs and constants. Raises `Undefined`."""
         found: dict[int, Estimate] = {}
+        for at in needed(self.nodes, root):
+            node = self.nodes[at]
+            if at in leaves:
+                leaf = Estimate(self._held(leaves[at], node.type.dtype))
+                found[at] = self._settled(at, leaf, [])
+            else:
+                found[at] = self.estimate(at, [found[x] for x in node.inputs])
+        return found[root]
+
+    def estimate(self, at: int, operands: Sequence[Estimate]) -> Estimate:
+        """One node, from its operands. Raises `Undefined`."""
+        node = self.nodes[at]
         with np.errstate(all="ignore"):
-            for at in order:
-                node = self.nodes[at]
-                operands = [found[operand] for operand in node.inputs]
-                if at in leaves:
-                    x = Estimate(self._held(leaves[at], node.type.dtype))
-                elif node.type.is_list or isinstance(node.op, _MOVES):
-                    x = self._gathered(node.op, operands)
-                else:
-                    if isinstance(node.op, jagged.Pool):
-                        meaning(node.op, self.symbols, [operand.value for operand in operands])
-                        fold = columns.RowFold(node.op.function, operands.pop(0).value)
-                        node = replace(node, op=fold)
-                    x = self._apply(node, operands)
-                    self._require_shape(node, x.value)
-                if node.type.dtype in FLOATS:
-                    x = self._settled(at, node.op, x, operands)
-                found[at] = x
-        return found[order[-1]]
+            if node.type.is_list or isinstance(node.op, _MOVES):
+                x = self._gathered(node.op, operands)
+            elif isinstance(node.op, named.Named) and not isinstance(node.op, _VIEWS + _PRODUCTS):
+                x = self._defined(at, operands)
+            else:
+                if isinstance(node.op, jagged.Pool):
+                    meaning(node.op, self.symbols, [operand.value for operand in operands])
+                    node = replace(node, op=columns.RowFold(node.op.function, operands[0].value))
+                    operands = operands[1:]
+                x = self._apply(node, operands)
+                self._require_shape(node, x.value)
+            x = self._settled(at, x, operands, node.op)
+        # A product can reach a sum through views, negations and operations that rules remove.
+        fusable = node.op.name in ("Mul", "Div") or any(y.fusable for y in operands)
+        return x._replace(fusable=fusable and node.type.dtype in FLOATS)
 
     def _held(self, value: Any, dtype: DType) -> Array:
-        wide = dtype in FLOATS and not self.exact
+        wide = dtype in FLOATS and self._wide
         return np.asarray(value, np.float64 if wide else dtype.numpy, order="C")
+
+    def _defined(self, at: int, operands: Sequence[Estimate]) -> Estimate:
+        """A named operation has a value of its own, and the radius of its expansion."""
+        node, exact = self.nodes[at], self.exact and not self.native
+        value = self._held(self._meaning(node.op, *(x.value for x in operands)), node.type.dtype)
+        nodes = definition(node.op, *(self.nodes[x].type for x in node.inputs))
+        owner = at if self.owner is None else self.owner
+        inner = Estimator(nodes, self.symbols, exact, self.native, self.points, owner=owner)
+        inner.negative, inner.ties = self.negative, self.ties
+        found = [x._replace(radius=_unmarked(x)) for x in operands]
+        for part in range(len(operands), len(nodes)):
+            found.append(inner.estimate(part, [found[x] for x in nodes[part].inputs]))
+        if owner in self.ties:
+            value = np.where((value == 0) & (found[-1].value == 0), found[-1].value, value)
+        return Estimate(value, _unmarked(found[-1]))
 
     def _require_shape(self, node: Node, value: Array) -> None:
         if self.points is None and value.shape != evaluate_shape(node.type.shape, self.symbols):
@@ -173,11 +230,11 @@ class Estimator:
             start, extent = evaluate_shape((op.start, op.extent), self.symbols)
             if extent and start < 0:  # NumPy would count back from the end.
                 raise Undefined("its Slice reaches outside its operand")
-        if isinstance(op, core.Cast) and op.dtype in FLOATS and not self.exact:
+        if isinstance(op, core.Cast) and op.dtype in FLOATS and self._wide:
             return cast(operands[0], DType.f64)
         return np.asarray(meaning(op, self.symbols, operands))
 
-    def _gathered(self, op: Op, operands: list[Estimate]) -> Estimate:
+    def _gathered(self, op: Op, operands: Sequence[Estimate]) -> Estimate:
         """A list, or what an operation on lists or columns takes from its last operand."""
         values, bare = [x.value for x in operands], op
         if isinstance(op, jagged.Fit):
@@ -192,7 +249,7 @@ class Estimator:
             raise Undefined(f"rounding decides which elements its {op.name} takes")
         return Estimate(value, bare.evaluate(self.symbols, *values[:-1], operands[-1].radii))
 
-    def _apply(self, node: Node, operands: list[Estimate]) -> Estimate:
+    def _apply(self, node: Node, operands: Sequence[Estimate]) -> Estimate:
         op, dtype = node.op, node.type.dtype
         if isinstance(op, core.Splat):
             return self._splat(op)
@@ -200,41 +257,37 @@ class Estimator:
         certain = all(x.radius is None for x in operands)
         if isinstance(op, core.Concat) or op.name == "Where":
             return Estimate(value, self._joined(node, operands))
-        if isinstance(op, POINTWISE):
-            if certain and (self.exact or dtype not in FLOATS or op.name in _UNROUNDED):
-                return Estimate(value)
+        if isinstance(op, core.Elementwise | core.Cast):
             return Estimate(value, self._pointwise(node, value, operands))
         if dtype in FLOATS and (bound := _BOUNDS.get(type(op))):
             return Estimate(value, bound(self, node, value, *operands))
-        return Estimate(value, None if certain else self._moved(op, operands))
+        return Estimate(value, None if certain else self._moved(op, value, operands))
 
     def _splat(self, op: core.Splat) -> Estimate:
         shape = (self.points,) if self.points else evaluate_shape(op.shape, self.symbols)
         value = self._held(np.full(shape, op.value.array), op.value.dtype)
         array = op.value.array
-        if self.exact or array.dtype.kind != "f" or not (self.folded or is_rough(array)):
-            return Estimate(value)
-        return Estimate(
-            value, Estimate(value).magnitude * float(np.finfo(op.value.dtype.numpy).eps)
-        )
+        if self._wide and array.dtype.kind == "f" and (self.folded or is_rough(array)):
+            return Estimate(value, Estimate(value).magnitude * float(np.finfo(array.dtype).eps))
+        return Estimate(value)
 
-    def _moved(self, op: Op, operands: list[Estimate]) -> Array:
+    def _moved(self, op: Op, value: Array, operands: Sequence[Estimate]) -> Array:
         """The radius after an operation that rounds nothing."""
         radii = [x.radii for x in operands]
         if isinstance(op, core.Gather):
             moved = self._meaning(op, radii[0], operands[1].value)
             return np.full_like(moved, np.inf) if radii[1].any() else moved
-        if isinstance(op, (core.Reduce, jagged.Scan, columns.RowFold, *_PRODUCTS, *_COUNTS)):
-            worst = max(float(radius.max(initial=0)) for radius in radii)
-            return np.full(self._meaning(op, *(x.value for x in operands)).shape, worst)
+        if isinstance(op, jagged.Search) and not radii[0].any():
+            places = partial(self._meaning, op, operands[0].value)
+            return np.where(radii[1] == np.inf, np.inf, _spread(places, value, operands[1:]))
+        if isinstance(op, (columns.Fold, jagged.Search, *_PRODUCTS, *_COUNTS)):
+            return np.full(value.shape, max(float(radius.max(initial=0)) for radius in radii))
         return self._meaning(op, *radii)
 
-    def _joined(self, node: Node, operands: list[Estimate]) -> Array | None:
+    def _joined(self, node: Node, operands: Sequence[Estimate]) -> Array | None:
         """The radius of a Concat or a Where, in which a splat of zero is padding or a mask."""
         sources = [self.nodes[operand].op for operand in node.inputs]
-        zeros = [
-            not self.exact and isinstance(op, core.Splat) and not op.value.value for op in sources
-        ]
+        zeros = [self._wide and isinstance(op, core.Splat) and not op.value.value for op in sources]
         if not any(zeros) and all(x.radius is None for x in operands):
             return None
         radii = [-x.radii if zero else x.radii for x, zero in zip(operands, zeros, strict=True)]
@@ -242,106 +295,95 @@ class Estimator:
             return self._meaning(node.op, *radii)
         return np.where(radii[0] > 0, np.inf, np.where(operands[0].value, *radii[1:]))
 
-    def _pointwise(self, node: Node, value: Array, operands: list[Estimate]) -> Array:
-        name = node.op.name
-        radius = self._spread(node.op, value, operands)
-        if node.type.dtype not in FLOATS or name in _UNROUNDED:
+    def _ulps(self, node: Node) -> float:
+        """The error of an elementwise operation, in units in the last place."""
+        op, dtype = node.op, node.type.dtype
+        if isinstance(op, core.Cast):
+            source = self.nodes[node.inputs[0]].type.dtype
+            ulps = 0.5 * (source.bytes > dtype.bytes or source not in FLOATS)
+        else:
+            ulps = FUNCTIONS[op.name].ulps
+        return ulps if dtype in FLOATS else 0
+
+    def _pointwise(self, node: Node, value: Array, operands: Sequence[Estimate]) -> Array | None:
+        name, ulps = node.op.name, self._ulps(node)
+        # Rules rearrange a sum, or a product fuses with it, so its error follows its terms.
+        regrouped = self.native and name in ("Add", "Sub")
+        regrouped &= not self.exact or any(x.fusable for x in operands)
+        rounds = not self.exact or regrouped or (self.native and ulps > 0.5)
+        is_product = self.native and name in ("Mul", "Div") and self.owner is None
+        if all(x.radius is None for x in operands) and not (ulps and (rounds or is_product)):
+            return None
+        radius = _spread(partial(self._meaning, node.op), value, operands, _STRETCHES.get(name))
+        for x in operands:
+            radius = np.where(x.radii == np.inf, np.inf, radius)
+        if not ulps:
             return radius
         real, values = np.finfo(node.type.dtype.numpy), [x.value for x in operands]
         size = Estimate(value).magnitude
-        scale = size + operands[0].magnitude if name in ("Gelu", "GeluTanh") else size
-        own = _ROUNDING * float(real.eps) * scale
-        if self.exact:
-            uncertain = sum(x.radii for x in operands) > 0
-            return np.where(uncertain, radius + own + float(real.smallest_normal), 0)
+        scale = sum(x.magnitude + x.radii for x in operands) if regrouped else size
+        own = max(_ROUNDING, ulps * (1 + self.native)) * float(real.eps) * scale
         if name == "Cast" and values[0].dtype.kind != "f":
-            own = np.where(size * float(real.eps) <= 1, 0, own)
+            return np.where(size * float(real.eps) <= 1, radius, radius + own * rounds)
         finite = np.logical_and.reduce([np.isfinite(x) for x in values])
-        lost = finite & (np.abs(value) > real.max)
-        if name in _POLES:
-            lost &= ~_POLES[name](*values)
-        lost |= (size < real.smallest_normal) & (size > 0)
-        if name in _NEVER_ZERO:
-            lost |= finite & (value == 0) & np.logical_and.reduce([x != 0 for x in values])
-        radius = np.where(lost, np.inf, radius + own)
+        nonzero = finite & np.logical_and.reduce([x != 0 for x in values])
+        # A pole lies where an operand is 0, or the only one is 1 or -1. Any other infinity is an
+        # overflow, which a product need not meet inside a fused multiply-add.
+        overflows = nonzero & (np.abs(value) > real.max)
+        overflows &= len(values) > 1 or np.abs(values[0]) != 1
+        if not self._wide:
+            uncertain = ulps > 0.5 and np.logical_or.reduce([x.radii > 0 for x in operands])
+            radius = np.where(uncertain | rounds, radius + own + float(real.tiny), radius)
+            lost = (overflows & is_product) | (self.native & (radius > real.max - size))
+            return np.where(lost, np.inf, radius)
+        underflows = (size < real.tiny) & ((size > 0) | (nonzero & (value == 0)))
+        underflows &= (size > 0) | (name not in _CANCELLING)
+        if self.owner is not None:
+            return np.asarray(radius + own + underflows * float(real.tiny))
+        radius = np.where(overflows | underflows, np.inf, radius + own)
         if name in ("Mul", "Div"):
             zero = operands[0].structural | (name == "Mul" and operands[1].structural)
             radius = np.where(zero, np.where(value == 0, -0.0, np.inf), radius)
         return radius
 
-    def _spread(self, op: Op, value: Array, operands: list[Estimate]) -> Array:
-        """How far the result moves as the operands range over their radii."""
-        radius = np.zeros(value.shape)
-        if all(x.radius is None for x in operands):
-            return radius
-        floats = [x.value.dtype.kind == "f" for x in operands]
-        middle = [
-            x.value.astype(np.float64) if f else x.value
-            for x, f in zip(operands, floats, strict=True)
-        ]
-        ends = [
-            _ends(centre, x.radius) if f and x.radius is not None else [centre]
-            for x, centre, f in zip(operands, middle, floats, strict=True)
-        ]
-        unknown = np.logical_or.reduce([x.radii == np.inf for x in operands])
-        centre = self._meaning(op, *middle)
-        stretch = _STRETCHES.get(op.name) if floats[0] else None
-        for corner in itertools.product(*ends):
-            moved = self._meaning(op, *corner)
-            if value.dtype.kind == "f":
-                same = (moved == centre) | (np.isnan(moved) & np.isnan(centre))
-                radius = np.maximum(radius, np.where(same, 0, np.abs(moved - centre)))
-            else:
-                unknown = unknown | (moved != centre)
-            if stretch:
-                unknown = unknown | (np.abs(stretch(*corner) - stretch(*middle)) > 0)
-        return np.where(unknown | np.isnan(radius), np.inf, radius)
-
     def _sum(self, node: Node, value: Array, *operands: Estimate) -> Array:
         """The classical bound of a sum of terms or products, which holds in any order."""
-        op = node.op
-        fold = core.Reduce("Add", op.axes) if isinstance(op, named.ReduceMean) else op
         real = np.finfo(node.type.dtype.numpy)
 
         def total(*factors: Array) -> Array:
-            return self._meaning(fold, *(np.asarray(x, np.float64) for x in factors))
+            return self._meaning(node.op, *(np.asarray(x, np.float64) for x in factors))
 
-        sizes = [x.magnitude for x in operands]
-        terms, size = total(*(x > 0 for x in sizes)), total(*sizes)
-        own = (terms + _ROUNDING) * float(real.eps) * size + (terms > 0) * float(
-            real.smallest_normal
-        )
-        if self.exact:
+        sizes, inherited = [x.magnitude for x in operands], np.zeros(value.shape)
+        reaches = [size + x.radii for size, x in zip(sizes, operands, strict=True)]
+        for i, x in enumerate(operands):
+            if x.radius is not None:
+                inherited = inherited + total(*reaches[:i], x.radius, *reaches[i + 1 :])
+        terms, size = total(*(x > 0 for x in reaches)), total(*sizes) + inherited
+        own = (terms + 1) * float(real.eps) * size + ((terms > 0) | self.native) * float(real.tiny)
+        if self.exact and not self.native:
             rough = terms > total(*((x > 0) & ~is_rough(x) for x in sizes))
             # Two terms have one order, but a product may fuse with the sum, or underflow in it.
-            free = terms > 2 if len(operands) == 1 else (terms > 1) | (size < real.smallest_normal)
-            rounds = (rough | (size > 1 << 15)) & free
-            own = np.where(rounds, own, 0)
-        inherited = np.zeros(value.shape)
-        if any(x.radius is not None for x in operands):
-            wide = [size + x.radii for size, x in zip(sizes, operands, strict=True)]
-            for i, x in enumerate(operands):
-                inherited = inherited + total(*wide[:i], x.radii, *wide[i + 1 :])
-            own = np.where(inherited > 0, (terms + _ROUNDING) * float(real.eps) * size, 0) + own
-        lost = ~(size + inherited < real.max / 2)
-        if self.exact:
-            doubted = any(x.radii.any() for x in operands)
-            lost |= ~np.isfinite(value) & doubted
-        else:
-            lost |= (terms > 0) & (size < real.smallest_normal)
-            lost |= (
-                np.isnan(value) & (len(operands) > 1) & any(np.any(x.structural) for x in operands)
-            )
-        count = total(*(np.ones(x.value.shape) for x in operands))
-        radius = (own + inherited) / (np.maximum(count, 1) if fold is not op else 1)
-        radius = np.where(lost, np.inf, np.where(np.isfinite(value), radius, 0))
-        return np.where(count == 0, -0.0, radius) if self.is_source and not self.exact else radius
+            free = terms > 2 if len(operands) == 1 else (terms > 1) | (size < real.tiny)
+            own = np.where(((rough | (size > 1 << 15)) & free) | (inherited > 0), own, 0)
+        lost = ~(size < real.max / 2)
+        if len(operands) > 1 and not np.isfinite(value).all():
+            lost |= np.isnan(value) & any(np.any(x.structural) for x in operands)
+            if not self._wide:  # An infinity times a number of unknown sign could be anything.
+                doubts = [_doubtful(x) for x in operands]
+                infinite = [np.isinf(x.value) for x in operands]
+                lost |= total(doubts[0], infinite[1]) + total(infinite[0], doubts[1]) > 0
+        if self._wide and self.owner is None:
+            lost |= (total(*(x > 0 for x in sizes)) > 0) & (size < real.tiny)
+        radius = np.where(lost, np.inf, np.where(np.isfinite(value), own + inherited, 0))
+        if self.is_source and self._wide:
+            return np.where(total(*(np.ones(x.shape) for x in sizes)) == 0, -0.0, radius)
+        return radius
 
     def _mix(self, node: Node, value: Array, x: Estimate) -> Array:
         op, real = node.op, np.finfo(node.type.dtype.numpy)
         assert isinstance(op, mixes.Mix)
         size = op.spread(x.magnitude + x.radii)
-        own = (op.terms + _ROUNDING) * (float(real.eps) * size + float(real.smallest_normal))
+        own = (op.terms + 2 * _ROUNDING) * (float(real.eps) * size + float(real.tiny))
         radius = np.where(np.isfinite(value), own + op.spread(x.radii), 0)
         return np.where(size < real.max / 2, radius, np.inf)
 
@@ -350,91 +392,106 @@ class Estimator:
         assert isinstance(op, columns.Fold)
         if op.function == "Add":
             return self._sum(node, value, x)
+
+        def fold(values: Array, function: str = op.function) -> Array:
+            return self._meaning(replace(op, function=function), values)
+
         if op.function != "Mul":
             if x.radius is None:
                 return None
-            widest = self._meaning(replace(op, function="Max"), np.abs(x.radius))
-            return np.asarray(np.abs(widest.clip(0)))
+            return np.where(fold(x.radius == np.inf, "Or"), np.inf, _spread(fold, value, [x]))
         real, size = np.finfo(node.type.dtype.numpy), x.magnitude
-        count = self._meaning(replace(op, function="Add"), np.ones(x.value.shape))
-        least, most = self._meaning(op, size), self._meaning(op, size + x.radii)
+        count = fold(np.ones(size.shape), "Add")
+        least, most = fold(size), fold(size + x.radii)
         own = np.where(self.exact & (count < 2), 0, (count + _ROUNDING) * float(real.eps))
-        large = self._meaning(op, np.maximum(size + x.radii, 1))
-        small = self._meaning(op, np.where(size == 0, 1, np.minimum(size, 1)))
-        lost = ~(large < real.max / 2) | (small < real.smallest_normal * 2)
-        lost |= ~np.isfinite(value) & x.radii.any()
-        return np.where(lost, np.inf, most - least + own * most)
+        # No partial product, in any order, may overflow or underflow.
+        large = fold(np.maximum(size + x.radii, 1))
+        small = fold(np.where(size == 0, 1, np.minimum(size, 1)))
+        lost = ~(large < real.max / 2) | (small < real.tiny * 2)
+        lost |= fold(np.isinf(x.value), "Or") & fold(_doubtful(x), "Or")
+        radius = most - least + own * most + self.native * large * float(real.tiny)
+        return np.where(lost, np.inf, np.where(np.isfinite(value), radius, 0))
 
-    def _normalised(self, node: Node, value: Array, x: Estimate) -> Array:
-        op, real = node.op, np.finfo(node.type.dtype.numpy)
-        assert isinstance(op, _NORMALISERS)
-
-        def peak(values: Array) -> Array:
-            return np.asarray(values.max(op.axes, keepdims=True, initial=0))
-
-        count = math.prod(x.value.shape[axis] for axis in op.axes)
-        size, doubt = Estimate(value).magnitude, peak(x.radii)
-        # Rounded as written, only the order of a sum is free, and two terms have just one.
-        rounds = (doubt > 0) | (count > 2 or not self.exact)
-        unit = rounds * (count + 4 * _ROUNDING) * float(real.eps)
-        centres = isinstance(op, named.LayerNorm) or not self.exact
-        shift = 2 * doubt + unit * np.where(centres | (doubt > 0), peak(x.magnitude), 0)
-        if isinstance(op, named.LayerNorm):
-            centred = x.magnitude * np.sign(x.value)
-            centred = centred - centred.sum(op.axes, keepdims=True) / max(count, 1)
-            variance = (centred * centred).sum(op.axes, keepdims=True) / max(count, 1)
-            shift = shift / np.sqrt(variance + op.epsilon.value)
-            shift = np.where(variance * count < real.max / 2, shift, np.inf)
-        radius = (2 * shift + unit) * (size + (not isinstance(op, named.Softmax)))
-        lost = ~(shift < 0.25)
-        if isinstance(op, named.Softmax) and not self.exact:
-            lost = lost | ((size < real.smallest_normal) & np.isfinite(x.value + value))
-        rounds = rounds | (centres & (value == 0))  # The mean of -0 may be either zero.
-        radius = np.where(np.isfinite(value), radius + rounds * float(real.smallest_normal), 0)
-        return np.where(lost, np.inf, radius)
-
-    def _settled(self, at: int, op: Op, x: Estimate, operands: list[Estimate]) -> Estimate:
-        """A float result, with the freedoms that belong to its node."""
+    def _settled(
+        self, at: int, x: Estimate, operands: Sequence[Estimate], op: Op | None = None
+    ) -> Estimate:
+        """A result, with the freedoms that belong to its node."""
+        if self.nodes[at].type.dtype not in FLOATS or self.nodes[at].type.is_list:
+            return x
         if self.finite and not (finite := np.isfinite(x.value)).all():
             return Estimate(x.value, np.where(finite, x.radii, np.inf))
-        if self.exact and operands and (zero := x.value == 0).any():
-            tied = zero & self._either_zero(op, [o.value for o in operands])
-            if tied.any():
-                self.ties.add(at)
-                wanted = x.value.dtype.type(-0.0 if at in self.negative else 0.0)
-                return Estimate(np.where(tied, wanted, x.value), x.radius)
+        if self._wide or op is None or not (zero := x.value == 0).any():
+            return x
+        name = op.function if isinstance(op, columns.Fold) else op.name
+        if self.native:
+            computes = isinstance(op, core.Elementwise | core.Cast) and not self.exact
+            if computes or name in ("Max", "Min"):
+                return Estimate(x.value, np.maximum(x.radii, zero * EITHER_ZERO))
+        elif (tied := zero & self._either_zero(op, name, [y.value for y in operands])).any():
+            self.ties.add(at := at if self.owner is None else self.owner)
+            wanted = x.value.dtype.type(-0.0 if at in self.negative else 0.0)
+            return Estimate(np.where(tied, wanted, x.value), x.radius)
         return x
 
-    def _either_zero(self, op: Op, values: list[Array]) -> Any:
+    def _either_zero(self, op: Op, name: str, values: list[Array]) -> Any:
         """Where Max or Min meets both zeros, or a sum, which may start from +0, has only -0."""
-        name = op.function if isinstance(op, columns.Fold) else op.name
-        if name in ("Max", "Min", "Relu"):
+        if name in ("Max", "Min"):
             signs = [[(x == 0) & (np.signbit(x) == sign) for x in values] for sign in (True, False)]
             if isinstance(op, columns.Fold):
                 either = replace(op, function="Or")
                 return np.logical_and(*(self._meaning(either, x) for (x,) in signs))
-            minus, plus = (np.logical_or.reduce(found) for found in signs)
-            return minus & (plus | (name == "Relu"))
-        if _BOUNDS.get(type(op)) is Estimator._sum or (
-            isinstance(op, columns.Fold) and name == "Add"
-        ):
+            return np.logical_and(*(np.logical_or.reduce(found) for found in signs))
+        if isinstance(op, _PRODUCTS) or (isinstance(op, columns.Fold) and name == "Add"):
             signed = self._meaning(op, *(np.copysign(1.0, x) for x in values))
             return (signed < 0) & (signed == -self._meaning(op, *map(np.ones_like, values)))
         return False
 
 
-def _ends(centre: Array, radius: Array) -> list[Array]:
+def _unmarked(x: Estimate) -> Array | None:
+    return None if x.radius is None else np.abs(x.radius)
+
+
+def _doubtful(x: Estimate) -> Array:
+    """Where a finite element may be positive, zero or negative."""
+    return np.asarray(np.isfinite(x.value) & (x.radii > EITHER_ZERO) & (x.radii >= x.magnitude))
+
+
+def _spread(
+    function: Callable[..., Array],
+    value: Array,
+    operands: Sequence[Estimate],
+    stretch: Callable[..., Any] | None = None,
+) -> Array:
+    """How far a result moves as its operands go to the corners of their ranges."""
+    radius = np.zeros(value.shape)
+    if all(x.radius is None for x in operands):
+        return radius
+    for corner in itertools.product(*map(_ends, operands)):
+        moved, distance = function(*corner), np.array(np.inf)
+        if value.dtype.kind == "f":
+            distance = np.maximum(np.abs(moved.astype(np.float64) - value), EITHER_ZERO)
+        radius = np.maximum(radius, np.where(identical(moved, value), 0, distance))
+        if stretch and corner[0].dtype.kind == "f":
+            apart = np.abs(stretch(*corner) - stretch(*(x.value for x in operands)))
+            radius = np.where(apart > 0, np.inf, radius)
+    return np.where(np.isnan(radius), np.inf, radius)
+
+
+def _ends(x: Estimate) -> list[Array]:
     """Both ends of each range, and the zero within it."""
-    reach = np.where(np.isfinite(radius), radius, 0)
-    low, high = (np.where(reach > 0, end, centre) for end in (centre - reach, centre + reach))
+    if x.radius is None or x.value.dtype.kind != "f":
+        return [x.value]
+    is_range = np.isfinite(x.radius) & (x.radius > 0)
+    reach = np.where(is_range & (x.radius > EITHER_ZERO), x.radius, 0)
+    low = np.where(is_range, -(reach - x.value), x.value)
+    high = np.where(is_range, reach + x.value, x.value)
     crosses = (low < 0) & (high > 0)
-    return [low, high, np.where(crosses, 0, centre)] if crosses.any() else [low, high]
+    ends = [low, high, np.where(crosses, 0, x.value)] if crosses.any() else [low, high]
+    return [np.asarray(end, x.value.dtype) for end in ends]
 
 
 _BOUNDS: dict[type[Op], Callable[..., Array | None]] = {
     **dict.fromkeys((core.Reduce, jagged.Scan, columns.RowFold), Estimator._reduce),
     **dict.fromkeys(_PRODUCTS, Estimator._sum),
-    named.ReduceMean: Estimator._sum,
     mixes.Mix: Estimator._mix,
-    **dict.fromkeys(_NORMALISERS, Estimator._normalised),
 }

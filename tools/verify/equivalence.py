@@ -20,11 +20,11 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.runtime.program import RunsCompiled
 from saturant.system.scratch import scratch_folder
+from saturant.tools.tolerance.estimates import identical
 from saturant.tools.verify.comparison import (
     Difference,
     Tolerance,
     difference,
-    distance,
     disturb,
     spread_of,
 )
@@ -262,8 +262,7 @@ class _Judge:
         for path, expected in f.leaves.items():
             actual = g.leaves[path]
             if tolerance == Tolerance(math="exact") or expected.dtype.kind != "f":
-                signs = (expected == 0) & (np.signbit(actual) != np.signbit(expected))
-                found = difference(actual, expected, (distance(actual, expected) > 0) | signs)
+                found = difference(actual, expected, ~identical(actual, expected))
             else:
                 found = tolerance.compare(actual, expected, _spread(path, f, g))
             if found.wrong:

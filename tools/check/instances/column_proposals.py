@@ -12,7 +12,7 @@ from dataclasses import replace
 from saturant.graph.dtypes import NUMBERS, DType
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import reducers
 from saturant.graph.ops.lists import ListType
 from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
@@ -56,7 +56,7 @@ def _per_row(draw: Palette, wanted: PatternRequest) -> Size:
 
 
 def _reducer(draw: Palette, wanted: PatternRequest) -> str:
-    return draw.pick([name for name in REDUCERS if wanted.result.dtype in FUNCTIONS[name].dtypes])
+    return draw.pick(reducers(wanted.result.dtype))
 
 
 def _scan(draw: Palette, wanted: PatternRequest) -> Arguments:

@@ -19,7 +19,6 @@ from saturant.engine.language.model import (
 )
 from saturant.engine.language.rulebook import LOGICAL, RuleBook
 from saturant.graph.dtypes import ALL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, DType
-from saturant.graph.ops import named, windows
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.tools.check.instances.choices import Choices
 
@@ -65,18 +64,6 @@ _DTYPES = {
 def is_fact(atom: RuleAtom) -> bool:
     """Whether it reads or writes a table that rules fill."""
     return atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION) and atom.symbol not in vocab.READ_ONLY
-
-
-def is_node(atom: RuleAtom) -> bool:
-    return atom.symbol.kind is Kind.CONSTRUCTOR
-
-
-def operands_of(atom: RuleAtom) -> tuple[Term, ...]:
-    return tuple(term for term in atom.args if term.sort is Sort.Tensor)
-
-
-def attributes_of(atom: RuleAtom) -> tuple[Term, ...]:
-    return tuple(term for term in atom.args if term.sort is not Sort.Tensor)
 
 
 def logical_rules(book: RuleBook) -> list[Rule]:
@@ -144,7 +131,7 @@ class Goals:
     def _ways(self, fact: RuleAtom) -> list[tuple[Rule, RuleAtom, bool]]:
         """Each supplier, and again where a pattern of the rule could stand for one of its own."""
         if fact.symbol not in self._suppliers:
-            own = {atom.symbol for atom in self._rule.query if is_node(atom)}
+            own = {atom.symbol for atom in self._rule.query if atom.is_constructor}
             self._suppliers[fact.symbol] = [
                 (rule, action, shares)
                 for rule, action in suppliers(fact.symbol, self._book)
@@ -178,7 +165,7 @@ def _is_derived(atom: RuleAtom) -> bool:
 
 def _users(atoms: Iterable[RuleAtom], fact: RuleAtom) -> list[RuleAtom]:
     """The patterns that have a tensor of the fact as an operand."""
-    return [a for a in atoms if is_node(a) and not set(operands_of(a)).isdisjoint(fact.args)]
+    return [a for a in atoms if a.is_constructor and not set(a.operands).isdisjoint(fact.args)]
 
 
 def _weights(options: Sequence[Rule], depth: int, wanted: Rule | None) -> list[int]:
@@ -217,7 +204,9 @@ class _Derivation:
         self._count += len(names)
         self._used.add(rule)
         self._atoms.remove(fact)
-        built = (atom for atom in rule.actions if atom.symbol.kind is Kind.HELPER or is_node(atom))
+        built = (
+            atom for atom in rule.actions if atom.symbol.kind is Kind.HELPER or atom.is_constructor
+        )
         self._atoms += [_renamed(atom, names) for atom in (*rule.query, *built)]
         pairs = [(fact, action)] + [
             (old, new)
@@ -249,7 +238,7 @@ class _Derivation:
         while True:
             self._atoms = self._resolved(self._atoms)
             seen: dict[object, RuleAtom] = {}
-            for atom in (a for a in self._atoms if is_node(a) or a.symbol is vocab.POSITION):
+            for atom in (a for a in self._atoms if a.is_constructor or a.symbol is vocab.POSITION):
                 twin = seen.setdefault((atom.symbol, atom.result), atom)
                 if twin.args != atom.args:
                     if not self._unify(twin.args, atom.args):
@@ -262,7 +251,7 @@ class _Derivation:
         if not self._merge_twins():
             return None
         atoms = self._atoms
-        nodes = _definitions(list(filter(is_node, atoms)))
+        nodes = _definitions([atom for atom in atoms if atom.is_constructor])
         if nodes is None:
             return None
 
@@ -270,7 +259,7 @@ class _Derivation:
             return [a.args[0] for a in atoms if a.symbol.name == name and not a.negated]
 
         helpers = [a for a in atoms if a.symbol.kind is Kind.HELPER or a.symbol in _TYPED]
-        hidden = {t for a in atoms if is_node(a) for t in operands_of(a)} - _beneath(nodes, nodes)
+        hidden = {t for a in atoms if a.is_constructor for t in a.operands} - _beneath(nodes, nodes)
         mentioned = (t for atom in atoms for t in atom.terms if t.sort is Sort.Tensor)
         tensors = tuple(term for term in dict.fromkeys(mentioned) if term not in hidden)
         weights = [term for term, atom in nodes.items() if atom.symbol.name == "Constant"]
@@ -301,19 +290,14 @@ def _beneath(roots: Iterable[Term], nodes: dict[Term, RuleAtom]) -> set[Term]:
         term = waiting.pop()
         if term not in found:
             found.add(term)
-            waiting += operands_of(nodes[term]) if term in nodes else ()
+            waiting += nodes[term].operands if term in nodes else ()
     return found
-
-
-def _is_named(atom: RuleAtom) -> bool:
-    classes = (getattr(module, atom.symbol.name, None) for module in (named, windows))
-    return any(cls is not None and not cls.core for cls in classes)
 
 
 def _may_expand(first: RuleAtom, second: RuleAtom) -> bool:
     """Whether the first can be a name for the second. The views expand to a View, and only they."""
     is_view = first.symbol.name in ("Reshape", "Transpose", "Slice", "Broadcast", "Window")
-    return _is_named(first) and is_view == (second.symbol.name == "View")
+    return first.symbol.name in vocab.NAMED and is_view == (second.symbol.name == "View")
 
 
 def _definitions(patterns: Sequence[RuleAtom]) -> dict[Term, RuleAtom] | None:
@@ -324,15 +308,15 @@ def _definitions(patterns: Sequence[RuleAtom]) -> dict[Term, RuleAtom] | None:
     chosen: dict[Term, RuleAtom] = {}
     for atom in patterns:
         assert atom.result is not None
-        if atom.result not in chosen or _is_named(atom):
+        if atom.result not in chosen or atom.symbol.name in vocab.NAMED:
             chosen[atom.result] = atom
     for atom in patterns:
         kept = chosen[atom.terms[-1]]
         if atom.symbol is not kept.symbol and not _may_expand(kept, atom):
             return None
-    if any(term in _beneath(operands_of(atom), chosen) for term, atom in chosen.items()):
+    if any(term in _beneath(atom.operands, chosen) for term, atom in chosen.items()):
         return None
-    inner = {term for atom in patterns for term in operands_of(atom)}
+    inner = {term for atom in patterns for term in atom.operands}
     reached = _beneath(chosen.keys() - inner, chosen)
     return {term: atom for term, atom in chosen.items() if term in reached}
 
@@ -341,7 +325,7 @@ def _dtype_limits(atom: RuleAtom) -> Iterator[tuple[Sequence[Term], frozenset[DT
     """Groups of tensors that share a dtype, each with the dtypes that it may be."""
     name, group = atom.symbol.name, [t for t in atom.terms if t.sort is Sort.Tensor]
     function = atom.args[0] if atom.args else None
-    if not is_node(atom):
+    if not atom.is_constructor:
         if name == "dtype" and isinstance(atom.result, ConstantTerm):
             yield group, frozenset({atom.result.value})
         elif name in _DTYPES:

@@ -17,7 +17,7 @@ from saturant.graph.errors import ModelError
 from saturant.graph.ops import mixes, named
 from saturant.graph.ops.base import infer, require
 from saturant.graph.ops.core import Contract
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import FUNCTIONS, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Shape, Size, from_terms, product, total
 from saturant.graph.sizes.maps import IndexMap, shape_index
@@ -191,8 +191,7 @@ def _reduced(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 
 def _reduce(draw: Palette, wanted: PatternRequest) -> Arguments:
-    names = [name for name in REDUCERS if wanted.result.dtype in FUNCTIONS[name].dtypes]
-    return draw.pick(names), *_reduced(draw, wanted)
+    return draw.pick(reducers(wanted.result.dtype)), *_reduced(draw, wanted)
 
 
 def _composite(cls: Any, draw: Palette, wanted: PatternRequest) -> Arguments:

@@ -27,7 +27,7 @@ from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import evaluate
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices, Recipe
-from saturant.tools.check.instances.goals import Goal, attributes_of, is_node, operands_of
+from saturant.tools.check.instances.goals import Goal
 from saturant.tools.check.instances.palette import SYMBOLS, Palette, PatternRequest, Theme, Typical
 from saturant.tools.check.instances.proposals import PROPOSALS, propose
 from saturant.tools.tolerance.columns import STEPS
@@ -117,7 +117,7 @@ class Instance:
                 elif atom is None or atom.symbol.name in ("Input", "Constant"):
                     built[term] = _leaf(builder, self.values[term], term in self.goal.constants)
                 else:
-                    operands = map(build, operands_of(atom))
+                    operands = map(build, atom.operands)
                     built[term] = builder.add(operation(atom, self.values), *operands)
             return built[term]
 
@@ -147,13 +147,15 @@ def value_of(term: Term, values: Values) -> Any:
 def operation(atom: RuleAtom, values: Values) -> Op:
     """The operation of a pattern whose attributes are known."""
     assert atom.symbol.call is not None
-    op: Op = atom.symbol.call(*(value_of(term, values) for term in attributes_of(atom)))
+    op: Op = atom.symbol.call(*(value_of(term, values) for term in atom.attributes))
     return op
 
 
 def unsupported(rule: Rule) -> list[str]:
     """The constructors in a rule's patterns for which no instance can be proposed."""
-    return sorted({atom.symbol.name for atom in rule.query if is_node(atom)} - PROPOSALS.keys())
+    return sorted(
+        {atom.symbol.name for atom in rule.query if atom.is_constructor} - PROPOSALS.keys()
+    )
 
 
 class InstanceSolver:
@@ -198,7 +200,7 @@ class InstanceSolver:
 
     def _next(self, values: Values, waiting: list[RuleAtom]) -> Variable | None:
         """The most constrained pattern whose type is wanted, or else a root or a lone tensor."""
-        nodes = list(filter(is_node, waiting))
+        nodes = [atom for atom in waiting if atom.is_constructor]
         candidates = [atom for atom in nodes if atom.result in values]
         if not candidates:
             inner = {term for atom in nodes for term in atom.args}
@@ -213,7 +215,7 @@ class InstanceSolver:
     def _fill(self, term: Variable, values: Values, waiting: list[RuleAtom]) -> bool:
         """Give values to the open arguments of a tensor's pattern, or a type to a lone tensor."""
         atom = self._goal.nodes.get(term)
-        operands = operands_of(atom) if atom else ()
+        operands = atom.operands if atom else ()
         result = values.get(term) or self._suggestion(term, operands, values, waiting)
         if atom is None:
             values[term] = result
@@ -257,7 +259,7 @@ class InstanceSolver:
     def _demands(self, term: Term, values: Values, waiting: list[RuleAtom]) -> Iterator[RuleAtom]:
         """The helpers of a variable whose results are known already."""
         for atom in waiting:
-            is_helper = atom.result is not None and not is_node(atom)
+            is_helper = atom.result is not None and not atom.is_constructor
             if (
                 is_helper
                 and atom.args[:1] == (term,)
@@ -325,10 +327,10 @@ class InstanceSolver:
     def _holds(self, atom: RuleAtom, args: list[Any], values: Values) -> bool:
         if atom.symbol is vocab.TYPE:
             return bool(values.setdefault(atom.terms[-1], args[0]) == args[0])
-        if not is_node(atom):
+        if not atom.is_constructor:
             return step(self._rule, atom, values)
         try:
-            result = infer(operation(atom, values), args[len(attributes_of(atom)) :])
+            result = infer(operation(atom, values), args[len(atom.attributes) :])
         except ModelError:
             return False
         term = atom.terms[-1]

@@ -11,11 +11,11 @@ from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.tensor import Tensor
 from saturant.graph.dtypes import NUMBERS, DType, Scalar
 from saturant.graph.ops import jagged, lists
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import reducers
 from saturant.graph.sizes.expr import Size, evaluate_shape, symbols_of
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.generate import motifs
-from saturant.tools.tolerance.bounds import Unpredictable
+from saturant.tools.generate.draft import Unpredictable
 from saturant.tools.tolerance.columns import STEPS, partition
 
 _ROW_COUNTS = (1, 2, 5, 17, 40)
@@ -60,7 +60,7 @@ def _flags(d: SeededDraft, source: Column) -> Tensor:
 
 
 def _reducer(d: SeededDraft, x: int) -> str:
-    return d.choose([f for f in REDUCERS if d.dtype(x) in FUNCTIONS[f].dtypes and f != "Mul"])
+    return d.choose([f for f in reducers(d.dtype(x)) if f != "Mul"])
 
 
 def take(d: SeededDraft, x: int) -> int:

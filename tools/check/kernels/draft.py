@@ -16,9 +16,8 @@ from saturant.graph.dtypes import FLOATS, SIGNED, Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, symbol, symbols_of
 from saturant.tools.generate import arrays
-from saturant.tools.generate.draft import Draft
+from saturant.tools.generate.draft import Draft, Unpredictable
 from saturant.tools.generate.strategies import Run
-from saturant.tools.tolerance.bounds import Unpredictable
 
 _T = TypeVar("_T")
 

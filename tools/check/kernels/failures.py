@@ -17,9 +17,9 @@ from saturant.graph.sizes.expr import Axis, format_shape
 from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.kernels.trials import Failure
 from saturant.tools.check.lowered.running import as_program
+from saturant.tools.generate.draft import Unpredictable, predict
 from saturant.tools.generate.strategies import Run
-from saturant.tools.tolerance.bounds import Bounds, Unpredictable
-from saturant.tools.tolerance.compare import Expected
+from saturant.tools.tolerance.estimates import Estimate
 
 #: How many smaller programs are tried.
 _ATTEMPTS = 30
@@ -105,30 +105,29 @@ def _extract(example: Example, part: _Part) -> Example:
         symbols = Binder(graph).bind(arrays)[1].symbols
         values = dict(walk(graph, list(inputs.values()), arrays, symbols))
         feeds = {name: values[at] for name, at in inputs.items()}
-        expected = _expect(smaller, list(feeds.values()), Bounds(symbols, example.exact))
+        expected = _expect(smaller, list(feeds.values()), dict(symbols), example.exact)
         runs.append(Run(feeds, expected))
     folded = {new[at] for at in example.program.folded if at in new}
     return replace(example, program=as_program(smaller, folded), runs=runs)
 
 
-def _expect(graph: Graph, inputs: Sequence[Array], bounds: Bounds) -> list[Expected]:
+def _expect(
+    graph: Graph, inputs: Sequence[Array], symbols: dict[str, int], exact: bool
+) -> list[Estimate]:
     """What each output may be. Raises `Unpredictable`."""
-    ranges: list[Expected] = []
-    products: set[int] = set()
+    ranges: list[Estimate] = []
     counted = {count.node: count.name for count in graph.counts}
     for at, node in enumerate(graph.nodes):
-        fusable = not products.isdisjoint(node.inputs)
         if isinstance(node.op, core.Input):
-            ranges.append(Expected.exactly(inputs[node.op.position]))
+            ranges.append(Estimate(inputs[node.op.position]))
         elif isinstance(node.op, core.Constant):
-            ranges.append(Expected.exactly(graph.constants[node.op.digest]))
+            ranges.append(Estimate(graph.constants[node.op.digest]))
         else:
-            ranges.append(bounds.of(node.op, [ranges[x] for x in node.inputs], fusable=fusable))
-        if fusable or node.op.name in ("Mul", "Div"):
-            products.add(at)
+            ranges.append(
+                predict(graph.nodes, at, [ranges[x] for x in node.inputs], symbols, exact)
+            )
         if at in counted:
-            sizes = {**bounds.symbols, counted[at]: int(ranges[at].value.flat[-1])}
-            bounds = Bounds(sizes, bounds.exact)
+            symbols[counted[at]] = int(ranges[at].value.flat[-1])
     return [ranges[port.node] for port in graph.outputs]
 
 

@@ -29,7 +29,7 @@ _AVERSIONS = ("", "Launch", "Launch", "Compute")
 
 def _products(rule: Rule) -> list[RuleAtom]:
     """The actions that make a rule's node: its ways, or else its kernels, unions or e-classes."""
-    constructors = [atom for atom in rule.actions if atom.symbol.kind is Kind.CONSTRUCTOR]
+    constructors = [atom for atom in rule.actions if atom.is_constructor]
     return (
         [atom for atom in constructors if atom.symbol.name in _WAYS]
         or [atom for atom in constructors if atom.symbol.name == "Kernel"]
@@ -92,7 +92,7 @@ class Forcing:
 
     def _about(self, atom: RuleAtom, values: Mapping[Term, Any]) -> Iterator[Place]:
         name = atom.symbol.name
-        is_constructor = atom.symbol.kind is Kind.CONSTRUCTOR
+        is_constructor = atom.is_constructor
         for term in atom.terms[-1:] if is_constructor else atom.args:
             if term.sort is Sort.Kernel:
                 yield from self._by_site.get(self._plans.space.sites.get(values[term]), ())

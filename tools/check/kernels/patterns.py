@@ -22,15 +22,14 @@ from saturant.engine.language.model import (
 )
 from saturant.graph.dtypes import HALVES, SIGNED, Array, DType, Scalar
 from saturant.graph.ops import core, mixes
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import FUNCTIONS, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.tools.check.kernels import columns
 from saturant.tools.check.kernels.draft import SeededDraft
 from saturant.tools.generate import motifs
-from saturant.tools.generate.draft import MAX_ELEMENTS, Draft
-from saturant.tools.tolerance.bounds import Unpredictable
+from saturant.tools.generate.draft import MAX_ELEMENTS, Draft, Unpredictable
 
 #: How many rules deep a relation is traced.
 _DEPTH = 4
@@ -164,7 +163,7 @@ def _elementwise(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
 
 
 def _reduce(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
-    function = hole.literal or d.choose([f for f in REDUCERS if d.dtype(x) in FUNCTIONS[f].dtypes])
+    function = hole.literal or d.choose(reducers(d.dtype(x)))
     y = d.add(core.Reduce(function, motifs.axes_of(d, x)), d.among(x, FUNCTIONS[function].dtypes))
     return d.broadcast(y, d.shape(x)) if d.chance(3) else y
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from saturant.backends.cpu.host import host_target
-from saturant.engine.language.model import Kind, Rule
+from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import RuleBook, builtin_rules, is_required
 from saturant.engine.logical.space import Optimised
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
@@ -145,7 +145,7 @@ def _preparation(composes_views: bool) -> RuleBook:
 
     def is_wanted(rule: Rule) -> bool:
         atoms = rule.query + rule.actions
-        constructors = {atom.symbol.name for atom in atoms if atom.symbol.kind is Kind.CONSTRUCTOR}
+        constructors = {atom.symbol.name for atom in atoms if atom.is_constructor}
         only_views = constructors == {"View"} and rule.family == "algebra"
         is_optional = rule.family == "encoding" or (composes_views and only_views)
         return is_required(rule) or (is_optional and rule.promise == "exact")

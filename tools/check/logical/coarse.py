@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from saturant.engine.language.model import Rule
 from saturant.graph.dtypes import Array
-from saturant.graph.graph import Graph
-from saturant.tools.check.logical.promises import Agreement, Assignment
+from saturant.graph.graph import Node
 from saturant.tools.check.opt_in import is_on_request
 from saturant.tools.tolerance.estimates import Estimator
+from saturant.tools.tolerance.promises import Agreement, Assignment
 
 #: Each term of a sum may be off by this share of the largest term that its operands could make.
 #: Half a step of each operand in int8 comes to 1/127 of it.
@@ -20,16 +22,17 @@ def is_coarse(rule: Rule) -> bool:
     return rule.family == "precision" and rule.promise == "fast" and is_on_request(rule)
 
 
-def value(graph: Graph, node: int, trial: Assignment) -> Array:
+def value(nodes: Sequence[Node], node: int, trial: Assignment) -> Array:
     """A node's value, rounded as written."""
-    estimator = Estimator(graph.nodes, trial.symbols, None, exact=True)
-    return estimator.run(graph.needed([node]), trial.leaves).value
+    return Estimator(nodes, trial.symbols, exact=True).run(node, trial.leaves).value
 
 
-def compare_coarsely(graph: Graph, product: int, actual: Array, trial: Assignment) -> Agreement:
+def compare_coarsely(
+    nodes: Sequence[Node], product: int, actual: Array, trial: Assignment
+) -> Agreement:
     """How an array differs from a contraction or a convolution."""
-    node = graph.nodes[product]
-    expected, operands = value(graph, product, trial), [value(graph, x, trial) for x in node.inputs]
+    node = nodes[product]
+    expected, operands = value(nodes, product, trial), [value(nodes, x, trial) for x in node.inputs]
     terms = node.op.evaluate(trial.symbols, *map(np.ones_like, operands))
     with np.errstate(all="ignore"):
         largest = np.prod([np.abs(x).max(initial=0) for x in operands], dtype=np.float64)

@@ -16,7 +16,7 @@ from saturant.graph.ops import core
 from saturant.graph.sizes.expr import format_shape
 from saturant.tools.check.instances.solver import Instance
 from saturant.tools.check.logical.judging import Violation
-from saturant.tools.check.logical.promises import Assignment
+from saturant.tools.tolerance.promises import Assignment
 
 #: The most trials that are spent on simpler values.
 _MAX_TRIALS = 150

@@ -19,9 +19,9 @@ from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.expr import Size, evaluate, symbol, symbols_of
 from saturant.tools.check.instances.samples import Filler
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import Assignment
 from saturant.tools.tolerance import columns
-from saturant.tools.tolerance.estimates import Undefined, meaning
+from saturant.tools.tolerance.estimates import Undefined, meaning, needed
+from saturant.tools.tolerance.promises import Assignment
 
 _T = TypeVar("_T")
 
@@ -54,7 +54,7 @@ class _Filling:
         """For what lengths and parameters are made from, the least value to draw."""
         self._sorted: set[int] = set()
         self._constrained: list[int] = []
-        for at in match.graph.needed(match.matched):
+        for at in needed(match.nodes, *match.matched):
             self._note(at)
         self._longest = int(rng.choice(_ROW_LENGTHS)) if self._least or self._ends else 0
 
@@ -99,7 +99,7 @@ class _Filling:
             self._indexes(inputs[2], self._nodes[rows].type.shape[0] - 1)
 
     def _indexes(self, indices: int, extent: Size) -> None:
-        for at in self._match.graph.needed([indices]):
+        for at in needed(self._nodes, indices):
             self._extents[at].append(extent)
 
     def _is_small(self, at: int, least: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, RuleAtom
 from saturant.graph.dtypes import FLOATS, Array
-from saturant.graph.ops import core
+from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Expr, evaluate
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.palette import MAX_ELEMENTS, SYMBOLS, Typical
@@ -20,9 +20,9 @@ from saturant.tools.check.instances.solver import value_of
 from saturant.tools.check.logical import coarse
 from saturant.tools.check.logical.filling import filled
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import Assignment, RightUndefined, compare, identical
 from saturant.tools.tolerance.columns import ON_ROWS
-from saturant.tools.tolerance.estimates import POINTWISE, Estimator, Undefined
+from saturant.tools.tolerance.estimates import Estimator, Undefined, identical, needed
+from saturant.tools.tolerance.promises import Assignment, RightUndefined, compare
 
 _BINDINGS = [
     dict(zip(SYMBOLS, n, strict=True)) for n in ((2, 3), (3, 3), (5, 1), (1, 2), (0, 4), (2, 0))
@@ -51,9 +51,12 @@ def conclusions(rule: Rule) -> list[RuleAtom]:
 
 
 def _is_pointwise(match: Match, *roots: int) -> bool:
-    nodes = [match.nodes[at] for at in match.graph.needed(roots)]
-    kinds = (*POINTWISE, core.Splat, core.Input, core.Constant)
-    return all(isinstance(node.op, kinds) and node.type.elements != 0 for node in nodes)
+    nodes = [match.nodes[at] for at in needed(match.nodes, *roots)]
+    kinds = (core.Elementwise, core.Cast, core.Splat, core.Input, core.Constant)
+    return all(node.type.elements != 0 for node in nodes) and all(
+        x.op.kind == "map" if isinstance(x.op, named.Composite) else isinstance(x.op, kinds)
+        for x in nodes
+    )
 
 
 class Judge:
@@ -145,10 +148,10 @@ class Judge:
         def test(trial: Assignment) -> Violation | None:
             try:
                 if self._is_coarse:
-                    actual = coarse.value(match.graph, right, trial)
-                    found = coarse.compare_coarsely(match.graph, left, actual, trial)
+                    actual = coarse.value(match.nodes, right, trial)
+                    found = coarse.compare_coarsely(match.nodes, left, actual, trial)
                 else:
-                    found = compare(match.graph, left, right, trial, self._promise)
+                    found = compare(match.nodes, left, right, trial, self._promise)
             except RightUndefined as error:
                 return Violation(match, f"the right side has no value: {error}", trial, (), test)
             except Undefined:
@@ -170,9 +173,9 @@ class Judge:
         return violation
 
     def _value(self, match: Match, tensor: int, trial: Assignment) -> Array | None:
-        estimator = Estimator(match.nodes, trial.symbols, trial.points, exact=True)
+        estimator = Estimator(match.nodes, trial.symbols, exact=True, points=trial.points)
         try:
-            value = estimator.run(match.graph.needed([tensor]), trial.leaves).value
+            value = estimator.run(tensor, trial.leaves).value
         except Undefined:
             return None
         self._decided = True

@@ -19,16 +19,10 @@ from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph.builder import Builder
-from saturant.graph.graph import Graph, Node
+from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import symbols_of
-from saturant.tools.check.instances.goals import (
-    is_fact,
-    is_node,
-    logical_rules,
-    operands_of,
-    suppliers,
-)
+from saturant.tools.check.instances.goals import is_fact, logical_rules, suppliers
 from saturant.tools.check.instances.solver import Instance, operation
 
 #: Limits for rules that derive facts without end, and for patterns that match in many ways.
@@ -45,10 +39,6 @@ class Match:
     instance: Instance
     matched: tuple[int, ...]
     """The tensors that the query found, as against those that the actions built."""
-
-    @cached_property
-    def graph(self) -> Graph:
-        return Graph(self.nodes, (), (), (), {}, ())
 
     @cached_property
     def leaves(self) -> list[int]:
@@ -86,7 +76,7 @@ def _support(rule: Rule, book: RuleBook, used: Collection[Rule]) -> tuple[Rule, 
             new = {r for r, _ in suppliers(symbol, book) if r in used or not _rewrites(r)} - found
             found |= new
             waiting += new
-    results = [atom.result for atom in rule.query if is_node(atom)]
+    results = [atom.result for atom in rule.query if atom.is_constructor]
     if not found and len(set(results)) == len(results):
         return ()
     rules = logical_rules(book)
@@ -102,12 +92,12 @@ class Matcher:
         self._probe = replace(rule, actions=tuple(built))
         self._rule, self._book = rule, book
         self._definitions: dict[Term, RuleAtom] = {}
-        for atom in filter(is_node, rule.query + rule.actions):
+        for atom in (a for a in rule.query + rule.actions if a.is_constructor):
             if atom.symbol.name not in ("Input", "Constant"):
                 self._definitions.setdefault(atom.terms[-1], atom)
         patterns = [atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER]
         self._matched = {t for atom in patterns for t in atom.terms if t.sort is Sort.Tensor}
-        inner = {term for atom in filter(is_node, patterns) for term in atom.args}
+        inner = {term for atom in (a for a in patterns if a.is_constructor) for term in atom.args}
         self.batch_size = max(
             1, min(128, int(_MAX_FIRINGS ** (1 / max(len(self._matched - inner), 1))))
         )
@@ -175,7 +165,7 @@ class Matcher:
                 return represent(classes[term])
             if term not in positions:
                 entered.add(term)
-                operands = [build(operand) for operand in operands_of(atom)]
+                operands = [build(operand) for operand in atom.operands]
                 entered.remove(term)
                 positions[term] = builder.add(operation(atom, classes), *operands)
             return positions[term]

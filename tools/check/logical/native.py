@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
@@ -17,13 +19,10 @@ from saturant.tools.check.logical import coarse
 from saturant.tools.check.logical.filling import filled
 from saturant.tools.check.logical.judging import Violation
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.check.logical.promises import CLOSE, Assignment, within
 from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined
+from saturant.tools.tolerance.promises import CLOSE, Assignment, within
 
 _SIZES = Typical.fromkeys(SYMBOLS, 13)
-
-#: Native transcendental functions are this many times less accurate than the bound assumes.
-_SLACK = 4
 
 
 def needs_lowering(rule: Rule) -> bool:
@@ -70,8 +69,9 @@ def _compare(
     from saturant.tools.check.lowered.memory import MemoryFault
     from saturant.tools.check.lowered.running import run_lowered
 
-    estimator = Estimator(match.nodes, trial.symbols, None, exact=False, finite=True)
-    wanted, other = (estimator.run(match.graph.needed([at]), trial.leaves) for at in (left, right))
+    estimator = partial(Estimator, match.nodes, trial.symbols, exact=False, finite=True)
+    wanted = estimator().run(left, trial.leaves)
+    other = estimator(native=True).run(right, trial.leaves)
     graph, inputs = _program(match, right, trial)
     root = graph.outputs[0].node
     folded = {root} if folds and graph.nodes[root].inputs else set()
@@ -82,9 +82,9 @@ def _compare(
     except Exception as error:  # A compile would meet it too, once it chose the rule's result.
         return Violation(match, f"lowering the right side raised {error!r}", trial)
     with np.errstate(all="ignore"):
-        actual = Estimate(result, other.radii * _SLACK)
+        actual = Estimate(result, other.radii)
         if coarse.is_coarse(rule) and not folds:
-            correct = ~coarse.compare_coarsely(match.graph, left, result, trial).wrong
+            correct = ~coarse.compare_coarsely(match.nodes, left, result, trial).wrong
         elif result.dtype.kind == "f":
             correct = within(wanted, actual, CLOSE if rule.promise == "fast" else 0)
         else:

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from saturant.graph.dtypes import FLOATS, Array, Scalar
-from saturant.graph.graph import Graph
+from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Symbols
-from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined, is_rough
+from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined, is_rough, needed
 
 #: What `fast` means by close: this share of the result's magnitude, or of 1 if that is more.
 CLOSE = 1e-3
@@ -49,17 +49,18 @@ class RightUndefined(Exception):
     """The left side has a value, and the right side has none."""
 
 
-def compare(graph: Graph, left: int, right: int, trial: Assignment, promise: str) -> Agreement:
+def compare(
+    nodes: Sequence[Node], left: int, right: int, trial: Assignment, promise: str
+) -> Agreement:
     """Raises `Undefined` if the left side has no value."""
-    is_float = graph.nodes[left].type.dtype in FLOATS
+    is_float = nodes[left].type.dtype in FLOATS
     exact = promise == "exact" or (promise == "rounding" and not is_float)
-    before, after = graph.needed([left]), graph.needed([right])
-    given, made = _scalars(graph, before), _scalars(graph, after)
-    estimator = partial(Estimator, graph.nodes, trial.symbols, trial.points, exact)
-    lefts = list(_outcomes(estimator(finite=promise == "fast", is_source=True), before, trial))
+    given, made = _scalars(nodes, left), _scalars(nodes, right)
+    estimator = partial(Estimator, nodes, trial.symbols, exact, points=trial.points)
+    lefts = list(_outcomes(estimator(finite=promise == "fast", is_source=True), left, trial))
     try:
         folded = any(is_rough(x.array) for x in given - made)
-        rights = list(_outcomes(estimator(folded=folded), after, trial))
+        rights = list(_outcomes(estimator(folded=folded), right, trial))
     except Undefined as error:
         raise RightUndefined(str(error)) from None
     a, b = lefts[0], rights[0]
@@ -75,33 +76,22 @@ def compare(graph: Graph, left: int, right: int, trial: Assignment, promise: str
         if promise == "fast":
             decided = decided & _in_scope(trial)
             wrong = wrong & decided
-        dtype = graph.nodes[left].type.dtype.numpy
+        dtype = nodes[left].type.dtype.numpy
         return Agreement(a.value.astype(dtype), b.value.astype(dtype), np.asarray(wrong), decided)
 
 
-def _outcomes(first: Estimator, order: Sequence[int], trial: Assignment) -> Iterator[Estimate]:
+def _outcomes(first: Estimator, root: int, trial: Assignment) -> Iterator[Estimate]:
     """A side's value, for each way to choose between zeros where that is free."""
-    yield first.run(order, trial.leaves)
+    yield first.run(root, trial.leaves)
     ties = sorted(first.ties)
     counts = range(1, len(ties) + 1) if len(ties) <= _MAX_TIES else [len(ties)]
     for count in counts:
         for negative in itertools.combinations(ties, count):
-            yield replace(first, negative=negative).run(order, trial.leaves)
-
-
-def identical(a: Array, b: Array) -> Array:
-    """Bit for bit, but for which NaN it is."""
-    if a.dtype.kind != "f":
-        return np.asarray(a == b)
-    return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
+            yield replace(first, negative=negative).run(root, trial.leaves)
 
 
 def _same(a: Estimate, b: Estimate) -> Array:
-    same, radius = identical(a.value, b.value), a.radii + b.radii
-    if not radius.any():
-        return same
-    distance = np.abs(a.value.astype(np.float64) - b.value)
-    return np.asarray(same | (radius == np.inf) | ((radius > 0) & (distance <= radius)))
+    return Estimate(a.value, a.radii + b.radii).admits(b.value)
 
 
 def within(a: Estimate, b: Estimate, share: float) -> Array:
@@ -123,8 +113,8 @@ def _in_scope(trial: Assignment) -> Array:
     return np.asarray(~np.logical_or.reduce(extreme))
 
 
-def _scalars(graph: Graph, order: Sequence[int]) -> set[Scalar]:
-    found = (graph.nodes[at].op for at in order)
+def _scalars(nodes: Sequence[Node], root: int) -> set[Scalar]:
+    found = (nodes[at].op for at in needed(nodes, root))
     return {op.value for op in found if isinstance(op, core.Splat) and op.value.dtype in FLOATS}
 
 

@@ -1,0 +1,49 @@
+"""What a named operation is made of, read from the built-in rule that expands it."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+from typing import Any
+
+from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Term
+from saturant.engine.language.rulebook import builtin_rules, is_required
+from saturant.engine.language.stages import step
+from saturant.graph.graph import Node
+from saturant.graph.ops import core
+from saturant.graph.ops.base import Op
+from saturant.graph.types import TensorType
+
+
+@cache
+def _expansions(constructor: str) -> list[tuple[Rule, RuleAtom]]:
+    """The required rules that match the constructor and nothing else, each with its pattern."""
+    found = []
+    for rule in filter(is_required, builtin_rules().rules):
+        tables = [atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER]
+        unites = rule.actions[-1].symbol is vocab.UNION
+        if unites and [atom.symbol.name for atom in tables] == [constructor]:
+            found.append((rule, tables[0]))
+    return found
+
+
+@lru_cache(1024)
+def definition(op: Op, *operands: TensorType) -> tuple[Node, ...]:
+    """The nodes that an operation expands to. Its operands come first, and its result is last."""
+    constructor, attributes = vocab.spelling(op)
+    for rule, pattern in _expansions(constructor):
+        values: dict[Term, Any] = dict(zip(pattern.args, (*attributes, *operands), strict=True))
+        fits = all(term.value == x for term, x in values.items() if isinstance(term, ConstantTerm))
+        if fits and all(step(rule, atom, values) for atom in (pattern, *rule.query, *rule.actions)):
+            break
+    else:
+        raise LookupError(f"no rule in rules/core expands {op}")
+    nodes = [Node(core.Input(at, x), (), x) for at, x in enumerate(operands)]
+    places = {term: at for at, term in enumerate(pattern.operands)}
+    for atom in (atom for atom in rule.actions if atom.is_constructor):
+        assert atom.symbol.call is not None and atom.result is not None
+        own = (t.value if isinstance(t, ConstantTerm) else values[t] for t in atom.attributes)
+        inputs = tuple(places[term] for term in atom.operands)
+        places[atom.result] = len(nodes)
+        nodes.append(Node(atom.symbol.call(*own), inputs, values[atom.result]))
+    return tuple(nodes)
