@@ -98,7 +98,7 @@ def row_period(row: Size) -> tuple[Axis, int] | None:
     """The loop that picks a mix's row, and after how many steps the rows come round again."""
     atom = as_atom(row)
     if isinstance(atom, Axis):
-        return (atom, atom.extent) if isinstance(atom.extent, int) else None
+        return (atom, max(atom.extent, 1)) if isinstance(atom.extent, int) else None
     if isinstance(atom, SizeCall) and atom.function == "mod":
         axis, period = as_atom(atom.operands[0]), atom.operands[1]
         return (axis, period) if isinstance(axis, Axis) and isinstance(period, int) else None

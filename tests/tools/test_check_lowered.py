@@ -11,9 +11,9 @@ from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph import plan
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import core, named
+from saturant.graph.ops import core, mixes, named
 from saturant.graph.sizes.expr import Axis, symbol
-from saturant.graph.sizes.maps import shape_axes
+from saturant.graph.sizes.maps import IndexMap, shape_axes, shape_index
 from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.tools.check.kernels.checker import check_kernel_rules
 from saturant.tools.check.kernels.patterns import Patterns
@@ -22,7 +22,7 @@ from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
 from saturant.tools.check.lowered.running import run_lowered
 from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual
-from saturant.tools.generate import motifs as steps
+from saturant.tools.generate import motifs
 
 RNG = np.random.default_rng(0)
 PRODUCT = Contraction("mk", "kn", "mn")
@@ -53,6 +53,14 @@ def test_runs_ragged_encoded_tensors(is_folded, is_named):
     np.testing.assert_allclose(y, (np.maximum(x, 0) if is_named else x) @ w, atol=1e-5)
     np.testing.assert_array_equal(weights, w)
     np.testing.assert_array_equal(same, x)
+
+
+def test_runs_a_mix_whose_rows_an_empty_loop_picks():
+    b = Builder()
+    mixed = b.add(mixes.Mix((0,), "1 2 0; 0 -1 0"), b.input("x", TensorType(DType.f32, (3, 4))))
+    rows = IndexMap((0, 4), (2, 4), shape_index((0, 4)))
+    (y,) = run_lowered(b.finish([("y", b.add(core.View(rows), mixed))]), [floats(3, 4)])
+    assert y.shape == (0, 4)
 
 
 def copying(extent, read=lambda i: i, write=lambda i: i, dtype=DType.f32, through=False):
@@ -198,7 +206,7 @@ def test_the_oracle_labels_rules(text, label):
 
 
 def test_each_run_has_inputs_of_its_own():
-    example = draw_example(random.Random(3), [steps.dense], Patterns([]), runs=8)
+    example = draw_example(random.Random(3), [motifs.dense], Patterns([]), runs=8)
     inputs = {tuple((x.shape, x.tobytes()) for x in run.feeds.values()) for run in example.runs}
     assert len(inputs) == len(example.runs) > 4
 
@@ -209,7 +217,7 @@ def test_rules_on_request_are_left_out_of_other_checks():
     assert layouts == {"force-tiling", "pack-apart", "unpack-apart"}
     assert {"multiply-in-bf16", "multiply-in-int8"} <= {rule.name for rule in left_out}
     graphs = (
-        draw_example(random.Random(seed), [steps.dense], Patterns([])).program.graph
+        draw_example(random.Random(seed), [motifs.dense], Patterns([])).program.graph
         for seed in range(12)
     )
     kinds = {type(node.op) for graph in graphs for node in graph.nodes}
