@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common.external import data_path
+from saturant.frontends.common.external_data import data_path
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, ModelError, OptionError
 from saturant.graph.ops.core import Constant, Splat

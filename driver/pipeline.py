@@ -25,7 +25,7 @@ from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import choose_sizes
 from saturant.driver.sources import Arguments, Model, Source, load_source, read_file
 from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
-from saturant.frontends.common.external import data_path
+from saturant.frontends.common.external_data import data_path
 from saturant.graph.errors import BudgetWarning, OptionError
 from saturant.graph.objective import MEASURED
 from saturant.runtime.calling import TensorInfo

@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.graph import Graph
-from saturant.graph.ops import row_steps as steps
+from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Axis, Lookup, Place, Shape, Size
 from saturant.graph.target import Target
 
@@ -156,7 +156,7 @@ class Move:
 
     dtype: DType
     operation: str
-    how: steps.RowStep | str | None
+    how: RowStep | str | None
     index: Size
     place: Place | None
     longest: Size

@@ -13,8 +13,8 @@ import torch
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
-from saturant.frontends.torch.calling import ResultLeaf
 from saturant.frontends.torch.captured import Captured
+from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.graph.dtypes import Array

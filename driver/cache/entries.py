@@ -12,7 +12,7 @@ from saturant.driver.cache.store import CacheStore, Kind, open_store
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
 from saturant.driver.sources import read_file
-from saturant.frontends.common.external import data_path
+from saturant.frontends.common.external_data import data_path
 from saturant.graph.graph import Graph
 from saturant.runtime.formats import codec, digests
 from saturant.system import version

@@ -76,7 +76,7 @@ def _known_rows(lengths: Tensor, total: Size) -> Rows:
     return known
 
 
-def column(values: Tensor, lengths: Tensor) -> Column:
+def column_of(values: Tensor, lengths: Tensor) -> Column:
     """The column of these values and lengths."""
     require(values.rank > 0, "the values of a column need an axis")
     rows = rows_of(lengths, values.shape[0])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saturant.frontends.common import gathers, layout, reductions
+from saturant.frontends.common import fold, gathers, layout
 from saturant.frontends.common.tensor import Tensor, axes_in
 from saturant.graph.builder import stretches
 from saturant.graph.ops import core, named
@@ -74,7 +74,7 @@ class _Factor(NamedTuple):
         """Summed over some letters."""
         axes = tuple(i for i, c in enumerate(self.letters) if c in letters)
         long = tuple(axis for axis in axes if self.tensor.shape[axis] != 1)
-        summed = reductions.drop(reductions.reduce("Add", self.tensor, long), axes)
+        summed = fold.drop(fold.reduce("Add", self.tensor, long), axes)
         return _Factor(summed, "".join(c for c in self.letters if c not in letters))
 
     def facing(self, other: _Factor) -> _Factor:

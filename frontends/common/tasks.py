@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturant.frontends.common import functions, layout, reductions
+from saturant.frontends.common import fold, functions, layout
 from saturant.frontends.common.tensor import Tensor, iota, scalar
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.ops import core, jagged
@@ -143,7 +143,7 @@ def isin(x: Tensor, candidates: Tensor) -> Tensor:
     flat = candidates.reshape((count,))
     if x.dtype is DType.bool or ar.at_most(count, _FEW):
         equal = layout.unsqueeze(x, [-1]).apply("Equal", flat)
-        return reductions.drop(reductions.reduce("Or", equal, (x.rank,)), (x.rank,))
+        return fold.drop(fold.reduce("Or", equal, (x.rank,)), (x.rank,))
     op = builder.nodes[candidates.node].op
     if isinstance(op, core.Constant):
         ordered = Tensor(builder, builder.constant(np.sort(builder.constants[op.digest], None)))

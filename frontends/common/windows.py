@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from saturant.frontends.common import layout
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.ops.elementwise import neutral

@@ -7,9 +7,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
-from saturant.frontends.common.columns import Column
+from saturant.frontends.common.columns import Column, column_of, pick, pool, repeat, rows_of
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.jagged.arguments import (
     ColumnGroup,
@@ -114,7 +113,7 @@ def permute(columns: Any, rows: Any) -> Any:
     with operation("permute", columns, rows) as lift:
         group, picks = ColumnGroup(lift, columns), lift.integers(rows, "rows")
         group.require_rows()
-        return group.result([graph.pick(column, picks) for column in group.columns])
+        return group.result([pick(column, picks) for column in group.columns])
 
 
 @overload
@@ -146,7 +145,7 @@ def repeat_interleave(x: Any, repeats: Any) -> Any:
         given, column = one_column(lift, x)
         repeated = _repeated(lift, column.values, repeats)
         counts = Column(repeated.rows.lengths.resize(0, column.rows.total), column.rows)
-        grown = graph.column(repeated.values, graph.pool(counts, "Add"))
+        grown = column_of(repeated.values, pool(counts, "Add"))
         return as_jagged(lift, grown, given.lengths, grown=True)
 
 
@@ -155,7 +154,7 @@ def _repeated(lift: Lifter, x: Tensor, repeats: Any) -> Column:
     require(x.rank > 0, "x must have an axis")
     counts = lift.number(repeats, "repeats")
     if isinstance(counts, Tensor) and counts.rank:
-        rows = graph.rows_of(sized(counts, x.shape[0], "repeats", "elements"))
+        rows = rows_of(sized(counts, x.shape[0], "repeats", "elements"))
     else:
         rows = sparse.rows_of_width(x, x.shape[0], sparse.extent(counts, "repeats"))
-    return Column(graph.repeat(x, rows), rows)
+    return Column(repeat(x, rows), rows)

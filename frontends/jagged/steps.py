@@ -8,8 +8,8 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from saturant.frontends.common import columns as graph
 from saturant.frontends.common import sparse
+from saturant.frontends.common.columns import Rows, per_row, take
 from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.jagged.arguments import ColumnGroup, for_rows, operation
 from saturant.frontends.numpy import Jagged
@@ -64,11 +64,11 @@ def _size(x: Any) -> Size:
     return int(x)
 
 
-def _require_positive(divisor: Size, rows: graph.Rows, parameter: Operand, used: Tensor) -> None:
+def _require_positive(divisor: Size, rows: Rows, parameter: Operand, used: Tensor) -> None:
     """Have each call raise unless a divisor is positive in the rows in which it is `used`."""
     lack = RowStep(1 - divisor)
     require(lack.is_valid, f"the divisor {divisor} may not be positive; use np.maximum(..., 1)")
-    is_short = rows.lengths.then(jagged.Head(lack), graph.per_row(rows, parameter)) > 0
+    is_short = rows.lengths.then(jagged.Head(lack), per_row(rows, parameter)) > 0
     sparse.forbid(is_short & used, "a step's divisor must be positive")
 
 
@@ -96,7 +96,7 @@ def step(columns: Any, length: Any, index: Any = None, parameter: Any = 0) -> An
         group.require_rows()
         given = (for_rows(lift, parameter, "parameter", column) for column in group.columns)
         parameters = [sparse.extent(x, "parameter") for x in given]
-        taken = graph.take(group.columns, [own] * len(parameters), parameters)
+        taken = take(group.columns, [own] * len(parameters), parameters)
         for old, new, value in zip(group.columns, taken, parameters, strict=True):
             for at, divisor in enumerate(divisors):
                 known = PARAMETER if isinstance(value, Tensor | Expr) else int(value)

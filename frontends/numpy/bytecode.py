@@ -19,14 +19,14 @@ class Attribute(NamedTuple):
     name: str
 
 
-class Subscript:
+class Item:
     """A constant subscript."""
 
     def __init__(self, key: Any) -> None:
         self.key = key
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Subscript) and repr(other.key) == repr(self.key)
+        return isinstance(other, Item) and repr(other.key) == repr(self.key)
 
     def __hash__(self) -> int:
         return hash(repr(self.key))
@@ -47,7 +47,7 @@ class Site(NamedTuple):
 
 
 #: What is done to a value, step by step. Whatever the last step gives may be used in any way.
-Path: TypeAlias = tuple[Attribute | Subscript | Write | Site, ...]
+Path: TypeAlias = tuple[Attribute | Item | Write | Site, ...]
 UPDATE: Path = (Write.update,)
 
 
@@ -76,7 +76,7 @@ def _path(code: CodeType, steps: Sequence[dis.Instruction]) -> Path:
         return (Attribute(rest[0].argval), *_path(code, rest))
     if len(rest) < 2 or names[0] not in _CONSTANTS + _VARIABLES:
         return end
-    item = Subscript(rest[0].argval) if names[0] in _CONSTANTS else None
+    item = Item(rest[0].argval) if names[0] in _CONSTANTS else None
     if item and (names[1], rest[1].argrepr) in (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]")):
         return (item, *_path(code, rest[1:]))
     at = next((at for at in range(1, len(rest)) if names[at] != "LOAD_ATTR"), 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from saturant.frontends.common import layout
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.numpy.loans import Loans, memory_of
+from saturant.frontends.numpy.borrowing import Loans, memory_of
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.types import TensorType

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from saturant.frontends.numpy import shortcuts, trees
+from saturant.frontends.numpy import fast_paths, trees
 from saturant.frontends.numpy.arguments import InputSlot, bind, kind_of, match
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.frontends.numpy.spec import Spec
@@ -58,14 +58,14 @@ class Traced:
     @cached_property
     def unflatten(self) -> Callable[[Sequence[Array]], Any]:
         """The graph's outputs, nested as the function returned them."""
-        return shortcuts.unflattener(self.result)
+        return fast_paths.unflattener(self.result)
 
     @cached_property
     def flatten_usual(self) -> Callable[[Sequence[Any]], list[Array] | None]:
         """`flatten` for the example's arguments by position, in its types. Otherwise None."""
         if self._usual is None:
             return lambda args: None
-        return shortcuts.flattener([self.arguments[name] for name in self._usual])
+        return fast_paths.flattener([self.arguments[name] for name in self._usual])
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """What `flatten_usual` takes for a call with keywords."""
@@ -107,7 +107,7 @@ class Traced:
 
     @cached_property
     def _flatten_bound(self) -> Callable[[Sequence[Any]], list[Array] | None]:
-        return shortcuts.flattener(list(self._patterns.values()))
+        return fast_paths.flattener(list(self._patterns.values()))
 
     @cached_property
     def _patterns(self) -> dict[str, Any]:

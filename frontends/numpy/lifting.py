@@ -107,7 +107,7 @@ class Lifter:
 
     def _column(self, x: Any, name: str) -> Column:
         values, lengths = self.tensor(x.values, name), self.tensor(x.lengths, name)
-        return columns.column(values, lengths)
+        return columns.column_of(values, lengths)
 
     def array(self, tensor: Tensor) -> Any:
         return Tracer(self.scope, tensor)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import columns
-from saturant.frontends.common.pins import pin
+from saturant.frontends.common.dimensions import pin
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy import dimensions, trees
 from saturant.frontends.numpy.arguments import (
@@ -26,12 +26,12 @@ from saturant.frontends.numpy.arguments import (
     signature_of,
     with_fixed_defaults,
 )
+from saturant.frontends.numpy.borrowing import Loans
 from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.convention import Traced
+from saturant.frontends.numpy.fast_paths import ResultSlot
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
-from saturant.frontends.numpy.loans import Loans
-from saturant.frontends.numpy.shortcuts import ResultSlot
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.state.watching import Findings, Watch
 from saturant.frontends.numpy.tracer import Tracer
@@ -263,7 +263,7 @@ class _Job:
             if isinstance(leaf, Jagged):
                 column = trees.map_leaves(declare, leaf, path)
                 builder.source = path
-                columns.column(column.values.tensor, column.lengths.tensor)
+                columns.column_of(column.values.tensor, column.lengths.tensor)
                 return column
             if not isinstance(leaf, InputSlot):
                 return leaf

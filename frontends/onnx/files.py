@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from saturant.frontends.common.external import data_path
+from saturant.frontends.common.external_data import data_path
 from saturant.frontends.onnx.narrow import FORMATS, Format
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError

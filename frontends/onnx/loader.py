@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 import onnx
 
-from saturant.frontends.common.pins import pin
+from saturant.frontends.common.dimensions import pin
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter

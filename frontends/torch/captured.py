@@ -18,7 +18,7 @@ from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.call import constant
-from saturant.frontends.torch.calling import ResultLeaf
+from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.loader import finish, input_of
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder

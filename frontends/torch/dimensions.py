@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from saturant.frontends.common.pins import pin
+from saturant.frontends.common.dimensions import pin
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch.formulas import expression, known_size
 from saturant.graph.builder import Builder

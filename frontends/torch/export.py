@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import inspect
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.fx.experimental import _config as tracing
+from torch.fx.experimental import _config
 from torch.utils import _pytree as pytree
 
-from saturant.frontends.torch.twins import exportable
-from saturant.frontends.torch.watching import Branch, watching
+from saturant.frontends.torch.shape_env import Branch, watching
 from saturant.graph.errors import InputError, ModelError
+
+#: Export cannot trace some fbgemm operators. It records their twins in this namespace instead.
+TWINS = "saturant_fbgemm"
 
 
 class Exported(NamedTuple):
@@ -72,13 +76,65 @@ def _unlogged() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
+def _jagged_slice(x_values: Any, x_lengths: Any, start: Any, slice_length: int) -> Any:
+    count = torch.library.get_ctx().new_dynamic_size()
+    return x_values.new_empty(count), x_lengths.new_empty(x_lengths.shape)
+
+
+def _bucketize_sparse_features(
+    lengths: Any, indices: Any, bucketize_pos: bool, my_size: int, weights: Any = None
+) -> Any:
+    return (
+        lengths.new_empty(lengths.numel() * my_size),
+        indices.new_empty(indices.shape),
+        None if weights is None else weights.new_empty(weights.shape),
+        indices.new_empty(indices.shape) if bucketize_pos else None,
+    )
+
+
+_FAKES = {"jagged_slice": _jagged_slice, "bucketize_sparse_features": _bucketize_sparse_features}
+
+
+@cache
+def _twins() -> tuple[Any, dict[Any, Any]]:
+    """The library, which must be kept, and the twin of each way to name an operator."""
+    library, twins = torch.library.Library(TWINS, "FRAGMENT"), dict[Any, Any]()
+    for name, fake in _FAKES.items():
+        if (original := getattr(torch.ops.fbgemm, name, None)) is not None:
+            library.define(str(original.default._schema).partition("::")[2])
+            library.impl(name, original, "CPU")
+            torch.library.register_fake(f"{TWINS}::{name}", fake, lib=library)
+            twin = getattr(getattr(torch.ops, TWINS), name)
+            twins |= {original: twin, original.default: twin}
+    return library, twins
+
+
+class _Swap(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Dynamo traces it for `torch.cond`, so it holds plain pairs."""
+
+    def __init__(self, twins: Mapping[Any, Any]) -> None:
+        super().__init__()
+        self._pairs = tuple(twins.items())
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for original, twin in self._pairs:
+            if func is original:
+                return twin(*args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+
+def exportable() -> AbstractContextManager[Any]:
+    """A context in which a call of an operator that has a twin goes to that."""
+    return _Swap(_twins()[1]) if "fbgemm_gpu" in sys.modules and _twins()[1] else nullcontext()
+
+
 def export(
     module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, *, oblivious: bool
 ) -> Exported:
     """Unless `oblivious`, export fixes a size of 0 or 1, and takes the example's side of each
     slice's bound. Some code needs it to.
     """
-    setting = tracing.patch(backed_size_oblivious=oblivious)
+    setting = _config.patch(backed_size_oblivious=oblivious)
     with quietly(), _unlogged(), exportable(), watching() as branches, setting:
         program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     return Exported(program, branches, True)

@@ -1,4 +1,8 @@
-"""Leaves an operator to PyTorch, which runs it between stages."""
+"""The operators that no converter translates.
+
+PyTorch runs one between stages, unless the user gave a NumPy function for it. That is traced into
+the program's own graph.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,15 @@ from typing import Any
 import torch
 
 from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.numpy.tracer import Tracer, traced_size
+from saturant.frontends.numpy.tracing import run_traced
+from saturant.frontends.numpy.values import NumpyValue, Storage, TraceScope
 from saturant.frontends.torch import formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, dtype_of
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
-from saturant.graph.sizes.expr import Expr, Size
+from saturant.graph.sizes.expr import Expr, Size, format_shape
 from saturant.graph.tasks.pytorch import TorchOperator
 from saturant.graph.types import TensorType
 
@@ -28,21 +35,21 @@ _SCALARS: Mapping[DType, Any] = {
 }
 
 
-def leaves(nest: Any) -> list[Any]:
+def _leaves(nest: Any) -> list[Any]:
     """The results of an operator, in order."""
     if isinstance(nest, tuple | list):
-        return [leaf for part in nest for leaf in leaves(part)]
+        return [leaf for part in nest for leaf in _leaves(part)]
     return [] if nest is None else [nest]
 
 
-def nested(traced: Any, take: Callable[[Any], Any]) -> Any:
+def _nested(traced: Any, take: Callable[[Any], Any]) -> Any:
     """The nest of an operator's results, with what `take` makes of each."""
     if isinstance(traced, tuple | list):
-        return [nested(part, take) for part in traced]
+        return [_nested(part, take) for part in traced]
     return None if traced is None else take(traced)
 
 
-def scalar_dtype(traced: Any) -> DType:
+def _scalar_dtype(traced: Any) -> DType:
     """The dtype that holds a result which is no tensor."""
     for dtype, kinds in _SCALARS.items():
         if isinstance(traced, kinds):
@@ -91,12 +98,12 @@ def types_of(
     return [
         TensorType(dtype_of(x.dtype), tuple(map(size_of, x.shape)))
         if isinstance(x, torch.Tensor)
-        else TensorType(scalar_dtype(x), ())
-        for x in leaves(traced)
+        else TensorType(_scalar_dtype(x), ())
+        for x in _leaves(traced)
     ]
 
 
-def apply(
+def to_pytorch(
     call: AtenCall, args: Sequence[Any], kwargs: Mapping[str, Any], symbols: Mapping[str, Size]
 ) -> tuple[Any, list[Tensor]]:
     """The results of a node, and the new values of the arguments that it writes."""
@@ -115,4 +122,56 @@ def apply(
         tensor = Tensor(call.builder, next(nodes))
         return tensor if isinstance(x, torch.Tensor) else scalars.item(tensor)
 
-    return nested(traced, take), nested(changed, take)
+    return _nested(traced, take), _nested(changed, take)
+
+
+def _argument(scope: TraceScope, x: Any) -> Any:
+    if isinstance(x, tuple | list):
+        return [_argument(scope, part) for part in x]
+    if isinstance(x, Tensor):
+        return Tracer(scope, x, Storage(is_input=True))
+    if isinstance(x, scalars.Number):
+        size = x.size if isinstance(x.size, Expr) else None
+        return Tracer(scope, x.tensor, weak=True, expr=size)
+    if isinstance(x, torch.dtype):
+        return dtype_of(x).numpy
+    return traced_size(scope, x) if isinstance(x, Expr) else x
+
+
+def _result(scope: TraceScope, given: Any, traced: Any, symbols: Mapping[str, Size]) -> Any:
+    """One of the function's results, which must be what export recorded for the operator."""
+    if not isinstance(traced, torch.Tensor):
+        if isinstance(given, NumpyValue) and given.expr is not None:
+            return given.expr
+        return scalars.item(scope.tensor(given, _scalar_dtype(traced).numpy))
+    x, dtype = scope.tensor(given), dtype_of(traced.dtype)
+    require(
+        x.dtype is dtype and x.rank == traced.ndim,
+        f"its function returned {x.dtype.value}{format_shape(x.shape)}, but the operator gives "
+        f"{dtype.value} of rank {traced.ndim}",
+    )
+    for axis, dimension in enumerate(traced.shape):
+        if (size := formulas.known_size(dimension, symbols)) is not None:
+            x.builder.require_equal(x.shape[axis], size)
+    return x
+
+
+def to_function(
+    call: AtenCall,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    symbols: Mapping[str, Size],
+) -> Any:
+    """The results of a node, by a function that takes and returns what its operator does."""
+    scope, traced = TraceScope(), call.node.meta["val"]
+    scope.builder = call.builder
+    keywords = {name: _argument(scope, x) for name, x in kwargs.items()}
+    try:
+        given = _leaves(run_traced(function, _argument(scope, args), keywords))
+        count = len(_leaves(traced))
+        require(len(given) == count, f"its function returned {len(given)} arrays, not {count}")
+        results = iter(given)
+        return _nested(traced, lambda x: _result(scope, next(results), x, symbols))
+    finally:
+        scope.is_open = False

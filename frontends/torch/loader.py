@@ -11,9 +11,9 @@ import torch
 
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.torch import dimensions, retracing, scalars, suspicion
+from saturant.frontends.torch import dimensions, dropped_branches, retracing, scalars
 from saturant.frontends.torch.call import constant, dtype_of, new_input
-from saturant.frontends.torch.calling import ArgumentLeaf, Calling, ResultLeaf
+from saturant.frontends.torch.convention import ArgumentLeaf, Calling, ResultLeaf
 from saturant.frontends.torch.export import Exported
 from saturant.frontends.torch.guards import require_guards
 from saturant.frontends.torch.walk import Walk, live_nodes
@@ -27,7 +27,7 @@ from saturant.graph.types import TensorType
 
 
 @dataclass(frozen=True)
-class Loaded:
+class TranslatedProgram:
     graph: Graph
     calling: Calling
     examples: Mapping[str, Spec]
@@ -41,7 +41,7 @@ def load(
     pinned: Mapping[str, int],
     ops: Mapping[str, Callable[..., Any]],
     absent: Container[str] = (),
-) -> Loaded:
+) -> TranslatedProgram:
     """Translate an exported program. `absent` names the operators that only have stand-ins."""
     translation = ProgramTranslation(exported, ops, absent)
     loaded = translation.run(Builder(), pinned, {})
@@ -64,14 +64,14 @@ class ProgramTranslation:
         is_outline: bool = False,
     ) -> None:
         self._doubtful = frozenset(() if exported.is_watched else exported.program._guards_code)
-        branches = [*exported.branches, *suspicion.unused_shapes(exported.program.graph)]
+        branches = [*exported.branches, *dropped_branches.unused_shapes(exported.program.graph)]
         program = retracing.simplified(exported.program, ops)
         self._exported = exported._replace(program=program, branches=branches)
         self._ops, self._absent, self._is_outline = ops, absent, is_outline
 
     def run(
         self, builder: Builder, pinned: Mapping[str, int], merged: Mapping[str, Size]
-    ) -> Loaded:
+    ) -> TranslatedProgram:
         program = self._exported.program
         specs = program.graph_signature.input_specs
         pairs = list(zip(program.graph.find_nodes(op="placeholder"), specs, strict=True))
@@ -101,7 +101,7 @@ class ProgramTranslation:
         graph, outputs = finish(walk, results)
         leaves = [_leaf(name, value) for name, value in inputs.items()]
         calling = Calling.of(program.call_spec, parameters, leaves, outputs)
-        return Loaded(graph, calling, dimensions.examples(graph, tensors), (*branches,))
+        return TranslatedProgram(graph, calling, dimensions.examples(graph, tensors), (*branches,))
 
     def _constant(self, builder: Builder, spec: Any) -> Tensor:
         program = self._exported.program

@@ -12,9 +12,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.torch import sides, suspicion
+from saturant.frontends.torch import dropped_branches, specialisation
 from saturant.frontends.torch.export import Exported, export_module
-from saturant.frontends.torch.loader import Loaded, load
+from saturant.frontends.torch.loader import TranslatedProgram, load
 from saturant.frontends.torch.pt2.files import opened
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, symbols_of
@@ -43,7 +43,7 @@ def read(
     pinned: Mapping[str, int],
     ops: Mapping[str, Callable[..., Any]],
     dynamic_shapes: Any = None,
-) -> Loaded:
+) -> TranslatedProgram:
     """Translate a module, an `ExportedProgram` or the path of a `.pt2` file."""
     if isinstance(source, torch.nn.Module):
         if arguments is None:
@@ -52,15 +52,15 @@ def read(
         if dynamic_shapes is None and _relies_on_unit(exported, ops):
             exported = export_module(source, *arguments, units_vary=False)
         loaded = load(exported, pinned, ops)
-        return sides.checked(loaded, sides.alike(source, exported, loaded, ops))
+        return specialisation.checked(loaded, specialisation.alike(source, exported, loaded, ops))
     if dynamic_shapes is not None:
         raise OptionError("dynamic_shapes is for a module; this program is already exported")
     if isinstance(source, str | os.PathLike):
         with opened(Path(os.fsdecode(source))) as (program, absent):
-            loaded = load(suspicion.of(program), pinned, ops, absent)
+            loaded = load(dropped_branches.of(program), pinned, ops, absent)
     else:
-        loaded = load(suspicion.of(source), pinned, ops)
-    loaded = sides.checked(loaded, [])
+        loaded = load(dropped_branches.of(source), pinned, ops)
+    loaded = specialisation.checked(loaded, [])
     if arguments is None:
         return loaded
     with torch.no_grad():

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from saturant.frontends.common.tensor import Tensor
-from saturant.frontends.torch import branches, fallback, formulas, mapped, mutation, scalars
+from saturant.frontends.torch import control_flow, fallback, formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, Declined, constant, dtype_of, widened
 from saturant.frontends.torch.operators import division
 from saturant.frontends.torch.operators.indexing import at_most
@@ -159,7 +159,7 @@ class Walk:
         if node.target is operator.getitem:
             return args[0][args[1]]
         if name == "cond":
-            return branches.cond(
+            return control_flow.cond(
                 self.builder, self.depth, self.symbols, self._branch, node.meta["val"], args
             )
         if name in _WRAPPERS:
@@ -186,7 +186,7 @@ class Walk:
         filled = (args, kwargs) if is_guessed else _filled(node.target, args, kwargs)
         if function := self.ops.get(node.target.name()) or self.ops.get(name):
             require(not mutation.written(node), "it writes in place, which a mapped one cannot")
-            return mapped.apply(call, function, *filled, self.symbols), []
+            return fallback.to_function(call, function, *filled, self.symbols), []
         if converter := converter_for(node.target):
             try:
                 sized = _sized(node.target, *filled)
@@ -201,7 +201,7 @@ class Walk:
             "the operator is not registered in this process; import the library that defines it, "
             f"or give it a meaning with ops={{{name!r}: function}}",
         )
-        return fallback.apply(call, args, kwargs, self.symbols)
+        return fallback.to_pytorch(call, args, kwargs, self.symbols)
 
     def item(self, x: Tensor, traced: Any) -> scalars.Number:
         """The one element of a tensor, as the number that export knew as `traced`."""

@@ -1,4 +1,4 @@
-"""What defines an operation. `ops` holds the table."""
+"""What defines an operation, and the checks that type rules share."""
 
 from __future__ import annotations
 

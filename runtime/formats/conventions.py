@@ -106,7 +106,7 @@ class _SavedModule:
         import_torch("calling a saved module as a module, and not by `run`,")
         from torch.utils import _pytree as pytree
 
-        from saturant.frontends.torch.calling import ArgumentLeaf, Calling, ResultLeaf
+        from saturant.frontends.torch.convention import ArgumentLeaf, Calling, ResultLeaf
         from saturant.graph.errors import ModelError
         from saturant.runtime.formats import nests
 

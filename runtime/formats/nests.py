@@ -10,8 +10,8 @@ import numpy as np
 
 from saturant.frontends.numpy import Jagged, Spec
 from saturant.frontends.numpy.arguments import InputSlot, Known
+from saturant.frontends.numpy.fast_paths import ResultSlot
 from saturant.frontends.numpy.jagged import unchecked
-from saturant.frontends.numpy.shortcuts import ResultSlot
 from saturant.graph.errors import OptionError
 
 _KINDS = {kind.__name__: kind for kind in (np.ndarray, np.generic, float)}

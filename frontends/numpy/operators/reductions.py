@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import functions, layout
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, layout
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.operators.shaping import diagonal

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, functions, layout, sparse, tasks
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import columns, fold, functions, layout, sparse, tasks
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import functions, products, sparse
-from saturant.frontends.common.reductions import reduce
+from saturant.frontends.common.fold import reduce
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, python_type
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType

@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects
-from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Path, Site, Subscript, Write
+from saturant.frontends.numpy.borrowing import LAYOUT, Loans
+from saturant.frontends.numpy.bytecode import UPDATE, Attribute, Item, Path, Site, Write
 from saturant.frontends.numpy.jagged import Jagged
-from saturant.frontends.numpy.loans import LAYOUT, Loans
 from saturant.frontends.numpy.objects import ABSENT, is_constant, is_standard, package_of
 from saturant.frontends.numpy.state.guards import Location, Record
 from saturant.frontends.numpy.state.rebinding import TYPE
@@ -148,7 +148,7 @@ class StateReader:
         self._roots[id(namespace)] = namespace
         value = self._copy(namespace).get(name, ABSENT)
         place = Location(methodcaller("get", name, ABSENT), value, name)
-        self._read(self._record(namespace, "a global"), Subscript(name), place, path)
+        self._read(self._record(namespace, "a global"), Item(name), place, path)
         is_added = type(vars(builtins).get(name, type)) not in (type, types.BuiltinFunctionType)
         if value is ABSENT and is_added and namespace is not vars(builtins):
             self._variable(vars(builtins), name, path)
@@ -230,7 +230,7 @@ class StateReader:
             place, key = Location(read, value, f"{record.name}.{name}"), ("attribute", str(name))
             # Operators and protocols call these without naming them.
             is_called = not _is_ordinary(key) and (callable(value) or isinstance(value, property))
-            self._offer(key, record, Subscript(name), place, whole or (is_called and not is_fixed))
+            self._offer(key, record, Item(name), place, whole or (is_called and not is_fixed))
 
     def _module(self, record: Record, path: Path) -> None:
         namespace = self._record(vars(record.value), record.name)
@@ -243,7 +243,7 @@ class StateReader:
         held = namespace.value if is_constant(module) else self._copy(namespace.value)
         read = None if is_constant(module) else methodcaller("get", name, ABSENT)
         place = Location(read, held.get(name, ABSENT), f"{record.name}.{name}")
-        self._read(namespace, Subscript(name), place, path[1:])
+        self._read(namespace, Item(name), place, path[1:])
         if name == "__dict__" or (name not in held and read):
             self._queue.append((record.value, (), record.name))
 
@@ -349,7 +349,7 @@ class StateReader:
                 items = held.values() if isinstance(held, dict) else held
                 self._queue += [(item, UPDATE, record.name) for item in items]
             return True
-        if not isinstance(step, Subscript) or type(step.key) not in (int, str):
+        if not isinstance(step, Item) or type(step.key) not in (int, str):
             return False
         read = methodcaller("get", step.key, ABSENT) if isinstance(x, dict) else _item(step.key)
         if (value := read(held)) is ABSENT:
@@ -369,7 +369,7 @@ class StateReader:
         if np.asarray(x).dtype.hasobject:
             self._contents(record, lambda now: tuple(np.asarray(now).flat))
             return
-        if isinstance(step, Subscript) and type(x) is np.ndarray and not x.dtype.names:
+        if isinstance(step, Item) and type(x) is np.ndarray and not x.dtype.names:
             with suppress(IndexError, TypeError):
                 if self._is_allowed(record, part := (take := itemgetter(step.key))(x)):
                     is_same = objects.bits_test(np.asarray(part))

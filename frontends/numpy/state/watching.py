@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects, trees
+from saturant.frontends.numpy.borrowing import memory_of
 from saturant.frontends.numpy.constants import Constants
-from saturant.frontends.numpy.loans import memory_of
 from saturant.frontends.numpy.objects import is_constant, is_standard, package_of
 from saturant.frontends.numpy.state import rebinding
 from saturant.frontends.numpy.state.guards import Guards

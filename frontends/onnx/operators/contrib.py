@@ -12,8 +12,7 @@ from functools import partial
 import onnx
 from onnx.defs import OpSchema
 
-from saturant.frontends.common import layout, products
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators import quantised, windows

@@ -5,8 +5,7 @@ An integer product subtracts the zero points in 32 bits and is then exact.
 
 from __future__ import annotations
 
-from saturant.frontends.common import functions, layout, products
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single

@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 import onnx
 
-from saturant.frontends.common import layout
-from saturant.frontends.common import reductions as fold
-from saturant.frontends.common.reductions import Axes
+from saturant.frontends.common import fold, layout
+from saturant.frontends.common.fold import Axes
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import HALVES, DType
@@ -69,6 +68,7 @@ def _log_total(shifted: Tensor, axes: Axes) -> Tensor:
 
 
 def _log_softmax(call: OnnxCall) -> Tensor:
+    """Unlike `named.LogSoftmax`, it keeps the digits of a result near 0, as the standard asks."""
     axes = _softmax_axes(call)
     shifted = call.x - fold.reduce("Max", call.x, axes)
     return shifted - _log_total(shifted, axes)
@@ -91,7 +91,11 @@ def _operands(x: Tensor, op: Op) -> list[Tensor]:
 
 
 def _log(call: OnnxCall) -> Tensor:
-    """A `LogSoftmax` that was written out by its older function is as accurate as the operator."""
+    """A `LogSoftmax` that was written out by its older function is as accurate as the operator.
+
+    The standard's cases ask for that. It is no rule, since it has to hold on the reference target
+    too, which runs none.
+    """
     x, total = call.x, call.builder.nodes[_unrounded(call.x).node].op
     if isinstance(total, core.Reduce) and total.function == "Add":
         for shifted in _operands(_operands(x, total)[0], core.Elementwise("Exp")):

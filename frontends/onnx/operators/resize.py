@@ -16,8 +16,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from saturant.frontends.common import functions, layout
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, layout
 from saturant.frontends.common.tensor import Tensor, axes_in, iota, scalar, where
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.dtypes import FLOATS, DType

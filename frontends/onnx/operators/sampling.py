@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saturant.frontends.common import functions, gathers, layout, products
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, gathers, layout, products
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.resize import keys_kernel

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from saturant.frontends.common import layout, tasks, windows
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, layout, tasks, windows
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep, Sweeps
 from saturant.frontends.onnx.call import Converter, OnnxCall

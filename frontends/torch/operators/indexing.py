@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from saturant.frontends.common import columns, gathers, layout, sparse, tasks
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import columns, fold, gathers, layout, sparse, tasks
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import (
     AtenCall,
@@ -51,7 +50,7 @@ def _positions(mask: Tensor) -> list[Tensor]:
     return [bounded(x, product(mask.shape)) for x in found]
 
 
-class Subscript(NamedTuple):
+class AdvancedIndex(NamedTuple):
     """Indices into consecutive axes of x, which has the indexed ones first if they were apart."""
 
     x: Tensor
@@ -60,7 +59,7 @@ class Subscript(NamedTuple):
     moved: list[int]
 
     @classmethod
-    def of(cls, x: Tensor, given: Sequence[Tensor | None]) -> Subscript:
+    def of(cls, x: Tensor, given: Sequence[Tensor | None]) -> AdvancedIndex:
         indices: list[Tensor | None] = []
         for index in given:
             if index is None or not is_mask(index):
@@ -82,8 +81,8 @@ def _index(call: AtenCall, x: Tensor, indices: Sequence[Tensor | None]) -> Tenso
     first, *others = indices
     if first is not None and first.rank and is_mask(first) and all(i is None for i in others):
         return bounded(columns.compress(x, first.cast(DType.bool)), product(first.shape))
-    subscript = Subscript.of(x, indices)
-    return gathers.gather(subscript.x, subscript.axis, subscript.indices)
+    advanced = AdvancedIndex.of(x, indices)
+    return gathers.gather(advanced.x, advanced.axis, advanced.indices)
 
 
 def _index_select(call: AtenCall, x: Tensor, dim: int, index: Tensor) -> Tensor:

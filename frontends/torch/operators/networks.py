@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import functions, layout, products
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d, each
 from saturant.frontends.torch.operators.elementwise import applying, clamp, scaled, unary

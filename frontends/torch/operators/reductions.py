@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power

@@ -19,7 +19,7 @@ def column(values: Tensor, lengths: Tensor, name: str = "the column") -> Column:
     builder = values.builder
     given = [x for x in (input_name(lengths), input_name(values)) if x]
     with sparse.blaming(builder, f"{' with '.join(given) or name} at {builder.source}"):
-        return columns.column(values, lengths)
+        return columns.column_of(values, lengths)
 
 
 def _columns(values: Sequence[Tensor], lengths: Sequence[Tensor]) -> list[Column]:

@@ -6,8 +6,8 @@ import re
 from functools import cache
 from typing import Any
 
-from saturant.frontends.torch import twins
 from saturant.frontends.torch.call import Converter
+from saturant.frontends.torch.export import TWINS
 from saturant.frontends.torch.operators import (
     creation,
     elementwise,
@@ -40,7 +40,7 @@ _ATEN = (
 CONVERTERS: dict[str, dict[str, Converter]] = {
     "aten": {name: f for module in _ATEN for name, f in module.CONVERTERS.items()},
     "fbgemm": fbgemm.CONVERTERS,
-    twins.NAMESPACE: fbgemm.CONVERTERS,
+    TWINS: fbgemm.CONVERTERS,
     "saturant": sparse.CONVERTERS,
 }
 

@@ -11,7 +11,7 @@ from saturant.frontends.common.gathers import diagonal_band
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static, with_size
 from saturant.frontends.torch.operators.elementwise import scaled
-from saturant.frontends.torch.operators.indexing import Subscript, flat, is_mask, leading
+from saturant.frontends.torch.operators.indexing import AdvancedIndex, flat, is_mask, leading
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.elementwise import neutral
@@ -36,7 +36,7 @@ def _index_put(
         mask = given[0].cast(DType.bool)
         mask = mask.reshape(mask.shape + (1,) * (x.rank - start - mask.rank))
         return where(mask.broadcast(x.shape), values.reshape(()), x)
-    x, axis, positions, moved = Subscript.of(x, indices)
+    x, axis, positions, moved = AdvancedIndex.of(x, indices)
     rank = x.rank - len(positions) + max(position.rank for position in positions)
     while values.rank > rank:
         values = layout.squeeze(values, [0])

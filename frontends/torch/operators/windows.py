@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import layout, windows
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, layout, windows
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, static

@@ -20,8 +20,7 @@ from torch._export.serde import schema, serialize
 from torch.export import ModuleCallEntry, ModuleCallSignature
 from torch.export.pt2_archive import PT2ArchiveReader, _package, constants
 
-from saturant.frontends.torch import twins
-from saturant.frontends.torch.export import quietly
+from saturant.frontends.torch.export import TWINS, quietly
 from saturant.frontends.torch.pt2 import nests, schemas, vetting
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
@@ -67,7 +66,7 @@ def _is_registered(name: str) -> bool:
 def _schema(name: str, nodes: list[Mapping[str, Any]]) -> str:
     """A schema under which all of these calls can be read."""
     namespace, packet, _ = name.split(".")
-    if namespace in ("fbgemm", twins.NAMESPACE) and packet in schemas.FBGEMM:
+    if namespace in ("fbgemm", TWINS) and packet in schemas.FBGEMM:
         return packet + schemas.FBGEMM[packet]
     given = sorted((x for node in nodes for x in node["inputs"]), key=_is_keyword)
     kinds = {x["name"]: _TYPES.get(next(iter(x["arg"])), "Any") for x in given}

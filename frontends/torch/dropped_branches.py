@@ -24,8 +24,8 @@ from torch.utils import _pytree as pytree
 from saturant.frontends.torch import formulas
 from saturant.frontends.torch.export import Exported
 from saturant.frontends.torch.retracing import environment_of
+from saturant.frontends.torch.shape_env import TORCH, Branch
 from saturant.frontends.torch.walk import live_nodes, operator_name
-from saturant.frontends.torch.watching import TORCH, Branch
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in \w+\n +(.*)')
 _SIZE = re.compile(

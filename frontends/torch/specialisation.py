@@ -15,7 +15,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch.export import Exported, export
-from saturant.frontends.torch.loader import Loaded, ProgramTranslation
+from saturant.frontends.torch.loader import ProgramTranslation, TranslatedProgram
 from saturant.frontends.torch.scalars import Fact
 from saturant.graph.builder import Builder
 from saturant.graph.errors import ModelError
@@ -101,7 +101,10 @@ def _compared(
 
 
 def alike(
-    module: Any, exported: Exported, loaded: Loaded, ops: Mapping[str, Callable[..., Any]]
+    module: Any,
+    exported: Exported,
+    loaded: TranslatedProgram,
+    ops: Mapping[str, Callable[..., Any]],
 ) -> list[Size]:
     """Where a branch goes another way to the same graph, each as a size that is 0 just there."""
     graph = loaded.graph
@@ -134,7 +137,7 @@ def alike(
     return found
 
 
-def checked(loaded: Loaded, exempt: Sequence[Size]) -> Loaded:
+def checked(loaded: TranslatedProgram, exempt: Sequence[Size]) -> TranslatedProgram:
     """With a check of each branch, which a call passes too where one of the `exempt` sizes is 0."""
     checks = list(loaded.graph.checks)
     for branch in loaded.branches:

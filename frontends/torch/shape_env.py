@@ -16,7 +16,7 @@ from unittest import mock
 
 import torch
 from torch._export import non_strict_utils
-from torch.fx.experimental import symbolic_shapes as shapes
+from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
@@ -31,7 +31,7 @@ _RELAYS = {
     torch.__file__,
     torch.overrides.__file__,
     torch._tensor.__file__,
-    shapes.__file__,
+    symbolic_shapes.__file__,
     torch.fx.experimental.sym_node.__file__,
     torch.fx.experimental.recording.__file__,
 }
@@ -55,7 +55,7 @@ class Branch(NamedTuple):
 
     @classmethod
     def taken(cls, place: str, condition: Any) -> Branch:
-        formula = shapes.SymExprPrinter().doprint(condition)
+        formula = symbolic_shapes.SymExprPrinter().doprint(condition)
         return cls(f"the branch that the example took at {place}", formula)
 
 
@@ -81,7 +81,7 @@ def _condition(question: Any, answer: Any) -> Any:
     return question if answer else ~question
 
 
-class _Watched(shapes.ShapeEnv):  # type: ignore[misc]
+class _Watched(symbolic_shapes.ShapeEnv):  # type: ignore[misc]
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.answers: dict[Any, str] = {}
@@ -95,7 +95,7 @@ class _Watched(shapes.ShapeEnv):  # type: ignore[misc]
         self,
         val: Any,
         source: Any,
-        dynamic_dim: Any = shapes.DimDynamic.DUCK,
+        dynamic_dim: Any = symbolic_shapes.DimDynamic.DUCK,
         constraint_dim: Any = None,
         positive: bool | None = True,
         do_not_specialize_zero_one: bool = False,
@@ -190,5 +190,5 @@ def watching() -> Iterator[list[Branch]]:
         answers = environment.answers.items()
         branches += (Branch.taken(place, environment.replace(held)) for held, place in answers)
         for size in filter(lambda x: x.free_symbols, map(environment.replace, environment.empty)):
-            formula = f"{shapes.SymExprPrinter().doprint(size)} > 0"
+            formula = f"{symbolic_shapes.SymExprPrinter().doprint(size)} > 0"
             branches.append(Branch("a branch on the size of an empty example", formula))
