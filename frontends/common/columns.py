@@ -101,6 +101,11 @@ def per_row(rows: Rows, value: Operand) -> Tensor:
     return rows.lengths.like(value).cast(DType.i64).broadcast((rows.count,))
 
 
+def of_dense(x: Tensor) -> Column:
+    """The column whose rows lie along the second axis of x."""
+    return Column(layout.merge(x, 0, 2), even_rows(x, *x.shape[:2]))
+
+
 def head(rows: Rows, step: RowStep, parameter: Tensor) -> Rows:
     """The rows after a step."""
     lengths = rows.lengths.then(jagged.Head(step.head), parameter)

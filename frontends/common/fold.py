@@ -32,6 +32,11 @@ def drop(x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
     return x if keep else layout.squeeze(x, axes)
 
 
+def collapse(function: str, x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
+    """`reduce`, and then `drop`."""
+    return drop(reduce(function, x, axes), axes, keep)
+
+
 def count(x: Tensor, axes: Axes) -> Size:
     """How many elements fold into each result."""
     return product(x.shape[axis] for axis in axes)
@@ -95,3 +100,11 @@ def arg_extreme(function: str, x: Tensor, axis: int, *, last: bool = False) -> T
     if last:
         return reduce("Max", where(found, positions, 0), (axis,))
     return reduce("Min", where(found, positions, x.shape[axis] - 1), (axis,))
+
+
+def differences(x: Tensor, axis: int, times: int) -> Tensor:
+    """Each element less the one before it, so many times over. Bools tell whether they differ."""
+    for _ in range(times):
+        later, earlier = layout.slice_axis(x, axis, 1, None), layout.slice_axis(x, axis, None, -1)
+        x = later.apply("Xor" if x.dtype is DType.bool else "Sub", earlier)
+    return x

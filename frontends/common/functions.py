@@ -1,4 +1,4 @@
-"""Elementwise functions that the core builds from others."""
+"""Elementwise functions that the core builds from others, or that depend on the dtype."""
 
 from __future__ import annotations
 
@@ -78,3 +78,18 @@ def acosh(x: Tensor) -> Tensor:
 
 def atanh(x: Tensor) -> Tensor:
     return (x.apply("Log1p") - (-x).apply("Log1p")) * 0.5
+
+
+def rounded(function: str, x: Tensor, decimals: int = 0) -> Tensor:
+    """The `Round`, `Floor`, `Ceil` or `Trunc` to so many decimals. Integers stay as they are."""
+    if x.dtype not in ANY_FLOATS:
+        return x
+    scale = 10.0 ** abs(decimals)
+    if decimals > 0:
+        return (x * scale).apply(function) / scale
+    return (x / scale).apply(function) * scale if decimals else x.apply(function)
+
+
+def logical(function: str, *operands: Tensor) -> Tensor:
+    """The `And`, `Or`, `Xor` or `Not` of whether the operands are other than 0."""
+    return combine(function, *(x.cast(DType.bool) for x in operands))

@@ -23,6 +23,10 @@ def checked_shape(builder: Builder, sizes: Sequence[Size]) -> Shape:
     return tuple(sizes)
 
 
+def with_size(shape: Sequence[Size], axis: int, size: Size) -> tuple[Size, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     """Reshape, where one size may be -1 for whatever is left."""
     given = checked_shape(x.builder, [size for size in sizes if size != -1])
@@ -33,6 +37,20 @@ def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     require(known != 0, f"the -1 in {format_shape(sizes)} could be any size")
     rest = ar.floordiv(product(x.shape), known)
     return x.reshape(rest if size == -1 else size for size in sizes)
+
+
+def flat(x: Tensor) -> Tensor:
+    return x.reshape((product(x.shape),))
+
+
+def at_least(x: Tensor, rank: int) -> Tensor:
+    """With leading axes of size 1, up to this rank."""
+    return x.reshape((1,) * (rank - x.rank) + x.shape)
+
+
+def trailed(x: Tensor, count: int) -> Tensor:
+    """With so many axes of size 1 at the end, to broadcast along earlier axes of another tensor."""
+    return x.reshape(x.shape + (1,) * count)
 
 
 def merge(x: Tensor, start: int, stop: int) -> Tensor:
@@ -121,6 +139,16 @@ def pick(x: Tensor, axis: int, position: Size) -> Tensor:
     return _band(x, axis, _from_front(position, size), 1)
 
 
+def select(x: Tensor, axis: int, position: Size) -> Tensor:
+    """`pick`, without the axis."""
+    return squeeze(pick(x, axis, position), [axis])
+
+
+def unstack(x: Tensor, axis: int, count: int) -> list[Tensor]:
+    """Each position of an axis that must have this size."""
+    return [select(x.resize(axis, count), axis, at) for at in range(count)]
+
+
 def flip(x: Tensor, axes: Sequence[int] | None) -> Tensor:
     """Reversed along these axes, or along all."""
     for axis in x.axes(axes):
@@ -169,9 +197,9 @@ def repeat(x: Tensor, axis: int, times: Size, *, whole: bool) -> Tensor:
 
 
 def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
-    """Each axis repeated whole."""
-    require(len(repeats) == x.rank, f"{len(repeats)} repeats do not fit rank {x.rank}")
-    for axis, times in enumerate(repeats):
+    """Each of the last axes repeated whole. More repeats than axes add leading ones."""
+    x = at_least(x, len(repeats))
+    for axis, times in enumerate(repeats, x.rank - len(repeats)):
         x = repeat(x, axis, times, whole=True)
     return x
 
@@ -193,7 +221,7 @@ PAD_MODES: Mapping[str, Callable[[Tensor, Size], Tensor]] = {
 def pad_constant(x: Tensor, axis: int, widths: Shape, values: Sequence[Operand]) -> Tensor:
     """With copies of one value before an axis, and of another after it."""
     before, after = (
-        [x.like(value).broadcast((*x.shape[:axis], width, *x.shape[axis + 1 :]))] if width else []
+        [x.like(value).broadcast(with_size(x.shape, axis, width))] if width else []
         for width, value in zip(checked_shape(x.builder, widths), values, strict=True)
     )
     return concat([*before, x, *after], axis)

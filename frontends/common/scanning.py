@@ -30,7 +30,7 @@ def scan(
     if isinstance(length, int) and 0 < length <= MAX_UNROLLED:
         rows = []
         for at in range(length):
-            slices = [layout.squeeze(layout.pick(x, 0, at), [0]) for x in scanned]
+            slices = [layout.select(x, 0, at) for x in scanned]
             carried, row = advance(carried, slices, fixed)
             rows.append(row)
         return list(carried), [layout.stack(parts, 0) for parts in zip(*rows, strict=True)]

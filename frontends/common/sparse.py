@@ -72,7 +72,7 @@ def require_nonzero(divisor: Tensor, known: Array | None, count: Size = 1) -> No
     """
     builder, rule = divisor.builder, "a divisor must not be 0"
     if known is None or (known == 0).any():
-        zeros = divisor.apply("Equal", 0).reshape((product(divisor.shape),))
+        zeros = layout.flat(divisor.apply("Equal", 0))
         forbid(zeros.then(core.Reduce("Or", (0,))) & (scalar(builder, count, DType.i64) > 0), rule)
     elif known.dtype == object:
         with blaming(builder, f"{builder.source}, where {rule}"):
@@ -111,13 +111,8 @@ def padded(source: Column, out: Rows, pad: Pad) -> Column:
     require(pad.rank == 0, "a pad must be one number")
     present = values.like(1).cast(DType.bool).broadcast(values.shape[:1])
     real = padded(Column(present, source.rows), out, False).values
-    filled = padded(source, out, 0).values
-    return Column(where(_spread(real, values.rank), filled, _pad_as(pad, values.dtype)), out)
-
-
-def _spread(x: Tensor, rank: int) -> Tensor:
-    """A vector, shaped to broadcast along the first axis of a tensor of this rank."""
-    return layout.unsqueeze(x, range(1, rank))
+    filled, is_real = padded(source, out, 0).values, layout.trailed(real, values.rank - 1)
+    return Column(where(is_real, filled, _pad_as(pad, values.dtype)), out)
 
 
 def grown_lengths(rows: Rows, dtype: DType) -> Tensor:
@@ -178,11 +173,6 @@ def rows_of_width(like: Tensor, count: Size, width: Operand) -> Rows:
         return columns.rows_of(width.broadcast((count,)))
     assert isinstance(width, int | Expr)
     return columns.even_rows(like, count, width)
-
-
-def masked_select(values: Sequence[Tensor], rows: Rows, mask: Tensor) -> list[Column]:
-    """The flagged elements of columns that share their rows and one mask."""
-    return columns.select(values, rows, mask)
 
 
 def length_guard(sources: Sequence[Column]) -> list[Column]:
@@ -256,7 +246,7 @@ def pool(source: Column, mode: str, empty: Pad = 0) -> Tensor:
     if mode == "sum":
         wide = values.cast(DType.i64) if values.dtype is DType.bool else values
         return columns.pool(Column(wide, rows), "Add")
-    lengths = _spread(rows.lengths, values.rank)
+    lengths = layout.trailed(rows.lengths, values.rank - 1)
     if mode == "mean":
         folded = columns.pool(Column(values, rows), "Add") / lengths.cast(values.dtype)
     elif values.dtype is DType.bool:
@@ -279,5 +269,5 @@ def embedding_bag(
     found = table.then(core.Gather(0), ids.values)
     if weights is not None:
         require(weights.rank == 1, "the weights must be a vector")
-        found = found * _spread(weights.resize(0, ids.rows.total), found.rank)
+        found = found * layout.trailed(weights.resize(0, ids.rows.total), found.rank - 1)
     return pool(Column(found, ids.rows), mode)

@@ -14,7 +14,7 @@ from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.ops.lists import Task
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size, product
+from saturant.graph.sizes.expr import Shape, Size, product
 from saturant.graph.tasks import library
 from saturant.graph.types import TensorType
 
@@ -32,10 +32,14 @@ def run(
     return [Tensor(builder, x) for x in builder.host(task, [x.node for x in operands], results)]
 
 
+def result(task: Task, operands: Sequence[Tensor], dtype: DType, shape: Shape) -> Tensor:
+    """`run`, for one result whose type is known."""
+    return run(task, operands, lambda _: [TensorType(dtype, shape)])[0]
+
+
 def sort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
     """In order along an axis, with NaN as the greatest."""
-    task = library.SortAlong(x.axis(axis), descending)
-    return run(task, [x], lambda _: [TensorType(x.dtype, x.shape)])[0]
+    return result(library.SortAlong(x.axis(axis), descending), [x], x.dtype, x.shape)
 
 
 def argsort(x: Tensor, axis: int, *, descending: bool = False) -> list[Tensor]:
@@ -47,7 +51,7 @@ def argsort(x: Tensor, axis: int, *, descending: bool = False) -> list[Tensor]:
 def topk(x: Tensor, k: Size, axis: int, *, largest: bool = True) -> list[Tensor]:
     """The k greatest or least elements in order, and their positions: the first among equals."""
     axis = x.axis(axis)
-    shape = layout.checked_shape(x.builder, (*x.shape[:axis], k, *x.shape[axis + 1 :]))
+    shape = layout.checked_shape(x.builder, layout.with_size(x.shape, axis, k))
     x.builder.require_at_most(k, x.shape[axis])
     types = [TensorType(dtype, shape) for dtype in (x.dtype, DType.i64)]
     return run(library.TopK(axis, largest), [x, scalar(x.builder, k, DType.i64)], lambda _: types)
@@ -63,7 +67,7 @@ class Distinct(NamedTuple):
 
 
 def _unique(x: Tensor, axis: int | None, task: library.Unique) -> list[Tensor]:
-    rows = x.reshape((product(x.shape),)) if axis is None else layout.move_axes(x, [axis], [0])
+    rows = layout.flat(x) if axis is None else layout.move_axes(x, [axis], [0])
 
     def results(unknown: Callable[[Size], Size]) -> list[TensorType]:
         count = unknown(ar.ceildiv(rows.shape[0], 2))
@@ -106,7 +110,7 @@ def scatter(
     shape = (*x.shape[:axis], *points, *x.shape[stop:])
     updates.broadcast(shape)  # For its checks. The task broadcasts without a copy.
     task = library.Scatter(axis, function and functions.on(x.dtype, function), counts_back)
-    return run(task, [x, updates, *indices], lambda _: [TensorType(x.dtype, x.shape)])[0]
+    return result(task, [x, updates, *indices], x.dtype, x.shape)
 
 
 def scatter_along_axis(
@@ -143,7 +147,7 @@ def isin(x: Tensor, candidates: Tensor) -> Tensor:
     flat = candidates.reshape((count,))
     if x.dtype is DType.bool or ar.at_most(count, _FEW):
         equal = layout.unsqueeze(x, [-1]).apply("Equal", flat)
-        return fold.drop(fold.reduce("Or", equal, (x.rank,)), (x.rank,))
+        return fold.collapse("Or", equal, (x.rank,))
     op = builder.nodes[candidates.node].op
     if isinstance(op, core.Constant):
         ordered = Tensor(builder, builder.constant(np.sort(builder.constants[op.digest], None)))

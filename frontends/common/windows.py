@@ -40,6 +40,10 @@ class Sweep:
         """How many elements some windows reach across."""
         return (count - 1) * self.stride + self.span
 
+    def count(self, extent: Size) -> Size:
+        """How many windows fit an axis with its padding. It is negative for one far too short."""
+        return ar.floordiv(extent + self.before + self.after - self.span, self.stride) + 1
+
     def padded_by(self, total: Size, *, more_after: bool) -> Sweep:
         """With padding shared between the sides."""
         before = ar.floordiv(total, 2) if more_after else ar.ceildiv(total, 2)
@@ -65,6 +69,11 @@ def pad(x: Tensor, sweeps: Sweeps, value: float) -> Tensor:
 
 def _steps(sweeps: Sweeps) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(s.stride for s in sweeps), tuple(s.dilation for s in sweeps)
+
+
+def unfold(x: Tensor, sweeps: Sweeps, value: float) -> Tensor:
+    """[batch, channels, windows..., sizes...], with this value in the padding."""
+    return pad(x, sweeps, value).then(Window(tuple(s.size for s in sweeps), *_steps(sweeps)))
 
 
 def convolve(x: Tensor, weights: Tensor, sweeps: Sweeps, groups: int) -> Tensor:
@@ -99,10 +108,8 @@ def convolve_transposed(x: Tensor, weights: Tensor, sweeps: Sweeps, groups: int)
 
 def pool(function: str, x: Tensor, sweeps: Sweeps) -> Tensor:
     """Each window folded by a reducer, on which padding has no effect."""
-    padded = pad(x, sweeps, neutral(function, x.dtype).value)
-    windows = padded.then(Window(tuple(s.size for s in sweeps), *_steps(sweeps)))
-    axes = tuple(range(x.rank, windows.rank))
-    return fold.drop(fold.reduce(function, windows, axes), axes)
+    windows = unfold(x, sweeps, neutral(function, x.dtype).value)
+    return fold.collapse(function, windows, tuple(range(x.rank, windows.rank)))
 
 
 def coverage(x: Tensor, sweeps: Sweeps, counted: Sweeps) -> Tensor:

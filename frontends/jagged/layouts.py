@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, layout, sparse
-from saturant.frontends.common.columns import Column
+from saturant.frontends.common import columns, sparse
 from saturant.frontends.common.tensor import Tensor, iota
 from saturant.frontends.jagged.arguments import as_jagged, one_column, operation, pad_of, sized
 from saturant.frontends.numpy import Jagged, arrow, trees
@@ -66,7 +65,7 @@ def from_padded_dense(dense: Any, lengths: Any) -> Jagged:
         x, given = lift.tensor(dense, "dense"), as_array(lengths, "lengths", np.int64)
         require(x.rank >= 2, f"dense must have two axes or more, not {x.rank}")
         counts = sized(lift.integers(given, "lengths"), x.shape[0], "lengths", "rows")
-        source = Column(layout.merge(x, 0, 2), columns.even_rows(x, *x.shape[:2]))
+        source = columns.of_dense(x)
         return as_jagged(lift, sparse.padded(source, columns.rows_of(counts), 0), given)
 
 

@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.common.columns import Column, column_of, pick, pool, repeat, rows_of
+from saturant.frontends.common.columns import Column, column_of, pick, pool, repeat, rows_of, select
 from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.jagged.arguments import (
     ColumnGroup,
@@ -92,7 +92,7 @@ def masked_select(columns: Any, mask: Any) -> Any:
                 differ = ~column.rows.lengths.resize(0, rows.count).apply("Equal", rows.lengths)
                 sparse.forbid(differ, f"{name} must have the lengths of columns[0]")
         flags = sized(_flags(lift, mask, "mask"), rows.total, "mask", "values")
-        return group.result(sparse.masked_select([c.values for c in group.columns], rows, flags))
+        return group.result(select([c.values for c in group.columns], rows, flags))
 
 
 def length_guard(columns: Sequence[Jagged]) -> list[Jagged]:

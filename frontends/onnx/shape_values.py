@@ -20,6 +20,7 @@ from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.graph import Node
 from saturant.graph.ops import core, named
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, evaluate_shape, product, terms_of
 
@@ -120,11 +121,8 @@ class DataNeeded(ModelError):
 
     def inputs(self) -> list[int]:
         """The positions of the inputs that it depends on."""
-        reached = {x.node for x in self.tensors}
-        nodes = self.tensors[0].builder.nodes if reached else []
-        for position in range(max(reached, default=0), 0, -1):
-            if position in reached:
-                reached.update(nodes[position].inputs)
+        nodes = self.tensors[0].builder.nodes if self.tensors else []
+        reached = reachable((x.node for x in self.tensors), lambda at: nodes[at].inputs)
         return sorted(op.position for at in reached if isinstance(op := nodes[at].op, core.Input))
 
 

@@ -160,10 +160,6 @@ def at_least_1d(x: Tensor) -> Tensor:
     return x.reshape(x.shape or (1,))
 
 
-def with_size(shape: Sequence[Size], axis: int, size: Size) -> tuple[Size, ...]:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def identity(call: AtenCall, x: Tensor, *_: Any, **__: Any) -> Tensor:
     return x
 

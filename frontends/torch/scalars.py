@@ -8,8 +8,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+from saturant.frontends.common.functions import combine
 from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
@@ -142,14 +144,6 @@ CONNECTIVES: Mapping[str, Callable[..., Fact]] = {
 }
 
 
-def _function(name: str) -> Callable[..., Tensor]:
-    return lambda x, *others: x.apply(name, *others)
-
-
-def _logical(name: str) -> Callable[..., Tensor]:
-    return lambda a, b: a.apply(name if a.dtype is DType.bool else f"Bitwise{name}", b)
-
-
 def _whole(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: x.apply(name).cast(DType.i64) if x.dtype in FLOATS else x
 
@@ -157,15 +151,12 @@ def _whole(name: str) -> Callable[[Tensor], Tensor]:
 _FUNCTIONS = """
     add:Add sub:Sub mul:Mul neg:Neg abs:Abs floordiv:FloorDiv mod:Mod pow:Pow sym_max:Max
     sym_min:Min lshift:ShiftLeft rshift:ShiftRight eq:Equal le:LessOrEqual lt:Less
-    ge:GreaterOrEqual gt:Greater
+    ge:GreaterOrEqual gt:Greater and_:BitwiseAnd or_:BitwiseOr xor:BitwiseXor
 """
 ON_TENSORS: Mapping[str, Callable[..., Tensor]] = {
-    **{name: _function(f) for name, f in (pair.split(":") for pair in _FUNCTIONS.split())},
+    **{name: partial(combine, f) for name, f in (pair.split(":") for pair in _FUNCTIONS.split())},
     **{name: _whole(name.title()) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys(("sym_sqrt", "_sym_sqrt"), lambda x: x.cast(DType.f64).apply("Sqrt")),
-    "and_": _logical("And"),
-    "or_": _logical("Or"),
-    "xor": _logical("Xor"),
     "ne": lambda a, b: ~a.apply("Equal", b),
     "pos": _same,
     "round": _whole("Round"),

@@ -63,6 +63,16 @@ class Op:
         return symbols_of(*sizes)
 
 
+class Unchanging(Op):
+    """An operation whose result has the very elements of its operand."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0]
+
+
 def out_of_range(index: int, extent: int) -> str:
     """What every back end says of a bad index."""
     return f"index {index} is out of range for an axis of size {extent}"

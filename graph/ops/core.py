@@ -13,7 +13,15 @@ import numpy as np
 
 from saturant.graph.dtypes import INTEGERS, NUMBERS, Array, DType, Scalar, cast
 from saturant.graph.errors import InputError
-from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
+from saturant.graph.ops.base import (
+    Op,
+    Symbols,
+    Unchanging,
+    out_of_range,
+    require,
+    require_axes,
+    require_dtype,
+)
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
 from saturant.graph.ops.narrow import NARROW, encoded_for
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, format_shape, joined, product
@@ -264,7 +272,7 @@ class DecodedView(View):
 
 
 @dataclass(frozen=True)
-class SetEncoding(Op):
+class SetEncoding(Unchanging):
     """The same elements, laid out for a contraction."""
 
     encoding: Encoding
@@ -273,12 +281,9 @@ class SetEncoding(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         return _encode(operands[0], self.encoding)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0]
-
 
 @dataclass(frozen=True)
-class UnsetEncoding(Op):
+class UnsetEncoding(Unchanging):
     """The same elements, row-major again."""
 
     encoding: Encoding
@@ -288,9 +293,6 @@ class UnsetEncoding(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         require(operands[0].encoding == self.encoding, f"x is not encoded as {self.encoding}")
         return replace(operands[0], encoding=None)
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0]
 
 
 @dataclass(frozen=True)
@@ -346,14 +348,8 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
-class Copy(Op):
+class Copy(Unchanging):
     """Memory of its own for the output at a position, where x is not computed for it alone."""
 
     position: int
     kind = "copy"
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        return operands[0]
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops import jagged
-from saturant.graph.ops.base import Op, Symbols, infer, require
+from saturant.graph.ops.base import Op, Symbols, Unchanging, infer, require
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.types import TensorType
@@ -83,16 +83,10 @@ class At(Op):
 
 
 @dataclass(frozen=True)
-class Stored(Op):
+class Stored(Unchanging):
     """x, which is then in memory, as the items of a list that is not decomposed are."""
 
     kind = "view"
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        return operands[0]
-
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0]
 
 
 @dataclass(frozen=True)

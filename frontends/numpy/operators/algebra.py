@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import layout, products
+from saturant.frontends.common import functions, layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.operators.sequences import nonzero
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS, through_integers
@@ -35,7 +35,7 @@ def _inner(scope: TraceScope, a: Any, b: Any) -> Tensor:
 
 def _outer(scope: TraceScope, a: Any, b: Any) -> Tensor:
     x, y = scope.promote(a, b)
-    return UFUNCS["multiply"](layout.reshape(x, [-1, 1]), layout.reshape(y, [-1]))
+    return UFUNCS["multiply"](layout.reshape(x, [-1, 1]), layout.flat(y))
 
 
 def _tensordot(scope: TraceScope, a: Any, b: Any, axes: Any = 2) -> Tensor:
@@ -83,15 +83,10 @@ def _clip(
 
 
 def _round(scope: TraceScope, a: Any, decimals: int = 0) -> Tensor:
-    x, scale = scope.tensor(a), 10.0 ** abs(decimals)
+    x = scope.tensor(a)
     if x.dtype not in ANY_FLOATS:
         require(decimals >= 0 and dtype_of(a).kind != "b", "convert the array to floats first")
-        return x
-    if decimals == 0:
-        return x.apply("Round")
-    return (
-        (x * scale).apply("Round") / scale if decimals > 0 else (x / scale).apply("Round") * scale
-    )
+    return functions.rounded("Round", x, decimals)
 
 
 def _nan_to_num(

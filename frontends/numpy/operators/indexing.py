@@ -79,7 +79,7 @@ def subscript(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
     arrays: dict[int, Tensor] = {}
     for entry in entries:
         if _is_position(entry):
-            x = layout.squeeze(layout.pick(x, axis, size_of(entry)), [axis])
+            x = layout.select(x, axis, size_of(entry))
             continue
         if _is_mask(entry):
             for at, size in enumerate(scope.tensor(entry).shape, axis):
@@ -106,7 +106,7 @@ def subscript(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
 def along(scope: TraceScope, a: Any, axis: Any) -> tuple[Tensor, int]:
     """An array and one of its axes. With no axis, the array is flattened."""
     x = scope.tensor(a)
-    return (layout.reshape(x, [-1]), 0) if axis is None else (x, x.axis(operator.index(axis)))
+    return (layout.flat(x), 0) if axis is None else (x, x.axis(operator.index(axis)))
 
 
 def _take(scope: TraceScope, a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:

@@ -28,8 +28,7 @@ def _floats(scope: TraceScope, a: Any, dtype: Any = None) -> Tensor:
 
 
 def _fold(function: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    axes = x.axes(axes_of(axis))
-    return fold.drop(fold.reduce(function, x, axes), axes, keepdims)
+    return fold.collapse(function, x, x.axes(axes_of(axis)), keepdims)
 
 
 def _total(
@@ -142,13 +141,10 @@ def _diff(
 ) -> Tensor:
     require(n >= 1, "n must be 1 or more")
     x, axis = along(scope, a, axis)
-    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    edge = layout.with_size(x.shape, axis, 1)
     parts = scope.promote(*(part for part in (prepend, a, append) if part is not None))
     x = layout.concat([part if part.rank else part.broadcast(edge) for part in parts], axis)
-    for _ in range(n):
-        later, earlier = layout.slice_axis(x, axis, 1, None), layout.slice_axis(x, axis, None, -1)
-        x = later.apply("Xor" if x.dtype is DType.bool else "Sub", earlier)
-    return x
+    return fold.differences(x, axis, n)
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {

@@ -14,7 +14,7 @@ from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
 from saturant.graph.dtypes import ANY_FLOATS, DType
-from saturant.graph.ops import core, jagged
+from saturant.graph.ops import core, elementwise, jagged
 from saturant.graph.ops.base import require
 
 
@@ -25,7 +25,7 @@ def nonzero(scope: TraceScope, a: Any) -> tuple[Tensor, ...]:
 
 
 def _flatnonzero(scope: TraceScope, a: Any) -> Tensor:
-    return columns.nonzero(layout.reshape(scope.tensor(a, bool), [-1]))[0]
+    return columns.nonzero(layout.flat(scope.tensor(a, bool)))[0]
 
 
 def _compress(scope: TraceScope, condition: Any, a: Any, axis: Any = None) -> Tensor:
@@ -39,7 +39,7 @@ def _compress(scope: TraceScope, condition: Any, a: Any, axis: Any = None) -> Te
 
 
 def _extract(scope: TraceScope, condition: Any, arr: Any) -> Tensor:
-    return _compress(scope, NumpyValue(scope, layout.reshape(scope.tensor(condition), [-1])), arr)
+    return _compress(scope, NumpyValue(scope, layout.flat(scope.tensor(condition))), arr)
 
 
 def _repeat(scope: TraceScope, a: Any, repeats: Any, axis: Any = None) -> Tensor:
@@ -70,14 +70,7 @@ def _running(
 
 
 #: The function with which each ufunc's `accumulate` method folds.
-ACCUMULATORS: dict[Any, str] = {
-    np.add: "Add",
-    np.logical_and: "And",
-    np.logical_or: "Or",
-    np.maximum: "Max",
-    np.minimum: "Min",
-    np.multiply: "Mul",
-}
+ACCUMULATORS = {elementwise.FUNCTIONS[name].meaning: name for name in elementwise.REDUCERS}
 
 
 def accumulate(
@@ -114,7 +107,7 @@ def _digitize(scope: TraceScope, x: Any, bins: Any, right: bool = False) -> Tens
             return _searchsorted(scope, bins, x, "left" if right else "right")
     values, bounds = scope.promote(x, bins)
     require(bounds.rank == 1, "the bins must have one axis")
-    descends = fold.drop(fold.reduce("Or", drops(bounds), (0,)), (0,))
+    descends = fold.collapse("Or", drops(bounds), (0,))
     ordered = where(descends, layout.flip(bounds, [0]), bounds)
     if isinstance(bins, NumpyValue):
         sparse.forbid(drops(ordered), "the bins must be monotonic")

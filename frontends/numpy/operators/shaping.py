@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import gathers, layout
+from saturant.frontends.common.layout import at_least
 from saturant.frontends.common.tensor import Tensor, iota, scalar
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.values import TraceScope, axes_of, dtype_of, ints_of, sizes_of
@@ -37,10 +38,6 @@ def _moveaxis(scope: TraceScope, a: Any, source: Any, destination: Any) -> Tenso
 
 def _broadcast_to(scope: TraceScope, array: Any, shape: Any) -> Tensor:
     return scope.tensor(array).broadcast(layout.checked_shape(scope.builder, sizes_of(shape)))
-
-
-def _at_least(x: Tensor, rank: int) -> Tensor:
-    return layout.unsqueeze(x, range(rank - x.rank))
 
 
 def diagonal(scope: TraceScope, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -70,7 +67,7 @@ def _array_split(
 def _concatenate(scope: TraceScope, arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     parts = scope.promote(*arrays, dtype=dtype, casting="same_kind")
     if axis is None:
-        return layout.concat([layout.reshape(x, [-1]) for x in parts], 0)
+        return layout.concat([layout.flat(x) for x in parts], 0)
     return layout.concat(parts, parts[0].axis(axis))
 
 
@@ -79,12 +76,12 @@ def _stack(scope: TraceScope, arrays: Any, axis: int = 0, *, dtype: Any = None) 
 
 
 def _hstack(scope: TraceScope, tup: Any) -> Tensor:
-    parts = [_at_least(x, 1) for x in scope.promote(*tup)]
+    parts = [at_least(x, 1) for x in scope.promote(*tup)]
     return layout.concat(parts, min(parts[0].rank - 1, 1))
 
 
 def _vstack(scope: TraceScope, tup: Any) -> Tensor:
-    return layout.concat([_at_least(x, 2) for x in scope.promote(*tup)], 0)
+    return layout.concat([at_least(x, 2) for x in scope.promote(*tup)], 0)
 
 
 def _column_stack(scope: TraceScope, tup: Any) -> Tensor:
@@ -92,15 +89,9 @@ def _column_stack(scope: TraceScope, tup: Any) -> Tensor:
     return layout.concat([x if x.rank >= 2 else layout.reshape(x, [-1, 1]) for x in parts], 1)
 
 
-def _tile(scope: TraceScope, a: Any, reps: Any) -> Tensor:
-    repeats = sizes_of(reps)
-    x = _at_least(scope.tensor(a), len(repeats))
-    return layout.tile(x, [*[1] * (x.rank - len(repeats)), *repeats])
-
-
 def _roll(scope: TraceScope, a: Any, shift: Any, axis: Any = None) -> Tensor:
     x = scope.tensor(a)
-    rolled = layout.reshape(x, [-1]) if axis is None else x
+    rolled = layout.flat(x) if axis is None else x
     axes, shifts = [0] if axis is None else ints_of(axis), sizes_of(shift)
     for at, amount in np.broadcast(np.array(axes, object), np.array(shifts, object)):
         size = rolled.shape[at := rolled.axis(at)]
@@ -195,9 +186,9 @@ def _convert(scope: TraceScope, a: Any, dtype: Any = None) -> Tensor:
 VIEWS: dict[Any, Callable[..., Any]] = {
     np.array_split: _array_split,
     np.asarray: _convert,
-    np.ascontiguousarray: lambda scope, a, dtype=None: _at_least(scope.tensor(a, dtype), 1),
-    np.atleast_1d: lambda scope, a: _at_least(scope.tensor(a), 1),
-    np.atleast_2d: lambda scope, a: _at_least(scope.tensor(a), 2),
+    np.ascontiguousarray: lambda scope, a, dtype=None: at_least(scope.tensor(a, dtype), 1),
+    np.atleast_1d: lambda scope, a: at_least(scope.tensor(a), 1),
+    np.atleast_2d: lambda scope, a: at_least(scope.tensor(a), 2),
     np.broadcast_to: _broadcast_to,
     np.diagonal: diagonal,
     np.expand_dims: lambda scope, a, axis: layout.unsqueeze(scope.tensor(a), ints_of(axis)),
@@ -232,7 +223,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.pad: _pad,
     np.roll: _roll,
     np.stack: _stack,
-    np.tile: _tile,
+    np.tile: lambda scope, a, reps: layout.tile(scope.tensor(a), sizes_of(reps)),
     np.tril: partial(_triangle, False),
     np.triu: partial(_triangle, True),
     np.vstack: _vstack,

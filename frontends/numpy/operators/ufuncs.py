@@ -22,14 +22,6 @@ from saturant.graph.sizes import arithmetic as ar
 Meaning = Callable[..., Tensor]
 
 
-def _logical(function: str) -> Meaning:
-    return lambda *operands: functions.combine(function, *(x.cast(DType.bool) for x in operands))
-
-
-def _rounding(function: str) -> Meaning:
-    return lambda x: x.apply(function) if x.dtype in ANY_FLOATS else x
-
-
 def _test(function: str) -> Meaning:
     """A predicate that no integer satisfies."""
     return lambda x: (
@@ -89,13 +81,13 @@ UFUNCS: dict[str, Meaning] = {
     "arccosh": functions.acosh,
     "arcsinh": functions.asinh,
     "arctanh": functions.atanh,
-    "ceil": _rounding("Ceil"),
+    "ceil": partial(functions.rounded, "Ceil"),
     "copysign": lambda a, b: where(_sign_bit(b), -abs(a), abs(a)),
     "deg2rad": _scaling(np.deg2rad),
     "degrees": _scaling(np.degrees),
     "exp2": lambda x: x.like(2).apply("Pow", x),
     "expit": lambda x: x.then(named.Sigmoid()),
-    "floor": _rounding("Floor"),
+    "floor": partial(functions.rounded, "Floor"),
     "fmax": partial(functions.ignoring_nan, "Max"),
     "fmin": partial(functions.ignoring_nan, "Min"),
     "isfinite": lambda x: ~(_is_nan(x) | _is_inf(x)),
@@ -104,17 +96,17 @@ UFUNCS: dict[str, Meaning] = {
     "log10": partial(functions.logarithm, base=10),
     "log2": partial(functions.logarithm, base=2),
     "logaddexp": functions.log_add_exp,
-    "logical_and": _logical("And"),
-    "logical_not": _logical("Not"),
-    "logical_or": _logical("Or"),
-    "logical_xor": _logical("Xor"),
+    "logical_and": partial(functions.logical, "And"),
+    "logical_not": partial(functions.logical, "Not"),
+    "logical_or": partial(functions.logical, "Or"),
+    "logical_xor": partial(functions.logical, "Xor"),
     "matmul": lambda a, b: through_integers(products.matmul, a, b),
     "positive": lambda x: x,
     "rad2deg": _scaling(np.rad2deg),
     "radians": _scaling(np.radians),
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
-    "trunc": _rounding("Trunc"),
+    "trunc": partial(functions.rounded, "Trunc"),
 }
 
 

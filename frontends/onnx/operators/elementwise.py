@@ -15,7 +15,6 @@ from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.tasks import numerics
-from saturant.graph.types import TensorType
 
 _SAME_NAME = """
     Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Equal
@@ -65,7 +64,7 @@ def _bit_cast(call: OnnxCall) -> Tensor:
     require(x.dtype.bytes == dtype.bytes, f"{x.dtype.value} and {dtype.value} differ in width")
     if dtype is x.dtype or {x.dtype, dtype} <= INTEGERS | BOOLS:
         return x.cast(dtype)
-    return tasks.run(numerics.Reinterpret(dtype), [x], lambda _: [TensorType(dtype, x.shape)])[0]
+    return tasks.result(numerics.Reinterpret(dtype), [x], dtype, x.shape)
 
 
 def _clip(call: OnnxCall) -> Tensor:

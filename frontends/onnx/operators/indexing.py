@@ -63,7 +63,7 @@ def _gather(call: OnnxCall) -> Tensor:
     axis = table.axis(call["axis"])
     position = call.host.value(indices) if indices.rank == 0 else None
     if position is not None and indices.dtype in INTEGERS:
-        return layout.squeeze(layout.pick(table, axis, position.item()), [axis])
+        return layout.select(table, axis, position.item())
     return table.then(core.Gather(axis), indices)
 
 
@@ -76,16 +76,21 @@ def _gather_elements(call: OnnxCall) -> Tensor:
     return gathers.take_along_axis(table, indices, axis)
 
 
+def coordinates(indices: Tensor, x: Tensor, batch: int = 0) -> list[Tensor]:
+    """The parts of the last axis, which index the axes of x after its `batch`."""
+    depth = indices.shape[-1] if indices.rank else None
+    if not isinstance(depth, int) or not 1 <= depth <= x.rank - batch:
+        raise ModelError(f"an index of length {depth} does not fit rank {x.rank}")
+    return layout.unstack(indices, indices.rank - 1, depth)
+
+
 def _gather_nd(call: OnnxCall) -> Tensor:
     table, indices = call.inputs
     batch = call["batch_dims"] or 0
     require(0 <= batch < min(table.rank, indices.rank), f"batch_dims={batch} does not fit")
-    depth, last = indices.shape[-1], indices.rank - 1
-    if not isinstance(depth, int) or not 1 <= depth <= table.rank - batch:
-        raise ModelError(f"an index of length {depth} does not fit rank {table.rank}")
     for axis in range(batch):
         indices = indices.resize(axis, table.shape[axis])
-    columns = [layout.squeeze(layout.pick(indices, last, at), [last]) for at in range(depth)]
+    columns, last = coordinates(indices, table, batch), indices.rank - 1
     if batch == 0:
         return gathers.gather(table, 0, columns)
     rows = [iota(call.builder, table.shape[axis], last - 1 - axis) for axis in range(batch)]

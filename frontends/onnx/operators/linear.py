@@ -8,7 +8,6 @@ from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS
 from saturant.graph.ops.base import require
 from saturant.graph.tasks import numerics
-from saturant.graph.types import TensorType
 
 
 def _scaled(call: OnnxCall, x: Tensor, name: str) -> Tensor:
@@ -31,8 +30,8 @@ def _gemm(call: OnnxCall) -> Tensor:
 def _det(call: OnnxCall) -> Tensor:
     x = call.x
     require(x.rank >= 2 and x.dtype in FLOATS, "takes matrices of floats")
-    square, type = x.resize(x.rank - 1, x.shape[-2]), TensorType(x.dtype, x.shape[:-2])
-    return tasks.run(numerics.Determinant(), [square], lambda _: [type])[0]
+    square = x.resize(x.rank - 1, x.shape[-2])
+    return tasks.result(numerics.Determinant(), [square], x.dtype, x.shape[:-2])
 
 
 CONVERTERS: dict[str, Converter] = {

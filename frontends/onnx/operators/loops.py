@@ -17,6 +17,7 @@ from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, format_shape, symbols_of
 from saturant.graph.tasks import control_flow
@@ -44,12 +45,8 @@ class Iteration:
     """The body, translated for carried tensors of these shapes."""
 
     def __init__(self, call: OnnxCall, form: Form, shapes: Shapes, by_size: bool) -> None:
-        self.body, self.form, self.shapes, self.by_size = (
-            Subgraph(call, "body"),
-            form,
-            shapes,
-            by_size,
-        )
+        self.body = Subgraph(call, "body")
+        self.form, self.shapes, self.by_size = form, shapes, by_size
         self.varying: dict[Size, Size] = {}
         """For each symbol of a size that varies, that size before the first iteration."""
         self.carried: list[Tensor] = []
@@ -137,10 +134,7 @@ def _translated(call: OnnxCall, form: Form, shapes: Shapes, by_size: bool) -> It
 def _needs_number(iteration: Iteration) -> bool:
     """Whether a tensor that was wanted as a size follows from the number, the body's first node."""
     nodes = iteration.body.closure.builder.nodes
-    reached = {x.node for x in iteration.body.host.wanted}
-    for position in range(max(reached, default=0), 0, -1):
-        if position in reached:
-            reached.update(nodes[position].inputs)
+    reached = reachable((x.node for x in iteration.body.host.wanted), lambda at: nodes[at].inputs)
     return iteration.form.is_counted and 0 in reached
 
 

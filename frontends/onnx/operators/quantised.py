@@ -22,9 +22,7 @@ def along(parameter: Tensor, rank: int, axis: int) -> Tensor:
     """A scale or a zero point, of which a vector lies along this axis of some rank."""
     if product(parameter.shape) == 1:
         return single(parameter)
-    if parameter.rank != 1:
-        return parameter
-    return parameter.reshape((parameter.shape[0], *(1,) * (rank - 1 - axis)))
+    return layout.trailed(parameter, rank - 1 - axis) if parameter.rank == 1 else parameter
 
 
 def _spread(call: OnnxCall, parameter: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def _gates(x: Tensor, count: int, h: Tensor) -> list[Tensor]:
 
 
 def _item(x: Tensor, at: int) -> Tensor:
-    return layout.squeeze(layout.pick(x, 0, at), [0])
+    return layout.select(x, 0, at)
 
 
 def _rnn(step: _Step, x: Tensor, h: Tensor) -> list[Tensor]:

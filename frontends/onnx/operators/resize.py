@@ -205,7 +205,7 @@ def _resample(call: OnnxCall, x: Tensor, s: _Stretch) -> Tensor:
     y = _interpolate(call, x, s, at)
     if s.crop is None:
         return y
-    outside = ((at < 0) | (at > s.old - 1)).reshape((s.new, *(1,) * (x.rank - 1 - s.axis)))
+    outside = layout.trailed((at < 0) | (at > s.old - 1), x.rank - 1 - s.axis)
     return where(outside, call["extrapolation_value"], y)
 
 
@@ -223,8 +223,8 @@ def _interpolate(call: OnnxCall, x: Tensor, s: _Stretch, at: Tensor) -> Tensor:
     if call["exclude_outside"]:
         weights = where((neighbours > -1) & (neighbours < s.old), weights, 0)
     weights = (weights / fold.reduce("Add", weights, (1,))).cast(x.dtype)
-    terms = _take(x, s, neighbours) * weights.reshape(weights.shape + (1,) * (x.rank - 1 - s.axis))
-    return fold.drop(fold.reduce("Add", terms, (s.axis + 1,)), (s.axis + 1,))
+    terms = _take(x, s, neighbours) * layout.trailed(weights, x.rank - 1 - s.axis)
+    return fold.collapse("Add", terms, (s.axis + 1,))
 
 
 def _resize(call: OnnxCall) -> Tensor:

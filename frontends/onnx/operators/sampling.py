@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from saturant.frontends.common import fold, functions, gathers, layout, products
 from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common.windows import Sweep
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.resize import keys_kernel
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
@@ -30,9 +31,9 @@ class _Sampler(NamedTuple):
         `images` and each spatial axis's coordinates broadcast to the points.
         """
         count = len(coordinates)
-        positions, weights, masks = [images.reshape(images.shape + (1,) * count)], [], []
+        positions, weights, masks = [layout.trailed(images, count)], [], []
         for axis, (at, size) in enumerate(zip(coordinates, x.shape[2:], strict=True)):
-            at = at.reshape(at.shape + (1,) * count)
+            at = layout.trailed(at, count)
             if self.neighbours == 1:
                 near = at.apply("Round")
             else:
@@ -58,12 +59,7 @@ class _Sampler(NamedTuple):
 def _folded(function: str, x: Tensor, count: int) -> Tensor:
     """Without the `count` axes before the last."""
     axes = tuple(range(x.rank - 1 - count, x.rank - 1))
-    return fold.drop(fold.reduce(function, x, axes), axes)
-
-
-def _parts(x: Tensor, axis: int, count: int) -> list[Tensor]:
-    x = x.resize(axis, count)
-    return [layout.squeeze(layout.pick(x, axis, at), [axis]) for at in range(count)]
+    return fold.collapse(function, x, axes)
 
 
 def _grid_sample(call: OnnxCall) -> Tensor:
@@ -76,7 +72,7 @@ def _grid_sample(call: OnnxCall) -> Tensor:
         "border": "edge",
         "reflection": "reflect" if aligned else "symmetric",
     }
-    parts = _parts(grid.resize(0, x.shape[0]), x.rank - 1, x.rank - 2)[::-1]
+    parts = layout.unstack(grid.resize(0, x.shape[0]), x.rank - 1, x.rank - 2)[::-1]
     coordinates = [
         (at + 1) * 0.5 * (size - 1) if aligned else ((at + 1) * size - 1) * 0.5
         for at, size in zip(parts, x.shape[2:], strict=True)
@@ -91,13 +87,10 @@ def _deform_conv(call: OnnxCall) -> Tensor:
     weights, sizes, groups = filters_of(call, call.inputs[1])
     sweeps, sets = declared_sweeps(call, sizes), call["offset_group"]
     require(x.dtype in FLOATS and sets > 0, "takes floats and at least one offset group")
-    counts = [
-        ar.floordiv(n + s.before + s.after - s.span, s.stride) + 1
-        for n, s in zip(x.shape[2:], sweeps, strict=True)
-    ]
+    counts = list(map(Sweep.count, sweeps, x.shape[2:]))
     (batch, channels), axes, taps = x.shape[:2], len(sizes), product(sizes)
     points = (batch * sets, *sizes, *layout.checked_shape(call.builder, counts))
-    moves = _parts(offsets.reshape((points[0], taps, axes, product(counts))), 2, axes)
+    moves = layout.unstack(offsets.reshape((points[0], taps, axes, product(counts))), 2, axes)
     coordinates = []
     for axis, (move, sweep) in enumerate(zip(moves, sweeps, strict=True)):
         tap = iota(call.builder, sweep.size, 2 * axes - 1 - axis) * sweep.dilation
@@ -124,7 +117,7 @@ def _roi_align(call: OnnxCall) -> Tensor:
     )
     regions, bins = rois.shape[0], (call["output_height"], call["output_width"])
     require(min(bins) > 0, "its output is empty")
-    edges = _parts(rois * call["spatial_scale"] - shift, 1, 4)
+    edges = layout.unstack(rois * call["spatial_scale"] - shift, 1, 4)
     left, top, right, bottom = (edge.reshape((regions, 1, 1, 1, 1)) for edge in edges)
     coordinates, wanted, inside, counts = [], [], [], []
     for axis, (start, end) in enumerate(((top, bottom), (left, right))):

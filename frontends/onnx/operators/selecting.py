@@ -9,13 +9,12 @@ import numpy as np
 from saturant.frontends.common import columns, layout, tasks
 from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.frontends.onnx.operators.indexing import coordinates
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import FLOATS, NUMBERS, DType
-from saturant.graph.errors import ModelError
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import product
 from saturant.graph.tasks import numerics
 from saturant.graph.types import TensorType
 
@@ -46,7 +45,7 @@ def _compress(call: OnnxCall) -> Tensor:
     x, mask = call.inputs
     require(mask.rank == 1, "its 'condition' is not a vector")
     if call["axis"] is None:
-        x = x.reshape((product(x.shape),))
+        x = layout.flat(x)
     axis = x.axis(call["axis"] or 0)
     shared = ar.minimum(x.shape[axis], mask.shape[0])
     x = layout.crop(x, axis, 0, x.shape[axis] - shared)
@@ -113,10 +112,7 @@ def _scatter_elements(call: OnnxCall) -> Tensor:
 
 def _scatter_nd(call: OnnxCall) -> Tensor:
     x, indices, updates = call.inputs
-    depth, last = indices.shape[-1] if indices.rank else None, indices.rank - 1
-    if not isinstance(depth, int) or not 1 <= depth <= x.rank:
-        raise ModelError(f"an index of length {depth} does not fit rank {x.rank}")
-    parts = [layout.squeeze(layout.pick(indices, last, at), [last]) for at in range(depth)]
+    parts = coordinates(indices, x)
     return _scattered(call, updates, lambda y, new, f: tasks.scatter(y, 0, parts, new, f))
 
 

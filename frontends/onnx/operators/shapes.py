@@ -116,6 +116,12 @@ def _expand(call: OnnxCall) -> Tensor:
     return call.x.broadcast(call.builder.common_shape([call.x.shape, shape]))
 
 
+def _tile(call: OnnxCall) -> Tensor:
+    x, repeats = call.x, call.lengths("repeats") or ()
+    require(len(repeats) == x.rank, f"{len(repeats)} repeats do not fit rank {x.rank}")
+    return layout.tile(x, repeats)
+
+
 def _blocks(call: OnnxCall) -> tuple[int, bool]:
     """The block size, and whether the channels vary faster than the place in a block."""
     require(call.x.rank == 4 and call["blocksize"] > 0, "takes rank 4 and a positive blocksize")
@@ -155,7 +161,7 @@ CONVERTERS: dict[str, Converter] = {
     "Size": lambda call: scalar(call.builder, product(call.x.shape), DType.i64),
     "SpaceToDepth": _space_to_depth,
     "Squeeze": lambda call: layout.squeeze(call.x, call.integers("axes")),
-    "Tile": lambda call: layout.tile(call.x, call.lengths("repeats") or ()),
+    "Tile": _tile,
     "Transpose": lambda call: layout.transpose(call.x, call["perm"]),
     "Unsqueeze": lambda call: layout.unsqueeze(call.x, call.integers("axes") or ()),
 }

@@ -15,7 +15,6 @@ from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 from saturant.graph.tasks import numerics
-from saturant.graph.types import TensorType
 
 
 def _number(call: OnnxCall, name: str) -> Size | None:
@@ -32,8 +31,7 @@ def _fourier(x: Tensor, axis: int, length: Size, inverse: bool, one_sided: bool)
     size = ar.floordiv(length, 2) + 1 if one_sided and not inverse else length
     shape = (*x.shape[:axis], size, *x.shape[axis + 1 : -1], 1 if one_sided and inverse else 2)
     operands = [x, scalar(x.builder, length, DType.i64)]
-    task = numerics.Fourier(axis, inverse, one_sided)
-    return tasks.run(task, operands, lambda _: [TensorType(x.dtype, shape)])[0]
+    return tasks.result(numerics.Fourier(axis, inverse, one_sided), operands, x.dtype, shape)
 
 
 def _dft(call: OnnxCall) -> Tensor:

@@ -13,9 +13,8 @@ from saturant.graph.dtypes import FLOATS, NUMBERS
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
-from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size, product
+from saturant.graph.sizes.expr import product
 
 #: For the modes that work out their padding, whether an odd element goes after the data.
 _AUTO_PADS = {"NOTSET": None, "VALID": None, "SAME_UPPER": True, "SAME_LOWER": False}
@@ -110,13 +109,13 @@ def _max_pool(call: OnnxCall) -> list[Tensor]:
     if call.outputs == 1:
         return [peaks]
     sizes, area = x.shape[2:], product(x.shape[2:])
-    window = Window(*(tuple(getattr(s, n) for s in sweeps) for n in ("size", "stride", "dilation")))
-    values = windows.pad(x, sweeps, 0).then(window)
-    places = windows.pad(iota(call.builder, area).reshape((1, 1, *sizes)), sweeps, layout.ENDLESS)
-    found = values.apply("Equal", peaks.reshape(peaks.shape + (1,) * len(sizes)))
+    values = windows.unfold(x, sweeps, 0)
+    places = iota(call.builder, area).reshape((1, 1, *sizes))
+    places = windows.unfold(places, sweeps, layout.ENDLESS)
+    found = values.apply("Equal", layout.trailed(peaks, len(sizes)))
     found = found | values.apply("IsNaN") if x.dtype in FLOATS else found
     axes = tuple(range(x.rank, values.rank))
-    first = fold.drop(fold.reduce("Min", where(found, places.then(window), area), axes), axes)
+    first = fold.collapse("Min", where(found, places, area), axes)
     if by_columns:
         turned = layout.transpose(iota(call.builder, area).reshape(sizes[::-1])).reshape((area,))
         first = turned.then(core.Gather(0), first)
@@ -139,10 +138,7 @@ def _col2im(call: OnnxCall) -> Tensor:
     sizes = layout.checked_shape(call.builder, call.sizes("image_shape") or [])
     require(x.rank == 3 and len(sizes) == len(blocks) > 0, "its shapes do not fit its input")
     sweeps, rank = _listed(call, blocks), len(blocks)
-    counts: list[Size] = [
-        ar.maximum(ar.floordiv(n + s.before + s.after - s.span, s.stride) + 1, 0)
-        for n, s in zip(sizes, sweeps, strict=True)
-    ]
+    counts = [ar.maximum(s.count(n), 0) for n, s in zip(sizes, sweeps, strict=True)]
     x = layout.reshape(x.resize(2, product(counts)), (x.shape[0], -1, *blocks, *counts))
     x = layout.transpose(x, [0, 1, *(2 + at + side for at in range(rank) for side in (0, rank))])
     for axis, (size, count, s) in enumerate(zip(sizes, counts, sweeps, strict=True), 2):
@@ -152,8 +148,8 @@ def _col2im(call: OnnxCall) -> Tensor:
         covers = start.apply("Equal", block * s.stride) & (start > -1) & (block < count)
         flat = layout.merge(x, axis, axis + 2)
         x = flat.then(core.Gather(axis), where(covers, taps * count + block, 0))
-        x = where(covers.reshape(covers.shape + (1,) * (x.rank - axis - 2)), x, 0)
-        x = fold.drop(fold.reduce("Add", x, (axis + 1,)), (axis + 1,))
+        x = where(layout.trailed(covers, x.rank - axis - 2), x, 0)
+        x = fold.collapse("Add", x, (axis + 1,))
     return x
 
 

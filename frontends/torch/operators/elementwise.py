@@ -55,7 +55,7 @@ def _equal(call: AtenCall, a: Any, b: Any) -> Tensor:
 
 
 def _logical(function: str) -> Converter:
-    return lambda call, a, b: a.cast(DType.bool).apply(function, b.cast(DType.bool))
+    return lambda call, a, b: functions.logical(function, a, b)
 
 
 def scaled(call: AtenCall, x: Tensor, factor: Any) -> Tensor:
@@ -126,15 +126,7 @@ def _pow(call: AtenCall, a: Any, b: Any) -> Tensor:
 
 
 def _rounding(function: str) -> Converter:
-    def convert(call: AtenCall, x: Tensor, decimals: int = 0) -> Tensor:
-        if x.dtype not in FLOATS:
-            return x
-        scale = 10.0 ** abs(decimals)
-        if decimals > 0:
-            return (x * scale).apply(function) / scale
-        return (x / scale).apply(function) * scale if decimals else x.apply(function)
-
-    return convert
+    return lambda call, x, decimals=0: functions.rounded(function, x, decimals)
 
 
 def _sign(x: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ from typing import Any
 
 from saturant.frontends.common import columns, layout, sparse, tasks
 from saturant.frontends.common.columns import Column, Rows
+from saturant.frontends.common.layout import flat
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
-from saturant.frontends.torch.operators.indexing import flat, from_front, leading, rows_between
+from saturant.frontends.torch.operators.indexing import from_front, leading, rows_between
 from saturant.frontends.torch.operators.sparse import column, masked_select
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops import core, jagged
@@ -123,9 +124,7 @@ def _pack_segments(call: AtenCall, values: Tensor, lengths: Tensor, width: Size)
 def _from_dense(call: AtenCall, x: Tensor, offsets: Sequence[Tensor], total: Size | None) -> Tensor:
     for depth, level in enumerate(offsets, 1):
         rows = rows_between(level, total if depth == len(offsets) else None)
-        x = x.resize(0, rows.count)
-        source = Column(layout.merge(x, 0, 2), columns.even_rows(x, *x.shape[:2]))
-        x = sparse.padded(source, rows, 0).values
+        x = sparse.padded(columns.of_dense(x.resize(0, rows.count)), rows, 0).values
     return x
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from saturant.frontends.common import columns, fold, gathers, layout, sparse, tasks
+from saturant.frontends.common.layout import flat
 from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import (
     AtenCall,
@@ -35,10 +36,6 @@ def from_front(indices: Tensor) -> Tensor:
     """Indices that may not count back. A negative one becomes one that no axis has."""
     wide = indices.cast(DType.i64)
     return where(wide < 0, -(2**63), wide)
-
-
-def flat(x: Tensor) -> Tensor:
-    return x.reshape((product(x.shape),))
 
 
 def is_mask(index: Tensor | None) -> bool:
@@ -158,7 +155,7 @@ def _searchsorted(
     below = ~row.apply("Greater" if right else "GreaterOrEqual", wanted)
     if x.dtype in FLOATS:
         below &= ~row.apply("IsNaN") | wanted.apply("IsNaN")
-    return fold.drop(fold.reduce("Add", below.cast(DType.i64), (x.rank,)), (x.rank,))
+    return fold.collapse("Add", below.cast(DType.i64), (x.rank,))
 
 
 def _isin(call: AtenCall, x: Any, candidates: Any, *, invert: bool, **_: Any) -> Tensor:

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import fold
+from saturant.frontends.common import fold, layout
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import jagged
-from saturant.graph.sizes.expr import product
 
 
 def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
@@ -30,14 +29,14 @@ def _folding(function: Callable[[Tensor, fold.Axes], Tensor]) -> Converter:
 def _truth(function: str) -> Converter:
     def convert(call: AtenCall, x: Tensor, dims: Any = None, keep: bool = False) -> Tensor:
         axes = () if dims == [] else dims_of(x, dims)
-        return fold.drop(fold.reduce(function, x.cast(DType.bool), axes), axes, keep)
+        return fold.collapse(function, x.cast(DType.bool), axes, keep)
 
     return convert
 
 
 def _position(function: str, call: AtenCall, x: Tensor, dim: int | None, keep: bool) -> Tensor:
     if dim is None or not x.rank:
-        found = fold.arg_extreme(function, x.reshape((product(x.shape),)), 0)
+        found = fold.arg_extreme(function, layout.flat(x), 0)
         return found.reshape((1,) * (x.rank if keep else 0))
     return fold.drop(fold.arg_extreme(function, x, x.axis(dim)), (x.axis(dim),), keep)
 

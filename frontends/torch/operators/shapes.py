@@ -8,7 +8,8 @@ from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from saturant.frontends.common import gathers, layout, sparse
+from saturant.frontends.common import fold, gathers, layout, sparse
+from saturant.frontends.common.layout import with_size
 from saturant.frontends.common.tensor import Tensor, axis_in, iota
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.call import (
@@ -18,9 +19,7 @@ from saturant.frontends.torch.call import (
     at_least_1d,
     each,
     static,
-    with_size,
 )
-from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
 from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
@@ -78,10 +77,6 @@ def _unflatten(call: AtenCall, x: Tensor, dim: int, sizes: Sequence[Size]) -> Te
     return layout.reshape(x, [*x.shape[:axis], *parts, *x.shape[axis + 1 :]])
 
 
-def select(x: Tensor, dim: int, index: Size) -> Tensor:
-    return layout.squeeze(layout.pick(x, x.axis(dim), index), [dim])
-
-
 def _slice(call: AtenCall, x: Tensor, dim: int, start: Any, stop: Any, step: Size) -> Tensor:
     return layout.slice_axis(x, x.axis(dim), start, stop, static(step))
 
@@ -123,19 +118,13 @@ def _tensor_split(call: AtenCall, x: Tensor, cuts: Any, dim: int) -> list[Tensor
 
 
 def _unbind(call: AtenCall, x: Tensor, dim: int) -> list[Tensor]:
-    count = len(call.node.meta["val"])
-    return [select(x.resize(x.axis(dim), count), dim, at) for at in range(count)]
+    return layout.unstack(x, x.axis(dim), len(call.node.meta["val"]))
 
 
 def _cat(call: AtenCall, xs: Sequence[Tensor], dim: int) -> Tensor:
     """A vector without elements may be joined with anything."""
     parts = [call.tensor(x) for x in xs if x.shape != (0,)]
     return layout.concat(parts, dim) if parts else xs[0]
-
-
-def _repeat(call: AtenCall, x: Tensor, repeats: Sequence[Size]) -> Tensor:
-    x = x.reshape((1,) * (len(repeats) - x.rank) + x.shape)
-    return layout.tile(x, [*[1] * (x.rank - len(repeats)), *repeats])
 
 
 def _pad(call: AtenCall, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
@@ -156,7 +145,7 @@ def _padding(mode: str) -> Converter:
 
 def _roll(call: AtenCall, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
     if not dims:
-        return _roll(call, x.reshape((product(x.shape),)), shifts, [0]).reshape(x.shape)
+        return _roll(call, layout.flat(x), shifts, [0]).reshape(x.shape)
     for shift, axis in zip(shifts, map(x.axis, dims), strict=True):
         size = x.shape[axis]
         if isinstance(size, int) and isinstance(shift, int):
@@ -189,11 +178,7 @@ def _diff(call: AtenCall, x: Tensor, n: int, dim: int, before: Any, after: Any) 
     axis = x.axis(dim)
     if n:
         x = layout.concat([call.tensor(y) for y in (before, x, after) if y is not None], axis)
-    for _ in range(n):
-        later = layout.slice_axis(x, axis, 1, None)
-        earlier = layout.slice_axis(x, axis, 0, -1).resize(axis, later.shape[axis])
-        x = later.apply("Xor" if x.dtype is DType.bool else "Sub", earlier)
-    return x
+    return fold.differences(x, axis, n)
 
 
 def _meshgrid(call: AtenCall, xs: Sequence[Tensor], indexing: str = "ij") -> list[Tensor]:
@@ -213,7 +198,7 @@ CONVERTERS: dict[str, Converter] = {
     **each("movedim moveaxis", _move),
     **each("cat concat concatenate", _cat),
     **each("split split_with_sizes unsafe_split", _split),
-    **each("repeat tile", _repeat),
+    **each("repeat tile", lambda call, x, repeats: layout.tile(x, repeats)),
     **{f"reflection_pad{n}d": _padding("reflect") for n in (1, 2, 3)},
     **{f"replication_pad{n}d": _padding("replicate") for n in (1, 2, 3)},
     "broadcast_tensors": _broadcast_all,
@@ -231,9 +216,9 @@ CONVERTERS: dict[str, Converter] = {
     "pad": _pad,
     "permute": lambda call, x, order: layout.transpose(x, order),
     "pixel_shuffle": _shuffle,
-    "ravel": lambda call, x: x.reshape((product(x.shape),)),
+    "ravel": lambda call, x: layout.flat(x),
     "roll": _roll,
-    "select": lambda call, x, dim, index: select(x, dim, index),
+    "select": lambda call, x, dim, index: layout.select(x, x.axis(dim), index),
     "slice": _slice,
     "squeeze": _squeeze,
     "stack": lambda call, xs, dim: layout.stack(list(map(call.tensor, xs)), dim),

@@ -56,7 +56,7 @@ def masked_select(
 ) -> list[Any]:
     require(len(values) > 0, "it needs one column or more")
     rows = column(values[0], lengths).rows
-    kept = sparse.masked_select(values, rows, mask)
+    kept = columns.select(values, rows, mask)
     outputs = [bounded(new.values, rows.total) for new in kept]
     return [outputs, columns.lengths_as(kept[0].rows, lengths.dtype)]
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from saturant.frontends.common import layout, tasks
 from saturant.frontends.common.gathers import diagonal_band
+from saturant.frontends.common.layout import flat
 from saturant.frontends.common.tensor import Tensor, iota, where
-from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static, with_size
+from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static
 from saturant.frontends.torch.operators.elementwise import scaled
-from saturant.frontends.torch.operators.indexing import AdvancedIndex, flat, is_mask, leading
+from saturant.frontends.torch.operators.indexing import AdvancedIndex, is_mask, leading
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.elementwise import neutral
@@ -34,7 +35,7 @@ def _index_put(
     if len(given) == 1 and is_mask(given[0]) and product(values.shape) == 1 and not adds:
         start = next(axis for axis, index in enumerate(indices) if index is not None)
         mask = given[0].cast(DType.bool)
-        mask = mask.reshape(mask.shape + (1,) * (x.rank - start - mask.rank))
+        mask = layout.trailed(mask, x.rank - start - mask.rank)
         return where(mask.broadcast(x.shape), values.reshape(()), x)
     x, axis, positions, moved = AdvancedIndex.of(x, indices)
     rank = x.rank - len(positions) + max(position.rank for position in positions)
@@ -112,7 +113,7 @@ def _slice_scatter(
     size = x.shape[axis]
     first = 0 if start is None else layout.slice_axis(x, axis, None, start).shape[axis]
     count = layout.slice_axis(x, axis, start, stop, step).shape[axis]
-    source = call.tensor(source).broadcast(with_size(x.shape, axis, count))
+    source = call.tensor(source).broadcast(layout.with_size(x.shape, axis, count))
     if step == 1:
         before, _, after = layout.split(x, axis, [first, count, size - first - count])
         parts = [part for part in (before, source, after) if part.shape[axis] != 0]
@@ -122,7 +123,7 @@ def _slice_scatter(
     inside = offset.apply("Mod", step).apply("Equal", 0) & (at > -1) & (at < count)
     table = layout.pad_constant(source, axis, (0, 1), (0, 0))
     spread = table.then(core.Gather(axis), where(inside, at, count))
-    return where(inside.reshape((size, *(1,) * (x.rank - 1 - axis))), spread, x)
+    return where(layout.trailed(inside, x.rank - 1 - axis), spread, x)
 
 
 def _select_scatter(call: AtenCall, x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
