@@ -1,13 +1,36 @@
-import os
+"""Every built-in rule keeps its promise, as `saturant check` tests it."""
 
+import pytest
+
+from saturant.engine.language.rulebook import FOLDER, KERNEL, LOGICAL, PLACEMENT
 from saturant.tools.check.suite import Suite
 
+SUITE = Suite()
 
-def test_every_builtin_rule_keeps_its_promise():
-    reports = Suite().run(min(os.cpu_count() or 1, 4))
+
+def assert_sound(names):
+    reports = SUITE.check(names)
     problems = [report.explain() for report in reports if not report.ok]
     assert not problems, "\n\n".join(problems)
+    assert len(reports) == len(names)
     assert min(report.verdict.instances for report in reports) > 0
-    logical = {"core", "slices", "algebra", "encoding", "lists", "gather"}
-    families = {report.verdict.rule.family for report in reports}
-    assert {*logical, "kernels", "fusion", "concat"} <= families
+
+
+def test_kernel_rules_keep_their_promises():
+    """They are one item, since each plan that runs counts for all the rules behind it."""
+    assert_sound([rule.name for rule in SUITE.rules if KERNEL.holds(rule)])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [rule for rule in SUITE.rules if LOGICAL.holds(rule)],
+    ids=lambda rule: f"{rule.family}/{rule.name}",
+)
+def test_a_logical_rule_keeps_its_promise(rule):
+    assert_sound([rule.name])
+
+
+def test_every_family_is_checked():
+    """But for placement, which is not written in the rule language."""
+    families = {file.parent.name for file in FOLDER.rglob("*.egg")} - {PLACEMENT}
+    assert {rule.family for rule in SUITE.rules} == families
