@@ -18,7 +18,6 @@ from saturant.graph.errors import OptionError
 from saturant.space import Plan
 from saturant.system.json_files import write_json
 from saturant.system.writing import write_file
-from saturant.tools.explain.why_not import explain
 
 
 def _file(meaning: str) -> Any:
@@ -60,6 +59,8 @@ def plan(
         found = None if options.target == REFERENCE else Plan(choose(loaded))
         report = found.report if found else interpret(loaded).plan
         if why_not is not None:
+            from saturant.tools.explain.why_not import explain
+
             explanation = explain(why_not, options, found.scheduled if found else None)
             answers["why_not"] = str(explanation), asdict(explanation)
         if found and why is not None:

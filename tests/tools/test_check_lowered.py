@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.mutation.kernels import kernel_mutant_is_unsound
+from saturant.backends.cpu.guards import MemoryFault
 from saturant.backends.cpu.host import host_target
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph import plan
@@ -18,7 +19,7 @@ from saturant.graph.types import Contraction, Encoding, TensorType
 from saturant.tools.check.kernels.checker import check_kernel_rules
 from saturant.tools.check.kernels.patterns import Patterns
 from saturant.tools.check.kernels.programs import MOTIFS, draw_example
-from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
+from saturant.tools.check.lowered.memory import PoisonedProgram
 from saturant.tools.check.lowered.running import run_lowered
 from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from saturant.driver.options import Options
 from saturant.driver.stages import Scheduled
+from saturant.engine.egraph.saturation import saturate
+from saturant.engine.explain.near_miss import NearMiss, nearest_miss, tables_of
+from saturant.engine.kernels.space import kernel_input
+from saturant.engine.language.model import PROMISES, Kind, Rule
+from saturant.engine.language.rulebook import KERNEL, LOGICAL, all_rules
+from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import OptionError, suggest
 from saturant.runtime.reports.formatting import counted
-
-if TYPE_CHECKING:
-    from saturant.engine.explain.near_miss import NearMiss
-    from saturant.engine.language.model import Rule
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,6 @@ class Explanation:
 
 def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explanation:
     """What became of the rule with this name. The reference target has no plan."""
-    from saturant.engine.language.model import PROMISES
-    from saturant.engine.language.rulebook import all_rules
-
     known = {rule.name: rule for rule in all_rules(options.rule_paths).rules}
     if name not in known:
         raise OptionError(f"no rule is called {name!r}{suggest(name, known)}")
@@ -74,8 +72,6 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
 
 def _is_unheard(rule: Rule, rules: Sequence[Rule]) -> bool:
     """Whether all that a rule does is to assert declared facts which no other rule reads."""
-    from saturant.engine.language.model import Kind
-
     read = {atom.symbol for other in rules if other is not rule for atom in other.query}
     effects = (atom.symbol for atom in rule.actions if atom.symbol.kind is not Kind.HELPER)
     return all(symbol.span and symbol not in read for symbol in effects)
@@ -83,12 +79,6 @@ def _is_unheard(rule: Rule, rules: Sequence[Rule]) -> bool:
 
 def _nearest_miss(scheduled: Scheduled, rule: Rule) -> NearMiss | None:
     """Saturate the rule's e-graph again, this time reading back what the rule reads."""
-    from saturant.engine.egraph.saturation import saturate
-    from saturant.engine.explain.near_miss import nearest_miss, tables_of
-    from saturant.engine.kernels.space import kernel_input
-    from saturant.engine.language.rulebook import KERNEL, LOGICAL
-    from saturant.engine.logical.space import Optimised
-
     space, _ = scheduled.search
     graph, schedule = space.graph, LOGICAL
     nodes, constants = list(graph.nodes), graph.constants

@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, SIGNED, Array, DType
+from saturant.graph.sizes.expr import Shape, Size
 
 #: Mostly small. The others lie on both sides of a vector and of a register tile.
 SIZES = (1, *(2, 3, 4, 5) * 3, 1, 1, 6, 6, 7, 7, 8, 8, 9, 12, 13, 16, 17, 24, 31, 33, 48, 64, 70, 0)
@@ -33,6 +34,10 @@ def shapes(
         room = max_elements // math.prod(size or 1 for size in shape)
         shape.insert(0, draw(st.sampled_from([size for size in SIZES if size <= room])))
     return tuple(shape)
+
+
+def with_size(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def special_values(dtype: DType) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -32,6 +33,14 @@ MAX_MAGNITUDE = 1e8
 
 class Unpredictable(Exception):
     """Correct programs could give results too different to compare."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Inputs for one binding of a program's symbols, and what its outputs may be."""
+
+    feeds: Mapping[str, Array]
+    expected: Sequence[Estimate]
 
 
 def predict(
@@ -144,6 +153,15 @@ class Draft(Builder):
             self._require_fit(self.shape(position))
             ranges = [self._range(position, i) for i in range(len(self.bindings))]
             self.ranges[position] = [Estimate(x.value) if as_written else x for x in ranges]
+
+    def unused(self) -> list[int]:
+        """The results that no other tensor is computed from."""
+        used = {x for position in self.ranges for x in self.nodes[position].inputs}
+        return [x for x in self.results if x not in used]
+
+    def run(self, outputs: Sequence[int], binding: int) -> Run:
+        feeds = {name: values[binding] for name, values in self.feeds.items()}
+        return Run(feeds, [self.ranges[y][binding] for y in outputs])
 
     def _array(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         salt = len(self.feeds) + len(self.constants)

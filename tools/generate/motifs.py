@@ -39,10 +39,6 @@ def axes_of(d: Draft, x: int) -> tuple[int, ...]:
     return tuple(axis for axis in every if d.chance(2)) if d.chance(2) else tuple(every[-1:])
 
 
-def _with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
 def _thinned(d: Draft, shape: Shape) -> Shape:
     """A shape that broadcasts to this one."""
     return tuple(1 if d.chance(3) else size for size in shape[d.between(0, len(shape)) :])
@@ -176,7 +172,7 @@ def broadcast(d: Draft, x: int) -> int:
         x = d.reshape(x, (*shape[:axis], 1, *shape[axis:])) if axis else x
         shape = (*shape[:axis], 1, *shape[axis:])
     axis = d.choose([axis for axis, size in enumerate(shape) if size == 1])
-    return d.broadcast(x, _with_size(shape, axis, d.extent()))
+    return d.broadcast(x, arrays.with_size(shape, axis, d.extent()))
 
 
 def view(d: Draft, x: int) -> int:
@@ -269,7 +265,7 @@ def concat(d: Draft, x: int) -> int:
         if d.chance(2):
             y = d.broadcast(partner(d, x), d.shape(x))
         else:
-            y = d.leaf(d.dtype(x), _with_size(d.shape(x), axis, d.extent()))
+            y = d.leaf(d.dtype(x), arrays.with_size(d.shape(x), axis, d.extent()))
         joined = d.add(core.Concat(axis), *d.shuffled([joined, y]))
     return joined
 

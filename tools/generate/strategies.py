@@ -8,8 +8,7 @@ def test_agrees(case):
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from hypothesis import strategies as st
@@ -17,20 +16,11 @@ from hypothesis import strategies as st
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.tools.generate.arrays import SIZES, dtypes, shapes, tensors
-from saturant.tools.generate.draft import Draft
+from saturant.tools.generate.draft import Draft, Run
 from saturant.tools.generate.motifs import STEPS
 from saturant.tools.tolerance.compare import assert_all_match
-from saturant.tools.tolerance.estimates import Estimate
 
 __all__ = ["Case", "Run", "dtypes", "programs", "shapes", "tensors"]
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """Inputs for one binding of a program's symbols, and what its outputs may be."""
-
-    feeds: Mapping[str, Array]
-    expected: Sequence[Estimate]
 
 
 class Case:
@@ -63,9 +53,7 @@ class Case:
 
 def _outputs(draft: Draft) -> list[int]:
     """Every result that nothing uses, and sometimes any other tensors, even twice."""
-    used = {x for position in draft.ranges for x in draft.nodes[position].inputs}
-    *earlier, last = draft.results
-    outputs = [last, *(x for x in earlier if x not in used)]
+    outputs = list(dict.fromkeys([draft.results[-1], *draft.unused()]))
     return outputs + [draft.choose(sorted(draft.ranges)) for _ in range(draft.choose([0, 0, 1, 2]))]
 
 
@@ -99,11 +87,5 @@ def programs(
 
     outputs = _outputs(draft)
     graph = draft.finish((f"y{position}", x) for position, x in enumerate(outputs))
-    runs = [
-        Run(
-            {name: arrays[i] for name, arrays in draft.feeds.items()},
-            [draft.ranges[x][i] for x in outputs],
-        )
-        for i in range(len(bindings) if graph.symbols else 1)
-    ]
+    runs = [draft.run(outputs, i) for i in range(len(bindings) if graph.symbols else 1)]
     return Case(graph, runs)

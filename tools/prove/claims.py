@@ -23,7 +23,7 @@ from saturant.tools.prove.indexing import Numbers
 from saturant.tools.prove.pattern import GENERIC, VIEWS, Pattern
 from saturant.tools.prove.reals import Real, Reals
 from saturant.tools.prove.typings import Typing
-from saturant.tools.tolerance.definitions import definition
+from saturant.tools.tolerance.definitions import definition, operation
 
 #: Past this many Max and Min on the left, the rest may not choose their zero to suit the right.
 _MAX_TIES = 4
@@ -64,9 +64,7 @@ class Reading:
             return self._scalar(tensor)
         if atom is None:
             # Where the rule reshapes, a leaf is a function of its row-major position.
-            flat = index and any(
-                a.symbol.name.endswith(("Reshape", "reshape")) for a in self._atoms
-            )
+            flat = index and self.pattern.reshapes
             return self._leaf(tensor, (indexing.flatten(index, values[tensor]),) if flat else index)
         name, sources = atom.symbol.name, atom.operands
         if name == "Splat":
@@ -79,10 +77,6 @@ class Reading:
             second = self.read(sources[1], indexing.replaced(index, axis, beyond))
             return self._select(beyond < 0, self.read(sources[0], index), second)
         return self._apply(atom, [self.read(source, index) for source in sources])
-
-    @property
-    def _atoms(self) -> list[RuleAtom]:
-        return self.pattern.query + self.pattern.actions
 
     def _scalar(self, term: Term) -> Any:
         return z3.Const(repr(term), _ELEMENT)
@@ -190,8 +184,7 @@ class Claim(Reading):
         dtype = self.typing.dtypes[atom.args[-1]]
         if atom.symbol.name in GENERIC:
             return self.meaning.apply(self.typing.values[atom.args[0]], dtype, *args)
-        assert atom.symbol.call is not None
-        return self._expanded(atom.symbol.call(), dtype, args)
+        return self._expanded(operation(atom, {}), dtype, args)
 
     def _expanded(self, op: Op, dtype: DType, args: list[Any]) -> Any:
         """An operation's element, where its last operand has this dtype."""

@@ -96,12 +96,10 @@ def _is_symbolic(value: Any) -> bool:
 
 def rank_bound(pattern: Pattern) -> int:
     """The greatest rank that is tried: enough for each list of axes or sizes that is written."""
-    atoms = pattern.query + pattern.actions
-    lengths = [len(atom.args) for atom in atoms if atom.symbol.name in ("axes", "dims")]
-    ranks = [
-        a.result for a in atoms if a.symbol.name == "rank" and isinstance(a.result, ConstantTerm)
-    ]
-    return max(_LEAST_RANK_BOUND, *lengths, *(int(rank.value) for rank in ranks), 0)
+    lengths = [len(atom.args) for atom in pattern.atoms if atom.symbol.name in ("axes", "dims")]
+    ranks = (atom.result for atom in pattern.atoms if atom.symbol.name == "rank")
+    written = [int(rank.value) for rank in ranks if isinstance(rank, ConstantTerm)]
+    return max([_LEAST_RANK_BOUND, *lengths, *written])
 
 
 class Geometry:

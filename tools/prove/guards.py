@@ -52,15 +52,14 @@ class Scalars:
         self._pattern, self._typing, self._meaning = pattern, typing, meaning
         self._elements: dict[Term, Any] = {}
         self._numbers: dict[Term, _Number] = {}
-        atoms = pattern.query + pattern.actions
-        computed = {atom.result for atom in atoms if atom.symbol.name == "evaluate"}
+        computed = {atom.result for atom in pattern.atoms if atom.symbol.name == "evaluate"}
         # Over the reals, a float that the rule computes is not rounded either.
         self._unrounded = {
             term
             for term, value in typing.values.items()
             if term in computed and isinstance(meaning, Reals) and value.dtype in FLOATS
         }
-        for atom in atoms:
+        for atom in pattern.atoms:
             if atom in typing.deferred or atom.result in self._unrounded:
                 with suppress(Hidden):
                     self._encode(atom)

@@ -41,8 +41,10 @@ class Pattern:
             for atom in rule.actions
             if atom.is_constructor or atom.symbol.kind is Kind.HELPER or atom in self.unions
         ]
+        self.atoms = self.query + self.actions
+        self.reshapes = any(a.symbol.name.endswith(("Reshape", "reshape")) for a in self.atoms)
         self.definitions: dict[Term | None, RuleAtom] = {}
-        for atom in (a for a in self.query + self.actions if a.is_constructor):
+        for atom in (a for a in self.atoms if a.is_constructor):
             self.definitions.setdefault(atom.result, atom)
         self.uniform = {
             atom.args[0]
@@ -64,9 +66,8 @@ class Pattern:
 
     def is_power_of_two(self, scalar: Term) -> bool:
         """Whether the rule fires only where `log2` of the scalar has an answer."""
-        atoms = self.query + self.actions
-        numbers = {atom.result for atom in atoms if self.scalar_of(atom) == scalar}
-        return any(atom.symbol.name == "log2" and atom.args[0] in numbers for atom in atoms)
+        numbers = {atom.result for atom in self.atoms if self.scalar_of(atom) == scalar}
+        return any(atom.symbol.name == "log2" and atom.args[0] in numbers for atom in self.atoms)
 
     def _ordered(self) -> list[RuleAtom]:
         """Guards come as early as they can, and an attribute is free only if nothing gives it."""

@@ -223,7 +223,7 @@ class _Attempt:
         slices = [atom for atom in pattern.query if atom.symbol.name == "Slice"]
         if any(atom.args[2] in pattern.rule.variables for atom in slices):
             scope += f", steps {', '.join(map(str, sorted(STEPS)))}"
-        helpers = [a.symbol for a in pattern.query + pattern.actions if a.symbol.result is Sort.Map]
+        helpers = [a.symbol for a in pattern.atoms if a.symbol.result is Sort.Map]
         if helpers:
             scope += f", trusting {', '.join(sorted({symbol.name for symbol in helpers}))}"
         return scope

@@ -16,12 +16,9 @@ from saturant.graph.dtypes import Array, DType, Scalar, cast
 from saturant.graph.errors import RuleError
 from saturant.graph.types import TensorType
 from saturant.tools.generate.arrays import special_values
-from saturant.tools.prove.pattern import (
-    Bindings,
-    NoMatch,
-    Pattern,
-)
+from saturant.tools.prove.pattern import Bindings, NoMatch, Pattern
 from saturant.tools.prove.typings import Typing, Unknown
+from saturant.tools.tolerance.definitions import operation
 from saturant.tools.tolerance.estimates import Estimator, Undefined
 from saturant.tools.tolerance.promises import Assignment, compare
 
@@ -119,8 +116,8 @@ class _Replay:
             raise NoMatch
 
     def _evaluate(self, atom: RuleAtom) -> None:
-        assert atom.symbol.call is not None and atom.result is not None
-        op = atom.symbol.call(*(self._values[term] for term in atom.attributes))
+        assert atom.result is not None
+        op = operation(atom, self._values)
         at = self._builder.add(op, *(self._nodes[term] for term in atom.operands))
         self._nodes.setdefault(atom.result, at)
         result = Estimator(self._builder.nodes, {}, exact=True).run(at, self._trial.leaves).value

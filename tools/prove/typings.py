@@ -28,6 +28,7 @@ from saturant.tools.prove.pattern import (
     Pattern,
     call_helper,
 )
+from saturant.tools.tolerance.definitions import operation
 
 
 @dataclass(frozen=True)
@@ -135,9 +136,7 @@ class Typing:
             return DType(self.values[atom.args[0]].dtype)
         if name not in (*GENERIC, *ACTIVATIONS):
             return dtypes[0] if len(set(dtypes)) == 1 else None
-        assert atom.symbol.call is not None
-        op = atom.symbol.call(*(self.values[x] for x in atom.attributes))
-        return _result_dtype(op, *dtypes)
+        return _result_dtype(operation(atom, self.values), *dtypes)
 
     def _argument(self, term: Term) -> Any:
         if term.sort is Sort.Tensor and term in self.dtypes:

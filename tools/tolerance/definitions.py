@@ -1,7 +1,8 @@
-"""What a named operation is made of, read from the built-in rule that expands it."""
+"""The operations that a rule spells out, and so what a named operation is made of."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,6 +14,18 @@ from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
 from saturant.graph.types import TensorType
+
+
+def value_of(term: Term, values: Mapping[Term, Any]) -> Any:
+    """None if it is not known."""
+    return term.value if isinstance(term, ConstantTerm) else values.get(term)
+
+
+def operation(atom: RuleAtom, values: Mapping[Term, Any]) -> Op:
+    """The operation of a constructor whose attributes are known."""
+    assert atom.symbol.call is not None
+    op: Op = atom.symbol.call(*(value_of(term, values) for term in atom.attributes))
+    return op
 
 
 @cache
@@ -41,9 +54,8 @@ def definition(op: Op, *operands: TensorType) -> tuple[Node, ...]:
     nodes = [Node(core.Input(at, x), (), x) for at, x in enumerate(operands)]
     places = {term: at for at, term in enumerate(pattern.operands)}
     for atom in (atom for atom in rule.actions if atom.is_constructor):
-        assert atom.symbol.call is not None and atom.result is not None
-        own = (t.value if isinstance(t, ConstantTerm) else values[t] for t in atom.attributes)
+        assert atom.result is not None
         inputs = tuple(places[term] for term in atom.operands)
         places[atom.result] = len(nodes)
-        nodes.append(Node(atom.symbol.call(*own), inputs, values[atom.result]))
+        nodes.append(Node(operation(atom, values), inputs, values[atom.result]))
     return tuple(nodes)

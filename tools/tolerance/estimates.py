@@ -30,7 +30,6 @@ from saturant.tools.tolerance import columns
 from saturant.tools.tolerance.definitions import definition
 
 _PRODUCTS = (core.Contract, core.TiledContract, named.MatMul, windows.Conv)
-_VIEWS = (named.Reshape, named.Transpose, named.Slice, named.Broadcast, windows.Window)
 _MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick)
 _COUNTS = (jagged.Offsets, jagged.Head, jagged.Positions, jagged.Tally)
 
@@ -159,7 +158,6 @@ class Estimator:
     """The nodes that give -0 where either zero is correct."""
     ties: set[int] = field(default_factory=set)
     """The nodes that were found to have that choice."""
-
     owner: int | None = None
     """The named operation that the nodes define. Their range of exponents is then no excuse."""
 
@@ -186,7 +184,7 @@ class Estimator:
         with np.errstate(all="ignore"):
             if node.type.is_list or isinstance(node.op, _MOVES):
                 x = self._gathered(node.op, operands)
-            elif isinstance(node.op, named.Named) and not isinstance(node.op, _VIEWS + _PRODUCTS):
+            elif isinstance(node.op, named.Named) and node.op.kind not in ("view", "contract"):
                 x = self._defined(at, operands)
             else:
                 if isinstance(node.op, jagged.Pool):

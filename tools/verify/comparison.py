@@ -21,6 +21,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, jagged, named
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import with_bodies
 
 #: The default relative tolerance, in multiples of the dtype's epsilon.
@@ -33,23 +34,9 @@ _DISTURBED_RUNS = 3
 _FEW_BITS = 8
 _FOLDS = (core.Reduce, jagged.Pool, jagged.Scan)
 
-_UNROUNDED = frozenset(
-    {"Neg", "Abs", "Sign", "Floor", "Ceil", "Trunc", "Round", "Max", "Min", "Relu", "Where"}
-    | {
-        "Input",
-        "Constant",
-        "Splat",
-        "Copy",
-        "SetEncoding",
-        "UnsetEncoding",
-        "EncodedView",
-        "DecodedView",
-        "Gather",
-        "Concat",
-    }
-    | {"View", "Reshape", "Transpose", "Slice", "Broadcast"}
-    | {"At", "Stored", "Take", "Fit", "Select", "Pick"}
-)
+#: The kinds of operation that only move elements, and the functions that are exact.
+_MOVING = ("view", "copy", "encode", "gather")
+_UNROUNDED = {"Relu", *(name for name, function in FUNCTIONS.items() if not function.ulps)}
 
 #: Computes, when asked, how far rounding can move each element.
 Spread = Callable[[], Array]
@@ -183,7 +170,8 @@ def _disturbed(graph: Graph, random: np.random.Generator) -> Graph:
         fixed = tuple(constant[x] for x in node.inputs)
         constant.append(all(fixed) and not isinstance(node.op, core.Input))
         name = node.op.function if isinstance(node.op, _FOLDS) else node.op.name
-        rounds = node.type.dtype in FLOATS and node.inputs and name not in _UNROUNDED
+        computes = node.inputs and node.op.kind not in _MOVING
+        rounds = computes and node.type.dtype in FLOATS and name not in _UNROUNDED
         nodes.append(replace(node, op=_Disturbed(node.op, fixed, random)) if rounds else node)
     disturbed = replace(graph, nodes=tuple(nodes))
     return with_bodies(disturbed, lambda body: replace(body, graph=_disturbed(body.graph, random)))

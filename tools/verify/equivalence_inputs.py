@@ -155,10 +155,8 @@ def _simplifiers(leaf: Any) -> Iterator[Callable[[Array], Any]]:
 def show(arguments: Arguments) -> Iterator[str]:
     """A line or more for each argument."""
     args, kwargs = arguments
+    named = [*((f"inputs[{at}]", x) for at, x in enumerate(args)), *kwargs.items()]
     with np.printoptions(threshold=100, linewidth=100, floatmode="unique"):
-        for name, argument in [
-            *((f"inputs[{at}]", x) for at, x in enumerate(args)),
-            *kwargs.items(),
-        ]:
+        for name, argument in named:
             for path, leaf in trees.leaves(argument, name):
                 yield f"{path} = {leaf!r}"

@@ -8,11 +8,12 @@ from typing import Any
 
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import ConstantTerm, Rule, Sort, Term
+from saturant.engine.language.model import Rule, Sort, Term
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops.base import Op, infer
+from saturant.tools.tolerance.definitions import operation
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.trials import Trial
 
@@ -71,14 +72,9 @@ class Rewrites:
         unbuilt = {atom.result: atom for atom in reversed(atoms)}
         built: dict[Term, int] = {}
 
-        def build(term: Term) -> Any:
-            if term.sort is not Sort.Tensor:
-                return term.value if isinstance(term, ConstantTerm) else values[term]
+        def build(term: Term) -> int:
             if atom := unbuilt.pop(term, None):
-                assert atom.symbol.call is not None
-                args = list(map(build, atom.args))
-                count = len(args) - atom.symbol.sorts.count(Sort.Tensor)
-                built[term] = self._add(atom.symbol.call(*args[:count]), args[count:])
+                built[term] = self._add(operation(atom, values), [*map(build, atom.operands)])
             return built[term] if term in built else self._positions[values[term]]
 
         for atom in rule.actions:

@@ -56,14 +56,9 @@ class RuleSubset:
     @cached_property
     def _plan(self) -> KernelPlan:
         loaded, options = self._loaded, self._loaded.options
+        where = loaded.target, loaded.sizes.values, loaded.threads
         with _quietly():
-            return self.space.extract(
-                options.objective,
-                options.extractor,
-                loaded.target,
-                loaded.sizes.values,
-                loaded.threads,
-            )
+            return self.space.extract(options.objective, options.extractor, *where)
 
     @cached_property
     def is_graph_wrong(self) -> bool:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from saturant.engine.language.model import ConstantTerm, RuleAtom, Sort
 from saturant.graph.dtypes import COMPUTED, DType, Scalar
@@ -20,8 +20,6 @@ from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, symbol
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices
 from saturant.tools.check.instances.samples import grid, near
-
-_T = TypeVar("_T")
 
 SYMBOLS = ("n", "m")
 _N, _M = map(symbol, SYMBOLS)
@@ -139,21 +137,13 @@ class Palette:
     def __init__(self, choices: Choices, theme: Theme) -> None:
         choices.begin("sizes")
         self._choices, self._theme = choices, theme
+        self.pick, self.chance, self.shuffled = choices.pick, choices.chance, choices.shuffled
         self._sizes = choices.pick(theme.sizes)
 
     @property
     def wants_casts(self) -> bool:
         """Whether a function that is still open should be a cast, this time."""
         return self._theme.casts and not self.chance(4)
-
-    def pick(self, options: Sequence[_T]) -> _T:
-        return self._choices.pick(options)
-
-    def chance(self, one_in: int) -> bool:
-        return self._choices.chance(one_in)
-
-    def shuffled(self, items: Sequence[_T]) -> list[_T]:
-        return self._choices.shuffled(items)
 
     def size(self) -> Size:
         return self.count() if self._theme.columns and self.chance(5) else self.rows()

@@ -24,10 +24,7 @@ from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import LETTERS, Contraction, Encoding, TensorType
 from saturant.tools.check.instances import column_proposals
 from saturant.tools.check.instances.palette import Arguments, Palette, PatternRequest
-
-
-def _with(shape: Shape, axis: int, *sizes: Size) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+from saturant.tools.generate.arrays import with_size
 
 
 def _axis(draw: Palette, rank: int) -> int:
@@ -141,7 +138,7 @@ def _slice(draw: Palette, wanted: PatternRequest) -> Arguments:
     start = wanted.given(1, lambda: before if step > 0 or span == 0 else before + span - 1)
     require(not isinstance(start, float), "it is no size")
     size = start + (span if step > 0 else 1) + after
-    return axis, start, step, extent, wanted.shaped(_with(shape, axis, size))
+    return axis, start, step, extent, wanted.shaped(with_size(shape, axis, size))
 
 
 def _broadcast(draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -323,7 +320,7 @@ def _concat(draw: Palette, wanted: PatternRequest) -> Arguments:
         first = draw.pick([math.ceil(whole / 2), *range(min(whole, 8)), whole])
     require(ar.at_most(0, first) and ar.at_most(first, whole), "a size is negative")
     return axis, *(
-        replace(wanted.result, shape=_with(shape, axis, n)) for n in (first, whole - first)
+        replace(wanted.result, shape=with_size(shape, axis, n)) for n in (first, whole - first)
     )
 
 

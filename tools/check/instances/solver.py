@@ -8,7 +8,8 @@ pattern again, and then the one before it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -20,7 +21,7 @@ from saturant.engine.language.stages import is_typed_action, step
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Scalar
 from saturant.graph.errors import ModelError, RuleError
-from saturant.graph.ops.base import Op, infer
+from saturant.graph.ops.base import infer
 from saturant.graph.ops.core import Constant, Input, SetEncoding
 from saturant.graph.ops.lists import ListType, Pack
 from saturant.graph.ops.row_steps import RowStep
@@ -31,6 +32,7 @@ from saturant.tools.check.instances.goals import Goal
 from saturant.tools.check.instances.palette import SYMBOLS, Palette, PatternRequest, Theme, Typical
 from saturant.tools.check.instances.proposals import PROPOSALS, propose
 from saturant.tools.tolerance.columns import STEPS
+from saturant.tools.tolerance.definitions import operation, value_of
 
 Values: TypeAlias = dict[Term, Any]
 """What is known of each variable. Of a tensor, its type."""
@@ -115,7 +117,7 @@ class Instance:
                 if atom is None and isinstance(self.values[term], ListType):
                     built[term] = pack(term, self.values[term].items)
                 elif atom is None or atom.symbol.name in ("Input", "Constant"):
-                    built[term] = _leaf(builder, self.values[term], term in self.goal.constants)
+                    built[term] = add_leaf(builder, self.values[term], term in self.goal.constants)
                 else:
                     operands = map(build, atom.operands)
                     built[term] = builder.add(operation(atom, self.values), *operands)
@@ -125,7 +127,7 @@ class Instance:
             rows = (a.args for a in self.goal.helpers if a.symbol is vocab.ITEM and not a.negated)
             named = {value_of(i, self.values): x for whole, i, x in rows if whole == term}
             items = (
-                build(named[at]) if at in named else _leaf(builder, x, False)
+                build(named[at]) if at in named else add_leaf(builder, x, False)
                 for at, x in enumerate(types)
             )
             return builder.add(Pack(len(types)), *items)
@@ -133,22 +135,11 @@ class Instance:
         return {term: build(term) for term in self.order}
 
 
-def _leaf(builder: Builder, wanted: TensorType, constant: bool) -> int:
+def add_leaf(builder: Builder, wanted: TensorType, constant: bool) -> int:
+    """A new input or constant, whose elements are chosen later."""
     plain, number = replace(wanted, encoding=None), len(builder.nodes)
     leaf = builder.add(Constant(str(number), plain) if constant else Input(number, plain))
     return builder.add(SetEncoding(wanted.encoding), leaf) if wanted.encoding else leaf
-
-
-def value_of(term: Term, values: Values) -> Any:
-    """None if it is not known."""
-    return term.value if isinstance(term, ConstantTerm) else values.get(term)
-
-
-def operation(atom: RuleAtom, values: Values) -> Op:
-    """The operation of a pattern whose attributes are known."""
-    assert atom.symbol.call is not None
-    op: Op = atom.symbol.call(*(value_of(term, values) for term in atom.attributes))
-    return op
 
 
 def unsupported(rule: Rule) -> list[str]:
@@ -165,6 +156,11 @@ class InstanceSolver:
         self._rule, self._goal, self._theme, self._choices = rule, goal, theme, choices
         self._draw = Palette(choices, theme)
         self._fuel = _FUEL_PER_PATTERN * (len(goal.nodes) + 1)
+        self._helpers: dict[Term, list[RuleAtom]] = defaultdict(list)
+        """Those that have a result, by their first argument."""
+        for atom in goal.helpers:
+            if atom.result is not None and atom.args:
+                self._helpers[atom.args[0]].append(atom)
 
     def solve(self) -> Instance | None:
         values: Values = {}
@@ -189,7 +185,7 @@ class InstanceSolver:
             self._choices.begin(term.number, again=attempt > 0)
             trial = dict(values)
             try:
-                rest = self._propagate(trial, waiting) if self._fill(term, trial, waiting) else None
+                rest = self._propagate(trial, waiting) if self._fill(term, trial) else None
             except ModelError:
                 continue
             if rest is not None:
@@ -212,19 +208,19 @@ class InstanceSolver:
         assert not isinstance(term, ConstantTerm)
         return term
 
-    def _fill(self, term: Variable, values: Values, waiting: list[RuleAtom]) -> bool:
+    def _fill(self, term: Variable, values: Values) -> bool:
         """Give values to the open arguments of a tensor's pattern, or a type to a lone tensor."""
         atom = self._goal.nodes.get(term)
         operands = atom.operands if atom else ()
-        result = values.get(term) or self._suggestion(term, operands, values, waiting)
+        result = values.get(term) or self._suggestion(term, operands, values)
         if atom is None:
             values[term] = result
             return self._fits(term, result)
         known = [value_of(argument, values) for argument in atom.args]
         if atom.symbol.name == "Splat" and known[0] is None:
-            known[0] = self._demanded_scalar(atom.args[0], result, values, waiting)
+            known[0] = self._demanded_scalar(atom.args[0], result, values)
         if atom.symbol.name in ("Head", "Take") and known[0] is None:
-            known[0] = self._demanded_step(atom.args[0], values, waiting)
+            known[0] = self._demanded_step(atom.args[0], values)
         dtypes = [self._goal.dtypes[operand] for operand in operands]
         request = PatternRequest(result, known, term not in values, dtypes)
         proposed = propose(atom.symbol.name, self._draw, request)
@@ -234,15 +230,13 @@ class InstanceSolver:
             if isinstance(argument, Variable) and argument not in values:
                 value = value if have is None else have
                 if argument in operands:
-                    value = self._conformed(argument, value, values, waiting)
+                    value = self._conformed(argument, value, values)
                     if not self._fits(argument, value):
                         return False
                 values[argument] = value
         return True
 
-    def _suggestion(
-        self, term: Term, operands: Sequence[Term], values: Values, waiting: list[RuleAtom]
-    ) -> TensorType:
+    def _suggestion(self, term: Term, operands: Sequence[Term], values: Values) -> TensorType:
         """A type for a tensor that nothing uses. It often takes after one that has a type."""
         draw, dtypes = self._draw, self._goal.dtypes[term]
         others, likes = (
@@ -254,42 +248,31 @@ class InstanceSolver:
         shape = list(like.shape if like else draw.shape())
         if like and shape and draw.chance(2):
             shape[draw.pick(range(len(shape)))] = draw.size()
-        return self._conformed(term, TensorType(dtype, tuple(shape)), values, waiting)
+        return self._conformed(term, TensorType(dtype, tuple(shape)), values)
 
-    def _demands(self, term: Term, values: Values, waiting: list[RuleAtom]) -> Iterator[RuleAtom]:
-        """The helpers of a variable whose results are known already."""
-        for atom in waiting:
-            is_helper = atom.result is not None and not atom.is_constructor
-            if (
-                is_helper
-                and atom.args[:1] == (term,)
-                and value_of(atom.terms[-1], values) is not None
-            ):
-                yield atom
+    def _demands(self, term: Term, values: Values) -> list[RuleAtom]:
+        """The helpers of an open variable whose results are known already."""
+        return [a for a in self._helpers[term] if value_of(a.terms[-1], values) is not None]
 
-    def _conformed(
-        self, term: Term, x: TensorType, values: Values, waiting: list[RuleAtom]
-    ) -> TensorType:
-        demands = list(self._demands(term, values, waiting))
+    def _conformed(self, term: Term, x: TensorType, values: Values) -> TensorType:
+        demands = self._demands(term, values)
         for name, conform in _CONFORMERS.items() if demands else ():
             for atom in demands:
                 if atom.symbol.name == name:
                     x = conform(x, *(value_of(t, values) for t in (atom.terms[-1], *atom.args[1:])))
         return x
 
-    def _demanded_scalar(
-        self, term: Term, like: TensorType, values: Values, waiting: list[RuleAtom]
-    ) -> Scalar | None:
-        for atom in self._demands(term, values, waiting):
+    def _demanded_scalar(self, term: Term, like: TensorType, values: Values) -> Scalar | None:
+        for atom in self._demands(term, values):
             if atom.symbol.name == "number":
                 number = value_of(atom.terms[-1], values)
                 return scalar(self._draw.pick((0.0, -0.0)) if number == 0 else number, like)
         return None
 
-    def _demanded_step(self, term: Term, values: Values, waiting: list[RuleAtom]) -> RowStep | None:
+    def _demanded_step(self, term: Term, values: Values) -> RowStep | None:
         parts = {
             atom.symbol.name.removeprefix("step-"): value_of(atom.terms[-1], values)
-            for atom in self._demands(term, values, waiting)
+            for atom in self._demands(term, values)
             if atom.symbol.name in ("step-length", "step-index")
         }
         return replace(self._draw.pick(STEPS), **parts) if parts else None
@@ -308,6 +291,9 @@ class InstanceSolver:
         while True:
             rest, count = [], len(values)
             for atom in atoms:
+                if atom.is_constructor and value_of(atom.args[-1], values) is None:
+                    rest.append(atom)  # Most patterns of a long rule wait, so this is a shortcut.
+                    continue
                 args = [value_of(term, values) for term in atom.args]
                 if atom.symbol is vocab.ITEM and args[0] is not None and args[1] is not None:
                     if not _has_item(atom, args, values):

@@ -21,14 +21,10 @@ from saturant.tools.tolerance.columns import STEPS, partition
 _ROW_COUNTS = (1, 2, 5, 17, 40)
 
 
-def _generator(d: SeededDraft) -> np.random.Generator:
-    return np.random.default_rng(d.rng.getrandbits(32))
-
-
 def _numbers(d: SeededDraft, count: Size, low: int, high: int) -> Tensor:
     """A new input of so many integers from `low` up to `high`."""
     node = d.variable(
-        DType.i64, (count,), lambda _, n: _generator(d).integers(low, high, evaluate_shape(n, {}))
+        DType.i64, (count,), lambda _, n: d.generator().integers(low, high, evaluate_shape(n, {}))
     )
     return Tensor(d, node)
 
@@ -43,7 +39,7 @@ def _rows(d: SeededDraft, total: Size) -> Rows:
     count = d.choose(_ROW_COUNTS)
     totals = [size for (size,) in d.sizes((total,))]
     lengths = d.variable(
-        DType.i64, (count,), lambda at, _: partition(_generator(d), totals[at], count)
+        DType.i64, (count,), lambda at, _: partition(d.generator(), totals[at], count)
     )
     rows = d.notes[Column, total] = columns.rows_of(Tensor(d, lengths), total)
     return rows
@@ -112,7 +108,7 @@ def scan(d: SeededDraft, x: int) -> int:
 
 def search(d: SeededDraft, x: int) -> int:
     x = d.among(x, NUMBERS)
-    bounds = np.sort(_generator(d).integers(0, 6, d.between(1, 9))).astype(d.dtype(x).numpy)
+    bounds = np.sort(d.generator().integers(0, 6, d.between(1, 9))).astype(d.dtype(x).numpy)
     return d.add(jagged.Search(d.between(0, 1)), d.constant(bounds), x)
 
 

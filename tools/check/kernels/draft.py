@@ -16,8 +16,7 @@ from saturant.graph.dtypes import FLOATS, SIGNED, Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, symbol, symbols_of
 from saturant.tools.generate import arrays
-from saturant.tools.generate.draft import Draft, Unpredictable
-from saturant.tools.generate.strategies import Run
+from saturant.tools.generate.draft import Draft, Run, Unpredictable
 
 _T = TypeVar("_T")
 
@@ -31,7 +30,7 @@ Motif: TypeAlias = Callable[["SeededDraft", int], int]
 
 
 class SeededDraft(Draft):
-    """A draft for the steps of `testing.steps`, whose every choice comes from `rng`."""
+    """A draft for the steps of `generate.motifs`, whose every choice comes from `rng`."""
 
     def __init__(self, rng: random.Random, special: bool) -> None:
         self.rng = rng
@@ -56,17 +55,13 @@ class SeededDraft(Draft):
     def runs(self, outputs: Sequence[int], symbols: Sequence[str], count: int) -> list[Run]:
         """Up to so many runs whose inputs all differ, with each set of sizes in turn."""
         distinct = {tuple(map(sizes.get, symbols)): i for i, sizes in enumerate(self.bindings)}
-        found = [self._run(outputs, binding) for binding in distinct.values()]
+        found = [self.run(outputs, binding) for binding in distinct.values()]
         for turn in range(count - len(found)):
             with suppress(Unpredictable, InputError):
                 binding = [*distinct.values()][turn % len(distinct)]
-                found.append(self._redrawn(binding, outputs)._run(outputs, 0))
+                found.append(self._redrawn(binding, outputs).run(outputs, 0))
         keys = (tuple((x.shape, x.tobytes()) for x in run.feeds.values()) for run in found)
         return list(dict(zip(keys, found, strict=True)).values())
-
-    def _run(self, outputs: Sequence[int], binding: int) -> Run:
-        feeds = {name: values[binding] for name, values in self.feeds.items()}
-        return Run(feeds, [self.ranges[y][binding] for y in outputs])
 
     def _redrawn(self, binding: int, outputs: Sequence[int]) -> SeededDraft:
         """The same program with one set of sizes, on new inputs."""
@@ -105,6 +100,9 @@ class SeededDraft(Draft):
     def _sample(self, strategy: Any) -> Any:
         """The steps draw only from `sampled_from`."""
         return self.rng.choice(getattr(strategy, "wrapped_strategy", strategy).elements)
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.rng.getrandbits(32))
 
     def between(self, low: int, high: int) -> int:
         return self.rng.randint(low, high)
@@ -152,7 +150,7 @@ class SeededDraft(Draft):
         return x
 
     def _array(self, dtype: DType, shape: tuple[int, ...]) -> Array:
-        rng, count = np.random.default_rng(self.rng.getrandbits(32)), math.prod(shape)
+        rng, count = self.generator(), math.prod(shape)
         if dtype in FLOATS:
             values = rng.standard_normal(count).astype(dtype.numpy)
         else:

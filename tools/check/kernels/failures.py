@@ -17,8 +17,7 @@ from saturant.graph.sizes.expr import Axis, format_shape
 from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.kernels.trials import Failure
 from saturant.tools.check.lowered.running import as_program
-from saturant.tools.generate.draft import Unpredictable, predict
-from saturant.tools.generate.strategies import Run
+from saturant.tools.generate.draft import Run, Unpredictable, predict
 from saturant.tools.tolerance.estimates import Estimate
 
 #: How many smaller programs are tried.
@@ -123,9 +122,8 @@ def _expect(
         elif isinstance(node.op, core.Constant):
             ranges.append(Estimate(graph.constants[node.op.digest]))
         else:
-            ranges.append(
-                predict(graph.nodes, at, [ranges[x] for x in node.inputs], symbols, exact)
-            )
+            operands = [ranges[x] for x in node.inputs]
+            ranges.append(predict(graph.nodes, at, operands, symbols, exact))
         if at in counted:
             symbols[counted[at]] = int(ranges[at].value.flat[-1])
     return [ranges[port.node] for port in graph.outputs]

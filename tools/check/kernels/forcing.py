@@ -92,8 +92,7 @@ class Forcing:
 
     def _about(self, atom: RuleAtom, values: Mapping[Term, Any]) -> Iterator[Place]:
         name = atom.symbol.name
-        is_constructor = atom.is_constructor
-        for term in atom.terms[-1:] if is_constructor else atom.args:
+        for term in atom.terms[-1:] if atom.is_constructor else atom.args:
             if term.sort is Sort.Kernel:
                 yield from self._by_site.get(self._plans.space.sites.get(values[term]), ())
             elif term.sort is Sort.Tensor:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from saturant.engine.egraph.runs import LONG_RUN
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import (
@@ -203,7 +201,7 @@ def _long_run(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
 
 def _half(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     """An input in place of x, of small numbers that 16 bits hold exactly."""
-    dtype, random = d.choose([DType.f16, DType.bf16]), np.random.default_rng(d.rng.getrandbits(32))
+    dtype, random = d.choose([DType.f16, DType.bf16]), d.generator()
 
     def values(_: int, shape: Shape) -> Array:
         return (random.integers(-16, 17, evaluate_shape(shape, {})) / 8).astype(dtype.numpy)

@@ -21,9 +21,7 @@ from saturant.tools.check.kernels.patterns import Patterns, mentioned_dtypes, me
 from saturant.tools.check.lowered.running import expand
 from saturant.tools.check.opt_in import usual
 from saturant.tools.generate import arrays, motifs
-from saturant.tools.generate.draft import Draft
-from saturant.tools.generate.motifs import STEPS
-from saturant.tools.generate.strategies import Run
+from saturant.tools.generate.draft import Draft, Run
 
 #: Caches so small that even these programs are cut into blocks and chunks.
 _TINY_CACHES = (1 << 10, 8 << 10, 64 << 10)
@@ -60,9 +58,8 @@ def _keep(d: SeededDraft, x: int) -> int:
 
 
 def _consume(d: Draft, x: int) -> int:
-    return d.choose([motifs.matmul, motifs.reduce, motifs.arithmetic, motifs.view, motifs.centre])(
-        d, x
-    )
+    consumers = [motifs.matmul, motifs.reduce, motifs.arithmetic, motifs.view, motifs.centre]
+    return d.choose(consumers)(d, x)
 
 
 def _shared(d: SeededDraft, x: int) -> int:
@@ -103,9 +100,8 @@ def _weighted_sum(d: Draft, x: int) -> int:
 
 
 def _stored_reshape(d: SeededDraft, x: int) -> int:
-    return _keep(
-        d, motifs.reshape(d, d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x))
-    )
+    x = d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x)
+    return _keep(d, motifs.reshape(d, x))
 
 
 def _bands(d: Draft, x: int) -> int:
@@ -129,7 +125,7 @@ def _formula_mask(d: SeededDraft, x: int) -> int:
 
 
 def _anything(d: Draft, x: int) -> int:
-    return d.choose(STEPS)(d, x)
+    return d.choose(motifs.STEPS)(d, x)
 
 
 MOTIFS: tuple[Motif, ...] = (
@@ -173,8 +169,7 @@ def draw_example(
         start = d.choose(d.results) if d.chance(4) else x
         step = partial(patterns.plant, source) if isinstance(source, Rule) else source
         x = d.extend(step, start)
-    used = {operand for at in d.ranges for operand in d.nodes[at].inputs}
-    outputs = list(dict.fromkeys([x, *d.outputs, *(y for y in d.results if y not in used)]))
+    outputs = list(dict.fromkeys([x, *d.outputs, *d.unused()]))
     outputs += [d.choose(sorted(d.ranges)) for _ in range(d.choose([0, 0, 0, 1, 2]))]
     graph = d.finish((f"y{number}", y) for number, y in enumerate(outputs))
     found = d.runs(outputs, graph.symbols, runs)

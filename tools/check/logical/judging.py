@@ -16,11 +16,11 @@ from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Expr, evaluate
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.palette import MAX_ELEMENTS, SYMBOLS, Typical
-from saturant.tools.check.instances.solver import value_of
 from saturant.tools.check.logical import coarse
 from saturant.tools.check.logical.filling import filled
 from saturant.tools.check.logical.matching import Match
 from saturant.tools.tolerance.columns import ON_ROWS
+from saturant.tools.tolerance.definitions import value_of
 from saturant.tools.tolerance.estimates import Estimator, Undefined, identical, needed
 from saturant.tools.tolerance.promises import Assignment, RightUndefined, compare
 

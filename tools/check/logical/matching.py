@@ -23,7 +23,8 @@ from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import symbols_of
 from saturant.tools.check.instances.goals import is_fact, logical_rules, suppliers
-from saturant.tools.check.instances.solver import Instance, operation
+from saturant.tools.check.instances.solver import Instance
+from saturant.tools.tolerance.definitions import operation
 
 #: Limits for rules that derive facts without end, and for patterns that match in many ways.
 _MAX_STEPS, _MAX_NODES, _MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 60, 50_000, 2000, 4
@@ -92,12 +93,12 @@ class Matcher:
         self._probe = replace(rule, actions=tuple(built))
         self._rule, self._book = rule, book
         self._definitions: dict[Term, RuleAtom] = {}
-        for atom in (a for a in rule.query + rule.actions if a.is_constructor):
-            if atom.symbol.name not in ("Input", "Constant"):
+        for atom in rule.query + rule.actions:
+            if atom.is_constructor and atom.symbol.name not in ("Input", "Constant"):
                 self._definitions.setdefault(atom.terms[-1], atom)
         patterns = [atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER]
         self._matched = {t for atom in patterns for t in atom.terms if t.sort is Sort.Tensor}
-        inner = {term for atom in (a for a in patterns if a.is_constructor) for term in atom.args}
+        inner = {term for atom in patterns if atom.is_constructor for term in atom.args}
         self.batch_size = max(
             1, min(128, int(_MAX_FIRINGS ** (1 / max(len(self._matched - inner), 1))))
         )

@@ -66,7 +66,7 @@ def run_natively(rule: Rule, match: Match, rng: np.random.Generator) -> Violatio
 def _compare(
     match: Match, left: int, right: int, folds: bool, trial: Assignment, rule: Rule
 ) -> Violation | None:
-    from saturant.tools.check.lowered.memory import MemoryFault
+    from saturant.backends.cpu.guards import MemoryFault
     from saturant.tools.check.lowered.running import run_lowered
 
     estimator = partial(Estimator, match.nodes, trial.symbols, exact=False, finite=True)

@@ -19,8 +19,9 @@ from saturant.graph.sizes.expr import Shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, TensorType
 from saturant.tools.check.instances.goals import Goal
-from saturant.tools.check.instances.solver import Instance
+from saturant.tools.check.instances.solver import Instance, add_leaf
 from saturant.tools.check.logical.matching import Matcher
+from saturant.tools.generate.arrays import with_size
 
 _NO_GOAL = Goal({}, (), (), frozenset(), frozenset(), (), {}, frozenset(), ordered=False)
 _BATCH, _MOST_BATCHES = 64, 20
@@ -35,12 +36,6 @@ class _ProductDraft:
         self._builder, self._rng = builder, rng
         self._dtype = rng.choice((DType.i32, DType.f32))
 
-    def _leaf(self, dtype: DType, shape: Shape, constant: bool) -> int:
-        number, type = len(self._builder.nodes), TensorType(dtype, shape)
-        return self._builder.add(
-            core.Constant(str(number), type) if constant else core.Input(number, type)
-        )
-
     def _parameter(self, dtype: DType, shape: Shape, constant: bool, is_single: bool) -> int:
         """A zero point or a scale. It may vary along any axis, even one that is summed over."""
         builder, rng = self._builder, self._rng
@@ -48,19 +43,19 @@ class _ProductDraft:
             return builder.splat(rng.choice((0, 3, 100)), self._dtype, shape)
         along = None if is_single or rng.random() < 0.5 else rng.randrange(len(shape))
         own = () if along is None else tuple(n if i == along else 1 for i, n in enumerate(shape))
-        wide = builder.cast(self._leaf(dtype, own, constant), self._dtype)
+        wide = builder.cast(add_leaf(builder, TensorType(dtype, own), constant), self._dtype)
         return builder.add(core.View(IndexMap.broadcast(own, shape)), wide)
 
     def operand(self, shape: Shape, constant: bool, is_single: bool = False) -> int:
         builder, rng = self._builder, self._rng
         axis = rng.randrange(len(shape))
         if shape[axis] != 1 and not constant and rng.random() < 0.4:
-            inner, pad = ((*shape[:axis], n, *shape[axis + 1 :]) for n in (shape[axis] - 1, 1))
+            inner, pad = (with_size(shape, axis, n) for n in (shape[axis] - 1, 1))
             parts = [self.operand(inner, constant, True), builder.splat(0, self._dtype, pad)]
             return builder.add(core.Concat(axis), *rng.sample(parts, 2))
         is_viewed, byte = rng.random() < 0.25, rng.choice((DType.u8, DType.i8))
         own = shape[::-1] if is_viewed else shape
-        x = builder.cast(self._leaf(byte, own, constant), self._dtype)
+        x = builder.cast(add_leaf(builder, TensorType(byte, own), constant), self._dtype)
         for function, dtype in (("Sub", byte), ("Mul", self._dtype)):
             if rng.random() < 0.7:
                 parameter = self._parameter(dtype, own, constant, is_single)
@@ -77,11 +72,8 @@ class _Product(Instance):
 
     def add_to(self, builder: Builder) -> dict[Term, int]:
         rng = random.Random(self.seed)
-        draft, (m, n), k = (
-            _ProductDraft(builder, rng),
-            rng.sample(self.sizes, 2),
-            rng.choice((4, 8)),
-        )
+        draft = _ProductDraft(builder, rng)
+        (m, n), k = rng.sample(self.sizes, 2), rng.choice((4, 8))
         if self.convolves:
             image = draft.operand((rng.choice((1, 2)), k // 2, m + 2), False, is_single=True)
             op = windows.Conv((rng.choice((1, 2)),), (rng.choice((1, 2)),), 1)

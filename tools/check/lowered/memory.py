@@ -10,7 +10,6 @@ from functools import lru_cache
 import numpy as np
 
 from saturant.backends.cpu.executable import CpuExecutable, compile_routine, routine_name
-from saturant.backends.cpu.guards import MemoryFault as MemoryFault
 from saturant.backends.cpu.guards import poison
 from saturant.graph.dtypes import Array
 from saturant.graph.plan import KernelPlan

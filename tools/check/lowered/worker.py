@@ -13,10 +13,11 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from saturant.backends.cpu.guards import MemoryFault
 from saturant.graph.dtypes import Array
 from saturant.graph.plan import KernelPlan
 from saturant.graph.sizes.expr import Atom
-from saturant.tools.check.lowered.memory import MemoryFault, PoisonedProgram
+from saturant.tools.check.lowered.memory import PoisonedProgram
 
 
 class RunFailure(Exception):

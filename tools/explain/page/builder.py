@@ -41,11 +41,8 @@ def page(scheduled: Scheduled, run: bool) -> str:
 
 def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
     report = scheduled.report
-    calls, rules, seconds = (
-        iter(scheduled.lowered.schedule.calls),
-        _rules(scheduled),
-        _predicted(scheduled),
-    )
+    calls = iter(scheduled.lowered.schedule.calls)
+    rules, seconds = _rules(scheduled), _predicted(scheduled)
     kernels = []
     for number, launch in enumerate(report.launches):
         for kernel in launch.kernels:
@@ -104,9 +101,8 @@ def _measured(scheduled: Scheduled) -> list[float] | None:
 
     try:
         program = generate(scheduled)
-        feeds = dict(
-            zip((x.name for x in program.inputs), scheduled.loaded.example_inputs(), strict=True)
-        )
+        names = (x.name for x in program.inputs)
+        feeds = dict(zip(names, scheduled.loaded.example_inputs(), strict=True))
         scheduled.loaded.progress("timing")
         return least_launch_seconds(partial(program.time_launches, feeds))
     except (InputError, OptionError) as error:
