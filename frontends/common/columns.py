@@ -76,7 +76,7 @@ def _known_rows(lengths: Tensor, total: Size) -> Rows:
     return known
 
 
-def column(values: Tensor, lengths: Tensor) -> Column:
+def column_of(values: Tensor, lengths: Tensor) -> Column:
     """The column of these values and lengths."""
     require(values.rank > 0, "the values of a column need an axis")
     rows = rows_of(lengths, values.shape[0])
@@ -99,6 +99,11 @@ def even_rows(like: Tensor, count: Size, width: Size) -> Rows:
 def per_row(rows: Rows, value: Operand) -> Tensor:
     """A number, a size or an integer tensor as an i64 for each row."""
     return rows.lengths.like(value).cast(DType.i64).broadcast((rows.count,))
+
+
+def of_dense(x: Tensor) -> Column:
+    """The column whose rows lie along the second axis of x."""
+    return Column(layout.merge(x, 0, 2), even_rows(x, *x.shape[:2]))
 
 
 def head(rows: Rows, step: RowStep, parameter: Tensor) -> Rows:

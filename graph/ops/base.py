@@ -1,4 +1,4 @@
-"""What defines an operation. `ops` holds the table."""
+"""What defines an operation, and the checks that type rules share."""
 
 from __future__ import annotations
 
@@ -61,6 +61,16 @@ class Op:
                 value = (*value.domain, *value.index)
             sizes += value if isinstance(value, tuple) else [value]
         return symbols_of(*sizes)
+
+
+class Unchanging(Op):
+    """An operation whose result has the very elements of its operand."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+        return operands[0]
 
 
 def out_of_range(index: int, extent: int) -> str:

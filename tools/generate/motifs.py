@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.engine.language.vocabulary import COMPOSITES
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, SIGNED, Array, DType, Scalar
 from saturant.graph.ops import core, named
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
+from saturant.graph.ops.elementwise import FUNCTIONS, Function, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.types import LETTERS, Contraction
@@ -33,10 +37,6 @@ def axes_of(d: Draft, x: int) -> tuple[int, ...]:
     """The last axis, or any set of axes."""
     every = range(d.type(x).rank)
     return tuple(axis for axis in every if d.chance(2)) if d.chance(2) else tuple(every[-1:])
-
-
-def _with_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def _thinned(d: Draft, shape: Shape) -> Shape:
@@ -70,12 +70,17 @@ def _small(d: Draft, x: int) -> int:
     return d.apply("Min", d.apply("Max", x, d.number(-0.875, x)), d.number(0.875, x))
 
 
-#: For functions that are not finite everywhere: which operand to bring into range, and how.
-_DOMAINS: dict[str, tuple[int, Motif]] = {
-    **dict.fromkeys(("Sqrt", "Log", "Log1p", "Pow"), (0, _positive)),
-    **dict.fromkeys(("Div", "FloorDiv", "Mod", "Fmod"), (1, _positive)),
-    **dict.fromkeys(("Asin", "Acos"), (0, _small)),
-}
+@cache
+def _restriction(function: Function) -> tuple[int, Motif]:
+    """Which operand to bring into range, and how, for a function to be finite."""
+    anywhere = np.array([-3, -1, -0.5, 0, 0.5, 1, 3])
+    ranges = {unchanged: anywhere, _positive: np.abs(anywhere) + 0.5, _small: anywhere / 4}
+    for step, position in itertools.product(ranges, range(function.arity)):
+        axes = (ranges[step] if at == position else anywhere for at in range(function.arity))
+        with np.errstate(all="ignore"):
+            if np.isfinite(function.meaning(*np.meshgrid(*axes))).all():
+                return position, step
+    return 0, unchanged
 
 
 def _function(d: Draft, x: int, names: Sequence[str]) -> int:
@@ -85,8 +90,8 @@ def _function(d: Draft, x: int, names: Sequence[str]) -> int:
     operands = d.shuffled(operands)
     if function.name == "Where":
         operands.insert(0, partner(d, x, DType.bool))
-    if function.name in _DOMAINS and d.dtype(x) in FLOATS and not d.special:
-        position, restrict = _DOMAINS[function.name]
+    if d.dtype(x) in FLOATS and not d.special:
+        position, restrict = _restriction(function)
         operands[position] = restrict(d, operands[position])
     return d.apply(function.name, *operands)
 
@@ -105,9 +110,20 @@ def cast(d: Draft, x: int) -> int:
     return d.cast(x, d.draw(arrays.dtypes(ALL - {d.dtype(x)})))
 
 
+def _composite(d: Draft, x: int, kind: str) -> int:
+    """An activation or a norm, whose attributes are its axes and then its epsilon, if any."""
+    cls = d.choose([cls for cls in COMPOSITES.values() if cls.kind == kind])
+    x = d.among(x, cls.dtypes)
+    others = [d.broadcast(partner(d, x), d.shape(x)) for _ in cls.operands[1:]]
+    attributes = (
+        axes_of(d, x) if field.name == "axes" else Scalar.of(d.choose([1e-2, 1e-5]), d.dtype(x))
+        for field in fields(cls)
+    )
+    return d.add(cls(*attributes), x, *others)
+
+
 def activation(d: Draft, x: int) -> int:
-    op = d.choose([named.Relu(), named.Gelu(), named.Sigmoid(), named.GeluTanh()])
-    return d.add(op, d.among(x, NUMBERS if op == named.Relu() else FLOATS))
+    return _composite(d, x, "map")
 
 
 def index(d: Draft, x: int) -> int:
@@ -156,7 +172,7 @@ def broadcast(d: Draft, x: int) -> int:
         x = d.reshape(x, (*shape[:axis], 1, *shape[axis:])) if axis else x
         shape = (*shape[:axis], 1, *shape[axis:])
     axis = d.choose([axis for axis, size in enumerate(shape) if size == 1])
-    return d.broadcast(x, _with_size(shape, axis, d.extent()))
+    return d.broadcast(x, arrays.with_size(shape, axis, d.extent()))
 
 
 def view(d: Draft, x: int) -> int:
@@ -167,19 +183,16 @@ def view(d: Draft, x: int) -> int:
 
 
 def reduce(d: Draft, x: int) -> int:
-    reducers = [name for name in ("Add", *REDUCERS) if d.dtype(x) in FUNCTIONS[name].dtypes]
+    names = reducers(d.dtype(x))
     axes = axes_of(d, x)
-    y = d.add(core.Reduce(d.choose(reducers), axes), x)
+    y = d.add(core.Reduce(d.choose([names[0], *names]), axes), x)
     kept = tuple(size for axis, size in enumerate(d.shape(x)) if axis not in axes)
     return d.reshape(y, kept) if d.chance(2) else y
 
 
 def normalise(d: Draft, x: int) -> int:
     x = d.among(x, FLOATS)
-    axes = axes_of(d, x)
-    layer_norm = named.LayerNorm(axes, Scalar.of(d.choose([1e-2, 1e-5]), d.dtype(x)))
-    others = [named.Softmax(axes), named.LogSoftmax(axes), named.ReduceMean(axes)]
-    return d.add(d.choose([*others, layer_norm]), x)
+    return d.add(named.ReduceMean(axes_of(d, x)), x) if d.chance(5) else _composite(d, x, "reduce")
 
 
 def _factor(d: Draft, dtype: DType, shape: Shape) -> int:
@@ -252,7 +265,7 @@ def concat(d: Draft, x: int) -> int:
         if d.chance(2):
             y = d.broadcast(partner(d, x), d.shape(x))
         else:
-            y = d.leaf(d.dtype(x), _with_size(d.shape(x), axis, d.extent()))
+            y = d.leaf(d.dtype(x), arrays.with_size(d.shape(x), axis, d.extent()))
         joined = d.add(core.Concat(axis), *d.shuffled([joined, y]))
     return joined
 

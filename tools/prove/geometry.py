@@ -24,10 +24,7 @@ from saturant.tools.prove.pattern import (
     NoMatch,
     Partial,
     Pattern,
-    attributes,
     call_helper,
-    is_constructor,
-    operands,
 )
 
 STEPS = (1, -1, 2, -2)
@@ -99,12 +96,10 @@ def _is_symbolic(value: Any) -> bool:
 
 def rank_bound(pattern: Pattern) -> int:
     """The greatest rank that is tried: enough for each list of axes or sizes that is written."""
-    atoms = pattern.query + pattern.actions
-    lengths = [len(atom.args) for atom in atoms if atom.symbol.name in ("axes", "dims")]
-    ranks = [
-        a.result for a in atoms if a.symbol.name == "rank" and isinstance(a.result, ConstantTerm)
-    ]
-    return max(_LEAST_RANK_BOUND, *lengths, *(int(rank.value) for rank in ranks), 0)
+    lengths = [len(atom.args) for atom in pattern.atoms if atom.symbol.name in ("axes", "dims")]
+    ranks = (atom.result for atom in pattern.atoms if atom.symbol.name == "rank")
+    written = [int(rank.value) for rank in ranks if isinstance(rank, ConstantTerm)]
+    return max([_LEAST_RANK_BOUND, *lengths, *written])
 
 
 class Geometry:
@@ -190,12 +185,12 @@ class Geometry:
         return indexing.NAMED[name](source, *(self._free(f, term, source) for f, _ in fields))
 
     def _step(self, atom: RuleAtom) -> None:
-        for leaf in operands(atom):
+        for leaf in atom.operands:
             if leaf not in self.values and leaf in self._pattern.leaves:
                 self.values[leaf] = self._shape()
         if atom.symbol is vocab.UNION:
             self._require(equal(*(self.values[side] for side in atom.args)))
-        elif is_constructor(atom):
+        elif atom.is_constructor:
             assert atom.result is not None
             self._bind(atom.result, self._construct(atom))
         elif atom.symbol.kind is Kind.HELPER and self.values.knows(*atom.args):
@@ -204,7 +199,7 @@ class Geometry:
 
     def _attributes(self, atom: RuleAtom, source: Numbers) -> list[Any]:
         found = []
-        for (parameter, sort), term in zip(atom.symbol.parameters, attributes(atom), strict=False):
+        for (parameter, sort), term in zip(atom.symbol.parameters, atom.attributes, strict=False):
             if sort in (Sort.Function, Sort.Scalar):
                 continue
             if not self.values.knows(term):
@@ -218,7 +213,7 @@ class Geometry:
         return found
 
     def _construct(self, atom: RuleAtom) -> Numbers:
-        name, shapes = atom.symbol.name, [self.values[x] for x in operands(atom)]
+        name, shapes = atom.symbol.name, [self.values[x] for x in atom.operands]
         given = self._attributes(atom, shapes[0] if shapes else ())
         if name == "Splat":
             self._require([n >= 0 for n in given[0]])

@@ -26,11 +26,9 @@ from saturant.tools.prove.pattern import (
     NoMatch,
     Partial,
     Pattern,
-    attributes,
     call_helper,
-    is_constructor,
-    operands,
 )
+from saturant.tools.tolerance.definitions import operation
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class Typing:
         return not used.isdisjoint(FLOATS), sum(dtype.bytes for dtype in used)
 
     def _step(self, atom: RuleAtom, misfit: type[Exception]) -> None:
-        for leaf in operands(atom):
+        for leaf in atom.operands:
             if leaf not in self.dtypes and leaf in self._pattern.leaves:
                 self.dtypes[leaf] = self._choose(list(COMPUTED))
                 self.chosen.append(leaf)
@@ -105,7 +103,7 @@ class Typing:
         if atom.symbol is vocab.UNION:
             if self.dtypes[atom.args[0]] is not self.dtypes[atom.args[1]]:
                 raise misfit
-        elif is_constructor(atom):
+        elif atom.is_constructor:
             assert atom.result is not None
             dtype = self._result(atom, free=misfit is NoMatch)
             if dtype is None or self.dtypes.setdefault(atom.result, dtype) is not dtype:
@@ -124,7 +122,7 @@ class Typing:
         return Unknown(dtype)
 
     def _result(self, atom: RuleAtom, free: bool) -> DType | None:
-        name, dtypes = atom.symbol.name, [self.dtypes[x] for x in operands(atom)]
+        name, dtypes = atom.symbol.name, [self.dtypes[x] for x in atom.operands]
         if name in (*GENERIC, "Splat") and not self.values.knows(first := atom.args[0]):
             if not free:
                 raise Hidden
@@ -138,9 +136,7 @@ class Typing:
             return DType(self.values[atom.args[0]].dtype)
         if name not in (*GENERIC, *ACTIVATIONS):
             return dtypes[0] if len(set(dtypes)) == 1 else None
-        assert atom.symbol.call is not None
-        op = atom.symbol.call(*(self.values[x] for x in attributes(atom)))
-        return _result_dtype(op, *dtypes)
+        return _result_dtype(operation(atom, self.values), *dtypes)
 
     def _argument(self, term: Term) -> Any:
         if term.sort is Sort.Tensor and term in self.dtypes:

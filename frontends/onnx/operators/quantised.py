@@ -5,8 +5,7 @@ An integer product subtracts the zero points in 32 bits and is then exact.
 
 from __future__ import annotations
 
-from saturant.frontends.common import functions, layout, products
-from saturant.frontends.common import reductions as fold
+from saturant.frontends.common import fold, functions, layout, products
 from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
@@ -23,9 +22,7 @@ def along(parameter: Tensor, rank: int, axis: int) -> Tensor:
     """A scale or a zero point, of which a vector lies along this axis of some rank."""
     if product(parameter.shape) == 1:
         return single(parameter)
-    if parameter.rank != 1:
-        return parameter
-    return parameter.reshape((parameter.shape[0], *(1,) * (rank - 1 - axis)))
+    return layout.trailed(parameter, rank - 1 - axis) if parameter.rank == 1 else parameter
 
 
 def _spread(call: OnnxCall, parameter: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ def column(values: Tensor, lengths: Tensor, name: str = "the column") -> Column:
     builder = values.builder
     given = [x for x in (input_name(lengths), input_name(values)) if x]
     with sparse.blaming(builder, f"{' with '.join(given) or name} at {builder.source}"):
-        return columns.column(values, lengths)
+        return columns.column_of(values, lengths)
 
 
 def _columns(values: Sequence[Tensor], lengths: Sequence[Tensor]) -> list[Column]:
@@ -56,7 +56,7 @@ def masked_select(
 ) -> list[Any]:
     require(len(values) > 0, "it needs one column or more")
     rows = column(values[0], lengths).rows
-    kept = sparse.masked_select(values, rows, mask)
+    kept = columns.select(values, rows, mask)
     outputs = [bounded(new.values, rows.total) for new in kept]
     return [outputs, columns.lengths_as(kept[0].rows, lengths.dtype)]
 
