@@ -2,7 +2,7 @@
 
 import pytest
 
-from saturant.engine.language.rulebook import FOLDER, KERNEL, LOGICAL, PLACEMENT
+from saturant.engine.language.rulebook import CHAINS, FOLDER, KERNEL, LOGICAL, PLACEMENT
 from saturant.tools.check.suite import Suite
 
 SUITE = Suite()
@@ -21,9 +21,13 @@ def test_kernel_rules_keep_their_promises():
     assert_sound([rule.name for rule in SUITE.rules if KERNEL.holds(rule)])
 
 
+def test_chains_compute_what_their_kernels_do():
+    assert_sound([rule.name for rule in SUITE.rules if rule.family == CHAINS])
+
+
 @pytest.mark.parametrize(
     "rule",
-    [rule for rule in SUITE.rules if LOGICAL.holds(rule)],
+    [rule for rule in SUITE.rules if LOGICAL.holds(rule) and rule.family != CHAINS],
     ids=lambda rule: f"{rule.family}/{rule.name}",
 )
 def test_a_logical_rule_keeps_its_promise(rule):
