@@ -20,8 +20,8 @@ from saturant.backends.cpu.kernels.sweeps import Widths, choose_widths, sweep, s
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis, evaluate, product
-from saturant.lowering.ir import MULTIPLY_ADD, ReducePhase, Scratch, running_dtype
+from saturant.graph.sizes.expr import Axis, axes_of, evaluate, product
+from saturant.lowering.ir import MULTIPLY_ADD, Read, ReducePhase, Scratch, running_dtype
 
 #: Terms that each lane adds before the lanes join the running total.
 _RUN = 128
@@ -29,6 +29,10 @@ _RUN = 128
 _STREAMS = 8
 #: The most work, in additions, that a short fold writes out in place of a loop.
 _UNROLLED_COST = 48
+#: A filter with no more channels is read again from the first cache as fast as its input comes.
+_NARROW_FILTER = 128
+#: The registers that the sums and their epilogue need.
+_WORKING_REGISTERS = 6
 
 
 def emit_reduce(code: Loops, phase: ReducePhase) -> None:
@@ -38,8 +42,7 @@ def emit_reduce(code: Loops, phase: ReducePhase) -> None:
         for _ in code.nest(phase.axes):
             run(Lanes(code), phase.body, folder.along())
     elif folder.is_short(phase.axes[-1]):
-        for _ in code.nest(phase.axes[:-1]):
-            folder.across_in_registers(phase.axes[-1])
+        folder.across_in_registers()
     else:
         for _ in code.nest(phase.axes[:-1]):
             folder.across(phase.axes[-1], phase.partial)
@@ -119,24 +122,45 @@ class _Folder:
         near = ar.at_most(terms, _STREAMS) or ar.at_most(terms * axis.extent, cached)
         return isinstance(terms, int) and terms <= _RUN and near
 
-    def across_in_registers(self, axis: Axis) -> None:
+    def across_in_registers(self) -> None:
         """`across` for a short fold, such as a window: each vector is finished before the next."""
-        code, phase, part = self.code, self.phase, self.code.range(axis)
+        code, phase, (*outer, axis) = self.code, self.phase, self.phase.axes
         looped, written = list(phase.over), list[Axis]()
         while looped and ar.at_most(
             product(x.extent for x in (looped[-1], *written)) * phase.term.cost, _UNROLLED_COST
         ):
             written.insert(0, looped.pop())
         points = list(itertools.product(*(range(evaluate(x.extent, {})) for x in written)))
-        for lanes in sweep(
-            code, axis, part, choose_widths(code, phase.term, axis, part, folds=True)
-        ):
-            state = [self._neutral(self.dtype, lanes.count)]
-            for _ in code.nest(looped, state):
-                for point in points:
-                    code.at.update(zip(written, point, strict=True))
-                    state[0] = self._add_term(lanes, state[0])
-            run(lanes, phase.body, state[0])
+        widths = choose_widths(code, phase.term, axis, part := code.range(axis), folds=True)
+        inner: list[Axis] = []
+        if outer and not looped and (held := self._holding(outer[-1], len(points), widths)):
+            widths, inner = held, [outer.pop()]
+        for _ in code.nest(outer):
+            for lanes in sweep(code, axis, part, widths):
+                for _ in code.nest(inner):
+                    state = [self._neutral(self.dtype, lanes.count)]
+                    for _ in code.nest(looped, state):
+                        for point in points:
+                            code.at.update(zip(written, point, strict=True))
+                            state[0] = self._add_term(lanes, state[0])
+                    run(lanes, phase.body, state[0])
+
+    def _holding(self, axis: Axis, terms: int, widths: Widths) -> Widths | None:
+        """Vectors so narrow that a filter, the same all along an axis, stays in registers."""
+        reads = (axes_of(x.address) for x in self.phase.term.steps if isinstance(x, Read))
+        filters = sum(axis not in axes and self.phase.axes[-1] in axes for axes in reads)
+        if not filters or self.code.range(self.phase.axes[-1]).most <= _NARROW_FILTER:
+            return None
+        target = self.code.target
+        most = (
+            (target.registers - _WORKING_REGISTERS) // (filters * terms) * target.lanes(self.dtype)
+        )
+        lanes = widths.lanes[0]
+        while lanes > max(most, 1):
+            lanes //= 2
+        if lanes < widths.lanes[-1]:
+            return None
+        return Widths(tuple(dict.fromkeys((lanes, widths.lanes[-1]))), widths.masks)
 
     def across(self, axis: Axis, totals: Scratch) -> None:
         """Folds and finishes the block's part of an axis, with the lanes along that axis."""
