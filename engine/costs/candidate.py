@@ -70,7 +70,8 @@ class Candidate:
     parallelism: float = math.inf
     """How many independent parts its kernel has."""
     scratch_bytes: int = 0
-    """What each worker holds for it between the phases of a block, in blocks of the usual size."""
+    """What each worker holds for it between the phases of a block, in blocks of the usual size.
+    Before fusion, only what no kernel could spare."""
     spilled_bytes: int = 0
     """All that is written to that scratch and read back, if it outgrows a core's own memory."""
     growth: float = 1.0

@@ -71,7 +71,8 @@ def logical_candidate(
                 flops, read = round(node().flops * left), round(read * left)
                 moving = partial(moving, flops=flops, bytes_read=read)
             efficiency = _efficiency(op, result, operands[1], constant[1], target)
-            return moving(launches=1, efficiency=efficiency, constant_bytes=weights)
+            work = moving(launches=1, efficiency=efficiency, constant_bytes=weights)
+            return replace(work, scratch_bytes=_last_panel(op, result, operands[1], target))
         case core.EncodedView(view, encoding):
             if view.is_broadcast or keeps_layout(view, encoding, operand_types[0]):
                 return node()
@@ -113,6 +114,16 @@ def _efficiency(
     if result.encoding is None:
         return share if c.result.endswith(c.n) else share * _CROSSWISE_EFFICIENCY
     return share * _TILED_EFFICIENCY if result.encoding.role == "activation" else share
+
+
+def _last_panel(op: core.Contract, result: Operand, right: Operand, target: Target) -> int:
+    """The scratch that no kernel can spare: a plain operand is packed unless it fills panels."""
+    c, panel = op.contraction, target.panel(DType.of(result.dtype))
+    m, n = (math.prod(result.shape[c.result.index(x)] for x in group) for group in (c.m, c.n))
+    if target.gpu or (right.encoding and right.encoding.role == "rhs") or min(m, n) <= 1:
+        return 0
+    depth = math.prod(right.shape[c.rhs.index(letter)] for letter in c.k)
+    return depth * panel * result.dtype.itemsize if n % panel else 0
 
 
 def _spared(op: core.Contract, weights: Operand) -> float:

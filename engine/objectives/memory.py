@@ -9,20 +9,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from saturant.engine.costs.candidate import Candidate, CostModel
 from saturant.engine.objectives.chains import Chains
 from saturant.engine.objectives.footprints import Footprint, Gauge, tightened
 from saturant.engine.objectives.pareto import Point, fronts
+from saturant.engine.objectives.programs import leaner_programs
 from saturant.engine.objectives.variants import Variants
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.system.progress import timed
 
-#: What all of the cheapest program's intermediates are priced at, in multiples of its cost, and
-#: the share of the largest one's bytes below which they are free. The first saves most.
-_PRICES = ((1000.0, 0.0), (1.0, 0.0), (1000.0, 0.6), (1000.0, 0.3))
-#: Another program is fused only if its intermediates are at most this share of the cheapest one's.
-_WORTH_TRYING = 0.98
 #: The plan with the least pool is chained too, if it costs this many times the cheapest.
 _WORTH_CHAINING = 1.001
 #: Blocks are made smaller only while scratch is more than this share of a plan's memory.
@@ -115,7 +110,12 @@ class Trades:
     @cached_property
     def _all(self) -> list[Trade]:
         """By cost."""
-        found = [trade for solution in self._programs() for trade in self._front(solution)]
+        base = self._base
+        front = self._front(base)
+        found = [*front, *self._chained(base, front)]
+        for other in leaner_programs(self._space, self._request, base, _smallest(front, base).plan):
+            front = self._front(other)
+            found += [*front, *self._chained(other, front)]
         found.sort(key=lambda trade: trade.cost)
         # Sums in another order must not put an equal plan before the cheapest.
         ahead = sum(trade.cost < self.cheapest.cost * (1 - 1e-9) for trade in found)
@@ -123,29 +123,7 @@ class Trades:
             trade.cost = max(trade.cost, self.cheapest.cost)
         return [*found[:ahead], self.cheapest, *found[ahead:]]
 
-    def _programs(self) -> Iterator[Solution]:
-        """The cheapest program, and others that are chosen with a price on their intermediates.
-
-        Only the largest make the peak, so some prices spare the others.
-        """
-        space, request, base = self._space, self._request, self._base
-        yield base
-        written = space.logical.problem(_bytes_written, request.target, request.sizes)
-        chosen = base.first.choice
-        sizes = [written.classes[c][chosen[c]].cost for c in written.needed(chosen)]
-        seen = {own := sum(sizes)}
-        for price, share in _PRICES if own else ():
-            seconds = dict(base.seconds)
-            model = _with_price(request.guide, price * (base.cost or 1.0) / own, share * max(sizes))
-            logical, first = space.choose(model, request, seconds)
-            amount = written.cost(first.choice)
-            if amount > own * _WORTH_TRYING and len(seen) == 1:
-                return
-            if all(abs(amount - other) >= own * (1 - _WORTH_TRYING) for other in seen):
-                seen.add(amount)
-                yield replace(space.fuse(logical, first, request, seconds), logical=base.logical)
-
-    def _front(self, solution: Solution) -> Iterator[Trade]:
+    def _front(self, solution: Solution) -> list[Trade]:
         seconds = dict(solution.seconds)
         with timed("memory front", seconds, self._request.progress):
             variants = Variants(solution)
@@ -157,23 +135,18 @@ class Trades:
 
             return Trade(point.cost, point.peak, make, self._gauge)
 
-        yield from map(trade, points)
-        smallest = min(points, key=lambda point: point.peak, default=None)
-        yield from self._chained(replace(solution, frugal=True))
-        if smallest and smallest.cost > solution.cost * _WORTH_CHAINING:
-            yield from self._chained(trade(smallest).solution)
+        return list(map(trade, points))
 
-    def _chained(self, solution: Solution) -> Iterator[Trade]:
-        chains = Chains(solution, self._request, frugal=True)
-        for point in chains.front():
-            yield Trade(
-                point.cost, point.scratch, partial(chains.solution, point.offers), self._gauge
-            )
-
-
-def _bytes_written(node: Candidate) -> float:
-    return node.bytes_written
+    def _chained(self, solution: Solution, front: list[Trade]) -> Iterator[Trade]:
+        """The chains of a program's cheapest kernels, and of those with the least pool."""
+        bases, smallest = [replace(solution, frugal=True)], _smallest(front, solution)
+        if smallest.cost > solution.cost * _WORTH_CHAINING:
+            bases.append(smallest)
+        for chains in (Chains(base, self._request, frugal=True) for base in bases):
+            for point in chains.front():
+                make = partial(chains.solution, point.offers)
+                yield Trade(point.cost, point.scratch, make, self._gauge)
 
 
-def _with_price(model: CostModel, price: float, free: float) -> CostModel:
-    return lambda node: model(node) + price * node.bytes_written * (node.bytes_written > free)
+def _smallest(front: list[Trade], default: Solution) -> Solution:
+    return min(front, key=lambda trade: trade.peak).solution if front else default

@@ -50,6 +50,21 @@ def test_blocks_shrink_until_their_scratch_fits(threads, given):
     np.testing.assert_allclose(small.compile()(x, *given), gated(x), atol=1e-4)
 
 
+@pytest.mark.parametrize("threads", [2, 16])
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(("width", "classes"), [(256, 256), (784, 10)])
+def test_a_perceptron_never_holds_its_hidden_layer(threads, given, width, classes):
+    weights = normal(width, 512) / 16, normal(512, classes) / 16
+
+    def perceptron(x, w1=weights[0], w2=weights[1]):
+        return np.maximum(x @ w1, 0) @ w2
+
+    arguments = normal(8192, width), *weights * given
+    program = st.compile(perceptron, arguments, threads=threads, max_memory="1MiB")
+    assert program.plan.summary.memory_bytes <= 1 << 20
+    np.testing.assert_allclose(program(*arguments), perceptron(*arguments), atol=1e-3)
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_long_row_is_computed_again_where_it_cannot_be_kept(target, axis):
