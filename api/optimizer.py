@@ -46,7 +46,7 @@ def rewrite(loaded: Loaded) -> Rewritten:
     graph, snapshot, rules = loaded.model.graph, searched.run.snapshot, searched.book.rules
     space = PortableSpace(graph, snapshot, passes)
     _, model = cost_model(objective, loaded.target, loaded.threads)
-    problem = space.problem(model, loaded.target, loaded.sizes.values)
+    problem = space.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
     found = extract(problem, options.extractor, searched.budget.seconds)
     program = space.chosen(problem, found.choice)
     used = provenance.used_in_program(rules, snapshot, graph, program) & provenance.deciders(rules)

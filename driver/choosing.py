@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from saturant.driver.describe.gpu import spilled_bytes
-from saturant.driver.sizing import with_counts
 from saturant.driver.stages import Loaded
-from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.models import cost_model
 from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.objectives.chooser import Chooser
@@ -25,20 +23,10 @@ from saturant.lowering.schedule import lower
 def chooser(loaded: Loaded, space: Saturated) -> Chooser:
     options = loaded.options
     where = loaded.target, loaded.sizes.values, loaded.threads
-    request = Request(
-        options.objective, options.extractor, *where, loaded.progress, _growth(loaded)
-    )
+    request = Request(options.objective, options.extractor, *where, loaded.progress, loaded.growth)
     policy = replace(options.policy, debug=())  # The plan to debug is the one that went wrong.
     gauge = _LoweringGauge(loaded.threads, policy)
     return Chooser(space, request, gauge, lambda plan: loaded.stopwatch(plan))
-
-
-def _growth(loaded: Loaded) -> Growth | None:
-    graph, sizes = loaded.model.graph, loaded.sizes
-    if not sizes.assumed:
-        return None
-    doubled = {name: sizes.values[name] * (1 + (name in sizes.assumed)) for name in graph.symbols}
-    return Growth.of(graph, sizes.values, with_counts(graph, doubled))
 
 
 class _LoweringGauge:

@@ -15,7 +15,7 @@ from saturant.backends import resolve_target
 from saturant.driver.cache.entries import Cache
 from saturant.driver.describe.plan import describe_plan
 from saturant.driver.options import Options
-from saturant.driver.sizing import Sizes
+from saturant.driver.sizing import Sizes, with_counts
 from saturant.driver.sources import Arguments, Model, Source
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.plan import KernelPlan
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from saturant.backends.cuda.building import Build
     from saturant.driver.measure.stopwatch import Stopwatch
     from saturant.driver.saved_plans import Saved
+    from saturant.engine.costs.growth import Growth
     from saturant.engine.search import Saturated
     from saturant.engine.solution import Solution
     from saturant.graph.tasks.control_flow import Body
@@ -65,6 +66,15 @@ class Loaded:
             return self.options.threads or self.saved.threads
         gpu = self.target.gpu
         return gpu.multiprocessors if gpu else int(self.options.threads or default_threads())
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        """By which costs are judged beyond the example sizes, if any of those is assumed."""
+        from saturant.engine.costs.growth import Growth
+
+        graph, values, assumed = self.model.graph, self.sizes.values, self.sizes.assumed
+        doubled = {name: values[name] * (2 if name in assumed else 1) for name in graph.symbols}
+        return Growth.of(graph, values, with_counts(graph, doubled)) if assumed else None
 
     @cached_property
     def stopwatch(self) -> Stopwatch:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
+from saturant.engine.costs.growth import Growth
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Option, Problem
@@ -50,12 +51,15 @@ class PortableSpace(LogicalSpace):
             return None
         return 0 if self._folds(eclass, node) else self._passes(node.op, result, tuple(operands))
 
-    def problem(self, model: CostModel, target: Target, sizes: Symbols) -> Problem:
-        value = Valuation(sizes)
+    def problem(
+        self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None
+    ) -> Problem:
+        value, larger = Valuation(sizes), Valuation(growth.sizes if growth else sizes)
 
         @cache
         def cost(op: Op, types: tuple[TensorType, ...], passes: int, folds: bool) -> float:
-            return price(model, _candidate(op, types, passes, folds, value))
+            at = partial(_candidate, op, types, passes, folds)
+            return price(model, growth.marked(at(value), at(larger)) if growth else at(value))
 
         def own(eclass: int, node: ENode) -> tuple[float, int]:
             types = tuple(self._types[x] for x in (eclass, *node.children))

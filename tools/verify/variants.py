@@ -49,7 +49,7 @@ class RuleSubset:
     def _optimised(self) -> Optimised:
         loaded, logical = self._loaded, self.space.logical
         _, model = cost_model(loaded.options.objective, loaded.target, loaded.threads)
-        problem = logical.problem(model, loaded.target, loaded.sizes.values)
+        problem = logical.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
         best = extract(problem, loaded.options.extractor, self.space.budget.seconds)
         return logical.chosen(problem, best.choice)
 

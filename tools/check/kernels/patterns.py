@@ -92,9 +92,9 @@ class Patterns:
             elif atom.symbol is vocab.OUTPUT:
                 holes_of(atom.args)[0].is_output = True
             elif atom.symbol is vocab.ALIAS:
-                output, given = holes_of(atom.args)
+                output, input = holes_of(atom.args)
                 output.constructor, output.is_output = atom.symbol.name, True
-                output.operands, given.constructor = [given], "Input"
+                output.operands, input.constructor = [input], "Input"
             elif atom.symbol.name in (vocab.RUN_END.name, "is-half"):
                 holes_of(atom.args)[0].constructor = atom.symbol.name
         for atom in atoms if depth else ():

@@ -17,6 +17,7 @@ function drawHeading() {
     kernels: `${summary.kernels} (${summary.distinct_kernels} distinct)`,
     arithmetic: work(summary.flops),
     pool: memory(summary.pool_bytes),
+    scratch: memory(summary.scratch_bytes),
     constants: memory(summary.constant_bytes),
   };
   byId("figures").replaceChildren(
