@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturant.driver.objectives import as_data
+from saturant.driver.older_plans import with_pieces
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
 from saturant.driver.sources import Model
@@ -31,7 +32,7 @@ from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import read_json, write_json
 from saturant.system.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 
 #: The options that a plan keeps. Its layout and the plans of its regions are made again with them.
 _KEPT = ("extractor", "math", "precision", "tiling", "materialize", "planner")
@@ -113,7 +114,7 @@ def write_plan(
 
 def read_plan(path: Path, source: Model | None = None) -> Saved:
     """A `source` gives the way to call the program, and its constants."""
-    body, name = _checked_body(path), repr(str(path))
+    (format, body), name = _checked_body(path), repr(str(path))
     try:
         graph, plan, assumed, threads = codec.from_document(body)
         constants = source.graph.constants if source else _arrays(graph, body["constants"])
@@ -128,10 +129,11 @@ def read_plan(path: Path, source: Model | None = None) -> Saved:
         replace(graph, constants=constants), ByName(port.name for port in graph.inputs), {}
     )
     plan = replace(plan, graph=replace(plan.graph, constants=constants))
+    plan = plan if format >= 3 else with_pieces(plan, threads)
     return Saved(model, Sizes(plan.sizes, assumed), plan, threads, settings, os.path.abspath(path))
 
 
-def _checked_body(path: Path) -> Any:
+def _checked_body(path: Path) -> tuple[int, Any]:
     document, name = read_json(path, ModelError), repr(str(path))
     saved = document.get("saved") if isinstance(document, dict) else None
     if not isinstance(saved, dict):
@@ -143,7 +145,7 @@ def _checked_body(path: Path) -> Any:
     # Kernels index memory unchecked, so an edited one must not run.
     if saved.get("sha256") != _checksum(saved.get("body")):
         raise ModelError(f"{name} is damaged or was edited: its checksum does not match")
-    return saved["body"]
+    return saved["format"], saved["body"]
 
 
 def _checksum(body: object) -> str:

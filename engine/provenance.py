@@ -59,7 +59,11 @@ def makers(rules: Sequence[Rule]) -> set[Rule]:
 
 def _decisive(rules: Sequence[Rule]) -> set[Declaration]:
     """The tables that shape a plan: what the engine or a required rule reads."""
-    return {vocab.FOLDED, *(a.symbol for rule in rules if is_required(rule) for a in rule.query)}
+    return {
+        vocab.FOLDED,
+        vocab.CORRECTS,
+        *(a.symbol for rule in rules if is_required(rule) for a in rule.query),
+    }
 
 
 def _effects(rule: Rule) -> Iterator[RuleAtom]:

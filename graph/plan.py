@@ -262,6 +262,30 @@ class KernelResult:
 
 
 @dataclass(frozen=True)
+class Correction:
+    """How a fold's term varies with the step `estimate`, which copies a value u of each row.
+
+    The term is proportional to `u ** power * exp(rate * u)`, or else is `shift * u` plus the rest.
+    """
+
+    estimate: int
+    power: float = 0
+    rate: float = 0
+    shift: float = 0
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The step `fold`, an `Accumulate` or a `Product`, as a total that runs from tile to tile.
+
+    It has a correction for each way in which its term needs earlier totals of the same pass.
+    """
+
+    fold: int
+    corrections: tuple[Correction, ...] = ()
+
+
+@dataclass(frozen=True)
 class Kernel:
     """For each point of `axes`, stores the step `result` at `index` of the tensor `writes`.
 
@@ -294,6 +318,10 @@ class Kernel:
     """Whether it saves scratch: it computes values again, and packs no operand it can read."""
     also: tuple[KernelResult, ...] = ()
     """What it stores besides. Each is the whole of a tensor that it does not read."""
+    passes: tuple[tuple[Carried, ...], ...] = ()
+    """The folds of each pass that it makes, in tiles, along the axes that those folds bind."""
+    pieces: Size = 0
+    """If not 0, the most pieces that its one pass or its scan is cut into, for two calls."""
 
     @property
     def results(self) -> tuple[KernelResult, ...]:

@@ -58,6 +58,10 @@ class Target:
         """Columns of the register tile, and so of a packed right operand's panels."""
         return self.tile_vectors * self.lanes(dtype)
 
+    def stream_tile(self, is_wide: bool) -> int:
+        """The terms in a tile of a long fold. It `is_wide` if many rows share the first cache."""
+        return max(min(self.caches[0], 32 * _KIB) // (256 if is_wide else 16), 2)
+
 
 _KIB, _MIB = 1 << 10, 1 << 20
 

@@ -178,10 +178,12 @@ class Limit:
     end: Read
     row: Axis
     group: int = 1
+    start: Size = 0
+    """The place in the row of the axis's first value, where that goes along one tile."""
 
     def __str__(self) -> str:
         shared = f", for {self.group} rows at a time" * (self.group > 1)
-        return f"  while {self.axis} < {self.end}{shared}"
+        return f"  while {self.axis.expr + self.start} < {self.end}{shared}"
 
 
 @dataclass(frozen=True)
@@ -267,7 +269,7 @@ class ContractPhase:
 
 
 class Phase(Protocol):
-    """One of the phases above, a scan, or a loop over the rows of a column."""
+    """One of the phases above, a scan, or a loop over tiles or over the rows of a column."""
 
     @property
     def guard(self) -> Shape: ...
@@ -312,11 +314,14 @@ class Routine:
             + f", in runs of {s.run}" * (s.run != 1)
             for s in self.grid
         ]
-        for phase in self.phases:
-            head, *rest = phase.lines()
-            needs = " and ".join(f"{size} > 0" for size in phase.guard)
-            lines += [f"{head} if {needs}" if needs else head, *rest]
-        return "\n".join(lines)
+        return "\n".join([*lines, *(line for phase in self.phases for line in shown(phase))])
+
+
+def shown(phase: Phase) -> list[str]:
+    """A phase's lines, with its guard."""
+    head, *rest = phase.lines()
+    needs = " and ".join(f"{size} > 0" for size in phase.guard)
+    return [f"{head} if {needs}" if needs else head, *rest]
 
 
 def call(function: str, a: Size, b: Size) -> Size:

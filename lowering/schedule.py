@@ -21,9 +21,7 @@ from saturant.graph.work_sharing import block_time
 from saturant.lowering.chains import lower_chains
 from saturant.lowering.ir import Routine
 from saturant.lowering.kernels.dedupe import lower_kernels
-from saturant.lowering.kernels.kernel import LoweredKernel
-from saturant.lowering.kernels.split_reductions import is_long_fold, lower_long_fold
-from saturant.lowering.kernels.split_scans import is_long_scan, lower_long_scan
+from saturant.lowering.kernels.kernel import TOTALS, LoweredKernel
 from saturant.lowering.launches.grouping import group
 from saturant.lowering.launches.jobs import Job, Work, host_of, order_jobs
 from saturant.lowering.launches.workload import estimate
@@ -107,16 +105,19 @@ def _works(
     kernels = ((x, chains.get(number) or next(others)) for number, x in enumerate(plan.kernels))
     for number, (kernel, lowered) in enumerate(kernels):
         reads, nodes = kernel.reads, kernel.written
-        is_scan = is_long_scan(kernel, value, threads)
-        if is_scan or is_long_fold(kernel, plan, value):
-            totals, in_two = next(spare), lower_long_scan if is_scan else lower_long_fold
-            first, lowered, between = in_two(kernel, plan, threads, totals)
-            yield Work(call(number, first), reads, {totals: between}, nodes)
+        if first := lowered.pieces:
+            totals = next(spare)
+            first, lowered = _with_totals(first, totals), _with_totals(lowered, totals)
+            yield Work(call(number, first), reads, {totals: lowered.totals_bytes}, nodes)
             reads = (*reads, totals)
         writes = {node: size(plan.graph.nodes[node].type) for node in nodes}
         yield Work(
             call(number, lowered), reads, writes, nodes, overwriting.operands(kernel, lowered)
         )
+
+
+def _with_totals(lowered: LoweredKernel, totals: int) -> LoweredKernel:
+    return replace(lowered, tensors=tuple(totals if x == TOTALS else x for x in lowered.tensors))
 
 
 def _launches(

@@ -151,7 +151,7 @@ def _results(graph: Graph, schedule: Schedule) -> dict[int, list[int]]:
 
 
 def _totals(plan: KernelPlan, schedule: Schedule) -> dict[int, TensorType]:
-    """The buffers between the two calls of each long scan."""
+    """The buffers between the two calls of each kernel that is cut into pieces."""
     sizes = {buffer.tensor: buffer.bytes for buffer in schedule.buffers}
     types = {}
     for call in schedule.calls:

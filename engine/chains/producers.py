@@ -140,7 +140,8 @@ def _distinct(tensors: Iterable[int]) -> tuple[int, ...]:
 
 
 def _is_plain(kernel: p.Kernel) -> bool:
-    return not (kernel.frame or kernel.after) and all(isinstance(x, _PLAIN) for x in kernel.steps)
+    is_plain = not (kernel.frame or kernel.after or kernel.passes)
+    return is_plain and all(isinstance(x, _PLAIN) for x in kernel.steps)
 
 
 def _slicing(kernels: Sequence[p.Kernel], type: TensorType, axis: int) -> Slicing | None:

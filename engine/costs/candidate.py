@@ -69,6 +69,8 @@ class Candidate:
     """The share of the processor's peak that its loops can reach."""
     parallelism: float = math.inf
     """How many independent parts its kernel has."""
+    workers: int = 0
+    """If not 0, it is to cost as if so many workers had the threads' speed between them."""
     scratch_bytes: int = 0
     """What each worker holds for it between the phases of a block, in blocks of the usual size.
     Before fusion, only what no kernel could spare."""
@@ -77,6 +79,8 @@ class Candidate:
     growth: float = 1.0
     """How many times as fast as the program's inputs and outputs its work grows, when each size
     that has no hint is doubled."""
+    scratch_gained: int = 0
+    """What that doubling adds to its scratch, along an axis that its kernel's rows do not show."""
     bytes_packed: int = 0
     """What the blocks of a product copy into panels, in cache."""
     bytes_reread: int = 0

@@ -20,11 +20,12 @@ from saturant.engine.costs.operands import (
     has_strides,
     product_loops,
 )
+from saturant.engine.costs.streams import Form, LongAxis, Role, along_axis, stream_blocks
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, atoms_of, terms_of
+from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, Size, atoms_of, terms_of
 from saturant.graph.sizes.maps import IndexMap, flatten, shape_axes
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
@@ -54,6 +55,7 @@ class KernelLoops:
     row_set: frozenset[Axis] = frozenset()
     encoding: Encoding | None = None
     """That of the tensor that it writes."""
+    form: Form = Form.Whole
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -196,6 +198,9 @@ class KernelWork:
 
     def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
         batch, m, n, k = map(self._count, product[:4])
+        if nest.form and not self._target.gpu:
+            down = stream_blocks(nest.form, batch, m, self._target, self._threads)
+            return Blocks(down, 1, down)
         whole_rows = nest.frame == Frame.Rows
         return blocks_of((batch, m, n, k), product, whole_rows, self._target, self._threads)
 
@@ -314,6 +319,13 @@ class KernelWork:
         if product.is_packed and not self._target.gpu and batch * down > 1:
             return busy_workers(batch, m, down, self._target, self._threads)
         return batch * -(-m // self._target.tile_rows)
+
+    def in_role(self, node: Candidate, role: Role) -> Candidate:
+        """A node in a kernel that has a long axis."""
+        return along_axis(node, role, self._target, self._size)
+
+    def pieces(self, axis: LongAxis) -> Size:
+        return axis.pieces(self._target)
 
     def _node(
         self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any

@@ -68,9 +68,11 @@ class Roofline:
         # A product's traffic depends on what is fused with it. Until then, arithmetic orders it.
         is_unfused = node.stage == "logical" and node.kind == "contract"
         traffic = 0 if is_unfused else node.bytes_read + node.bytes_written
-        share = max(min(device.cores, node.parallelism), 1) / device.cores
-        held = node.working_set * device.cores or traffic / share
+        workers = node.workers or device.cores
+        share, crowd = max(min(workers, node.parallelism), 1) / workers, workers / device.cores
+        held = node.working_set * device.cores or traffic / share / crowd
         busy = max(arithmetic, traffic / self._bandwidth(held)) / node.efficiency
+        launches = min(node.launches, 1) + max(node.launches - 1, 0) * crowd
         if node.spilled_bytes:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
         if cached := node.bytes_packed + node.bytes_reread * _REREAD_SHARE:
@@ -79,8 +81,8 @@ class Roofline:
         gained = node.bytes_written * max(node.growth - 1, 0) * (node.kind == "store")
         return (
             work * math.pow(node.growth, _GROWTH_POWER)
-            + gained * _GROWING_BYTE_SECONDS
-            + node.launches * device.launch_seconds
+            + (gained + node.scratch_gained) * _GROWING_BYTE_SECONDS
+            + launches * device.launch_seconds
             + node.constant_bytes * _CONSTANT_BYTE_SECONDS
             + _NODE_SECONDS
         )

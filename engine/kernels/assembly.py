@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 from saturant.engine import loops, segments
 from saturant.engine.costs.kernel import KernelWork
+from saturant.engine.costs.streams import Form, Role
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.copies import Causes
+from saturant.engine.kernels.passes import Cascade
 from saturant.engine.kernels.space import KernelCandidate, KernelNode, KernelSpace
 from saturant.graph import plan
 from saturant.graph.dtypes import DType
@@ -61,8 +63,11 @@ def assemble(
     }
     causes = Causes(space.graph, {x.tensor for _, stores in starts.values() for x in stores})
     for start, (filled, stores) in starts.items():
-        site, body = space.ways[start][choice[start]].site, _Body(space, choice)
+        launch = space.ways[start][choice[start]]
+        site = launch.site
         assert site is not None
+        cascade = _cascade(space, choice, site, (store.value for store in stores))
+        body = _Body(space, choice, cascade.estimates if cascade else ())
         first, *also = (plan.KernelResult(x.tensor, x.at.index, body.add(x.value)) for x in stores)
         written = [store.tensor for store in stores]
         members = [*dict.fromkeys([start, *filled]), *body.positions]
@@ -91,6 +96,7 @@ def assemble(
         is_copied = (
             kernel.kind == "copy" and not site.is_joint and site.region.tensor != site.writes
         )
+        kernel = _cut(kernel, body, cascade, launch.role, work)
         yield replace(kernel, cause=causes.of(kernel.reads[0])) if is_copied else kernel
 
 
@@ -121,6 +127,25 @@ def _is_for_rows(site: KernelCandidate, at: IndexMap) -> bool:
     return site.is_joint and at.is_broadcast
 
 
+def _cascade(
+    space: KernelSpace, choice: Choice, site: KernelCandidate, roots: Iterable[int]
+) -> Cascade | None:
+    if site.nest.form not in (Form.Streams, Form.Pieces):
+        return None
+    return space.streams.cascade(site.outline(roots), lambda x: space.ways[x][choice[x]])
+
+
+def _cut(
+    kernel: plan.Kernel, body: _Body, cascade: Cascade | None, role: Role | None, work: KernelWork
+) -> plan.Kernel:
+    """A kernel with the passes and the pieces that its frame calls for."""
+    passes = cascade.planned(body.positions) if cascade else ()
+    is_scan = isinstance(kernel.steps[kernel.result], plan.Running)
+    if role and role.axis.form.is_split and (is_scan or len(passes) == 1):
+        return replace(kernel, passes=passes, pieces=work.pieces(role.axis))
+    return replace(kernel, passes=passes)
+
+
 def _segments(space: KernelSpace, site: KernelCandidate) -> plan.Segments | None:
     if site.offsets is None:
         return None
@@ -143,7 +168,8 @@ def _kind(
 class _Body:
     """The steps of one kernel."""
 
-    def __init__(self, space: KernelSpace, choice: Choice) -> None:
+    def __init__(self, space: KernelSpace, choice: Choice, estimates: Container[int]) -> None:
+        self._estimates = estimates
         self.steps: list[plan.KernelOp] = []
         self.positions: dict[int, int] = {}
         """The step that gives each of the kernel's e-classes."""
@@ -167,7 +193,10 @@ class _Body:
                 stack.append(missing[0])
             else:
                 self._locate(way)
-                self.positions[eclass] = self._step(way, [self.positions[c] for c in operands])
+                step = self._step(way, [self.positions[c] for c in operands])
+                if eclass in self._estimates:  # A step of its own, which lowering can replace.
+                    step = self._append(plan.Apply(self.steps[step].dtype, "Cast", (step,)))
+                self.positions[eclass] = step
         return self.positions[root]
 
     def _append(self, step: plan.KernelOp) -> int:

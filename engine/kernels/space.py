@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelLoops, KernelWork
 from saturant.engine.costs.operands import Feed, product_loops
+from saturant.engine.costs.streams import Form, Role
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
 from saturant.engine.kernels.results import Precedence
+from saturant.engine.kernels.streams import Outline, Streams, Survey
 from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, lists
 from saturant.graph.plan import Frame
+from saturant.graph.sizes.expr import Size
 from saturant.graph.sizes.maps import IndexMap
 
 _FRAMES = tuple(Frame)
+#: The frames that are another one's loops, cut along a long axis.
+_FORMS = {Form.Streams: Frame.Rows, Form.Pieces: Frame.Rows, Form.ScanPieces: Frame.Scans}
 _ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
 _MEMORIES = ("Buffer", "Region", "Given", "Resident", "Both", "Launch")
@@ -79,16 +85,22 @@ class KernelCandidate:
     """The tensor whose rows it loops over."""
     is_joint: bool = False
     """Whether it has several results, each a choice. It `writes` the first that it may have."""
+    length: Size = 0
+    """That of the folds which it takes in tiles."""
 
     @property
     def writes(self) -> int:
         return self.region.dest
 
+    def outline(self, roots: Iterable[int]) -> Outline:
+        return Outline(self.nest.form, self.length, frozenset(self.nest.rows), tuple(roots))
+
     @property
     def order(self) -> tuple[Any, ...]:
         """Sorts the kernels of one region by content."""
         frame, rows = _FRAMES.index(self.nest.frame), sorted(self.nest.row_set)
-        return frame, -self.contraction, self.offsets or 0, rows, repr(self.origin.index)
+        cut = self.nest.form, repr(self.length)
+        return frame, -self.contraction, self.offsets or 0, rows, repr(self.origin.index), cut
 
 
 class KernelNode(NamedTuple):
@@ -103,12 +115,14 @@ class KernelNode(NamedTuple):
     """The product that its value is on the way into, where the work follows that one's blocks."""
     place: IndexMap | None = None
     """Where in `tensor` a `StoreResult` goes. Its children are its kernel's start and its value."""
+    role: Role | None = None
+    """Its place in a kernel that has a long axis."""
 
 
 class KernelSpace:
     """Every way that the rules found to split a program into kernels."""
 
-    TABLES = (*_MEMORIES, *_RESULTS, "Kernel", *_FRAMES, *_VALUES)
+    TABLES = (*_MEMORIES, *_RESULTS, "Kernel", *_FRAMES, *_VALUES, *Streams.TABLES)
 
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph = graph
@@ -144,6 +158,8 @@ class KernelSpace:
                     )
                     found[eclass].append(way)
         _mark_feeds(graph, found)
+        self.streams = Streams(graph, snapshot, position)
+        _mark_roles(self.streams, found)
         buffers = {position[row.args[0]]: row.result for row in snapshot.rows("Buffer")}
         roots = stored_for_the_host(graph)
         if not all(root in buffers for root in roots):
@@ -186,9 +202,16 @@ class KernelSpace:
         if (own := self._candidate(way, work)) is None or work.larger is None:
             return own
         growth, larger = work.larger
-        return growth.marked(own, self._candidate(way, larger) or own)
+        later = self._candidate(way, larger) or own
+        if way.role and way.role.axis.is_hidden:
+            own = replace(own, scratch_gained=max(later.scratch_bytes - own.scratch_bytes, 0))
+        return growth.marked(own, later)
 
     def _candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
+        node = self._plain_candidate(way, work)
+        return work.in_role(node, way.role) if node and way.role else node
+
+    def _plain_candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         if way.site is None:
             return None
         if way.place:
@@ -212,7 +235,8 @@ class KernelSpace:
             return 0
         node = self.graph.nodes[way.tensor]
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
-        return work.flops(way.site.nest, way.at, node.op, node.type, operands, way.feed)
+        once = work.flops(way.site.nest, way.at, node.op, node.type, operands, way.feed)
+        return once * (way.role.times if way.role and way.role.axis.form else 1)
 
     def problem(self, model: CostModel, work: KernelWork) -> Problem:
         # Layers repeat, so most ways do the same work as an earlier one.
@@ -229,7 +253,7 @@ class KernelSpace:
 
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
-            like = kind[tensor], tensor in self._shared, way.feed
+            like = kind[tensor], tensor in self._shared, way.feed, way.role
             key = (way.constructor, id(way.site and way.site.nest), id(way.at or way.place), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
@@ -272,6 +296,32 @@ def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
                 pending += [(child, inner) for child in way.children]
 
 
+def _mark_roles(streams: Streams, ways: dict[int, list[KernelNode]]) -> None:
+    """Give each way in a kernel with a long axis its `role`, and drop those that it cannot take."""
+    roots: dict[KernelCandidate, list[int]] = defaultdict(list)
+    long = set()
+    for way in (way for own in ways.values() for way in own):
+        if way.site and way.at is None:
+            roots[way.site] += way.children[-1:]
+        elif way.site and way.constructor == "Compute":
+            is_long = way.tensor in streams.lengths or way.site.nest.frame == Frame.Scans
+            long.update([way.site] * is_long)
+    surveys: dict[KernelCandidate | None, Survey | None] = {
+        site: streams.survey(site.outline(own), ways)
+        for site, own in roots.items()
+        if site in long and own
+    }
+
+    def marked(eclass: int, way: KernelNode) -> list[KernelNode]:
+        if (survey := surveys.get(way.site)) is None:
+            return [way]
+        role = survey.stores if way.at is None else survey.roles.get(eclass, Role(survey.axis))
+        return [] if (eclass, way.constructor) in survey.barred else [way._replace(role=role)]
+
+    for eclass, own in ways.items() if surveys else ():
+        own[:] = [new for way in own for new in marked(eclass, way)]
+
+
 def _sites(
     graph: Graph,
     snapshot: Snapshot,
@@ -280,7 +330,7 @@ def _sites(
 ) -> dict[int, KernelCandidate]:
     """By e-class, the kernels that have a region, and whose loops reach its memory."""
     frames: dict[int, tuple[Any, ...]] = {
-        row.result: (name, *row.args) for name in _FRAMES for row in snapshot.rows(name)
+        row.result: (name, *row.args) for name in (*_FRAMES, *_FORMS) for row in snapshot.rows(name)
     }
 
     @cache
@@ -292,6 +342,8 @@ def _sites(
     sites = {}
     for (memory, origin, frame), eclass, _ in snapshot.rows("Kernel"):
         name, *detail = frames[frame]
+        form, name = (name, _FORMS[name]) if name in _FORMS else (Form.Whole, name)
+        length = detail[1] if len(detail) > 1 else 0
         rows = detail[0] if name == Frame.Rows else frozenset()
         own, is_joint = regions.get(memory, []), memory in joint
         if is_joint:
@@ -300,10 +352,10 @@ def _sites(
             own = [Destination(first, whole, like)] * (name in _OPEN_FRAMES)
         for region in own:
             encoding = graph.nodes[region.tensor if is_joint else region.dest].type.encoding
-            if loops := nest(name, origin, region.place, rows, encoding):
+            if loops := nest(name, origin, region.place, rows, encoding, form):
                 contraction = position[detail[0]] if name == Frame.Tiles else -1
                 offsets = position[detail[0]] if name == Frame.Segments else None
                 sites[eclass] = KernelCandidate(
-                    region, origin, loops, contraction, offsets, is_joint
+                    region, origin, loops, contraction, offsets, is_joint, length
                 )
     return sites

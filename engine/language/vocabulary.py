@@ -129,10 +129,17 @@ _KERNEL_CONSTRUCTORS = {
     ),
     "Flat -> Frame": "Independent elements: no reduction and no contraction.",
     "Rows rows:Loops -> Frame": "Reductions and contractions are computed once for each row.",
+    "Streams rows:Loops length:Number -> Frame": (
+        "As Rows, but its folds of that length go tile by tile, with running totals."
+    ),
+    "Pieces rows:Loops length:Number -> Frame": (
+        "As Streams, with one pass. Workers fold its pieces, and a second call merges those."
+    ),
     "Tiles contraction:Tensor -> Frame": "The register tiles of one contraction.",
     "Segments offsets:Tensor -> Frame": "The rows of a column, and in each its elements.",
     "Folds -> Frame": "One element, or one vector, for each row of a column.",
     "Scans -> Frame": "A loop that carries a running total.",
+    "ScanPieces -> Frame": "As Scans, after a call that finds the total of each piece.",
     "Value kernel:Kernel at:Map t:Tensor -> Element": "The element of t that a kernel needs.",
     "Load kernel:Kernel at:Map t:Tensor from:Memory -> Element": "A way to get a value: read it.",
     **{
@@ -174,6 +181,16 @@ FOLDED = _declare(
     "folded t:Tensor",
     "t is evaluated at compile time, if the plan computes it from constants alone.",
 )
+LONG_FOLD = _declare(
+    Kind.RELATION,
+    "long-fold t:Tensor length:Number",
+    "t is a reduction or a contraction of so many terms, and a kernel may take those in tiles.",
+)
+CORRECTS = _declare(
+    Kind.RELATION,
+    "corrects fold:Element estimate:Element power:Number rate:Number shift:Number",
+    "For the estimate u, the fold's terms are G * u^power * exp(rate * u), or else G + shift * u.",
+)
 SENSITIVE = _declare(
     Kind.RELATION,
     "is-sensitive t:Tensor",
@@ -199,5 +216,7 @@ TABLES = {
         *(_declare(Kind.CONSTRUCTOR, *row) for row in _KERNEL_CONSTRUCTORS.items()),
         *READ_ONLY,
         FOLDED,
+        LONG_FOLD,
+        CORRECTS,
     )
 }

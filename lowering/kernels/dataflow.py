@@ -64,9 +64,9 @@ class Dataflow:
             return frozenset((*self.nest.rows, *step.n))
         axes = frozenset[Axis]().union(*(self.varies[arg] for arg in step.args))
         if isinstance(step, Read):
-            return axes | axes_of(step.address)
+            return axes | axes_of(step.address) - self.nest.fixed
         if isinstance(step, Const) and not isinstance(step.value, Scalar):
-            return axes | axes_of(step.value)
+            return axes | axes_of(step.value) - self.nest.fixed
         return axes.difference(_bound(step))
 
     def closure(self, roots: Iterable[int], leaves: Container[int]) -> list[int]:

@@ -31,7 +31,7 @@ from saturant.graph.sizes.expr import (
     terms_of,
 )
 from saturant.graph.types import TensorType
-from saturant.lowering.kernels.kernel import LoweredKernel, lower_kernel
+from saturant.lowering.kernels.kernel import TOTALS, LoweredKernel, lower_kernel
 
 #: The fields of steps that hold the position of a node.
 _NODES = ("tensor", "gather", "node")
@@ -72,7 +72,7 @@ class _Form:
             tuple((self._node(t), self._type(nodes[t].type)) for t in kernel.reads),
             tuple(map(self._step, kernel.steps)),
             kernel.segments and self._step(kernel.segments),
-            (kernel.strips, kernel.sparing),
+            (kernel.strips, kernel.sparing, kernel.passes, self._key(kernel.pieces)),
             tuple((self._step(x), self._type(nodes[x.tensor].type)) for x in kernel.also),
         )
 
@@ -159,14 +159,23 @@ def _lower_all(forms: Sequence[_Form], plan: KernelPlan, threads: int) -> Iterat
         nodes = dict(zip(first.nodes, form.nodes, strict=True))
         names: dict[Atom, Size] = {symbol: own[at] for at, symbol in varying.items()}
         names |= {a: b.expr for a, b in zip(first.symbols, form.symbols, strict=True)}
-        yield replace(
-            general,
-            tensors=tuple(nodes[tensor] for tensor in general.tensors),
-            faults=tuple(nodes[node] for node in general.faults),
-            sizes=tuple(_renamed(size, names) for size in general.sizes),
-            blocks=_renamed(general.blocks, names),
-            scratch_bytes=_renamed(general.scratch_bytes, names),
-        )
+        yield _instance(general, {**nodes, TOTALS: TOTALS}, names)
+
+
+def _instance(
+    general: LoweredKernel, nodes: Mapping[int, int], names: dict[Atom, Size]
+) -> LoweredKernel:
+    """A form's calls with one kernel's tensors and sizes."""
+    return replace(
+        general,
+        tensors=tuple(nodes[tensor] for tensor in general.tensors),
+        faults=tuple(nodes[node] for node in general.faults),
+        sizes=tuple(_renamed(size, names) for size in general.sizes),
+        blocks=_renamed(general.blocks, names),
+        scratch_bytes=_renamed(general.scratch_bytes, names),
+        pieces=general.pieces and _instance(general.pieces, nodes, names),
+        totals_bytes=_renamed(general.totals_bytes, names),
+    )
 
 
 def _renamed(size: Size, names: dict[Atom, Size]) -> Size:

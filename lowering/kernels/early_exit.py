@@ -10,6 +10,7 @@ from saturant.graph.ops.elementwise import neutral
 from saturant.graph.plan import Apply, Locate
 from saturant.graph.sizes.expr import Axis, as_atom, axes_of
 from saturant.lowering.ir import Const, Limit, Read
+from saturant.lowering.kernels.axes import substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 
@@ -37,11 +38,12 @@ def _limits(nest: LoopNest) -> Iterator[tuple[int, Limit]]:
             place, end = (nest.steps[arg] for arg in step.args)
             if not isinstance(place, Const) or isinstance(place.value, Scalar):
                 continue
-            axis = as_atom(place.value)
+            start = substitute(place.value, dict.fromkeys(axes_of(place.value) - nest.fixed, 0))
+            axis = as_atom(place.value - start)
             is_inner = isinstance(axis, Axis) and axis not in (*nest.rows, *nest.columns)
             if is_inner and isinstance(end, Read) and axes_of(end.address) <= {*nest.rows[:2]}:
                 assert isinstance(axis, Axis)
-                yield position, Limit(axis, end, nest.rows[1])
+                yield position, Limit(axis, end, nest.rows[1], start=start)
 
 
 def _chooses(step: Node, flag: int) -> bool:

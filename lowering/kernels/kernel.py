@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from saturant.graph.plan import Frame, Kernel, KernelPlan
@@ -13,12 +13,17 @@ from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.mixes import Unrolling, has_mixes
-from saturant.lowering.kernels.nest import LoopNest, NestBuilder
+from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, NestBuilder
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.rows import lower_rows
 from saturant.lowering.kernels.scans import lower_scan
+from saturant.lowering.kernels.streams.routines import Streaming
+from saturant.lowering.kernels.streams.scans import ScanPieces
 from saturant.lowering.kernels.tiling import cpu, gpu
 from saturant.lowering.kernels.tiling.common import Grid
+
+#: Stands for the buffer between the two calls of a kernel, which is no node of the graph.
+TOTALS = -1
 
 
 class _Source(Protocol):
@@ -43,11 +48,16 @@ class LoweredKernel:
     """What each worker needs."""
     faults: tuple[int, ...]
     """The `Gather` node behind each fault."""
+    pieces: LoweredKernel | None = None
+    """The call before this one, if the kernel is cut into pieces. Both take the tensor `TOTALS`."""
+    totals_bytes: Size = 0
 
 
 def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKernel:
     """The routine of a kernel, in blocks for this many threads."""
     is_empty = any(axis.extent == 0 for axis in kernel.axes)
+    if kernel.frame and kernel.pieces and not is_empty:
+        return _split_scan(kernel, plan)
     if kernel.frame:
         bodies = Bodies(kernel, plan)
         lower = lower_scan if kernel.frame == Frame.Scans else lower_rows
@@ -58,6 +68,8 @@ def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKerne
     if is_empty:
         return _nothing(source)
     nest, tensors = source.nest(variables), len(source.tensors)
+    if kernel.passes and all(isinstance(nest.steps[x[0].fold], Fold | Dot) for x in kernel.passes):
+        return _streamed(Streaming(kernel, nest, tensors, plan, threads, variables), source)
     grid = tile(nest, plan, threads, variables, kernel.strips)
     if unrolling:
         phase = unrolling.phase(nest, tuple(span.axis for span in grid.spans))
@@ -65,6 +77,32 @@ def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKerne
     phasing = (GpuPhasing if plan.target.gpu else Phasing)(nest, grid, plan.target, variables)
     routine = Routine(tensors, grid.spans, tuple(phasing.phases))
     return named(routine, source, grid.blocks, phasing.scratch_bytes)
+
+
+def _streamed(streaming: Streaming, source: NestBuilder) -> LoweredKernel:
+    def call(
+        routine: Routine, blocks: Size, scratch: Size, tensors: tuple[int, ...]
+    ) -> LoweredKernel:
+        slots = (*tensors, *[TOTALS] * (routine.tensors - len(tensors)))
+        return replace(named(routine, source, blocks, scratch), tensors=slots)
+
+    kernel, tensors = source.kernel, source.tensors
+    if not kernel.pieces:
+        return call(*streaming.whole(), tensors)
+    # The first call writes no result, whose memory it therefore does not need yet.
+    first = call(*streaming.pieces(), tuple(x if x in kernel.reads else TOTALS for x in tensors))
+    second = call(*streaming.merge(), tensors)
+    return replace(second, pieces=first, totals_bytes=streaming.totals_bytes)
+
+
+def _split_scan(kernel: Kernel, plan: KernelPlan) -> LoweredKernel:
+    first = ScanPieces(kernel, plan, (*kernel.reads, TOTALS))
+    second = ScanPieces(kernel, plan, (*dict.fromkeys((*kernel.reads, kernel.writes)), TOTALS))
+    totals, scan = (
+        lowered_from(first.bodies, *first.totals()),
+        lowered_from(second.bodies, *second.scan()),
+    )
+    return replace(scan, pieces=totals, totals_bytes=first.bytes)
 
 
 def tile(nest: LoopNest, plan: KernelPlan, threads: int, axes: Variables, strips: int = 0) -> Grid:

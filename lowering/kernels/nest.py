@@ -67,6 +67,8 @@ class LoopNest:
     """The `Locate`s that nothing uses. A bad index is a fault all the same."""
     sparing: bool = False
     """As its kernel is."""
+    fixed: frozenset[Axis] = frozenset()
+    """The axes of loops around the whole nest, which its addresses and extents may hold."""
 
     @property
     def store(self) -> Store:

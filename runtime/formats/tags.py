@@ -107,6 +107,8 @@ _CLASSES = {
     "plan.Link": "saturant.graph.plan:Link",
     "plan.Slab": "saturant.graph.plan:Slab",
     "plan.Chain": "saturant.graph.plan:Chain",
+    "plan.Correction": "saturant.graph.plan:Correction",
+    "plan.Carried": "saturant.graph.plan:Carried",
     "plan.Kernel": "saturant.graph.plan:Kernel",
     "plan.RuleUse": "saturant.graph.plan:RuleUse",
     "plan.Search": "saturant.graph.plan:SearchStats",

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.lowering.kernels import split_scans
 from tests.frontends.onnx.models import ints, model
 
 RANDOM = np.random.default_rng(0)
@@ -57,9 +56,7 @@ def test_a_long_running_maximum_keeps_a_nan():
     np.testing.assert_array_equal(program(x), np.maximum.accumulate(x), strict=True)
 
 
-def test_many_lengths_are_added_up_and_checked_in_pieces(monkeypatch):
-    monkeypatch.setattr(split_scans, "_FEWEST_ELEMENTS", 1000)
-
+def test_many_lengths_are_added_up_and_checked_in_pieces():
     def column(rows):
         lengths = RANDOM.integers(4, size=rows)
         return st.Jagged(np.arange(lengths.sum()), lengths)
@@ -67,9 +64,9 @@ def test_many_lengths_are_added_up_and_checked_in_pieces(monkeypatch):
     def last(x):
         return st.jagged.flip_and_truncate([x], 1, "flip_before")[0]
 
-    program = st.compile(last, (column(2000),), threads=3, debug="memory")
+    program = st.compile(last, (column(LONG),), threads=3, debug="memory")
     assert "BlockTotals" in scans(program)
-    for rows in (0, 1, 70_001):
+    for rows in (0, 1, 70_001, 200_003):
         x = column(rows)
         np.testing.assert_array_equal(program(x).values, last(x).values)
     x.lengths[50_000] += 1

@@ -26,6 +26,7 @@ from saturant.graph.sizes.expr import (
     Size,
     SizeCall,
     Symbol,
+    as_atom,
     fold,
     from_terms,
     terms_of,
@@ -56,7 +57,10 @@ class LoopRange:
 
     @classmethod
     def of(cls, start: Size, count: Size) -> LoopRange:
-        return cls(start, count, content(count), count if isinstance(count, int) else math.inf)
+        atom = as_atom(count)
+        bounds = atom.operands if isinstance(atom, SizeCall) and atom.function == "min" else [count]
+        most = min((x for x in bounds if isinstance(x, int)), default=math.inf)
+        return cls(start, count, content(count), most)
 
     def piece(self, offset: Size, size: Size) -> LoopRange:
         """Up to `size` values from `offset`, which is a multiple of `size`."""

@@ -11,6 +11,8 @@ from llvmlite import ir
 from saturant.backends.cpu.kernels.calls import emit_call
 from saturant.backends.cpu.kernels.contractions import emit_contract
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
+from saturant.backends.cpu.kernels.lanes import load_at
+from saturant.backends.cpu.kernels.limits import before_horizon
 from saturant.backends.cpu.kernels.loops import POINTER, LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.reductions import emit_reduce
@@ -28,6 +30,7 @@ from saturant.lowering.chains import CallPhase
 from saturant.lowering.ir import BlockSpan, ContractPhase, MapPhase, Phase, ReducePhase, Routine
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
+from saturant.lowering.kernels.streams.loop import LoopPhase
 
 _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     MapPhase: emit_map,
@@ -35,6 +38,7 @@ _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     ContractPhase: emit_contract,
     ScanPhase: emit_scan,
     Each: lambda code, phase: emit_each(code, phase, _emit_phases),
+    LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: emit_let,
     RunPhase: emit_run,
     CountPhase: emit_count,
@@ -75,6 +79,19 @@ def _emit_phases(code: Loops, phases: Sequence[Phase]) -> None:
             [None] if isinstance(phase, Let | CountPhase | Compress) else code.when(phase.guard)
         ):
             _EMITTERS[type(phase)](code, phase)
+
+
+def _emit_loop(code: Loops, phase: LoopPhase) -> None:
+    trips = code.range(phase.axis)
+    if phase.horizon:
+        trips = before_horizon(code, trips, phase.horizon)
+    for _ in code.each(phase.axis, trips):
+        conditions = []
+        if flag := phase.condition:
+            pointer = code.pointer(flag.buffer, flag.address)
+            conditions.append(code.name(load_at(code, pointer, flag.dtype, 1)))
+        for _ in code.when(conditions):
+            _emit_phases(code, phase.phases)
 
 
 def _place_block(code: Loops, routine: Routine) -> Iterator[None]:

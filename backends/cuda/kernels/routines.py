@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saturant.backends.cuda.kernels import rows
-from saturant.backends.cuda.kernels.code import AxisRange, Code, Number
+from saturant.backends.cuda.kernels.code import AxisRange, Code, Number, add
 from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
@@ -29,6 +29,7 @@ from saturant.lowering.ir import (
 from saturant.lowering.kernels.gpu_phases import StagedProduct
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
+from saturant.lowering.kernels.streams.loop import LoopPhase
 
 #: The shared memory that a block may have without asking the driver for more.
 MAX_SHARED_BYTES = 48 << 10
@@ -45,6 +46,7 @@ _EMITTERS: Mapping[type, Callable[[Code, Any], None]] = {
     StagedProduct: emit_product,
     ScanPhase: emit_scan,
     Each: lambda code, phase: rows.emit_each(code, phase, _emit_phases),
+    LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: rows.emit_let,
     RunPhase: rows.emit_run,
     CountPhase: rows.emit_count,
@@ -110,6 +112,15 @@ def _emit_phases(code: Code, phases: Sequence[Phase]) -> None:
         is_last = phase is phases[-1] and _found(tuple(phases), Scratch)
         if not isinstance(phase, Each) and (writes or is_last or isinstance(phase, Compress)):
             code.barrier()
+
+
+def _emit_loop(code: Code, phase: LoopPhase) -> None:
+    """All threads find the same condition: a barrier lies between its store and each trip."""
+    trips, flag = code.range(phase.axis), phase.condition
+    with code.loop("trip", 0, trips.count, 1) as trip:
+        code.define(phase.axis, add(trips.start, trip))
+        with code.when([code.element(flag.buffer, flag.address)] if flag else []):
+            _emit_phases(code, phase.phases)
 
 
 def _place_block(code: Code, grid: Sequence[BlockSpan]) -> None:

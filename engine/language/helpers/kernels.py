@@ -16,6 +16,12 @@ def loops(at: IndexMap) -> Loops:
 
 
 @helper()
+def stays_within(at: IndexMap, variables: Loops) -> bool:
+    """An element depends on no loop variable but these."""
+    return at.axes <= variables
+
+
+@helper()
 def regroups(map: IndexMap) -> bool:
     """The two shapes of a map differ by more than axes of size 1."""
     return [n for n in map.domain if n != 1] != [n for n in map.source if n != 1]

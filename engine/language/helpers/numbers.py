@@ -132,6 +132,12 @@ def log2(a: Number) -> int | None:
 
 
 @helper()
+def logarithm(a: Number) -> Number | None:
+    """The natural logarithm of a positive, finite number."""
+    return None if isinstance(a, Expr) or not 0 < a < math.inf else normal(math.log(a))
+
+
+@helper()
 def is_finite(a: Number) -> bool:
     """a is neither infinite nor NaN."""
     return isinstance(a, Expr) or math.isfinite(a)

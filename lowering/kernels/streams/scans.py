@@ -1,21 +1,16 @@
-"""The multi-block form of a scan, for one that is long and has too few rows to share out.
+"""A scan whose axis is cut into pieces.
 
-The scanned axis is cut into pieces. A first call leaves each piece's total in a buffer. After a
-barrier, each block of a second call folds the totals before its piece and scans on from there.
+A first call leaves each piece's total in a buffer. After a barrier, each block of a second call
+folds the totals before its piece and scans on from there.
 """
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
 from saturant.graph import plan as p
-from saturant.graph.dtypes import FLOATS
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.jagged import ANY_TOTAL
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
-from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import (
     BlockSpan,
     Const,
@@ -29,53 +24,16 @@ from saturant.lowering.ir import (
     Total,
 )
 from saturant.lowering.kernels.bodies import Bodies
-from saturant.lowering.kernels.kernel import LoweredKernel, lowered_from
-from saturant.lowering.kernels.scans import BLOCKS_PER_THREAD, GRAIN, RUN, ScanPhase
-from saturant.lowering.kernels.tiling.common import ceildiv
+from saturant.lowering.kernels.scans import ScanPhase
+from saturant.lowering.kernels.tiling.common import ceildiv, share
 
-#: With fewer elements, a second pass and a barrier cost more than the other workers save.
-_FEWEST_ELEMENTS = 1 << 18
+_Blocks = tuple[tuple[BlockSpan, ...], tuple[Phase, ...]]
 
 
-class Passes(NamedTuple):
-    """The two calls of a long scan, and the size of the buffer between them."""
+class ScanPieces:
+    """Lowers either call, which takes `tensors`. The last of those is the buffer of totals."""
 
-    totals: LoweredKernel
-    scan: LoweredKernel
-    bytes: Size
-
-
-def is_long_scan(kernel: p.Kernel, value: Valuation, threads: int) -> bool:
-    """Whether a kernel is a scan that is better cut along its axis, at the example sizes.
-
-    Sums and products of floats never are: their rounding would depend on the number of threads.
-    """
-    step = kernel.steps[kernel.result]
-    if not isinstance(step, p.Running) or (
-        step.dtype in FLOATS and step.function in ("Add", "Mul")
-    ):
-        return False
-    # Lengths are checked one by one, which makes the first pass as slow as the second.
-    if threads <= (1 if step.total is None else 2):
-        return False
-    others = [axis for axis in kernel.axes if axis != step.axis and step.total is None]
-    rows = math.prod(value(axis.extent) for axis in others)
-    together = RUN if others and kernel.axes[-1] != step.axis else 1
-    return rows <= together * (threads - 1) and rows * value(step.axis.extent) >= _FEWEST_ELEMENTS
-
-
-def lower_long_scan(kernel: p.Kernel, plan: p.KernelPlan, threads: int, totals: int) -> Passes:
-    """`totals` is the tensor between the passes, which is no node of the graph."""
-    first = _Pass(kernel, plan, threads, (*kernel.reads, totals))
-    second = _Pass(kernel, plan, threads, (*dict.fromkeys((*kernel.reads, kernel.writes)), totals))
-    size = first.rows * BLOCKS_PER_THREAD * threads * first.step.dtype.bytes
-    return Passes(first.totals(), second.scan(), size)
-
-
-class _Pass:
-    def __init__(
-        self, kernel: p.Kernel, plan: p.KernelPlan, threads: int, tensors: tuple[int, ...]
-    ) -> None:
+    def __init__(self, kernel: p.Kernel, plan: p.KernelPlan, tensors: tuple[int, ...]) -> None:
         step = kernel.steps[kernel.result]
         assert isinstance(step, p.Running)
         self.step, self.bodies = step, Bodies(kernel, plan)
@@ -86,14 +44,13 @@ class _Pass:
         self.axes = () if self.is_offsets else tuple(x for x in kernel.axes if x != step.axis)
         self.across = bool(self.axes) and kernel.axes[-1] != step.axis
         self.rows = product(axis.extent for axis in self.axes)
-        least = ceildiv(GRAIN, ar.maximum(self.rows, 1))
-        even = ceildiv(step.axis.extent, BLOCKS_PER_THREAD * threads)
-        self.tile = ar.maximum(ar.maximum(even, least), 1)
+        self.tile = share(step.axis.extent, kernel.pieces, 1)
         self.pieces = ceildiv(step.axis.extent, self.tile)
         self.summed = self.pieces if self.is_offsets else ar.maximum(self.pieces - 1, 0)
         """The pieces whose totals are needed. That of the last one only checks lengths."""
+        self.bytes = self.rows * ar.maximum(self.pieces, 1) * step.dtype.bytes
 
-    def totals(self) -> LoweredKernel:
+    def totals(self) -> _Blocks:
         step, block = self.step, self.bodies.axis(self.summed)
         body = LoopBody((Total(step.dtype),), (Store(self.slot, self._address(block.expr), 0),))
         phase: Phase
@@ -104,9 +61,9 @@ class _Pass:
             partial = self.bodies.scratch(step.dtype, self.axes[-1].extent) if self.across else None
             fold = (step.axis,), step.dtype, step.function, self.term, (self.value,)
             phase = ReducePhase((self.rows,), self.axes, *fold, partial, body)
-        return lowered_from(self.bodies, (BlockSpan(step.axis, block, self.tile),), (phase,))
+        return (BlockSpan(step.axis, block, self.tile),), (phase,)
 
-    def scan(self) -> LoweredKernel:
+    def scan(self) -> _Blocks:
         step, bodies, dtype = self.step, self.bodies, self.step.dtype
         block, piece = bodies.axis(ar.maximum(self.pieces, 1)), bodies.axis(self.summed)
         starts = bodies.scratch(dtype, (self.summed + 1) * self.rows)
@@ -127,7 +84,7 @@ class _Pass:
             phases.append(
                 MapPhase((1 - block.expr,), (), LoopBody((nothing,), (self._store(0, 0),)))
             )
-        return lowered_from(bodies, (BlockSpan(step.axis, block, self.tile),), tuple(phases))
+        return (BlockSpan(step.axis, block, self.tile),), tuple(phases)
 
     def _address(self, piece: Size) -> Size:
         """Where a piece's total lies, for the current row."""

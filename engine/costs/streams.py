@@ -1,0 +1,148 @@
+"""What it costs to go along a long axis in tiles or in pieces, and how many pieces there are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from saturant.engine.costs.candidate import Candidate
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
+from saturant.graph.target import Target
+
+#: A sum must round alike on any number of threads, so the choice to split it cannot depend on
+#: theirs. It is priced for so many workers, and if it has pieces at all it has about as many.
+WORKERS = 16
+#: The fewest tiles' worth of elements in a piece of a fold, and in one of a scan.
+_FOLD_GRAIN, _SCAN_GRAIN = 16, 32
+#: The most pieces and the most bytes of their totals, on a CPU and on a GPU.
+_MOST_PIECES, _MOST_BYTES = (64, 256), (256 << 10, 512 << 10)
+#: The results side by side that one worker folds, and that one worker scans.
+FOLDED_ABREAST, SCANNED_ABREAST = 128, 16
+#: The cycles for one row to fold a tile into its total, and to correct that.
+_TILE_OVERHEAD, _CORRECTION_OVERHEAD = 12, 20
+#: The loops over a product's totals besides those for its tiles: to clear, check and store them.
+_SWEEPS = 3
+#: The register tiles in the rows of all workers' blocks together, and the bounds for each block.
+_ALL_STRIPS, _FEWEST_STRIPS, _MOST_STRIPS = 64, 4, 16
+
+
+class Form(StrEnum):
+    """How a kernel goes along its long axis, named as its frame in the kernel e-graph."""
+
+    Whole = ""
+    Streams = "Streams"
+    Pieces = "Pieces"
+    ScanPieces = "ScanPieces"
+
+    @property
+    def is_split(self) -> bool:
+        return self in (Form.Pieces, Form.ScanPieces)
+
+
+class LongAxis(NamedTuple):
+    """A kernel's long folds, or its scan."""
+
+    form: Form
+    length: Size
+    terms: Size
+    """The elements along the axis in all rows."""
+    totals_bytes: Size
+    """What one piece leaves in memory."""
+    parts: Size | None = None
+    """How many workers its results keep busy, if they lie side by side."""
+    is_scan: bool = False
+    is_wide: bool = False
+    """Whether its tiles are those of products, or of results side by side."""
+    is_steady: bool = False
+    """Whether it is to round alike on any number of threads."""
+    is_hidden: bool = False
+    """Whether its length can grow while the rows stay as many, as a cache's does."""
+    has_tiles: bool = True
+    """One fold of elementwise work has none, but takes each piece whole."""
+
+    def pieces(self, target: Target) -> Size:
+        """How many pieces it has, if it is cut. That depends on the sizes alone."""
+        is_gpu, tile = target.gpu is not None, target.stream_tile(is_wide=False)
+        if self.is_scan:
+            count = ar.floordiv(self.terms, _SCAN_GRAIN * tile)
+        else:
+            count = WORKERS * ar.floordiv(self.terms, WORKERS * _FOLD_GRAIN * tile)
+        room = ar.floordiv(_MOST_BYTES[is_gpu], ar.maximum(self.totals_bytes, 1))
+        tiles = ar.floordiv(self.length, target.stream_tile(is_wide=True))
+        for most in (tiles, room, _MOST_PIECES[is_gpu]):
+            count = ar.minimum(count, most)
+        return ar.maximum(count, 1)
+
+
+class Role(NamedTuple):
+    """A node's place in a kernel with a long axis."""
+
+    axis: LongAxis
+    times: int = 1
+    """How many passes compute it."""
+    is_along: bool = False
+    """Whether its work is spread along the axis, so that pieces share it."""
+    is_carried: bool = False
+    is_corrected: bool = False
+
+
+def stream_blocks(form: Form, batch: int, m: int, target: Target, threads: int) -> int:
+    """The blocks down each matrix of a stream's products, as lowering cuts them on a CPU."""
+    strips = math.ceil(m / target.tile_rows)
+    most = min(max(_ALL_STRIPS // threads, _FEWEST_STRIPS), _MOST_STRIPS)
+    wanted = 1 if form.is_split else math.ceil(threads / max(batch, 1))
+    return max(math.ceil(strips / most), min(wanted, strips), 1)
+
+
+def along_axis(
+    node: Candidate, role: Role, target: Target, value: Callable[[Size], int]
+) -> Candidate:
+    """A node's work in its role, given that in a kernel which takes the axis whole."""
+    axis, length = role.axis, max(value(role.axis.length), 1)
+    pieces, is_split = value(_pieces(axis, target)), axis.form.is_split
+    if pieces > 1:
+        parts = node.parallelism if axis.parts is None else value(axis.parts)
+        workers = WORKERS if axis.is_steady and not target.gpu else 0
+        shared = pieces if is_split and role.is_along else 1
+        node = replace(node, parallelism=max(parts, 1) * shared, workers=workers)
+    if node.kind == "store":
+        totals = 2 * pieces * value(axis.totals_bytes)
+        return replace(node, launches=2, bytes_read=totals) if is_split else node
+    if axis.form is Form.Whole:
+        outgrows = length * node.dtype.itemsize > target.caches[1] // 2
+        return _repeated(node, min(role.times, 2)) if node.kind == "load" and outgrows else node
+    node = _repeated(node, role.times)
+    if axis.is_scan:
+        return node
+    tile = target.stream_tile(axis.is_wide)
+    tiles = math.ceil(length / tile) if axis.has_tiles else pieces if is_split else 1
+    node = replace(
+        node, scratch_bytes=node.scratch_bytes * min(tile, length) // length, spilled_bytes=0
+    )
+    return _carried(node, role, tiles, target) if role.is_carried else node
+
+
+_pieces = lru_cache(1 << 8)(LongAxis.pieces)
+
+
+def _repeated(node: Candidate, times: int) -> Candidate:
+    if times <= 1:
+        return node
+    work = ("flops", "scattered", "bytes_packed", "bytes_reread")
+    # Bytes that are read again come from as far away as they did, and no further.
+    efficiency = node.efficiency / times if node.kind == "load" else node.efficiency
+    return replace(node, efficiency=efficiency, **{x: getattr(node, x) * times for x in work})
+
+
+def _carried(node: Candidate, role: Role, tiles: int, target: Target) -> Candidate:
+    totals = math.prod(node.shape)
+    if node.kind == "contract" or role.axis.parts is not None:
+        cycles = totals * (tiles + _SWEEPS) * node.dtype.itemsize // target.vector_bytes
+    else:
+        cycles = totals * tiles * (_TILE_OVERHEAD + _CORRECTION_OVERHEAD * role.is_corrected)
+    return replace(node, scattered=node.scattered + cycles)

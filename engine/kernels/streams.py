@@ -1,0 +1,149 @@
+"""The kernels of the e-graph that have a long axis: their nodes' roles, and their passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from saturant.engine.costs.streams import FOLDED_ABREAST, SCANNED_ABREAST, Form, LongAxis, Role
+from saturant.engine.egraph.egraph import Snapshot
+from saturant.engine.kernels.passes import Cascade, Law, Way
+from saturant.graph.graph import Graph, Node
+from saturant.graph.ops import core, jagged
+from saturant.graph.reachability import reachable
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Axis, Size, product, symbols_of, total
+
+
+class Outline(NamedTuple):
+    """What matters here of a candidate kernel."""
+
+    form: Form
+    length: Size
+    """That of the folds which it goes along, unless it takes them whole."""
+    rows: frozenset[Axis]
+    roots: tuple[int, ...]
+
+
+class Survey(NamedTuple):
+    """A kernel with a long axis, if it computes all that it can."""
+
+    axis: LongAxis
+    roles: dict[int, Role]
+    barred: set[tuple[int, str]]
+    """The ways that it cannot take, by e-class and constructor."""
+    stores: Role
+
+
+class Streams:
+    """What the rules of the family `streams` found."""
+
+    TABLES = (Form.Streams, Form.Pieces, Form.ScanPieces, "long-fold", "corrects")
+
+    def __init__(self, graph: Graph, snapshot: Snapshot, position: Mapping[int, int]) -> None:
+        self._graph = graph
+        self.lengths = {position[t]: n for (t, n), _, _ in snapshot.rows("long-fold")}
+        """Those of the long folds, by tensor."""
+        rows = sorted((row.args for row in snapshot.rows("corrects")), reverse=True)
+        self._laws = {(fold, estimate): Law(*numbers) for fold, estimate, *numbers in rows}
+
+    def cascade(self, kernel: Outline, way_of: Callable[[int], Way]) -> Cascade:
+        def is_long(tensor: int) -> bool:
+            return tensor in self.lengths and kernel.length in (0, self.lengths[tensor])
+
+        laws = self._laws if kernel.form else {}
+        return Cascade(self._graph, way_of, kernel.roots, kernel.rows, is_long, laws)
+
+    def survey(self, kernel: Outline, ways: Mapping[int, Sequence[Way]]) -> Survey | None:
+        """A kernel in pieces makes one pass, and so has to load the totals of any before it."""
+        barred: set[tuple[int, str]] = set()
+
+        def way_of(element: int) -> Way:
+            own = (x for x in ways.get(element, ()) if (element, x.constructor) not in barred)
+            return min(own, key=lambda way: way.constructor != "Compute", default=_Missing())
+
+        if isinstance(self._node(way_of(kernel.roots[0])).op, jagged.Scan | jagged.Offsets):
+            return self._scan(kernel, way_of)
+        cascade = self.cascade(kernel, way_of)
+        if kernel.form is Form.Pieces and len(passes := cascade.passes) > 1:
+            barred.update((fold, "Compute") for folds in passes[:-1] for fold in folds)
+            cascade = self.cascade(kernel, way_of)
+        if not cascade.carried:
+            return None
+        barred.update((element, "Load") for element in cascade.provisional())
+        axis, times = self._axis(kernel, cascade, way_of), cascade.times()
+        roles = {
+            x: Role(axis, 1, True, True, bool(cascade.corrections[x]))
+            if x in cascade.carried
+            else Role(
+                axis,
+                max(times[x], 1),
+                any(y.extent == axis.length for y in cascade.axes(x)) or x in times,
+            )
+            for x in cascade.elements
+        }
+        return Survey(axis, roles, barred, Role(axis, is_along=roles[kernel.roots[0]].is_along))
+
+    def _node(self, way: Way) -> Node:
+        return self._graph.nodes[way.tensor]
+
+    def _axis(self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]) -> LongAxis:
+        folds = [self._node(way_of(x)) for x in cascade.carried]
+        computed = (way for way in map(way_of, cascade.elements) if way.constructor == "Compute")
+        products = sum(isinstance(self._node(way).op, core.Contract) for way in computed)
+        operands = {self._graph.nodes[x].type.elements: None for fold in folds for x in fold.inputs}
+        rows = product(axis.extent for axis in kernel.rows)
+        totals = total(fold.type.elements * fold.type.dtype.bytes for fold in folds)
+        is_abreast = len(folds) >= products and self._is_abreast(folds[-1])
+        is_alone = len(folds) == 1 and products <= isinstance(folds[0].op, core.Contract)
+        length = self.lengths[way_of(next(reversed(cascade.carried))).tensor]
+        return LongAxis(
+            kernel.form,
+            length,
+            terms=reduce(ar.maximum, operands),
+            totals_bytes=totals + len(cascade.estimates) * rows * folds[0].type.dtype.bytes,
+            parts=ar.ceildiv(folds[-1].type.elements, FOLDED_ABREAST)
+            if is_abreast and (is_alone or not products)
+            else None,
+            is_wide=is_abreast or bool(products),
+            is_steady=is_alone or not products,
+            is_hidden=not symbols_of(length) <= symbols_of(rows),
+            has_tiles=not is_alone,
+        )
+
+    def _is_abreast(self, fold: Node) -> bool:
+        """Whether a fold's results lie side by side in its operand."""
+        if isinstance(fold.op, core.Contract):
+            c = fold.op.contraction
+            return any(fold.type.shape[c.result.index(letter)] != 1 for letter in c.n)
+        assert isinstance(fold.op, core.Reduce)
+        return any(size != 1 for size in fold.type.shape[fold.op.axes[-1] + 1 :])
+
+    def _scan(self, kernel: Outline, way_of: Callable[[int], Way]) -> Survey:
+        """Both calls compute each term. The first adds in vectors, unless it checks lengths."""
+        (root,) = kernel.roots
+        node = self._node(way_of(root))
+        along, shape = getattr(node.op, "axis", 0), node.type.shape
+        rows = product(size for axis, size in enumerate(shape) if axis != along)
+        is_abreast = any(size != 1 for size in shape[along + 1 :])
+        parts = ar.ceildiv(rows, SCANNED_ABREAST) if is_abreast else rows
+        sizes = shape[along], node.type.elements, rows * node.type.dtype.bytes, parts
+        axis = LongAxis(kernel.form, *sizes, is_scan=True)
+
+        def operands(element: int) -> Sequence[int]:
+            return way.children if (way := way_of(element)).constructor == "Compute" else ()
+
+        times = 2 if kernel.form else 1
+        roles = dict.fromkeys(reachable([root], operands), Role(axis, times, is_along=True))
+        roles[root] = Role(axis, times if isinstance(node.op, jagged.Offsets) else 1, is_along=True)
+        return Survey(axis, roles, set(), Role(axis, is_along=True))
+
+
+class _Missing(NamedTuple):
+    """Stands for the way to an element that has none."""
+
+    constructor: str = ""
+    children: tuple[int, ...] = ()
+    at: None = None
+    tensor: int = 0
