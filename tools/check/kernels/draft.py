@@ -17,6 +17,7 @@ from saturant.graph.errors import InputError, ModelError
 from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, symbol, symbols_of
 from saturant.tools.generate import arrays
 from saturant.tools.generate.draft import Draft, Run, Unpredictable
+from saturant.tools.tolerance.estimates import Estimate
 
 _T = TypeVar("_T")
 
@@ -44,6 +45,8 @@ class SeededDraft(Draft):
         """Sizes that a rule mentions, which are drawn often."""
         self.outputs: list[int] = []
         """Tensors that must be outputs even if something uses them."""
+        self.has_infinities = False
+        """Whether a mask may leave some, in a program that is otherwise well conditioned."""
         self._makers: dict[str, _Maker] = {}
 
     def variable(self, dtype: DType, shape: Shape, values: _Maker | None = None) -> int:
@@ -96,6 +99,11 @@ class SeededDraft(Draft):
         self.settle(node)
         pairs = zip(self.bindings, self.ranges[node], strict=True)
         self.bindings = [{**sizes, name: int(x.value.flat[-1])} for sizes, x in pairs]
+
+    def _require_comparable(self, x: Estimate) -> None:
+        if self.has_infinities:
+            x = x._replace(value=np.where(np.isinf(x.value), 0, x.value))
+        super()._require_comparable(x)
 
     def _sample(self, strategy: Any) -> Any:
         """The steps draw only from `sampled_from`."""

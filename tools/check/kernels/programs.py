@@ -15,7 +15,7 @@ from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
 from saturant.graph.target import Target
-from saturant.tools.check.kernels import columns
+from saturant.tools.check.kernels import cascades, columns
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.check.kernels.patterns import Patterns, mentioned_dtypes, mentioned_sizes
 from saturant.tools.check.lowered.running import expand
@@ -23,8 +23,8 @@ from saturant.tools.check.opt_in import usual
 from saturant.tools.generate import arrays, motifs
 from saturant.tools.generate.draft import Draft, Run
 
-#: Caches so small that even these programs are cut into blocks and chunks.
-_TINY_CACHES = (1 << 10, 8 << 10, 64 << 10)
+#: Caches so small that even these programs are cut into blocks, chunks, tiles and pieces.
+_TINY_CACHES = (128, 8 << 10, 64 << 10)
 
 #: What an operation may cost where others cost 1. These decide how far encodings spread.
 _PRICES: dict[type[Op], tuple[float, ...]] = {
@@ -144,6 +144,7 @@ MOTIFS: tuple[Motif, ...] = (
     *(_anything, _shared, _shared_mask, _weighted_sum, _stored_reshape, _bands, _table),
     *(motifs.dense, motifs.attention, motifs.root_mean_square, motifs.normalise, motifs.contract),
     *(_formula_mask, motifs.lookup, motifs.diamond, motifs.index, columns.chain),
+    cascades.cascade,
     _several_results,
 )
 
@@ -181,12 +182,14 @@ def draw_example(
     for source in (*[_anything] * d.chance(3), *sources, *[_anything] * d.chance(2)):
         start = d.choose(d.results) if d.chance(4) else x
         step = partial(patterns.plant, source) if isinstance(source, Rule) else source
-        x = d.extend(step, start)
+        own = cascades.motif_for(source) if isinstance(source, Rule) else None
+        x = d.extend(own or step, start)
     outputs = list(dict.fromkeys([x, *d.outputs, *d.unused()]))
     outputs += [d.choose(sorted(d.ranges)) for _ in range(d.choose([0, 0, 0, 1, 2]))]
     graph = d.finish((f"y{number}", y) for number, y in enumerate(outputs))
     found = d.runs(outputs, graph.symbols, runs)
     prices = {kind: rng.choice(choices) for kind, choices in _PRICES.items()}
     program = expand(graph, _preparation(d.chance(2)), price=lambda op: prices.get(type(op), 1.0))
-    target = replace(host_target(), caches=_TINY_CACHES) if d.chance(4) else host_target()
+    is_tiny = d.chance(4) or any(map(cascades.motif_for, rules))
+    target = replace(host_target(), caches=_TINY_CACHES) if is_tiny else host_target()
     return Example(program, found, d.special, target, d.choose([1, 1, 4]))

@@ -1,0 +1,124 @@
+"""Folds along a long axis whose terms need earlier folds: the programs for rules about streams.
+
+The axis is symbolic, so rules take it for long. With tiny caches it has many tiles and pieces.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from saturant.engine.language.model import Rule
+from saturant.graph.dtypes import DType
+from saturant.graph.ops import core, jagged, named
+from saturant.graph.sizes.expr import Size, symbol
+from saturant.tools.check.kernels import columns
+from saturant.tools.check.kernels.draft import Motif, SeededDraft
+
+_LONG, _LENGTHS = "long", (1, 9, 70, 301, 700, 700)
+
+_Step = Callable[[SeededDraft, int], int]
+
+
+def motif_for(rule: Rule) -> Motif | None:
+    """What has a long axis for a rule of the family streams, which its patterns do not say."""
+    names = {atom.symbol.name for atom in rule.query}
+    if rule.family != "streams":
+        return None
+    return columns.chain if "Offsets" in names else _scan if "Scan" in names else cascade
+
+
+def _long(d: SeededDraft) -> Size:
+    d.bindings = [{_LONG: d.choose(_LENGTHS), **sizes} for sizes in d.bindings]
+    return symbol(_LONG)
+
+
+def _scan(d: SeededDraft, _: int) -> int:
+    shape = d.shuffled([d.between(1, 3), _long(d)])
+    x = d.variable(DType.i32, tuple(shape))
+    return d.add(jagged.Scan(d.choose(["Add", "Max"]), shape.index(symbol(_LONG))), x)
+
+
+def _other(d: SeededDraft, x: int) -> int:
+    return d.variable(d.dtype(x), d.shape(x))
+
+
+def _mask(d: SeededDraft, x: int) -> int:
+    return d.variable(DType.bool, d.shape(x))
+
+
+def _with(function: str, number: float) -> _Step:
+    return lambda d, x: d.apply(function, x, d.number(number, x))
+
+
+def _hidden(number: float) -> _Step:
+    return lambda d, x: d.apply("Where", _mask(d, x), *d.shuffled([x, d.number(number, x)]))
+
+
+def _twin(d: SeededDraft, x: int) -> int:
+    return d.apply("Mul", x, _other(d, x))
+
+
+_COPIES: tuple[_Step, ...] = (
+    lambda d, x: d.apply("Neg", x),
+    lambda d, x: d.cast(x, DType.f64),
+    lambda d, x: d.reshape(x, (1, *d.shape(x))),
+)
+#: Each keeps a tensor the sum of an estimate's multiple and the rest.
+_SHIFTS: tuple[_Step, ...] = (
+    *_COPIES,
+    lambda d, x: d.apply("Add", _other(d, x), x),
+    lambda d, x: d.apply("Where", _mask(d, x), x, d.apply("Sub", x, _other(d, x))),
+    _with("Mul", 0.75),
+    _with("Div", 3),
+)
+#: Each keeps it the product of a function of the estimate and the rest.
+_FACTORS: tuple[_Step, ...] = (
+    *_COPIES,
+    lambda d, x: d.apply("Sqrt", d.apply("Abs", x)),
+    lambda d, x: d.apply("Add", x, _twin(d, x)),
+    lambda d, x: d.apply("Min", x, _twin(d, x)),
+    lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x)),
+    lambda d, x: d.apply("Where", d.apply("IsNaN", x), d.number(0, x), x),
+    _with("Pow", 2),
+    _with("Max", 0),
+    _hidden(0),
+)
+
+
+def _some(d: SeededDraft, steps: tuple[_Step, ...], x: int) -> int:
+    for step in d.shuffled(steps)[: d.between(1, 5)]:
+        x = step(d, x)
+    return x
+
+
+def _fold(d: SeededDraft, function: str, x: int) -> int:
+    return d.add(core.Reduce(function, (d.type(x).rank - 1,)), x)
+
+
+def cascade(d: SeededDraft, _: int) -> int:
+    """An extreme of each row, and a fold of terms that are shifted or scaled by it."""
+    rows, length = d.between(1, 8), _long(d)
+    if d.chance(2):
+        left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
+        x = _some(d, _COPIES, d.add(named.MatMul(), left, right))
+    else:
+        x = d.variable(DType.f32, (rows, length))
+    if d.chance(3):
+        term = d.apply("Div", x, _fold(d, "Max", d.apply("Abs", x)))
+    else:
+        term = _some(d, _SHIFTS, d.apply("Sub", x, _fold(d, "Max", x)))
+        if d.chance(4):
+            return _fold(d, d.choose(["Max", "Min"]), term)
+        if d.chance(2):
+            d.has_infinities, term = True, _hidden(-math.inf)(d, term)
+        term = d.apply("Pow", d.number(2, term), term) if d.chance(3) else d.apply("Exp", term)
+    term = _some(d, _FACTORS, term)
+    term = (
+        d.apply("Div", term, _fold(d, "Add", d.apply("Exp", x)))
+        if d.dtype(term) is d.dtype(x) and d.chance(3)
+        else term
+    )
+    if d.chance(3):
+        return d.add(named.MatMul(), term, d.variable(d.dtype(term), (length, d.between(1, 3))))
+    return _fold(d, d.choose(["Add", "Add", "Max"]), term)
