@@ -57,6 +57,11 @@ class KernelLoops:
     """That of the tensor that it writes."""
     form: Form = Form.Whole
 
+    @property
+    def name(self) -> str:
+        """That of its frame in the kernel e-graph."""
+        return self.form or self.frame
+
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         return tuple(axis for axis in shape_axes(self.store.domain) if axis.extent != 1)

@@ -101,7 +101,7 @@ class Inquiry:
         ways = [] if memory is None else space.ways[memory]
         # A kernel of its own and one with other results are two ways, whatever their frames.
         frames = [
-            (way.site.nest.frame if way.site else way.constructor, bool(way.place)) for way in ways
+            (way.site.nest.name if way.site else way.constructor, bool(way.place)) for way in ways
         ]
         own = (
             frames[solution.choice[memory]]

@@ -56,7 +56,7 @@ def _kernel(solution: Solution) -> dict[str, Any]:
     def label(eclass: int, position: int) -> tuple[str, Sequence[int]]:
         way = space.ways[eclass][position]
         if way.site and way.tensor < 0:
-            detail = f"({way.site.nest.frame}, t{way.site.writes})"
+            detail = f"({way.site.nest.name}, t{way.site.writes})"
         elif way.constructor == "Compute":
             detail = f"({space.graph.nodes[way.tensor].op.name}, t{way.tensor})"
         else:

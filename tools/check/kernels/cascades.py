@@ -11,8 +11,7 @@ from collections.abc import Callable
 from saturant.engine.language.model import Rule
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, named
-from saturant.graph.sizes.expr import Size, symbol
-from saturant.tools.check.kernels import columns
+from saturant.graph.sizes.expr import Size, evaluate_shape, symbol
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 
 _LONG, _LENGTHS = "long", (1, 9, 70, 301, 700, 700)
@@ -25,7 +24,7 @@ def motif_for(rule: Rule) -> Motif | None:
     names = {atom.symbol.name for atom in rule.query}
     if rule.family != "streams":
         return None
-    return columns.chain if "Offsets" in names else _scan if "Scan" in names else cascade
+    return _offsets if "Offsets" in names else _scan if "Scan" in names else cascade
 
 
 def _long(d: SeededDraft) -> Size:
@@ -37,6 +36,13 @@ def _scan(d: SeededDraft, _: int) -> int:
     shape = d.shuffled([d.between(1, 3), _long(d)])
     x = d.variable(DType.i32, tuple(shape))
     return d.add(jagged.Scan(d.choose(["Add", "Max"]), shape.index(symbol(_LONG))), x)
+
+
+def _offsets(d: SeededDraft, _: int) -> int:
+    lengths = d.variable(
+        DType.i64, (_long(d),), lambda _, n: d.generator().integers(4, size=evaluate_shape(n, {}))
+    )
+    return d.add(jagged.Offsets(jagged.ANY_TOTAL), lengths)
 
 
 def _other(d: SeededDraft, x: int) -> int:
