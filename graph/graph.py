@@ -9,6 +9,7 @@ from functools import cached_property
 from saturant.graph.dtypes import Array
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.core import Cast, Elementwise
+from saturant.graph.ops.lists import At
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.types import TensorType
 
@@ -79,6 +80,15 @@ class Graph:
     def count_nodes(self) -> Mapping[str, int]:
         """The node behind each count."""
         return {count.name: count.node for count in self.counts}
+
+    @cached_property
+    def item_nodes(self) -> Mapping[int, list[tuple[int, int]]]:
+        """For each list whose items are read, the nodes that do so, with their positions in it."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for at, node in enumerate(self.nodes):
+            if isinstance(node.op, At):
+                found.setdefault(node.inputs[0], []).append((at, node.op.position))
+        return found
 
     @property
     def roots(self) -> list[int]:

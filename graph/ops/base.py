@@ -18,6 +18,7 @@ class Op:
     """An operation with its attributes: a frozen dataclass whose fields are the attributes.
 
     In a rule it is written `(Name attribute... operand...)`, and its docstring documents it.
+    Its `infer` and `evaluate` may have a parameter for each operand.
     """
 
     operands: ClassVar[tuple[str, ...]] = ("x",)
@@ -34,11 +35,11 @@ class Op:
     def name(self) -> str:
         return type(self).__name__
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self, *operands: Any, **_: Any) -> TensorType:
         """The type rule. Raises `ModelError` if the operands do not fit."""
         raise NotImplementedError
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+    def evaluate(self, symbols: Symbols, *operands: Any, **_: Any) -> Any:
         """The NumPy meaning. An encoded tensor is its logical array."""
         raise NotImplementedError
 
@@ -66,11 +67,11 @@ class Op:
 class Unchanging(Op):
     """An operation whose result has the very elements of its operand."""
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        return operands[0]
+    def infer(self, x: TensorType) -> TensorType:
+        return x
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0]
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return x
 
 
 def out_of_range(index: int, extent: int) -> str:

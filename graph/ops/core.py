@@ -38,7 +38,7 @@ class Input(Op):
     operands = ()
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self) -> TensorType:
         return self.type
 
 
@@ -51,7 +51,7 @@ class Constant(Op):
     operands = ()
     kind = "constant"
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self) -> TensorType:
         return self.type
 
 
@@ -64,10 +64,10 @@ class Splat(Op):
     operands = ()
     kind = "constant"
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self) -> TensorType:
         return TensorType(self.value.dtype, self.shape)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+    def evaluate(self, symbols: Symbols) -> Any:
         return np.broadcast_to(self.value.array, evaluate_shape(self.shape, symbols))
 
 
@@ -78,11 +78,11 @@ class Index(Op):
     map: IndexMap
     operands = ()
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self) -> TensorType:
         require(len(self.map.index) == 1, "takes a map with one index")
         return TensorType(DType.i64, self.map.domain)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+    def evaluate(self, symbols: Symbols) -> Any:
         return self.map.positions(symbols)[0]
 
 
@@ -126,11 +126,11 @@ class Cast(Op):
     dtype: DType
     encoded: ClassVar[bool] = True
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        return replace(operands[0], dtype=self.dtype)
+    def infer(self, x: TensorType) -> TensorType:
+        return replace(x, dtype=self.dtype)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return cast(operands[0], self.dtype)
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return cast(x, self.dtype)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements
@@ -143,17 +143,21 @@ class View(Op):
     map: IndexMap
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
+    def infer(self, x: TensorType) -> TensorType:
         source = self.map.source
-        require(operands[0].shape == source, f"the map reads the shape {format_shape(source)}")
-        return replace(operands[0], shape=self.map.domain)
+        require(x.shape == source, f"the map reads the shape {format_shape(source)}")
+        return replace(x, shape=self.map.domain)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (x,) = operands
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
         shape = evaluate_shape(self.map.domain, symbols)
         if 0 in shape:
             return np.empty(shape, x.dtype)
         return np.broadcast_to(x[self.map.positions(symbols)], shape)
+
+
+def require_reducer(function: str, x: TensorType) -> None:
+    require(function in REDUCERS, f"folds with one of {', '.join(REDUCERS)}")
+    require_dtype(x, FUNCTIONS[function].dtypes)
 
 
 @dataclass(frozen=True)
@@ -165,15 +169,12 @@ class Reduce(Op):
     encoded: ClassVar[bool] = True
     kind = "reduce"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,) = operands
-        require(self.function in REDUCERS, f"folds with one of {', '.join(REDUCERS)}")
-        require_dtype(x, FUNCTIONS[self.function].dtypes)
+    def infer(self, x: TensorType) -> TensorType:
+        require_reducer(self.function, x)
         require_axes(x, self.axes)
         return TensorType(x.dtype, tuple(1 if i in self.axes else n for i, n in enumerate(x.shape)))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (x,) = operands
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
         ufunc: Any = FUNCTIONS[self.function].meaning
         start = neutral(self.function, DType.of(x.dtype)).value
         return ufunc.reduce(x, self.axes, dtype=x.dtype, keepdims=True, initial=start)
@@ -194,12 +195,11 @@ class Contract(Op):
     encoded: ClassVar[bool] = True
     kind = "contract"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        a, b = operands
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
         lhs, rhs, result = self.contraction.lhs, self.contraction.rhs, self.contraction.result
         require((a.rank, b.rank) == (len(lhs), len(rhs)), f"the ranks do not fit {lhs},{rhs}")
         if (narrow := encoded_for(b)) and a.dtype is narrow.left:
-            a, b = (replace(x, dtype=narrow.total) for x in operands)
+            a, b = (replace(x, dtype=narrow.total) for x in (a, b))
         require(a.dtype is b.dtype, "the dtypes differ")
         require_dtype(a, NUMBERS)
         for letter in set(lhs + rhs + result) - {"1"}:
@@ -245,8 +245,8 @@ class TiledContract(Contract):
 
     encoding: Encoding
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        return _encode(super().infer(*operands), self.encoding)
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return _encode(super().infer(a, b), self.encoding)
 
 
 @dataclass(frozen=True)
@@ -256,8 +256,8 @@ class EncodedView(View):
     encoding: Encoding
     encoded: ClassVar[bool] = True
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        return _encode(super().infer(*operands), self.encoding)
+    def infer(self, x: TensorType) -> TensorType:
+        return _encode(super().infer(x), self.encoding)
 
 
 @dataclass(frozen=True)
@@ -266,9 +266,9 @@ class DecodedView(View):
 
     encoded: ClassVar[bool] = True
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        require(operands[0].encoding is not None, "x is not encoded")
-        return replace(super().infer(*operands), encoding=None)
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.encoding is not None, "x is not encoded")
+        return replace(super().infer(x), encoding=None)
 
 
 @dataclass(frozen=True)
@@ -278,8 +278,8 @@ class SetEncoding(Unchanging):
     encoding: Encoding
     kind = "encode"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        return _encode(operands[0], self.encoding)
+    def infer(self, x: TensorType) -> TensorType:
+        return _encode(x, self.encoding)
 
 
 @dataclass(frozen=True)
@@ -290,9 +290,9 @@ class UnsetEncoding(Unchanging):
     encoded: ClassVar[bool] = True
     kind = "encode"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        require(operands[0].encoding == self.encoding, f"x is not encoded as {self.encoding}")
-        return replace(operands[0], encoding=None)
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.encoding == self.encoding, f"x is not encoded as {self.encoding}")
+        return replace(x, encoding=None)
 
 
 @dataclass(frozen=True)
@@ -304,15 +304,13 @@ class Gather(Op):
     encoded: ClassVar[bool] = True
     kind = "gather"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        table, indices = operands
+    def infer(self, table: TensorType, indices: TensorType) -> TensorType:
         require_axes(table, [self.axis])
         require(indices.dtype in INTEGERS, "the indices are not integers")
         shape = table.shape[: self.axis] + indices.shape + table.shape[self.axis + 1 :]
         return TensorType(table.dtype, shape)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        table, indices = operands
+    def evaluate(self, symbols: Symbols, table: Array, indices: Array) -> Any:
         extent = table.shape[self.axis]
         shape = table.shape[: self.axis] + indices.shape + table.shape[self.axis + 1 :]
         if 0 in shape:
@@ -332,8 +330,7 @@ class Concat(Op):
     encoded: ClassVar[bool] = True
     kind = "copy"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        a, b = operands
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require(a.dtype is b.dtype, "the dtypes differ")
         require(a.rank == b.rank, "the ranks differ")
         require_axes(a, [self.axis])
@@ -343,8 +340,8 @@ class Concat(Op):
         whole = replace(a, shape=(*before, joined(a.shape[self.axis], b.shape[self.axis]), *after))
         return _encode(whole, a.encoding) if a.encoding else whole
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return np.concatenate(operands, self.axis)
+    def evaluate(self, symbols: Symbols, first: Array, second: Array) -> Any:
+        return np.concatenate((first, second), self.axis)
 
 
 @dataclass(frozen=True)

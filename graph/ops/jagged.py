@@ -16,7 +16,8 @@ from saturant.graph.dtypes import Array, DType, Scalar
 from saturant.graph.errors import InputError
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
-from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
+from saturant.graph.ops.core import require_reducer
+from saturant.graph.ops.elementwise import FUNCTIONS, neutral
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.graph.types import TensorType
@@ -43,11 +44,6 @@ def _require_flat(x: TensorType) -> None:
     require(x.rank == 1, "x is not a vector")
 
 
-def _require_reducer(function: str, x: TensorType) -> None:
-    require(function in REDUCERS, f"folds with one of {', '.join(REDUCERS)}")
-    require_dtype(x, FUNCTIONS[function].dtypes)
-
-
 def places(offsets: Array) -> tuple[Array, Array]:
     """The row of each element of a column, and its position in that row."""
     row = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
@@ -62,14 +58,14 @@ class Scan(Op):
     axis: int
     kind = "scan"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        _require_reducer(self.function, operands[0])
-        require_axes(operands[0], [self.axis])
-        return operands[0]
+    def infer(self, x: TensorType) -> TensorType:
+        require_reducer(self.function, x)
+        require_axes(x, [self.axis])
+        return x
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
         ufunc: Any = FUNCTIONS[self.function].meaning
-        return ufunc.accumulate(operands[0], self.axis, dtype=operands[0].dtype)
+        return ufunc.accumulate(x, self.axis, dtype=x.dtype)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * FUNCTIONS[self.function].flops
@@ -83,12 +79,11 @@ class Offsets(Op):
     operands = ("lengths",)
     kind = "scan"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        _require_numbers(operands[0], "lengths")
-        return TensorType(DType.i64, (operands[0].shape[0] + 1,))
+    def infer(self, lengths: TensorType) -> TensorType:
+        _require_numbers(lengths, "lengths")
+        return TensorType(DType.i64, (lengths.shape[0] + 1,))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        (lengths,) = operands
+    def evaluate(self, symbols: Symbols, lengths: Array) -> Any:
         offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
         bad = np.flatnonzero((lengths < 0) | (lengths >= MAX_TOTAL) | (offsets[1:] >= MAX_TOTAL))
         if bad.size:
@@ -117,13 +112,13 @@ class Head(Op):
     step: RowStep
     operands = ("lengths", "parameter")
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        _require_numbers(operands[0], "lengths")
-        _require_numbers(operands[1], "parameter", operands[0].shape[0])
-        return operands[0]
+    def infer(self, lengths: TensorType, parameter: TensorType) -> TensorType:
+        _require_numbers(lengths, "lengths")
+        _require_numbers(parameter, "parameter", lengths.shape[0])
+        return lengths
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return row_steps.computed(self.step.kept, *operands)
+    def evaluate(self, symbols: Symbols, lengths: Array, parameter: Array) -> Any:
+        return row_steps.computed(self.step.kept, lengths, parameter)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * 2
@@ -148,9 +143,8 @@ class Take(Op):
     def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
         rows, out, parameter, x = operands
         row, j = places(out)
-        return x[
-            rows[row] + row_steps.computed(self.step.read, np.diff(rows)[row], parameter[row], j)
-        ]
+        read = row_steps.computed(self.step.read, np.diff(rows)[row], parameter[row], j)
+        return x[rows[row] + read]
 
 
 @dataclass(frozen=True)
@@ -162,15 +156,13 @@ class Fit(Op):
     operands = ("rows", "out", "x")
     kind = "gather"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        rows, out, x = operands
+    def infer(self, rows: TensorType, out: TensorType, x: TensorType) -> TensorType:
         _require_numbers(out, "out", _row_count(rows) + 1)
         _require_flat(x)
         require(x.dtype is self.pad.dtype, "the pad has another dtype")
         return replace(x, shape=(self.count,))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        rows, out, x = operands
+    def evaluate(self, symbols: Symbols, rows: Array, out: Array, x: Array) -> Any:
         row, j = places(out)
         result, real = np.full(len(row), self.pad.array), j < np.diff(rows)[row]
         result[real] = x[(rows[row] + j)[real]]
@@ -192,8 +184,8 @@ class Select(Op):
         require(mask == replace(x, dtype=DType.bool), "mask is not a flag for each element of x")
         return replace(x, shape=(self.count,))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[3][operands[2]]
+    def evaluate(self, symbols: Symbols, rows: Array, out: Array, mask: Array, x: Array) -> Any:
+        return x[mask]
 
 
 @dataclass(frozen=True)
@@ -211,8 +203,7 @@ class Pick(Op):
         _require_flat(x)
         return replace(x, shape=(self.count,))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        rows, out, picks, x = operands
+    def evaluate(self, symbols: Symbols, rows: Array, out: Array, picks: Array, x: Array) -> Any:
         starts = rows[:-1]
         for pick in picks[(picks < -len(starts)) | (picks >= len(starts))][:1]:
             raise InputError(out_of_range(int(pick), len(starts)))
@@ -227,12 +218,12 @@ class Positions(Op):
     count: Size
     operands = ("rows",)
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        _row_count(operands[0])
+    def infer(self, rows: TensorType) -> TensorType:
+        _row_count(rows)
         return TensorType(DType.i64, (self.count,))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return places(operands[0])[1]
+    def evaluate(self, symbols: Symbols, rows: Array) -> Any:
+        return places(rows)[1]
 
 
 @dataclass(frozen=True)
@@ -242,13 +233,11 @@ class Tally(Op):
     operands = ("rows", "mask")
     kind = "reduce"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        rows, mask = operands
+    def infer(self, rows: TensorType, mask: TensorType) -> TensorType:
         require(mask.dtype is DType.bool and mask.rank == 1, "mask is not a vector of flags")
         return TensorType(DType.i64, (_row_count(rows),))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        rows, mask = operands
+    def evaluate(self, symbols: Symbols, rows: Array, mask: Array) -> Any:
         return np.diff(np.concatenate([np.zeros(1, np.int64), np.cumsum(mask)])[rows])
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
@@ -263,14 +252,12 @@ class Pool(Op):
     operands = ("rows", "x")
     kind = "reduce"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        rows, x = operands
-        _require_reducer(self.function, x)
+    def infer(self, rows: TensorType, x: TensorType) -> TensorType:
+        require_reducer(self.function, x)
         require(x.rank in (1, 2), "x has neither one axis nor two")
         return replace(x, shape=(_row_count(rows), *x.shape[1:]))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        rows, x = operands
+    def evaluate(self, symbols: Symbols, rows: Array, x: Array) -> Any:
         ufunc: Any = FUNCTIONS[self.function].meaning
         start = neutral(self.function, DType.of(x.dtype)).array
         result, filled = np.full((len(rows) - 1, *x.shape[1:]), start), np.diff(rows) > 0
@@ -291,15 +278,14 @@ class Search(Op):
     right: int
     operands = ("bounds", "x")
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        bounds, x = operands
+    def infer(self, bounds: TensorType, x: TensorType) -> TensorType:
         require(bounds.rank == 1, "the bounds are not a vector")
         require(bounds.dtype is x.dtype, "the dtypes differ")
         require_dtype(x, FUNCTIONS["Less"].dtypes)
         return replace(x, dtype=DType.i64)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return np.searchsorted(operands[0], operands[1], "right" if self.right else "left")
+    def evaluate(self, symbols: Symbols, bounds: Array, x: Array) -> Any:
+        return np.searchsorted(bounds, x, "right" if self.right else "left")
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * 40

@@ -134,18 +134,15 @@ class Task:
 
     is_continuous: ClassVar[bool] = False
     """Whether its results move only a little when its float operands do."""
+    device: ClassVar[str] = "numpy"
+    """What runs it, as plans show."""
 
     @property
     def name(self) -> str:
         """How plans and errors call it."""
         return type(self).__name__
 
-    @property
-    def device(self) -> str:
-        """What runs it, as plans show."""
-        return "numpy"
-
-    def run(self, *operands: Array) -> Sequence[Array]:
+    def run(self, *operands: Any, **_: Any) -> Sequence[Array]:
         """The results. It writes no operand, keeps none, and may raise `InputError`."""
         raise NotImplementedError
 

@@ -58,8 +58,8 @@ class Mix(Op):
         absolute = tuple(tuple(map(abs, row)) for row in self.rows)
         return _mixed(absolute, self.axes, np.asarray(magnitudes, np.float64))
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,), height, width = operands, len(self.rows), len(self.rows[0])
+    def infer(self, x: TensorType) -> TensorType:
+        height, width = len(self.rows), len(self.rows[0])
         require_dtype(x, DTYPES)
         require_axes(x, self.axes)
         require(bool(self.axes), "takes at least one axis")
@@ -69,8 +69,8 @@ class Mix(Op):
         shape = tuple(height if i in self.axes else n for i, n in enumerate(x.shape))
         return replace(x, shape=shape)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return _mixed(self.rows, self.axes, operands[0])
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return _mixed(self.rows, self.axes, x)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         terms = sum(entry != 0 for row in self.rows for entry in row)

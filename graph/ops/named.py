@@ -32,15 +32,15 @@ class Reshape(Named):
     shape: Shape
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        have, want = operands[0].elements, product(self.shape)
+    def infer(self, x: TensorType) -> TensorType:
+        have, want = x.elements, product(self.shape)
         # Symbolic counts that differ in form are equal by one of the graph's checks.
         differ = have != want and isinstance(have, int) and isinstance(want, int)
         require(not differ, f"the shape {format_shape(self.shape)} holds another element count")
-        return replace(operands[0], shape=self.shape)
+        return replace(x, shape=self.shape)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0].reshape(evaluate_shape(self.shape, symbols))
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return x.reshape(evaluate_shape(self.shape, symbols))
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,12 @@ class Transpose(Named):
     order: tuple[int, ...]
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,) = operands
+    def infer(self, x: TensorType) -> TensorType:
         require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} is no axis order")
         return replace(x, shape=tuple(x.shape[axis] for axis in self.order))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return operands[0].transpose(self.order)
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return x.transpose(self.order)
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,7 @@ class Slice(Named):
     extent: Size
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,) = operands
+    def infer(self, x: TensorType) -> TensorType:
         require_axes(x, [self.axis])
         require(self.step != 0, "the step is 0")
         if ar.at_most(1, self.extent):
@@ -79,9 +77,9 @@ class Slice(Named):
                 require(not outside, f"position {end} is outside axis {self.axis}")
         return replace(x, shape=(*x.shape[: self.axis], self.extent, *x.shape[self.axis + 1 :]))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
         before = (slice(None),) * self.axis
-        strided = operands[0][*before, evaluate(self.start, symbols) :: self.step]
+        strided = x[*before, evaluate(self.start, symbols) :: self.step]
         return strided[*before, : evaluate(self.extent, symbols)]
 
 
@@ -92,15 +90,14 @@ class Broadcast(Named):
     shape: Shape
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,) = operands
+    def infer(self, x: TensorType) -> TensorType:
         trailing = zip(reversed(x.shape), reversed(self.shape), strict=False)
         fits = x.rank <= len(self.shape) and all(have in (1, want) for have, want in trailing)
         require(fits, f"cannot broadcast to {format_shape(self.shape)}")
         return replace(x, shape=self.shape)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return np.broadcast_to(operands[0], evaluate_shape(self.shape, symbols))
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return np.broadcast_to(x, evaluate_shape(self.shape, symbols))
 
 
 def matmul_contraction(a: Shape, b: Shape) -> Contraction:
@@ -123,13 +120,12 @@ class MatMul(Named):
     operands = ("lhs", "rhs")
     kind = "contract"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        a, b = operands
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require(min(a.rank, b.rank) >= 2, "takes operands of rank 2 or more")
         return Contract(matmul_contraction(a.shape, b.shape)).infer(a, b)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return np.matmul(*operands)
+    def evaluate(self, symbols: Symbols, lhs: Array, rhs: Array) -> Any:
+        return np.matmul(lhs, rhs)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * operands[0].shape[-1] * 2
@@ -146,12 +142,12 @@ class ReduceMean(Named):
     axes: tuple[int, ...]
     kind = "reduce"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        require_dtype(operands[0], FLOATS)
-        return Reduce("Add", self.axes).infer(*operands)
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, FLOATS)
+        return Reduce("Add", self.axes).infer(x)
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return _mean(operands[0], self.axes)
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return _mean(x, self.axes)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return operands[0].elements

@@ -51,13 +51,12 @@ class Window(Named):
     dilations: tuple[int, ...]
     kind = "view"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        (x,) = operands
+    def infer(self, x: TensorType) -> TensorType:
         counts = window_counts(x.shape, self.sizes, self.strides, self.dilations)
         return replace(x, shape=(*x.shape[:2], *counts, *self.sizes))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        return _windows(operands[0], self.sizes, self.strides, self.dilations)
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return _windows(x, self.sizes, self.strides, self.dilations)
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ class Conv(Named):
     operands = ("x", "weights")
     kind = "contract"
 
-    def infer(self, *operands: TensorType) -> TensorType:
-        x, weights = operands
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         require(x.dtype is weights.dtype, "the dtypes differ")
         require_dtype(x, NUMBERS)
         counts = window_counts(x.shape, weights.shape[2:], self.strides, self.dilations)
@@ -81,8 +79,7 @@ class Conv(Named):
         require(x.shape[1] == channels * self.groups, f"takes {channels * self.groups} channels")
         return replace(x, shape=(x.shape[0], filters, *counts))
 
-    def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        x, weights = operands
+    def evaluate(self, symbols: Symbols, x: Array, weights: Array) -> Any:
         windows = _windows(x, weights.shape[2:], self.strides, self.dilations)
         points, depth = (len(x), *windows.shape[2 : x.ndim]), math.prod(weights.shape[1:])
         pairs = zip(np.split(windows, self.groups, 1), np.split(weights, self.groups), strict=True)

@@ -29,6 +29,7 @@ from saturant.graph.sizes.expr import (
     terms_of,
     total,
 )
+from saturant.graph.sizes.valuation import factors
 
 _CACHE = 1 << 14
 _PROOF_DEPTH = 6
@@ -58,10 +59,10 @@ def _bound(size: Size, upper: bool) -> Size | None:
         varies = any(atom.is_index for atom in monomial)
         if varies and not all(atom.nonnegative for atom in monomial):
             return None
-        factors = [_atom_bound(atom, upper == (coefficient > 0)) for atom in monomial]
-        if any(factor is None for factor in factors):
+        limits = [_atom_bound(atom, upper == (coefficient > 0)) for atom in monomial]
+        if any(limit is None for limit in limits):
             return None
-        bounds.append(product(f for f in factors if f is not None) * coefficient)
+        bounds.append(product(f for f in limits if f is not None) * coefficient)
     return total(bounds)
 
 
@@ -75,7 +76,7 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
         if not isinstance(atom, SizeCall):
             continue
         slope, rest = split(size, atom)
-        if _mentions(slope, atom):
+        if atom in factors(slope):
             continue
         falling = _prove_nonnegative(-slope, 0)
         a, b = atom.operands
@@ -89,10 +90,6 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
                 return _prove_nonnegative(rest + slope * (b - 1), depth - 1)
             return _prove_nonnegative(rest * b + slope * a, depth - 1)
     return False
-
-
-def _mentions(size: Size, atom: Atom) -> bool:
-    return isinstance(size, Expr) and atom in size.atoms
 
 
 @lru_cache(_CACHE)
@@ -120,10 +117,10 @@ def stride(size: Size, axis: Axis) -> Size | None:
 
 
 def _divide_term(term: Term, divisor: Term) -> Term | None:
-    factors, wanted = Counter(term[0]), Counter(divisor[0])
-    if term[1] % divisor[1] or wanted - factors:
+    have, wanted = Counter(term[0]), Counter(divisor[0])
+    if term[1] % divisor[1] or wanted - have:
         return None
-    return tuple(sorted((factors - wanted).elements())), term[1] // divisor[1]
+    return tuple(sorted((have - wanted).elements())), term[1] // divisor[1]
 
 
 def _divide(a: Size, b: Size) -> tuple[Size, Size]:
@@ -257,11 +254,7 @@ def recombine(size: Size) -> Size:
 
 
 def _calls(size: Size) -> list[SizeCall]:
-    return (
-        [atom for atom in size.atoms if isinstance(atom, SizeCall)]
-        if isinstance(size, Expr)
-        else []
-    )
+    return [atom for atom in factors(size) if isinstance(atom, SizeCall)]
 
 
 def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:

@@ -276,10 +276,7 @@ def joined(a: Size, b: Size) -> Size:
 
 def product(sizes: Iterable[Size]) -> Size:
     """The product."""
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def as_atom(size: Size) -> Atom | None:
@@ -289,6 +286,11 @@ def as_atom(size: Size) -> Atom | None:
         if coefficient == 1 and len(atoms) == 1:
             return atoms[0]
     return None
+
+
+def symbol_name(size: Size) -> str | None:
+    """The name of the symbol that `size` is, if it is just one."""
+    return atom.name if isinstance(atom := as_atom(size), Symbol) else None
 
 
 def atoms_of(*sizes: Size) -> Iterator[Atom]:

@@ -71,13 +71,11 @@ class Latest:
     def __call__(self, *sizes: Size) -> int:
         for size in sizes:
             for atom in inside_out(size, self._atoms):
-                is_symbol = isinstance(atom, Symbol)
-                self._atoms[atom] = self._symbol(atom) if is_symbol else self._of(*parts(atom))
+                if isinstance(atom, Symbol):
+                    self._atoms[atom] = self._times.get(atom.name, self._never)
+                else:
+                    self._atoms[atom] = self._of(*parts(atom))
         return self._of(*sizes)
-
-    def _symbol(self, atom: Atom) -> int:
-        assert isinstance(atom, Symbol)
-        return self._times.get(atom.name, self._never)
 
     def _of(self, *sizes: Size) -> int:
         return max(map(self._atoms.__getitem__, factors(*sizes)), default=0)

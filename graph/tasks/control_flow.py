@@ -18,14 +18,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Port
 from saturant.graph.interpreter import describe, interpret, require_check
 from saturant.graph.ops.lists import Host, Task
-from saturant.graph.sizes.expr import (
-    Shape,
-    Symbol,
-    as_atom,
-    evaluate_shape,
-    format_shape,
-    symbols_of,
-)
+from saturant.graph.sizes.expr import Shape, evaluate_shape, format_shape, symbol_name, symbols_of
 from saturant.graph.sizes.valuation import Valuation
 
 
@@ -63,10 +56,10 @@ class Body:
     def origins(self) -> dict[str, tuple[int, int]]:
         """For each symbol, an input and an axis whose size it is."""
         return {
-            atom.name: (position, axis)
+            name: (position, axis)
             for position, port in enumerate(self.graph.inputs)
             for axis, size in enumerate(self.graph.nodes[port.node].type.shape)
-            if isinstance(atom := as_atom(size), Symbol)
+            if (name := symbol_name(size)) is not None
         }
 
     def _interpret(self, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -88,10 +81,7 @@ class ControlFlow(Task):
 
     bodies: tuple[Body, ...]
     is_continuous = True
-
-    @property
-    def device(self) -> str:
-        return "region"
+    device = "region"
 
     @property
     def own_operands(self) -> int:
@@ -106,9 +96,7 @@ class ControlFlow(Task):
 class If(ControlFlow):
     """The outputs of the first body if the first operand is true, otherwise of the second."""
 
-    @property
-    def own_operands(self) -> int:
-        return 1
+    own_operands = 1
 
     def run(self, *operands: Array) -> Sequence[Array]:
         body = self.bodies[0 if operands[0] else 1]
@@ -122,13 +110,8 @@ class If(ControlFlow):
 class OnCpu(ControlFlow):
     """A part of a program for a GPU that the CPU runs."""
 
-    @property
-    def device(self) -> str:
-        return "cpu"
-
-    @property
-    def own_operands(self) -> int:
-        return 0
+    device = "cpu"
+    own_operands = 0
 
     def run(self, *operands: Array) -> Sequence[Array]:
         return self.bodies[0].run((), operands)

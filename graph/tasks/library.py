@@ -35,8 +35,8 @@ class SortAlong(Task):
     descending: bool
     is_continuous = True
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        ordered = np.sort(operands[0], self.axis)
+    def run(self, x: Array) -> Sequence[Array]:
+        ordered = np.sort(x, self.axis)
         return [np.flip(ordered, self.axis) if self.descending else ordered]
 
 
@@ -47,8 +47,7 @@ class ArgSort(Task):
     axis: int
     descending: bool
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        (x,) = operands
+    def run(self, x: Array) -> Sequence[Array]:
         order = np.argsort(_ranks(x, self.descending), self.axis, stable=True)
         return np.take_along_axis(x, order, self.axis), order
 
@@ -86,8 +85,7 @@ class Unique(Task):
     equal_nan: bool
     places: bool
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        (x,) = operands
+    def run(self, x: Array) -> Sequence[Array]:
         if x.ndim == 1 and not (self.places or self.consecutive):
             ordered = np.sort(x)
             return [ordered[self._starts(ordered[:, None])]]
@@ -123,8 +121,7 @@ class Scatter(Task):
     """Whether negative indices count from the end. Otherwise they are out of range."""
     is_continuous = True
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        x, updates, *indices = operands
+    def run(self, x: Array, updates: Array, *indices: Array) -> Sequence[Array]:
         if all(index.size for index in indices):
             for index, extent in zip(indices, x.shape[self.axis :], strict=False):
                 for end in (int(index.min()), int(index.max())):
@@ -145,8 +142,7 @@ class Scatter(Task):
 class Bincount(Task):
     """Given x and a least length, how often each of 0, 1, ... occurs, or the sum of its weights."""
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        x, least, *weights = operands
+    def run(self, x: Array, least: Array, *weights: Array) -> Sequence[Array]:
         if x.size and x.min() < 0:
             raise InputError(f"the value {x.min()} is negative, so it has no bin")
         bins = max(int(least), int(x.max()) + 1 if x.size else 0)

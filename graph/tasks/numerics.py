@@ -20,8 +20,7 @@ class Fourier(Task):
     one_sided: bool
     is_continuous = True
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        x, length = operands
+    def run(self, x: Array, length: Array) -> Sequence[Array]:
         signal = (x.copy().view(f"c{2 * x.itemsize}") if x.shape[-1] == 2 else x)[..., 0]
         pair = (np.fft.rfft, np.fft.irfft) if self.one_sided else (np.fft.fft, np.fft.ifft)
         with np.errstate(all="ignore"):
@@ -36,9 +35,9 @@ class Determinant(Task):
 
     is_continuous = True
 
-    def run(self, *operands: Array) -> Sequence[Array]:
+    def run(self, x: Array) -> Sequence[Array]:
         with np.errstate(all="ignore"):
-            return [np.asarray(np.linalg.det(operands[0]))]
+            return [np.asarray(np.linalg.det(x))]
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class Reinterpret(Task):
 
     dtype: DType
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        return [operands[0].view(self.dtype.numpy).copy()]
+    def run(self, x: Array) -> Sequence[Array]:
+        return [x.view(self.dtype.numpy).copy()]
 
 
 @dataclass(frozen=True)

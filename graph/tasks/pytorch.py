@@ -73,14 +73,11 @@ class TorchOperator(Task):
     `{"name": name}` for one of PyTorch's dtypes, layouts or memory formats."""
     occurrence: str = ""
     """Tells apart the calls of an operator that draws random numbers."""
+    device = "torch"
 
     @property
     def name(self) -> str:
         return self.operator.removesuffix(".default").replace(".", "::", 1)
-
-    @property
-    def device(self) -> str:
-        return "torch"
 
     def run(self, *operands: Array) -> Sequence[Array]:
         torch, target = self._resolved()
@@ -99,7 +96,8 @@ class TorchOperator(Task):
                 results = target(*args, **kwargs)
         except Exception as error:  # An operator may raise anything.
             raise InputError(f"PyTorch raised {type(error).__name__}: {error}") from error
-        return [_own(x, operands) for x in _arrays([results, changed])]
+        arrays = _arrays([results, changed])
+        return [x.copy() if any(np.may_share_memory(x, y) for y in operands) else x for x in arrays]
 
     @cached_property
     def _template(self) -> Any:
@@ -135,7 +133,3 @@ def _arrays(result: Any) -> Iterator[Array]:
             yield from _arrays(part)
     elif result is not None:
         yield array_of(result) if hasattr(result, "numpy") else np.array(result)
-
-
-def _own(result: Array, operands: Sequence[Array]) -> Array:
-    return result.copy() if any(np.may_share_memory(result, x) for x in operands) else result
