@@ -18,14 +18,7 @@ from saturant.graph.graph import Count, Graph
 from saturant.graph.interpreter import describe, index_error, require_check
 from saturant.graph.ops.core import Concat, Gather
 from saturant.graph.schedule import Schedule
-from saturant.graph.sizes.expr import (
-    Shape,
-    Size,
-    Symbol,
-    as_atom,
-    format_shape,
-    symbols_of,
-)
+from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, format_shape, symbols_of
 from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.graph.tasks.pytorch import array_of, is_tensor
 from saturant.graph.types import TensorType

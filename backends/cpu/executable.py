@@ -18,7 +18,7 @@ from saturant.backends.cpu.runtime import signals
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
 from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
-from saturant.backends.cpu.runtime.table import lay_out
+from saturant.backends.cpu.runtime.table import TableBuilder
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
 from saturant.graph.dtypes import Array
@@ -68,7 +68,7 @@ class CpuExecutable:
         addresses = {t: self.constants.address + at.start for t, at in _places(schedule).items()}
         self.threads = 1 if "blocks" in schedule.policy.debug else threads
         self._is_guarded = "memory" in schedule.policy.debug
-        self._table = lay_out(graph, schedule, routines, addresses, self.threads)
+        self._table = TableBuilder(graph, schedule, routines, addresses, self.threads).table()
         self._tasks = Tasks(self.graph, schedule, self._table, self.packed_constants())
         # Concurrent callers get a team each for as long as there are cores for them.
         self._reach = min(max(threads, host.default_threads()), MAX_THREADS) - 1

@@ -54,6 +54,5 @@ class Build:
     def executable(self) -> CudaExecutable:
         plan, schedule = self.plan, self.lowered.schedule
         device = open_device(plan.target, self._recall)
-        return CudaExecutable(
-            plan.graph, schedule, self.source, packed_constants(plan, schedule), device
-        )
+        constants = packed_constants(plan, schedule)
+        return CudaExecutable(plan.graph, schedule, self.source, constants, device)

@@ -115,8 +115,7 @@ class Emulator:
             self._blocks[id(block)] = block
         return DeviceMemory(block.ctypes.data + _GUARD_BYTES, count, block)
 
-    def allocate_common(self, count: int) -> DeviceMemory:
-        return self.allocate(count)
+    allocate_common = allocate
 
     def contiguous(self, array: DeviceArray) -> DeviceArray:
         is_ready = array.__cuda_array_interface__["strides"] is None

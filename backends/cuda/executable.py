@@ -185,7 +185,7 @@ class Invocation:
 
     def _run_task(self, host: int, counts: Sequence[Count]) -> None:
         def keep(results: list[Array]) -> None:
-            for tensor, position in self._program.results[host]:
+            for tensor, position in self._graph.item_nodes.get(host, ()):
                 self._on_host[tensor] = self._unsent[tensor] = results[position]
             self._count_on_host(counts)
 

@@ -134,9 +134,8 @@ class CupyDevice:
                 f"this GPU is sm_{present.capability} and cannot run the target {target.name!r}; "
                 f"use {CUDA!r}"
             )
-        self.can_cooperate = bool(
-            _attribute(self.cupy.cuda.runtime, self.number, "CooperativeLaunch")
-        )
+        runtime = self.cupy.cuda.runtime
+        self.can_cooperate = bool(_attribute(runtime, self.number, "CooperativeLaunch"))
 
     @contextmanager
     def queue(self, arrays: Sequence[Any]) -> Iterator[CupyQueue]:
@@ -196,12 +195,8 @@ class CupyQueue:
     """The caller's stream. Results are PyTorch's tensors if `torch` is given, or else CuPy's."""
 
     def __init__(self, device: CupyDevice, stream: Any, torch: Any) -> None:
-        self._number, self._cupy, self._stream, self._torch = (
-            device.number,
-            device.cupy,
-            stream,
-            torch,
-        )
+        self._number, self._cupy = device.number, device.cupy
+        self._stream, self._torch = stream, torch
         self._runtime, self._driver = device.cupy.cuda.runtime, device.cupy.cuda.driver
         self._handle: int = stream.ptr
 

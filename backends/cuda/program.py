@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -26,7 +25,6 @@ from saturant.backends.cuda.source import Source
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError
 from saturant.graph.graph import Graph
-from saturant.graph.ops import lists
 from saturant.graph.schedule import Schedule, align
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import THREADS
@@ -94,11 +92,6 @@ class DeviceProgram:
         self.device, self.forms = device, forms_of(schedule, device.can_cooperate)
         self.segments = cut(self.graph, schedule, source)
         self.given_counts = given_counts(graph, schedule)
-        self.results: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        """For each `Host` node, the tensors that are its results, with their positions."""
-        for position, node in enumerate(graph.nodes):
-            if isinstance(node.op, lists.At):
-                self.results[node.inputs[0]].append((position, node.op.position))
         tensors = max([len(graph.nodes), *(buffer.tensor + 1 for buffer in schedule.buffers)])
         self.addresses = np.zeros(tensors, np.int64)
         self.host_constants: dict[int, Array] = {}
@@ -117,9 +110,8 @@ class DeviceProgram:
         hosts = (segment.host for segment in self.segments if segment.host)
         by_host = {x for host in hosts for x in self.graph.task_operands(host)}
         by_host.update(count.node for count in self.given_counts)
-        sizes = {
-            x.tensor: align(x.bytes) for x in self.schedule.constants if x.tensor in by_kernels
-        }
+        read = (x for x in self.schedule.constants if x.tensor in by_kernels)
+        sizes = {x.tensor: align(x.bytes) for x in read}
         self._constants = allocate(queue.allocate_common, sum(sizes.values()), "constants")
         address = self._constants.address
         try:

@@ -80,9 +80,8 @@ class Segment:
     @cached_property
     def _conditions(self) -> Formulas:
         """What must not be negative, which includes each size of each tensor."""
-        return formulas(
-            dict.fromkeys([*self.nonnegative, *(n for x in self.types for n in x.shape)])
-        )
+        sizes = (size for type in self.types for size in type.shape)
+        return formulas(dict.fromkeys([*self.nonnegative, *sizes]))
 
     @cached_property
     def _extents(self) -> Formulas:
@@ -154,9 +153,8 @@ def cut(graph: Graph, schedule: Schedule, source: Source) -> list[Segment]:
         first[known(*type.shape)].outputs[position] = type
     for check in graph.checks:
         if holder := first.get(known(check.left, check.right)):
-            holder.nonnegative += [check.right - check.left, check.left - check.right][
-                : 1 + check.equal
-            ]
+            slack = check.right - check.left
+            holder.nonnegative += [slack, -slack] if check.equal else [slack]
     for type in tested_types(graph, schedule):
         if holder := first.get(known(*type.shape)):
             holder.types.append(type)

@@ -97,12 +97,10 @@ class LaunchTable:
         lists: list[list[int]] = [[] for _ in range(7)]
         places, counted, sized, sources, narrowed, firsts, starts = lists
         value = 0
-        for number, ((call, function, first_fault), end) in enumerate(
-            zip(entries, ends, strict=True)
-        ):
+        for number, (call, function, first_fault) in enumerate(entries):
             record, start = self.calls_word + _CALL_WORDS * number, len(words)
             words += first_fault, 0, *[0] * (len(call.tensors) + len(call.sizes))
-            words[record + 1 : record + 5] = call.routine, start, len(words) - start, end
+            words[record + 1 : record + 5] = call.routine, start, len(words) - start, next(ends)
             addresses = range(start + 2, start + 2 + len(call.tensors))
             places += addresses
             counted += addresses if call.routine == COLLECT else ()
@@ -129,9 +127,8 @@ class LaunchTable:
         scratch = -(-np.maximum(values[self._firsts + 1], 0) // 16) * 16
         room = scratch * self._teams * (items > 0)
         is_spilled = self._fixed + room > MAX_SHARED_BYTES
-        records = words[self.calls_word :][: _CALL_WORDS * (len(items) + 1)].reshape(
-            -1, _CALL_WORDS
-        )
+        flat = words[self.calls_word :][: _CALL_WORDS * (len(items) + 1)]
+        records = flat.reshape(-1, _CALL_WORDS)
         records[1:, 0], records[:-1, 5] = items.cumsum(), is_spilled
         words[self._starts + 1], words[self._targets] = scratch, values[self._sources]
         shared, firsts = (self._fixed + room * ~is_spilled) * (items > 0), self._bounds[:-1]

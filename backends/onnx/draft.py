@@ -165,10 +165,8 @@ class ModelDraft:
             return add(call.function.title(), a, b)
         if not isinstance(call.operands[1], int):  # A divisor of 0 gives 0.
             is_zero = add("Equal", b, self.literal(0))
-            a, b = (
-                add("Where", is_zero, self.literal(0), a),
-                add("Where", is_zero, self.literal(1), b),
-            )
+            a = add("Where", is_zero, self.literal(0), a)
+            b = add("Where", is_zero, self.literal(1), b)
         remainder = add("Mod", a, b)
         return remainder if call.function == "mod" else add("Div", add("Sub", a, remainder), b)
 

@@ -82,10 +82,6 @@ def _gelu(op: _Terms, a: str, **attributes: str) -> str:
     return op("Gelu", a, **attributes)
 
 
-def _shift(direction: str, op: _Terms, a: str, b: str) -> str:
-    return op("BitShift", a, b, direction=direction)
-
-
 def _same(kind: str, op: _Terms, *operands: str) -> str:
     return op(kind, *operands)
 
@@ -103,8 +99,8 @@ _FUNCTIONS: Mapping[str, Callable[..., str]] = {
     "Fmod": _fmod,
     "Mod": _mod,
     "FloorDiv": _floor_divide,
-    "ShiftLeft": partial(_shift, "LEFT"),
-    "ShiftRight": partial(_shift, "RIGHT"),
+    "ShiftLeft": lambda op, a, b: op("BitShift", a, b, direction="LEFT"),
+    "ShiftRight": lambda op, a, b: op("BitShift", a, b, direction="RIGHT"),
     "Relu": lambda op, a: op("Relu", a) if op.dtype in FLOATS else op("Max", a, 0),
     "Sigmoid": partial(_same, "Sigmoid"),
     "Gelu": _gelu,

@@ -82,9 +82,8 @@ def pool(writer: WrittenGraph, node: Node) -> str | None:
         return None
     x, pads = _unpadded(writer, source.inputs[0], neutral(op.function, dtype).value)
     # A runtime refuses padding that could fill a window, and may not give a neutral value for it.
-    if max(window.dilations) > 1 or any(
-        p >= n for p, n in zip(pads, window.sizes * 2, strict=True)
-    ):
+    could_fill = any(p >= n for p, n in zip(pads, window.sizes * 2, strict=True))
+    if could_fill or max(window.dilations) > 1:
         x, pads = source.inputs[0], [0] * len(pads)
     steps: dict[str, Any] = {"kernel_shape": window.sizes, "strides": window.strides, "pads": pads}
     if op.function == "Max":
@@ -104,9 +103,8 @@ def layer_norm(writer: WrittenGraph, node: Node, *affine: str) -> str:
     # Its epsilon is an f32, and so by default is its arithmetic.
     if not op.axes or op.axes[0] != first or type.dtype is not DType.f32:
         raise Unwritable("ONNX normalises only the last axes of float32")
-    ones = draft.add(
-        "Expand", draft.literal(1, type.dtype), draft.sizes(type.shape[first:]), small=True
-    )
+    one, shape = draft.literal(1, type.dtype), draft.sizes(type.shape[first:])
+    ones = draft.add("Expand", one, shape, small=True)
     operands = writer.full(node.inputs[0]), *(affine or [ones])
     return draft.add("LayerNormalization", *operands, axis=first, epsilon=op.epsilon.value)
 

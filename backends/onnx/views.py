@@ -87,9 +87,8 @@ def contract(
 
     def grouped(name: str, letters: str, *groups: str) -> str:
         own = letters.replace("1", "")
-        name = draft.reshape(
-            name, tuple(extents[x] if x != "1" else 1 for x in letters), sizes(*own)
-        )
+        shape = tuple(extents[x] if x != "1" else 1 for x in letters)
+        name = draft.reshape(name, shape, sizes(*own))
         order = "".join(groups)
         name = transpose(draft, name, [own.index(letter) for letter in order])
         return draft.reshape(name, sizes(*order), sizes(*groups))

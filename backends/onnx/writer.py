@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import onnx
 
 from saturant.backends.onnx import functions, idioms, views
-from saturant.backends.onnx.draft import (
-    LATER,
-    OPSET,
-    OnnxValue,
-    Unwritable,
-    element_type,
-)
+from saturant.backends.onnx.draft import LATER, OPSET, OnnxValue, Unwritable, element_type
 from saturant.backends.onnx.idioms import WrittenGraph
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
@@ -25,7 +18,7 @@ from saturant.graph.interpreter import describe, interpret
 from saturant.graph.ops import core, jagged, named
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.windows import Conv, Window
-from saturant.graph.sizes.expr import Shape, Symbol, as_atom, evaluate_shape, product, symbols_of
+from saturant.graph.sizes.expr import Shape, evaluate_shape, product, symbol_name, symbols_of
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import TensorType
 
@@ -45,16 +38,15 @@ class Writer(WrittenGraph):
                 value = self._value(at, node)
             except Unwritable as error:
                 raise Unwritable(f"cannot write {describe(self.graph, at)}: {error}") from None
-            self.values.append(
-                OnnxValue(value, node.type.shape) if isinstance(value, str) else value
-            )
+            shape = node.type.shape
+            self.values.append(OnnxValue(value, shape) if isinstance(value, str) else value)
 
     def _value(self, at: int, node: Node) -> OnnxValue | str:
         draft, op, shape = self.draft, node.op, node.type.shape
         if node.type.is_list or node.type.encoding:
             raise Unwritable("it is a branch, a loop or a step that the host runs")
         if isinstance(op, core.Constant) or (at in self.folded and not _repeats(node)):
-            return draft.lazy(partial(_evaluate, self.graph, at))
+            return draft.lazy(lambda: interpret(self.graph, [at])[0])
         match op:
             case core.Input(position):
                 return self.graph.inputs[position].name
@@ -154,10 +146,6 @@ def _repeats(node: Node) -> bool:
     return is_view or isinstance(node.op, named.Broadcast | core.Splat | Window)
 
 
-def _evaluate(graph: Graph, at: int) -> Array:
-    return interpret(graph, [at])[0]
-
-
 def _window_map(window: Window, source: Shape, shape: Shape) -> IndexMap:
     index, rank = shape_index(shape), len(source)
     steps = zip(index[2:rank], window.strides, index[rank:], window.dilations, strict=True)
@@ -223,12 +211,5 @@ def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProt
 
 def _info(graph: Graph, port: Port) -> onnx.ValueInfoProto:
     type = graph.nodes[port.node].type
-    shape = [
-        size
-        if isinstance(size, int)
-        else x.name
-        if isinstance(x := as_atom(size), Symbol)
-        else None
-        for size in type.shape
-    ]
+    shape = [size if isinstance(size, int) else symbol_name(size) for size in type.shape]
     return onnx.helper.make_tensor_value_info(port.name, element_type(type.dtype), shape)

@@ -41,6 +41,5 @@ def _require_possible(a: Arithmetic, shape: Shape, width: int) -> None:
     for size in sizes if most else [one]:
         a.require(Opcode.within, size, limit)
     if len(sizes) > 1:
-        a.require(
-            Opcode.within, a.fold(Opcode.mul, (a.apply(Opcode.max, n, one) for n in sizes)), limit
-        )
+        elements = a.fold(Opcode.mul, (a.apply(Opcode.max, n, one) for n in sizes))
+        a.require(Opcode.within, elements, limit)

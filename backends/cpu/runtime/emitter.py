@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partialmethod
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -40,14 +41,9 @@ class Emitter:
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
         return getattr(self.builder, instruction)(word(a), word(b))
 
-    def add(self, a: Value, b: Value) -> Value:
-        return self.binary("add", a, b)
-
-    def sub(self, a: Value, b: Value) -> Value:
-        return self.binary("sub", a, b)
-
-    def mul(self, a: Value, b: Value) -> Value:
-        return self.binary("mul", a, b)
+    add = partialmethod(binary, "add")
+    sub = partialmethod(binary, "sub")
+    mul = partialmethod(binary, "mul")
 
     def test(self, a: Value, relation: str, b: Value) -> Value:
         return self.builder.icmp_signed(relation, word(a), word(b))
@@ -131,12 +127,18 @@ class Emitter:
         return scope
 
     @contextmanager
-    def loop(self) -> Iterator[LoopExit]:
-        """Repeat the body until it leaves."""
+    def loop(self) -> Iterator[Callable[[Value], None]]:
+        """Repeat the body. The function that it yields leaves unless a condition holds."""
         head, after = (self.function.append_basic_block() for _ in range(2))
+
+        def proceed_if(condition: Value) -> None:
+            rest = self.builder.append_basic_block()
+            self.builder.cbranch(condition, rest, after)
+            self.builder.position_at_end(rest)
+
         self.builder.branch(head)
         self.builder.position_at_end(head)
-        yield LoopExit(self.builder, after)
+        yield proceed_if
         self.builder.branch(head)
         self.builder.position_at_end(after)
 
@@ -144,10 +146,10 @@ class Emitter:
     def count(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
         """Run the body for each value of `range(start, stop, step)`."""
         before = self.builder.block
-        with self.loop() as loop:
+        with self.loop() as proceed_if:
             index = self.builder.phi(WORD)
             index.add_incoming(word(start), before)
-            loop.proceed_if(self.test(index, "<", stop))
+            proceed_if(self.test(index, "<", stop))
             yield index
             index.add_incoming(self.add(index, step), self.builder.block)
 
@@ -157,16 +159,3 @@ class Emitter:
         """Run the body for the address of each record that two fields of `owner` delimit."""
         first, end = self.follow(frame, owner, start), self.follow(frame, owner, stop)
         return self.count(first, end, words * WORD_BYTES)
-
-
-class LoopExit:
-    """The way out of a loop."""
-
-    def __init__(self, builder: ir.IRBuilder, after: ir.Block) -> None:
-        self._builder, self._after = builder, after
-
-    def proceed_if(self, condition: Value) -> None:
-        """Leave the loop unless `condition` holds."""
-        rest = self._builder.append_basic_block()
-        self._builder.cbranch(condition, rest, self._after)
-        self._builder.position_at_end(rest)

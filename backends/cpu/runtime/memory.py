@@ -55,9 +55,8 @@ class Recycler:
 
     def take(self, spec: ArraySpec) -> Array:
         array = np.asarray(_Lease(self._block(spec.bytes), spec, self._spares))
-        return (
-            array if array.dtype == spec.dtype else array.view(spec.dtype)
-        )  # bf16 has no typestr.
+        # bf16 has no typestr.
+        return array if array.dtype == spec.dtype else array.view(spec.dtype)
 
     def _block(self, size: int) -> Block:
         # A small output must not pin a far larger block for as long as its owner keeps it.

@@ -24,14 +24,14 @@ from saturant.backends.cpu.runtime.records import (
     Status,
     StepRecord,
 )
-from saturant.backends.cpu.runtime.shares import Shares
+from saturant.backends.cpu.runtime.shares import emit_deal, emit_run
 from saturant.backends.cpu.runtime.workers import POOL, POOL_WORDS, Team
 from saturant.graph.target import Target
 
 _BIND, _RUN = "saturant_bind", "saturant_run"
 
 
-def _emit_advance(module: ir.Module, shares: Shares, team: Team) -> ir.Function:
+def _emit_advance(module: ir.Module, deal: ir.Function, team: Team) -> ir.Function:
     """`(frame) -> Status`: take steps up to a pause. One that fails stays the current step."""
     e = Emitter(module, "advance", 1)
     (frame,) = e.arguments
@@ -42,7 +42,7 @@ def _emit_advance(module: ir.Module, shares: Shares, team: Team) -> ir.Function:
         with e.when(e.test(e.get(step, StepRecord.pauses), "!=", 0)):
             e.put(frame, Header.step, e.add(index, len(StepRecord)))
             e.give(Status.done)
-        _run_launch(e, frame, step, shares, team)
+        _run_launch(e, frame, step, deal, team)
         with e.when(signals.is_interrupted(e, frame)):
             e.give(Status.interrupted)
         calls = e.records(frame, step, StepRecord.calls, StepRecord.calls_end, len(CallRecord))
@@ -52,13 +52,13 @@ def _emit_advance(module: ir.Module, shares: Shares, team: Team) -> ir.Function:
     return e.function
 
 
-def _run_launch(e: Emitter, frame: Value, step: Value, shares: Shares, team: Team) -> None:
+def _run_launch(e: Emitter, frame: Value, step: Value, deal: ir.Function, team: Team) -> None:
     timed = e.test(e.get(frame, Header.timed), "!=", 0)
     with e.when(timed):
         e.put(step, StepRecord.started, e.now())
-    count = e.call(shares.deal, frame, step)
+    count = e.call(deal, frame, step)
     with e.when(e.test(count, "==", 1)):
-        e.call(shares.run, frame, 0, 0)
+        e.call(team.run, frame, 0, 0)
     with e.when(e.test(count, ">", 1)):
         e.call(team.share, frame, count, e.get(step, StepRecord.workers))
     with e.when(timed):
@@ -106,9 +106,9 @@ def _emit_bind(module: ir.Module, advance: ir.Function) -> None:
 
 def _runtime_module(target: Target) -> ir.Module:
     module = jit.new_module(target, "runtime")
-    shares = Shares(module)
-    team = Team(module, host.INSTRUCTION_SETS[target.name].architecture, shares.run)
-    advance = _emit_advance(module, shares, team)
+    deal, run = emit_deal(module), emit_run(module)
+    team = Team(module, host.INSTRUCTION_SETS[target.name].architecture, run)
+    advance = _emit_advance(module, deal, team)
     _emit_bind(module, advance)
     e = Emitter(module, _RUN, 2, exported=True)
     frame, arrays = e.arguments

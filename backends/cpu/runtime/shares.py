@@ -12,21 +12,12 @@ from saturant.graph.work_sharing import BLOCK_TIME, SHARE_TIME, SHARES_PER_WORKE
 _CALL_BYTES = len(CallRecord) * WORD_BYTES
 
 
-class Shares:
-    """Emits two functions into a module."""
-
-    def __init__(self, module: ir.Module) -> None:
-        self.deal = _emit_deal(module)
-        """`(frame, step)`: make a step's launch the current one, and give its number of shares."""
-        self.run = _emit_run(module)
-        """`(frame, seat, share)`."""
-
-
 def _ceildiv(e: Emitter, a: Value, b: Value) -> Value:
     return e.binary("udiv", e.add(a, e.sub(b, 1)), b)
 
 
-def _emit_deal(module: ir.Module) -> ir.Function:
+def emit_deal(module: ir.Module) -> ir.Function:
+    """`(frame, step)`: make a step's launch the current one, and give its number of shares."""
     e = Emitter(module, "deal", 2)
     frame, step = e.arguments
     line, counted = e.local(0), e.local(0)
@@ -51,12 +42,9 @@ def _emit_deal(module: ir.Module) -> ir.Function:
     width = e.select(is_lone, e.get(first, CallRecord.block_time), packed)
     width = e.select(e.test(workers, "==", 1), total, width)
     e.put(step, StepRecord.workers, workers)
-    for field, value in (
-        (Header.first_call, first),
-        (Header.calls_end, end),
-        (Header.width, width),
-    ):
-        e.put(frame, field, value)
+    e.put(frame, Header.first_call, first)
+    e.put(frame, Header.calls_end, end)
+    e.put(frame, Header.width, width)
     e.give(_ceildiv(e, total, width))
     return e.function
 
@@ -64,9 +52,9 @@ def _emit_deal(module: ir.Module) -> ir.Function:
 def _call_at(e: Emitter, frame: Value, point: Value) -> Value:
     """The last call of the current launch that begins no later than a point on its line."""
     low, high = e.local(e.get(frame, Header.first_call)), e.local(e.get(frame, Header.calls_end))
-    with e.loop() as halving:
+    with e.loop() as proceed_if:
         half = e.binary("udiv", e.sub(e.get(high), e.get(low)), 2 * _CALL_BYTES)
-        halving.proceed_if(e.test(half, ">", 0))
+        proceed_if(e.test(half, ">", 0))
         middle = e.add(e.get(low), e.mul(half, _CALL_BYTES))
         e.put(e.select(e.test(e.get(middle, CallRecord.begin), "<=", point), low, high), 0, middle)
     return e.get(low)
@@ -79,7 +67,8 @@ def _blocks_before(e: Emitter, call: Value, point: Value) -> Value:
     return e.minimum(_ceildiv(e, e.maximum(reach, 0), each), e.get(call, CallRecord.blocks))
 
 
-def _emit_run(module: ir.Module) -> ir.Function:
+def emit_run(module: ir.Module) -> ir.Function:
+    """`(frame, seat, share)`."""
     watch = signals.emit_watch(module)
     e = Emitter(module, "run_share", 3)
     frame, seat, share = e.arguments

@@ -28,9 +28,8 @@ def emit_watch(module: ir.Module) -> ir.Function:
     with e.when(e.test(last, "==", 0)):
         e.put(frame, Header.watched_at, now)
         e.give()
-    is_main = e.test(
-        e.external("pthread_self", result=WORD), "==", e.get(frame, Header.main_thread)
-    )
+    thread = e.external("pthread_self", result=WORD)
+    is_main = e.test(thread, "==", e.get(frame, Header.main_thread))
     with e.when(is_main), e.when(e.test(e.sub(now, last), ">", _INTERVAL_NANOSECONDS)):
         state = e.external("PyGILState_Ensure")
         raised = e.external("PyErr_CheckSignals")

@@ -71,18 +71,7 @@ class FrameTable:
     """For each buffer, its pool and the word of its offset."""
 
 
-def lay_out(
-    graph: Graph,
-    schedule: Schedule,
-    routines: Sequence[int],
-    constants: Mapping[int, int],
-    threads: int,
-) -> FrameTable:
-    """The table of a schedule, given the addresses of its routines and constant tensors."""
-    return _Layout(graph, schedule, routines, constants, threads).table()
-
-
-class _Layout:
+class TableBuilder:
     """Goes through a call in order. The time `n` is just before the launch `n`."""
 
     def __init__(
@@ -93,6 +82,7 @@ class _Layout:
         constants: Mapping[int, int],
         threads: int,
     ) -> None:
+        """`routines` and `constants` have the addresses of the routines and constant tensors."""
         self._graph, self._schedule = graph, schedule
         self._routines, self._threads = routines, threads
         self._a = a = Arithmetic()
@@ -106,10 +96,6 @@ class _Layout:
         self._offsets: dict[int, tuple[int, int]] = {}
         self._results: dict[int, int] = {}
         self._slots = len(graph.outputs)
-        self._items: dict[int, list[int]] = defaultdict(list)
-        for position, node in enumerate(graph.nodes):
-            if isinstance(node.op, lists.At):
-                self._items[node.inputs[0]].append(position)
         self._pools: dict[int, list[int]] = defaultdict(list)
         for position, buffer in enumerate(schedule.buffers):
             self._pools[buffer.pool].append(position)
@@ -263,9 +249,8 @@ class _Layout:
         results = self._graph.nodes[host].type
         assert isinstance(results, lists.ListType)
         self._slots += len(results.items)
-        for tensor in self._items[host]:
-            item: Any = self._graph.nodes[tensor].op
-            self._addresses[tensor] = self._slot_address(first + item.position)
+        for tensor, position in self._graph.item_nodes.get(host, ()):
+            self._addresses[tensor] = self._slot_address(first + position)
 
     def _place_call(self, record: int, call: RoutineCall) -> None:
         a = self._a

@@ -14,7 +14,6 @@ from saturant.backends.cpu.runtime.tracing import now
 from saturant.backends.tasks import run_task
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
-from saturant.graph.ops import lists
 from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.valuation import Valuation
 
@@ -30,9 +29,8 @@ class Tasks:
         hosts = table.results
         self._inputs = {port.node: number for number, port in enumerate(graph.inputs)}
         self._slots = {port.node: number for number, port in enumerate(graph.outputs)}
-        for position, node in enumerate(graph.nodes if hosts else ()):
-            if isinstance(node.op, lists.At) and node.inputs[0] in hosts:
-                self._slots[position] = table.results[node.inputs[0]] + node.op.position
+        for host, first in hosts.items():
+            self._slots |= {tensor: first + at for tensor, at in graph.item_nodes.get(host, ())}
         self._axes: dict[int, list[tuple[int, int, int]]] = {host: [] for host in hosts}
         for count in graph.counts:
             if count.axis is not None and count.node in self._slots:
@@ -62,8 +60,21 @@ class Tasks:
         """Put a task's results among the call's arrays, and their sizes in the frame."""
         host, value = self._launches[launch].host, Valuation(frame)
         assert host is not None
+
+        def find(tensor: int) -> Any:
+            if tensor in self._inputs:
+                return inputs[self._inputs[tensor]].view()
+            if tensor in self._slots:
+                return arrays[self._slots[tensor]].view()
+            type = self._graph.nodes[tensor].type
+            shape = tuple(map(value, type.shape))
+            data = self._constants[tensor] if tensor in self._constants else frame.buffer(tensor)
+            return data[: math.prod(shape) * type.dtype.bytes].view(type.dtype.numpy).reshape(shape)
+
         tensors, started = self._graph.task_operands(host), now()
-        operands = [self._view(tensor, frame, value, inputs, arrays) for tensor in tensors]
+        operands = [find(tensor) for tensor in tensors]
+        for operand in operands:
+            operand.flags.writeable = False
         pooled = [x for x, t in zip(operands, tensors, strict=True) if t in self._table.offsets]
         first, axes = self._table.results[host], self._axes[host]
 
@@ -78,24 +89,3 @@ class Tasks:
         for slot in self._expiry[launch]:
             arrays[slot] = None
         frame.task_times[launch] = started, now()
-
-    def _view(
-        self,
-        tensor: int,
-        frame: CallFrame,
-        value: Valuation,
-        inputs: Sequence[Array],
-        arrays: list[Any],
-    ) -> Array:
-        view: Array
-        if tensor in self._inputs:
-            view = inputs[self._inputs[tensor]].view()
-        elif tensor in self._slots:
-            view = arrays[self._slots[tensor]].view()
-        else:
-            type = self._graph.nodes[tensor].type
-            shape = tuple(map(value, type.shape))
-            data = self._constants[tensor] if tensor in self._constants else frame.buffer(tensor)
-            view = data[: math.prod(shape) * type.dtype.bytes].view(type.dtype.numpy).reshape(shape)
-        view.flags.writeable = False
-        return view

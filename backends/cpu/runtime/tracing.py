@@ -27,10 +27,8 @@ def record(frame: CallFrame, schedule: Schedule, run: Callable[[], object], bloc
     while len(events := _events(frame, run, capacity)) < frame.words[Header.events]:
         capacity = 2 * int(frame.words[Header.events])
     times, workers, places = [], [], {}
-    for number, (launch, at) in enumerate(
-        zip(schedule.launches, frame.table.launches, strict=True)
-    ):
-        step = frame.words[at:][: len(StepRecord)].tolist()
+    for number, launch in enumerate(schedule.launches):
+        step = frame.words[frame.table.launches[number] :][: len(StepRecord)].tolist()
         own = step[StepRecord.started], step[StepRecord.ended]
         times.append(own if launch.host is None else frame.task_times[number])
         workers.append(max(step[StepRecord.workers], 1))

@@ -44,7 +44,7 @@ class Team:
 
     def __init__(self, module: ir.Module, architecture: str, run: ir.Function) -> None:
         """`run(frame, seat, share)` does a share of the frame's current launch."""
-        self._module = module
+        self._module, self.run = module, run
         self._pool = ir.GlobalVariable(module, ir.ArrayType(WORD, POOL_WORDS), POOL)
         self._pool.initializer, self._pool.align = self._pool.value_type(None), 128
         self._linger = self._emit_linger(architecture)
@@ -85,8 +85,8 @@ class Team:
         e = Emitter(self._module, "drain", 4)
         frame, seat, home, first = e.arguments
         share, done = e.local(first), e.local(0)
-        with e.loop() as claiming:
-            claiming.proceed_if(e.test(e.get(share), ">=", 0))
+        with e.loop() as proceed_if:
+            proceed_if(e.test(e.get(share), ">=", 0))
             e.call(run, frame, seat, e.get(share))
             e.put(done, 0, e.add(e.get(done), 1))
             e.put(share, 0, e.call(self._claim, home))
@@ -115,11 +115,8 @@ class Team:
         with e.loop():
             share = e.call(self._claim, worker)
             with e.when(e.test(share, ">=", 0)):
-                frame, seat = (
-                    e.peek(worker, WorkerRecord.employer),
-                    e.get(worker, WorkerRecord.seat),
-                )
-                e.call(self._work, frame, seat, share)
+                frame = e.peek(worker, WorkerRecord.employer)
+                e.call(self._work, frame, e.get(worker, WorkerRecord.seat), share)
                 e.put(idle_since, 0, e.now())
             with e.when(e.test(e.call(self._linger, e.get(idle_since)), "==", 0)):
                 _sleep(e, worker)
@@ -157,9 +154,8 @@ class Team:
         e.put(frame, Header.unfinished, shares)
         each, extra = e.binary("udiv", shares, seats), e.binary("urem", shares, seats)
         with e.count(0, seats) as seat:
-            begin, end = (
-                e.add(e.mul(i, each), e.minimum(i, extra)) for i in (seat, e.add(seat, 1))
-            )
+            seats_around = seat, e.add(seat, 1)
+            begin, end = (e.add(e.mul(i, each), e.minimum(i, extra)) for i in seats_around)
             e.put(e.get(team, seat), HomeShares.end, end)
             e.atomic("xchg", e.get(team, seat), HomeShares.left, e.sub(end, begin))
         with e.count(1, seats) as seat:
@@ -167,8 +163,8 @@ class Team:
         e.call(self._work, frame, 0, e.call(self._claim, own))
         with e.when(e.test(e.peek(frame, Header.unfinished), ">", 0)):
             since = e.now()
-            with e.loop() as waiting:
-                waiting.proceed_if(e.test(e.peek(frame, Header.unfinished), ">", 0))
+            with e.loop() as proceed_if:
+                proceed_if(e.test(e.peek(frame, Header.unfinished), ">", 0))
                 with e.when(e.test(e.call(self._linger, since), "==", 0)):
                     e.external("usleep", C_INT(_NAP_MICROSECONDS))
         e.give()
@@ -199,9 +195,9 @@ def _sleep(e: Emitter, worker: Value) -> None:
     mutex = e.at(worker, WorkerRecord.mutex)
     e.external("pthread_mutex_lock", mutex)
     e.atomic("xchg", worker, WorkerRecord.asleep, 1)
-    with e.loop() as sleeping:
-        sleeping.proceed_if(e.test(e.peek(worker, HomeShares.left), "<=", 0))
-        sleeping.proceed_if(e.test(e.peek(worker, WorkerRecord.asleep), "!=", 0))
+    with e.loop() as proceed_if:
+        proceed_if(e.test(e.peek(worker, HomeShares.left), "<=", 0))
+        proceed_if(e.test(e.peek(worker, WorkerRecord.asleep), "!=", 0))
         e.external("pthread_cond_wait", e.at(worker, WorkerRecord.condition), mutex)
     e.atomic("xchg", worker, WorkerRecord.asleep, 0)
     e.external("pthread_mutex_unlock", mutex)
@@ -211,9 +207,8 @@ def _wake(e: Emitter, worker: Value, work: Value) -> None:
     """A sleeper's shares are left to the others until it has lately missed what waking it costs."""
     with e.when(e.test(e.peek(worker, WorkerRecord.asleep), "!=", 0)):
         now = e.now()
-        is_recent = e.test(
-            e.sub(now, e.get(worker, WorkerRecord.missed_at)), "<", _RECENT_NANOSECONDS
-        )
+        since = e.sub(now, e.get(worker, WorkerRecord.missed_at))
+        is_recent = e.test(since, "<", _RECENT_NANOSECONDS)
         missed = e.add(e.select(is_recent, e.get(worker, WorkerRecord.missed), 0), work)
         e.put(worker, WorkerRecord.missed, missed)
         e.put(worker, WorkerRecord.missed_at, now)

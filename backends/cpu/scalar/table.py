@@ -23,37 +23,29 @@ def _by_kind(floating: Emitter, integer: Emitter) -> Emitter:
     return lambda a, *others: (floating if a.dtype in FLOATS else integer)(a, *others)
 
 
-def _intrinsic(name: str) -> Emitter:
-    return lambda a: a.intrinsic(name)
-
-
-def _library(name: str) -> Emitter:
-    return partial(floats.library, name)
-
-
 EMITTERS: dict[str, Emitter] = {
     "Neg": operator.neg,
     "Abs": operator.abs,
     "Sign": _by_kind(floats.sign, integers.sign),
-    "Floor": _intrinsic("floor"),
-    "Ceil": _intrinsic("ceil"),
-    "Trunc": _intrinsic("trunc"),
-    "Round": _intrinsic("rint"),
-    "Sqrt": _intrinsic("sqrt"),
+    "Floor": operator.methodcaller("intrinsic", "floor"),
+    "Ceil": operator.methodcaller("intrinsic", "ceil"),
+    "Trunc": operator.methodcaller("intrinsic", "trunc"),
+    "Round": operator.methodcaller("intrinsic", "rint"),
+    "Sqrt": operator.methodcaller("intrinsic", "sqrt"),
     "Exp": transcendental.exp,
     "Expm1": transcendental.expm1,
     "Log": transcendental.log,
     "Log1p": transcendental.log1p,
     "Erf": transcendental.erf,
     "Tanh": transcendental.tanh,
-    "Sinh": _library("sinh"),
-    "Cosh": _library("cosh"),
+    "Sinh": partial(floats.library, "sinh"),
+    "Cosh": partial(floats.library, "cosh"),
     "Sin": transcendental.sin,
     "Cos": transcendental.cos,
-    "Tan": _library("tan"),
-    "Asin": _library("asin"),
-    "Acos": _library("acos"),
-    "Atan": _library("atan"),
+    "Tan": partial(floats.library, "tan"),
+    "Asin": partial(floats.library, "asin"),
+    "Acos": partial(floats.library, "acos"),
+    "Atan": partial(floats.library, "atan"),
     "IsNaN": floats.is_nan,
     "IsInf": lambda a: abs(a).equals(math.inf),
     "Not": operator.invert,
@@ -65,8 +57,8 @@ EMITTERS: dict[str, Emitter] = {
     "FloorDiv": _by_kind(floats.floor_divide, integers.floor_divide),
     "Mod": _by_kind(floats.modulo, integers.modulo),
     "Fmod": _by_kind(operator.mod, integers.remainder),
-    "Pow": _by_kind(_library("pow"), integers.power),
-    "Atan2": _library("atan2"),
+    "Pow": _by_kind(partial(floats.library, "pow"), integers.power),
+    "Atan2": partial(floats.library, "atan2"),
     "Max": _by_kind(floats.maximum, Value.at_least),
     "Min": _by_kind(floats.minimum, Value.at_most),
     "Equal": Value.equals,

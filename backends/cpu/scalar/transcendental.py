@@ -77,9 +77,8 @@ def exp(x: Value) -> Value:
     if avx512.applies(x):
         shifted, r = _split(x.at_most(_EXP_RANGE), 0)
         power = shifted.view(x.dtype) - 1.5 * 2 ** _fraction_bits(x)
-        return avx512.scale(_polynomial(r, coefficients.EXPM1, 1, 1), power).where(
-            x < -_EXP_RANGE, 0
-        )
+        scaled = avx512.scale(_polynomial(r, coefficients.EXPM1, 1, 1), power)
+        return scaled.where(x < -_EXP_RANGE, 0)
     # At the lower limit both factors are exactly 0, so a masked input makes no slow denormal.
     limit = 2 * _bias(x) * math.log(2)
     a, b, r = _split_wide(x.at_least(-limit).at_most(limit))
