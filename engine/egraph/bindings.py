@@ -70,9 +70,8 @@ class Egglog:
         start = time.perf_counter()
         report = self._run(f"(run {ruleset} 1)").report
         # egglog 13 reports a thousandth of each time, so only the rules' shares are taken from it.
-        shares = {
-            name: x.total_seconds() for name, x in report.search_and_apply_time_per_rule.items()
-        }
+        times = report.search_and_apply_time_per_rule
+        shares = {name: x.total_seconds() for name, x in times.items()}
         scale = (time.perf_counter() - start) / (sum(shares.values()) or 1)
         seconds = {name: share * scale for name, share in shares.items()}
         return report.updated, report.num_matches_per_rule, seconds
@@ -93,20 +92,16 @@ class Egglog:
             lambda: defaultdict[Any, int](count.__next__).__getitem__
         )
         decoders["i64"] = self._egraph.value_to_i64
-        found = {}
+        found: dict[str, list[RawRow]] = {}
         for name in tables:
             table = frozen[name]
             columns = [decoders[sort] for sort in table.input_sorts]
             is_value = table.output_sort == "i64" or table.output_sort.endswith("Class")
             result = decoders[table.output_sort] if is_value else lambda _: 1
-            found[name] = [
-                (
-                    [f(x) for f, x in zip(columns, row.inputs, strict=True)],
-                    result(row.output),
-                    row.subsumed,
-                )
-                for row in table.rows
-            ]
+            rows = found[name] = []
+            for row in table.rows:
+                arguments = [f(x) for f, x in zip(columns, row.inputs, strict=True)]
+                rows.append((arguments, result(row.output), row.subsumed))
         return found
 
     def _run(self, command: str) -> Any:

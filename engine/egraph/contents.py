@@ -23,16 +23,8 @@ from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lists
 from saturant.graph.sizes.expr import evaluate_shape
 
-_DERIVED = (
-    "Splat",
-    "Index",
-    "View",
-    *vocab.GENERIC.values(),
-    "Reduce",
-    "Contract",
-    "Gather",
-    "Concat",
-)
+_COMPUTING = (*vocab.GENERIC.values(), "Reduce", "Contract")
+_DERIVED = ("Splat", "Index", "View", *_COMPUTING, "Gather", "Concat")
 
 
 def contents_of(
@@ -46,9 +38,8 @@ def contents_of(
             continue
         if node.type.is_static and not node.op.symbols():
             if isinstance(node.op, core.Constant) and isinstance(store, defaultdict):
-                store[node.op.digest] = np.broadcast_to(
-                    node.type.dtype.numpy.type(1), evaluate_shape(node.type.shape, {})
-                )
+                one, shape = node.type.dtype.numpy.type(1), evaluate_shape(node.type.shape, {})
+                store[node.op.digest] = np.broadcast_to(one, shape)
             found.add(at)
             yield at, Contents(partial(_interpreted, graph, at))
 
@@ -64,10 +55,8 @@ def derivations(family: str) -> tuple[Rule, ...]:
 
 
 def _derivation(symbol: Declaration, family: str) -> Rule:
-    count, span = (
-        len(symbol.sorts) - symbol.sorts.count(Sort.Tensor),
-        SourceSpan(__file__, "", 0, 0),
-    )
+    count = len(symbol.sorts) - symbol.sorts.count(Sort.Tensor)
+    span = SourceSpan(__file__, "", 0, 0)
 
     def apply(*args: Any) -> Contents | None:
         assert symbol.call is not None
@@ -79,15 +68,12 @@ def _derivation(symbol: Declaration, family: str) -> Rule:
     *args, node = (Variable(number, sort) for number, sort in enumerate(symbol.columns))
     *known, result = (Variable(-1 - n, Sort.Contents) for n in range(len(args) - count + 1))
     helper = Declaration("apply", Kind.HELPER, (), Sort.Contents, "", apply)
+    operands = zip(args[count:], known, strict=True)
     query = (
         RuleAtom(symbol, tuple(args), node, span),
-        *(
-            RuleAtom(vocab.CONTENTS, (x,), c, span)
-            for x, c in zip(args[count:], known, strict=True)
-        ),
+        *(RuleAtom(vocab.CONTENTS, (x,), c, span) for x, c in operands),
         RuleAtom(helper, (*args[:count], *known), result, span),
     )
     action = RuleAtom(vocab.CONTENTS, (node,), result, span)
-    return Rule(
-        f"know-contents-of-{symbol.name}", family, "exact", "", query, (action,), span, True
-    )
+    name = f"know-contents-of-{symbol.name}"
+    return Rule(name, family, "exact", "", query, (action,), span, builtin=True)

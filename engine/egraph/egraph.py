@@ -114,7 +114,7 @@ class EGraph:
         for name, spent in seconds.items():
             self.seconds[self._owners[name.partition("-")[0]]] += spent
         if updated:
-            self._measure()
+            self._sizes = self.session.sizes()
         return updated
 
     def snapshot(self, wanted: Collection[str]) -> Snapshot:
@@ -139,9 +139,6 @@ class EGraph:
 
     def _run(self, *commands: str) -> None:
         self.session.execute(commands)
-
-    def _measure(self) -> None:
-        self._sizes = self.session.sizes()
 
     def _table(self, symbol: Declaration) -> str:
         if symbol not in self._tables:
@@ -192,7 +189,7 @@ class EGraph:
             item = f"(set ({self._table(vocab.ITEM)} (Loaded at) i (Loaded x)) 1)"
             self._load_rows("load-items", ["at", "i", "x"], items, item)
         self._run("(run load 1)")
-        self._measure()
+        self._sizes = self.session.sizes()
 
     def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
         """A table's value for the nodes at some positions."""
@@ -214,10 +211,7 @@ class EGraph:
                 continue
             if not self._sizes.get(self._tables.get(atom.symbol, "")):
                 return False
-            if (
-                atom.symbol.kind is Kind.CONSTRUCTOR
-                and not _functions(atom.args) <= self._functions
-            ):
+            if atom.is_constructor and not _functions(atom.args) <= self._functions:
                 return False
         name = self._loaded[rule] = f"rule{len(self._loaded)}"
         self._owners[name] = rule

@@ -70,7 +70,8 @@ def saturate(
             except Overrun as overrun:
                 outside = [rule for rule in rules if not rule.builtin]
                 culprit = run.running or max(outside, key=egraph.attempts.__getitem__)
-                limits.append(f"{_named(culprit)} met the budget of {overrun}, and was left out")
+                named = f"rule {culprit.name!r} ({culprit.span})"
+                limits.append(f"{named} met the budget of {overrun}, and was left out")
                 rules = tuple(rule for rule in rules if rule is not culprit)
                 continue
             snapshot = egraph.snapshot(tables)
@@ -84,10 +85,6 @@ def saturate(
                 {rule.name: s for rule, s in egraph.seconds.items() if not is_required(rule)},
                 (*limits, *run.limits),
             )
-
-
-def _named(rule: Rule) -> str:
-    return f"rule {rule.name!r} ({rule.span})"
 
 
 class _Run:
@@ -176,10 +173,8 @@ class _Run:
         """A built-in rule that runs away is taken to be fed by any outside rule that is busy."""
         matches = self._egraph.matches
         if matches[rule] > self._allowance:
-            feeders = (
-                r for r, n in matches.most_common() if not r.builtin and n > _BASE_ITERATIONS
-            )
-            self.running = next(feeders, rule)
+            busy = (r for r, n in matches.most_common() if n > _BASE_ITERATIONS)
+            self.running = next((r for r in busy if not r.builtin), rule)
             raise Overrun(f"{self._allowance:,} matches")
 
     def _busy(self) -> str:

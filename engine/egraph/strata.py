@@ -44,11 +44,9 @@ def stratify(rules: tuple[Rule, ...]) -> Sequence[Stratum]:
     component = components([needs[vertex] for vertex in range(len(vertices))])
     depth: dict[int, int] = defaultdict(int)
     for vertex in sorted(vertices.values(), key=component.__getitem__):
-        for other in needs[vertex]:
-            if component[other] != component[vertex]:
-                depth[component[vertex]] = max(
-                    depth[component[vertex]], depth[component[other]] + 1
-                )
+        own = component[vertex]
+        for other in {component[x] for x in needs[vertex]} - {own}:
+            depth[own] = max(depth[own], depth[other] + 1)
     levels: dict[int, list[Rule]] = defaultdict(list)
     for number, rule in enumerate(rules):
         levels[depth[component[number]]].append(rule)

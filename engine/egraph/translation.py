@@ -60,9 +60,8 @@ def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     for stage in stages:
         if not isinstance(stage, RuleAtom):
             break
-        if stage.symbol.name in vocab.TENSOR_CONSTRUCTORS and (
-            not pattern or stage.result in reached
-        ):
+        is_joined = not pattern or stage.result in reached
+        if stage.symbol.name in vocab.TENSOR_CONSTRUCTORS and is_joined:
             pattern.append(stage)
             reached.update(stage.terms)
     return pattern if _LONG_PATTERN <= len(pattern) < len(stages) else []
@@ -151,11 +150,9 @@ class EgglogRules:
         self.commands.append(f'(rule {body} {call(*actions)} :name "{name}" :ruleset {ruleset})')
 
     def _term(self, term: Term) -> str:
-        return (
-            str(self.values.encode(term.value))
-            if isinstance(term, ConstantTerm)
-            else f"v{term.number}"
-        )
+        if isinstance(term, ConstantTerm):
+            return str(self.values.encode(term.value))
+        return f"v{term.number}"
 
     def _plain(self, term: Term) -> str:
         """What the engine sees of a term: of a tensor, its type."""

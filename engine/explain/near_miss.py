@@ -61,9 +61,8 @@ def nearest_miss(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | Non
     count, bindings = best
     atom = atoms[count]
     named = {v.name: v for v in bindings if isinstance(v, Variable) and v.name not in ("", "_")}
-    root = next(
-        (a.result for a in atoms[:count] if a.result and a.result.sort is Sort.Tensor), None
-    )
+    results = (a.result for a in atoms[:count] if a.result)
+    root = next((term for term in results if term.sort is Sort.Tensor), None)
     return NearMiss(
         count,
         atom,
@@ -119,9 +118,9 @@ class _Matcher:
     def _join(self, atom: RuleAtom, bindings: Bindings) -> Iterator[Bindings]:
         known = [i for i, t in enumerate(atom.terms) if t in bindings and t.sort.is_class]
         rows = self._snapshot.rows(atom.symbol.name)
-        for row in (
-            self._having(atom, known[-1], bindings[atom.terms[known[-1]]]) if known else rows
-        ):
+        if known:
+            rows = self._having(atom, known[-1], bindings[atom.terms[known[-1]]])
+        for row in rows:
             more = dict(bindings)
             if not row.subsumed and self._conflict(atom, row, more) is None:
                 yield more
@@ -136,9 +135,8 @@ class _Matcher:
 
     def _conflict(self, atom: RuleAtom, row: Row, bindings: Bindings) -> int | None:
         """Bind the atom to a row. Returns the first column that does not fit."""
-        for column, (term, found) in enumerate(
-            zip(atom.terms, (*row.args, row.result), strict=False)
-        ):
+        cells = zip(atom.terms, (*row.args, row.result), strict=False)
+        for column, (term, found) in enumerate(cells):
             if isinstance(term, Variable):
                 bindings.setdefault(term, found)
             if _value(term, bindings) != found:

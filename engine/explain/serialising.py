@@ -17,13 +17,9 @@ from saturant.graph.ops.base import Op
 STAGES = ("logical", "kernel")
 
 
-def check_stage(stage: str) -> None:
+def serialise(space: Saturated, solution: Solution, stage: str) -> dict[str, Any]:
     if stage not in STAGES:
         raise OptionError(f"the stage is {' or '.join(STAGES)}, not {stage!r}")
-
-
-def serialise(space: Saturated, solution: Solution, stage: str) -> dict[str, Any]:
-    check_stage(stage)
     return _logical(space, solution) if stage == "logical" else _kernel(solution)
 
 

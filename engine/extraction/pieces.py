@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -51,12 +51,8 @@ def usable_options(problem: Problem, choice: Choice) -> dict[int, dict[int, Opti
 def _forced(problem: Problem, usable: dict[int, dict[int, Option]], choice: Choice) -> set[int]:
     """Classes that every solution needs. They are among those that `choice` needs."""
     bit = {number: position for position, number in enumerate(problem.needed(choice))}
-    waiting: dict[int, int] = defaultdict(int)
-    for number in [
-        *problem.roots,
-        *(c for os in usable.values() for o in os.values() for c in o[1]),
-    ]:
-        waiting[number] += 1
+    waiting = Counter(problem.roots)
+    waiting.update(c for options in usable.values() for o in options.values() for c in o.children)
     needs: dict[int, int] = {}
     for number in sorted(usable, key=problem.component.__getitem__):
         common = -1

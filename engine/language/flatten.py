@@ -175,19 +175,14 @@ class Flattener:
             ready = next((atom for atom in waiting if not missing(atom)), None)
             if ready is None:
                 unbound = [t for atom in waiting for t in missing(atom) if t in self._first_use]
-                raise (
-                    self._unbound(unbound[0])
-                    if unbound
-                    else waiting[0].span.error("this needs its own result")
-                )
+                if not unbound:
+                    raise waiting[0].span.error("this needs its own result")
+                span = self._first_use[unbound[0]]
+                raise span.error(f"unbound variable {span.text!r}: no pattern gives it a value")
             waiting.remove(ready)
             ordered.append(ready)
             bound.update(ready.terms)
         return tuple(ordered), tuple(map(self._resolved, self._actions))
-
-    def _unbound(self, term: Term) -> Exception:
-        span = self._first_use[term]
-        return span.error(f"unbound variable {span.text!r}: no pattern gives it a value")
 
     def _atoms(self) -> list[RuleAtom]:
         return self._query + self._actions
@@ -272,9 +267,8 @@ class Flattener:
             if self._acting and symbol.kind is Kind.HELPER:
                 raise group.span.error(f"{symbol.name} is a guard, not an action")
             position = len(self._query) if symbol.kind is Kind.RELATION and not negated else None
-            self._add(
-                RuleAtom(symbol, self._terms(symbol, group), None, group.span, negated), position
-            )
+            terms = self._terms(symbol, group)
+            self._add(RuleAtom(symbol, terms, None, group.span, negated), position)
         elif negated:
             if group.head.text not in ("=", "!=", "not", "Cast", *FUNCTIONS):
                 self._symbol(group)

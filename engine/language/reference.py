@@ -65,11 +65,8 @@ def reference_page(scope: Scope) -> str:
     """Markdown for every sort, elementwise function and declaration."""
     lines = [_INTRODUCTION, "", "## Sorts", ""]
     lines += _table(("sort", "stands for"), ((sort.name, sort.value) for sort in Sort))
-    lines += ["", "## Elementwise functions", ""]
-    lines += [
-        "Operands have one shape and one dtype. A number stands for a splat of that type.",
-        "",
-    ]
+    operands = "Operands have one shape and one dtype. A number stands for a splat of that type."
+    lines += ["", "## Elementwise functions", "", operands, ""]
     functions = [
         (f"`({f.name} {' '.join('abc'[: f.arity])})`", _DTYPES[f.dtypes], f.doc)
         for f in FUNCTIONS.values()

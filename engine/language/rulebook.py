@@ -13,7 +13,7 @@ from pathlib import Path
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.commands import declare, rules_of
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
-from saturant.engine.language.scope import FOLDER, base_scope
+from saturant.engine.language.scope import BASE_SCOPE, FOLDER
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
@@ -260,7 +260,7 @@ def _texts(paths: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
 def builtin_rules() -> RuleBook:
     """Every rule in `rules/` that is about tensors or kernels."""
     files = [file for file in rule_files([FOLDER]) if file.parent.name != PLACEMENT]
-    return RuleBook((), base_scope()).extended(_texts(files), builtin=True)
+    return RuleBook((), BASE_SCOPE).extended(_texts(files), builtin=True)
 
 
 def _pack_paths() -> Iterator[str | os.PathLike[str]]:

@@ -23,11 +23,8 @@ _RESERVED = {*FUNCTIONS, *vocab.TABLES, "Cast", "=", "!=", "not", "union", "let"
 _RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name, *vocab.COMPOSITES}
 
 Scope = Mapping[str, Declaration | Macro]
-
-
-def base_scope() -> dict[str, Declaration | Macro]:
-    """What is declared before any rule file."""
-    return {**vocab.TABLES, **HELPERS}
+#: What is declared before any rule file.
+BASE_SCOPE: Scope = {**vocab.TABLES, **HELPERS}
 
 
 def find(scope: Scope, word: Word) -> Declaration | Macro | None:

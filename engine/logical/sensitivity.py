@@ -64,9 +64,7 @@ def inexact_on(
 
 def _leaves(forms: Iterable[ENode]) -> set[object]:
     """The inputs, constants and numbers in a class. Both zeros count as one, and so do all NaNs."""
-    found = (
-        node.op for node in forms if isinstance(node.op, core.Input | core.Constant | core.Splat)
-    )
+    found = (x.op for x in forms if isinstance(x.op, core.Input | core.Constant | core.Splat))
     return {number(op.value) if isinstance(op, core.Splat) else op for op in found}
 
 

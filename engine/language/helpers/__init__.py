@@ -1,6 +1,6 @@
 """The helpers that rules call: guards, and functions that compute attributes."""
 
-from saturant.engine.language.helpers import (
+from saturant.engine.language.helpers import (  # noqa: F401 - Importing one registers it.
     axes,
     contents,
     division,
@@ -18,20 +18,4 @@ from saturant.engine.language.helpers import (
 )
 from saturant.engine.language.helpers.registry import HELPERS
 
-__all__ = [
-    "HELPERS",
-    "axes",
-    "contents",
-    "division",
-    "encodings",
-    "functions",
-    "jagged",
-    "kernels",
-    "maps",
-    "masks",
-    "mixes",
-    "numbers",
-    "precision",
-    "tensors",
-    "windows",
-]
+__all__ = ["HELPERS"]

@@ -112,6 +112,5 @@ def encoding_before(map: IndexMap, encoding: Encoding) -> Encoding | None:
 @helper(cached=True)
 def keeps_layout(map: IndexMap, encoding: Encoding, x: Tensor) -> bool:
     """(EncodedView map encoding x) lies in memory exactly as x does."""
-    return x.encoding is not None and encoding_before(map, encoding) == x.encoding.without_units(
-        x.shape
-    )
+    own = x.encoding
+    return own is not None and encoding_before(map, encoding) == own.without_units(x.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from saturant.engine.language.helpers.registry import Number, helper
 from saturant.graph.sizes import arithmetic as ar
@@ -24,16 +24,10 @@ def _mixed(a: Number, b: Number) -> bool:
     return {type(a), type(b)} == {Expr, float}
 
 
-def _operands(a: Any, b: Any) -> tuple[Any, Any]:
-    """Both numbers, of whichever type they share."""
-    return a, b
-
-
 @helper("+")
 def add(a: Number, b: Number) -> Number | None:
     """The sum."""
-    x, y = _operands(a, b)
-    return None if _mixed(a, b) else normal(x + y)
+    return None if _mixed(a, b) else normal(cast(Any, a) + b)
 
 
 @helper("-")
@@ -45,8 +39,7 @@ def subtract(a: Number, b: Number) -> Number | None:
 @helper("*")
 def multiply(a: Number, b: Number) -> Number | None:
     """The product."""
-    x, y = _operands(a, b)
-    return None if _mixed(a, b) else normal(x * y)
+    return None if _mixed(a, b) else normal(cast(Any, a) * b)
 
 
 @helper("/")
@@ -54,7 +47,7 @@ def divide(a: Number, b: Number) -> Number | None:
     """The true quotient. Symbolic sizes must divide exactly."""
     if b == 0 or _mixed(a, b):
         return None
-    x, y = _operands(a, b)
+    x, y = cast(Any, a), cast(Any, b)
     exact = None if float in (type(a), type(b)) else ar.exact_quotient(x, y)
     return exact if exact is not None or Expr in (type(a), type(b)) else normal(x / y)
 
@@ -74,7 +67,7 @@ def remainder(a: Size, b: int) -> Size | None:
 @helper("<=")
 def at_most(a: Number, b: Number) -> bool:
     """a is at most b."""
-    x, y = _operands(a, b)
+    x, y = cast(Any, a), cast(Any, b)
     return not _mixed(a, b) and bool(ar.at_most(x, y) if Expr in (type(a), type(b)) else x <= y)
 
 
