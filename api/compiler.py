@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from saturant.driver.options import Cost, Options, ShapeHint, StrPath
+from saturant.driver.options import KEYWORDS, Cost, Options, ShapeHint, StrPath
 from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Source, split_inputs
 from saturant.graph.budget import Budget
@@ -72,24 +72,6 @@ def compile(
     Raises:
         saturant.Error: The source, an input, a rule or an option is at fault.
     """
-    options = Options(
-        shapes=shapes,
-        target=target,
-        cost=cost,
-        extractor=extractor,
-        rules=rules,
-        without=without,
-        math=math,
-        precision=precision,
-        threads=threads,
-        cache=cache,
-        budget=Budget() if budget is None else budget,
-        tiling=tiling,
-        materialize=materialize,
-        max_memory=max_memory,
-        planner=planner,
-        debug=debug,
-        ops=ops,
-        dynamic_shapes=dynamic_shapes,
-    )
+    given = locals()
+    options = Options(**{name: given[name] for name in KEYWORDS})
     return Program.of(compile_source(source, split_inputs(inputs), options, progress))

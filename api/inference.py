@@ -20,7 +20,7 @@ from saturant.graph.ops.core import Constant, Splat
 from saturant.graph.target import CUDA
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program, load
-from saturant.runtime.calling import ByName, TensorInfo
+from saturant.runtime.calling import TensorInfo
 from saturant.runtime.formats.container import is_container
 from saturant.session_options import SessionOptions
 
@@ -150,7 +150,7 @@ def _edited(
         reads += [path, *(home and data_path(home, name) for name in files.data_files(model))]
         options.edit(model)
         graph = loader.translate(model, home, pinned)
-    return Model(graph, ByName(port.name for port in graph.inputs), {}), options
+    return Model.of(graph), options
 
 
 def _require_unused(options: Any, program: Program) -> None:

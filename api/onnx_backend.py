@@ -17,7 +17,6 @@ from saturant.frontends.onnx.loader import deciding_inputs
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error, InputError, ModelError, OptionError
-from saturant.program import Program
 from saturant.runtime.calling import ByName
 
 #: An input with up to this many elements is compiled in, if it decides a shape.
@@ -39,7 +38,7 @@ class BackendRep(base.BackendRep):
     """
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._model, self._options = model, options
+        self._model = model
         graph = model.graph
         self._required = {value.name: value.type for value in inputs_of(graph)}
         self._declared = {value.name: value.type for value in graph.input}
@@ -49,8 +48,9 @@ class BackendRep(base.BackendRep):
             if type.HasField("tensor_type") and not type.tensor_type.HasField("shape")
         ]
         self._result = base.namedtupledict("Outputs", [str(value.name) for value in graph.output])
-        self._deciding = lru_cache(MAX_PROGRAMS)(lambda *key: deciding_inputs(self._variant(*key)))
-        self._program = lru_cache(MAX_PROGRAMS)(self._compile)
+        kept = lru_cache(MAX_PROGRAMS)
+        self._deciding = kept(lambda *key: deciding_inputs(self._variant(*key)))
+        self._program = kept(lambda *key: compile(self._variant(*key), **options))
         if not self._unranked and not self._deciding((), ()):
             self._program((), ())
 
@@ -90,16 +90,12 @@ class BackendRep(base.BackendRep):
         model.CopyFrom(self._model)
         for tensor in map(onnx.TensorProto.FromString, fixed):
             old = initialisers_of(model.graph).get(tensor.name)
-            (old if isinstance(old, onnx.TensorProto) else model.graph.initializer.add()).CopyFrom(
-                tensor
-            )
+            place = old if isinstance(old, onnx.TensorProto) else model.graph.initializer.add()
+            place.CopyFrom(tensor)
         for value in (value for value in model.graph.input if value.name in dimensions):
             sizes = [onnx.TensorShapeProto.Dimension()] * dimensions[value.name]
             value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=sizes))
         return model
-
-    def _compile(self, fixed: _Fixed, ranks: _Ranks) -> Program:
-        return compile(self._variant(fixed, ranks), **self._options)
 
 
 def _as_declared(array: Array, value: onnx.ValueInfoProto) -> Array:

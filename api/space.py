@@ -126,7 +126,7 @@ class Space:
         own = self._explored.loaded.options
         chosen = replace(own, cost=own.cost if cost is None else cost, **options)
         _refuse_reference(chosen)
-        return self._explored.with_options(chosen)
+        return replace(self._explored, loaded=replace(self._explored.loaded, options=chosen))
 
     def __repr__(self) -> str:
         return f"<saturant.Space of {self._explored.space.run.nodes} e-nodes>"

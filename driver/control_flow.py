@@ -20,7 +20,6 @@ from saturant.graph.sensitivity import with_sensitive_outputs
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
 from saturant.graph.tasks.control_flow import Body, ControlFlow, OnCpu, regions_of
-from saturant.runtime.calling import ByName
 
 
 class BodySource(NamedTuple):
@@ -54,9 +53,8 @@ class _Intake:
         graph, items = self._whole.graph, self.nodes[pack].inputs
         taken = self._movable(pack, [region for _, region in regions])
         values = dict(zip(taken, interpret(graph, [items[at] for at in taken]), strict=True))
-        kept = {
-            at: new for new, at in enumerate(at for at in range(len(items)) if at not in values)
-        }
+        staying = (at for at in range(len(items)) if at not in values)
+        kept = {at: new for new, at in enumerate(staying)}
         shapes = [evaluate_shape(graph.nodes[x].type.shape, self._whole.sizes) for x in items]
         for position, region in regions:
             bodies = []
@@ -70,8 +68,7 @@ class _Intake:
                 hints = self._hints(body, region.input_shapes(body, shapes))
                 options = replace(self._options, target=target, shapes=hints, cache=False)
                 name = describe(graph, position).replace("Host", region.name, 1)
-                model = Model(inner, ByName(port.name for port in inner.inputs), {})
-                self.sources.append(BodySource(name, bodies[-1], model, options))
+                self.sources.append(BodySource(name, bodies[-1], Model.of(inner), options))
             node = self.nodes[position]
             assert isinstance(node.op, lists.Host)
             task = replace(region, bodies=tuple(bodies))

@@ -58,10 +58,6 @@ def _number(fields: Mapping[str, Any], name: str, least: int = 1) -> float:
     if name not in fields:
         raise OptionError(f"it has no {name!r}")
     value = fields[name]
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not least <= value <= _LARGEST
-    ):
+    if type(value) not in (int, float) or not least <= value <= _LARGEST:
         raise OptionError(f"{name!r} must be a number from {least} to {_LARGEST:g}, not {value!r}")
     return float(value)

@@ -114,12 +114,14 @@ class Options:
         return {x: getattr(self, x) for x in _PLAIN} | budget | {"cost": as_data(self.objective)}
 
 
+KEYWORDS = [option.name for option in fields(Options) if option.init]
+
+
 def options_from(caller: str, keywords: Mapping[str, Any]) -> Options:
     """The options that a function other than `compile` was given by keyword."""
-    known = [option.name for option in fields(Options) if option.init]
     for name in keywords:
-        if name not in known:
-            listed, hint = ", ".join(known), suggest(name, known)
+        if name not in KEYWORDS:
+            listed, hint = ", ".join(KEYWORDS), suggest(name, KEYWORDS)
             raise OptionError(f"{caller} has no option {name!r}; it has {listed}{hint}")
     return Options(**keywords)
 

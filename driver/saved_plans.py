@@ -25,7 +25,6 @@ from saturant.graph.ops.core import Constant
 from saturant.graph.plan import KernelPlan
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
-from saturant.runtime.calling import ByName
 from saturant.runtime.formats import codec
 from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import read_json, write_json
@@ -105,7 +104,8 @@ def write_plan(
         document = codec.document((*bare, saved.sizes.assumed, saved.threads))
     except TypeError as error:
         raise OptionError(f"the plan holds Python code, and cannot be saved: {error}") from None
-    arrays = {name: _as_text(array) for name, array in graph.constants.items()} if weights else {}
+    kept = graph.constants if weights else {}
+    arrays = {name: base64.b64encode(array.tobytes()).decode() for name, array in kept.items()}
     body = {**document, "settings": saved.settings, "constants": arrays}
     header = {"format": FORMAT, "saturant": __version__, "sha256": _checksum(body)}
     write_json(path, {**report.to_dict(), "saved": {**header, "body": body}})
@@ -124,9 +124,7 @@ def read_plan(path: Path, source: Model | None = None) -> Saved:
         raise ModelError(f"{name} is the plan of another program, or of other shapes or weights")
     if any(isinstance(n.op, Constant) and n.op.digest not in constants for n in graph.nodes):
         raise ModelError(f"{name} was saved without its weights; give load_plan its source too")
-    model = source or Model(
-        replace(graph, constants=constants), ByName(port.name for port in graph.inputs), {}
-    )
+    model = source or Model.of(replace(graph, constants=constants))
     plan = replace(plan, graph=replace(plan.graph, constants=constants))
     return Saved(model, Sizes(plan.sizes, assumed), plan, threads, settings, os.path.abspath(path))
 
@@ -148,10 +146,6 @@ def _checked_body(path: Path) -> Any:
 
 def _checksum(body: object) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-
-
-def _as_text(array: Array) -> str:
-    return base64.b64encode(array.tobytes()).decode()
 
 
 def _arrays(graph: Graph, texts: Mapping[str, str]) -> dict[str, Array]:

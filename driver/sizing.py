@@ -35,7 +35,9 @@ def choose_sizes(graph: Graph, examples: Mapping[str, Any], typical: Mapping[str
     symbols = graph.symbols
     for name in typical:
         if name not in symbols:
-            raise _unknown_dimension(name, symbols)
+            own = f"they are {', '.join(map(repr, symbols))}" if symbols else "the program has none"
+            hint = suggest(name, symbols)
+            raise OptionError(f"there is no symbolic dimension {name!r}; {own}{hint}")
     # An empty example would make every plan free.
     known = {name: max(n, 1) for name, n in {**_measure(graph, examples), **typical}.items()}
     assumed = tuple(name for name in symbols if name not in known)
@@ -52,11 +54,6 @@ def with_counts(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
         lacking = dict.fromkeys(symbols_of(count.typical) - values.keys(), DEFAULT_SIZE)
         values[count.name] = max(evaluate(count.typical, ChainMap(values, lacking)), 1)
     return values
-
-
-def _unknown_dimension(name: str, symbols: list[str]) -> OptionError:
-    known = f"they are {', '.join(map(repr, symbols))}" if symbols else "the program has none"
-    return OptionError(f"there is no symbolic dimension {name!r}; {known}{suggest(name, symbols)}")
 
 
 def _measure(graph: Graph, examples: Mapping[str, Any]) -> dict[str, int]:

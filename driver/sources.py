@@ -46,6 +46,11 @@ class Model:
     examples: Mapping[str, Any]
     """The example arguments that were given, by the name of their input."""
 
+    @classmethod
+    def of(cls, graph: Graph) -> Model:
+        """A graph that takes its inputs by position or name, with no examples."""
+        return cls(graph, ByName(port.name for port in graph.inputs), {})
+
     @property
     def is_outline(self) -> bool:
         """Whether the graph lacks the arrays of its constants, as one from the cache does."""

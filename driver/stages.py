@@ -93,10 +93,6 @@ class Explored:
     space: Saturated
     seconds: Mapping[str, float]
 
-    def with_options(self, options: Options) -> Explored:
-        """The same e-graph, to be extracted from in another way."""
-        return replace(self, loaded=replace(self.loaded, options=options))
-
 
 @dataclass(frozen=True, eq=False)
 class Chosen:

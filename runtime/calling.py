@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from saturant.graph.dtypes import Array, DType
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, suggest
 from saturant.graph.graph import Graph, Port
-from saturant.graph.sizes.expr import Symbol, as_atom
+from saturant.graph.sizes.expr import symbol_name
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,8 @@ class TensorInfo:
     @classmethod
     def of(cls, graph: Graph, port: Port) -> TensorInfo:
         type_ = graph.nodes[port.node].type
-        shape = tuple(
-            atom.name
-            if isinstance(atom := as_atom(n), Symbol)
-            else n
-            if isinstance(n, int)
-            else str(n)
-            for n in type_.shape
-        )
+        shape = tuple(n if isinstance(n, int) else symbol_name(n) or str(n) for n in type_.shape)
         return cls(port.name, type_.dtype.numpy, shape)
-
-    @classmethod
-    def named(cls, name: str, dtype: str, shape: tuple[int | str, ...]) -> TensorInfo:
-        return cls(name, DType(dtype).numpy, shape)
 
 
 class Convention(Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,16 @@ def is_json(path: object) -> bool:
         return False
     if os.fsdecode(path).lower().endswith(".json"):
         return True
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as file:
-            head = file.read(64)
-    except OSError:
-        return False
-    return head.decode("ascii", "ignore").lstrip(" \t\r\n\0").startswith("{")
+    return first_bytes(path, 64).decode("ascii", "ignore").lstrip(" \t\r\n\0").startswith("{")
+
+
+def first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
+    """How a regular file starts. Anything else, such as a pipe, is left unread."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(count)
+    return b""
 
 
 def write_json(path: str | os.PathLike[str], value: Any, indent: int | None = None) -> None:

@@ -39,11 +39,8 @@ app = typer.Typer(
 )
 for command in (demo, run, compile, plan, compare, verify, bench, optimize):
     app.command()(with_compile_flags(command))
-app.command()(calibrate)
-app.command()(extract)
-app.command()(rules)
-app.command()(check)
-app.command()(cache)
+for plain in (calibrate, extract, rules, check, cache):
+    app.command()(plain)
 
 
 def _show_version(wanted: bool) -> None:

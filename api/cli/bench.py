@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -64,12 +63,23 @@ def bench(
         oracle, expected = _oracle(model, program, feeds, "onnxruntime" in peers)
     runners: dict[str, Runner] = {OURS: partial(program.run, None), **peers}
     results = contest(runners, feeds, expected, Method(rounds=rounds))
+    compile_seconds = sum(plan.seconds.values())
     if as_json:
-        figures = _as_json(plan, feeds, oracle, results, absent, launches)
-        say_json(figures | {"roofline": limits and asdict(limits)})
+        document = {
+            "target": plan.target,
+            "threads": plan.threads,
+            "inputs": {name: list(array.shape) for name, array in feeds.items()},
+            "compile_seconds": compile_seconds,
+            "oracle": oracle,
+            "runtimes": {name: _figures(result) for name, result in results.items()},
+            "absent": dict(absent),
+            "launch_seconds": launches,
+            "roofline": limits and asdict(limits),
+        }
+        say_json(document)
     else:
         say(*flow("inputs", [f"{name} {dimensions(x.shape)}" for name, x in feeds.items()]))
-        compiled = duration(sum(plan.seconds.values()))
+        compiled = duration(compile_seconds)
         say(f"{plan.target} on {counted(plan.threads, 'thread')}, compiled in {compiled}", "")
         say(*results_table(results, oracle), *(f"{name}: {why}" for name, why in absent.items()))
         if limits is not None:
@@ -107,28 +117,6 @@ def _profile(program: Program, feeds: Feeds) -> list[float]:
     return [min(times) for times in zip(*runs, strict=True)]
 
 
-def _as_json(
-    plan: PlanReport,
-    feeds: Feeds,
-    oracle: str,
-    results: Mapping[str, Result],
-    absent: Mapping[str, str],
-    launches: list[float] | None,
-) -> dict[str, Any]:
-    return {
-        "target": plan.target,
-        "threads": plan.threads,
-        "inputs": {name: list(array.shape) for name, array in feeds.items()},
-        "compile_seconds": sum(plan.seconds.values()),
-        "oracle": oracle,
-        "runtimes": {
-            name: {
-                **asdict(result.timing),
-                "ratio": result.ratio,
-                "error": result.error if math.isfinite(result.error) else None,
-            }
-            for name, result in results.items()
-        },
-        "absent": dict(absent),
-        "launch_seconds": launches,
-    }
+def _figures(result: Result) -> dict[str, Any]:
+    error = result.error if math.isfinite(result.error) else None
+    return {**asdict(result.timing), "ratio": result.ratio, "error": error}

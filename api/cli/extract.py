@@ -21,8 +21,7 @@ _SECONDS = 7.0
 
 def extract(
     file: Annotated[
-        Path,
-        Argument(metavar="FILE.json", help="An egraph-serialize file.", show_default=False),
+        Path, Argument(metavar="FILE.json", help="An egraph-serialize file.", show_default=False)
     ],
     extractor: Annotated[
         str, Option(metavar="NAME", help=f"One of {', '.join(CHOICES['extractor'])}.")

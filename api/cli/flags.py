@@ -16,16 +16,11 @@ from saturant.graph.schedule import DEBUG_MODES
 
 _MODEL = "An ONNX or .pt2 file, a saved plan or, to run and bench, a saved program."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help=_MODEL, show_default=False)]
-InputPath = Annotated[
-    Path | None,
-    Option(
-        "--input",
-        "-i",
-        metavar="FILE",
-        help="An .npz file of the inputs by name, or an .npy file of the only one. "
-        "Their sizes guide the costs.",
-    ),
-]
+_INPUT = (
+    "An .npz file of the inputs by name, or an .npy file of the only one. "
+    "Their sizes guide the costs."
+)
+InputPath = Annotated[Path | None, Option("--input", "-i", metavar="FILE", help=_INPUT)]
 AsJson = Annotated[bool, Option("--json", help="Write JSON, and nothing else, to stdout.")]
 
 COSTS = (
@@ -86,21 +81,16 @@ def _compile_flags(
     ] = Budget().seconds,
     no_cache: Annotated[bool, Option("--no-cache", help="Use no compile cache.")] = False,
 ) -> Options:
+    choices = {name: x for name, x in locals().items() if name in CHOICES}
     names = (name.strip() for listed in without or () for name in listed.split(","))
     return Options(
+        **choices,
         shapes=parse_shapes(shape or []),
-        target=target,
         cost=cost,
-        extractor=extractor,
         rules=rules or (),
         without=[name for name in names if name],
-        math=math,
-        precision=precision,
-        tiling=tiling,
-        materialize=materialize,
         threads=threads,
         max_memory=max_memory,
-        planner=planner,
         debug=debug or (),
         cache=not no_cache,
         budget=Budget(nodes=max_nodes, seconds=max_seconds),

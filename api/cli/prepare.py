@@ -34,12 +34,9 @@ def load_model(
     arguments = ((), given) if isinstance(given, dict) else None
     loaded = load(model, arguments, options, progress, cached=cached)
     if given is not None and not isinstance(given, dict):
-        feeds = as_only_input(given, [port.name for port in loaded.model.graph.inputs])
-        sizes = (
-            loaded.sizes
-            if loaded.saved
-            else choose_sizes(loaded.model.graph, feeds, options.typical)
-        )
+        graph = loaded.model.graph
+        feeds = as_only_input(given, [port.name for port in graph.inputs])
+        sizes = loaded.sizes if loaded.saved else choose_sizes(graph, feeds, options.typical)
         loaded = replace(loaded, arguments=((), feeds), sizes=sizes)
     note_reads(loaded.files)
     return loaded

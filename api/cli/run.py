@@ -18,15 +18,8 @@ from saturant.graph.dtypes import Array
 from saturant.runtime.reports.formatting import counted, dimensions, table
 from saturant.system.writing import is_stream
 
-OutputPath = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="An .npz file for the outputs, or an .npy file for one.",
-    ),
-]
+_OUTPUT = "An .npz file for the outputs, or an .npy file for one."
+OutputPath = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=_OUTPUT)]
 
 
 def run(

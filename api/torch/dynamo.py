@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -82,16 +83,6 @@ def _for_training(module: Any, *_: Any) -> Any:
     return _in_pytorch(module)
 
 
-class _Flat:
-    """The convention of a graph that takes a list and gives one."""
-
-    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any], /) -> list[Any]:
-        return list(args)
-
-    def unflatten(self, outputs: list[Any], /) -> Any:
-        return outputs
-
-
 class _Compiled:
     """A graph for inference. It is compiled at its first call, which has the real parameters."""
 
@@ -152,11 +143,9 @@ class _Compiled:
         names = sorted({task.name for task in tasks if isinstance(task, TorchOperator)})
         if names and not self._runs:
             _warn(f"PyTorch runs these operators, which saturant lacks: {', '.join(names)}")
-        model = Model(graph, _Flat(), translated.examples)
-        program = compile_source(model, None, self._options)
-        return partial(
-            _run, program, translated.positions, translated.outputs, self._captured.views
-        )
+        model = replace(Model.of(graph), examples=translated.examples)
+        program, views = compile_source(model, None, self._options), self._captured.views
+        return partial(_run, program, translated.positions, translated.outputs, views)
 
 
 def _is_plain_parameter(x: Any) -> bool:
@@ -186,7 +175,7 @@ def _run(
     views: Callable[..., Any],
     args: list[Any],
 ) -> Any:
-    arrays = program.call_flat([_array(args[at]) for at in positions])
+    arrays = program.executable.run([_array(args[at]) for at in positions])
     results = (
         value if at is None else arrays[at].item() if is_number else _tensor(arrays[at])
         for at, is_number, value in outputs

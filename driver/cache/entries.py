@@ -21,20 +21,10 @@ if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
     from saturant.runtime.reports.report import PlanReport
 
-#: The options that enter a key in another form, or that do not change the program.
-_UNKEYED = frozenset(
-    {
-        "shapes",
-        "rules",
-        "rule_paths",
-        "without",
-        "threads",
-        "cache",
-        "cost",
-        "ops",
-        "dynamic_shapes",
-    }
-)
+#: The options that enter a key in another form.
+_KEYED_APART = ("shapes", "rules", "rule_paths", "without", "threads", "cost")
+#: With them, those that do not change what is made of a graph.
+_UNKEYED = (*_KEYED_APART, "cache", "ops", "dynamic_shapes")
 #: The budgets that run out at the same point in every compile, as those of time do not.
 _COUNTED_LIMIT = re.compile(r"budget of [\d,.e+]+ (nodes|matches|iterations)")
 
@@ -104,9 +94,7 @@ class Cache:
 
     def object_code(self, subject: object, make: Callable[[int], bytes]) -> tuple[int, bytes]:
         """The back end's `Recall`."""
-        from saturant.backends.cpu import jit
-
-        key = codec.digest(self._version, jit.processor(), subject)
+        key = self._machine_key(subject)
         number = int(key[:32], 16)
         code = self._store.read("object", key, lambda reader: reader.read(0))
         if code is None:
@@ -120,16 +108,16 @@ class Cache:
 
     def find_timing(self, kernel: object) -> float | None:
         """The seconds that a kernel took on this machine."""
-        found = self._store.read("timing", self._timing_key(kernel), lambda reader: reader.record)
+        found = self._store.read("timing", self._machine_key(kernel), lambda reader: reader.record)
         return float(found[0]) if found else None
 
     def keep_timing(self, kernel: object, seconds: float) -> None:
-        self._write("timing", self._timing_key(kernel), (seconds,))
+        self._write("timing", self._machine_key(kernel), (seconds,))
 
-    def _timing_key(self, kernel: object) -> str:
+    def _machine_key(self, subject: object) -> str:
         from saturant.backends.cpu import jit
 
-        return codec.digest(self._version, jit.processor(), kernel)
+        return codec.digest(self._version, jit.processor(), subject)
 
     def close(self) -> None:
         """Evict what the new entries have displaced."""

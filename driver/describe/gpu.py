@@ -60,9 +60,8 @@ def _grids(report: PlanReport, build: Build) -> tuple[tuple[GridReport, ...], tu
     for segment in cut(build.plan.graph, schedule, build.source):
         calls = [names.get(id(call)) for call in segment.table.calls]
         filled = segment.table.fill([value(size) for size in segment.table.sizes])
-        lone += [
-            name for name, items in zip(calls, filled.items, strict=True) if name and items == 1
-        ]
+        counted = zip(calls, filled.items, strict=True)
+        lone += [name for name, items in counted if name and items == 1]
         transfers += bool(segment.table.counts or segment.table.faults)
         for x in arrange(filled.steps, capacity, forms_of(schedule)):
             binary = build.binaries.get(x.steps[0].occupancy)

@@ -34,6 +34,8 @@ def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> 
     buffers = _buffers(computed, stored, catalogue)
     total = sum(buffer.bytes for buffer in buffers)
     copies = [at for at in computed if _kind(nodes[at].op) == "copy"]
+    ops = (nodes[at].op for at in computed)
+    devices = (op.task.device if isinstance(op, lists.Host) else DEVICE for op in ops)
     return PlanReport(
         target=REFERENCE,
         threads=1,
@@ -41,10 +43,7 @@ def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> 
         assumed=sizes.assumed,
         cost=CostReport("none", "none", 0.0),
         rules=(),
-        launches=tuple(
-            LaunchReport(_device(nodes[at].op), (kernel,))
-            for at, kernel in zip(computed, kernels, strict=True)
-        ),
+        launches=tuple(LaunchReport(x, (k,)) for x, k in zip(devices, kernels, strict=True)),
         buffers=buffers,
         tensors=tuple(catalogue.tensors.values()),
         summary=Summary(
@@ -61,10 +60,6 @@ def describe_graph(graph: Graph, sizes: Sizes, seconds: Mapping[str, float]) -> 
         limits=(),
         seconds=dict(seconds),
     )
-
-
-def _device(op: Op) -> str:
-    return op.task.device if isinstance(op, lists.Host) else DEVICE
 
 
 def _kind(op: Op) -> str:

@@ -15,16 +15,9 @@ from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
 
 SEED = 0
 
+_VIEWS = (named.Broadcast, named.Reshape, named.Slice, named.Transpose, core.View)
 #: Operations whose elements are those of their operands.
-_MOVES = (
-    named.Broadcast,
-    named.Reshape,
-    named.Slice,
-    named.Transpose,
-    core.Cast,
-    core.Concat,
-    core.View,
-)
+_MOVES = (*_VIEWS, core.Cast, core.Concat)
 
 
 def sample_inputs(graph: Graph, sizes: Mapping[str, int], seed: int = SEED) -> dict[str, Array]:

@@ -92,9 +92,7 @@ class Stopwatch:
         times = least_launch_seconds(lambda: executable.profile(self._inputs))
         seconds: dict[int, float] = defaultdict(float)
         for launch, spent in zip(lowered.schedule.launches, times, strict=True):
-            costs = {
-                call.kernel: max(plan.kernels[call.kernel].cost, 1e-30) for call in launch.calls
-            }
+            costs = {x.kernel: max(plan.kernels[x.kernel].cost, 1e-30) for x in launch.calls}
             whole = sum(costs.values())
             for kernel, cost in costs.items():  # A long scan is in two launches.
                 seconds[kernel] += spent * cost / whole

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 from saturant.graph.schedule import align
 from saturant.runtime.formats import codec, digests
+from saturant.system.json_files import first_bytes
 
 FORMAT = 2
 
@@ -44,13 +45,7 @@ def pieces(name: str, record: object, sections: Sequence[memoryview] = ()) -> li
 
 def is_container(path: str | os.PathLike[str]) -> bool:
     """Whether a regular file starts as one does."""
-    try:
-        if not os.path.isfile(path):
-            return False
-        with open(path, "rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
-    except OSError:
-        return False
+    return first_bytes(path, len(_MAGIC)) == _MAGIC
 
 
 class ContainerReader:

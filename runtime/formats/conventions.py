@@ -25,7 +25,7 @@ def as_data(convention: Convention) -> tuple[Any, ...]:
 
     if not isinstance(convention, Traced):
         return _MODULE, *_module_as_data(convention)
-    parameters = tuple(map(_parameter_as_data, convention.signature.parameters.values()))
+    parameters = tuple(map(nests.parameter_as_data, convention.signature.parameters.values()))
     arguments = nests.as_data(dict(convention.arguments), known=True)
     return _FUNCTION, parameters, arguments, nests.as_data(convention.result)
 
@@ -39,29 +39,8 @@ def from_data(data: tuple[Any, ...], graph: Graph) -> Convention:
     from saturant.runtime.formats import nests
 
     _, parameters, arguments, result = data
-    signature = inspect.Signature([_parameter_from_data(*x) for x in parameters])
+    signature = inspect.Signature([nests.parameter_from_data(*x) for x in parameters])
     return Traced(graph, signature, nests.from_data(arguments), nests.from_data(result))
-
-
-def _parameter_as_data(parameter: inspect.Parameter) -> tuple[Any, ...]:
-    """A default that is no data is kept as one that no argument equals, so it can be left out."""
-    from saturant.frontends.numpy.arguments import Known
-    from saturant.runtime.formats import nests
-
-    head = parameter.name, parameter.kind.name
-    if parameter.default is parameter.empty:
-        return head
-    try:
-        return *head, nests.as_data(parameter.default, known=True)
-    except nests.NotData:
-        return *head, nests.as_data(Known("its default"), known=True)
-
-
-def _parameter_from_data(name: str, kind: str, *default: Any) -> inspect.Parameter:
-    from saturant.runtime.formats import nests
-
-    value = nests.from_data(*default) if default else inspect.Parameter.empty
-    return inspect.Parameter(name, getattr(inspect.Parameter, kind), default=value)
 
 
 def _module_as_data(calling: Any) -> tuple[Any, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import OrderedDict, namedtuple
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from saturant.graph.errors import OptionError
 
 _KINDS = {kind.__name__: kind for kind in (np.ndarray, np.generic, float)}
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, dict, OrderedDict)}
+_record: Any = cache(partial(namedtuple, rename=True))
 
 
 class NotData(OptionError):
@@ -71,6 +73,17 @@ def from_data(data: Any) -> Any:
     return data
 
 
-@cache
-def _record(name: str, fields: tuple[str, ...]) -> Any:
-    return namedtuple(name, fields, rename=True)
+def parameter_as_data(parameter: inspect.Parameter) -> tuple[Any, ...]:
+    """A default that is no data is kept as one that no argument equals, so it can be left out."""
+    head = parameter.name, parameter.kind.name
+    if parameter.default is parameter.empty:
+        return head
+    try:
+        return *head, as_data(parameter.default, known=True)
+    except NotData:
+        return *head, as_data(Known("its default"), known=True)
+
+
+def parameter_from_data(name: str, kind: str, *default: Any) -> inspect.Parameter:
+    value = from_data(*default) if default else inspect.Parameter.empty
+    return inspect.Parameter(name, getattr(inspect.Parameter, kind), default=value)

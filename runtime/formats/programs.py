@@ -6,12 +6,10 @@ then their object code, the code of the run time, and the outline that `bind` st
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
@@ -19,6 +17,7 @@ from typing import Any, BinaryIO
 from saturant.backends.cpu import host
 from saturant.backends.cpu.executable import CpuExecutable
 from saturant.backends.cpu.runtime import native
+from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS
@@ -104,7 +103,7 @@ def read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> Compiled
         executable, report = images.restore(reader, record["image"], threads, mmap)
     except container.Unreadable as error:
         raise ModelError(f"cannot load {name}: {error}") from None
-    inputs, outputs = (tuple(_infos(record[side])) for side in ("inputs", "outputs"))
+    inputs, outputs = _infos(record["inputs"]), _infos(record["outputs"])
     convention = conventions.from_data(record["convention"], executable.graph)
     origin = Origin(source, options, record.get("rules"))
     report = replace(report, threads=threads)
@@ -123,8 +122,8 @@ def _require_usable(record: dict[str, Any], name: str) -> None:
         )
 
 
-def _infos(side: tuple[Any, ...]) -> Iterator[TensorInfo]:
-    return itertools.starmap(TensorInfo.named, side)
+def _infos(side: tuple[Any, ...]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(name, DType(dtype).numpy, shape) for name, dtype, shape in side)
 
 
 def _outline(text: bytes) -> Graph:

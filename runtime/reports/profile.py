@@ -80,9 +80,8 @@ class Profile:
         for track, name in enumerate(["launches", *(f"worker {n}" for n in range(workers))]):
             yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
         for number, launch in enumerate(self.launches):
-            yield _span(
-                f"launch {number}", launch.device, 0, launch, utilisation=launch.utilisation
-            )
+            name = f"launch {number}"
+            yield _span(name, launch.device, 0, launch, utilisation=launch.utilisation)
             for kernel in launch.kernels:
                 for x in kernel.blocks:
                     yield _span(kernel.name, kernel.kind, 1 + x.worker, x, block=x.number)

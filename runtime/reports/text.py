@@ -90,27 +90,13 @@ def _rules(plan: PlanRecord, full: bool) -> list[str]:
     if not plan.rules:
         return ["rules fired: none"]
     rows = [("rules fired", "family", "matches", "time", "in the plan")]
-    rows += [
-        (
-            rule.name,
-            rule.family,
-            str(rule.matches),
-            _milliseconds(rule.seconds),
-            "yes" if rule.used else "no",
-        )
-        for rule in sorted(shown, key=lambda rule: (not rule.used, rule.family, rule.name))
-    ]
+    for rule in sorted(shown, key=lambda rule: (not rule.used, rule.family, rule.name)):
+        figures = str(rule.matches), _milliseconds(rule.seconds)
+        rows.append((rule.name, rule.family, *figures, "yes" if rule.used else "no"))
     if hidden := [rule for rule in plan.rules if rule not in shown]:
         matches, seconds = sum(r.matches for r in hidden), sum(r.seconds for r in hidden)
-        rows.append(
-            (
-                f"({counted(len(hidden), 'supporting rule')})",
-                "",
-                str(matches),
-                _milliseconds(seconds),
-                "",
-            )
-        )
+        label = f"({counted(len(hidden), 'supporting rule')})"
+        rows.append((label, "", str(matches), _milliseconds(seconds), ""))
     return list(table(rows, "<<>><"))
 
 
@@ -215,10 +201,9 @@ def _summary(plan: PlanRecord) -> list[str]:
             f"estimate: {amount(plan.cost.value, plan.cost.unit)} by the "
             f"{printable(plan.cost.model)} cost model and the {plan.cost.extractor} extractor"
         )
-        bound = amount(plan.cost.lower_bound, plan.cost.unit)
-        lines += [f"lower bound: {bound}, a gap of {plan.cost.gap:.1%}"] * (
-            plan.cost.lower_bound > 0
-        )
+        if plan.cost.lower_bound > 0:
+            bound = amount(plan.cost.lower_bound, plan.cost.unit)
+            lines.append(f"lower bound: {bound}, a gap of {plan.cost.gap:.1%}")
     how = "read from the cache" if plan.cached else "compiled"
     lines += flow(f"{how} in {duration(sum(plan.seconds.values()))}", _timed(plan.seconds))
     if plan.search_seconds:
