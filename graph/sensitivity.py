@@ -21,12 +21,6 @@ from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import ControlFlow
 from saturant.graph.types import TensorType
 
-_ROUNDINGS = {"Floor", "Ceil", "Trunc", "Round"}
-_JUMPS = {*_ROUNDINGS, "Sign", "FloorDiv", "Mod", "Fmod"}
-#: The functions that end or vanish at 1 or -1, and the operands at whose zero a domain ends.
-_BOUNDED = {"Asin", "Acos", "Log", "Log1p"}
-_POLES = {"Sqrt": 0, "Pow": 0, "Div": 1}
-
 _VIEWS = (core.View, named.Reshape, named.Transpose, named.Slice, named.Broadcast)
 
 #: A sum rounds differently in each order once it has so many terms, with so many binary digits.
@@ -92,7 +86,7 @@ class _Analysis:
                 cancelled += (x for x in node.inputs if self._source(x).op.name == "Div")
             if isinstance(node.op, named.LayerNorm) and node.type.dtype is DType.f64:
                 alone.add(at)  # Its mean has no wider dtype to be exact in.
-            if node.op.name == "Div" and self._source(node.inputs[0]).op.name in _ROUNDINGS:
+            if node.op.name == "Div" and _is_whole(self._source(node.inputs[0])):
                 alone.add(at)  # A rounding to decimals has to give the float that 0.07 does.
         found = self._before([*operands, *given], self._is_dense_product)
         found |= self._before(cancelled, rounded.__contains__) | alone
@@ -145,12 +139,13 @@ class _Analysis:
             return False
         if node.op.name == "IsNaN":  # Exporters ask this of attention, to find rows all hidden.
             return not isinstance(self._source(node.inputs[0]).op, named.Softmax)
-        return node.op.name in _JUMPS or not has_floats(node.type)
+        return _may_jump(node) or not has_floats(node.type)
 
     def _cancellation(self, at: int) -> int | None:
         """The node at which leading digits may cancel, if this one is or shows such a node."""
         node = self._nodes[at]
-        if (name := node.op.name) == "Sub" or name in _BOUNDED:
+        row = FUNCTIONS.get(name := node.op.name)
+        if name == "Sub" or (row and row.bounded):
             return at
         if isinstance(node.op, core.Cast) and node.op.dtype in HALVES:
             return at  # Likewise a tie between two halves needs an exact operand.
@@ -159,8 +154,8 @@ class _Analysis:
                 self._source(x).op.name == "Neg" or self._number(x) < 0 for x in node.inputs
             )
             return at if any(negative) else None
-        if name in _POLES:
-            operand = self._nodes[at := self._shown(node.inputs[_POLES[name]])]
+        if row and row.pole is not None:
+            operand = self._nodes[at := self._shown(node.inputs[row.pole])]
             if operand.op.name == "Add" and not any(self._number(x) > 0 for x in operand.inputs):
                 return at
         return None
@@ -188,6 +183,8 @@ class _Analysis:
         return path if any(folds) else []
 
     def _is_approximated(self, node: Node) -> bool:
+        if _may_jump(node):
+            return False
         if node.op.name == "Pow":
             return not self._number(node.inputs[1]).is_integer()
         if isinstance(node.op, named.Composite):
@@ -221,6 +218,16 @@ class _Analysis:
             if is_fine and np.count_nonzero(sample) * terms >= _DENSE_TERMS * _SAMPLES:
                 return True
         return False
+
+
+def _may_jump(node: Node) -> bool:
+    """Whether it is a function or an activation that does not say that it is continuous."""
+    laws = node.op if isinstance(node.op, named.Composite) else FUNCTIONS.get(node.op.name)
+    return laws is not None and not laws.continuous
+
+
+def _is_whole(node: Node) -> bool:
+    return node.op.name in FUNCTIONS and FUNCTIONS[node.op.name].whole
 
 
 def _has_sensitive_body(node: Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ class Function:
     """1 if f(-a) = f(a), and -1 if f(-a) = -f(a) and it takes floats alone."""
     rising: bool = False
     """Whether it is defined for every float, and never falls."""
+    whole: bool = False
+    """Whether it rounds a float to a whole number."""
+    continuous: bool = False
+    """Whether its result never jumps. If it may, its operands are computed as they are written."""
+    bounded: bool = False
+    """Whether it ends or vanishes at 1 or -1."""
+    pole: int | None = None
+    """The operand at whose zero its domain ends."""
 
     @property
     def is_approximate(self) -> bool:
@@ -60,45 +69,49 @@ def _pow(a: Array, b: Array) -> Any:
 _DIV = "a / b; integers truncate, a/0 is 0, MIN/-1 is MIN"
 _REMAINDER = "the remainder with {}'s sign; integer a%0 is 0"
 _BEFORE = "a < b, for a place and its row's end; a product may skip the terms that it makes zero"
+_POW = "a to the power b; integers truncate, 0**-1 is 0"
+
+_continuous = partial(Function, continuous=True)
+_rounding = partial(Function, ulps=0, rising=True, whole=True)
 
 _ROWS = [
-    Function("Neg", 1, NUMBERS, np.negative, 1, "-a", ulps=0),
-    Function("Abs", 1, NUMBERS, np.abs, 1, "the magnitude; MIN stays MIN", ulps=0, parity=1),
+    _continuous("Neg", 1, NUMBERS, np.negative, 1, "-a", ulps=0),
+    _continuous("Abs", 1, NUMBERS, np.abs, 1, "the magnitude; MIN stays MIN", ulps=0, parity=1),
     Function("Sign", 1, NUMBERS, np.sign, 3, "-1, +0 or 1; NaN for NaN", ulps=0),
-    Function("Floor", 1, FLOATS, np.floor, 1, "rounds down", ulps=0, rising=True),
-    Function("Ceil", 1, FLOATS, np.ceil, 1, "rounds up", ulps=0, rising=True),
-    Function("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward 0", ulps=0, parity=-1, rising=True),
-    Function("Round", 1, FLOATS, np.rint, 1, "rounds half to even", ulps=0, parity=-1, rising=True),
-    Function("Sqrt", 1, FLOATS, np.sqrt, 10, "the square root", ulps=0.5),
-    Function("Exp", 1, FLOATS, np.exp, 14, "e to the power a", rising=True),
-    Function("Expm1", 1, FLOATS, np.expm1, 24, "exp(a) - 1", rising=True),
-    Function("Log", 1, FLOATS, np.log, 24, "the natural logarithm"),
-    Function("Log1p", 1, FLOATS, np.log1p, 36, "log(1 + a)"),
-    Function("Erf", 1, FLOATS, _erf, 24, "the error function", parity=-1, rising=True),
-    Function("Tanh", 1, FLOATS, np.tanh, 24, "the hyperbolic tangent", parity=-1, rising=True),
-    Function("Sinh", 1, FLOATS, np.sinh, 300, "the hyperbolic sine", parity=-1, rising=True),
-    Function("Cosh", 1, FLOATS, np.cosh, 300, "the hyperbolic cosine", parity=1),
-    Function("Sin", 1, FLOATS, np.sin, 100, "the sine", parity=-1),
-    Function("Cos", 1, FLOATS, np.cos, 100, "the cosine", parity=1),
-    Function("Tan", 1, FLOATS, np.tan, 300, "the tangent", parity=-1),
-    Function("Asin", 1, FLOATS, np.arcsin, 300, "the inverse sine", parity=-1),
-    Function("Acos", 1, FLOATS, np.arccos, 300, "the inverse cosine"),
-    Function("Atan", 1, FLOATS, np.arctan, 300, "the inverse tangent", parity=-1, rising=True),
+    _rounding("Floor", 1, FLOATS, np.floor, 1, "rounds down"),
+    _rounding("Ceil", 1, FLOATS, np.ceil, 1, "rounds up"),
+    _rounding("Trunc", 1, FLOATS, np.trunc, 1, "rounds toward 0", parity=-1),
+    _rounding("Round", 1, FLOATS, np.rint, 1, "rounds half to even", parity=-1),
+    _continuous("Sqrt", 1, FLOATS, np.sqrt, 10, "the square root", ulps=0.5, pole=0),
+    _continuous("Exp", 1, FLOATS, np.exp, 14, "e to the power a", rising=True),
+    _continuous("Expm1", 1, FLOATS, np.expm1, 24, "exp(a) - 1", rising=True),
+    _continuous("Log", 1, FLOATS, np.log, 24, "the natural logarithm", bounded=True),
+    _continuous("Log1p", 1, FLOATS, np.log1p, 36, "log(1 + a)", bounded=True),
+    _continuous("Erf", 1, FLOATS, _erf, 24, "the error function", parity=-1, rising=True),
+    _continuous("Tanh", 1, FLOATS, np.tanh, 24, "the hyperbolic tangent", parity=-1, rising=True),
+    _continuous("Sinh", 1, FLOATS, np.sinh, 300, "the hyperbolic sine", parity=-1, rising=True),
+    _continuous("Cosh", 1, FLOATS, np.cosh, 300, "the hyperbolic cosine", parity=1),
+    _continuous("Sin", 1, FLOATS, np.sin, 100, "the sine", parity=-1),
+    _continuous("Cos", 1, FLOATS, np.cos, 100, "the cosine", parity=1),
+    _continuous("Tan", 1, FLOATS, np.tan, 300, "the tangent", parity=-1),
+    _continuous("Asin", 1, FLOATS, np.arcsin, 300, "the inverse sine", parity=-1, bounded=True),
+    _continuous("Acos", 1, FLOATS, np.arccos, 300, "the inverse cosine", bounded=True),
+    _continuous("Atan", 1, FLOATS, np.arctan, 300, "the inverse tangent", parity=-1, rising=True),
     Function("IsNaN", 1, FLOATS, np.isnan, 1, "whether a is NaN", predicate=True, parity=1),
     Function("IsInf", 1, FLOATS, np.isinf, 2, "whether a is infinite", predicate=True, parity=1),
     Function("Not", 1, BOOLS, np.logical_not, 1, "not a"),
     Function("BitwiseNot", 1, INTEGERS, np.invert, 1, "~a"),
-    Function("Add", 2, NUMBERS, np.add, 1, "a + b", ulps=0.5),
-    Function("Sub", 2, NUMBERS, np.subtract, 1, "a - b", ulps=0.5),
-    Function("Mul", 2, NUMBERS, np.multiply, 1, "a * b", ulps=0.5),
-    Function("Div", 2, NUMBERS, _div, 8, _DIV, ulps=0.5),
+    _continuous("Add", 2, NUMBERS, np.add, 1, "a + b", ulps=0.5),
+    _continuous("Sub", 2, NUMBERS, np.subtract, 1, "a - b", ulps=0.5),
+    _continuous("Mul", 2, NUMBERS, np.multiply, 1, "a * b", ulps=0.5),
+    _continuous("Div", 2, NUMBERS, _div, 8, _DIV, ulps=0.5, pole=1),
     Function("FloorDiv", 2, NUMBERS, np.floor_divide, 100, "a // b as in NumPy", ulps=0.5),
     Function("Mod", 2, NUMBERS, np.mod, 100, _REMAINDER.format("b"), ulps=0.5),
     Function("Fmod", 2, NUMBERS, np.fmod, 100, _REMAINDER.format("a"), ulps=0),
-    Function("Pow", 2, NUMBERS, _pow, 300, "a to the power b; integers truncate, 0**-1 is 0"),
-    Function("Atan2", 2, FLOATS, np.arctan2, 300, "the angle of the point (b, a)"),
-    Function("Max", 2, NUMBERS, np.maximum, 2, "the greater; NaN if either is", ulps=0),
-    Function("Min", 2, NUMBERS, np.minimum, 2, "the lesser; NaN if either is", ulps=0),
+    _continuous("Pow", 2, NUMBERS, _pow, 300, _POW, pole=0),
+    _continuous("Atan2", 2, FLOATS, np.arctan2, 300, "the angle of the point (b, a)"),
+    _continuous("Max", 2, NUMBERS, np.maximum, 2, "the greater; NaN if either is", ulps=0),
+    _continuous("Min", 2, NUMBERS, np.minimum, 2, "the lesser; NaN if either is", ulps=0),
     Function("Equal", 2, ALL, np.equal, 1, "a == b", predicate=True),
     Function("Less", 2, NUMBERS, np.less, 1, "a < b", predicate=True),
     Function("LessOrEqual", 2, NUMBERS, np.less_equal, 1, "a <= b", predicate=True),
@@ -113,7 +126,7 @@ _ROWS = [
     Function("BitwiseXor", 2, INTEGERS, np.bitwise_xor, 1, "a ^ b"),
     Function("ShiftLeft", 2, INTEGERS, np.left_shift, 2, "a << b; 0 if b is out of range"),
     Function("ShiftRight", 2, INTEGERS, np.right_shift, 2, "a >> b; a's sign if b is out of range"),
-    Function("Where", 3, ALL, np.where, 1, "b where a is true, otherwise c", ulps=0),
+    _continuous("Where", 3, ALL, np.where, 1, "b where a is true, otherwise c", ulps=0),
 ]
 
 FUNCTIONS = {function.name: function for function in _ROWS}

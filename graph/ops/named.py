@@ -162,6 +162,8 @@ class Composite(Named):
     """The additions for each element, in its cheapest expansion."""
     approximate: ClassVar[bool] = True
     """Whether frameworks differ in its last digits."""
+    continuous: ClassVar[bool] = False
+    """Whether its result never jumps. If it may, its operands are computed as they are written."""
     meaning: ClassVar[Callable[..., Any]]
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -180,6 +182,7 @@ class Relu(Composite):
     """The greater of x and 0."""
 
     dtypes, work, approximate = NUMBERS, 2, False
+    continuous = True
 
     def meaning(self, x: Array) -> Any:
         return np.maximum(x, 0)
@@ -189,6 +192,7 @@ class LeakyRelu(Composite):
     """x where it is positive, and otherwise x * slope."""
 
     operands, dtypes, work, approximate = ("x", "slope"), NUMBERS, 3, False
+    continuous = True
 
     def meaning(self, x: Array, slope: Array) -> Any:
         return np.where(x > 0, x, x * slope)
@@ -198,6 +202,7 @@ class HardSigmoid(Composite):
     """x * slope + offset, kept between 0 and 1."""
 
     operands, work, approximate = ("x", "slope", "offset"), 6, False
+    continuous = True
 
     def meaning(self, x: Array, slope: Array, offset: Array) -> Any:
         return np.minimum(np.maximum(x * slope + offset, 0), 1)
@@ -206,7 +211,7 @@ class HardSigmoid(Composite):
 class Elu(Composite):
     """x where it is positive, and otherwise (exp(x * rate) - 1) * alpha."""
 
-    operands, work = ("x", "alpha", "rate"), 26
+    operands, work, continuous = ("x", "alpha", "rate"), 26, True
 
     def meaning(self, x: Array, alpha: Array, rate: Array) -> Any:
         return np.where(x > 0, x, np.expm1(x * rate) * alpha)
@@ -215,7 +220,7 @@ class Elu(Composite):
 class Sigmoid(Composite):
     """1 / (1 + exp(-x))."""
 
-    work = 23
+    work, continuous = 23, True
 
     def meaning(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))
@@ -224,7 +229,7 @@ class Sigmoid(Composite):
 class Silu(Composite):
     """x * sigmoid(x)."""
 
-    work = 24
+    work, continuous = 24, True
 
     def meaning(self, x: Array) -> Any:
         return x * Sigmoid().meaning(x)
@@ -233,7 +238,7 @@ class Silu(Composite):
 class Softplus(Composite):
     """log(1 + exp(x)), without overflow."""
 
-    work = 55
+    work, continuous = 55, True
 
     def meaning(self, x: Array) -> Any:
         return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
@@ -242,7 +247,7 @@ class Softplus(Composite):
 class Mish(Composite):
     """x * tanh(softplus(x))."""
 
-    work = 80
+    work, continuous = 80, True
 
     def meaning(self, x: Array) -> Any:
         return x * np.tanh(Softplus().meaning(x))
@@ -251,7 +256,7 @@ class Mish(Composite):
 class Gelu(Composite):
     """x/2 * (1 + erf(x / sqrt(2)))."""
 
-    work = 27
+    work, continuous = 27, True
 
     def meaning(self, x: Array) -> Any:
         return (x * 0.5) * (FUNCTIONS["Erf"].meaning(np.asarray(x * math.sqrt(0.5))) + 1)
@@ -260,7 +265,7 @@ class Gelu(Composite):
 class GeluTanh(Composite):
     """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))."""
 
-    work = 30
+    work, continuous = 30, True
 
     def meaning(self, x: Array) -> Any:
         return (x * 0.5) * (np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
@@ -269,7 +274,7 @@ class GeluTanh(Composite):
 @dataclass(frozen=True)
 class _Normaliser(Composite):
     axes: tuple[int, ...]
-    kind = "reduce"
+    kind, continuous = "reduce", True
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_axes(operands[0], self.axes)

@@ -1,5 +1,7 @@
 """A rounding error never becomes a whole unit: inexact rules stay away from steps."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +10,9 @@ from hypothesis import strategies as hs
 
 import saturant as st
 from saturant.cli.app import execute
-from saturant.graph.dtypes import DType
+from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.ops import core, named
+from saturant.graph.ops.elementwise import FUNCTIONS, Function
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.tools.generate import edges
 from saturant.tools.generate.draft import Draft
@@ -70,6 +74,20 @@ EXACT = {
 def test_numpys_result_on_a_step(name):
     function, x = EXACT[name]
     np.testing.assert_array_equal(st.compile(function, (x,))(x), function(x), strict=True)
+
+
+class Threshold(named.Composite):
+    work = 2
+
+
+@pytest.mark.parametrize("op", [core.Elementwise("RoundAway"), Threshold()], ids=["row", "named"])
+def test_an_operation_that_states_no_laws_is_taken_to_jump(op, monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "RoundAway", Function("RoundAway", 1, FLOATS, np.rint, 1, ""))
+    graph = Program("(Sub (Div (Exp (Div x 82)) 3) y)").graph
+    nodes = [replace(x, op=op) if x.op.name == "Exp" else x for x in graph.nodes]
+    for each, is_marked in ((graph, False), (replace(graph, nodes=tuple(nodes)), True)):
+        quotients = [x for x in with_sensitivity(each).nodes if x.op.name == "Div"]
+        assert [x.is_sensitive for x in quotients] == [is_marked] * 2
 
 
 def test_fast_math_and_optimize_keep_the_steps_too():

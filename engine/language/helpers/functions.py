@@ -10,7 +10,6 @@ from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
 
 _IDEMPOTENT = {"Max", "Min", "And", "Or", "BitwiseAnd", "BitwiseOr"}
 _ASSOCIATIVE = _IDEMPOTENT | {"Add", "Mul", "Xor", "BitwiseXor"}
-_ROUNDINGS = {"Floor", "Ceil", "Trunc", "Round"}
 _DUALS = {"Max": "Min", "And": "Or", "BitwiseAnd": "BitwiseOr"}
 _DUALS |= {second: first for first, second in _DUALS.items()}
 _OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
@@ -66,7 +65,7 @@ def is_involution(function: Function) -> bool:
 @helper()
 def is_rounding(function: Function) -> bool:
     """The function rounds a float to a whole number."""
-    return function in _ROUNDINGS
+    return isinstance(function, str) and FUNCTIONS[function].whole
 
 
 @helper()
