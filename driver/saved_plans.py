@@ -25,6 +25,7 @@ from saturant.graph.ops.core import Constant
 from saturant.graph.plan import KernelPlan
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import CUDA, GPU_TARGETS
+from saturant.graph.tasks.control_flow import Body, bodies_of, with_bodies
 from saturant.runtime.formats import codec
 from saturant.runtime.reports.report import PlanReport
 from saturant.system.json_files import read_json, write_json
@@ -120,13 +121,24 @@ def read_plan(path: Path, source: Model | None = None) -> Saved:
         settings = body["settings"]
     except (AttributeError, LookupError, TypeError, ValueError):
         raise ModelError(f"{name} is from another version of saturant; extract it again") from None
-    if source and (source.graph.nodes, source.graph.outputs) != (graph.nodes, graph.outputs):
+    if source and not _is_same(source.graph, graph):
         raise ModelError(f"{name} is the plan of another program, or of other shapes or weights")
     if any(isinstance(n.op, Constant) and n.op.digest not in constants for n in graph.nodes):
         raise ModelError(f"{name} was saved without its weights; give load_plan its source too")
     model = source or Model.of(replace(graph, constants=constants))
     plan = replace(plan, graph=replace(plan.graph, constants=constants))
     return Saved(model, Sizes(plan.sizes, assumed), plan, threads, settings, os.path.abspath(path))
+
+
+def _is_same(source: Graph, saved: Graph) -> bool:
+    """A body equals only itself, so each saved one gives way to the source's if they match."""
+    bodies = iter(bodies_of(source))
+
+    def matched(body: Body) -> Body:
+        own = next(bodies, body)
+        return own if own.captures == body.captures and _is_same(own.graph, body.graph) else body
+
+    return (source.nodes, source.outputs) == (with_bodies(saved, matched).nodes, saved.outputs)
 
 
 def _checked_body(path: Path) -> Any:

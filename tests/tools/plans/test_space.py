@@ -15,6 +15,7 @@ from saturant.engine.objectives.memory_bound import pool_floor
 from saturant.graph.budget import Budget
 from saturant.tools.generate.strategies import programs as generated
 from tests.api.models import normal, parse
+from tests.frontends.onnx import regions
 from tests.golden.architectures import ARCHITECTURES
 from tests.tools.plans import programs
 from tests.tools.plans.programs import BUFFER, assert_computes_shared
@@ -214,6 +215,33 @@ def test_a_saved_plan_keeps_its_options_for_its_layout_and_its_regions(tmp_path)
     for name, value in {"math": "fast", "tiling": "full", "shapes": {"n": 3}}.items():
         with pytest.raises(st.OptionError, match=f"to change '{name}'"):
             st.compile(path, **{name: value})
+
+
+@pytest.mark.parametrize("name", regions.CASES)
+def test_a_plan_with_regions_loads_with_its_source(name, tmp_path):
+    model, calls = regions.CASES[name]
+    st.saturate(model).extract().save(path := tmp_path / "plan.json", weights=False)
+    program = st.load_plan(path, model).compile()
+    reference = st.compile(model, target="reference")
+    for inputs in calls:
+        feeds = {info.name: x for info, x in zip(program.inputs, inputs, strict=True)}
+        for got, wanted in zip(program.run(None, feeds), reference.run(None, feeds), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_a_plan_refuses_a_source_that_differs_only_inside_a_body(tmp_path):
+    def nested(function="Mul", weights="1.0, 2.0", operands="v, w"):
+        then = f"w = Constant<value_floats = [{weights}]>() a = {function}({operands})"
+        body = f"{regions.GO_ON} u = {regions.branch(then, 'b = Neg(v)')}(c)"
+        loop = regions.loop("float[2] v", "float[2] u", body)
+        return parse(f"f (int64 m, bool c, float[2] x) => (float[2] y) {{ y = {loop}(m, c, x) }}")
+
+    st.saturate(nested()).extract().save(path := tmp_path / "plan.json", weights=False)
+    program = st.load_plan(path, nested()).compile()
+    assert program(np.array(3), np.array(True), np.ones(2, "f4")).tolist() == [1, 8]
+    for other in (nested("Add"), nested(weights="1.0, 3.0"), nested(operands="w, w")):
+        with pytest.raises(st.ModelError, match="another program"):
+            st.load_plan(path, other)
 
 
 def test_a_debug_mode_leaves_the_kernels_as_they_are():
