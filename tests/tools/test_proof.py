@@ -7,10 +7,10 @@ import z3
 import saturant as st
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.language.vocabulary import elementwise_op
-from saturant.graph.dtypes import COMPUTED, FLOATS, DType, Scalar
-from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.dtypes import COMPUTED, FLOATS, NUMBERS, DType, Scalar
+from saturant.graph.ops.elementwise import FUNCTIONS, Function
 from saturant.tools.generate.arrays import special_values
-from saturant.tools.prove import prove
+from saturant.tools.prove import bits, prove, reals
 from saturant.tools.prove.bits import Bits
 from saturant.tools.prove.reals import Reals
 
@@ -79,19 +79,34 @@ def test_other_rules_and_bad_limits():
         attempt("(Neg x) x", seconds=-1)
 
 
-@pytest.mark.parametrize(
-    ("meaning", "dtype"),
-    [(Bits, DType.i8), (Bits, DType.u16), (Bits, DType.f32), (Reals, DType.f64)],
-)
-def test_encodings_agree_with_numpy(meaning, dtype):
+DEFINED_BY_OTHERS = ("Max", "Min", "Greater", "GreaterOrEqual", "Sqrt")
+ENCODINGS = [
+    (Bits, DType.i8, bits._SIGNED),
+    (Bits, DType.u16, bits._UNSIGNED),
+    (Bits, DType.f32, bits._FLOATS),
+    (Reals, DType.f64, reals._ALGEBRAIC),
+]
+
+
+@pytest.mark.parametrize(("meaning", "dtype"), [row[:2] for row in ENCODINGS])
+def test_a_function_without_an_encoding_is_uninterpreted(meaning, dtype, monkeypatch):
+    row = Function("Heaviside", 1, NUMBERS, lambda a: np.heaviside(a, 0.5), 2, "a step")
+    monkeypatch.setitem(FUNCTIONS, row.name, row)
+    algebra = meaning()
+    x, y = (algebra.apply(row.name, dtype, algebra.number(n, dtype)) for n in (2, 3))
+    for claim in (algebra.same(x, y), z3.Not(algebra.same(x, y))):
+        assert z3.Solver().check(*algebra.facts, claim) == z3.sat
+
+
+@pytest.mark.parametrize(("meaning", "dtype", "table"), ENCODINGS)
+def test_encodings_agree_with_numpy(meaning, dtype, table):
     values = [-0.0, 0.0, 0.5, -2.0, np.inf, -np.inf, np.nan]
     scalars = [Scalar.of(x, dtype) for x in values]
     if dtype not in FLOATS:
         scalars = list({Scalar.of(x, dtype) for x in (3, *special_values(dtype))})
     rows = [(f.name, f.arity) for f in FUNCTIONS.values() if dtype in f.dtypes and f.arity < 3]
     for function, arity in rows + [(to, 1) for to in COMPUTED if meaning is Bits]:
-        uninterpreted = isinstance(function, str) and FUNCTIONS[function].flops > 10
-        if function == "Pow" or (dtype in FLOATS and uninterpreted):
+        if isinstance(function, str) and function not in {*table, *DEFINED_BY_OTHERS}:
             continue
         algebra, same = meaning(), []
         for args in itertools.product(scalars, repeat=arity):
