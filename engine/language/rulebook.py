@@ -155,7 +155,8 @@ def _family(command: Command) -> str:
     name = command.family.text
     if name not in (*FAMILIES, *REQUIRED):
         raise command.family.span.error(
-            f"unknown family {name!r}; the families are {', '.join(FAMILIES)}"
+            f"unknown family {name!r}; the families are {', '.join(FAMILIES)}. "
+            "A new built-in family needs a stage in rules/schedule.toml"
         )
     return name
 
