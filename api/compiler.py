@@ -27,7 +27,7 @@ def compile(
     precision: str = "f32",
     threads: int | None = None,
     cache: bool = True,
-    budget: Budget | None = None,
+    budget: Budget | None = Options.budget,
     tiling: str = "auto",
     materialize: str = "late",
     max_memory: int | str | None = None,

@@ -52,7 +52,7 @@ class Options:
     precision: str = "f32"
     threads: int | None = None
     cache: bool = True
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget = Budget()  # noqa: RUF009 (it is frozen)
     tiling: str = "auto"
     materialize: str = "late"
     max_memory: int | str | None = None
