@@ -115,7 +115,7 @@ class EGraph:
         for name, spent in seconds.items():
             self.seconds[self._owners[name.partition("-")[0]]] += spent
         if updated:
-            self._measure()
+            self._sizes = self.session.sizes()
         return updated
 
     def snapshot(self, wanted: Collection[str]) -> Snapshot:
@@ -140,9 +140,6 @@ class EGraph:
 
     def _run(self, *commands: str) -> None:
         self.session.execute(commands)
-
-    def _measure(self) -> None:
-        self._sizes = self.session.sizes()
 
     def _table(self, symbol: Declaration) -> str:
         if symbol not in self._tables:
@@ -200,7 +197,7 @@ class EGraph:
             alias = f"(set ({self._table(vocab.ALIAS)} (Loaded at) (Loaded x)) 1)"
             self._load_rows("load-aliases", ["at", "x"], [*map(list, aliases)], alias)
         self._run("(run load 1)")
-        self._measure()
+        self._sizes = self.session.sizes()
 
     def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
         """A table's value for the nodes at some positions."""
@@ -222,10 +219,7 @@ class EGraph:
                 continue
             if not self._sizes.get(self._tables.get(atom.symbol, "")):
                 return False
-            if (
-                atom.symbol.kind is Kind.CONSTRUCTOR
-                and not _functions(atom.args) <= self._functions
-            ):
+            if atom.is_constructor and not _functions(atom.args) <= self._functions:
                 return False
         name = self._loaded[rule] = f"rule{len(self._loaded)}"
         self._owners[name] = rule
