@@ -94,7 +94,7 @@ class Dataflow:
 
     def finish(self, values: Collection[int]) -> None:
         """Notes that the nest's stores of these steps are done."""
-        self.roots = (*(x for x in self.roots if x not in values), *self.nest.checks)
+        self.roots = tuple(x for x in self.roots if x not in values)
 
     def worth_keeping(self, anchor: int, stored: Container[int], done: Iterable[int]) -> list[int]:
         """The costly steps in a fold's loops that later phases use too.
@@ -120,6 +120,12 @@ class Dataflow:
             and self.varies[i] == loops
             and self.within[anchor] <= self.within[i]
         ]
+
+    def handed_on(self, now: list[int], later: list[int], stored: Container[int]) -> list[int]:
+        """The last steps computed for the values `now` that the values `later` need too."""
+        done = {i for i in self.closure(now, stored) if i not in stored} if later else set()
+        needed = self.closure(later, done.union(i for i in self.varies if i in stored))
+        return [i for i in needed if i in done and isinstance(self.steps[i], Apply)]
 
     def spent(
         self, anchor: int, roots: Iterable[int], kept: Iterable[int], stored: Collection[int]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from saturant.graph import plan as p
@@ -75,11 +76,24 @@ class LoopNest:
         """The one whose layout the loops follow."""
         return self.stores[0]
 
-    @property
+    @cached_property
     def row_stores(self) -> list[Store]:
         """Those that are done once for each row, though there are columns."""
         others = self.stores[1:] if self.columns else ()
         return [store for store in others if axes_of(store.address).isdisjoint(self.columns)]
+
+    @cached_property
+    def turned(self) -> dict[Store, Axis]:
+        """The stores that lie across the first, each with the axis along which it is contiguous.
+
+        A block leaves them in scratch, and then transposes that.
+        """
+        axes, found = (*self.rows, *self.columns), {}
+        for store in () if self.sparing or not axes else self.stores[1:]:
+            inner = strides.fastest(axes, [self.store.address])
+            if other := strides.crosswise(axes, inner, [store.address]):
+                found[store] = other
+        return {store: axis for store, axis in found.items() if store not in self.row_stores}
 
     @property
     def required(self) -> Axes:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from saturant.graph.dtypes import DType
+from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, Shape, Size, product
@@ -31,7 +32,7 @@ from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
-from saturant.lowering.kernels.tiling.common import Grid, ceildiv, round_up
+from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid, ceildiv, round_up
 from saturant.lowering.kernels.words import Words
 
 #: Bytes in a cache line. Every scratch array starts at one.
@@ -54,7 +55,9 @@ class Phasing:
         self._across = grid.across
         self._flow = Dataflow(nest)
         self._stored: dict[int, Read] = {}
-        self._pending = list(nest.stores)
+        self._staged = {x.value: self._array(x.value, self._loops(x)) for x in nest.turned}
+        """By value, where the turned stores wait."""
+        self._pending = [x for x in nest.stores if x not in nest.turned] + [*self._staged.values()]
         """The nest's stores that no phase does yet."""
         self._build()
 
@@ -71,7 +74,10 @@ class Phasing:
             elif isinstance(step, Fold):
                 self._reduce(anchor, step, finished, early)
         for axes in dict.fromkeys(map(self._loops, self._pending)):
-            self._map(axes, (), [store for store in self._pending if self._loops(store) == axes])
+            self._store(axes, [store for store in self._pending if self._loops(store) == axes])
+        self._remember(self._staged.values())
+        for store in nest.turned:
+            self._map(self._loops(store), (), [store])
         for check in nest.checks:
             self._map(self._ordered(flow.varies[check]), (), [], [check])
 
@@ -79,17 +85,34 @@ class Phasing:
         """The axes at each point of which one of the nest's stores is done."""
         return (*self._spans, *(() if store in self._nest.row_stores else self._nest.columns))
 
+    def _store(self, axes: Axes, stores: list[Store]) -> None:
+        """Maps that do some stores, a few at a time. What later ones share waits in scratch."""
+        batch = len(stores) if self._nest.sparing else MOST_STREAMS
+        for start in range(0, len(stores), batch):
+            now, later = stores[start : start + batch], stores[start + batch :]
+            shared = self._flow.handed_on(
+                *([x.value for x in own] for own in (now, later)), self._stored
+            )
+            kept = [self._array(x, axes) for x in shared if self._flow.varies[x] == set(axes)]
+            self._map(axes, (), [*now, *kept])
+            self._remember(kept)
+
     def _stores_in_loops(self, anchor: int) -> list[Store]:
-        """Takes the stores along the columns, if a fold goes along those and can do them all."""
+        """Takes the stores along the columns that a fold can do as it goes along those.
+
+        They then overlap with its loads.
+        """
         nest, flow, fold = self._nest, self._flow, self._nest.steps[anchor]
-        stores = [store for store in self._pending if store not in nest.row_stores]
-        if not (isinstance(fold, Fold) and nest.row_stores and stores) or flow.within[anchor]:
+        if not isinstance(fold, Fold) or not nest.columns or flow.within[anchor]:
             return []
-        fits = flow.varies[anchor] == set(self._spans) and set(fold.over) == set(nest.columns)
-        if not fits or any(flow.latest[store.value] >= anchor for store in stores):
+        if flow.varies[anchor] != set(self._spans) or set(fold.over) != set(nest.columns):
             return []
-        self._pending = nest.row_stores
-        flow.finish({x.value for x in stores} - {x.value for x in self._pending})
+        ready = (x for x in self._pending if flow.latest[x.value] < anchor)
+        stores = [x for x in ready if x not in nest.row_stores][:MOST_STREAMS]
+        if not (rest := [x for x in self._pending if x not in stores]):
+            return []
+        self._pending = rest
+        flow.finish({x.value for x in stores} - {x.value for x in rest})
         return stores
 
     def _ordered(self, axes: Collection[Axis], hint: Sequence[Axis] = ()) -> Axes:
@@ -137,8 +160,9 @@ class Phasing:
         (row, rows), (column, width) = self._local(outer), self._local(inner)
         pitch = round_up(width, _LINE // dtype.bytes) if inner else 1
         address = row * pitch + column
-        for old in (self._stored[step] for step in spent):
-            if (old.dtype, old.address) == (dtype, address):
+        for step, old in ((step, self._stored[step]) for step in spent):
+            is_free = isinstance(old.buffer, Scratch) and step not in self._staged
+            if is_free and (old.dtype, old.address) == (dtype, address):
                 return Store(old.buffer, address, value)
         return Store(self._allocate(dtype, rows * pitch), address, value)
 
@@ -191,6 +215,9 @@ class Phasing:
         done = [store.value for store in early]
         keeps = not (finish or self._nest.sparing)
         keeping = flow.worth_keeping(anchor, self._stored, done) if keeps else []
+        # Later phases find a result in cache where it went, and need not compute it again.
+        reread = [x for x in early if isinstance(self._nest.steps[x.value], Apply)]
+        keeping = [value for value in keeping if all(value != x.value for x in reread)]
         spent = flow.spent(anchor, fold.args, keeping, self._stored) if len(keeping) == 1 else []
         kept = [self._array(value, axes + fold.over, spent) for value in keeping]
         term, factors = self._body([*kept, *early], fold.args)
@@ -198,7 +225,7 @@ class Phasing:
         if not limit:
             over, term = self._variables.regroup(over, term)
         body = self._epilogue(anchor, axes, finish)
-        self._remember(kept)
+        self._remember([*reread, *kept])
         addresses = [access.address for access in term.accesses]
         inner = limit.axis if limit else strides.fastest(axes + over, addresses)
         partial = None

@@ -176,6 +176,29 @@ def test_a_sum_stores_the_map_beside_it_in_its_own_loop():
     assert st.compile(function, (X,), threads=1).plan.summary.scratch_bytes == 0
 
 
+def test_later_phases_read_a_result_back():
+    scheduled = planned(residual, X, Y)
+    (routine,) = scheduled.lowered.routines
+    assert str(routine).count("arg0[") == 1
+    check_schedule(scheduled.plan, scheduled.lowered.schedule, [routine])
+
+
+@pytest.mark.parametrize("inner", [np.tanh, layer_norm, softmax, lambda x: x @ normal(300, 70) / 9])
+def test_a_result_that_lies_across_the_others_is_transposed_from_scratch(inner):
+    def function(x):
+        return inner(x) + 1, inner(x) > 0, (inner(x) * 2).T
+
+    x = normal(270, 300)
+    program = st.compile(function, (x,), threads=2)
+    assert results(program) == [3] and program.plan.summary.scratch_bytes
+    assert_right(program, function, x)
+
+
+def test_no_loop_stores_many_tensors():
+    (routine,) = planned(ONE_KERNEL["many"], X).lowered.routines
+    assert len(routine.phases) == 3 and str(routine).count("Exp") == 1
+
+
 def test_a_result_may_take_the_place_of_what_the_kernel_reads():
     def function(x):
         return [np.sort(y) for y in siblings(np.cumsum(x, 1) / 9)]

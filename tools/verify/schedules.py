@@ -21,7 +21,7 @@ from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, axes_of, 
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.lowering.chains import CallPhase
-from saturant.lowering.ir import LoopBody, Read, Routine, Slot, Store
+from saturant.lowering.ir import LoopBody, Read, ReducePhase, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
 
@@ -91,6 +91,14 @@ def _slots(part: object) -> Iterator[tuple[int, bool]]:
     elif isinstance(part, Store):
         if isinstance(part.buffer, Slot):
             yield part.buffer.position, True
+    elif isinstance(part, Routine):
+        folded: set[int] = set()  # What a fold stores as it goes, its block may then read back.
+        for phase in part.phases:
+            yield from (
+                (slot, stores) for slot, stores in _slots(phase) if stores or slot not in folded
+            )
+            if isinstance(phase, ReducePhase):
+                folded.update(slot for slot, _ in _slots(phase.term.stores))
     elif isinstance(part, CallPhase):
         passed = ((part.tensors[slot], stores) for slot, stores in _slots(part.routine))
         yield from ((x.position, stores) for x, stores in passed if isinstance(x, Slot))

@@ -20,6 +20,7 @@ from saturant.lowering.ir import (
     LoopBody,
     MapPhase,
     Phase,
+    Read,
     ReducePhase,
     Routine,
     Scratch,
@@ -101,14 +102,20 @@ def emit_routine(
 
 
 def _emit_phases(code: Code, phases: Sequence[Phase]) -> None:
-    """A barrier follows each phase that writes scratch, and the last, since scratch is reused."""
+    """A barrier follows each phase that writes scratch or what is read back.
+
+    So does the last, since scratch is reused.
+    """
+    read = {step.buffer for step in _found(tuple(phases), Read)}
     for phase in phases:
         if isinstance(phase, Let | CountPhase | Compress):  # What they name must outlive them.
             _EMITTERS[type(phase)](code, phase)
         else:
             with code.when([f"{code.index(size)} > 0" for size in phase.guard]):
                 _EMITTERS[type(phase)](code, phase)
-        writes = any(isinstance(store.buffer, Scratch) for store in _found(phase, Store))
+        writes = any(
+            isinstance(x.buffer, Scratch) or x.buffer in read for x in _found(phase, Store)
+        )
         is_last = phase is phases[-1] and _found(tuple(phases), Scratch)
         if not isinstance(phase, Each) and (writes or is_last or isinstance(phase, Compress)):
             code.barrier()

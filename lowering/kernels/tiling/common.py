@@ -18,6 +18,9 @@ from saturant.lowering.kernels.nest import LoopNest
 Limits = dict[Axis, tuple[int, int | None]]
 """For some axes, a number that divides the tile, and the greatest tile."""
 
+#: The most tensors that one loop stores. More would evict each other's lines from the first cache.
+MOST_STREAMS = 8
+
 div, minimum, maximum = (partial(call, function) for function in ("div", "min", "max"))
 
 
@@ -84,7 +87,8 @@ def row_length(nest: LoopNest) -> Size:
 
 def map_limits(nest: LoopNest, axes: Sequence[Axis], run: int, side: int) -> Limits:
     """A map's tiles are whole runs, and no more than `side` wide where it transposes."""
-    if axes and (other := strides.crosswise(axes, axes[-1], nest.reads)):
+    turned = (store.address for store in nest.turned)
+    if axes and (other := strides.crosswise(axes, axes[-1], [*nest.reads, *turned])):
         return {axes[-1]: (run, side), other: (run, None)}
     return dict.fromkeys(axes[-1:], (run, None))
 

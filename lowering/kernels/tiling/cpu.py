@@ -12,6 +12,7 @@ from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.nest import Dot, LoopNest, Node
 from saturant.lowering.kernels.tiling.common import (
+    MOST_STREAMS,
     Grid,
     across_of,
     ceildiv,
@@ -37,6 +38,10 @@ _BLOCKS_PER_THREAD = 8
 _FREE_BLOCKS, _COSTLY_BLOCKS = 32, 2
 #: Elements that a block of several phases covers, so that later ones find them in cache.
 _CACHED_ELEMENTS = 1 << 12
+#: The same for a map that hands values on through scratch.
+_STAGED_ELEMENTS = 1 << 14
+#: A block that transposes a result has rows enough to fill whole lines, and a map's are this long.
+_TURNED_ROWS, _TURNED_RUN = 32, 1024
 #: The most that a block of rows covers, since Ctrl-C is noticed only between blocks.
 _MOST_ELEMENTS = 1 << 28
 #: A tile of a contiguous axis is a multiple of this, and so of any vector.
@@ -86,6 +91,11 @@ def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     axes = strides.loop_order(nest.rows, nest.reads, [nest.store.address])
     grain = _grain(nest)
     points = maximum(ceildiv(extent_of(axes), threads * _BLOCKS_PER_THREAD), grain)
+    if nest.turned:
+        points = _SQUARE * _TURNED_RUN
+        return fill(axes, points, points, map_limits(nest, axes, _RUN, _TURNED_RUN))
+    if len(nest.stores) > MOST_STREAMS:
+        points = grain = _STAGED_ELEMENTS
     return fill(axes, points, grain, map_limits(nest, axes, _RUN, _SQUARE))
 
 
@@ -94,11 +104,13 @@ def _row_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     axes = strides.move_last(nest.rows, across)
     points = least = div(max(_grain(nest), _CACHED_ELEMENTS), length)
     single, most = len(nest.folds) == 1 and not nest.columns, div(_MOST_ELEMENTS, length)
+    # Several results across the rows stream as their own kernels would: no pass fits a cache.
+    single |= across is not None and len(nest.stores) > 1 and not nest.columns
     if single:
         even = ceildiv(extent_of(axes), threads * _BLOCKS_PER_THREAD)
         points = maximum(points, minimum(even, most))
     if across is None:
-        return fill(axes, points, least, {})
+        return fill(axes, points, least, dict.fromkeys(nest.turned.values(), (_TURNED_ROWS, None)))
     if single:
         # Long runs stream from memory faster than many short ones.
         points = maximum(points, minimum(ceildiv(across.extent, threads), most))
