@@ -86,6 +86,19 @@ MALFORMED = {
         "rule ((= r (Region _ _ t))) ((Kernel r (slice-map t 0 0 1 2) (Flat)))",
         "each element once",
     ),
+    "a result stored in part": (
+        DIFFERENCE,
+        "rule ((is-output t) (= at (slice-map t 0 0 1 2)))"
+        " ((let k (Kernel (Results t t) at (Flat))) (let v (Value k at t)) (compute v)"
+        " (union (Buffer t) (StoreResult k at t (Started k) v)))",
+        "each element once",
+    ),
+    "a result of a kernel that has only one": (
+        DIFFERENCE,
+        "rule ((root v) (= v (Value k at t)))"
+        " ((union (Buffer t) (StoreResult k at t (Started k) v)))",
+        "not started as one with several",
+    ),
     "one band twice": (
         JOINED,
         "rule ((= r (Both _ second))) ((union r (Both second second)))",
