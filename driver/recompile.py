@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from saturant.backends import on_gpu, resolve_target
+from saturant.driver.objectives import parse_bytes
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.pipeline import build, load
 from saturant.driver.sources import Model
@@ -34,8 +35,18 @@ def recompile(program: CompiledProgram, graph: Graph, convention: Convention) ->
         message = "this program's file lacks its rules or cost, so the defaults are used"
         warnings.warn(f"{message}; compile and save it again", stacklevel=4)
     given["budget"] = Budget(**given.get("budget", {}))
+    if (limit := parse_bytes(given.get("max_memory"))) is not None:
+        given["max_memory"] = limit + _uncounted(program)
     given["shapes"] = {x: (report.sizes[x],) * 3 for x in graph.symbols if x not in report.assumed}
     model, files = Model(graph, convention, {}), origin.files | {origin.saved_at} - {""}
     with on_gpu(getattr(getattr(program.executable, "device", None), "number", None)):
         loaded = load(model, None, Options(**given), rules=origin.rules, cached=True)
         return build(replace(loaded, files=loaded.files | files))
+
+
+def _uncounted(program: CompiledProgram) -> int:
+    """The scratch of a program from an older file, whose limit was for the pool alone."""
+    report, built = program.plan, program.executable
+    if report.summary.scratch_bytes or report.gpu or not hasattr(built, "schedule"):
+        return 0
+    return int(built.schedule.scratch_bytes(report.sizes, report.threads))

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -93,6 +94,28 @@ def test_without_its_rule_a_cache_is_copied_onto_itself(program):
     session = st.compile(decoder(), without="append-in-place").session(STATE)
     assert len(copies_of(session, "keys", "values")) == 2
     assert_follows(session, program, steps([5, 1, 1]))
+
+
+@pytest.mark.parametrize("cost", ["memory", "flops"])
+def test_any_cost_appends_in_place(program, cost):
+    session = st.compile(decoder(), cost=cost).session(STATE)
+    assert copies_of(session, "keys", "values") == []
+    assert_follows(session, program, steps([5, 1, 1]))
+
+
+def test_an_older_programs_limit_was_for_its_pool_alone():
+    model = models.parse(
+        """g (float[n, 64] x, float[m, 64] past) => (float[k, 64] present) {
+            new = MatMul (x, w)
+            present = Concat <axis = 0> (past, new)
+        }""",
+        w=models.normal(64, 64),
+    )
+    new = st.compile(model)
+    report = replace(new.plan, summary=replace(new.plan.summary, scratch_bytes=0))
+    origin = replace(new.origin, options={**new.origin.options, "max_memory": 0})
+    older = st.Program.of(replace(new, plan=report, origin=origin))
+    older.session({"present": "past"})(models.normal(3, 64))
 
 
 def test_a_cache_that_is_appended_twice_is_copied_once():

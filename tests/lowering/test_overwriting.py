@@ -74,6 +74,16 @@ def test_what_is_read_elsewhere_is_not_overwritten(name):
     run(UNSAFE[name], "cpu", cost="launches")
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
+@pytest.mark.parametrize("cost", ["roofline", "launches", "memory"])
+def test_a_sum_and_its_norm_each_take_a_place(target, cost):
+    def both(h, y):
+        total = h + stored(y)
+        return stored(norm(total)) + stored(total)
+
+    assert any(buffer.overwrites for buffer in run(both, target, cost=cost).buffers)
+
+
 def test_the_checker_knows_whose_row_is_read(monkeypatch):
     monkeypatch.setattr(overwriting, "reads_own_row", lambda *_: True)
     with pytest.raises(ScheduleFault, match="can overlap"):

@@ -1,10 +1,16 @@
 """The workers' scratch is reported, priced and held to a limit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given as for_all
+from hypothesis import settings
 
 import saturant as st
 from saturant.backends.cpu.runtime.frame import new_pool
+from saturant.driver import pipeline
+from saturant.tools.generate.strategies import programs
 from tests.api.models import normal
 
 W1, W2 = normal(64, 512) / 8, normal(512, 64)
@@ -97,3 +103,14 @@ def test_a_cost_function_sees_scratch_and_what_outgrows_the_cache():
 
     assert seen(8192) == (4 * 8192, 0)
     assert seen(1 << 20) == (4 << 20, 32 << 20)
+
+
+@pytest.mark.slow
+@settings(max_examples=settings().max_examples // 3)
+@for_all(programs())
+def test_any_program_is_right_with_the_least_scratch(case):
+    chosen = st.saturate(case.graph, threads=3, without="chains").extract().scheduled.chosen
+    kernels = tuple(replace(kernel, strips=1, sparing=True) for kernel in chosen.plan.kernels)
+    plan = replace(chosen.plan, kernels=kernels, frugal=True)
+    program = pipeline.generate(pipeline.lower(replace(chosen, plan=plan)))
+    case.check(lambda feeds: program.run(None, feeds))
