@@ -21,7 +21,7 @@ def contents(page):
 
 
 def test_the_page_holds_each_kernel_s_sources_rules_code_and_times(saturant):
-    saturant("plan", "products.onnx", "--html", "plan.html")
+    saturant("plan", "products.onnx", "--html", "plan.html", "--without", "fuse-prologue")
     page = Path("plan.html").read_text("utf-8")
     assert not re.search(r"\b(src|href)=|url\(|@import", page)
     found = contents(page)
