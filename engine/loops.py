@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size, as_atom
 from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.types import MAX_RANK, Contraction
@@ -60,6 +61,14 @@ def result_groups(at: IndexMap, contraction: Contraction) -> list[tuple[Axis, ..
             variables[letter] = axis
     groups = (contraction.batch, contraction.m, contraction.n)
     return [tuple(variables[c] for c in group if c in variables) for group in groups]
+
+
+def half_map(at: IndexMap, axis: int, half: Shape) -> IndexMap | None:
+    """The map to either half of a concatenation, unless they may be empty along its axis."""
+    if not ar.at_most(1, half[axis]):
+        return None
+    index = (*at.index[:axis], ar.mod(at.index[axis], half[axis]), *at.index[axis + 1 :])
+    return IndexMap(at.domain, half, index)
 
 
 def lookup(at: IndexMap, axis: int, table: Shape, index_rank: int, gather: int) -> Lookup:

@@ -62,7 +62,10 @@ class Candidate:
     bytes_written: int = 0
     launches: int = 0
     constant_bytes: int = 0
-    """What evaluating it at compile time adds to the program's constants."""
+    """What evaluating it at compile time adds to the program's constants.
+
+    For a load, the bytes of a constant that is held or not, as a formula is folded or computed.
+    """
     scattered: int = 0
     """Elements that move one at a time, since they are not next to each other."""
     efficiency: float = 1.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -142,6 +142,11 @@ def _lies_ready(at: IndexMap, type: TensorType, feed: Feed) -> bool:
     return has_strides(at, product.k) and (at.axes.isdisjoint(product.k) or any(runs))
 
 
+def _flops(op: Op, result: TensorType, *operands: TensorType) -> Size:
+    """A concatenation that a kernel computes compares each element's place, and chooses."""
+    return 2 * result.elements if isinstance(op, core.Concat) else op.flops(result, *operands)
+
+
 class KernelWork:
     """Makes the candidates for one target at one set of sizes."""
 
@@ -155,7 +160,7 @@ class KernelWork:
         self._size = cache(lambda size: max(value(size), 0))
         self._count = cache(lambda axes: math.prod(self._size(axis.extent) for axis in axes))
         self._operand = cache(lambda type: Operand.of(type, value))
-        self._flops = cache(lambda op, *types: self._size(op.flops(*types)))
+        self._flops = cache(lambda op, *types: self._size(_flops(op, *types)))
         self._name = cache(lambda op, *types: name_of(op, list(types)))
 
     def launch(
@@ -192,14 +197,19 @@ class KernelWork:
         distinct = min(count, self._count(at.axes), self._operand(type).elements)
         scattered = count * nest.is_scattered(at, type.encoding)
         read = distinct * type.dtype.bytes
-        work = {"bytes_read": read, "scattered": scattered}
-        if feed and feed.product.has_tiles:
-            work["bytes_reread"] = self._reread(nest, at, read, feed)
-            if _lies_ready(at, type, feed):
-                work["scattered"] = distinct * bool(scattered)
-            else:
-                work["bytes_packed"] = self._packed(count, type, feed)
-        return self._node(nest, "load", "Load", (type,), **work)
+        if feed is None or not feed.product.has_tiles:
+            return self._node(nest, "load", "Load", (type,), bytes_read=read, scattered=scattered)
+        is_ready = _lies_ready(at, type, feed)
+        node = self._node(
+            nest,
+            "load",
+            "Load",
+            (type,),
+            bytes_read=read,
+            bytes_reread=self._reread(nest, at, read, feed),
+            scattered=min(scattered, distinct) if is_ready else scattered,
+        )
+        return node if is_ready else self._packed(node, nest, at, feed)
 
     def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
         batch, m, n, k = map(self._count, product[:4])
@@ -214,15 +224,22 @@ class KernelWork:
         if feed is None:
             return self._count(nest.around(at.axes))
         if not feed.product.has_tiles:
-            return self._count(at.axes.union(nest.axes) if at.axes & feed.product.k else at.axes)
+            batch, m, n, k = feed.product[:4]
+            return self._count(at.axes.union(batch, m, n) if at.axes & k else at.axes)
         blocks = self._blocks(nest, feed.product)
         repeats = blocks.right_copies if feed.is_right else blocks.along
         return self._count(at.axes | feed.product.batch) * repeats
 
-    def _packed(self, count: int, type: TensorType, feed: Feed | None) -> int:
-        """The bytes of an operand's copy. A GPU stages its tiles wherever they come from."""
-        is_copied = feed and feed.is_operand and feed.product.has_tiles and not self._target.gpu
-        return count * type.dtype.bytes if is_copied else 0
+    def _packed(self, node: Candidate, nest: KernelLoops, at: IndexMap, feed: Feed) -> Candidate:
+        """The node with its copy into panels. A GPU stages its tiles wherever they come from."""
+        if not (feed.is_operand and feed.product.has_tiles) or self._target.gpu:
+            return node
+        total = self._times(nest, at, feed) * node.dtype.itemsize
+        node = replace(node, bytes_packed=total)
+        down, along, _ = self._blocks(nest, feed.product)
+        matrix = total // max(self._count(feed.product.batch) * down * along, 1)
+        is_counted = nest.frame == Frame.Rows and (node.kind == "load" or not feed.is_right)
+        return node if is_counted else scratch.Held(matrix, total).charged(node, self._target)
 
     def _reread(self, nest: KernelLoops, at: IndexMap, read: int, feed: Feed) -> int:
         blocks = self._blocks(nest, feed.product)
@@ -272,7 +289,7 @@ class KernelWork:
             inner = nest.innermost if nest.frame == Frame.Flat else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
-        return self._node(
+        node = self._node(
             nest,
             op.kind,
             self._name(op, *operands) if isinstance(op, core.Contract) else op.name,
@@ -281,8 +298,8 @@ class KernelWork:
             scattered=scattered,
             efficiency=efficiency,
             parallelism=parts,
-            bytes_packed=self._packed(self._times(nest, at, feed), type, feed) if feed else 0,
         )
+        return self._packed(node, nest, at, feed) if feed else node
 
     def with_scratch(
         self, node: Candidate, nest: KernelLoops, at: IndexMap, op: Op, is_shared: bool

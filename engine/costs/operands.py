@@ -56,8 +56,11 @@ def product_loops(
         return None
     batch, m, n = map(frozenset, groups)
     k = frozenset(loops.summed_axes(at, contraction, left.shape).values())
-    is_packed = right.encoding is not None and right.encoding.role == "rhs"
-    return ProductLoops(batch, m, n, k, dtype, is_packed)
+    return ProductLoops(batch, m, n, k, dtype, _is_in_panels(right))
+
+
+def _is_in_panels(type: TensorType) -> bool:
+    return type.encoding is not None and type.encoding.role == "rhs"
 
 
 class Feed(NamedTuple):
@@ -67,6 +70,12 @@ class Feed(NamedTuple):
     is_right: bool
     is_operand: bool
     """Whether it is the operand, views aside, and not something that this is computed from."""
+
+    def through(self, source: TensorType) -> Feed:
+        """That of a view's source. Weights that are computed, and not loaded, are in no panels."""
+        if self.is_right and self.product.is_packed and not _is_in_panels(source):
+            return self._replace(product=self.product._replace(is_packed=False))
+        return self
 
 
 class Blocks(NamedTuple):

@@ -21,6 +21,8 @@ _TRANSFER_SECONDS, _LINK_BYTES_PER_SECOND = 1e-5, 12e9
 _NODE_SECONDS = 1e-11
 #: The price of memory: a second copy of a weight must save a millisecond for each megabyte.
 _CONSTANT_BYTE_SECONDS = 1e-9
+#: The same where weights are held wider, and not twice. Decoding them may take about this long.
+_WIDENED_BYTE_SECONDS = _CONSTANT_BYTE_SECONDS / 128
 #: The share of the time to read an operand again that prefetching does not hide.
 _REREAD_SHARE = 0.5
 #: Sizes with no hint may be far larger than is assumed. So work that grows twice as fast as the
@@ -79,11 +81,12 @@ class Roofline:
             busy += cached / self._bandwidth(max((x.bytes for x in device.caches[:2]), default=0))
         work = (busy + node.scattered / device.scattered_per_second) / share
         gained = node.bytes_written * max(node.growth - 1, 0) * (node.kind == "store")
+        holding = _WIDENED_BYTE_SECONDS if node.kind == "load" else _CONSTANT_BYTE_SECONDS
         return (
             work * math.pow(node.growth, _GROWTH_POWER)
             + (gained + node.scratch_gained) * _GROWING_BYTE_SECONDS
             + launches * device.launch_seconds
-            + node.constant_bytes * _CONSTANT_BYTE_SECONDS
+            + node.constant_bytes * holding
             + _NODE_SECONDS
         )
 

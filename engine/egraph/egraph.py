@@ -45,6 +45,10 @@ class Snapshot:
         return self.tables.get(name, [])
 
 
+class FoldedNode(Node):
+    """A node of which `is-folded` holds."""
+
+
 class EGraph:
     """Use it in a `with` block, which closes its session."""
 
@@ -187,6 +191,8 @@ class EGraph:
             self._load_rows(f"load{name}", ["at", "type", *columns], rows, actions)
         self._load_fact(vocab.OUTPUT, ((at, 1) for at in outputs))
         self._load_fact(vocab.RUN_END, ((at, 1) for at in run_ends(nodes)))
+        folded = (at for at, node in enumerate(nodes) if isinstance(node, FoldedNode))
+        self._load_fact(vocab.UNFOLDABLE, ((at, 1) for at in folded))
         self._load_fact(vocab.CONTENTS, contents_of(nodes, constants))
         if self._has_sensitive:
             self._load_fact(vocab.SENSITIVE, enumerate(int(x.is_sensitive) for x in nodes))

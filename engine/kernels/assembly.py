@@ -18,6 +18,7 @@ from saturant.graph import plan
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core, jagged, mixes, row_steps
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, as_atom, terms_of
 from saturant.graph.sizes.maps import IndexMap
 
@@ -238,6 +239,11 @@ class _Body:
             case core.Elementwise() | core.Cast():
                 rounds = node.is_sensitive and op.name == "Mul"
                 return self._append(plan.Apply(dtype, op.name, tuple(args), rounds))
+            case core.Concat(axis):
+                half = ar.floordiv(at.index[axis], nodes[node.inputs[0]].type.shape[axis])
+                which = self._append(plan.Immediate(DType.i64, half))
+                is_second = self._append(plan.Apply(DType.bool, "Cast", (which,)))
+                return self._append(plan.Apply(dtype, "Where", (is_second, args[1], args[0])))
             case core.Reduce():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 return self._append(plan.Accumulate(dtype, op.function, axes, (args[0],)))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelLoops, KernelWork
 from saturant.engine.costs.operands import Feed, product_loops
 from saturant.engine.costs.streams import Form, Role
-from saturant.engine.egraph.egraph import Snapshot
+from saturant.engine.egraph.egraph import FoldedNode, Snapshot
 from saturant.engine.extraction.problem import Option, Problem
+from saturant.engine.kernels.constants import at_stake, unfoldable
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
 from saturant.engine.kernels.results import Precedence
 from saturant.engine.kernels.streams import Outline, Streams, Survey
@@ -37,21 +39,31 @@ _OPEN_FRAMES = (Frame.Flat, Frame.Tiles, Frame.Rows)
 
 
 def kernel_input(program: Optimised) -> list[Node]:
-    """The nodes that the kernel e-graph starts from, where a folded node is a constant.
+    """The nodes that the kernel e-graph starts from, where most folded nodes are constants.
 
-    So is whatever only folded nodes need, which keeps every node's position, and what a task gives.
+    So is whatever only those need, which keeps every node's position, and what a task gives.
     """
+    formulas = unfoldable(program, _running(program, ()) & program.folded)
+    running = _running(program, formulas)
+
+    def shown(at: int, node: Node) -> Node:
+        if at in formulas:
+            return FoldedNode(node.op, node.inputs, node.type, node.is_sensitive)
+        if at in running and at not in program.folded and not is_hosted(node):
+            return node
+        return Node(core.Constant(f"t{at}", node.type), (), node.type)
+
+    return [shown(at, node) for at, node in enumerate(program.graph.nodes)]
+
+
+def _running(program: Optimised, unfolded: Container[int]) -> set[int]:
+    """The nodes that a call computes or reads."""
     nodes = program.graph.nodes
     running = {*(port.node for port in program.graph.inputs), *kernel_outputs(program.graph)}
     for at in reversed(range(len(nodes))):
-        if at in running and at not in program.folded:
+        if at in running and (at not in program.folded or at in unfolded):
             running.update(nodes[at].inputs)
-    return [
-        node
-        if at in running and at not in program.folded and not is_hosted(node)
-        else Node(core.Constant(f"t{at}", node.type), (), node.type)
-        for at, node in enumerate(nodes)
-    ]
+    return running
 
 
 def kernel_outputs(graph: Graph) -> list[int]:
@@ -122,11 +134,12 @@ class KernelNode(NamedTuple):
 class KernelSpace:
     """Every way that the rules found to split a program into kernels."""
 
-    TABLES = (*_MEMORIES, *_RESULTS, "Kernel", *_FRAMES, *_VALUES, *Streams.TABLES)
+    TABLES = (*_MEMORIES, *_RESULTS, "Kernel", "is-folded", *_FRAMES, *_VALUES, *Streams.TABLES)
 
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph = graph
         position = {eclass: at for at, eclass in enumerate(snapshot.classes)}
+        self._at_stake = at_stake(graph, {position[x.args[0]] for x in snapshot.rows("is-folded")})
         self.regions: dict[int, list[Destination]] = defaultdict(list)
         """What each e-class of memory holds. Only a rule that unites regions gives it several."""
         for (dest, place, tensor), eclass, _ in snapshot.rows("Region"):
@@ -224,7 +237,9 @@ class KernelSpace:
             return work.launch(way.site.nest, nodes[way.site.writes].type, rows)
         node = self.graph.nodes[way.tensor]
         if way.constructor == "Load":
-            return work.load(way.site.nest, way.at, node.type, way.feed)
+            load = work.load(way.site.nest, way.at, node.type, way.feed)
+            held = math.prod(load.shape) * load.dtype.itemsize
+            return replace(load, constant_bytes=held) if way.tensor in self._at_stake else load
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
         own = work.compute(way.site.nest, way.at, node.op, node.type, operands, way.feed)
         return work.with_scratch(own, way.site.nest, way.at, node.op, way.tensor in self._shared)
@@ -253,7 +268,8 @@ class KernelSpace:
 
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
-            like = kind[tensor], tensor in self._shared, way.feed, way.role
+            marks = tensor in self._shared, tensor in self._at_stake
+            like = kind[tensor], marks, way.feed, way.role
             key = (way.constructor, id(way.site and way.site.nest), id(way.at or way.place), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
@@ -291,7 +307,8 @@ def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
             is_alias = is_computed and isinstance(nodes[way.tensor].op, _ALIASES)
             ways[eclass][position] = way._replace(feed=inner if is_alias else feed)
             if is_alias:
-                pending += [(child, feed) for child in way.children]
+                source = nodes[nodes[way.tensor].inputs[0]].type
+                pending += [(child, feed.through(source)) for child in way.children]
             elif is_computed and way.site and (feed.is_right or way.site.nest.frame == Frame.Tiles):
                 pending += [(child, inner) for child in way.children]
 

@@ -287,8 +287,11 @@ def _operand_maps(
 ) -> tuple[IndexMap, ...] | None:
     """The map to each element that `op` needs, in the order of a `Compute`'s children."""
     match op:
-        case core.Input() | core.Constant() | core.Concat() | lists.At():
+        case core.Input() | core.Constant() | lists.At():
             return None
+        case core.Concat(axis):
+            half = loops.half_map(at, axis, shapes[0]) if shapes[0] == shapes[1] else None
+            return (half, half) if half else None
         case jagged.Search():
             return (at,)
         case core.View() | core.Copy() | core.SetEncoding() | core.UnsetEncoding():

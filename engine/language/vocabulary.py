@@ -191,6 +191,11 @@ CORRECTS = _declare(
     "corrects fold:Element estimate:Element power:Number rate:Number shift:Number",
     "For the estimate u, the fold's terms are G * u^power * exp(rate * u), or else G + shift * u.",
 )
+UNFOLDABLE = _declare(
+    Kind.RELATION,
+    "is-folded t:Tensor",
+    "In the kernel e-graph, t is a formula that is folded only if a kernel loads it.",
+)
 SENSITIVE = _declare(
     Kind.RELATION,
     "is-sensitive t:Tensor",
@@ -207,7 +212,7 @@ SUBSUME = _declare(Kind.PRIMITIVE, "subsume", "Hides a node from rules, and avoi
 DISTINCT = _declare(Kind.PRIMITIVE, "!=", "Two e-classes are not known to be equal.")
 
 #: Tables that the engine fills, and that rules only read.
-READ_ONLY = (TYPE, POSITION, OUTPUT, ALIAS, RUN_END, ITEM, SENSITIVE, CONTENTS)
+READ_ONLY = (TYPE, POSITION, OUTPUT, ALIAS, RUN_END, ITEM, UNFOLDABLE, SENSITIVE, CONTENTS)
 
 TABLES = {
     symbol.name: symbol

@@ -127,6 +127,23 @@ class Dataflow:
         needed = self.closure(later, done.union(i for i in self.varies if i in stored))
         return [i for i in needed if i in done and isinstance(self.steps[i], Apply)]
 
+    def repeated_factors(self, anchor: int, stored: Container[int]) -> list[int]:
+        """The costly factors that a fold would compute again for each of a row's many sums."""
+        fold = self.steps[anchor]
+        inner = self.varies[anchor].difference(self.nest.rows)
+        return [
+            arg
+            for arg in dict.fromkeys(fold.args)
+            if not (inner <= self.varies[arg] or self.varies[arg].isdisjoint(_bound(fold)))
+            if self._work(arg, stored, _bound(fold)) > _WORTH_KEEPING
+        ]
+
+    def _work(self, root: int, stored: Container[int], loops: Iterable[Axis]) -> int:
+        """The arithmetic of a step at each point of these loops."""
+        steps = (i for i in self.closure([root], stored) if i not in stored)
+        moving = (self.steps[i] for i in steps if not self.varies[i].isdisjoint(loops))
+        return sum(cost(step) for step in moving if isinstance(step, Apply))
+
     def spent(
         self, anchor: int, roots: Iterable[int], kept: Iterable[int], stored: Collection[int]
     ) -> list[int]:

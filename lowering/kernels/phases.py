@@ -212,6 +212,11 @@ class Phasing:
     def _reduce(self, anchor: int, fold: Fold, finish: bool, early: Sequence[Store]) -> None:
         flow = self._flow
         axes = self._ordered(flow.varies[anchor])
+        for factor in flow.repeated_factors(anchor, self._stored):
+            own = self._ordered(flow.varies[factor], fold.over)
+            store = self._array(factor, own)
+            self._map(own, (*flow.within[anchor], *axes), [store])
+            self._remember([store])
         done = [store.value for store in early]
         keeps = not (finish or self._nest.sparing)
         keeping = flow.worth_keeping(anchor, self._stored, done) if keeps else []

@@ -136,7 +136,7 @@ def test_binding_needs_neither_the_file_nor_a_cold_compile(folded, tmp_path):
 
 def test_layers_that_share_a_lowering_keep_their_own_tensors():
     model, x = models.layers(4), normal(3, 24) / 8
-    program = st.compile(model)
+    program = st.compile(model, without="multiply-in-prologue")
     assert program.plan.summary.distinct_kernels < program.plan.summary.kernels
     expected = st.compile(model, target="reference")(x)
     close(program(x), expected)

@@ -22,6 +22,8 @@ from saturant.lowering.schedule import lower
 from tests.engine.planning import layer_norm, normal, softmax
 
 X = normal(37, 50)
+#: Layers this small would share a kernel, and pass no encoded tensor from one to the next.
+APART = {"without": "multiply-in-prologue"}
 
 
 def weights(rows, columns, seed):
@@ -66,7 +68,7 @@ def test_a_fully_tiled_perceptron_encodes_once_and_decodes_once():
     nodes = [n for n in plan.graph.nodes if not (n.type.encoding and n.type.encoding.role == "rhs")]
     counts = Counter(node.op.name for node in nodes)
     assert [counts[op] for op in ("SetEncoding", "TiledContract", "UnsetEncoding")] == [1, 24, 1]
-    assert kinds(compiled(perceptron, X, tiling="full")) == ["encode", *["contract"] * 24]
+    assert kinds(compiled(perceptron, X, tiling="full", **APART)) == ["encode", *["contract"] * 24]
 
 
 def test_late_materialisation_needs_fewer_kernels_than_early():
@@ -87,7 +89,7 @@ def test_a_cost_model_can_prefer_full_tiling():
         return node.launches + 10 * (node.kind == "contract" and node.encoding is None)
 
     program = compiled(
-        lambda x: np.tanh(x @ weights(50, 50, 0)) @ weights(50, 50, 1), X, cost=likes_tiles
+        lambda x: np.tanh(x @ weights(50, 50, 0)) @ weights(50, 50, 1), X, cost=likes_tiles, **APART
     )
     assert kinds(program) == ["encode", "contract", "contract"]
 
@@ -121,7 +123,7 @@ def test_an_encoding_passes_through_reshapes_and_transposes():
         hidden = np.tanh(x @ weights(48, 48, 0)).reshape(4, 9, 48).transpose(1, 0, 2) * 2
         return hidden.transpose(1, 0, 2).reshape(36, 48) @ weights(48, 20, 1)
 
-    assert kinds(compiled(function, normal(36, 48), tiling="full")) == [
+    assert kinds(compiled(function, normal(36, 48), tiling="full", **APART)) == [
         "encode",
         "contract",
         "contract",
@@ -207,7 +209,7 @@ def test_a_users_rule_carries_an_encoding_through_a_concatenation():
     branches = b.add(core.Concat(1), layer(stem, 1), layer(stem, 2))
     graph = b.finish([("y", layer(branches, 3))])
     rule = Path(__file__).parents[2] / "examples" / "concat_encoding.egg"
-    direct = "convolve-in-tiles-of-two"
+    direct = ["convolve-in-tiles-of-two", "fuse-halves"]
     before, after = (st.compile(graph, rules=rules, without=direct) for rules in ([], [rule]))
     assert kinds(before) == ["encode", *["contract"] * 3, "encode", "contract"]
     assert kinds(after) == ["encode", *["contract"] * 4]

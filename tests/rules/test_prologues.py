@@ -32,8 +32,9 @@ def test_one_kernel(name, target):
 
 
 def test_without_prologues_every_operand_is_stored():
-    plan = plan_of(ONE_KERNEL["both"], X, cost="launches", without=["fuse-prologue"])
-    assert kinds(plan) == ["map", "map", "contract"]
+    for side in ("left", "right"):
+        plan = plan_of(ONE_KERNEL[side], X, cost="launches", without=["fuse-prologue"])
+        assert kinds(plan) == ["map", "contract"]
 
 
 def test_rows_that_differ_do_not_share_a_kernel():
@@ -63,3 +64,47 @@ def test_a_stack_of_layers_is_solved_exactly():
 
     plan = plan_of(stack, X)
     assert plan.search.lower_bound == pytest.approx(plan.search.cost)
+
+
+def test_a_costly_factor_is_computed_once_for_all_of_a_row_s_sums():
+    def attend(q, k, v):
+        return np.tanh(softmax(q @ k.mT)) @ v
+
+    arrays = normal(3, 1, 16), normal(3, 40, 16), normal(3, 40, 24)
+    program = st.compile(attend, arrays, cost="launches")
+    assert program.plan.summary.kernels == 1
+    np.testing.assert_allclose(program(*arrays), attend(*arrays), atol=2e-5)
+
+
+def llama_block(x):
+    tokens, width, heads = *x.shape, 4
+
+    def linear(x, columns, seed):
+        return x @ (normal(x.shape[1], columns, seed=seed) / 16)
+
+    def norm(x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+    def rotary(x):
+        angles, half = normal(*x.shape[1:]), x.shape[2] // 2
+        turned = np.concatenate([-x[..., half:], x[..., :half]], -1)
+        return x * np.cos(angles) + turned * np.sin(angles)
+
+    h = norm(x)
+    q, k, v = (linear(h, width, i).reshape(tokens, heads, -1).swapaxes(0, 1) for i in range(3))
+    mixed = softmax(rotary(q) @ rotary(k).mT / 8) @ v
+    x = x + linear(mixed.swapaxes(0, 1).reshape(tokens, width), width, 3)
+    gate, up = (linear(norm(x), 3 * width, i) for i in (4, 5))
+    return x + linear(gate / (1 + np.exp(-gate)) * up, width, 6)
+
+
+def test_cost_models_disagree_about_a_llama_block():
+    x = normal(64, 256)
+    space = st.saturate(llama_block, (x,), target="cpu:avx2", threads=2)
+    fast, few, least, small = (
+        space.extract(cost).summary for cost in ("roofline", "launches", "flops", "memory")
+    )
+    assert few.kernels < fast.kernels < least.kernels
+    assert small.pool_bytes < 0.7 * fast.pool_bytes
+    program = st.compile(llama_block, (x,), cost="launches")
+    np.testing.assert_allclose(program(x), llama_block(x), atol=1e-4)

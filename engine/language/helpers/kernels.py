@@ -60,6 +60,12 @@ def contraction_rows(at: IndexMap, contraction: Contraction) -> Loops | None:
     return None if groups is None else frozenset(groups[0] + groups[1])
 
 
+@helper(cached=True)
+def half_map(at: IndexMap, axis: int, half: Tensor) -> IndexMap | None:
+    """The element of each half that a concatenation of two equal ones chooses between."""
+    return nest.half_map(at, axis, half.shape)
+
+
 @helper()
 def indices_map(at: IndexMap, axis: int, indices: Tensor) -> IndexMap:
     """The element of its indices that a gather needs."""

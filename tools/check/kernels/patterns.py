@@ -18,8 +18,8 @@ from saturant.engine.language.model import (
     Sort,
     Term,
 )
-from saturant.graph.dtypes import HALVES, SIGNED, Array, DType, Scalar
-from saturant.graph.ops import core, mixes
+from saturant.graph.dtypes import FLOATS, HALVES, SIGNED, Array, DType, Scalar
+from saturant.graph.ops import core, mixes, named
 from saturant.graph.ops.elementwise import FUNCTIONS, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
@@ -95,7 +95,7 @@ class Patterns:
                 output, input = holes_of(atom.args)
                 output.constructor, output.is_output = atom.symbol.name, True
                 output.operands, input.constructor = [input], "Input"
-            elif atom.symbol.name in (vocab.RUN_END.name, "is-half"):
+            elif atom.symbol.name in (vocab.RUN_END.name, vocab.UNFOLDABLE.name, "is-half"):
                 holes_of(atom.args)[0].constructor = atom.symbol.name
         for atom in atoms if depth else ():
             if atom.symbol in self._writers and (given := holes_of(atom.args)):
@@ -127,6 +127,7 @@ def _build(d: SeededDraft, hole: _Hole, x: int, built: dict[_Hole, int]) -> int:
         # Offsets, heads and masks must fit the values, so they are made with the operation.
         built[hole], last = x, hole.operands[-1]
         values = x if last.constructor == "Offsets" else _build(d, last, x, built)
+        values = d.cast(values, DType.f32) if d.dtype(values) in HALVES else values
         built[hole] = columns.MAKERS[hole.constructor](d, values)
     if hole not in built:
         built[hole] = x
@@ -217,6 +218,21 @@ def _half(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
     return d.variable(dtype, d.shape(x), values)
 
 
+def _decoded(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
+    """A product of x with scaled bytes, or with two halves of each, which grow when folded."""
+    x = motifs.at_least_rank(d, d.among(x, FLOATS), 2)
+    depth, width = d.shape(x)[-1], d.between(130, 150)
+    if not isinstance(depth, int) or depth < 2:
+        depth = d.between(2, 9)
+        x = d.variable(d.dtype(x), (d.extent(), depth))
+    weights = d.weight(DType.u8, (depth, width))
+    if d.chance(2):
+        halves = (d.apply("BitwiseAnd", weights, d.number(bits, weights)) for bits in (3, 12))
+        weights = d.add(core.Concat(1), *halves)
+    scale = d.weight(d.dtype(x), d.shape(weights)[-1:])
+    return d.add(named.MatMul(), x, d.apply("Mul", d.cast(weights, d.dtype(x)), scale))
+
+
 def _joining(step: motifs.Motif) -> Callable[[SeededDraft, _Hole, int, _Operand], int]:
     """Lets a step choose a binary operation, then builds its operand from the one it made."""
 
@@ -244,6 +260,7 @@ _MAKERS: dict[str, Callable[[SeededDraft, _Hole, int, _Operand], int]] = {
     "Mix": _mix,
     vocab.RUN_END.name: _long_run,
     vocab.ALIAS.name: _appended,
+    vocab.UNFOLDABLE.name: _decoded,
     "is-half": _half,
     "Splat": _splat,
     "Index": _index,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from saturant.backends.cpu.host import host_target
+from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import RuleBook, builtin_rules, is_required
 from saturant.engine.logical.space import Optimised
@@ -111,6 +112,19 @@ def _weighted_sum(d: Draft, x: int) -> int:
     return d.add(named.MatMul(), weights, values)
 
 
+def _two_layers(d: Draft, x: int) -> int:
+    """A product of what a norm or another product gives."""
+    return motifs.dense(d, d.choose([motifs.dense, motifs.root_mean_square])(d, x))
+
+
+def _residual(d: SeededDraft, x: int) -> int:
+    """An operand that two kernels multiply, and that one of them adds to its product."""
+    x = motifs.arithmetic(d, motifs.at_least_rank(d, d.among(x, FLOATS), 2))
+    _keep(d, motifs.matmul(d, x))
+    square = d.leaf(d.dtype(x), d.shape(x)[-1:] * 2)
+    return d.apply("Add", d.add(named.MatMul(), x, square), x)
+
+
 def _stored_reshape(d: SeededDraft, x: int) -> int:
     x = d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x)
     return _keep(d, motifs.reshape(d, x))
@@ -145,12 +159,12 @@ MOTIFS: tuple[Motif, ...] = (
     *(motifs.dense, motifs.attention, motifs.root_mean_square, motifs.normalise, motifs.contract),
     *(_formula_mask, motifs.lookup, motifs.diamond, motifs.index, columns.chain),
     cascades.cascade,
-    _several_results,
+    *(_several_results, _two_layers, _residual),
 )
 
 
 @cache
-def _preparation(composes_views: bool) -> RuleBook:
+def _preparation(composes_views: bool, folds: bool) -> RuleBook:
     """The built-in logical rules that give programs the form in which kernel rules meet them."""
 
     def is_wanted(rule: Rule) -> bool:
@@ -158,6 +172,7 @@ def _preparation(composes_views: bool) -> RuleBook:
         constructors = {atom.symbol.name for atom in atoms if atom.is_constructor}
         only_views = constructors == {"View"} and rule.family == "algebra"
         is_optional = rule.family == "encoding" or (composes_views and only_views)
+        is_optional = is_optional or (folds and rule.name == "fold-constant")
         return is_required(rule) or (is_optional and rule.promise == "exact")
 
     return replace(builtin_rules(), rules=tuple(filter(is_wanted, usual(builtin_rules()).rules)))
@@ -189,7 +204,9 @@ def draw_example(
     graph = d.finish((f"y{number}", y) for number, y in enumerate(outputs))
     found = d.runs(outputs, graph.symbols, runs)
     prices = {kind: rng.choice(choices) for kind, choices in _PRICES.items()}
-    program = expand(graph, _preparation(d.chance(2)), price=lambda op: prices.get(type(op), 1.0))
+    folds = any(atom.symbol is vocab.UNFOLDABLE for rule in rules for atom in rule.query)
+    book = _preparation(d.chance(2), folds)
+    program = expand(graph, book, price=lambda op: prices.get(type(op), 1.0))
     is_tiny = d.chance(4) or any(map(cascades.motif_for, rules))
     target = replace(host_target(), caches=_TINY_CACHES) if is_tiny else host_target()
     return Example(program, found, d.special, target, d.choose([1, 1, 4]))
