@@ -74,7 +74,9 @@ def _forced(problem: Problem, usable: dict[int, dict[int, Option]], choice: Choi
 def split(problem: Problem, choice: Choice) -> Iterator[Piece]:
     """The pieces that leave anything to decide. `choice` is any valid answer."""
     usable = usable_options(problem, choice)
-    forced = _forced(problem, usable, choice)
+    # What costs nothing, such as a constant's memory, need not tie together all that use it.
+    free = {number for number, options in usable.items() if (0, ()) in options.values()}
+    forced = _forced(problem, usable, choice) | free
 
     def inner(number: int, option: Option) -> list[int]:
         """A forced child is paid for anyway, and matters only if it could close a cycle."""

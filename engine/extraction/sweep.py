@@ -25,11 +25,10 @@ _WIDTH = 2048
 def sweep(problem: Problem, start: Choice) -> Answer | None:
     """The best answer to a problem with no cycle, or None if it is too wide. `start` wins a tie."""
     order, classes = _users_first(problem), problem.classes
-    # A class that needs no other and costs nothing would only tell equal drafts apart.
-    place = {n: at for at, n in enumerate(order) if start[n] < 0 or classes[n][start[n]] != (0, ())}
+    place = {number: at for at, number in enumerate(order)}
 
     def bits(numbers: Iterable[int]) -> int:
-        return sum(1 << place[number] for number in set(numbers) if number in place)
+        return sum(1 << place[number] for number in set(numbers))
 
     # By the first class that they need, and then by all of them: a cost and a chain of picks.
     waiting: dict[int, dict[int, tuple[float, Any]]] = defaultdict(dict)

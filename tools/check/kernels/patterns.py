@@ -230,7 +230,11 @@ def _decoded(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
         halves = (d.apply("BitwiseAnd", weights, d.number(bits, weights)) for bits in (3, 12))
         weights = d.add(core.Concat(1), *halves)
     scale = d.weight(d.dtype(x), d.shape(weights)[-1:])
-    return d.add(named.MatMul(), x, d.apply("Mul", d.cast(weights, d.dtype(x)), scale))
+    weights = d.apply("Mul", d.cast(weights, d.dtype(x)), scale)
+    if d.chance(3):  # Two kernels broadcast them too.
+        stack = d.variable(d.dtype(x), (2, *d.shape(weights)))
+        d.outputs += [d.apply(function, stack, weights) for function in ("Add", "Mul")]
+    return d.add(named.MatMul(), x, weights)
 
 
 def _joining(step: motifs.Motif) -> Callable[[SeededDraft, _Hole, int, _Operand], int]:
