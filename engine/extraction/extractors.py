@@ -113,12 +113,13 @@ def _gathered(
 
 
 def _solve(problem: Problem, effort: Effort, deadline: float) -> Answer:
-    start = greedy(problem)
-    if not _shares(problem):
-        return Answer(start, problem.cost(start))
-    is_swept = effort.relaxes and problem.is_acyclic and time.monotonic() < deadline
-    if is_swept and (best := sweep(problem, start)):
+    shares = _shares(problem)
+    is_swept = shares and effort.relaxes and problem.is_acyclic and time.monotonic() < deadline
+    if is_swept and (best := sweep(problem, improve(problem, estimate(problem)))):
         return best
+    start = greedy(problem)
+    if not shares:
+        return Answer(start, problem.cost(start))
     if not effort.is_deep:
         return _by_highs(problem, start, effort, deadline)
     pruned = prune(problem, start)

@@ -127,11 +127,12 @@ def _build(d: SeededDraft, hole: _Hole, x: int, built: dict[_Hole, int]) -> int:
         # Offsets, heads and masks must fit the values, so they are made with the operation.
         built[hole], last = x, hole.operands[-1]
         values = x if last.constructor == "Offsets" else _build(d, last, x, built)
-        values = d.cast(values, DType.f32) if d.dtype(values) in HALVES else values
-        built[hole] = columns.MAKERS[hole.constructor](d, values)
+        built[hole] = columns.MAKERS[hole.constructor](d, _widened(d, values))
     if hole not in built:
         built[hole] = x
         first = _build(d, hole.operands[0], x, built) if hole.operands else x
+        if hole.operands and hole.constructor not in vocab.GENERIC.values():
+            first = _widened(d, first)
 
         def operand(position: int, like: int) -> int:
             return _build(d, hole.operands[position], like, built)
@@ -139,6 +140,11 @@ def _build(d: SeededDraft, hole: _Hole, x: int, built: dict[_Hole, int]) -> int:
         make = _MAKERS.get(hole.constructor)
         built[hole] = make(d, hole, first, operand) if make else first
     return built[hole]
+
+
+def _widened(d: SeededDraft, x: int) -> int:
+    """16-bit floats can only be moved and cast."""
+    return d.cast(x, DType.f32) if d.dtype(x) in HALVES else x
 
 
 _Operand = Callable[[int, int], int]
