@@ -178,6 +178,12 @@ def _preparation(composes_views: bool, folds: bool) -> RuleBook:
     return replace(builtin_rules(), rules=tuple(filter(is_wanted, usual(builtin_rules()).rules)))
 
 
+def _motif_for(rule: Rule) -> Motif | None:
+    """What to draw for a rule whose facts are too far from tensors for its patterns to serve."""
+    names = {atom.symbol.name for atom in rule.query}
+    return _residual if {"streamed", "follows-product"} <= names else cascades.motif_for(rule)
+
+
 def draw_example(
     rng: random.Random,
     sources: Sequence[Motif | Rule],
@@ -197,7 +203,7 @@ def draw_example(
     for source in (*[_anything] * d.chance(3), *sources, *[_anything] * d.chance(2)):
         start = d.choose(d.results) if d.chance(4) else x
         step = partial(patterns.plant, source) if isinstance(source, Rule) else source
-        own = cascades.motif_for(source) if isinstance(source, Rule) else None
+        own = _motif_for(source) if isinstance(source, Rule) else None
         x = d.extend(own or step, start)
     outputs = list(dict.fromkeys([x, *d.outputs, *d.unused()]))
     outputs += [d.choose(sorted(d.ranges)) for _ in range(d.choose([0, 0, 0, 1, 2]))]
