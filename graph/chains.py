@@ -18,7 +18,7 @@ from saturant.graph.sizes.maps import IndexMap
 _CUT = 1 << 20
 
 
-class Piece(NamedTuple):
+class SlabNode(NamedTuple):
     """The node that stands for a block's part of a tensor, and where that starts on its axis."""
 
     tensor: int
@@ -57,7 +57,7 @@ def whole_tensors(plan: KernelPlan, count: int) -> list[int]:
     return [*range(count), *(node.inputs[0] for node in plan.graph.nodes[count:])]
 
 
-def narrowed(link: Link, first: Size, count: Size, pieces: Mapping[int, Piece]) -> Kernel:
+def narrowed(link: Link, first: Size, count: Size, pieces: Mapping[int, SlabNode]) -> Kernel:
     """A link's kernel for `count` values of its loop from `first`, with pieces for tensors."""
     old = link.axis
     new = Axis(old.number + _CUT, count) if old and count != 1 else None
@@ -109,7 +109,7 @@ def _blocks(graph: Graph, chain: Chain, nodes: list[Node]) -> Iterator[Kernel]:
             part = slab.stripe.of(
                 block, evaluate(graph.nodes[slab.tensor].type.shape[slab.axis], {})
             )
-            pieces[slab.tensor] = Piece(len(graph.nodes) + len(nodes), slab.axis, part.start)
+            pieces[slab.tensor] = SlabNode(len(graph.nodes) + len(nodes), slab.axis, part.start)
             nodes.append(piece_node(graph, slab, part.start, len(part)))
         for link in chain.links:
             extent = evaluate(link.extent, {})

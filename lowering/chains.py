@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from saturant.graph.chains import Piece, chain_of, extended, narrowed, piece_node
+from saturant.graph.chains import SlabNode, chain_of, extended, narrowed, piece_node
 from saturant.graph.graph import Node
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.plan import Chain, Kernel, KernelPlan, Link
@@ -117,7 +117,7 @@ def lower_chains(plan: KernelPlan) -> dict[int, LoweredKernel]:
         pieces = {}
         for slab in chain.slabs:
             origin = _BLOCK.expr * slab.stripe.step + slab.stripe.start
-            pieces[slab.tensor] = Piece(len(plan.graph.nodes) + len(nodes), slab.axis, origin)
+            pieces[slab.tensor] = SlabNode(len(plan.graph.nodes) + len(nodes), slab.axis, origin)
             nodes.append(piece_node(plan.graph, slab, 0, slab.stripe.count))
         for link in chain.links:
             ranges.append(own := _Range(link, chain.blocks))
