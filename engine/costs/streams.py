@@ -112,7 +112,7 @@ def along_axis(
         node = replace(node, parallelism=max(parts, 1) * shared, workers=workers)
     if node.kind == "store":
         totals = 2 * pieces * value(axis.totals_bytes)
-        return replace(node, launches=2, bytes_read=totals) if is_split else node
+        return replace(node, launches=2, bytes_read=totals) if is_split and node.launches else node
     if axis.form is Form.Whole:
         outgrows = length * node.dtype.itemsize > target.caches[1] // 2
         return _repeated(node, min(role.times, 2)) if node.kind == "load" and outgrows else node

@@ -55,14 +55,16 @@ class Phasing:
         self._across = grid.across
         self._flow = Dataflow(nest)
         self._stored: dict[int, Read] = {}
-        self._staged = {x.value: self._array(x.value, self._loops(x)) for x in nest.turned}
+        self._staged: dict[int, Store] = {}
         """By value, where the turned stores wait."""
-        self._pending = [x for x in nest.stores if x not in nest.turned] + [*self._staged.values()]
+        self._pending: list[Store] = []
         """The nest's stores that no phase does yet."""
         self._build()
 
     def _build(self) -> None:
         nest, flow = self._nest, self._flow
+        self._staged = {x.value: self._array(x.value, self._loops(x)) for x in nest.turned}
+        self._pending = [x for x in nest.stores if x not in nest.turned] + [*self._staged.values()]
         for anchor in flow.anchors:
             step = nest.steps[anchor]
             early = self._stores_in_loops(anchor)

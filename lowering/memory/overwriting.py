@@ -26,7 +26,8 @@ class Overwriting:
 
     def __init__(self, graph: Graph) -> None:
         self._nodes = graph.nodes
-        self._known: dict[tuple[int, int, int], tuple[bool, Routine]] = {}
+        self._known: dict[tuple[int, int, int], bool] = {}
+        self._slots: dict[int, tuple[list[set[int]], Routine]] = {}
 
     def operands(self, kernel: Kernel, lowered: LoweredKernel) -> dict[int, tuple[int, ...]]:
         """For each result, the tensors whose place it can take if nothing reads them later."""
@@ -51,14 +52,18 @@ class Overwriting:
         return (tensor for tensor, is_own in own.items() if is_own)
 
     def _is_safe(self, routine: Routine, old: int, new: int) -> bool:
-        if (key := (id(routine), old, new)) not in self._known:  # Hashing walks all of a routine.
-            self._known[key] = _reads_first(routine, old, new), routine
-        return self._known[key][0]
+        if id(routine) not in self._slots:  # Hashing walks all of a routine.
+            self._slots[id(routine)] = [set(_slots(phase)) for phase in routine.phases], routine
+        if (key := (id(routine), old, new)) not in self._known:
+            self._known[key] = _reads_first(routine, self._slots[id(routine)][0], old, new)
+        return self._known[key]
 
 
-def _reads_first(routine: Routine, old: int, new: int) -> bool:
-    """Whether a block never reads the slot `old` where it has stored to the slot `new`."""
-    slots = [set(_slots(phase)) for phase in routine.phases]
+def _reads_first(routine: Routine, slots: list[set[int]], old: int, new: int) -> bool:
+    """Whether a block never reads the slot `old` where it has stored to the slot `new`.
+
+    `slots` has those that each phase names.
+    """
     storing = [at for at, own in enumerate(slots) if new in own]
     if not storing:
         return not routine.phases

@@ -171,6 +171,42 @@ def test_a_result_for_each_row_is_stored_at_any_sizes(shape):
     assert_right(st.compile(function, (x,)), function, x)
 
 
+def test_rows_stay_together_though_they_share_a_divisor():
+    def function(x):
+        return x.mean(1), x.std(1)
+
+    program = st.compile(function, (st.Spec("f4", ("rows", "columns")),), threads=1)
+    assert results(program) == [2]
+    assert_right(program, function, X)
+
+
+def log_softmax_parts(x):
+    largest = x.max(1, keepdims=True)
+    total = np.exp(x - largest).sum(1, keepdims=True)
+    return np.exp(x - largest) / total, np.log(total) + largest, largest
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.min(1), x.max(1), (x * x).mean(1)),
+        lambda x: log_softmax_parts(x)[1:],
+        lambda x: (x / x.max(1, keepdims=True), x * x / x.max(1, keepdims=True)),
+    ],
+)
+def test_long_rows_are_cut_into_pieces_that_all_results_share(function):
+    x = normal(2, 600_000)
+    (kernel,) = planned(function, x, threads=2).plan.kernels
+    assert kernel.also and kernel.pieces
+    assert_right(st.compile(function, (x,), threads=2), function, x)
+
+
+@pytest.mark.parametrize("function", [log_softmax_parts, normalised, residual])
+def test_long_rows_have_results_for_rows_and_columns(function):
+    args = (normal(2, 300_000), normal(2, 300_000, seed=1))[: len(arguments(function))]
+    assert_right(st.compile(function, args, cost="launches"), function, *args)
+
+
 def test_a_sum_stores_the_map_beside_it_in_its_own_loop():
     function = ONE_KERNEL["a sum beside a map"]
     assert st.compile(function, (X,), threads=1).plan.summary.scratch_bytes == 0
