@@ -316,11 +316,10 @@ def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
 def _mark_roles(streams: Streams, ways: dict[int, list[KernelNode]]) -> None:
     """Give each way in a kernel with a long axis its `role`, and drop those that it cannot take."""
     roots: dict[KernelCandidate, list[int]] = defaultdict(list)
-    long, stores_rows = set(), set()
+    long = set()
     for way in (way for own in ways.values() for way in own):
         if way.site and way.at is None:
             roots[way.site] += way.children[-1:]
-            stores_rows.update([way.site] * bool(way.place and way.place.is_broadcast))
         elif way.site and way.constructor == "Compute":
             is_long = way.tensor in streams.lengths or way.site.nest.frame == Frame.Scans
             long.update([way.site] * is_long)
@@ -336,8 +335,6 @@ def _mark_roles(streams: Streams, ways: dict[int, list[KernelNode]]) -> None:
         role = survey.stores if way.at is None else survey.roles.get(eclass, Role(survey.axis))
         if way.place:
             role = role._replace(is_along=not way.place.is_broadcast)
-            if role.is_along and role.axis.form.is_split and way.site in stores_rows:
-                return []  # Each piece stores its own columns, and none a result for the whole row.
         return [] if (eclass, way.constructor) in survey.barred else [way._replace(role=role)]
 
     for eclass, own in ways.items() if surveys else ():

@@ -190,7 +190,7 @@ def log_softmax_parts(x):
     "function",
     [
         lambda x: (x.min(1), x.max(1), (x * x).mean(1)),
-        lambda x: log_softmax_parts(x)[1:],
+        log_softmax_parts,
         lambda x: (x / x.max(1, keepdims=True), x * x / x.max(1, keepdims=True)),
     ],
 )
@@ -201,10 +201,24 @@ def test_long_rows_are_cut_into_pieces_that_all_results_share(function):
     assert_right(st.compile(function, (x,), threads=2), function, x)
 
 
-@pytest.mark.parametrize("function", [log_softmax_parts, normalised, residual])
+@pytest.mark.parametrize("function", [normalised, residual])
 def test_long_rows_have_results_for_rows_and_columns(function):
     args = (normal(2, 300_000), normal(2, 300_000, seed=1))[: len(arguments(function))]
     assert_right(st.compile(function, args, cost="launches"), function, *args)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
+def test_one_piece_stores_the_result_of_a_row_however_short(target):
+    def function(x):
+        total = (x * x).sum(1, keepdims=True) + 1
+        return x / total, total
+
+    spec, hints = st.Spec("f4", (2, "columns")), {"columns": (1, 1 << 21, 1 << 22)}
+    assert planned(function, spec, target=target, shapes=hints).plan.kernels[0].pieces
+    program = st.compile(function, (spec,), target=target, shapes=hints)
+    assert results(program) == [1, 2]
+    for columns in (0, 1, 700, 600_000 if target == "cpu" else 70_000):
+        assert_right(program, function, normal(2, columns))
 
 
 def test_a_sum_stores_the_map_beside_it_in_its_own_loop():

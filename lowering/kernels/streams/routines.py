@@ -145,11 +145,25 @@ class Streaming:
         anchors = [steps[x] for x in live if isinstance(steps[x], Fold | Dot)]
         taken = {axis for step in anchors for axis in bound_axes(step)}
         long = [x for x in nest.columns if x.extent == along.extent and x not in taken]
-        if not long or not (anchors or pieces) or nest.row_stores:
+        if not long or not (anchors or pieces):
             return block.run(nest).phases, []
         length = tile_length(block, anchors, (long[0],), pieces or 1)
         tiles, inner, tiled, change = cut(block, steps, live, long[0], length)
         spans = [tiles.in_pieces(block, pieces)] if pieces else []
+        rows, spans = _row_stores(block, nest, spans)
         columns = tuple(inner if x == long[0] else x for x in nest.columns)
-        nest = replace(nest, columns=columns, steps=tiled, stores=substitute(nest.stores, change))
-        return [LoopPhase((), tiles.axis, (*block.run(nest).phases,))], spans
+        stores = tuple(store for store in nest.stores if store not in nest.row_stores)
+        nest = replace(nest, columns=columns, steps=tiled, stores=substitute(stores, change))
+        return [*rows, LoopPhase((), tiles.axis, (*block.run(nest).phases,))], spans
+
+
+def _row_stores(
+    block: Block, nest: LoopNest, spans: list[BlockSpan]
+) -> tuple[list[Phase], list[BlockSpan]]:
+    """The first piece stores what belongs to a whole row, and so exists even for an empty one."""
+    if not nest.row_stores:
+        return [], spans
+    spans = [replace(x, block=block.counter(maximum(x.block.extent, 1))) for x in spans]
+    is_first = tuple(1 - span.block.expr for span in spans if span.block.extent != 1)
+    phases = block.run(replace(nest, columns=(), stores=(*nest.row_stores,), checks=())).phases
+    return [LoopPhase(is_first, block.counter(1), (*phases,))], spans
