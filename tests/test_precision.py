@@ -173,9 +173,14 @@ def test_rows_are_quantised_apart():
 
 
 def test_a_conversion_joins_its_producer():
-    plan = compiled(lambda x: np.tanh(x @ W[:, :40]) @ V[:40], X, precision="bf16").plan
-    kinds = [kernel.kind for launch in plan.launches for kernel in launch.kernels]
+    def layers(x):
+        return np.tanh(x @ W[:, :40]) @ V[:40]
+
+    apart, fused = (compiled(layers, X, precision="bf16", without=x) for x in ("fuse-prologue", ()))
+    kinds = [kernel.kind for launch in apart.plan.launches for kernel in launch.kernels]
     assert kinds == ["map", "contract", "contract"]
+    assert fused.plan.summary.kernels == 1
+    assert error(fused(X), apart(X)) < 1e-2
 
 
 @pytest.mark.parametrize(

@@ -234,7 +234,9 @@ class Phasing:
         body = self._epilogue(anchor, axes, finish)
         self._remember([*reread, *kept])
         addresses = [access.address for access in term.accesses]
-        inner = limit.axis if limit else strides.fastest(axes + over, addresses)
+        # Lanes would idle along a pair that an index splits off, such as the halves of a byte.
+        long = [axis for axis in over if axis in fold.over or axis.extent != 2] or over
+        inner = limit.axis if limit else strides.fastest((*axes, *long), addresses)
         partial = None
         if inner in axes:
             running = running_dtype(fold.function, fold.dtype)

@@ -27,6 +27,8 @@ from saturant.lowering.ir import MULTIPLY_ADD, Read, ReducePhase, Scratch, runni
 _RUN = 128
 #: Rows that are folded at a time when the lanes lie across them. Each is a stream from memory.
 _STREAMS = 8
+#: An axis this short is written out for each of those rows, as the two halves of a byte are.
+_WRITTEN_OUT = 2
 #: The most work, in additions, that a short fold writes out in place of a loop.
 _UNROLLED_COST = 48
 #: A filter with no more channels is read again from the first cache as fast as its input comes.
@@ -165,6 +167,9 @@ class _Folder:
     def across(self, axis: Axis, totals: Scratch) -> None:
         """Folds and finishes the block's part of an axis, with the lanes along that axis."""
         code, phase, (*outer, inner) = self.code, self.phase, self.phase.over
+        places: list[dict[Axis, int]] = [{}]
+        if outer and isinstance(inner.extent, int) and inner.extent <= _WRITTEN_OUT:
+            places, inner = [{inner: place} for place in range(inner.extent)], outer.pop()
         part = code.range(axis)
         address = axis.expr - part.start
         widths = choose_widths(code, phase.term, axis, part, folds=True)
@@ -178,7 +183,9 @@ class _Folder:
                         for lanes in sweep(code, axis, part, widths):
                             state = [self._neutral(self.dtype, lanes.count)]
                             for _ in code.each(inner, rows, state):
-                                state[0] = self._add_term(lanes, state[0])
+                                for place in places:
+                                    code.at.update(place)
+                                    state[0] = self._add_term(lanes, state[0])
                             total = self._add_run(lanes.load(totals, address), state[0])
                             lanes.store(totals, address, total)
         for _ in code.when([]):
