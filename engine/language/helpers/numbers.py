@@ -64,6 +64,12 @@ def remainder(a: Size, b: int) -> Size | None:
     return ar.mod(a, b) if b else None
 
 
+@helper()
+def is_multiple(a: Size, b: Size) -> bool:
+    """a is proven to be a whole multiple of b."""
+    return ar.exact_quotient(a, b) is not None
+
+
 @helper("<=")
 def at_most(a: Number, b: Number) -> bool:
     """a is at most b."""
