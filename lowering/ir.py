@@ -235,6 +235,15 @@ class ReducePhase:
 
 
 @dataclass(frozen=True)
+class Matrix:
+    """Elements in memory: a contiguous run `along` one axis for each value of another."""
+
+    element: Read
+    down: Axis
+    along: Axis
+
+
+@dataclass(frozen=True)
 class ContractPhase:
     """At each point of batch, m and n, sums `left * right` over k and runs `body` on the `Total`.
 
@@ -259,6 +268,8 @@ class ContractPhase:
     narrow: NarrowProduct | None = None
     limit: Limit | None = None
     """Of n or of the one axis in k, for each register tile. Along n, whole panels are computed."""
+    ahead: tuple[Matrix, ...] = ()
+    """What a later phase will read, and its tiles prefetch meanwhile. It may be out of bounds."""
 
     def lines(self) -> Iterator[str]:
         yield f"contract {_show((self.batch, self.m, self.n))} over {_show(self.k)}"

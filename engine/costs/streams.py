@@ -17,10 +17,11 @@ from saturant.graph.target import Target
 #: A sum must round alike on any number of threads, so the choice to split it cannot depend on
 #: theirs. It is priced for so many workers, and if it has pieces at all it has about as many.
 WORKERS = 16
-#: The fewest tiles' worth of elements in a piece of a fold, and in one of a scan.
-_FOLD_GRAIN, _SCAN_GRAIN = 16, 32
+#: In tiles' worth of elements: the least fold that has pieces, the piece of a longer one, and the
+#: least piece of a scan.
+_LONG, _FOLD_GRAIN, _SCAN_GRAIN = 64, 16, 32
 #: The most pieces and the most bytes of their totals, on a CPU and on a GPU.
-_MOST_PIECES, _MOST_BYTES = (64, 256), (256 << 10, 512 << 10)
+_MOST_PIECES, _MOST_BYTES = (64, 256), (224 << 10, 512 << 10)
 #: The results side by side that one worker folds, and that one worker scans.
 FOLDED_ABREAST, SCANNED_ABREAST = 128, 16
 #: The cycles for one row to fold a tile into its total, and to correct that.
@@ -71,7 +72,10 @@ class LongAxis(NamedTuple):
         if self.is_scan:
             count = ar.floordiv(self.terms, _SCAN_GRAIN * tile)
         else:
-            count = WORKERS * ar.floordiv(self.terms, WORKERS * _FOLD_GRAIN * tile)
+            is_long = ar.minimum(ar.floordiv(self.terms, _LONG * tile), 1)
+            count = ar.maximum(
+                WORKERS * is_long, ar.floordiv(self.terms, _FOLD_GRAIN * tile) * is_long
+            )
         room = ar.floordiv(_MOST_BYTES[is_gpu], ar.maximum(self.totals_bytes, 1))
         tiles = ar.floordiv(self.length, target.stream_tile(is_wide=True))
         for most in (tiles, room, _MOST_PIECES[is_gpu]):

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import saturant as st
+from saturant.driver import saved_plans
+from saturant.driver.options import Options
+from saturant.driver.pipeline import choose, load, lower
 from saturant.engine.costs import kernel as kernel_costs
 from saturant.engine.costs.streams import Form, along_axis
 from tests.engine.planning import normal, softmax
+from tests.frontends.onnx.models import model
 from tests.lowering.chains import planned
 
 N = 70_003
@@ -180,3 +184,148 @@ def test_products_in_one_pass(function, form, target, force):
     force(form)
     assert max(passes(function, q, k, v, target=target)) == 1
     assert_agrees(function, (q, k, v), target=target)
+
+
+def specs(*shapes):
+    return tuple(st.Spec("float32", shape) for shape in shapes)
+
+
+def footprint(function, arguments, **options):
+    summary = lower(choose(load(function, (arguments, {}), Options(**options)))).report.summary
+    return summary.pool_bytes + summary.scratch_bytes
+
+
+@pytest.mark.parametrize("function", [early, late])
+@pytest.mark.parametrize(("heads", "threads"), [(1, 1), (1, 2), (1, 16), (3, 4), (32, 2), (32, 8)])
+def test_attention_over_many_keys_takes_a_mebibyte(function, heads, threads):
+    arguments = specs((heads, 64, 64), *[(heads, 200_000, 64)] * 2)
+    assert footprint(function, arguments, threads=threads) <= 1 << 20
+
+
+@pytest.mark.parametrize("heads", [1, 12])
+@pytest.mark.parametrize("shapes", [None, {"n": (0, 200_000, 400_000)}])
+def test_a_symbolic_length_is_streamed_and_right_at_every_size(heads, shapes):
+    arguments = specs((heads, 64, 64), *[(heads, "n", 64)] * 2)
+    program = st.compile(early, arguments, shapes=shapes, threads=2, debug="memory")
+    assert any(
+        x.name == "stream-folds" or x.name == "split-fold" for x in program.plan.rules if x.used
+    )
+    q = normal(heads, 64, 64) / 4
+    for keys in (1, 128, 129, 9_001):
+        k, v = normal(heads, keys, 64), normal(heads, keys, 64, seed=1)
+        np.testing.assert_allclose(program(q, k, v), early(q, k, v), atol=2e-5)
+
+
+@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+def test_a_cascade_of_no_terms(form, force):
+    def function(x):
+        return total(np.exp(x - x.max(-1, keepdims=True, initial=-np.inf)))
+
+    force(form)
+    assert passes(function, *specs(("m", "n"))) == [1]
+    program = st.compile(function, specs(("m", "n")), debug="memory", cache=False)
+    for shape in ((3, 0), (0, 3), (0, 0), (2, 1)):
+        x = np.ones(shape, np.float32)
+        np.testing.assert_array_equal(program(x), function(x))
+
+
+def test_one_query_over_a_long_cache_is_shared_out():
+    q, k, v = normal(1, 32), normal(N, 32), normal(N, 32, seed=1)
+    (kernel,) = planned(early, q, k, v, threads=4).kernels
+    assert kernel.pieces > 4
+    assert_agrees(early, (q, k, v))
+
+
+def test_exact_arithmetic_makes_a_pass_for_each_fold(force):
+    force(Form.Streams)
+    assert passes(log_sum_exp, *awkward_rows(), math="exact") == [2]
+    assert_agrees(log_sum_exp, awkward_rows(), math="exact")
+
+
+def test_a_sensitive_total_is_not_corrected(force):
+    force(Form.Streams)
+    assert passes(lambda x, y: np.floor(log_sum_exp(x, y)), *awkward_rows()) == [2]
+
+
+def test_an_exporters_guard_shares_the_pass(force):
+    """Each NaN becomes 0, in a row that is all hidden too."""
+    body = "w = Softmax<axis=-1>(x) n = IsNaN(w) z = Constant<value_float=0.0>() g = Where(n, z, w)"
+    built = model(f"float[14, {N}] x, float[{N}, 3] v", body + " y = MatMul(g, v)")
+    (x, _), v = awkward_rows(), normal(N, 3)
+    force(Form.Streams)
+    assert passes(built) == [1]
+    with np.errstate(all="ignore"):
+        expected = guarded(softmax(x)) @ v
+    np.testing.assert_allclose(st.compile(built, cache=False)(x, v), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((N, 9), 0), ((3, 300, 701), (1, 2)), ((300, 3, 701), (0, 2))]
+)
+def test_folds_down_columns_and_over_several_axes(shape, axis, form, force):
+    def function(x):
+        peak = x.max(axis, keepdims=True)
+        return peak + np.log(np.exp(x - peak).sum(axis, keepdims=True)), softmax(x, axis)
+
+    force(form)
+    for part in (0, 1):
+        assert max(passes(lambda x, part=part: function(x)[part], normal(*shape))) == 1
+        assert_agrees(lambda x, part=part: function(x)[part] * 1e3, (normal(*shape),))
+
+
+def test_a_cross_entropy_stores_no_logits():
+    weights = normal(24, 30_000) / 4
+
+    def loss(x, table, labels):
+        logits = x @ weights
+        return (log_sum_exp(logits, None)[:, 0] - (x * np.take(table, labels, 0)).sum(-1)).mean(
+            keepdims=True
+        )
+
+    arguments = normal(200, 24), weights.T.copy(), np.arange(200) * 101
+    summary = assert_agrees(loss, arguments).plan.summary
+    assert summary.pool_bytes + summary.scratch_bytes < 1 << 20
+
+
+def test_a_query_is_projected_once_and_not_for_each_tile(force):
+    def function(x, k, w):
+        return early(np.tanh(x @ w), k, k)
+
+    force(Form.Streams)
+    assert_agrees(function, (normal(13, 16), normal(3000, 16), normal(16, 16)))
+
+
+@pytest.mark.parametrize(
+    "function", [log_sum_exp, scaled_norm, lambda x, y: x.var(-1), lambda x, y: x / total(x)]
+)
+@pytest.mark.parametrize("shape", [(1, 100_003), (1, 200_003), (5, 600_001), (20, 140_001)])
+def test_threads_do_not_change_how_a_cascade_rounds(function, shape):
+    x = np.abs(normal(*shape))
+    results = (st.compile(function, (x, x), threads=n, cache=False)(x, x) for n in (1, 3, 64))
+    assert len({result.tobytes() for result in results}) == 1
+
+
+def test_without_the_family_nothing_is_cut():
+    (kernel,) = planned(log_sum_exp, *specs((1, 1 << 20), (1,)), without="streams").kernels
+    assert not (kernel.passes or kernel.pieces)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape"),
+    [
+        (np.sum, "float32", (1 << 20,)),
+        (lambda x: x[0] @ x.T[:, :1], "float32", (1, 1 << 20)),
+        (lambda x: x.max(0), "float32", (N, 9)),
+        (np.cumsum, "int64", (1 << 19,)),
+    ],
+)
+def test_an_older_plan_is_still_cut(function, dtype, shape, tmp_path, monkeypatch):
+    x = (normal(*shape) * 4).astype(dtype)
+    monkeypatch.setattr(saved_plans, "FORMAT", 2)
+    whole = st.saturate(lambda x: function(x), (x,), threads=3, without="streams").extract()
+    whole.save(tmp_path / "plan.json")
+    monkeypatch.undo()
+    program = st.load_plan(tmp_path / "plan.json").compile()
+    assert any("BlockTotals" in k.ops for launch in program.plan.launches for k in launch.kernels)
+    np.testing.assert_allclose(program(x), function(x.astype(np.float64)), rtol=1e-5)

@@ -125,10 +125,22 @@ class _Contraction:
             for columns in code.pieces(self.columns, self.width):
                 for depth in self._chunks():
                     for rows in code.pieces(self.rows, self.height):
+                        self._look_ahead(rows, columns)
                         for _ in self._if_needed(rows, columns):
                             self._tile(_Tile(rows, columns, depth))
                 if self.transposes:
                     self._finish_transposed(columns)
+
+    def _look_ahead(self, rows: LoopRange, columns: LoopRange) -> None:
+        """Each tile prefetches its share of what later phases read."""
+        if not self.phase.ahead:
+            return
+        strips = call("div", self.rows.count + self.height - 1, self.height)
+        panels = call("div", self.columns.count + self.width - 1, self.width)
+        panel = call("div", columns.start - self.columns.start, self.width)
+        number = panel * strips + call("div", rows.start - self.rows.start, self.height)
+        for matrix in self.phase.ahead:
+            fetching.share_of(self.code, matrix, number, strips * panels)
 
     def _if_needed(self, rows: LoopRange, columns: LoopRange) -> Iterator[None]:
         """A body that runs unless these columns are past the end of all these rows."""

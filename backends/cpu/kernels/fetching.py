@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import prefetch
-from saturant.backends.cpu.kernels.loops import LoopRange, Loops
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Axis, Lookup, Size, atoms_of, axes_of
-from saturant.lowering.ir import ContractPhase, Read, Slot, Store
+from saturant.lowering.ir import ContractPhase, Matrix, Read, Slot, Store
 from saturant.lowering.kernels.strides import run_stride
 
 #: Bytes in a cache line.
@@ -23,6 +23,8 @@ LINE = 64
 _SHORT_RUN = 512
 #: Steps of k between asking for the left operand and using it.
 _LEAD = 32
+#: The part of the second cache that a later phase's operand may fill.
+_CACHE_SHARE = 4
 
 
 def later_runs(
@@ -48,6 +50,21 @@ def around_tile(code: Loops, phase: ContractPhase, rows: LoopRange, columns: Loo
         # Later panels find the left operand in cache.
         for _ in code.when([code.range(phase.n).start + 1 - columns.start]):
             _runs(code, left, phase.m, LoopRange.of(rows.start + height, height), k, code.range(k))
+
+
+def share_of(code: Loops, matrix: Matrix, number: Size, shares: Size) -> None:
+    """Asks for one of so many shares of a matrix's rows, as far as the second cache has room."""
+    read, line = matrix.element, LINE // matrix.element.dtype.bytes
+    lines = call("div", matrix.along.extent + line - 1, line)
+    room = call("div", code.target.caches[1] // (_CACHE_SHARE * LINE), call("max", lines, 1))
+    rows = call("min", matrix.down.extent, room)
+    each = call("div", rows + shares - 1, call("max", shares, 1))
+    for row in code.count(call("min", each, rows - number * each)):
+        code.at[matrix.down] = number * each + row
+        is_short = isinstance(lines, int) and lines * LINE <= _SHORT_RUN
+        for column in range(lines) if isinstance(lines, int) and is_short else code.count(lines):
+            code.at[matrix.along] = column * line
+            prefetch(code, code.pointer(read.buffer, read.address))
 
 
 def _has_runs(access: Read | Store, down: Axis, along: Axis, run: int = 1) -> bool:
