@@ -297,7 +297,13 @@ def test_a_query_is_projected_once_and_not_for_each_tile(force):
 
 
 @pytest.mark.parametrize(
-    "function", [log_sum_exp, scaled_norm, lambda x, y: x.var(-1), lambda x, y: x / total(x)]
+    "function",
+    [
+        log_sum_exp,
+        scaled_norm,
+        lambda x, y: total((x - x.mean(-1, keepdims=True)) ** 2),
+        lambda x, y: x / total(x),
+    ],
 )
 @pytest.mark.parametrize("shape", [(1, 100_003), (1, 200_003), (5, 600_001), (20, 140_001)])
 def test_threads_do_not_change_how_a_cascade_rounds(function, shape):
