@@ -62,7 +62,7 @@ class LongAxis(NamedTuple):
     is_steady: bool = False
     """Whether it is to round alike on any number of threads."""
     is_hidden: bool = False
-    """Whether its length can grow while the rows stay as many, as a cache's does."""
+    """Whether its length has no size in common with its rows."""
     has_tiles: bool = True
     """One fold of elementwise work has none, but takes each piece whole."""
 

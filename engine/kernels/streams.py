@@ -83,42 +83,34 @@ class Streams:
             )
             for x in cascade.elements
         }
-        return Survey(axis, roles, barred, Role(axis, is_along=roles[kernel.roots[0]].is_along))
+        return Survey(axis, roles, barred, Role(axis, is_along=True))
 
     def _node(self, way: Way) -> Node:
         return self._graph.nodes[way.tensor]
 
     def _axis(self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]) -> LongAxis:
         folds = [self._node(way_of(x)) for x in cascade.carried]
-        computed = (way for way in map(way_of, cascade.elements) if way.constructor == "Compute")
-        products = sum(isinstance(self._node(way).op, core.Contract) for way in computed)
+        ways = (way for way in map(way_of, cascade.elements) if way.constructor == "Compute")
+        products = [x for x in map(self._node, ways) if isinstance(x.op, core.Contract)]
         operands = {self._graph.nodes[x].type.elements: None for fold in folds for x in fold.inputs}
+        length = self.lengths[way_of(next(reversed(cascade.carried))).tensor]
         rows = product(axis.extent for axis in kernel.rows)
         totals = total(fold.type.elements * fold.type.dtype.bytes for fold in folds)
-        is_abreast = len(folds) >= products and self._is_abreast(folds[-1])
-        is_alone = len(folds) == 1 and products <= isinstance(folds[0].op, core.Contract)
-        length = self.lengths[way_of(next(reversed(cascade.carried))).tensor]
+        is_alone = len(folds) == 1 and products in ([], folds)
+        is_steady = is_alone or not products
+        is_abreast = is_steady and _is_abreast(folds[-1])
+        has_matrices = any(_spans(x, "m") and _spans(x, "n") for x in products)
         return LongAxis(
             kernel.form,
             length,
             terms=reduce(ar.maximum, operands),
             totals_bytes=totals + len(cascade.estimates) * rows * folds[0].type.dtype.bytes,
-            parts=ar.ceildiv(folds[-1].type.elements, FOLDED_ABREAST)
-            if is_abreast and (is_alone or not products)
-            else None,
-            is_wide=is_abreast or bool(products),
-            is_steady=is_alone or not products,
-            is_hidden=not symbols_of(length) <= symbols_of(rows),
-            has_tiles=not is_alone,
+            parts=ar.ceildiv(folds[-1].type.elements, FOLDED_ABREAST) if is_abreast else None,
+            is_wide=is_abreast or has_matrices,
+            is_steady=is_steady,
+            is_hidden=symbols_of(length).isdisjoint(symbols_of(rows)),
+            has_tiles=has_matrices or not is_alone,
         )
-
-    def _is_abreast(self, fold: Node) -> bool:
-        """Whether a fold's results lie side by side in its operand."""
-        if isinstance(fold.op, core.Contract):
-            c = fold.op.contraction
-            return any(fold.type.shape[c.result.index(letter)] != 1 for letter in c.n)
-        assert isinstance(fold.op, core.Reduce)
-        return any(size != 1 for size in fold.type.shape[fold.op.axes[-1] + 1 :])
 
     def _scan(self, kernel: Outline, way_of: Callable[[int], Way]) -> Survey:
         """Both calls compute each term. The first adds in vectors, unless it checks lengths."""
@@ -138,6 +130,20 @@ class Streams:
         roles = dict.fromkeys(reachable([root], operands), Role(axis, times, is_along=True))
         roles[root] = Role(axis, times if isinstance(node.op, jagged.Offsets) else 1, is_along=True)
         return Survey(axis, roles, set(), Role(axis, is_along=True))
+
+
+def _spans(product: Node, group: str) -> bool:
+    """Whether a product's result has more than one row, for "m", or column, for "n"."""
+    assert isinstance(product.op, core.Contract)
+    c = product.op.contraction
+    return any(product.type.shape[c.result.index(letter)] != 1 for letter in getattr(c, group))
+
+
+def _is_abreast(fold: Node) -> bool:
+    """Whether a fold's results lie side by side in its operand."""
+    if isinstance(fold.op, core.Reduce):
+        return any(size != 1 for size in fold.type.shape[fold.op.axes[-1] + 1 :])
+    return _spans(fold, "n")
 
 
 class _Missing(NamedTuple):

@@ -87,7 +87,9 @@ def cut(
     """Rewrites the `live` steps for one tile of an axis."""
     counter = block.counter(ceildiv(axis.extent, length))
     start = counter.expr * length
-    is_even = isinstance(length, int) and ar.content(axis.extent) % length == 0
+    # A short fold of a known length is taken for a window in cache, and is read column by column.
+    has_dots = any(isinstance(steps[at], Dot) for at in live)
+    is_even = has_dots and isinstance(length, int) and ar.content(axis.extent) % length == 0
     inner = block.variables.new(length if is_even else minimum(length, axis.extent - start))
     change: dict[Atom, Size] = {axis: start + inner.expr}
 
