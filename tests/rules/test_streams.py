@@ -11,6 +11,7 @@ from saturant.driver.options import Options
 from saturant.driver.pipeline import choose, load, lower
 from saturant.engine.costs import kernel as kernel_costs
 from saturant.engine.costs.streams import Form, along_axis
+from saturant.tools.check.suite import Suite
 from tests.engine.planning import normal, softmax
 from tests.frontends.onnx.models import model
 from tests.lowering.chains import planned
@@ -335,3 +336,12 @@ def test_an_older_plan_is_still_cut(function, dtype, shape, tmp_path, monkeypatc
     program = st.load_plan(tmp_path / "plan.json").compile()
     assert any("BlockTotals" in k.ops for launch in program.plan.launches for k in launch.kernels)
     np.testing.assert_allclose(program(x), function(x.astype(np.float64)), rtol=1e-5)
+
+
+def test_check_refuses_a_wrong_factor(tmp_path):
+    (tmp_path / "tanh.egg").write_text(
+        """; family: streams
+        (rule ((applies v "Tanh" a u) (scales a u p c)) ((scales v u p c)) :name "scale-tanh")"""
+    )
+    (report,) = Suite((tmp_path / "tanh.egg",)).check(["scale-tanh"])
+    assert report.verdict.status == "failed"

@@ -6,11 +6,13 @@ The axis is symbolic, so rules take it for long. With tiny caches it has many ti
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from saturant.engine.language.model import Rule
-from saturant.graph.dtypes import DType
+from saturant.engine.language.model import ConstantTerm, Rule, Sort
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core, jagged, named
+from saturant.graph.ops.elementwise import FUNCTIONS, Function
 from saturant.graph.sizes.expr import Size, evaluate_shape, symbol
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 
@@ -21,10 +23,36 @@ _Step = Callable[[SeededDraft, int], int]
 
 def motif_for(rule: Rule) -> Motif | None:
     """What has a long axis for a rule of the family streams, which its patterns do not say."""
-    names = {atom.symbol.name for atom in rule.query}
     if rule.family != "streams":
         return None
-    return _offsets if "Offsets" in names else _scan if "Scan" in names else cascade
+    names = {atom.symbol.name for atom in rule.query}
+    if names & {"Offsets", "Scan"}:
+        return _offsets if "Offsets" in names else _scan
+    terms = (term for atom in rule.query for term in atom.args if isinstance(term, ConstantTerm))
+    functions = [
+        FUNCTIONS[x.value] for x in terms if x.sort is Sort.Function and x.value in FUNCTIONS
+    ]
+    return partial(
+        cascade,
+        own=[
+            _applying(x)
+            for x in functions
+            if x.dtypes >= FLOATS and x.arity < 3 and not x.predicate
+        ],
+    )
+
+
+def _applying(function: Function) -> _Step:
+    """A function that a rule names, of a magnitude or not, and of other operands if it has any."""
+
+    def step(d: SeededDraft, x: int) -> int:
+        x = d.apply("Abs", x) if d.chance(3) else x
+        others = [
+            _other(d, x) if d.chance(2) else d.number(2, x) for _ in range(function.arity - 1)
+        ]
+        return d.apply(function.name, *d.shuffled([x, *others]))
+
+    return step
 
 
 def _long(d: SeededDraft) -> Size:
@@ -102,8 +130,11 @@ def _fold(d: SeededDraft, function: str, x: int) -> int:
     return d.add(core.Reduce(function, (d.type(x).rank - 1,)), x)
 
 
-def cascade(d: SeededDraft, _: int) -> int:
-    """An extreme of each row, and a fold of terms that are shifted or scaled by it."""
+def cascade(d: SeededDraft, _: int, own: Sequence[_Step] = ()) -> int:
+    """An extreme of each row, and a fold of terms that are shifted or scaled by it.
+
+    The steps `own` may come after either.
+    """
     rows, length = d.between(1, 8), _long(d)
     if d.chance(2):
         left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
@@ -114,17 +145,16 @@ def cascade(d: SeededDraft, _: int) -> int:
         term = d.apply("Div", x, _fold(d, "Max", d.apply("Abs", x)))
     else:
         term = _some(d, _SHIFTS, d.apply("Sub", x, _fold(d, "Max", x)))
+        term = d.choose(own)(d, term) if own and d.chance(3) else term
         if d.chance(4):
             return _fold(d, d.choose(["Max", "Min"]), term)
         if d.chance(2):
             d.has_infinities, term = True, _hidden(-math.inf)(d, term)
         term = d.apply("Pow", d.number(2, term), term) if d.chance(3) else d.apply("Exp", term)
+    term = d.choose(own)(d, term) if own and d.chance(2) else term
     term = _some(d, _FACTORS, term)
-    term = (
-        d.apply("Div", term, _fold(d, "Add", d.apply("Exp", x)))
-        if d.dtype(term) is d.dtype(x) and d.chance(3)
-        else term
-    )
+    if d.dtype(term) is d.dtype(x) and d.chance(3):
+        term = d.apply("Div", term, _fold(d, "Add", d.apply("Exp", x)))
     if d.chance(3):
         return d.add(named.MatMul(), term, d.variable(d.dtype(term), (length, d.between(1, 3))))
     return _fold(d, d.choose(["Add", "Add", "Max"]), term)
