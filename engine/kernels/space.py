@@ -274,8 +274,9 @@ class KernelSpace:
             if key not in costs:
                 candidate = self.candidate(way, work)
                 costs[key] = price(model, candidate) if candidate else 0.0
+            if not self._keeps_order(way):
+                return Option(costs[key], (impossible,))
             needed = [self.buffers.get(tensor, impossible) for tensor in self.needed_by(way)]
-            needed += [impossible] * (not self._keeps_order(way))
             return Option(costs[key], tuple(dict.fromkeys((*needed, *way.children))))
 
         return Problem([list(map(option, ways)) for ways in self.ways], self.roots)

@@ -91,10 +91,8 @@ class Phasing:
         """Maps that do some stores, a few at a time. What later ones share waits in scratch."""
         batch = len(stores) if self._nest.sparing else MOST_STREAMS
         for start in range(0, len(stores), batch):
-            now, later = stores[start : start + batch], stores[start + batch :]
-            shared = self._flow.handed_on(
-                *([x.value for x in own] for own in (now, later)), self._stored
-            )
+            now, later = stores[start : start + batch], [x.value for x in stores[start + batch :]]
+            shared = self._flow.handed_on([x.value for x in now], later, self._stored)
             kept = [self._array(x, axes) for x in shared if self._flow.varies[x] == set(axes)]
             self._map(axes, (), [*now, *kept])
             self._remember(kept)

@@ -300,3 +300,10 @@ def test_the_e_graph_grows_linearly(grow):
         return plan.search.nodes["kernel"]
 
     assert nodes(16) < 2.5 * nodes(8)
+
+
+def test_a_saved_plan_keeps_every_result(tmp_path):
+    st.saturate(normalised, (X,)).extract().save(tmp_path / "plan.json")
+    program = st.compile(tmp_path / "plan.json")
+    assert results(program) == [3]
+    assert_right(program, normalised, X)
