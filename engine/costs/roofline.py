@@ -24,7 +24,7 @@ _CONSTANT_BYTE_SECONDS = 1e-9
 #: The same where weights are held wider, and not twice. Decoding them may take about this long.
 _WIDENED_BYTE_SECONDS = _CONSTANT_BYTE_SECONDS / 128
 #: The share of the time to read an operand again that prefetching does not hide.
-_REREAD_SHARE = 0.5
+_REREAD_SHARE = 0.25
 #: Sizes with no hint may be far larger than is assumed. So work that grows twice as fast as the
 #: program's inputs and outputs costs this power of 2 more, and a buffer pays for what it gains.
 _GROWTH_POWER, _GROWING_BYTE_SECONDS = 1 / 8, 2.5e-10
