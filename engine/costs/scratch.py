@@ -37,7 +37,9 @@ class Held(NamedTuple):
 
     def charged(self, node: Candidate, target: Target) -> Candidate:
         """The node, with this as its scratch."""
-        spilled = 2 * self.total if self.each > target.caches[1] else 0
+        # A cache that is a little too small still holds most of it.
+        excess = min(max(self.each / target.caches[1] - 1, 0), 1)
+        spilled = round(2 * self.total * excess)
         return replace(node, scratch_bytes=self.each, spilled_bytes=spilled)
 
 

@@ -108,3 +108,13 @@ def test_cost_models_disagree_about_a_llama_block():
     assert small.pool_bytes < 0.7 * fast.pool_bytes
     program = st.compile(llama_block, (x,), cost="launches")
     np.testing.assert_allclose(program(x), llama_block(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(("target", "threads"), [("cpu:avx512", 1), ("cpu:avx2", 16)])
+@pytest.mark.parametrize("length", [16, 512, 1500])
+def test_attention_is_one_kernel_by_default(length, target, threads):
+    heads = st.Spec("f4", (12, length, 64))
+    space = st.saturate(
+        lambda q, k, v: softmax(q @ k.mT / 8) @ v, (heads,) * 3, target=target, threads=threads
+    )
+    assert space.extract().summary.pool_bytes == 0
