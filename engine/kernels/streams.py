@@ -13,7 +13,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, jagged
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis, Size, product, symbols_of, total
+from saturant.graph.sizes.expr import Axis, Size, axes_of, product, symbols_of, total
 
 
 class Outline(NamedTuple):
@@ -98,7 +98,7 @@ class Streams:
         totals = total(fold.type.elements * fold.type.dtype.bytes for fold in folds)
         is_alone = len(folds) == 1 and products in ([], folds)
         is_steady = is_alone or not products
-        is_abreast = is_steady and _is_abreast(folds[-1])
+        is_abreast = is_steady and any(_is_abreast(cascade, x, way_of) for x in cascade.carried)
         has_matrices = any(_spans(x, "m") and _spans(x, "n") for x in products)
         return LongAxis(
             kernel.form,
@@ -139,11 +139,13 @@ def _spans(product: Node, group: str) -> bool:
     return any(product.type.shape[c.result.index(letter)] != 1 for letter in getattr(c, group))
 
 
-def _is_abreast(fold: Node) -> bool:
-    """Whether a fold's results lie side by side in its operand."""
-    if isinstance(fold.op, core.Reduce):
-        return any(size != 1 for size in fold.type.shape[fold.op.axes[-1] + 1 :])
-    return _spans(fold, "n")
+def _is_abreast(cascade: Cascade, fold: int, way_of: Callable[[int], Way]) -> bool:
+    """Whether the terms of a fold's results lie side by side in memory, as columns do."""
+    bound = cascade.carried[fold]
+    loads = (way.at for way in map(way_of, cascade.term(fold)) if way.constructor == "Load")
+    moving = (at.index for at in loads if at and at.axes.intersection(bound))
+    last = (next(filter(None, map(axes_of, reversed(index)))) for index in moving)
+    return any(axes.isdisjoint(bound) for axes in last)
 
 
 class _Missing(NamedTuple):

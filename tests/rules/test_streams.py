@@ -345,3 +345,36 @@ def test_check_refuses_a_wrong_factor(tmp_path):
     )
     (report,) = Suite((tmp_path / "tanh.egg",)).check(["scale-tanh"])
     assert report.verdict.status == "failed"
+
+
+def two_lengths(x, y):
+    return log_sum_exp(x, y) * log_sum_exp(y[:, :9_000] + top(x), x)
+
+
+def gathered(x, y):
+    return total(np.exp(np.take(x, np.arange(x.shape[1])[::-1] // 2, 1) - top(y)))
+
+
+def rows_and_columns(x, y):
+    square = x[:1, :1100].T * y[:1, :1100] @ y[:, :1100].T @ x[:, :1100] / 100
+    return total(np.exp(square - top(square) - top(square).T))
+
+
+UNUSUAL = {
+    "two lengths": two_lengths,
+    "gathered": gathered,
+    "rows and columns": rows_and_columns,
+    "a softmax of a softmax": lambda x, y: softmax(softmax(x) * 50 + y),
+    "doubles": lambda x, y: log_sum_exp(x.astype(np.float64), y),
+    "integers": lambda x, y: top((y * 9).astype(np.int32) - top((x * 9).astype(np.int32))),
+    "exponentials that are kept": lambda x, y: np.exp(x - top(x)) + total(np.exp(x - top(x)) ** 2),
+    "a shift and a factor": lambda x, y: top((y - top(x)) / total(x * x)),
+    "a row's own temperature": lambda x, y: total(np.exp((x - top(x)) * abs(y[:, :1]))),
+}
+
+
+@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_cascades_are_right(name, form, force):
+    force(form)
+    assert_agrees(UNUSUAL[name], (normal(7, 20_011), normal(7, 20_011, seed=1)))
