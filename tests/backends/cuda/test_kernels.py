@@ -108,7 +108,8 @@ def test_a_long_reduction_is_cut_into_pieces():
         return x.sum(), x.max(0), x.T.min(1), (x * x).sum(0)
 
     program = compiled(function, st.Spec(np.float32, ("n", 70)), shapes={"n": (1, 9001, 99999)})
-    assert len(program.executable.schedule.calls) == 2 * len(program.outputs)
+    kernels = [call.kernel for call in program.executable.schedule.calls]
+    assert {kernels.count(kernel) for kernel in kernels} == {2}
     for x in normal(9001, 70), normal(1, 70):
         for found, wanted in zip(program(x), function(x.astype(np.float64)), strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-3)
