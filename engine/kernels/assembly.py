@@ -239,8 +239,8 @@ class _Body:
             case core.Elementwise() | core.Cast():
                 rounds = node.is_sensitive and op.name == "Mul"
                 return self._append(plan.Apply(dtype, op.name, tuple(args), rounds))
-            case core.Concat(axis):
-                half = ar.floordiv(at.index[axis], nodes[node.inputs[0]].type.shape[axis])
+            case core.Concat():
+                half = ar.floordiv(at.index[op.axis], nodes[node.inputs[0]].type.shape[op.axis])
                 which = self._append(plan.Immediate(DType.i64, half))
                 is_second = self._append(plan.Apply(DType.bool, "Cast", (which,)))
                 return self._append(plan.Apply(dtype, "Where", (is_second, args[1], args[0])))

@@ -184,7 +184,7 @@ class _Folder:
                             state = [self._neutral(self.dtype, lanes.count)]
                             for _ in code.each(inner, rows, state):
                                 for place in places:
-                                    code.at.update(place)
+                                    code.at.update(place.items())
                                     state[0] = self._add_term(lanes, state[0])
                             total = self._add_run(lanes.load(totals, address), state[0])
                             lanes.store(totals, address, total)
