@@ -24,10 +24,10 @@ def gated_statistics(x, gain):
 
 
 def damped_wave(time, rate):
-    """The two parts of a signal, which share an amplitude and an oscillation."""
+    """A signal and the running total of an error, which share an amplitude and an oscillation."""
     amplitude = 2 - time * rate
     wave = np.tanh(np.cos(time) * 3)
-    return amplitude * wave, amplitude - wave
+    return amplitude * wave, np.cumsum(amplitude - wave, 0)
 
 
 def three_plans(function):

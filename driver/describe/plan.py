@@ -97,7 +97,7 @@ def describe_plan(
     """The report of a plan that has been lowered to `schedule`."""
     at, search = sizes.values, plan.search
     constants = [constant.tensor for constant in schedule.constants]
-    in_order = sorted(schedule.buffers, key=lambda buffer: buffer.first)
+    in_order = sorted(schedule.buffers, key=lambda buffer: (buffer.first, buffer.tensor))
     results = _results(plan.graph, schedule)
     given = [tensor for tensors in results.values() for tensor in tensors]
     buffers, totals = [buffer.tensor for buffer in in_order], _totals(plan, schedule)

@@ -20,7 +20,7 @@ from saturant.engine.costs.operands import (
     has_strides,
     product_loops,
 )
-from saturant.engine.costs.streams import Form, LongAxis, Role, along_axis, stream_blocks
+from saturant.engine.costs.streams import LongAxis, Role, StreamForm, along_axis, stream_blocks
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
@@ -55,7 +55,7 @@ class KernelLoops:
     row_set: frozenset[Axis] = frozenset()
     encoding: Encoding | None = None
     """That of the tensor that it writes."""
-    form: Form = Form.Whole
+    form: StreamForm = StreamForm.Whole
 
     @property
     def name(self) -> str:

@@ -38,7 +38,8 @@ def nominal_profile(target: Target, threads: int) -> DeviceProfile:
     cycles = _CYCLES_PER_SECOND * threads
     additions = cycles * _VECTOR_OPERATIONS_PER_CYCLE * target.vector_bytes / _F32_BYTES
     *cached, memory = (cycles * width for width in _BYTES_PER_CYCLE)
-    caches = tuple(map(Level, (size * threads for size in target.caches), cached))
+    first, second, shared = target.caches
+    caches = tuple(map(Level, (first * threads, second * threads, shared), cached))
     return DeviceProfile(
         target.name, threads, 2 * additions, additions, cycles, caches, memory, _LAUNCH_SECONDS
     )

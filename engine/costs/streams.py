@@ -32,7 +32,7 @@ _SWEEPS = 3
 _ALL_STRIPS, _FEWEST_STRIPS, _MOST_STRIPS = 64, 4, 16
 
 
-class Form(StrEnum):
+class StreamForm(StrEnum):
     """How a kernel goes along its long axis, named as its frame in the kernel e-graph."""
 
     Whole = ""
@@ -42,13 +42,13 @@ class Form(StrEnum):
 
     @property
     def is_split(self) -> bool:
-        return self in (Form.Pieces, Form.ScanPieces)
+        return self in (StreamForm.Pieces, StreamForm.ScanPieces)
 
 
 class LongAxis(NamedTuple):
     """A kernel's long folds, or its scan."""
 
-    form: Form
+    form: StreamForm
     length: Size
     terms: Size
     """The elements along the axis in all rows."""
@@ -95,7 +95,7 @@ class Role(NamedTuple):
     is_corrected: bool = False
 
 
-def stream_blocks(form: Form, batch: int, m: int, target: Target, threads: int) -> int:
+def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads: int) -> int:
     """The blocks down each matrix of a stream's products, as lowering cuts them on a CPU."""
     strips = math.ceil(m / target.tile_rows)
     most = min(max(_ALL_STRIPS // threads, _FEWEST_STRIPS), _MOST_STRIPS)
@@ -117,7 +117,7 @@ def along_axis(
     if node.kind == "store":
         totals = 2 * pieces * value(axis.totals_bytes)
         return replace(node, launches=2, bytes_read=totals) if is_split and node.launches else node
-    if axis.form is Form.Whole:
+    if axis.form is StreamForm.Whole:
         outgrows = length * node.dtype.itemsize > target.caches[1] // 2
         return _repeated(node, min(role.times, 2)) if node.kind == "load" and outgrows else node
     node = _repeated(node, role.times)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from saturant.engine import loops, segments
 from saturant.engine.costs.kernel import KernelWork
-from saturant.engine.costs.streams import Form, Role
+from saturant.engine.costs.streams import Role, StreamForm
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.copies import Causes
 from saturant.engine.kernels.passes import Cascade
@@ -131,7 +131,7 @@ def _is_for_rows(site: KernelCandidate, at: IndexMap) -> bool:
 def _cascade(
     space: KernelSpace, choice: Choice, site: KernelCandidate, roots: Iterable[int]
 ) -> Cascade | None:
-    if site.nest.form not in (Form.Streams, Form.Pieces):
+    if site.nest.form not in (StreamForm.Streams, StreamForm.Pieces):
         return None
     return space.streams.cascade(site.outline(roots), lambda x: space.ways[x][choice[x]])
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelLoops, KernelWork
 from saturant.engine.costs.operands import Feed, product_loops
-from saturant.engine.costs.streams import Form, Role
+from saturant.engine.costs.streams import Role, StreamForm
 from saturant.engine.egraph.egraph import FoldedNode, Snapshot
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.kernels.constants import at_stake, unfoldable
@@ -29,7 +29,11 @@ from saturant.graph.sizes.maps import IndexMap
 
 _FRAMES = tuple(Frame)
 #: The frames that are another one's loops, cut along a long axis.
-_FORMS = {Form.Streams: Frame.Rows, Form.Pieces: Frame.Rows, Form.ScanPieces: Frame.Scans}
+_FORMS = {
+    StreamForm.Streams: Frame.Rows,
+    StreamForm.Pieces: Frame.Rows,
+    StreamForm.ScanPieces: Frame.Scans,
+}
 _ALIASES = (core.View, core.SetEncoding, core.UnsetEncoding)
 _VALUES = ("Load", "Compute0", "Compute1", "Compute2", "Compute3")
 _MEMORIES = ("Buffer", "Region", "Given", "Resident", "Both", "Launch")
@@ -362,7 +366,7 @@ def _sites(
     sites = {}
     for (memory, origin, frame), eclass, _ in snapshot.rows("Kernel"):
         name, *detail = frames[frame]
-        form, name = (name, _FORMS[name]) if name in _FORMS else (Form.Whole, name)
+        form, name = (name, _FORMS[name]) if name in _FORMS else (StreamForm.Whole, name)
         length = detail[1] if len(detail) > 1 else 0
         rows = detail[0] if name == Frame.Rows else frozenset()
         own, is_joint = regions.get(memory, []), memory in joint

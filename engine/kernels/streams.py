@@ -6,7 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from saturant.engine.costs.streams import FOLDED_ABREAST, SCANNED_ABREAST, Form, LongAxis, Role
+from saturant.engine.costs.streams import (
+    FOLDED_ABREAST,
+    SCANNED_ABREAST,
+    LongAxis,
+    Role,
+    StreamForm,
+)
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.kernels.passes import Cascade, Law, Way
 from saturant.graph.graph import Graph, Node
@@ -19,7 +25,7 @@ from saturant.graph.sizes.expr import Axis, Size, axes_of, product, symbols_of, 
 class Outline(NamedTuple):
     """What matters here of a candidate kernel."""
 
-    form: Form
+    form: StreamForm
     length: Size
     """That of the folds which it goes along, unless it takes them whole."""
     rows: frozenset[Axis]
@@ -39,7 +45,7 @@ class Survey(NamedTuple):
 class Streams:
     """What the rules of the family `streams` found."""
 
-    TABLES = (Form.Streams, Form.Pieces, Form.ScanPieces, "long-fold", "corrects")
+    TABLES = (StreamForm.Streams, StreamForm.Pieces, StreamForm.ScanPieces, "long-fold", "corrects")
 
     def __init__(self, graph: Graph, snapshot: Snapshot, position: Mapping[int, int]) -> None:
         self._graph = graph
@@ -66,7 +72,7 @@ class Streams:
         if isinstance(self._node(way_of(kernel.roots[0])).op, jagged.Scan | jagged.Offsets):
             return self._scan(kernel, way_of)
         cascade = self.cascade(kernel, way_of)
-        if kernel.form is Form.Pieces and len(passes := cascade.passes) > 1:
+        if kernel.form is StreamForm.Pieces and len(passes := cascade.passes) > 1:
             barred.update((fold, "Compute") for folds in passes[:-1] for fold in folds)
             cascade = self.cascade(kernel, way_of)
         if not cascade.carried:

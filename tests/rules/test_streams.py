@@ -10,7 +10,7 @@ from saturant.driver import saved_plans
 from saturant.driver.options import Options
 from saturant.driver.pipeline import choose, load, lower
 from saturant.engine.costs import kernel as kernel_costs
-from saturant.engine.costs.streams import Form, along_axis
+from saturant.engine.costs.streams import StreamForm, along_axis
 from saturant.tools.check.suite import Suite
 from tests.engine.planning import normal, softmax
 from tests.frontends.onnx.models import model
@@ -127,7 +127,7 @@ def passes(function, *arguments, **options):
 @pytest.mark.parametrize("name", CASCADES)
 def test_a_cascade_in_tiles(name, force):
     (function, count), arguments = CASCADES[name], awkward_rows()
-    force(Form.Streams)
+    force(StreamForm.Streams)
     assert passes(function, *arguments) == [count]
     assert_agrees(function, arguments)
 
@@ -135,7 +135,7 @@ def test_a_cascade_in_tiles(name, force):
 @pytest.mark.parametrize("name", CASCADES)
 def test_a_cascade_in_pieces(name, force):
     (function, count), arguments = CASCADES[name], awkward_rows()
-    force(Form.Pieces)
+    force(StreamForm.Pieces)
     kernels = planned(function, *arguments).kernels
     assert all(kernel.pieces for kernel in kernels if kernel.kind == "reduce")
     assert (len(kernels) == 1) == (count == 1)
@@ -174,7 +174,7 @@ ATTENTIONS = [early, late, causal, padded, product_log_sum_exp, product_softmax]
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
-@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 @pytest.mark.parametrize("function", ATTENTIONS)
 def test_products_in_one_pass(function, form, target, force):
     keys = 17_011 if form.is_split else 1_100
@@ -217,7 +217,7 @@ def test_a_symbolic_length_is_streamed_and_right_at_every_size(heads, shapes):
         np.testing.assert_allclose(program(q, k, v), early(q, k, v), atol=2e-5)
 
 
-@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 def test_a_cascade_of_no_terms(form, force):
     def function(x):
         return total(np.exp(x - x.max(-1, keepdims=True, initial=-np.inf)))
@@ -238,13 +238,13 @@ def test_one_query_over_a_long_cache_is_shared_out():
 
 
 def test_exact_arithmetic_makes_a_pass_for_each_fold(force):
-    force(Form.Streams)
+    force(StreamForm.Streams)
     assert passes(log_sum_exp, *awkward_rows(), math="exact") == [2]
     assert_agrees(log_sum_exp, awkward_rows(), math="exact")
 
 
 def test_a_sensitive_total_is_not_corrected(force):
-    force(Form.Streams)
+    force(StreamForm.Streams)
     assert passes(lambda x, y: np.floor(log_sum_exp(x, y)), *awkward_rows()) == [2]
 
 
@@ -253,14 +253,14 @@ def test_an_exporters_guard_shares_the_pass(force):
     body = "w = Softmax<axis=-1>(x) n = IsNaN(w) z = Constant<value_float=0.0>() g = Where(n, z, w)"
     built = model(f"float[14, {N}] x, float[{N}, 3] v", body + " y = MatMul(g, v)")
     (x, _), v = awkward_rows(), normal(N, 3)
-    force(Form.Streams)
+    force(StreamForm.Streams)
     assert passes(built) == [1]
     with np.errstate(all="ignore"):
         expected = guarded(softmax(x)) @ v
     np.testing.assert_allclose(st.compile(built, cache=False)(x, v), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 @pytest.mark.parametrize(
     ("shape", "axis"), [((N, 9), 0), ((3, 300, 701), (1, 2)), ((300, 3, 701), (0, 2))]
 )
@@ -293,7 +293,7 @@ def test_a_query_is_projected_once_and_not_for_each_tile(force):
     def function(x, k, w):
         return early(np.tanh(x @ w), k, k)
 
-    force(Form.Streams)
+    force(StreamForm.Streams)
     assert_agrees(function, (normal(13, 16), normal(3000, 16), normal(16, 16)))
 
 
@@ -373,7 +373,7 @@ UNUSUAL = {
 }
 
 
-@pytest.mark.parametrize("form", [Form.Streams, Form.Pieces])
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_cascades_are_right(name, form, force):
     force(form)

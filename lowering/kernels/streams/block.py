@@ -37,7 +37,7 @@ class Nested(NamedTuple):
     limit: Limit | None
 
 
-class Block:
+class StreamBlock:
     """Lays out the scratch of one routine. A nest's own arrays lie above those made so far."""
 
     def __init__(
@@ -97,7 +97,7 @@ def _greater(a: Size, b: Size) -> Size:
 class _Part(Phasing):
     """The phases of one of a block's nests."""
 
-    def __init__(self, nest: LoopNest, block: Block, loops: Mapping[Store, Axes]) -> None:
+    def __init__(self, nest: LoopNest, block: StreamBlock, loops: Mapping[Store, Axes]) -> None:
         self._block, self._own_loops = block, loops
         super().__init__(nest, block.grid, block.target, block.variables)
         self.limit = self._limit

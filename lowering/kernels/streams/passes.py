@@ -33,7 +33,7 @@ from saturant.lowering.ir import (
 from saturant.lowering.kernels.axes import Axes
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.nest import Dot, Fold, Node
-from saturant.lowering.kernels.streams.block import Array, Block, Nested
+from saturant.lowering.kernels.streams.block import Array, Nested, StreamBlock
 from saturant.lowering.kernels.streams.corrections import Change, Formulas
 from saturant.lowering.kernels.streams.loop import Horizon, LoopPhase
 from saturant.lowering.kernels.streams.tiles import Tiles, bound_axes, cut, merged, tile_length
@@ -52,7 +52,9 @@ class Partials(NamedTuple):
 class Pass:
     """Lowers one pass. `steps` are the kernel's, with reads for earlier passes' folds."""
 
-    def __init__(self, block: Block, steps: Sequence[Node], carried: Sequence[Carried]) -> None:
+    def __init__(
+        self, block: StreamBlock, steps: Sequence[Node], carried: Sequence[Carried]
+    ) -> None:
         self._block, self._steps = block, tuple(steps)
         self._corrections = {x.fold: x.corrections for x in carried}
         self._divides: dict[int, bool] = {}

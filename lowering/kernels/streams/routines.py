@@ -17,7 +17,7 @@ from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import BlockSpan, Phase, Read, Routine, Slot
 from saturant.lowering.kernels.axes import Variables, substitute
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
-from saturant.lowering.kernels.streams.block import Array, Block
+from saturant.lowering.kernels.streams.block import Array, StreamBlock
 from saturant.lowering.kernels.streams.loop import LoopPhase
 from saturant.lowering.kernels.streams.passes import Partials, Pass
 from saturant.lowering.kernels.streams.tiles import bound_axes, cut, tile_length
@@ -72,11 +72,11 @@ class Streaming:
         tiles = {batch: 1, m: share(m.extent, maximum(needed, wanted), target.tile_rows)}
         return grid(nest, tiles, self._variables)
 
-    def _block(self) -> Block:
-        return Block(self._nest, self._grid, self._target, self._variables, self._is_crowded)
+    def _block(self) -> StreamBlock:
+        return StreamBlock(self._nest, self._grid, self._target, self._variables, self._is_crowded)
 
     def _call(
-        self, block: Block, phases: list[Phase], *spans: BlockSpan, slots: int = 0
+        self, block: StreamBlock, phases: list[Phase], *spans: BlockSpan, slots: int = 0
     ) -> Unnamed:
         routine = Routine(self._tensors + slots, (*spans, *self._grid.spans), tuple(phases))
         blocks = self._grid.blocks * product(span.blocks for span in spans)
@@ -119,7 +119,7 @@ class Streaming:
         rest, spans = self._finish(block, own.finished(steps), own.axes[0], self._kernel.pieces)
         return self._call(block, phases + rest, *spans, slots=slots)
 
-    def _partials(self, own: Pass, block: Block, piece: Axis) -> tuple[Partials, int]:
+    def _partials(self, own: Pass, block: StreamBlock, piece: Axis) -> tuple[Partials, int]:
         """Arrays in the buffer of totals, and its slots: one for each dtype, the widest first."""
         layout = sorted(own.layout.items(), key=lambda item: -item[1][0].bytes)
         dtypes = list(dict.fromkeys(dtype for _, (dtype, _) in layout))
@@ -136,7 +136,7 @@ class Streaming:
         return Partials(piece, arrays), len(dtypes)
 
     def _finish(
-        self, block: Block, steps: tuple[Node, ...], along: Axis, pieces: Size
+        self, block: StreamBlock, steps: tuple[Node, ...], along: Axis, pieces: Size
     ) -> tuple[list[Phase], list[BlockSpan]]:
         """The kernel's own stores. Columns as long as a pass are cut like it, if that gains."""
         nest = replace(self._nest, steps=steps)
@@ -158,7 +158,7 @@ class Streaming:
 
 
 def _row_stores(
-    block: Block, nest: LoopNest, spans: list[BlockSpan]
+    block: StreamBlock, nest: LoopNest, spans: list[BlockSpan]
 ) -> tuple[list[Phase], list[BlockSpan]]:
     """The first piece stores what belongs to a whole row, and so exists even for an empty one."""
     if not nest.row_stores:

@@ -11,7 +11,7 @@ from saturant.graph.sizes.expr import Atom, Axis, Size
 from saturant.lowering.ir import BlockSpan
 from saturant.lowering.kernels.axes import Axes, substitute
 from saturant.lowering.kernels.nest import Dot, Fold, Node
-from saturant.lowering.kernels.streams.block import Block
+from saturant.lowering.kernels.streams.block import StreamBlock
 from saturant.lowering.kernels.tiling.common import (
     ceildiv,
     div,
@@ -29,7 +29,7 @@ class Tiles(NamedTuple):
     axis: Axis
     length: Size
 
-    def in_pieces(self, block: Block, most: Size) -> BlockSpan:
+    def in_pieces(self, block: StreamBlock, most: Size) -> BlockSpan:
         """Deals runs of tiles to at most so many blocks."""
         run = share(self.axis.extent, most, 1)
         return BlockSpan(self.axis, block.counter(ceildiv(self.axis.extent, run)), run)
@@ -49,7 +49,7 @@ def bound_axes(step: Node) -> Axes:
     return step.k if isinstance(step, Dot) else step.over if isinstance(step, Fold) else ()
 
 
-def tile_length(block: Block, steps: Sequence[Node], axes: Axes, pieces: Size) -> Size:
+def tile_length(block: StreamBlock, steps: Sequence[Node], axes: Axes, pieces: Size) -> Size:
     """The values of the first of `axes` in a tile. `steps` are those that a tile needs.
 
     One fold of elementwise work needs no scratch, and so takes a whole piece at once.
@@ -69,7 +69,7 @@ def tile_length(block: Block, steps: Sequence[Node], axes: Axes, pieces: Size) -
 
 
 def merged(
-    block: Block, steps: Sequence[Node], live: Collection[int], axes: Axes
+    block: StreamBlock, steps: Sequence[Node], live: Collection[int], axes: Axes
 ) -> tuple[Axes, list[Node]]:
     """The fewest axes that take the `live` steps through the same elements, and steps for those."""
     plain = {x: steps[x] for x in live if not isinstance(steps[x], Fold)}
@@ -82,7 +82,7 @@ def merged(
 
 
 def cut(
-    block: Block, steps: Sequence[Node], live: Collection[int], axis: Axis, length: Size
+    block: StreamBlock, steps: Sequence[Node], live: Collection[int], axis: Axis, length: Size
 ) -> TiledSteps:
     """Rewrites the `live` steps for one tile of an axis."""
     counter = block.counter(ceildiv(axis.extent, length))
