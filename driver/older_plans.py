@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from saturant.engine.costs.streams import SCANNED_ABREAST, Form, LongAxis
+from saturant.engine.costs.streams import SCANNED_ABREAST, LongAxis, StreamForm
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS
 from saturant.graph.sizes.expr import axes_of, product
@@ -43,7 +43,7 @@ def _fold(kernel: p.Kernel, plan: p.KernelPlan) -> p.Kernel:
     results, length = (product(axis.extent for axis in axes) for axes in (kernel.rows, over))
     if Valuation(plan.sizes)(results) > (_MOST_ABREAST if is_abreast else _MOST_ALONG):
         return kernel
-    axis = LongAxis(Form.Pieces, length, results * length, results * fold.dtype.bytes)
+    axis = LongAxis(StreamForm.Pieces, length, results * length, results * fold.dtype.bytes)
     return replace(kernel, passes=((p.Carried(position),),), pieces=axis.pieces(plan.target))
 
 
@@ -57,5 +57,7 @@ def _scan(kernel: p.Kernel, plan: p.KernelPlan, threads: int) -> p.Kernel:
     if is_in_order or math.prod(value(axis.extent) for axis in others) > together * idle:
         return kernel
     rows, length = product(axis.extent for axis in others), step.axis.extent
-    axis = LongAxis(Form.ScanPieces, length, rows * length, rows * step.dtype.bytes, is_scan=True)
+    axis = LongAxis(
+        StreamForm.ScanPieces, length, rows * length, rows * step.dtype.bytes, is_scan=True
+    )
     return replace(kernel, pieces=axis.pieces(plan.target))

@@ -71,11 +71,12 @@ class ChainSpace:
         target = self.plan.target
         inner = {x for kernel in self.plan.kernels for x in kernel.written} - self.pinned
         largest = max(map(self.bytes, inner), default=0)
-        cached = target.caches[2 if target.gpu else 1] // 2
-        large = max(largest // _WORTH_HIDING, 1) if frugal else cached
+        # While a tensor fits the shared cache, prefetching hides what a chain would save.
+        cached = target.caches[2] // (2 if target.gpu else 2 * max(self._threads, 2))
+        large = max(largest // _WORTH_HIDING, 1) if frugal else max(cached, target.caches[1])
         if largest >= large:
             fewest = 2 if target.gpu else max(self._threads, 2)
-            smallest = least_block if frugal else cached // _WORTH_HIDING
+            smallest = least_block if frugal else target.caches[1] // (2 * _WORTH_HIDING)
             most = _MOST_GPU_BLOCKS if target.gpu else max(largest // smallest, fewest)
             self._run(self._facts(large, frugal) | {"block-count": [(fewest, most)]})
 

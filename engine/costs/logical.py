@@ -82,7 +82,9 @@ def logical_candidate(
         case core.View() if not constant[0] and _takes_columns(result, operands[0]):
             return moving(bytes_read=result.bytes, launches=1)
         case core.View(map) if not constant[0] and _moves_columns(map):
-            return node(scattered=result.elements)
+            # Beyond the caches it is no cheaper than a copy into another layout.
+            far = result.bytes * (2 * result.bytes > target.caches[2])
+            return node(scattered=result.elements, bytes_read=far, bytes_written=far)
         case core.Reduce() | jagged.Scan() | jagged.Offsets() | jagged.Tally() | jagged.Pool():
             return moving()
         case jagged.Select():

@@ -66,3 +66,13 @@ def named(inputs, outputs):
     ]
     graph = helper.make_graph(nodes, "named", *sides)
     return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+
+
+def inverted_residual(height=64):
+    text = f"""g (float[1, 16, {height}, 48] x) => (float[1, 16, {height}, 48] y) {{
+        a = Conv (x, expand)  b = Relu (a)
+        c = Conv <group = 96, pads = [1, 1, 1, 1]> (b, depthwise)  d = Relu (c)
+        e = Conv (d, project)  y = Add (e, x)
+    }}"""
+    shapes = {"expand": (96, 16, 1, 1), "depthwise": (96, 1, 3, 3), "project": (16, 96, 1, 1)}
+    return parse(text, **{name: normal(*shape) / 4 for name, shape in shapes.items()})

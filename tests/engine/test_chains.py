@@ -12,19 +12,7 @@ from saturant.engine.chains import space
 from saturant.graph.chains import chain_of
 from saturant.tools.check.chains import faults
 from saturant.tools.generate.networks import network
-from tests.api.models import normal, parse
-
-PAD = "pads = [1, 1, 1, 1]"
-
-
-def inverted_residual(height=64):
-    text = f"""g (float[1, 16, {height}, 48] x) => (float[1, 16, {height}, 48] y) {{
-        a = Conv (x, expand)  b = Relu (a)
-        c = Conv <group = 96, {PAD}> (b, depthwise)  d = Relu (c)
-        e = Conv (d, project)  y = Add (e, x)
-    }}"""
-    shapes = {"expand": (96, 16, 1, 1), "depthwise": (96, 1, 3, 3), "project": (16, 96, 1, 1)}
-    return parse(text, **{name: normal(*shape) / 4 for name, shape in shapes.items()})
+from tests.api.models import inverted_residual, normal
 
 
 def encoder_layer(x):
@@ -97,8 +85,13 @@ def test_a_sequence_goes_through_a_whole_layer():
         assert_close(program(x := normal(batch, 40, 32)), encoder_layer(x))
 
 
+def test_a_chain_is_the_default_for_a_tensor_beyond_the_shared_cache():
+    plan = st.saturate(inverted_residual(1024), threads=2, target="cpu:avx2").extract()
+    assert chains(plan) and plan.summary.memory_bytes < 96 * 1024 * 48
+
+
 def test_small_tensors_are_offered_no_chain():
-    plan = st.saturate(inverted_residual(8), threads=2).extract()
+    plan = st.saturate(inverted_residual(), threads=2).extract()
     assert "offer-chain" not in plan.rules_fired
 
 

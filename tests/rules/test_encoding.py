@@ -19,6 +19,7 @@ from saturant.graph.sizes.expr import symbol
 from saturant.graph.target import TARGETS
 from saturant.graph.types import TensorType
 from saturant.lowering.schedule import lower
+from tests.api.models import inverted_residual
 from tests.engine.planning import layer_norm, normal, softmax
 
 X = normal(37, 50)
@@ -176,7 +177,7 @@ def test_a_convolutional_network_stays_in_the_image_encoding():
     x, counts = normal(2, 3, 30, 26), set()
     expected = st.compile(network(2), target="reference")(x)
     for batch in (2, symbol("batch")):
-        space = st.saturate(network(batch), (x,), threads=2)
+        space = st.saturate(network(batch), (x,), threads=2, without="fuse-prologue")
         np.testing.assert_allclose(space.extract().compile()(x), expected, rtol=1e-3, atol=1e-4)
         for target in TARGETS:
             plan = space.extract(target=target)
@@ -214,3 +215,9 @@ def test_a_users_rule_carries_an_encoding_through_a_concatenation():
     assert kinds(before) == ["encode", *["contract"] * 3, "encode", "contract"]
     assert kinds(after) == ["encode", *["contract"] * 4]
     np.testing.assert_allclose(after(x), st.compile(graph, target="reference")(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("height", [64, 1024, 4096])
+def test_a_depthwise_result_stays_an_image_beyond_the_caches(height):
+    plan = st.saturate(inverted_residual(height), threads=2, without="chains").extract()
+    assert all(tensor.encoding for tensor in plan.tensors if tensor.role == "buffer")

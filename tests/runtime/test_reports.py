@@ -24,7 +24,7 @@ def target(request):
 
 @pytest.fixture(scope="module")
 def plan(target):
-    return st.compile(models.layers(8), target=target).plan
+    return st.compile(models.layers(8), target=target, without="fuse-prologue").plan
 
 
 def kernels(data):

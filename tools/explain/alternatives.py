@@ -10,7 +10,7 @@ from typing import Any
 from saturant.driver.choosing import chooser
 from saturant.driver.sources import onnx_model
 from saturant.driver.stages import Scheduled
-from saturant.engine.costs.streams import Form
+from saturant.engine.costs.streams import StreamForm
 from saturant.engine.explain.alternatives import Inquiry, Placement
 from saturant.graph.chains import whole_tensors
 from saturant.graph.errors import OptionError, RuleError, suggest
@@ -28,9 +28,9 @@ _FRAMES = {
     Frame.Segments: "stored by a loop over jagged rows",
     Frame.Folds: "stored by a fold of jagged rows",
     Frame.Scans: "stored by a scan",
-    Form.Streams: "stored by a loop over rows, which folds them tile by tile",
-    Form.Pieces: "stored by a merge of pieces of its rows",
-    Form.ScanPieces: "stored by a scan in pieces",
+    StreamForm.Streams: "stored by a loop over rows, which folds them tile by tile",
+    StreamForm.Pieces: "stored by a merge of pieces of its rows",
+    StreamForm.ScanPieces: "stored by a scan in pieces",
 }
 
 
