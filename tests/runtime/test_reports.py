@@ -66,7 +66,10 @@ def test_buffers_live_from_their_writer_to_their_last_reader_and_do_not_overlap(
 
 
 def test_two_compiles_give_equal_plans(plan, target):
-    assert st.compile(models.layers(8), target=target).plan.to_dict() == plan.to_dict()
+    assert (
+        st.compile(models.layers(8), target=target, without="fuse-prologue").plan.to_dict()
+        == plan.to_dict()
+    )
 
 
 def test_a_plan_is_plain_data(plan):
