@@ -159,7 +159,7 @@ def test_a_target_agrees_with_the_reference(compile_for, name):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_programs_hold_every_kind_of_kernel(kind):
     source, arrays, options = PROGRAMS[KINDS[kind]]()
-    plan = generate(source, arrays, **options)[0].report()
+    plan = generate(source, arrays, **options)[0].report
     assert kind in {kernel.kind for launch in plan.launches for kernel in launch.kernels}
 
 

@@ -294,7 +294,7 @@ def _operand_maps(
             return (half, half) if half else None
         case jagged.Search():
             return (at,)
-        case core.View() | core.Copy() | core.SetEncoding() | core.UnsetEncoding():
+        case core.View() | core.Copy() | core.SetEncoding() | core.UnsetEncoding() | lists.Stored():
             inner = at.then(op.map if isinstance(op, core.View) else _identity(shapes[0]))
             return (inner,) if inner else None
         case core.Reduce() | mixes.Mix():

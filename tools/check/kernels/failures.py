@@ -11,7 +11,7 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import walk
-from saturant.graph.ops import core
+from saturant.graph.ops import core, jagged
 from saturant.graph.plan import Kernel, KernelOp
 from saturant.graph.sizes.expr import Axis, format_shape
 from saturant.tools.check.kernels.programs import Example
@@ -69,7 +69,9 @@ def _parts(example: Example) -> list[_Part]:
         if not isinstance(node.op, core.Copy)
     ]
     parts = [_Part((at,)) for at in computed]
-    parts += [_Part(outputs, at) for at in computed if at not in outputs and not graph.counts]
+    # Offsets that came as an input would be the rows of no column.
+    cuts = (at for at in computed if not isinstance(graph.nodes[at].op, jagged.Offsets))
+    parts += [_Part(outputs, at) for at in cuts if at not in outputs and not graph.counts]
     parts += [_Part(tuple(x for x in outputs if x != at)) for at in outputs if len(outputs) > 2]
     whole = len(_Part(outputs).nodes(graph))
     sizes = {part: len(part.nodes(graph)) for part in parts}
