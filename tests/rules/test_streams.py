@@ -378,3 +378,105 @@ UNUSUAL = {
 def test_unusual_cascades_are_right(name, form, force):
     force(form)
     assert_agrees(UNUSUAL[name], (normal(7, 20_011), normal(7, 20_011, seed=1)))
+
+
+def weighed(q, k):
+    """The exponentials of the scores, with their maxima and their sums."""
+    weights = np.exp((scores := q @ k.mT) - top(scores))
+    return weights, top(scores), total(weights)
+
+
+def with_log_sum_exp(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return weights @ v / mass, np.log(mass) + peak
+
+
+def log_sum_exp_first(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return (np.log(mass) + peak)[..., 0], (weights / mass) @ v
+
+
+def two_values(q, k, v):
+    return softmax(q @ k.mT) @ v, softmax(q @ k.mT) @ k
+
+
+def three_results(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return weights @ v / mass, weights @ k / mass, np.log(mass) + peak
+
+
+def three_of_one_softmax(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return (shares := weights / mass) @ v, shares @ k, np.log(mass) + peak
+
+
+def with_totals(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return weights @ v, peak, mass
+
+
+def some_rows(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return weights[..., :5, :] @ v / mass[..., :5, :], np.log(mass) + peak
+
+
+def one_needs_the_other(q, k, v):
+    weights, peak, mass = weighed(q, k)
+    return (logarithm := np.log(mass) + peak), weights @ v / mass * logarithm
+
+
+TOGETHER = [with_log_sum_exp, log_sum_exp_first, two_values, three_of_one_softmax]
+
+
+@pytest.mark.parametrize("function", [*TOGETHER, three_results, with_totals])
+def test_several_results_of_long_scores_take_a_mebibyte(function):
+    arguments = specs((64, 64), *[(200_000, 64)] * 2)
+    limit = {} if function in TOGETHER else {"max_memory": "1MiB"}
+    assert footprint(function, arguments, threads=2, **limit) <= 1 << 20
+
+
+def assert_all_agree(program, function, *arguments):
+    with np.errstate(all="ignore"):
+        expected = function(*(x.astype(np.float64) for x in arguments))
+    for found, wanted in zip(program(*arguments), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=2e-4)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
+@pytest.mark.parametrize(
+    "function", [*TOGETHER, three_results, with_totals, some_rows, one_needs_the_other]
+)
+def test_several_results_of_long_scores_are_right(function, form, target, force):
+    q, k, v = normal(2, 13, 16), normal(2, 9_011, 16, seed=1), normal(2, 9_011, 16, seed=2)
+    q[0, 3, 0], v[1, 9, 2] = np.nan, np.inf
+    force(form)
+    limit = {"max_memory": "800KiB"} if function in TOGETHER else {}  # Less than the scores.
+    options = {"debug": "memory"} if target == "cpu" else limit
+    program = st.compile(function, (q, k, v), threads=2, cache=False, target=target, **options)
+    if function in TOGETHER:
+        assert program.plan.summary.kernels == 1 + form.is_split
+    assert_all_agree(program, function, q, k, v)
+
+
+@pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
+def test_a_log_sum_exp_is_stored_beside_an_attention_of_any_size(form, force):
+    arguments = specs(("m", 8), ("n", 8), ("n", "d"))
+    force(form)
+    program = st.compile(with_log_sum_exp, arguments, threads=2, cache=False, debug="memory")
+    for m, n, d in (
+        (3, 1, 5),
+        (0, 9, 5),
+        (3, 9, 0),
+        (1, 300, 1),
+        (14, 20_011, 0),
+        (14, 20_011, 70),
+    ):
+        q, k, v = normal(m, 8), normal(n, 8, seed=1), normal(n, d, seed=2)
+        assert_all_agree(program, with_log_sum_exp, q, k, v)
+
+
+def test_threads_do_not_change_how_a_long_product_rounds():
+    x = normal(50_001, 8)
+    results = (st.compile(lambda x: x.T @ x, (x,), threads=n, cache=False)(x) for n in (1, 3, 16))
+    assert len({result.tobytes() for result in results}) == 1

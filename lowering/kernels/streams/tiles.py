@@ -1,4 +1,4 @@
-"""Cuts a reduced axis into tiles. Without products, the threads have no say in their length."""
+"""Cuts a reduced axis into tiles. Threads sway their length only in a cascade with products."""
 
 from __future__ import annotations
 
@@ -60,7 +60,8 @@ def tile_length(block: StreamBlock, steps: Sequence[Node], axes: Axes, pieces: S
     if not dots and all(bound_axes(step) == axes for step in anchors) and len(anchors) <= 1:
         return share(axis.extent, pieces, 1 if others else target.stream_tile(is_wide=True))
     terms = target.stream_tile(is_wide=bool(dots) or block.grid.across is not None)
-    terms //= 2 if dots and block.is_crowded else 1
+    is_alone = [x for x in anchors if isinstance(x, Dot) or bound_axes(x) == axes] == dots[:1]
+    terms //= 2 if dots and block.is_crowded and not is_alone else 1
     length = maximum(div(terms, maximum(extent_of(others), 1)), 1)
     for dot in dots:
         if dot.packed and axis in dot.n:

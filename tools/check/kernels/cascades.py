@@ -18,11 +18,16 @@ from saturant.tools.check.kernels.draft import Motif, SeededDraft
 
 _LONG, _LENGTHS = "long", (1, 9, 70, 301, 700, 700)
 
+#: The facts about long rows that several results need.
+_SHARING = {"first-product", "transient", "passes-total", "streams-alike"}
+
 _Step = Callable[[SeededDraft, int], int]
 
 
 def motif_for(rule: Rule) -> Motif | None:
     """What has a long axis for a rule of the family streams, which its patterns do not say."""
+    if any(atom.symbol.name in _SHARING and not atom.negated for atom in rule.query):
+        return _shared_rows
     if rule.family != "streams":
         return None
     names = {atom.symbol.name for atom in rule.query}
@@ -128,6 +133,21 @@ def _some(d: SeededDraft, steps: tuple[_Step, ...], x: int) -> int:
 
 def _fold(d: SeededDraft, function: str, x: int) -> int:
     return d.add(core.Reduce(function, (d.type(x).rank - 1,)), x)
+
+
+def _shared_rows(d: SeededDraft, _: int) -> int:
+    """Two products of one softmax of a product, and its log-sum-exp."""
+    rows, length, width = d.between(2, 8), _long(d), d.between(2, 3)
+    left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
+    tables = [d.variable(DType.f32, (length, width)) for _ in range(2)]
+    scores = d.add(named.MatMul(), left, right)
+    peak = _fold(d, "Max", scores)
+    terms = d.apply("Exp", d.apply("Sub", scores, peak))
+    mass = _fold(d, "Add", terms)
+    weights = d.apply("Div", terms, mass)
+    results = [d.add(named.MatMul(), weights, table) for table in tables]
+    d.outputs += results
+    return d.apply("Add", d.apply("Log", mass), peak)
 
 
 def cascade(d: SeededDraft, _: int, own: Sequence[_Step] = ()) -> int:
