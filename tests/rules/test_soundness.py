@@ -18,6 +18,11 @@ def assert_sound(names):
 
 def test_kernel_rules_keep_their_promises():
     """They are one item, since each plan that runs counts for all the rules behind it."""
+    assert_sound([x.name for x in SUITE.rules if KERNEL.holds(x) and x.family != "streams"])
+
+
+@pytest.mark.slow
+def test_so_do_those_that_need_long_axes():
     assert_sound([rule.name for rule in SUITE.rules if KERNEL.holds(rule)])
 
 

@@ -338,6 +338,7 @@ def test_an_older_plan_is_still_cut(function, dtype, shape, tmp_path, monkeypatc
     np.testing.assert_allclose(program(x), function(x.astype(np.float64)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_check_refuses_a_wrong_factor(tmp_path):
     (tmp_path / "tanh.egg").write_text(
         """; family: streams
