@@ -127,7 +127,7 @@ def test_check_finds_a_halo_that_is_too_small(right, wrong, tmp_path, monkeypatc
     (tmp_path / "wrong.egg").write_text(space.RULES.read_text().replace(right, wrong))
     monkeypatch.setattr(space, "RULES", tmp_path / "wrong.egg")
     with pytest.raises(AssertionError, match="the chain"):
-        st.check_rules(only="chains")
+        st.testing.check_rules(only="chains")
 
 
 def test_the_manual():

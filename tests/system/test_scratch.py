@@ -65,7 +65,7 @@ def test_pytorch_is_given_another(tmp_path):
     pytest.importorskip("torch")
     script = """
         import os, tempfile, torch, saturant as st
-        from saturant import scratch
+        from saturant.system import scratch
         os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
         tempfile.tempdir, scratch._PARENTS = os.devnull, (None, os.getcwd())
         x = torch.ones(2)
