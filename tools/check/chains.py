@@ -17,7 +17,7 @@ from saturant.driver import pipeline
 from saturant.driver.choosing import chooser
 from saturant.driver.options import Options
 from saturant.driver.stages import Chosen
-from saturant.engine.chains.space import RULES
+from saturant.engine.chains.space import RULES, Offer
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import CHAINS
 from saturant.engine.language.syntax import Literal, read_commands, read_file
@@ -68,7 +68,7 @@ def check_chain_rules(rules: Sequence[Rule], examples: int, seed: int) -> list[V
 def faults(
     model: onnx.ModelProto, feeds: dict[str, Array], draws: random.Random, target: str = "cpu"
 ) -> Iterator[str]:
-    """For some of a model's chains, the longest first, what is wrong with each, if anything."""
+    """For some of a model's chains, mostly long ones, what is wrong with each, if anything."""
     options = Options(target=target, threads=draws.choice((2, 3)), cache=False)
     loaded = pipeline.load(model, ((), feeds), options)
     space = pipeline.saturate(loaded).space
@@ -80,9 +80,15 @@ def faults(
         program = pipeline.generate(pipeline.lower(Chosen(loaded, plan, {})))
         return np.asarray(program.run(None, feeds)[0])
 
-    offers = draws.sample(chains.space.offers, min(len(chains.space.offers), 3 * _TRIALS))
+    def forks(offer: Offer) -> int:
+        """The halo of its members that several others read."""
+        shared = (x for x in offer[:-1] if len(chains.space.readers[x.producer]) > 1)
+        return sum(bool(x.before) + bool(x.after) for x in shared)
+
+    every = draws.sample(chains.space.offers, len(chains.space.offers))
+    offers = [*sorted(every, key=forks)[-1:], *sorted(every[: 3 * _TRIALS], key=len, reverse=True)]
     expected = run(solution.plan) if offers else np.zeros(0)
-    for offer in sorted(offers, key=len, reverse=True)[:_TRIALS]:
+    for offer in list(dict.fromkeys(offers))[:_TRIALS]:
         actual = run(chains.solution((offer,)).final)
         error = np.abs(actual - expected).max(initial=0)
         is_right = error <= _TOLERANCE * np.abs(expected).max(initial=0)

@@ -25,6 +25,7 @@ def network(draws: Random) -> tuple[onnx.ModelProto, dict[str, Array]]:
         layers.convolve,
         layers.pool,
         layers.residual,
+        layers.branch,
         layers.crop,
         layers.join,
     ]
@@ -120,6 +121,16 @@ class _Layers:
         self._convolve(self._window(1, 1, 1, [0] * 4), self._width())
         self._convolve(self._window(3, 1, 1, [1] * 4), channels)
         self._add("Add", self.last, first)
+
+    def branch(self) -> None:
+        """Two ways from one tensor, of which the later has the wider window."""
+        self._convolve(self._window(1, 1, 1, [0] * 4), channels := self._width())
+        fork = self.last
+        for _ in range(2):
+            self._convolve(self._window(1, 1, 1, [0] * 4), channels)
+        narrow, self.last = self.last, fork
+        self._convolve(self._window(3, 1, 1, [1] * 4), channels)
+        self._add("Add", narrow, self.last)
 
     def crop(self) -> None:
         start = self._draws.randrange(self.shape[2] // 2 + 1)
