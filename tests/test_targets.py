@@ -97,7 +97,12 @@ def generated(architecture):
 PROGRAMS = {
     "functions": given(FUNCTIONS, np.concatenate([normal(6, 11) * 3, SPECIAL])),
     "integers": given(integers, *RANDOM.integers(-99, 99, (2, 3, 37), np.int32)),
-    "transposes": given(lambda x, y: (x.T * y, x.T.copy()), normal(9, 5, 21), normal(21, 5, 9)),
+    "transposes": given(
+        lambda x, y, z: (x.T * y, x.T.copy(), z.T.copy()),
+        normal(9, 5, 21),
+        normal(21, 5, 9),
+        normal(7, 3, 19),
+    ),
     "reductions": given(reductions, normal(5, 19, 37)),
     "weights": given(lambda x, row: (x @ WEIGHTS + 1, row @ WEIGHTS), normal(29, 45), normal(45)),
     "products": given(product, normal(3, 67, 131), normal(1, 71, 131)),
