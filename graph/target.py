@@ -11,6 +11,16 @@ WARP = 32
 THREADS = 256
 """The threads of every block on a GPU."""
 
+# Lowering cuts a CPU's blocks by these, and the costs foresee that.
+#: The most and the fewest register tiles in a block's rows, where there are that many.
+MOST_STRIPS, FEWEST_STRIPS = 24, 4
+#: For a stream, the most in a block, and those in all workers' blocks together.
+MOST_STREAM_STRIPS, ALL_STREAM_STRIPS = 16, 64
+#: The part of the second cache that whole rows of products may fill.
+ROWS_SHARE = 4
+#: Elements that a block of several phases covers, so that later ones find them in cache.
+CACHED_ELEMENTS = 1 << 12
+
 
 @dataclass(frozen=True)
 class Gpu:

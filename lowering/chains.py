@@ -24,12 +24,12 @@ from saturant.graph.sizes.expr import (
     Size,
     SizeCall,
     Symbol,
-    fold,
+    atoms_of,
     terms_of,
 )
 from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import BlockSpan, Buffer, Routine, Scratch, Slot, call
-from saturant.lowering.kernels.dedupe import lower_kernels
+from saturant.lowering.kernels.dedupe import lower_kernels, renamed_size
 from saturant.lowering.kernels.kernel import LoweredKernel, named
 from saturant.lowering.kernels.tiling.common import maximum, round_up
 from saturant.lowering.layouts import storage_elements
@@ -191,18 +191,9 @@ def _greatest(sizes: Sequence[Size]) -> Size:
 
 
 def _at(size: Size, values: Mapping[Atom, Size]) -> Size:
-    """A size at some values of the variables, not simplified again."""
-
-    def value_of(atom: Atom) -> Size:
-        if isinstance(atom, SizeCall):
-            a, b = (_at(operand, values) for operand in atom.operands)
-            if isinstance(a, int) and isinstance(b, int):
-                return call(atom.function, a, b)
-            return SizeCall(atom.function, a, b, atom.nonnegative).expr
-        return values.get(atom, atom.expr)
-
-    found: Size = fold(size, value_of)
-    return found
+    """A size at some values of the variables. The graph's symbols stay."""
+    symbols = {atom: atom.expr for atom in atoms_of(size) if not isinstance(atom, SizeCall)}
+    return renamed_size(size, {**symbols, **values})
 
 
 def _most(size: Size, count: int) -> list[Size]:

@@ -13,17 +13,13 @@ from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis
 from saturant.graph.sizes.maps import IndexMap
-from saturant.graph.target import Target
+from saturant.graph.target import FEWEST_STRIPS, MOST_STRIPS, ROWS_SHARE, Target
 from saturant.graph.types import Contraction, TensorType
 
-#: The most and the fewest register tiles in a block's rows.
-_MOST_STRIPS, _FEWEST_STRIPS = 24, 4
 #: Blocks for each thread, where a block prepares an operand, and the fewest panels in one.
 _BLOCKS_PER_THREAD, _FEWEST_PANELS = 2, 4
 #: The least multiply-adds of a block.
 _GRAIN = 1 << 17
-#: The part of the second cache that whole rows of products may fill.
-_ROWS_SHARE = 4
 #: Runs of blocks for each thread. The blocks of a run share one copy of a right operand.
 _RUNS_PER_THREAD = 8
 #: The width of a GPU's tile, its height, and its height where a block holds whole rows.
@@ -107,13 +103,13 @@ def blocks_of(
     parts = _ceildiv(min(max(work // _GRAIN, 1), most), batch)
     if whole_rows:
         row_bytes = (n + k) * product.dtype.bytes
-        fitting = target.caches[1] // _ROWS_SHARE // (row_bytes * target.tile_rows)
-        needed = _ceildiv(strips, min(max(fitting, _FEWEST_STRIPS), _MOST_STRIPS))
+        fitting = target.caches[1] // ROWS_SHARE // (row_bytes * target.tile_rows)
+        needed = _ceildiv(strips, min(max(fitting, FEWEST_STRIPS), MOST_STRIPS))
         down = min(max(needed, parts), strips)
         run = max(needed // _ceildiv(threads * _RUNS_PER_THREAD, batch), 1)
         return Blocks(down, 1, _ceildiv(down, run))
     panels = _ceildiv(n, panel)
-    tallest = _MOST_STRIPS * (1 if product.is_packed else 2)
+    tallest = MOST_STRIPS * (1 if product.is_packed else 2)
     down = max(_ceildiv(strips, tallest), _ceildiv(parts, _ceildiv(panels, _FEWEST_PANELS)))
     along = _ceildiv(parts, down)
     if not product.is_packed:

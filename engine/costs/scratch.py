@@ -9,14 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from saturant.engine.costs.candidate import Candidate
-from saturant.graph.target import Target
+from saturant.graph.target import CACHED_ELEMENTS, FEWEST_STRIPS, MOST_STRIPS, ROWS_SHARE, Target
 
-#: The most and the fewest register tiles in the rows of a block that holds whole rows of products.
-_MOST_STRIPS, _FEWEST_STRIPS, _GPU_STRIPS = 24, 4, 2
-#: The part of the second cache that those rows may fill.
-_ROWS_SHARE = 4
-#: The elements that a block of reductions covers, where its rows are shorter.
-_CACHED_ELEMENTS = 1 << 12
+#: The register tiles in the rows of a GPU's block that holds whole rows of products.
+_GPU_STRIPS = 2
 #: Lowering keeps a value for a later phase if it takes more additions than this.
 WORTH_KEEPING = 8
 #: What a block loses in fetching a panel, in the time of a register tile: from the second cache,
@@ -45,14 +41,14 @@ class Held(NamedTuple):
 
 def product_rows(target: Target, rows: int, height: int, row_bytes: int) -> Held:
     """Whole rows of a product, in matrices of `height` rows, which a later phase reads."""
-    fitting = target.caches[1] // _ROWS_SHARE // max(row_bytes * target.tile_rows, 1)
-    strips = _GPU_STRIPS if target.gpu else max(min(fitting, _MOST_STRIPS), _FEWEST_STRIPS)
+    fitting = target.caches[1] // ROWS_SHARE // max(row_bytes * target.tile_rows, 1)
+    strips = _GPU_STRIPS if target.gpu else max(min(fitting, MOST_STRIPS), FEWEST_STRIPS)
     return Held(min(strips * target.tile_rows, height) * row_bytes, rows * row_bytes)
 
 
 def kept_rows(rows: int, length: int, width: int) -> Held:
     """Rows of a costly value that a reduction leaves for the loops after it."""
-    together = max(min(_CACHED_ELEMENTS // max(length, 1), rows), 1)
+    together = max(min(CACHED_ELEMENTS // max(length, 1), rows), 1)
     return Held(together * length * width, rows * length * width)
 
 
@@ -72,7 +68,7 @@ class Thrift(NamedTuple):
         fetch = _STRIDED_FETCH if self.sparing and not is_packed(node) else _FAR_FETCH
         if node.operands[-1].bytes <= target.caches[1]:
             fetch = _NEAR_FETCH
-        strips = self.strips or _MOST_STRIPS
+        strips = self.strips or MOST_STRIPS
         return replace(node, efficiency=node.efficiency * strips / (strips + fetch))
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from saturant.engine.costs.candidate import Candidate
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
-from saturant.graph.target import Target
+from saturant.graph.target import ALL_STREAM_STRIPS, FEWEST_STRIPS, MOST_STREAM_STRIPS, Target
 
 #: A sum must round alike on any number of threads, so the choice to split it cannot depend on
 #: theirs. It is priced for so many workers, and if it has pieces at all it has about as many.
@@ -28,8 +28,6 @@ FOLDED_ABREAST, SCANNED_ABREAST = 128, 16
 _TILE_OVERHEAD, _CORRECTION_OVERHEAD = 12, 20
 #: The loops over a product's totals besides those for its tiles: to clear, check and store them.
 _SWEEPS = 3
-#: The register tiles in the rows of all workers' blocks together, and the bounds for each block.
-_ALL_STRIPS, _FEWEST_STRIPS, _MOST_STRIPS = 64, 4, 16
 
 
 class StreamForm(StrEnum):
@@ -98,7 +96,7 @@ class Role(NamedTuple):
 def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads: int) -> int:
     """The blocks down each matrix of a stream's products, as lowering cuts them on a CPU."""
     strips = math.ceil(m / target.tile_rows)
-    most = min(max(_ALL_STRIPS // threads, _FEWEST_STRIPS), _MOST_STRIPS)
+    most = min(max(ALL_STREAM_STRIPS // threads, FEWEST_STRIPS), MOST_STREAM_STRIPS)
     wanted = 1 if form.is_split else math.ceil(threads / max(batch, 1))
     return max(math.ceil(strips / most), min(wanted, strips), 1)
 

@@ -170,21 +170,21 @@ def _instance(
         general,
         tensors=tuple(nodes[tensor] for tensor in general.tensors),
         faults=tuple(nodes[node] for node in general.faults),
-        sizes=tuple(_renamed(size, names) for size in general.sizes),
-        blocks=_renamed(general.blocks, names),
-        scratch_bytes=_renamed(general.scratch_bytes, names),
+        sizes=tuple(renamed_size(size, names) for size in general.sizes),
+        blocks=renamed_size(general.blocks, names),
+        scratch_bytes=renamed_size(general.scratch_bytes, names),
         pieces=general.pieces and _instance(general.pieces, nodes, names),
-        totals_bytes=_renamed(general.totals_bytes, names),
+        totals_bytes=renamed_size(general.totals_bytes, names),
     )
 
 
-def _renamed(size: Size, names: dict[Atom, Size]) -> Size:
+def renamed_size(size: Size, names: dict[Atom, Size]) -> Size:
     """A size in other symbols, not simplified again. `names` learns each call on the way."""
 
     def value_of(atom: Atom) -> Size:
         if atom not in names:
             assert isinstance(atom, SizeCall), f"{atom} is not in the kernel"
-            a, b = (_renamed(operand, names) for operand in atom.operands)
+            a, b = (renamed_size(operand, names) for operand in atom.operands)
             if isinstance(a, int) and isinstance(b, int):
                 names[atom] = CALLS[atom.function](a, b)
             else:

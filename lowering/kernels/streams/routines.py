@@ -14,6 +14,7 @@ from saturant.graph.reachability import reachable
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Valuation
+from saturant.graph.target import ALL_STREAM_STRIPS, FEWEST_STRIPS, MOST_STREAM_STRIPS
 from saturant.lowering.ir import BlockSpan, Phase, Read, Routine, Slot
 from saturant.lowering.kernels.axes import Variables, substitute
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
@@ -24,8 +25,6 @@ from saturant.lowering.kernels.streams.tiles import bound_axes, cut, tile_length
 from saturant.lowering.kernels.tiling import cpu, gpu
 from saturant.lowering.kernels.tiling.common import Grid, ceildiv, grid, maximum, share
 
-#: The register tiles in the rows of all workers' blocks together, and the bounds for each block.
-_ALL_STRIPS, _FEWEST_STRIPS, _MOST_STRIPS = 64, 4, 16
 #: With more workers than this, each has shorter tiles of products.
 _MANY_THREADS = 8
 
@@ -66,7 +65,10 @@ class Streaming:
             return cpu.tile(nest, target, 1 if pieces else threads, self._variables)
         # Each block packs its own tiles of the right operands, so blocks are few and tall.
         batch, m = nest.rows
-        most = min(max(_ALL_STRIPS // threads, _FEWEST_STRIPS), self._kernel.strips or _MOST_STRIPS)
+        most = min(
+            max(ALL_STREAM_STRIPS // threads, FEWEST_STRIPS),
+            self._kernel.strips or MOST_STREAM_STRIPS,
+        )
         needed = ceildiv(m.extent, most * target.tile_rows)
         wanted = ceildiv(threads, maximum(batch.extent, 1) * (pieces or 1))
         tiles = {batch: 1, m: share(m.extent, maximum(needed, wanted), target.tile_rows)}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, Size, total
-from saturant.graph.target import Target
+from saturant.graph.target import CACHED_ELEMENTS, FEWEST_STRIPS, MOST_STRIPS, ROWS_SHARE, Target
 from saturant.lowering.ir import ACCESS_COST, Read, cost
 from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
@@ -36,8 +36,6 @@ _CONTRACTION_GRAIN = 1 << 17
 _BLOCKS_PER_THREAD = 8
 #: The same for a contraction that reads its operands in place, and for one that prepares them.
 _FREE_BLOCKS, _COSTLY_BLOCKS = 32, 2
-#: Elements that a block of several phases covers, so that later ones find them in cache.
-_CACHED_ELEMENTS = 1 << 12
 #: The same for a map that hands values on through scratch.
 _STAGED_ELEMENTS = 1 << 14
 #: A block that transposes a result has rows enough to fill whole lines, and a map's are this long.
@@ -50,12 +48,8 @@ _RUN = 64
 _SQUARE = 64
 #: The most running totals of a reduction across rows.
 _TOTALS = 2048
-#: The most and the fewest register tiles in a block's rows, where there are that many.
-_MOST_STRIPS, _FEWEST_STRIPS = 24, 4
-#: What `cost="measured"` tries in place of the most.
+#: What `cost="measured"` tries in place of `MOST_STRIPS`.
 OTHER_STRIPS = (8, 96)
-#: The part of the second cache that whole rows of products may fill.
-_ROWS_SHARE = 4
 #: Blocks for each thread, where a block is a run of such rows.
 _RUNS_PER_THREAD = 8
 #: The fewest panels in a block that prepares an operand.
@@ -76,7 +70,7 @@ def tile(
 ) -> Grid:
     """Chooses the order of the parallel axes and the tile of each. `strips` is a `Kernel`'s."""
     if nest.dots:
-        tiles, run = _contraction_tiles(nest, target, threads, strips or _MOST_STRIPS)
+        tiles, run = _contraction_tiles(nest, target, threads, strips or MOST_STRIPS)
         return grid(nest, tiles, variables, run)
     tiles = (_row_tiles if nest.folds or nest.columns else _map_tiles)(nest, threads)
     return grid(nest, tiles, variables)
@@ -102,7 +96,7 @@ def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
 def _row_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     across, length = across_of(nest), row_length(nest)
     axes = strides.move_last(nest.rows, across)
-    points = least = div(max(_grain(nest), _CACHED_ELEMENTS), length)
+    points = least = div(max(_grain(nest), CACHED_ELEMENTS), length)
     single, most = len(nest.folds) == 1 and not nest.columns, div(_MOST_ELEMENTS, length)
     # Several results across the rows stream as their own kernels would: no pass fits a cache.
     single |= across is not None and len(nest.stores) > 1 and not nest.columns
@@ -141,9 +135,9 @@ def _contraction_tiles(
             tiles[parallel[0]] = target.panel(dots[0].dtype)
         return tiles, 1
     row_bytes = total(extent_of(dot.n) * dot.dtype.bytes for dot in dots)
-    fitting = div(target.caches[1] // _ROWS_SHARE, maximum(row_bytes * target.tile_rows, 1))
+    fitting = div(target.caches[1] // ROWS_SHARE, maximum(row_bytes * target.tile_rows, 1))
     strips = ceildiv(m.extent, target.tile_rows)
-    needed = ceildiv(strips, _clamp(fitting, min(_FEWEST_STRIPS, most_strips), most_strips))
+    needed = ceildiv(strips, _clamp(fitting, min(FEWEST_STRIPS, most_strips), most_strips))
     tiles[m] = share(m.extent, maximum(needed, parts), target.tile_rows)
     if all(dot.packed for dot in dots):
         return tiles, 1
