@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from saturant.engine.costs.candidate import Candidate
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size
-from saturant.graph.target import ALL_STREAM_STRIPS, FEWEST_STRIPS, MOST_STREAM_STRIPS, Target
+from saturant.graph.sizes.expr import Size, evaluate
+from saturant.graph.target import Target
 
 #: A sum must round alike on any number of threads, so the choice to split it cannot depend on
 #: theirs. It is priced for so many workers, and if it has pieces at all it has about as many.
@@ -94,11 +94,9 @@ class Role(NamedTuple):
 
 
 def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads: int) -> int:
-    """The blocks down each matrix of a stream's products, as lowering cuts them on a CPU."""
-    strips = math.ceil(m / target.tile_rows)
-    most = min(max(ALL_STREAM_STRIPS // threads, FEWEST_STRIPS), MOST_STREAM_STRIPS)
-    wanted = 1 if form.is_split else math.ceil(threads / max(batch, 1))
-    return max(math.ceil(strips / most), min(wanted, strips), 1)
+    """The blocks down each matrix of a stream's products. Pieces are taken to fill the threads."""
+    down = target.stream_blocks(m, threads if form.is_split else batch, threads)
+    return max(min(evaluate(down, {}), math.ceil(m / target.tile_rows)), 1)
 
 
 def along_axis(

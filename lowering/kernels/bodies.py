@@ -7,20 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from saturant.graph import plan as p
-from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.dtypes import Scalar
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, axes_of
 from saturant.lowering import layouts
-from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Scratch, Slot, Store
+from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Slot, Store
+from saturant.lowering.kernels.arena import Arena
 from saturant.lowering.kernels.nest import rank
-from saturant.lowering.kernels.tiling.common import round_up
-
-_LINE = 64
 
 
-class Bodies:
+class Bodies(Arena):
     """Turns steps of one kernel into bodies, given what its variables stand for."""
 
     def __init__(self, kernel: p.Kernel, plan: p.KernelPlan) -> None:
@@ -28,7 +26,6 @@ class Bodies:
         self.tensors = tuple(dict.fromkeys((*kernel.reads, kernel.writes)))
         faults = (getattr(x, "gather", getattr(x, "node", None)) for x in kernel.steps)
         self.faults = tuple(dict.fromkeys(node for node in faults if node is not None))
-        self.scratch_bytes: Size = 0
         self.variables: dict[Atom, Size] = {}
         """What stands for a place, a lookup or a loop variable of the plan."""
         self.known: dict[int, Instruction | int] = {}
@@ -44,11 +41,6 @@ class Bodies:
 
     def axis(self, extent: Size = MAX_TOTAL) -> Axis:
         return Axis(-1 - next(self._numbers), extent)
-
-    def scratch(self, dtype: DType, elements: Size) -> Scratch:
-        scratch = Scratch(dtype, self.scratch_bytes)
-        self.scratch_bytes += round_up(elements * dtype.bytes, _LINE) + _LINE
-        return scratch
 
     def slot(self, tensor: int) -> Slot:
         return Slot(self.plan.graph.nodes[tensor].type.dtype, self.tensors.index(tensor))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from saturant.graph.dtypes import DType
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.arithmetic import content
@@ -28,6 +27,7 @@ from saturant.lowering.ir import (
     running_dtype,
 )
 from saturant.lowering.kernels import strides
+from saturant.lowering.kernels.arena import LINE, Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
@@ -35,20 +35,17 @@ from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
 from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid, ceildiv, round_up
 from saturant.lowering.kernels.words import Words
 
-#: Bytes in a cache line. Every scratch array starts at one.
-_LINE = 64
 #: An operand that would be read this many times or fewer is not worth copying into order.
 _FEW_PASSES = 2
 #: Runs of k this short spend more on their loops than a copy into one run would cost.
 _SHORT_RUN = 2
 
 
-class Phasing:
+class Phasing(Arena):
     """The phases of one nest, and the scratch that they take."""
 
     def __init__(self, nest: LoopNest, grid: Grid, target: Target, variables: Variables) -> None:
         self.phases: list[Phase] = []
-        self.scratch_bytes: Size = 0
         nest, self._limit = (nest, None) if target.gpu else trimmed(nest)
         self._nest, self._target, self._variables = nest, target, variables
         self._spans = {span.axis: span for span in grid.spans}
@@ -143,12 +140,6 @@ class Phasing:
         tile = self._spans[axis].tile
         return ar.minimum(tile, axis.extent) if axis == self._across else tile
 
-    def _allocate(self, dtype: DType, elements: Size) -> Scratch:
-        scratch = Scratch(dtype, self.scratch_bytes)
-        # The extra line keeps arrays of one power-of-two size out of the same cache sets.
-        self.scratch_bytes += round_up(elements * dtype.bytes, _LINE) + _LINE
-        return scratch
-
     def _array(self, value: int, axes: Axes, spent: Collection[int] = ()) -> Store:
         """A store of a step to a scratch array over `axes`.
 
@@ -158,13 +149,13 @@ class Phasing:
         outer = [axis for axis in axes if axis in self._spans and axis != self._across]
         inner = strides.move_last([axis for axis in axes if axis not in outer], self._across)
         (row, rows), (column, width) = self._local(outer), self._local(inner)
-        pitch = round_up(width, _LINE // dtype.bytes) if inner else 1
+        pitch = round_up(width, LINE // dtype.bytes) if inner else 1
         address = row * pitch + column
         for step, old in ((step, self._stored[step]) for step in spent):
             is_free = isinstance(old.buffer, Scratch) and step not in self._staged
             if is_free and (old.dtype, old.address) == (dtype, address):
                 return Store(old.buffer, address, value)
-        return Store(self._allocate(dtype, rows * pitch), address, value)
+        return Store(self.scratch(dtype, rows * pitch), address, value)
 
     def _remember(self, stores: Iterable[Store]) -> None:
         self._stored |= {store.value: _read_back(store) for store in stores}
@@ -238,7 +229,7 @@ class Phasing:
         partial = None
         if inner in axes:
             running = running_dtype(fold.function, fold.dtype)
-            partial = self._allocate(running, self._local([inner])[1])
+            partial = self.scratch(running, self._local([inner])[1])
         guard = self._guard((*flow.within[anchor], *axes))
         axes, over = strides.move_last(axes, inner), strides.move_last(over, inner)
         dtype, function = fold.dtype, fold.function
@@ -262,7 +253,7 @@ class Phasing:
             assert left is not None
         k, (left, right) = self._runs(words.dot, left, right)
         rows = round_up(self._spans[m].tile, self._target.tile_rows)
-        partial = self._allocate(dot.dtype, rows * panel)
+        partial = self.scratch(dot.dtype, rows * panel)
         axes = self._ordered(self._flow.varies[anchor], dot.n)
         body = substitute(self._epilogue(anchor, axes, finish), along_n)
         guard, limit = self._guard(within), self._limit_of((n, *k), self._target.tile_rows)
@@ -319,7 +310,7 @@ class Phasing:
         (matrix, matrices), (k, depth), (n, width) = map(self._local, (batch, dot.k, dot.n))
         shape = (matrices, ceildiv(width, panel), depth, panel)
         address = flatten((matrix, ar.floordiv(n, panel), k, ar.mod(n, panel)), shape)
-        store = Store(self._allocate(dot.dtype, product(shape)), address, value)
+        store = Store(self.scratch(dot.dtype, product(shape)), address, value)
         span = self._spans[self._nest.rows[1]]
         is_first = () if span.run == 1 else (1 - call("mod", span.block.expr, span.run),)
         self._map((*batch, *dot.k, *dot.n), within, [store], guard=is_first)

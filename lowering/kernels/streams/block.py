@@ -11,15 +11,14 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
-from saturant.lowering.ir import ContractPhase, Limit, Phase, Read, Scratch, Store
+from saturant.lowering.ir import ContractPhase, Limit, Phase, Read, Store
+from saturant.lowering.kernels.arena import Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.streams.lookahead import next_operands
-from saturant.lowering.kernels.tiling.common import Grid, maximum, round_up
-
-_LINE = 64
+from saturant.lowering.kernels.tiling.common import Grid, maximum
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class StreamBlock:
         self.rows = tuple(span.axis for span in grid.spans)
         self.fixed = {span.block for span in grid.spans}
         """The axes that stand still while a nest runs."""
-        self.held_bytes: Size = 0
+        self.held = Arena()
         self.scratch_bytes: Size = 0
 
     def counter(self, extent: Size) -> Axis:
@@ -57,20 +56,15 @@ class StreamBlock:
         self.fixed.add(axis := self.variables.new(extent))
         return axis
 
-    def _allocate(self, dtype: DType, elements: Size) -> Scratch:
-        scratch = Scratch(dtype, self.held_bytes)
-        self.held_bytes += round_up(elements * dtype.bytes, _LINE) + _LINE
-        return scratch
-
     def scalar(self, dtype: DType) -> Read:
-        return Read(dtype, self._allocate(dtype, 1), 0)
+        return Read(dtype, self.held.scratch(dtype, 1), 0)
 
     def array(self, dtype: DType, columns: Axes = ()) -> Array:
         spans = self.grid.spans
         index = (*(x.axis.expr - x.start for x in spans), *(x.expr for x in columns))
         tiles = (ar.minimum(x.tile, x.axis.extent) for x in spans)
         shape = (*tiles, *(x.extent for x in columns))
-        scratch = self._allocate(dtype, product(shape))
+        scratch = self.held.scratch(dtype, product(shape))
         return Array(Read(dtype, scratch, flatten(index, shape)), columns)
 
     def update(self, steps: Sequence[Node], values: Mapping[Array, int]) -> Nested:
@@ -103,7 +97,7 @@ class _Part(Phasing):
         self.limit = self._limit
 
     def _build(self) -> None:
-        self.scratch_bytes = self._block.held_bytes
+        self.scratch_bytes = self._block.held.scratch_bytes
         if not self._own_loops:
             super()._build()
             return

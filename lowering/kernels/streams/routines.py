@@ -14,7 +14,6 @@ from saturant.graph.reachability import reachable
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Valuation
-from saturant.graph.target import ALL_STREAM_STRIPS, FEWEST_STRIPS, MOST_STREAM_STRIPS
 from saturant.lowering.ir import BlockSpan, Phase, Read, Routine, Slot
 from saturant.lowering.kernels.axes import Variables, substitute
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
@@ -23,7 +22,7 @@ from saturant.lowering.kernels.streams.loop import LoopPhase
 from saturant.lowering.kernels.streams.passes import Partials, Pass
 from saturant.lowering.kernels.streams.tiles import bound_axes, cut, tile_length
 from saturant.lowering.kernels.tiling import cpu, gpu
-from saturant.lowering.kernels.tiling.common import Grid, ceildiv, grid, maximum, share
+from saturant.lowering.kernels.tiling.common import Grid, grid, maximum, share
 
 #: With more workers than this, each has shorter tiles of products.
 _MANY_THREADS = 8
@@ -63,15 +62,10 @@ class Streaming:
             )
         if not nest.dots:
             return cpu.tile(nest, target, 1 if pieces else threads, self._variables)
-        # Each block packs its own tiles of the right operands, so blocks are few and tall.
         batch, m = nest.rows
-        most = min(
-            max(ALL_STREAM_STRIPS // threads, FEWEST_STRIPS),
-            self._kernel.strips or MOST_STREAM_STRIPS,
-        )
-        needed = ceildiv(m.extent, most * target.tile_rows)
-        wanted = ceildiv(threads, maximum(batch.extent, 1) * (pieces or 1))
-        tiles = {batch: 1, m: share(m.extent, maximum(needed, wanted), target.tile_rows)}
+        matrices = batch.extent * (pieces or 1)
+        down = target.stream_blocks(m.extent, matrices, threads, self._kernel.strips)
+        tiles = {batch: 1, m: share(m.extent, down, target.tile_rows)}
         return grid(nest, tiles, self._variables)
 
     def _block(self) -> StreamBlock:
