@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph, Node, Port
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Shape, Size, Symbol, as_atom, symbol, symbols_of

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Operand, Tensor, iota
 from saturant.graph.dtypes import INTEGERS, DType, Scalar
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Operand, Tensor, iota
 from saturant.graph.ops import core, jagged, lists, row_steps
 from saturant.graph.ops.base import require
 from saturant.graph.ops.row_steps import RowStep

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from saturant.frontends.common import layout
 from saturant.frontends.common.functions import on
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.graph.dtypes import ANY_FLOATS, DType, Scalar
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Size, product
 

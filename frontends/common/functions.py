@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from saturant.frontends.common.tensor import Operand, Tensor, where
 from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.notation.tensor import Operand, Tensor, where
 from saturant.graph.ops import core
 
 #: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.

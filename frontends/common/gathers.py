@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor, axes_in, iota
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, axes_in, iota
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

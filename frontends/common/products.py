@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saturant.frontends.common import fold, gathers, layout
-from saturant.frontends.common.tensor import Tensor, axes_in
+from saturant.frontends.common import fold, gathers
 from saturant.graph.builder import stretches
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, axes_in
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import format_shape

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from saturant.frontends.common import layout, tasks
+from saturant.frontends.common import tasks
 from saturant.frontends.common.closures import Closure
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.graph.dtypes import DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.sizes.expr import Shape
 from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType

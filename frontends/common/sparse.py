@@ -8,12 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from saturant.frontends.common import columns, layout
+from saturant.frontends.common import columns
 from saturant.frontends.common.columns import Column, Rows
-from saturant.frontends.common.tensor import Operand, Tensor, scalar, where
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array, DType, Scalar
 from saturant.graph.errors import suggest
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Operand, Tensor, scalar, where
 from saturant.graph.ops import core, jagged, row_steps
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturant.frontends.common import fold, functions, layout
-from saturant.frontends.common.tensor import Tensor, iota, scalar
+from saturant.frontends.common import fold, functions
 from saturant.graph.dtypes import INTEGERS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, scalar
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.ops.lists import Task

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from saturant.frontends.common import fold, layout
-from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.common import fold
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.windows import Conv, Window

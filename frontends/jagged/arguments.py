@@ -8,10 +8,10 @@ from typing import Any
 
 from saturant.frontends.common.columns import Column
 from saturant.frontends.common.sparse import Pad
-from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.numpy import arrow, trees
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter, lifter
+from saturant.graph.notation.tensor import Operand, Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
 

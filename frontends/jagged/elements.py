@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.jagged.arguments import one_column, operation, pad_of, sized
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
@@ -17,6 +16,7 @@ from saturant.frontends.numpy.lifting import Lifter, as_array
 from saturant.frontends.numpy.operators.sequences import drops
 from saturant.frontends.numpy.values import NumpyValue, dtype_of
 from saturant.graph.dtypes import INTEGERS, DType
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import columns, sparse
-from saturant.frontends.common.tensor import Tensor, iota
 from saturant.frontends.jagged.arguments import as_jagged, one_column, operation, pad_of, sized
 from saturant.frontends.numpy import Jagged, arrow, trees
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
 from saturant.frontends.numpy.lifting import as_array
 from saturant.frontends.numpy.values import NumpyValue, Storage
 from saturant.graph.errors import InputError
+from saturant.graph.notation.tensor import Tensor, iota
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr

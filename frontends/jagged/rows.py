@@ -9,7 +9,6 @@ import numpy as np
 
 from saturant.frontends.common import sparse
 from saturant.frontends.common.columns import Column, column_of, pick, pool, repeat, rows_of, select
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.jagged.arguments import (
     ColumnGroup,
     as_jagged,
@@ -23,6 +22,7 @@ from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign
 from saturant.frontends.numpy.lifting import Lifter
 from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from saturant.frontends.common import sparse
 from saturant.frontends.common.columns import Rows, per_row, take
-from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.jagged.arguments import ColumnGroup, for_rows, operation
 from saturant.frontends.numpy import Jagged
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Operand, Tensor
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require
 from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, RowStep, written

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.borrowing import Loans, memory_of
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.types import TensorType
 
 #: For each use of a constant, what it was, or None if it varies. A use is known by its line, its

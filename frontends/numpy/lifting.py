@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from saturant.frontends.common import columns, layout, sparse
+from saturant.frontends.common import columns, sparse
 from saturant.frontends.common.columns import Column, Rows
-from saturant.frontends.common.tensor import Operand, Tensor
 from saturant.frontends.numpy import arrow
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
@@ -19,6 +18,8 @@ from saturant.frontends.numpy.values import NumpyValue, TraceScope
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, InputError, ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Operand, Tensor
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, require
 from saturant.graph.sizes.expr import Size

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.numpy.bytecode import has_identity_test_of_bools
 from saturant.frontends.numpy.operators import (
     algebra,
@@ -34,6 +33,7 @@ from saturant.frontends.numpy.values import (
 )
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, product
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from saturant.frontends.common import columns
 from saturant.frontends.common.dimensions import pin
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy import dimensions, trees
 from saturant.frontends.numpy.arguments import (
     InputSlot,
@@ -39,6 +38,7 @@ from saturant.frontends.numpy.values import ColumnsMet, NumpyValue, Storage, Tra
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.types import TensorType
 from saturant.system.forks import collector_paused

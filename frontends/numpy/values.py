@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.numpy.constants import Constants
 from saturant.frontends.numpy.objects import is_constant, is_standard
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size, Symbol, as_atom, evaluate, symbol, symbols_of
 

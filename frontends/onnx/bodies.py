@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.files import code_of, nested_graphs
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 
 #: The stubs of `OpSchema` lack what concerns functions.

@@ -7,8 +7,6 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.context import Context
 from saturant.frontends.onnx.files import Stored, read_tensor
@@ -17,6 +15,8 @@ from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, product
 

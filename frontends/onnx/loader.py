@@ -10,7 +10,6 @@ from types import MappingProxyType
 import onnx
 
 from saturant.frontends.common.dimensions import pin
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter
 from saturant.frontends.onnx.context import Context, place
@@ -37,6 +36,7 @@ from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.types import TensorType
 

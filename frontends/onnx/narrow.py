@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 
 from saturant.frontends.common import functions
-from saturant.frontends.common.tensor import Tensor, where
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import core
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import onnx
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import bodies, narrow
 from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.context import MAX_DEPTH, MAX_ELEMENTS, Context, operator_of, place
@@ -16,6 +15,7 @@ from saturant.frontends.onnx.order import in_order, node_name
 from saturant.frontends.onnx.shape_values import ShapeEvaluator
 from saturant.frontends.onnx.values import Items, Value, each
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import format_shape
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.graph import Node
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops import core, named
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx import narrow
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor
 
 
 @dataclass(frozen=True)

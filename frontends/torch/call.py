@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 import torch
 
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.torch.scalars import Number, kind_of
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size

@@ -13,8 +13,6 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.call import constant
@@ -23,6 +21,8 @@ from saturant.frontends.torch.loader import finish, input_of
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 
 

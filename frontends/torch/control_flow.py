@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from saturant.frontends.common import tasks
 from saturant.frontends.common.closures import Closure
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import fallback, scalars
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
 from saturant.graph.tasks.control_flow import Body, If

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.tracer import Tracer, traced_size
 from saturant.frontends.numpy.tracing import run_traced
 from saturant.frontends.numpy.values import NumpyValue, Storage, TraceScope
@@ -21,6 +20,7 @@ from saturant.frontends.torch import formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, dtype_of
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size, format_shape
 from saturant.graph.tasks.pytorch import TorchOperator

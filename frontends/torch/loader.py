@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, dropped_branches, retracing, scalars
 from saturant.frontends.torch.call import constant, dtype_of, new_input
@@ -21,6 +20,7 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check, Graph
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
 from saturant.graph.types import TensorType

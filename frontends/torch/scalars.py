@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from saturant.frontends.common.functions import combine
-from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
+from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, product, symbols_of
 

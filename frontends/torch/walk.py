@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch import control_flow, fallback, formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, Declined, constant, dtype_of, widened
 from saturant.frontends.torch.operators import division
@@ -18,6 +17,7 @@ from saturant.frontends.torch.operators.indexing import at_most
 from saturant.frontends.torch.operators.table import converter_for
 from saturant.graph.builder import Builder
 from saturant.graph.errors import Error, ModelError
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, symbols_of

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import functions, layout, products
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import functions, products
 from saturant.frontends.numpy.operators.sequences import nonzero
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS, through_integers
 from saturant.frontends.numpy.values import TraceScope, dtype_of, ints_of, result_type
 from saturant.graph.dtypes import ANY_FLOATS
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops.base import require
 
 

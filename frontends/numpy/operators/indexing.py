@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, gathers, layout
-from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.common import columns, gathers
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
 from saturant.graph.dtypes import INTEGERS
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import fold, functions, layout
-from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.common import fold, functions
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.operators.shaping import diagonal
 from saturant.frontends.numpy.operators.ufuncs import rounded, widened
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, axes_of, dtype_of
 from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 

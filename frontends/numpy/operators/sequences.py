@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, fold, functions, layout, sparse, tasks
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import columns, fold, functions, sparse, tasks
 from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
 from saturant.graph.dtypes import ANY_FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import core, elementwise, jagged
 from saturant.graph.ops.base import require
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import gathers, layout
-from saturant.frontends.common.layout import at_least
-from saturant.frontends.common.tensor import Tensor, iota, scalar
+from saturant.frontends.common import gathers
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.values import TraceScope, axes_of, dtype_of, ints_of, sizes_of
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.layout import at_least
+from saturant.graph.notation.tensor import Tensor, iota, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, total

@@ -11,9 +11,9 @@ import numpy as np
 
 from saturant.frontends.common import functions, products, sparse
 from saturant.frontends.common.fold import reduce
-from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, python_type
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.ops.elementwise import FUNCTIONS

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.numpy.operators import ufuncs
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, python_type, size_of
 from saturant.graph.dtypes import DType
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, product, terms_of
 

@@ -12,11 +12,12 @@ from functools import partial
 import onnx
 from onnx.defs import OpSchema
 
-from saturant.frontends.common import fold, layout, products
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import fold, products
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators import quantised, windows
 from saturant.graph.dtypes import DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

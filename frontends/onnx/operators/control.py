@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from saturant.frontends.common import layout, tasks
-from saturant.frontends.common.tensor import Tensor, scalar, where
+from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
@@ -14,6 +13,8 @@ from saturant.frontends.onnx.shape_values import GUESS
 from saturant.frontends.onnx.values import Value
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, format_shape

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable
 
 from saturant.frontends.common import functions, sparse, tasks
-from saturant.frontends.common.tensor import Tensor, scalar, where
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
+from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.tasks import numerics

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from saturant.frontends.common import gathers, layout
-from saturant.frontends.common.tensor import Tensor, axes_in, axis_in, iota, scalar, where
+from saturant.frontends.common import gathers
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, axes_in, axis_in, iota, scalar, where
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from saturant.frontends.common import layout, products, tasks
-from saturant.frontends.common.tensor import Tensor
+from saturant.frontends.common import products, tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.tasks import numerics
 

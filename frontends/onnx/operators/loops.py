@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from saturant.frontends.common import tasks
-from saturant.frontends.common.tensor import Tensor, scalar
 from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar

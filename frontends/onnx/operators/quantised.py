@@ -5,14 +5,15 @@ An integer product subtracts the zero points in 32 bits and is then exact.
 
 from __future__ import annotations
 
-from saturant.frontends.common import fold, functions, layout, products
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import fold, functions, products
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import type_named
 from saturant.frontends.onnx.narrow import Format
 from saturant.frontends.onnx.operators.windows import convolved
 from saturant.graph.dtypes import HALVES, INTEGERS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product

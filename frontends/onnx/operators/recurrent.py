@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from saturant.frontends.common import functions, layout, products
+from saturant.frontends.common import functions, products
 from saturant.frontends.common.scanning import scan
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.frontends.onnx.operators.elementwise import ACTIVATIONS
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
 

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 import onnx
 
-from saturant.frontends.common import fold, layout
+from saturant.frontends.common import fold
 from saturant.frontends.common.fold import Axes
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import HALVES, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op, require
 

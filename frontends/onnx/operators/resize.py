@@ -16,11 +16,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from saturant.frontends.common import fold, functions, layout
-from saturant.frontends.common.tensor import Tensor, axes_in, iota, scalar, where
+from saturant.frontends.common import fold, functions
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, axes_in, iota, scalar, where
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saturant.frontends.common import fold, functions, gathers, layout, products
-from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common import fold, functions, gathers, products
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.resize import keys_kernel
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product

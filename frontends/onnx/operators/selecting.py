@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saturant.frontends.common import columns, layout, tasks
-from saturant.frontends.common.tensor import Tensor, scalar
+from saturant.frontends.common import columns, tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.indexing import coordinates
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import FLOATS, NUMBERS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.frontends.onnx.values import Items, Value
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 

@@ -7,13 +7,13 @@ from functools import reduce
 
 import numpy as np
 
-from saturant.frontends.common import layout
 from saturant.frontends.common.sparse import blaming
-from saturant.frontends.common.tensor import Tensor, iota, scalar, where
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from saturant.frontends.common import layout, tasks
-from saturant.frontends.common.tensor import Tensor, iota, scalar, where
+from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar

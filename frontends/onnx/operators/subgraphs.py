@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import onnx
 
 from saturant.frontends.common.closures import Closure
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.onnx.call import OnnxCall, single
 from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.narrow import NarrowTensor
@@ -15,6 +14,7 @@ from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from saturant.frontends.common import fold, layout, tasks, windows
-from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common import fold, tasks, windows
 from saturant.frontends.common.windows import Sweep, Sweeps
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.dtypes import FLOATS, NUMBERS
 from saturant.graph.errors import ModelError
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from saturant.frontends.common import layout
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.call import (
     AtenCall,
@@ -20,6 +18,8 @@ from saturant.frontends.torch.call import (
     static,
 )
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
 

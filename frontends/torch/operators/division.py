@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.common.tensor import Tensor, where
 from saturant.graph.dtypes import FLOATS, Array, DType
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import core, named
 from saturant.graph.ops.lists import Host
 from saturant.graph.sizes.expr import Expr, Size, product, symbols_of

@@ -10,10 +10,10 @@ import torch
 
 from saturant.frontends.common import functions
 from saturant.frontends.common.functions import combine
-from saturant.frontends.common.tensor import Tensor, where
 from saturant.frontends.torch.call import AtenCall, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
 from saturant.graph.dtypes import FLOATS, HALVES, DType
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.elementwise import FUNCTIONS, neutral

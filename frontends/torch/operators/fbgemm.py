@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from saturant.frontends.common import columns, layout, sparse, tasks
+from saturant.frontends.common import columns, sparse, tasks
 from saturant.frontends.common.columns import Column, Rows
-from saturant.frontends.common.layout import flat
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
 from saturant.frontends.torch.operators.indexing import from_front, leading, rows_between
 from saturant.frontends.torch.operators.sparse import column, masked_select
 from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.notation import layout
+from saturant.graph.notation.layout import flat
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, jagged
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from saturant.frontends.common import columns, fold, gathers, layout, sparse, tasks
-from saturant.frontends.common.layout import flat
-from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common import columns, fold, gathers, sparse, tasks
 from saturant.frontends.torch.call import (
     AtenCall,
     Converter,
@@ -17,6 +15,9 @@ from saturant.frontends.torch.call import (
     input_name,
 )
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.layout import flat
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import Size, product
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import fold, functions, layout, products
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import fold, functions, products
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d, each
 from saturant.frontends.torch.operators.elementwise import applying, clamp, scaled, unary
 from saturant.graph.dtypes import DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar

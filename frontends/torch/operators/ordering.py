@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from saturant.frontends.common import tasks
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d
 from saturant.frontends.torch.operators.indexing import bounded
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.sizes.expr import Size, product
 
 

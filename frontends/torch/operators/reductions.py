@@ -6,11 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import fold, layout
-from saturant.frontends.common.tensor import Tensor, where
+from saturant.frontends.common import fold
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.dtypes import DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import jagged
 
 

@@ -14,11 +14,12 @@ import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from saturant.frontends.common import functions, layout
-from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common import functions
 from saturant.frontends.torch.call import AtenCall, Converter, Declined
 from saturant.frontends.torch.scalars import Fact, counted
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size

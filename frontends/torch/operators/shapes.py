@@ -8,9 +8,7 @@ from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from saturant.frontends.common import fold, gathers, layout, sparse
-from saturant.frontends.common.layout import with_size
-from saturant.frontends.common.tensor import Tensor, axis_in, iota
+from saturant.frontends.common import fold, gathers, sparse
 from saturant.frontends.torch import scalars
 from saturant.frontends.torch.call import (
     AtenCall,
@@ -20,6 +18,9 @@ from saturant.frontends.torch.call import (
     each,
     static,
 )
+from saturant.graph.notation import layout
+from saturant.graph.notation.layout import with_size
+from saturant.graph.notation.tensor import Tensor, axis_in, iota
 from saturant.graph.ops import core
 from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar

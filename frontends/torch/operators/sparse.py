@@ -7,9 +7,9 @@ from typing import Any
 
 from saturant.frontends.common import columns, sparse
 from saturant.frontends.common.columns import Column
-from saturant.frontends.common.tensor import Tensor
 from saturant.frontends.torch.call import AtenCall, Converter, input_name
 from saturant.frontends.torch.operators.indexing import bounded
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size
 

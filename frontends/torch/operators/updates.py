@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import layout, tasks
+from saturant.frontends.common import tasks
 from saturant.frontends.common.gathers import diagonal_band
-from saturant.frontends.common.layout import flat
-from saturant.frontends.common.tensor import Tensor, iota, where
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import AdvancedIndex, is_mask, leading
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.layout import flat
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.sizes import arithmetic as ar

@@ -8,10 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import fold, layout, windows
-from saturant.frontends.common.tensor import Tensor, iota, where
+from saturant.frontends.common import fold, windows
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, static
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size

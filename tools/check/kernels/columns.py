@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from saturant.frontends.common import columns, layout
+from saturant.frontends.common import columns
 from saturant.frontends.common.columns import Column, Rows
-from saturant.frontends.common.tensor import Tensor
 from saturant.graph.dtypes import NUMBERS, DType, Scalar
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import jagged, lists
 from saturant.graph.ops.elementwise import reducers
 from saturant.graph.sizes.expr import Size, evaluate_shape, symbols_of

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from saturant.frontends.common.tensor import Operand, Tensor, axes_in, iota, where
 from saturant.graph.builder import Builder
+from saturant.graph.notation.tensor import Operand, Tensor, axes_in, iota, where
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
