@@ -18,8 +18,6 @@ THREADS = 256
 MOST_STRIPS, FEWEST_STRIPS = 24, 4
 #: For a stream, the most in a block, and those in all workers' blocks together.
 _MOST_STREAM_STRIPS, _ALL_STREAM_STRIPS = 16, 64
-#: The part of the second cache that whole rows of products may fill.
-ROWS_SHARE = 4
 #: Elements that a block of several phases covers, so that later ones find them in cache.
 CACHED_ELEMENTS = 1 << 12
 

@@ -16,6 +16,7 @@ from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.plan import Chain, Kernel, KernelPlan, Link
 from saturant.graph.schedule import ALIGNMENT
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import call, maximum, round_up
 from saturant.graph.sizes.expr import (
     Atom,
     Axis,
@@ -28,10 +29,9 @@ from saturant.graph.sizes.expr import (
     terms_of,
 )
 from saturant.graph.sizes.valuation import Valuation
-from saturant.lowering.ir import BlockSpan, Buffer, Routine, Scratch, Slot, call
+from saturant.lowering.ir import BlockSpan, Buffer, Routine, Scratch, Slot
 from saturant.lowering.kernels.dedupe import lower_kernels, renamed_size
 from saturant.lowering.kernels.kernel import LoweredKernel, named
-from saturant.lowering.kernels.tiling.common import maximum, round_up
 from saturant.lowering.layouts import storage_elements
 from saturant.lowering.memory.pools import plan_memory, stack
 

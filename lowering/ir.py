@@ -19,14 +19,13 @@ from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.ops.narrow import NarrowProduct
 from saturant.graph.plan import Apply, Locate
+from saturant.graph.sizes.blocks import call
 from saturant.graph.sizes.expr import (
-    CALLS,
     Atom,
     Axis,
     Expr,
     Shape,
     Size,
-    SizeCall,
     Symbol,
     as_atom,
 )
@@ -333,13 +332,6 @@ def shown(phase: Phase) -> list[str]:
     head, *rest = phase.lines()
     needs = " and ".join(f"{size} > 0" for size in phase.guard)
     return [f"{head} if {needs}" if needs else head, *rest]
-
-
-def call(function: str, a: Size, b: Size) -> Size:
-    """One of `CALLS` on sizes that are not negative. It is left whole, to become one argument."""
-    if isinstance(a, int) and isinstance(b, int):
-        return int(CALLS[function](a, b))
-    return a if function == "div" and b == 1 else SizeCall(function, a, b, True).expr
 
 
 def _show(axes: tuple[Axis, ...]) -> str:

@@ -1,7 +1,4 @@
-"""How a product's blocks take in its operands: what they copy, and what each of them repeats.
-
-These are estimates of `lowering/kernels/tiling/`, which settles the blocks after extraction.
-"""
+"""How a product's blocks take in its operands: what they copy, and what each of them repeats."""
 
 from __future__ import annotations
 
@@ -11,19 +8,11 @@ from typing import NamedTuple
 from saturant.engine import loops
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis
+from saturant.graph.sizes.blocks import GPU_ROW_TILES, GPU_TILES, ProductCut
+from saturant.graph.sizes.expr import Axis, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
-from saturant.graph.target import FEWEST_STRIPS, MOST_STRIPS, ROWS_SHARE, Target
+from saturant.graph.target import Target
 from saturant.graph.types import Contraction, TensorType
-
-#: Blocks for each thread, where a block prepares an operand, and the fewest panels in one.
-_BLOCKS_PER_THREAD, _FEWEST_PANELS = 2, 4
-#: The least multiply-adds of a block.
-_GRAIN = 1 << 17
-#: Runs of blocks for each thread. The blocks of a run share one copy of a right operand.
-_RUNS_PER_THREAD = 8
-#: The width of a GPU's tile, its height, and its height where a block holds whole rows.
-_GPU_WIDTH, _GPU_HEIGHT, _GPU_ROWS = 64, 128, 32
 
 
 class ProductLoops(NamedTuple):
@@ -95,28 +84,14 @@ def blocks_of(
     """The blocks for these sizes of batch, m, n and k, where the left operand is packed."""
     batch, m, n, k = (max(size, 1) for size in sizes)
     if target.gpu:
-        down = _ceildiv(m, _GPU_ROWS if whole_rows else _GPU_HEIGHT)
-        return Blocks(down, _ceildiv(n, _GPU_WIDTH), down)
-    strips, panel = _ceildiv(m, target.tile_rows), target.panel(product.dtype)
-    most = threads * _BLOCKS_PER_THREAD if threads > 1 else 1
-    work = batch * strips * target.tile_rows * n * k
-    parts = _ceildiv(min(max(work // _GRAIN, 1), most), batch)
+        height, width = (GPU_ROW_TILES if whole_rows else GPU_TILES)[0]
+        return Blocks(_ceildiv(m, height), _ceildiv(n, width), _ceildiv(m, height))
+    cut = ProductCut(batch, m, n * k, product.is_packed, False, target, threads)
     if whole_rows:
-        row_bytes = (n + k) * product.dtype.bytes
-        fitting = target.caches[1] // ROWS_SHARE // (row_bytes * target.tile_rows)
-        needed = _ceildiv(strips, min(max(fitting, FEWEST_STRIPS), MOST_STRIPS))
-        down = min(max(needed, parts), strips)
-        run = max(needed // _ceildiv(threads * _RUNS_PER_THREAD, batch), 1)
-        return Blocks(down, 1, _ceildiv(down, run))
-    panels = _ceildiv(n, panel)
-    tallest = MOST_STRIPS * (1 if product.is_packed else 2)
-    down = max(_ceildiv(strips, tallest), _ceildiv(parts, _ceildiv(panels, _FEWEST_PANELS)))
-    along = _ceildiv(parts, down)
-    if not product.is_packed:
-        fitting = 2 * target.caches[1] // (k * panel * product.dtype.bytes)
-        along = max(along, _ceildiv(panels, max(fitting, _FEWEST_PANELS)))
-    down = min(down, strips)
-    return Blocks(down, min(along, panels), down)
+        height, run = evaluate_shape(cut.whole_rows((n + k) * product.dtype.bytes), {})
+        return Blocks(down := _ceildiv(m, height), 1, _ceildiv(down, run))
+    height, width = evaluate_shape(cut.rectangle(n, k, product.dtype), {})
+    return Blocks(down := _ceildiv(m, height), _ceildiv(n, width), down)
 
 
 def busy_workers(batch: int, m: int, down: int, target: Target, threads: int) -> float:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from saturant.engine.costs.candidate import Candidate
-from saturant.graph.target import CACHED_ELEMENTS, FEWEST_STRIPS, MOST_STRIPS, ROWS_SHARE, Target
+from saturant.graph.sizes.blocks import GPU_ROW_TILES, fitting_strips
+from saturant.graph.sizes.expr import evaluate
+from saturant.graph.target import CACHED_ELEMENTS, MOST_STRIPS, Target
 
-#: The register tiles in the rows of a GPU's block that holds whole rows of products.
-_GPU_STRIPS = 2
 #: Lowering keeps a value for a later phase if it takes more additions than this.
 WORTH_KEEPING = 8
 #: What a block loses in fetching a panel, in the time of a register tile: from the second cache,
@@ -41,9 +41,9 @@ class Held(NamedTuple):
 
 def product_rows(target: Target, rows: int, height: int, row_bytes: int) -> Held:
     """Whole rows of a product, in matrices of `height` rows, which a later phase reads."""
-    fitting = target.caches[1] // ROWS_SHARE // max(row_bytes * target.tile_rows, 1)
-    strips = _GPU_STRIPS if target.gpu else max(min(fitting, MOST_STRIPS), FEWEST_STRIPS)
-    return Held(min(strips * target.tile_rows, height) * row_bytes, rows * row_bytes)
+    tallest = evaluate(fitting_strips(row_bytes, target), {}) * target.tile_rows
+    tallest = GPU_ROW_TILES[0][0] if target.gpu else tallest
+    return Held(min(tallest, height) * row_bytes, rows * row_bytes)
 
 
 def kept_rows(rows: int, length: int, width: int) -> Held:

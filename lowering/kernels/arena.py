@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from saturant.graph.dtypes import DType
+from saturant.graph.sizes.blocks import round_up
 from saturant.graph.sizes.expr import Size
 from saturant.lowering.ir import Scratch
-from saturant.lowering.kernels.tiling.common import round_up
 
 #: Bytes in a cache line. Every scratch array starts at one.
 LINE = 64

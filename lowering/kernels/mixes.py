@@ -14,9 +14,9 @@ from saturant.graph import plan as p
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.mixes import row_period
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, Size, as_atom, atoms_of, axes_of
 from saturant.lowering.ir import Instruction, LoopBody, MapPhase, Read, Store
-from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.nest import LoopNest
 

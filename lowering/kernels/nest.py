@@ -13,11 +13,11 @@ from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.narrow import NarrowProduct, encoded_for
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, atoms_of, axes_of
 from saturant.graph.sizes.maps import flatten
 from saturant.lowering import layouts
 from saturant.lowering.ir import MULTIPLY_ADD, Const, Instruction, Rank, Read, Slot, Store, cost
-from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 
 #: An axis this short leaves most of a vector idle.

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes import strides
 from saturant.graph.sizes.arithmetic import content
+from saturant.graph.sizes.blocks import call, ceildiv, round_up
 from saturant.graph.sizes.expr import Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
@@ -23,16 +25,14 @@ from saturant.lowering.ir import (
     Scratch,
     Store,
     Total,
-    call,
     running_dtype,
 )
-from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.arena import LINE, Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
-from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid, ceildiv, round_up
+from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid
 from saturant.lowering.kernels.words import Words
 
 #: An operand that would be read this many times or fewer is not worth copying into order.

@@ -15,7 +15,9 @@ from saturant.graph.dtypes import DType
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import ceildiv
 from saturant.graph.sizes.expr import Atom, Axis, Place, Shape, Size, as_atom, axes_of, product
+from saturant.graph.sizes.strides import run_stride
 from saturant.graph.target import THREADS, WARP
 from saturant.lowering.ir import (
     BlockSpan,
@@ -42,8 +44,6 @@ from saturant.lowering.kernels.row_phases import (
     Let,
     RunPhase,
 )
-from saturant.lowering.kernels.strides import run_stride
-from saturant.lowering.kernels.tiling.common import ceildiv
 
 #: The rows and elements in a block, where there are that many.
 _TILE = 1 << 15

@@ -9,10 +9,10 @@ from saturant.graph import plan as p
 from saturant.graph.dtypes import DType
 from saturant.graph.ops.jagged import ANY_TOTAL
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import ceildiv
 from saturant.graph.sizes.expr import Axis, Shape, Size, product
 from saturant.lowering.ir import BlockSpan, Const, LoopBody, MapPhase, Phase, Store, Total
 from saturant.lowering.kernels.bodies import Bodies
-from saturant.lowering.kernels.tiling.common import ceildiv
 
 #: The fewest elements that repay a block of their own.
 GRAIN = 1 << 14

@@ -31,12 +31,11 @@ from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import Scalar
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.arithmetic import content
+from saturant.graph.sizes.blocks import ceildiv, low_tile
 from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
+from saturant.graph.sizes.strides import is_scattered, run_stride
 from saturant.lowering.ir import ContractPhase, MapPhase, Read, Slot, Total, cost
-from saturant.lowering.kernels.strides import is_scattered, run_stride
-from saturant.lowering.kernels.tiling.common import ceildiv
-from saturant.lowering.kernels.tiling.cpu import low_tile
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.
 _UNROLL, _LONGEST_PASS = 4, 48

@@ -14,8 +14,8 @@ from saturant.backends.cpu.kernels.lanes import prefetch
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.expr import Axis, Lookup, Size, atoms_of, axes_of
+from saturant.graph.sizes.strides import run_stride
 from saturant.lowering.ir import ContractPhase, Matrix, Read, Slot, Store
-from saturant.lowering.kernels.strides import run_stride
 
 #: Bytes in a cache line.
 LINE = 64

@@ -13,8 +13,8 @@ from saturant.backends.cpu.kernels.loops import Loops, call
 from saturant.backends.cpu.scalar import value_type
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.sizes.expr import Axis, Size
+from saturant.graph.sizes.strides import is_interleaved, run_stride
 from saturant.lowering.ir import Buffer
-from saturant.lowering.kernels.strides import is_interleaved, run_stride
 
 I32 = ir.IntType(32)
 #: Processors with vectors this wide have registers for masks.

@@ -9,8 +9,8 @@ from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis
+from saturant.graph.sizes.strides import is_scattered, run_stride
 from saturant.lowering.ir import LoopBody, MapPhase, Read
-from saturant.lowering.kernels.strides import is_scattered, run_stride
 
 #: The greatest side of a square that is transposed in registers.
 _SIDE = 8

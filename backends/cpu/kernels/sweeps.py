@@ -11,8 +11,8 @@ from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, axes_of
+from saturant.graph.sizes.strides import is_scattered
 from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Total, cost
-from saturant.lowering.kernels.strides import is_scattered
 
 #: A body runs on this many registers at once if it costs at most the key.
 _UNROLLING = {16: 4, 160: 2}

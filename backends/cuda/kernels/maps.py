@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from saturant.backends.cuda.kernels.bodies import compute, located, moving_with, run
 from saturant.backends.cuda.kernels.code import Code, Number, add, variable
 from saturant.graph.sizes.expr import Axis
+from saturant.graph.sizes.strides import run_stride
 from saturant.lowering.ir import LoopBody, MapPhase, Read, Slot
-from saturant.lowering.kernels.strides import run_stride
 
 _VECTOR_BYTES, _MOST_LANES = 16, 4
 #: A costlier body is not bound by memory, and would only be written out several times.

@@ -13,10 +13,10 @@ from saturant.backends.cuda.kernels.code import AxisRange, Code, Number, add, va
 from saturant.backends.cuda.kernels.maps import sweep
 from saturant.graph.dtypes import HALVES, DType
 from saturant.graph.plan import Apply
+from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Axis
 from saturant.graph.target import THREADS
 from saturant.lowering.ir import Read
-from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.gpu_phases import StagedOperand, StagedProduct
 from saturant.lowering.kernels.tiling.gpu import SIDE
 

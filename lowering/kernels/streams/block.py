@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import maximum
 from saturant.graph.sizes.expr import Axis, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
@@ -18,7 +19,7 @@ from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.streams.lookahead import next_operands
-from saturant.lowering.kernels.tiling.common import Grid, maximum
+from saturant.lowering.kernels.tiling.common import Grid
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from saturant.graph.plan import Kernel, KernelPlan
 from saturant.graph.reachability import reachable
+from saturant.graph.sizes.blocks import maximum, share
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Valuation
@@ -22,7 +23,7 @@ from saturant.lowering.kernels.streams.loop import LoopPhase
 from saturant.lowering.kernels.streams.passes import Partials, Pass
 from saturant.lowering.kernels.streams.tiles import bound_axes, cut, tile_length
 from saturant.lowering.kernels.tiling import cpu, gpu
-from saturant.lowering.kernels.tiling.common import Grid, grid, maximum, share
+from saturant.lowering.kernels.tiling.common import Grid, grid
 
 #: With more workers than this, each has shorter tiles of products.
 _MANY_THREADS = 8

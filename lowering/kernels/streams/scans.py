@@ -10,6 +10,7 @@ from saturant.graph import plan as p
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.jagged import ANY_TOTAL
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import ceildiv, share
 from saturant.graph.sizes.expr import Size, product
 from saturant.lowering.ir import (
     BlockSpan,
@@ -25,7 +26,6 @@ from saturant.lowering.ir import (
 )
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.scans import ScanPhase
-from saturant.lowering.kernels.tiling.common import ceildiv, share
 
 _Blocks = tuple[tuple[BlockSpan, ...], tuple[Phase, ...]]
 

@@ -7,20 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import ceildiv, div, maximum, minimum, round_up, share
 from saturant.graph.sizes.expr import Atom, Axis, Size
 from saturant.lowering.ir import BlockSpan
 from saturant.lowering.kernels.axes import Axes, substitute
 from saturant.lowering.kernels.nest import Dot, Fold, Node
 from saturant.lowering.kernels.streams.block import StreamBlock
-from saturant.lowering.kernels.tiling.common import (
-    ceildiv,
-    div,
-    extent_of,
-    maximum,
-    minimum,
-    round_up,
-    share,
-)
+from saturant.lowering.kernels.tiling.common import extent_of
 
 
 class Tiles(NamedTuple):

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
+from saturant.graph.sizes import strides
+from saturant.graph.sizes.blocks import ceildiv, div, maximum, minimum, share
 from saturant.graph.sizes.expr import Axis, Size, product
-from saturant.lowering.ir import BlockSpan, call
-from saturant.lowering.kernels import strides
+from saturant.lowering.ir import BlockSpan
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.nest import LoopNest
 
@@ -20,23 +20,6 @@ Limits = dict[Axis, tuple[int, int | None]]
 
 #: The most tensors that one loop stores. More would evict each other's lines from the first cache.
 MOST_STREAMS = 8
-
-div, minimum, maximum = (partial(call, function) for function in ("div", "min", "max"))
-
-
-def ceildiv(a: Size, b: Size) -> Size:
-    """`a / b` rounded up, as a single factor."""
-    return 1 if a == b and isinstance(a, int) and a else div(a + b - 1, b)
-
-
-def round_up(size: Size, unit: int) -> Size:
-    """The least multiple of `unit` that is at least `size`."""
-    return ceildiv(size, unit) * unit
-
-
-def share(extent: Size, parts: Size, unit: int) -> Size:
-    """The tile, a positive multiple of `unit`, that cuts `extent` into at most `parts`."""
-    return maximum(ceildiv(extent, parts * unit), 1) * unit
 
 
 def extent_of(axes: Sequence[Axis]) -> Size:

@@ -9,20 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from saturant.graph.sizes import strides
+from saturant.graph.sizes.blocks import GPU_ROW_TILES, GPU_TILES, ceildiv, div, maximum
 from saturant.graph.sizes.expr import Axis, Size
 from saturant.graph.target import THREADS, WARP, Gpu
-from saturant.lowering.kernels import strides
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.nest import LoopNest
 from saturant.lowering.kernels.tiling.common import (
     Grid,
     across_of,
-    ceildiv,
-    div,
     fill,
     grid,
     map_limits,
-    maximum,
     row_length,
 )
 
@@ -30,10 +28,6 @@ from saturant.lowering.kernels.tiling.common import (
 QUANTUM = 8 * THREADS
 #: A tile of a contiguous axis is a multiple of the widest vector.
 _RUN = 16
-#: The rows and columns of a product's tile. The first that gives enough blocks is taken.
-_TILES = ((128, 64), (64, 64), (32, 64), (16, 64), (16, 32))
-#: The same where a block holds whole rows of its products, as attention does.
-_ROW_TILES = ((32, 64), (16, 64))
 #: The least side of a tile: the block's threads as a square.
 SIDE = math.isqrt(THREADS)
 _MOST_TILE_BYTES = 32 << 10
@@ -72,7 +66,7 @@ def _product_tile(nest: LoopNest, gpu: Gpu, example: Example) -> tuple[int, int]
     """The largest tile that leaves no multiprocessor idle at the example sizes."""
     batch, m, *n = nest.rows
     size = max(dot.dtype.bytes for dot in nest.dots)
-    for height, width in _TILES if n else _ROW_TILES:
+    for height, width in GPU_TILES if n else GPU_ROW_TILES:
         across = ceildiv(n[0].extent, width) if n else 1
         blocks = example(batch.extent * ceildiv(m.extent, height) * across)
         is_used = 2 * example(m.extent) > height
@@ -83,7 +77,7 @@ def _product_tile(nest: LoopNest, gpu: Gpu, example: Example) -> tuple[int, int]
 
 def sides(rows: Size, columns: Size) -> tuple[int, int]:
     """The height and width of the tile for a block's part of a product."""
-    return _side(rows, _TILES[0][0]), _side(columns, _TILES[0][1])
+    return _side(rows, GPU_TILES[0][0]), _side(columns, GPU_TILES[0][1])
 
 
 def _side(extent: Size, most: int) -> int:

@@ -2,7 +2,7 @@ import pytest
 
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Lookup, symbol
-from saturant.lowering.kernels.strides import loop_order, memory_order, run_stride
+from saturant.graph.sizes.strides import loop_order, memory_order, run_stride
 
 N = symbol("N")
 ROW, COLUMN = Axis(1, N), Axis(0, N)
