@@ -6,6 +6,7 @@ saturant.
 
 from __future__ import annotations
 
+import importlib.abc
 import importlib.util
 import itertools
 import math
@@ -13,12 +14,13 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, TypeAlias
 
 Report: TypeAlias = tuple[bool, dict[str, int], dict[str, float]]
@@ -27,22 +29,57 @@ Report: TypeAlias = tuple[bool, dict[str, int], dict[str, float]]
 RawRow: TypeAlias = tuple[list[int], int, bool]
 """Arguments, result, and whether the row is subsumed."""
 
+_MODULE = "egglog.bindings"
 
-@cache
-def _bindings() -> Any:
-    """egglog's bindings, imported on a stack of their own.
 
-    The package keeps its importer's frames for good, and would keep a program's weights with them.
+class _Extension(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """egglog's compiled module without its package, which takes twenty times as long to import.
+
+    The module can start only once in a process. So if the package is imported later, this hands
+    it the one that is loaded.
     """
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(importlib.import_module, "egglog.bindings").result()
+
+    def __init__(self) -> None:
+        self._module: Any = None
+        self._lock = threading.Lock()
+
+    @property
+    def loaded(self) -> Any:
+        """The module, if this process has it already."""
+        return self._module or sys.modules.get(_MODULE)
+
+    def load(self) -> Any:
+        with self._lock:
+            if self.loaded is None and (spec := self._locate()) and spec.loader:
+                module = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)
+                sys.modules.pop(_MODULE, None)
+                self._module = module
+                sys.meta_path.insert(0, self)
+            return self._module or importlib.import_module(_MODULE)
+
+    def _locate(self) -> ModuleSpec | None:
+        package = importlib.util.find_spec("egglog")
+        return package and PathFinder.find_spec(_MODULE, package.submodule_search_locations)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == _MODULE else None
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        return self._module
+
+    def exec_module(self, module: object) -> None:
+        pass
+
+
+EXTENSION = _Extension()
 
 
 class Egglog:
     """One e-graph in this process. Nothing can interrupt an iteration."""
 
     def __init__(self) -> None:
-        bindings = _bindings()
+        bindings = EXTENSION.load()
         self._egraph = bindings.EGraph()
         self._input = partial(bindings.Input, bindings.RustSpan("", 0, 0))
 
@@ -56,15 +93,20 @@ class Egglog:
         for command in commands:
             self._run(command)
 
-    def insert(self, table: str, rows: Sequence[Sequence[int]]) -> None:
-        """Add rows to a relation. egglog reads them fastest from a file, which Linux can hold."""
-        lines = ["\t".join(map(str, row)) for row in rows]
+    def insert(self, table: str, rows: Sequence[Sequence[int]], value: int | None = None) -> None:
+        """Add rows to a relation, or to a function that gives them all `value`.
+
+        egglog reads them fastest from a file, which Linux can hold.
+        """
+        last = () if value is None else (value,)
+        lines = ["\t".join(map(str, (*row, *last))) for row in rows]
         with suppress(AttributeError, OSError), open(os.memfd_create("rows"), "w") as file:
             print(*lines, sep="\n", end="", file=file, flush=True)
             if os.access(path := f"/proc/self/fd/{file.fileno()}", os.R_OK):
                 self._run_program(self._input(table, path))
                 return
-        self.execute([f"({table} {line})" for line in lines])
+        calls = [f"({' '.join(map(str, (table, *row)))})" for row in rows]
+        self.execute(calls if value is None else [f"(set {call} {value})" for call in calls])
 
     def iterate(self, ruleset: str) -> Report:
         start = time.perf_counter()
@@ -80,7 +122,7 @@ class Egglog:
         return dict(self._run("(print-size)").sizes)
 
     def printed(self, table: str, count: int) -> set[str]:
-        """The rows of a relation over integers, as text. Unlike `rows`, it reads one table."""
+        """The arguments in a table of integers, as text. Unlike `rows`, it reads one table."""
         output = self._run(f"(print-function {table} {count})")
         terms = output.termdag
         return {terms.to_string(row) for row, _ in output.terms}
@@ -114,9 +156,6 @@ class Egglog:
 
 
 def _serve() -> None:
-    # The package takes ten times as long to import as its bindings, which need none of it.
-    if package := importlib.util.find_spec("egglog"):
-        sys.modules["egglog"] = importlib.util.module_from_spec(package)
     session = Egglog()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr, attr-defined, unused-ignore]
         method, args, seconds = pickle.load(sys.stdin.buffer)

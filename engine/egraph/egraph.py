@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from saturant.engine.egraph.bindings import Egglog
@@ -13,9 +14,9 @@ from saturant.engine.egraph.contents import contents_of
 from saturant.engine.egraph.interning import Interner
 from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.runs import run_ends
-from saturant.engine.egraph.translation import EgglogRules, call, declaration, sort_name
+from saturant.engine.egraph.translation import EgglogRules, Part, call, declaration, set_of, sort_name
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, Sort
+from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, RuleAtom, Sort
 from saturant.engine.language.stages import Question
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
@@ -49,6 +50,18 @@ class FoldedNode(Node):
     """A node of which `is-folded` holds."""
 
 
+@dataclass
+class _LoadedRule:
+    """A rule of which egglog has the first parts."""
+
+    name: str
+    rest: Iterator[Part]
+    awaited: str = ""
+    """The table whose rows the next part needs, if there is a next part."""
+    questions: dict[str, tuple[Question, set[str]]] = field(default_factory=dict)
+    """By the table of what is asked, with the rows that were answered."""
+
+
 class EGraph:
     """Use it in a `with` block, which closes its session."""
 
@@ -71,11 +84,11 @@ class EGraph:
         self._values = Interner()
         self._tables: dict[Declaration, str] = {}
         self._sizes: dict[str, int] = {}
-        self._loaded: dict[Rule, str] = {}
+        self._loaded: dict[Rule, _LoadedRule] = {}
         self._owners: dict[str, Rule] = {}
         self._rulesets: dict[tuple[str, ...], str] = {}
-        self._questions: dict[str, tuple[Question, set[str]]] = {}
-        self._functions: set[Any] = set()
+        self._present: set[Any] = set()
+        """The tables that have rows, and the elementwise functions that may be in them."""
         self._has_sensitive = any(node.is_sensitive for node in nodes)
         self._load(nodes, outputs, constants, aliases)
 
@@ -93,39 +106,45 @@ class EGraph:
     @property
     def questions(self) -> int:
         """How many questions wait for an answer."""
-        return sum(self._sizes.get(t, 0) - len(seen) for t, (_, seen) in self._questions.items())
+        tables = (x for loaded in self._loaded.values() for x in loaded.questions.items())
+        return sum(self._sizes.get(table, 0) - len(seen) for table, (_, seen) in tables)
 
-    def step(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:
+    def step(self, rules: Sequence[Rule], absences: Iterable[Rule] = ()) -> bool:
         """`match`, then `answer`. True if anything changed."""
-        return self.match(rules, absences) | self.answer()
+        return self.match(rules, absences) | self.answer(rules)
 
     def match(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:
         """Run `rules` once, and let `absences` mark rows as absent. True if anything changed."""
-        names = [self._loaded[rule] for rule in rules if self._prepare(rule)]
-        names += [f"{self._loaded[rule]}-absences" for rule in absences if self._prepare(rule)]
-        if not names:
-            return False
-        ruleset = self._rulesets.get(tuple(names))
-        if ruleset is None:
-            ruleset = self._rulesets[tuple(names)] = f"combined{len(self._rulesets)}"
-            self._run(call("unstable-combined-ruleset", ruleset, *names))
-        updated, matches, seconds = self.session.iterate(ruleset)
-        for name, count in matches.items():
-            if count:
-                rule = self._owners[name.partition("-")[0]]
-                self.attempts[rule] += count
-                if name in self._owners:
-                    self.matches[rule] += count
-        for name, spent in seconds.items():
-            self.seconds[self._owners[name.partition("-")[0]]] += spent
-        if updated:
-            self._sizes = self.session.sizes()
-        return updated
+        return self._iterate(
+            *self._rulesets_of(rules, "", "-actions"), *self._rulesets_of(absences, "-absences")
+        )
+
+    def answer(self, rules: Iterable[Rule]) -> bool:
+        """Answer the new questions of some rules. True if any has an answer."""
+        progress = False
+        for loaded in filter(None, map(self._loaded.get, rules)):
+            for table, (question, seen) in list(loaded.questions.items()):
+                if self._sizes.get(table, 0) > len(seen):
+                    start = time.perf_counter()
+                    asked = self.session.printed(table, self._sizes[table]) - seen
+                    seen |= asked
+                    if rows := list(self._answers(question, sorted(asked))):
+                        self._present |= _functions(question.actions)
+                        if table == loaded.awaited:
+                            self._advance(loaded)
+                        self.session.insert(f"{table}-answers", rows, 1)
+                        progress = True
+                    self.seconds[question.rule] += time.perf_counter() - start
+        return progress
 
     def snapshot(self, wanted: Collection[str]) -> Snapshot:
         """The tables with these declared names, and the traced rules' matches."""
         symbols = {symbol: name for symbol, name in self._tables.items() if symbol.name in wanted}
-        traced = {r: f"{name}-fired" for r, name in self._loaded.items() if r in self._traced}
+        traced = {
+            rule: f"{loaded.name}-fired"
+            for rule, loaded in self._loaded.items()
+            if rule in self._traced and not loaded.awaited
+        }
         raw = self.session.rows(["Loaded", *symbols.values(), *traced.values()])
         decode = self._values.decode  # An e-class's number is small, and so stands for itself.
         tables = {
@@ -174,7 +193,7 @@ class EGraph:
                 items += ([position, i, x] for i, x in enumerate(node.inputs))
                 batches[name].append([position, self._values.encode(node.type), position])
                 continue
-            self._functions.update(attributes[:1])
+            self._present.update(attributes[:1])
             plain = map(self._values.encode, (node.type, *attributes))
             batches[name].append([position, *plain, *node.inputs])
         for name, rows in batches.items():
@@ -203,7 +222,11 @@ class EGraph:
             alias = f"(set ({self._table(vocab.ALIAS)} (Loaded at) (Loaded x)) 1)"
             self._load_rows("load-aliases", ["at", "x"], [*map(list, aliases)], alias)
         self._run("(run load 1)")
-        self._sizes = self.session.sizes()
+        self._measure()
+
+    def _measure(self) -> None:
+        sizes = self._sizes = self.session.sizes()
+        self._present.update(symbol for symbol, name in self._tables.items() if sizes[name])
 
     def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
         """A table's value for the nodes at some positions."""
@@ -212,54 +235,73 @@ class EGraph:
             self._load_rows(f"load-{symbol.name}", ["at", "value"], rows, action)
 
     def _load_rows(self, table: str, columns: list[str], rows: list[list[int]], then: str) -> None:
-        self._run(call("relation", table, call(*["i64"] * len(columns))))
-        self.session.insert(table, rows)
+        self._run(set_of(table, ["i64"] * len(columns)))
+        self.session.insert(table, rows, 1)
         self._run(f"(rule ({call(table, *columns)}) ({then}) :ruleset load)")
 
-    def _prepare(self, rule: Rule) -> bool:
-        """Hand egglog a rule once everything that it looks for exists. Most never get that far."""
-        if rule in self._loaded:
-            return True
-        for atom in rule.query:
-            if atom.symbol.kind in (Kind.HELPER, Kind.PRIMITIVE) or atom.negated:
-                continue
-            if not self._sizes.get(self._tables.get(atom.symbol, "")):
-                return False
-            if atom.is_constructor and not _functions(atom.args) <= self._functions:
-                return False
-        name = self._loaded[rule] = f"rule{len(self._loaded)}"
-        self._owners[name] = rule
-        translation = EgglogRules(name, self._values, self._table, self._has_sensitive)
-        translation.translate(rule, rule in self._traced)
-        self._run(*translation.commands)
-        self._questions |= {table: (asked, set()) for table, asked in translation.questions.items()}
-        return True
+    def _rulesets_of(self, rules: Iterable[Rule], *suffixes: str) -> list[str]:
+        names = [loaded.name for loaded in map(self._prepare, rules) if loaded]
+        return [name + suffix for name in names for suffix in suffixes]
 
-    def answer(self) -> bool:
-        """Answer the questions that are new. True if any has an answer."""
-        progress = False
-        for table, (question, seen) in self._questions.items():
-            if self._sizes.get(table, 0) > len(seen):
-                start = time.perf_counter()
-                asked = self.session.printed(table, self._sizes[table]) - seen
-                seen |= asked
-                if rows := list(self._answers(question, sorted(asked))):
-                    self._functions |= _functions(t for atom in question.actions for t in atom.args)
-                    self.session.insert(f"{table}-answers", rows)
-                    progress = True
-                self.seconds[question.rule] += time.perf_counter() - start
-        return progress
+    def _prepare(self, rule: Rule) -> _LoadedRule | None:
+        """Hand egglog a rule once everything that it looks for exists. Most never get that far."""
+        if loaded := self._loaded.get(rule):
+            if loaded.awaited not in loaded.questions and self._sizes.get(loaded.awaited):
+                self._advance(loaded)
+        elif _wants(rule) <= self._present:
+            name = f"rule{len(self._loaded)}"
+            self._owners[name] = rule
+            translation = EgglogRules(name, self._values, self._table, self._has_sensitive)
+            parts = translation.parts(rule, rule in self._traced)
+            loaded = self._loaded[rule] = _LoadedRule(name, parts)
+            self._advance(loaded)
+        return loaded
+
+    def _advance(self, loaded: _LoadedRule) -> None:
+        commands, loaded.awaited, question = next(loaded.rest)
+        self._run(*commands)
+        if question:
+            loaded.questions[loaded.awaited] = question, set()
+
+    def _iterate(self, *names: str) -> bool:
+        if not names:
+            return False
+        ruleset = self._rulesets.get(names)
+        if ruleset is None:
+            ruleset = self._rulesets[names] = f"combined{len(self._rulesets)}"
+            self._run(call("unstable-combined-ruleset", ruleset, *names))
+        updated, matches, seconds = self.session.iterate(ruleset)
+        for name, count in matches.items():
+            if count:
+                rule = self._owners[name.partition("-")[0]]
+                self.attempts[rule] += count
+                if name in self._owners:
+                    self.matches[rule] += count
+        for name, spent in seconds.items():
+            self.seconds[self._owners[name.partition("-")[0]]] += spent
+        if updated:
+            self._measure()
+        return updated
 
     def _answers(self, question: Question, asked: Iterable[str]) -> Iterator[list[int]]:
         for text in asked:
             key = [int(word) for word in text[:-1].split()[1:]]
-            outputs = question.answer([self._values.decode(number) for number in key[1:]])
+            outputs = question.answer([self._values.decode(number) for number in key])
             if outputs is not None:
                 pairs = zip(question.outputs, outputs, strict=True)
-                self._functions.update(x for v, x in pairs if v.sort is Sort.Function)
+                self._present.update(x for v, x in pairs if v.sort is Sort.Function)
                 yield [*key, *map(self._values.encode, outputs)]
 
 
-def _functions(terms: Iterable[object]) -> set[Any]:
-    """The elementwise functions that are named among some terms."""
+@lru_cache(1 << 12)
+def _wants(rule: Rule) -> set[Any]:
+    """The tables and the elementwise functions without which a rule cannot match."""
+    kinds = Kind.CONSTRUCTOR, Kind.RELATION, Kind.FUNCTION
+    atoms = [atom for atom in rule.query if atom.symbol.kind in kinds and not atom.negated]
+    return {atom.symbol for atom in atoms} | _functions(x for x in atoms if x.is_constructor)
+
+
+def _functions(atoms: Iterable[RuleAtom]) -> set[Any]:
+    """The elementwise functions that some atoms name."""
+    terms = (term for atom in atoms for term in atom.args)
     return {t.value for t in terms if isinstance(t, ConstantTerm) and t.sort is Sort.Function}

@@ -20,11 +20,10 @@ from typing import Any
 import psutil
 
 from saturant.engine.egraph import bindings
-from saturant.engine.egraph.bindings import Egglog, RawRow, Report
+from saturant.engine.egraph.bindings import EXTENSION, Egglog, RawRow, Report
 from saturant.graph.errors import RuleError
 from saturant.system import forks
 
-_BINDINGS = "egglog.bindings"
 _POLL_SECONDS = 0.02
 _LOG_BYTES = 1 << 16
 
@@ -35,9 +34,9 @@ class Overrun(Exception):
 
 def trusted_session() -> Egglog:
     """An e-graph for the built-in rules, which nothing need stop."""
-    bindings = sys.modules.get(_BINDINGS)
+    loaded = EXTENSION.loaded
     # egglog 13 has one pool of threads, which it starts as it is imported and cannot start again.
-    has_one_pool = bindings and not hasattr(getattr(bindings, "EGraph", None), "num_threads")
+    has_one_pool = loaded and not hasattr(getattr(loaded, "EGraph", None), "num_threads")
     if has_one_pool and _LocalSession.importer != os.getpid() and forks.is_child():
         return IsolatedSession(None)
     return _LocalSession()
@@ -49,7 +48,7 @@ class _LocalSession(Egglog):
 
     def __init__(self) -> None:
         with forks.postponed():
-            if _BINDINGS not in sys.modules:
+            if EXTENSION.loaded is None:
                 _LocalSession.importer = os.getpid()
             super().__init__()
 
@@ -93,8 +92,8 @@ class IsolatedSession(Egglog):
     def execute(self, commands: Sequence[str]) -> None:
         self._call("execute", commands)
 
-    def insert(self, table: str, rows: Sequence[Sequence[int]]) -> None:
-        self._call("insert", table, rows)
+    def insert(self, table: str, rows: Sequence[Sequence[int]], value: int | None = None) -> None:
+        self._call("insert", table, rows, value)
 
     def iterate(self, ruleset: str) -> Report:
         report: Report = self._call("iterate", ruleset, watched=self._is_watched)

@@ -150,7 +150,7 @@ class _Run:
             raise Overrun(f"{self._max_iterations:,} iterations")
         if egraph.seconds[rule] > self._share + _ITERATION_SECONDS:
             raise Overrun("time")
-        return egraph.answer() or changed
+        return egraph.answer([rule]) or changed
 
     def _time_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from saturant.engine.egraph.interning import Interner
 from saturant.engine.language import vocabulary as vocab
@@ -49,6 +50,18 @@ def declaration(symbol: Declaration, name: str) -> str:
     return call("function", name, columns, sort_name(symbol.result), ":merge", merge)
 
 
+def set_of(name: str, sorts: Iterable[str]) -> str:
+    """The command that declares a set of rows, as a function that gives 1 for each.
+
+    egglog's own relations are slower: each is a sort, and each row an e-class.
+    """
+    return call("function", name, call(*sorts), "i64", ":no-merge")
+
+
+def _add(row: str) -> str:
+    return call("set", row, 1)
+
+
 def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     """The rule's first tree of tensor constructors, if it is worth matching apart.
 
@@ -67,9 +80,19 @@ def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     return pattern if _LONG_PATTERN <= len(pattern) < len(stages) else []
 
 
+class Part(NamedTuple):
+    """Some of a rule's commands. The next part can match nothing until this one has found rows."""
+
+    commands: list[str]
+    found: str = ""
+    """The table of those rows. The last part has none."""
+    question: Question | None = None
+    """What they ask, if anything. The next part declares the table `found-answers`."""
+
+
 @dataclass
 class EgglogRules:
-    """One rule as egglog rules in the rulesets `name` and `name-absences`.
+    """One rule as egglog rules in the rulesets `name`, `name-absences` and `name-actions`.
 
     The egglog rule called `name` does the actions. Each other one asks for what a stage needs.
     """
@@ -80,20 +103,23 @@ class EgglogRules:
     has_sensitive: bool
     """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
     commands: list[str] = field(default_factory=list)
-    questions: dict[str, Question] = field(default_factory=dict)
-    """By the table of what is asked. Answers go to the table with `-answers` after its name."""
 
-    def translate(self, rule: Rule, traced: bool) -> None:
-        """A traced rule also records its variables in the table `name-fired`."""
-        self.commands += [call("ruleset", self.name), call("ruleset", f"{self.name}-absences")]
-        pattern = _long_pattern(stages_of(rule))
-        facts = [self._save(pattern)] if pattern else []
+    def parts(self, rule: Rule, traced: bool) -> Iterator[Part]:
+        """egglog is slow to take a rule, and most get no further than their first part.
+
+        A traced rule also records its variables in the table `name-fired`.
+        """
+        self.commands += (call("ruleset", self.name + x) for x in ("", "-absences", "-actions"))
+        facts, pattern = [], _long_pattern(stages_of(rule))
+        if pattern:
+            facts.append(self._save(pattern))
+            yield self._part(f"{self.name}-pattern")
         bound = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
         waits = any(v.sort.is_class and v.sort is not Sort.Tensor for v in rule.variables)
         for number, stage in enumerate(s for s in stages_of(rule) if s not in pattern):
             label = f"{self.name}-{number}"
             if isinstance(stage, Question):
-                self._question(stage, label, facts, list(bound) if waits else None)
+                yield from self._question(stage, label, facts, list(bound) if waits else None)
                 bound |= dict.fromkeys(stage.outputs)
             elif isinstance(stage, Absences):
                 marks = [call("set", self._row(atom), 0) for atom in stage.atoms]
@@ -109,9 +135,14 @@ class EgglogRules:
             self._respect_sensitivity(rule, facts, actions)
         if traced:
             sorts = (sort_name(variable.sort) for variable in rule.variables)
-            self.commands.append(call("relation", f"{self.name}-fired", call(*sorts)))
-            actions.append(call(f"{self.name}-fired", *map(self._term, rule.variables)))
-        self._rule(self.name, facts, actions, self.name)
+            self.commands.append(set_of(f"{self.name}-fired", sorts))
+            actions.append(_add(call(f"{self.name}-fired", *map(self._term, rule.variables))))
+        self._rule(self.name, facts, actions, f"{self.name}-actions")
+        yield self._part()
+
+    def _part(self, found: str = "", question: Question | None = None) -> Part:
+        commands, self.commands = self.commands, []
+        return Part(commands, found, question)
 
     def _respect_sensitivity(self, rule: Rule, facts: list[str], actions: list[str]) -> None:
         """An inexact rule leaves a sensitive tensor alone. What others build for one is so too."""
@@ -129,9 +160,9 @@ class EgglogRules:
         """Match a pattern into a table of its own, and return the fact that reads it back."""
         table = f"{self.name}-pattern"
         variables = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
-        self.commands.append(call("relation", table, call(*(sort_name(v.sort) for v in variables))))
+        self.commands.append(set_of(table, (sort_name(v.sort) for v in variables)))
         found = call(table, *map(self._term, variables))
-        self._rule(f"{table}-rule", list(map(self._fact, pattern)), [found], self.name)
+        self._rule(f"{table}-rule", list(map(self._fact, pattern)), [_add(found)], self.name)
         return found
 
     def _fact(self, atom: RuleAtom) -> str:
@@ -166,28 +197,28 @@ class EgglogRules:
 
     def _question(
         self, question: Question, label: str, facts: list[str], bound: list[Variable] | None
-    ) -> None:
+    ) -> Iterator[Part]:
         """Matches of the `bound` variables wait for their answers in a table of their own.
 
         Without that egglog matches again, and may start from an answer that thousands share. It
         suits rules over kernels, as no union can outdate one of their matches.
         """
         table = f"ask-{label}"
-        self.questions[table] = question
-        asked = ["0", *map(self._plain, question.inputs)]
+        asked = [*map(self._plain, question.inputs)]
         answered = [*asked, *map(self._plain, question.outputs)]
-        self.commands.append(call("relation", table, call(*["i64"] * len(asked))))
-        self.commands.append(call("relation", f"{table}-answers", call(*["i64"] * len(answered))))
+        self.commands.append(set_of(table, ["i64"] * len(asked)))
         tensors = [variable for variable in question.inputs if variable.sort is Sort.Tensor]
         facts += [call("=", self._plain(tensor), self._type(tensor)) for tensor in tensors]
-        actions = [call(table, *asked)]
+        rows = [call(table, *asked)]
         if bound is not None:
             sorts = [*(sort_name(variable.sort) for variable in bound), *["i64"] * len(tensors)]
-            self.commands.append(call("relation", f"{table}-waiting", call(*sorts)))
+            self.commands.append(set_of(f"{table}-waiting", sorts))
             columns = (*map(self._term, bound), *map(self._plain, tensors))
-            actions.append(call(f"{table}-waiting", *columns))
-        self._rule(label, facts, actions, self.name)
-        facts[:] = actions[1:] or facts
+            rows.append(call(f"{table}-waiting", *columns))
+        self._rule(label, facts, map(_add, rows), self.name)
+        yield self._part(table, question)
+        self.commands.append(set_of(f"{table}-answers", ["i64"] * len(answered)))
+        facts[:] = rows[1:] or facts
         facts.append(call(f"{table}-answers", *answered))
 
     def _actions(self, rule: Rule) -> Iterator[str]:
@@ -198,7 +229,7 @@ class EgglogRules:
                 nodes = (a for a in rule.query + rule.actions if a.symbol.kind is Kind.CONSTRUCTOR)
                 yield call("subsume", self._row(next(a for a in nodes if a.result == atom.args[0])))
             elif atom.result is None:
-                yield call("set", self._row(atom), 1)
+                yield _add(self._row(atom))
             elif atom.symbol.kind is Kind.FUNCTION:
                 yield call("set", self._row(atom), self._term(atom.result))
             elif atom.symbol.kind is Kind.CONSTRUCTOR:

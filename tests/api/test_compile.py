@@ -40,7 +40,7 @@ def test_importing_the_package_loads_nothing_else():
 
 def test_the_reference_needs_neither_the_engine_nor_llvm():
     code = "st.compile(lambda x: x + 1, st.Spec('float32', (2,)), target='reference')"
-    assert not modules_after(code) & {"egglog", "llvmlite", "onnx", "highspy"}
+    assert not modules_after(code) & {"saturant.engine", "llvmlite", "onnx", "highspy"}
 
 
 def test_every_public_name_resolves():

@@ -64,14 +64,14 @@ def test_a_hit_on_a_file_loads_no_stage_of_the_compiler(path):
     command = [sys.executable, "-c", script, path]
     cold, warm = (subprocess.check_output(command, text=True).split() for _ in range(2))
     stages = {
-        "egglog",
+        "saturant.engine.egraph.bindings",
         "onnx",
         "highspy",
         "saturant.lowering.kernels.kernel",
         "saturant.engine.language.rulebook",
     }
     assert cold[0] == warm[0]
-    assert "egglog" in cold
+    assert "saturant.engine.egraph.bindings" in cold
     assert not stages & set(warm)
 
 
