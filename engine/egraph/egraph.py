@@ -14,7 +14,14 @@ from saturant.engine.egraph.contents import contents_of
 from saturant.engine.egraph.interning import Interner
 from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.runs import run_ends
-from saturant.engine.egraph.translation import EgglogRules, Part, call, declaration, set_of, sort_name
+from saturant.engine.egraph.translation import (
+    EgglogRules,
+    Part,
+    call,
+    declaration,
+    set_of,
+    sort_name,
+)
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, RuleAtom, Sort
 from saturant.engine.language.stages import Question

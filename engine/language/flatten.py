@@ -214,6 +214,8 @@ class Flattener:
             self._same[a] = b
 
     def _resolved(self, atom: RuleAtom) -> RuleAtom:
+        if self._same.keys().isdisjoint(atom.terms):
+            return atom
         result = None if atom.result is None else self._find(atom.result)
         return replace(atom, args=tuple(map(self._find, atom.args)), result=result)
 

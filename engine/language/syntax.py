@@ -19,7 +19,8 @@ _FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|inf)|Na
 _FAMILY = re.compile(r";+\s*family\s*:\s*([^;]*?)\s*(;.*)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+# A frozen class takes three times as long to make, and these are made for every token.
+@dataclass(slots=True, unsafe_hash=True)
 class SourceSpan:
     """A stretch of a rule file."""
 
@@ -49,19 +50,19 @@ class SourceSpan:
         return RuleError(f"{place}: {problem}\n    {shown}\n    {' ' * (self.start - first)}^")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Word:
     text: str
     span: SourceSpan
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Literal:
     value: int | float | str
     span: SourceSpan
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Group:
     items: tuple[Syntax, ...]
     span: SourceSpan
@@ -115,14 +116,14 @@ def read_commands(text: str, file: str) -> list[Command]:
     previous_end = 0
     for match in _TOKEN.finditer(text):
         token, span = match[0], SourceSpan(file, text, *match.span())
-        breaks = text.count("\n", previous_end, span.start) + (previous_end == 0)
+        breaks = 0 if opened else text.count("\n", previous_end, span.start) + (previous_end == 0)
         previous_end = span.end
-        if not opened and breaks > 1:
+        if breaks > 1:
             comment = []
-        if token.startswith(";"):
+        if token[0] == ";":
             if not opened and (named := _FAMILY.fullmatch(token)):
                 family, comment = Word(named[1], SourceSpan(file, text, span.start, span.end)), []
-            elif not opened and breaks:
+            elif breaks:
                 comment += token.lstrip(";").split()
         elif token == "(":
             if len(opened) == MAX_DEPTH:
@@ -147,6 +148,8 @@ def read_commands(text: str, file: str) -> list[Command]:
 
 
 def _leaf(token: str, span: SourceSpan) -> Syntax:
+    if token[0].isalpha() and token not in ("inf", "NaN"):
+        return Word(token, span)
     if token == '"':
         raise span.error("this string is never closed")
     if token.startswith('"'):

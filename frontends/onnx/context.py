@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,6 +16,7 @@ import onnx
 from saturant.frontends.onnx.bodies import has_body
 from saturant.frontends.onnx.files import nested_graphs
 from saturant.frontends.onnx.order import node_name
+from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
 
@@ -70,6 +71,8 @@ class Context:
     calls: int = 0
     caller: str = ""
     """The name that plans give to the nodes of the function that is being called."""
+    weights: Sequence[Array] = ()
+    """The large initialisers' bytes, if they were read apart from the model."""
     _nodes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def importing(self, imports: Iterable[onnx.OperatorSetIdProto]) -> Context:

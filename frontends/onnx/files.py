@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from saturant.frontends.common.external_data import data_path
 from saturant.frontends.onnx.narrow import FORMATS, Format
+from saturant.frontends.onnx.weights import bytes_of, without_weights
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
@@ -29,12 +30,13 @@ _TYPES: dict[int, DType | Format] = {
 _CODES = {type: code for code, type in _TYPES.items()}
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """The model in a file, without its external data."""
+def read_model(path: Path, weights: list[Array] | None = None) -> onnx.ModelProto:
+    """The model in a file, without its external data. Large initialisers go to any `weights`."""
     require(not path.is_dir(), "it is a folder, not an ONNX file")
     require(path.is_file(), "there is no such file")
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read() if weights is None else without_weights(file, weights)
         require(len(data) > 0, "the file is empty")
         return onnx.load_model_from_string(data)
     except OSError as error:
@@ -120,19 +122,22 @@ def stored_bytes(tensor: onnx.TensorProto) -> int:
     return count * type.bytes if isinstance(type, DType) else -(-count * type.bits // 8)
 
 
-def read_tensor(tensor: Stored, model: Path | None) -> Array:
+def read_tensor(tensor: Stored, model: Path | None, weights: Sequence[Array] = ()) -> Array:
     """A tensor's elements. `model` is the path of its model, which external data needs."""
     require(all(size >= 0 for size in tensor.dims), "a size is negative")
     try:
         if isinstance(tensor, onnx.SparseTensorProto):
             return _read_sparse(tensor, model)
         type = type_named(tensor.data_type)
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        data = bytes_of(tensor, weights)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = np.frombuffer(_read_external(tensor, stored_bytes(tensor), model), np.uint8)
+        if data is None:
             return onnx.numpy_helper.to_array(tensor)
-        data = _read_external(tensor, stored_bytes(tensor), model)
         if isinstance(type, DType):
-            return np.frombuffer(data, type.numpy).reshape(tensor.dims)
-        packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+            return data.view(type.numpy).reshape(tensor.dims)
+        packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
+        packed.raw_data = data.tobytes()
         return onnx.numpy_helper.to_array(packed)
     except (ValueError, OSError, IndexError, OverflowError) as error:
         raise ModelError(f"its data cannot be read: {error}") from None

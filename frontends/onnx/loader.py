@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
@@ -35,6 +35,7 @@ from saturant.frontends.onnx.scope import GraphScope, inputs_of
 from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
+from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
@@ -62,10 +63,10 @@ def load(
         return translate(source, None, pinned)
     path = Path(source)
     with place(str(path)):
-        model = read_model(path)
+        model = read_model(path, weights := list[Array]())
         if notice:
             notice(data_files(model))
-        return translate(model, path, pinned)
+        return translate(model, path, pinned, weights=weights)
 
 
 def deciding_inputs(model: onnx.ModelProto) -> list[str]:
@@ -93,15 +94,19 @@ def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
 
 
 def translate(
-    model: onnx.ModelProto, path: Path | None, pinned: Mapping[str, int], measures: bool = True
+    model: onnx.ModelProto,
+    path: Path | None,
+    pinned: Mapping[str, int],
+    measures: bool = True,
+    weights: Sequence[Array] = (),
 ) -> Graph:
     """The Graph of a model, whose external data lies where it would for a file at `path`."""
     require(model.HasField("graph"), "it is not an ONNX model: it holds no graph")
     graph, builder = model.graph, Builder()
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    context = Context(CONVERTERS, contrib.SCHEMAS, functions, path, measures).importing(
-        model.opset_import
-    )
+    context = Context(
+        CONVERTERS, contrib.SCHEMAS, functions, path, measures, weights=weights
+    ).importing(model.opset_import)
     scope = GraphScope(graph, ShapeEvaluator(builder), context)
     require(len(graph.output) > 0, "the model has no outputs")
     inputs, tensors = inputs_of(graph), []

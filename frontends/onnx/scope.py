@@ -88,7 +88,9 @@ class GraphScope:
         if name in self._initialisers:
             with place(f"initialiser {name!r}"):
                 builder.source = str(name)
-                array = read_tensor(self._initialisers[name], self.context.path)
+                array = read_tensor(
+                    self._initialisers[name], self.context.path, self.context.weights
+                )
                 found: Value = narrow.constant(builder, array)
         elif self._outer is None:
             raise ModelError(f"the value {name!r} is undefined")

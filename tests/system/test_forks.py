@@ -205,3 +205,13 @@ def test_a_child_runs_a_program_that_other_threads_were_running():
         done.set(), thread.join()
     """
     assert printed(HEAD, script) == ["True"] * 5
+
+
+def test_egglog_can_be_imported_after_a_compile_that_used_only_its_bindings():
+    script = """
+        import sys
+        print(compiles(), "egglog" in sys.modules)
+        import egglog
+        print(bool(egglog.bindings.EGraph().parse_program("(sort T)")), compiles(4))
+    """
+    assert printed(HEAD, script) == ["True", "False", "True", "True"]
