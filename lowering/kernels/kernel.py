@@ -70,6 +70,7 @@ def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKerne
     nest, tensors = source.nest(variables), len(source.tensors)
     if kernel.passes and all(isinstance(nest.steps[x[0].fold], Fold | Dot) for x in kernel.passes):
         return _streamed(Streaming(kernel, nest, tensors, plan, threads, variables), source)
+    nest = nest.with_products_last()
     grid = tile(nest, plan, threads, variables, kernel.strips)
     if unrolling:
         phase = unrolling.phase(nest, tuple(span.axis for span in grid.spans))

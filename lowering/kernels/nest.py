@@ -112,6 +112,27 @@ class LoopNest:
     def reads(self) -> list[Size]:
         return [step.address for step in self.steps if isinstance(step, Read)]
 
+    def with_products_last(self) -> LoopNest:
+        """Each product after every fold that can precede it.
+
+        The fold then leaves in scratch the terms that they share, and the product's tiles are
+        finished with its total.
+        """
+        if not (self.dots and self.folds):
+            return self
+        levels: list[int] = []
+        for step in self.steps:
+            levels.append(max((levels[x] for x in step.args), default=0) + isinstance(step, Dot))
+        order = sorted(range(len(levels)), key=levels.__getitem__)
+        new = {old: position for position, old in enumerate(order)}
+        steps = (self.steps[old] for old in order)
+        return replace(
+            self,
+            steps=tuple(replace(x, args=tuple(new[arg] for arg in x.args)) for x in steps),  # type: ignore[arg-type]
+            stores=tuple(replace(store, value=new[store.value]) for store in self.stores),
+            checks=tuple(new[check] for check in self.checks),
+        )
+
 
 class NestBuilder:
     """Turns a plan's kernel into a `LoopNest`, and numbers its tensors and faults."""

@@ -10,7 +10,7 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.blocks import call, ceildiv, round_up
-from saturant.graph.sizes.expr import Axis, Shape, Size, product
+from saturant.graph.sizes.expr import Atom, Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
@@ -31,6 +31,7 @@ from saturant.lowering.kernels.arena import LINE, Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
+from saturant.lowering.kernels.lookahead import next_operands
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
 from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid
 from saturant.lowering.kernels.words import Words
@@ -247,7 +248,10 @@ class Phasing(Arena):
         left, right = (x and words.read(x) for x in (left, right))
         if right is None or not self._suits_right(words.dot, right, n):
             assert dot.narrow is None, "narrow weights are packed"
-            right = substitute(self._pack_right(dot, within), along_n)
+            if isinstance(n.extent, int):
+                # Gaps between a narrow panel's rows would leave sets of the first cache unused.
+                panel = min(panel, int(round_up(max(n.extent, 1), self._target.lanes(dot.dtype))))
+            right = substitute(self._pack_right(dot, within, panel), along_n)
         if left is None or not self._suits_left(words.dot, left, right, ceildiv(n.extent, panel)):
             left = words.read(self._pack_left(anchor, dot, within))
             assert left is not None
@@ -257,11 +261,18 @@ class Phasing(Arena):
         axes = self._ordered(self._flow.varies[anchor], dot.n)
         body = substitute(self._epilogue(anchor, axes, finish), along_n)
         guard, limit = self._guard(within), self._limit_of((n, *k), self._target.tile_rows)
+        ahead = tuple(next_operands(self._nest, self._flow.anchors, anchor, self._following()))
         self.phases.append(
             ContractPhase(
-                guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit
+                guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit, ahead
             )
         )
+
+    def _following(self) -> dict[Atom, Size]:
+        """Where the axes that move will stand when these phases next run."""
+        batch = self._nest.rows[0]
+        is_cut = len(self._nest.rows) > 2 or self._spans[batch].block.extent == 1
+        return {} if is_cut else {batch: batch.expr + self._spans[batch].tile}
 
     def _in_memory(self, value: int) -> Read | None:
         step = self._stored.get(value, self._nest.steps[value])
@@ -304,8 +315,8 @@ class Phasing(Arena):
             self._map(axes, within, [store])
         return _read_back(store)
 
-    def _pack_right(self, dot: Dot, within: Axes) -> Read:
-        value, panel = dot.args[1], self._target.panel(dot.dtype)
+    def _pack_right(self, dot: Dot, within: Axes, panel: int) -> Read:
+        value = dot.args[1]
         batch = [axis for axis in self._nest.rows[:1] if axis in self._flow.varies[value]]
         (matrix, matrices), (k, depth), (n, width) = map(self._local, (batch, dot.k, dot.n))
         shape = (matrices, ceildiv(width, panel), depth, panel)

@@ -121,6 +121,18 @@ def test_attention_holds_one_array_of_scores():
     assert evaluate(lowered.scratch_bytes, {"B": 8, "S": 4096}) < 4096 * 4096 * 4 // 16
 
 
+def test_a_sum_precedes_the_product_that_shares_its_terms():
+    w = Writer()
+    b, i, j, d, e = w.axes(B, S, S, 48, 48)
+    weights = w.apply("Exp", w.product(w.input(b, i, d), w.input(b, j, d), [b], [i], [j], [d]))
+    y = w.product(weights, w.input(b, j, e), [b], [i], [e], [j])
+    lowered = w.finish(w.apply("Div", y, w.fold("Add", weights, j)), [b, i, e], [b, i]).lower()
+    assert kinds(lowered) == [MapPhase, ContractPhase, ReducePhase, MapPhase, ContractPhase]
+    assert functions(lowered).count("Exp") == 1
+    first, second = (x for x in lowered.routine.phases if isinstance(x, ContractPhase))
+    assert [x.element.buffer.position for x in (*first.ahead, *second.ahead)] == [2, 1]
+
+
 def test_scratch_across_few_rows_is_no_more_than_they_need():
     w = Writer()
     j, i = w.axes(S, B)

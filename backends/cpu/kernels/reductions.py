@@ -16,6 +16,7 @@ from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes, shuffle, splat
 from saturant.backends.cpu.kernels.limits import limited
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops
+from saturant.backends.cpu.kernels.packing import bits_of
 from saturant.backends.cpu.kernels.sweeps import Widths, choose_widths, sweep, sweep_body
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
@@ -215,9 +216,11 @@ class _Extremes(_Folder):
                 term = code.instruction("select", lanes.mask(), term, state[0])
             state[0] = self._further(state[0], term)
             state[1] = apply(code, MULTIPLY_ADD, dtype, term, term, state[1])
-        narrow(1)
-        extreme, squares = state
-        return code.instruction("select", apply(code, "IsNaN", dtype, squares), squares, extreme)
+        flags = apply(code, "IsNaN", dtype, state[1])
+        bits = code.pure("bits of flags", (flags,), bits_of)
+        has_nan = code.pure("any", (bits,), lambda b, x: b.icmp_unsigned("!=", x, x.type(0)))
+        nan = constant(code, Scalar.of(math.nan, dtype))
+        return code.instruction("select", has_nan, nan, _halve(code, self._further, state[0], 1))
 
     def _further(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         pair = (a, b) if self.function == "Max" else (b, a)

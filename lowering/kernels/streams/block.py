@@ -9,16 +9,15 @@ from typing import NamedTuple
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import maximum
-from saturant.graph.sizes.expr import Axis, Size, product
+from saturant.graph.sizes.expr import Atom, Axis, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
-from saturant.lowering.ir import ContractPhase, Limit, Phase, Read, Store
+from saturant.lowering.ir import Limit, Phase, Read, Store
 from saturant.lowering.kernels.arena import Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 from saturant.lowering.kernels.phases import Phasing
-from saturant.lowering.kernels.streams.lookahead import next_operands
 from saturant.lowering.kernels.tiling.common import Grid
 
 
@@ -114,11 +113,8 @@ class _Part(Phasing):
         for axes in sorted(dict.fromkeys(map(self._loops, left)), key=len, reverse=True):
             self._map(axes, (), [store for store in left if self._loops(store) == axes])
 
-    def _contract(self, anchor: int, dot: Dot, finish: bool) -> None:
-        super()._contract(anchor, dot, finish)
-        if isinstance(phase := self.phases[-1], ContractPhase):
-            ahead = next_operands(self._nest, self._flow.anchors, anchor)
-            self.phases[-1] = replace(phase, ahead=tuple(ahead))
+    def _following(self) -> dict[Atom, Size]:
+        return {tile: tile.expr + 1 for tile in self._nest.fixed}
 
     def _finishes(self, anchor: int, store: Store) -> bool:
         """Whether a store is all that an anchor's phase is for."""

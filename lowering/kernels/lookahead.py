@@ -1,8 +1,8 @@
-"""What a stream's products prefetch, so that memory is read while the tile before is multiplied."""
+"""What a block's products prefetch, so that an operand is read while another is multiplied."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
@@ -12,11 +12,13 @@ from saturant.lowering.kernels.axes import substitute
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
 
 
-def next_operands(nest: LoopNest, anchors: Sequence[int], current: int) -> Iterator[Matrix]:
+def next_operands(
+    nest: LoopNest, anchors: Sequence[int], current: int, following: Mapping[Atom, Size]
+) -> Iterator[Matrix]:
     """The memory behind the right operand of the product after the `current` one.
 
-    After the last product comes the first again, for the next tile. What lies in panels already
-    is prefetched by its own product.
+    After the last product comes the first again, with its axes at `following`: in the next tile of
+    a stream, or the next matrix of a batch. What lies in panels is prefetched by its own product.
     """
     dots = {at: step for at in anchors if isinstance(step := nest.steps[at], Dot)}
     later = [step for at, step in dots.items() if at > current]
@@ -32,7 +34,7 @@ def next_operands(nest: LoopNest, anchors: Sequence[int], current: int) -> Itera
         if not isinstance(read, Read) or not isinstance(read.buffer, Slot) or read.args:
             continue
         axes = axes_of(read.address)
-        following: dict[Atom, Size] = {tile: tile.expr + 1 for tile in axes & nest.fixed}
+        moves = not axes.isdisjoint(following)
         for down, along in ((*dot.k, *dot.n), (*dot.n, *dot.k)):
-            if following and down in axes and ar.stride(read.address, along) == 1:
+            if moves and down in axes and ar.stride(read.address, along) == 1:
                 yield Matrix(read if later else substitute(read, following), down, along)
