@@ -50,7 +50,9 @@ def _picks(problem: Problem, found: Extraction) -> tuple[tuple[int, int], ...]:
 
 def _uses(book: RuleBook, used: set[Rule], *runs: saturation.Saturation) -> Iterator[RuleUse]:
     deciders = provenance.deciders(book.rules)
-    for rule in sorted(book.rules, key=lambda rule: rule.name):
+    used = {rule.written for rule in used}
+    deciders |= {rule.written for rule in deciders}
+    for rule in sorted(book.written, key=lambda rule: rule.name):
         # egglog counts a match again after a union changes it. A trace holds it once.
         matches = sum(
             len(run.snapshot.firings.get(rule.name, ())) or run.matches.get(rule.name, 0)

@@ -42,7 +42,7 @@ def rules(
     if family not in (None, *families):
         raise OptionError(f"no family is called {family!r}{suggest(str(family), families)}")
     listed = sorted(
-        (rule for rule in book.rules if family in (None, rule.family)),
+        (rule for rule in book.written if family in (None, rule.family)),
         key=lambda rule: (not rule.builtin, families.index(rule.family)),
     )
     columns = ("name", "family", "promise", "comment")

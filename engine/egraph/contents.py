@@ -6,12 +6,9 @@ below for those that other rules build. Nothing is evaluated until a helper asks
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
-
-import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers.contents import Contents
@@ -21,7 +18,6 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lists
-from saturant.graph.sizes.expr import evaluate_shape
 
 _COMPUTING = (*vocab.GENERIC.values(), "Reduce", "Contract")
 _DERIVED = ("Splat", "Index", "View", *_COMPUTING, "Gather", "Concat")
@@ -30,16 +26,14 @@ _DERIVED = ("Splat", "Index", "View", *_COMPUTING, "Gather", "Concat")
 def contents_of(
     nodes: Sequence[Node], constants: Mapping[str, Array] | None
 ) -> Iterator[tuple[int, Contents]]:
-    """Each constant node. Without `constants`, as when a rule is checked, weights are all ones."""
-    store = defaultdict[str, Array]() if constants is None else constants
+    """Each constant node. The weights that `constants` lacks have no contents."""
+    store = constants or {}
     graph, found = Graph(tuple(nodes), (), (), (), store, ((),) * len(nodes)), set[int]()
     for at, node in enumerate(nodes):
         if isinstance(node.op, core.Input | lists.Pack) or not found.issuperset(node.inputs):
             continue
-        if node.type.is_static and not node.op.symbols():
-            if isinstance(node.op, core.Constant) and isinstance(store, defaultdict):
-                one, shape = node.type.dtype.numpy.type(1), evaluate_shape(node.type.shape, {})
-                store[node.op.digest] = np.broadcast_to(one, shape)
+        is_missing = isinstance(node.op, core.Constant) and node.op.digest not in store
+        if node.type.is_static and not node.op.symbols() and not is_missing:
             found.add(at)
             yield at, Contents(partial(_interpreted, graph, at))
 

@@ -13,6 +13,7 @@ from saturant.engine.egraph.bindings import Egglog
 from saturant.engine.egraph.contents import contents_of
 from saturant.engine.egraph.interning import Interner
 from saturant.engine.egraph.isolation import trusted_session
+from saturant.engine.egraph.parts import concatenations
 from saturant.engine.egraph.runs import run_ends
 from saturant.engine.egraph.translation import (
     EgglogRules,
@@ -97,6 +98,9 @@ class EGraph:
         self._present: set[Any] = set()
         """The tables that have rows, and the elementwise functions that may be in them."""
         self._has_sensitive = any(node.is_sensitive for node in nodes)
+        outputs = list(outputs)
+        self._concatenations = concatenations(nodes, outputs)
+        """Loaded when a rule first asks for them."""
         self._load(nodes, outputs, constants, aliases)
 
     def __enter__(self) -> Self:
@@ -235,6 +239,20 @@ class EGraph:
         sizes = self._sizes = self.session.sizes()
         self._present.update(symbol for symbol, name in self._tables.items() if sizes[name])
 
+    def _load_parts(self) -> None:
+        encode = self._values.encode
+        rows = [
+            [at, axis, key, i, x]
+            for at, axis, extents, parts in self._concatenations
+            for key in [encode(extents)]
+            for i, x in enumerate(parts)
+        ]
+        if rows:
+            part = f"(set ({self._table(vocab.PART)} (Loaded at) axis extents i (Loaded x)) 1)"
+            self._load_rows("load-parts", ["at", "axis", "extents", "i", "x"], rows, part)
+            self._run("(run load 1)")
+            self._measure()
+
     def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
         """A table's value for the nodes at some positions."""
         if rows := [[at, self._values.encode(value)] for at, value in values]:
@@ -255,7 +273,10 @@ class EGraph:
         if loaded := self._loaded.get(rule):
             if loaded.awaited not in loaded.questions and self._sizes.get(loaded.awaited):
                 self._advance(loaded)
-        elif _wants(rule) <= self._present:
+            return loaded
+        if vocab.PART in _wants(rule):
+            self._load_parts()
+        if _wants(rule) <= self._present:
             name = f"rule{len(self._loaded)}"
             self._owners[name] = rule
             translation = EgglogRules(name, self._values, self._table, self._has_sensitive)

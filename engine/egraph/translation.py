@@ -115,7 +115,7 @@ class EgglogRules:
             facts.append(self._save(pattern))
             yield self._part(f"{self.name}-pattern")
         bound = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
-        waits = any(v.sort.is_class and v.sort is not Sort.Tensor for v in rule.variables)
+        waits = any(variable.sort.is_of_kernels for variable in rule.variables)
         for number, stage in enumerate(s for s in stages_of(rule) if s not in pattern):
             label = f"{self.name}-{number}"
             if isinstance(stage, Question):

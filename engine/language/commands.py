@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from saturant.engine.language.flatten import Flattener
+from saturant.engine.language.lists.ellipses import ListFlattener, has_dots
 from saturant.engine.language.model import PROMISES, Declaration, Kind, Macro, Rule, Sort
 from saturant.engine.language.scope import Scope, bind
 from saturant.engine.language.syntax import Command, Group, Literal, Syntax, Word
@@ -14,6 +15,7 @@ from saturant.graph.errors import suggest
 RULES = ("rewrite", "birewrite", "rule")
 DECLARATIONS = ("operation", "relation", "function")
 _SORTS = {**Sort.__members__, "i64": Sort.Number, "f64": Sort.Number, "String": Sort.Text}
+del _SORTS[Sort.Parts.name]
 _MERGES = {"old": "old", "(min old new)": "min", "(max old new)": "max"}
 
 
@@ -54,7 +56,7 @@ def rules_of(command: Command, scope: Scope, family: str, builtin: bool) -> Iter
         )
     sides = [(name, left, right), (f"{name}-reversed", right, left)]
     for title, first, second in sides[: 1 + (kind == "birewrite")]:
-        flattener = Flattener(scope)
+        flattener = ListFlattener(scope, form) if has_dots(form) else Flattener(scope)
         if kind == "rule":
             for fact in _items(first, "facts"):
                 flattener.fact(fact)
@@ -63,7 +65,10 @@ def rules_of(command: Command, scope: Scope, family: str, builtin: bool) -> Iter
         else:
             _rewrite(flattener, first, second, options)
         query, actions = flattener.finish()
-        yield Rule(title, family, promise, command.comment, query, actions, form.span, builtin)
+        each = frozenset(flattener.each)
+        yield Rule(
+            title, family, promise, command.comment, query, actions, form.span, builtin, each
+        )
 
 
 def _rewrite(flattener: Flattener, left: Syntax, right: Syntax, options: dict[str, Syntax]) -> None:
@@ -128,6 +133,8 @@ def _macro(command: Command) -> Macro:
     (call, body), _ = _split(command.form, 2, shape)
     if not isinstance(call, Group) or isinstance(body, Literal):
         raise command.form.span.error(f"expected {shape}")
+    if has_dots(command.form):
+        raise command.form.span.error("an operation cannot hold ...; write that in the rule")
     parameters = tuple(map(_word, call.items[1:]))
     used = set(_words(body))
     for item, parameter in zip(call.items[1:], parameters, strict=True):

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
+from saturant.engine.language.helpers.axes import relettered
+from saturant.engine.language.helpers.lists import OVERLOADS
 from saturant.engine.language.literals import literal_value, require_variable
 from saturant.engine.language.model import (
     ConstantTerm,
@@ -19,17 +21,30 @@ from saturant.engine.language.model import (
     Variable,
 )
 from saturant.engine.language.scope import Scope, find
-from saturant.engine.language.syntax import MAX_DEPTH, Group, Literal, SourceSpan, Syntax, Word
+from saturant.engine.language.syntax import (
+    DOTS,
+    MAX_DEPTH,
+    Group,
+    Literal,
+    SourceSpan,
+    Syntax,
+    Word,
+    repeated,
+)
 from saturant.graph.errors import suggest
 from saturant.graph.ops.elementwise import FUNCTIONS
 
+#: The calls on each side of a rule. Among its actions, a call that is repeated counts once.
 MAX_ATOMS = 200
+#: The calls that are read for one rule, as its operations are expanded.
+MAX_EXPANDED = 50 * MAX_ATOMS
 
 #: Words that an author may well try, where the nearest spelling would mislead.
 _ADVICE = {
     **dict.fromkeys(("=", "!=", "not"), "is a condition of its own; among actions, use union"),
     **dict.fromkeys(("union", "let", "set", "subsume"), "is an action of its own, in a rule"),
     **dict.fromkeys(("panic", "delete", "extract"), "is not among the actions a rule may take"),
+    DOTS: "is out of place: it repeats an argument, a condition or an action, within a rule",
     "and": "is not needed: list the conditions. The elementwise function is And",
     "or": "is no condition: write a rule for each case. The elementwise function is Or",
 }
@@ -48,6 +63,8 @@ class Flattener:
     """Takes a rule's facts, then its actions."""
 
     def __init__(self, scope: Scope) -> None:
+        self.each: set[Variable] = set()
+        """The variables that have a value for each part of a list."""
         self._scope = scope
         self._query: list[RuleAtom] = []
         self._actions: list[RuleAtom] = []
@@ -56,7 +73,8 @@ class Flattener:
         self._first_use: dict[Term, SourceSpan] = {}
         self._same: dict[Term, Term] = {}
         self._count = 0
-        self._depth = 0
+        self._depth = self._expanded = 0
+        self._built: dict[tuple[Declaration, tuple[Term, ...]], Variable] = {}
         self._arguments: Mapping[str, _Argument] | None = None
 
     def fact(self, syntax: Syntax) -> None:
@@ -64,17 +82,17 @@ class Flattener:
         group = _call(syntax, "a fact in parentheses, such as (= a b)")
         name, args = group.head.text, group.items[1:]
         if name in ("=", "!="):
-            _require_count(group, 2)
+            require_count(group, 2)
             first, second = sorted(args, key=self._vagueness)
             a = self.term(first, None)
             b = self.term(second, a.sort)
             if name == "=":
-                self._unify(a, b, group.span)
+                self._unify(a, self._any_letters(b, group.span), group.span)
             else:
                 symbol = vocab.DISTINCT if a.sort.is_class else HELPERS["!="]
                 self._add(RuleAtom(symbol, (a, b), None, group.span))
         elif name == "not":
-            _require_count(group, 1)
+            require_count(group, 1)
             self._statement(_call(args[0], "a guard or a relation"), negated=True)
         else:
             self._statement(group)
@@ -85,15 +103,15 @@ class Flattener:
         group = _call(syntax, "an action in parentheses, such as (union a b)")
         name, args = group.head.text, group.items[1:]
         if name == "union":
-            _require_count(group, 2)
+            require_count(group, 2)
             self.union(self.term(args[0], None), args[1], group.span)
         elif name == "let":
-            _require_count(group, 2)
+            require_count(group, 2)
             if not isinstance(args[0], Word) or args[0].text in self._names:
                 raise args[0].span.error("let takes a name that is not in use")
             self._names[args[0].text] = self.term(args[1], None)
         elif name == "set":
-            _require_count(group, 2)
+            require_count(group, 2)
             call = _call(args[0], "a function's call")
             symbol = self._symbol(call)
             if not isinstance(symbol, Declaration) or symbol.kind is not Kind.FUNCTION:
@@ -101,7 +119,7 @@ class Flattener:
             terms = self._terms(symbol, call)
             self._add(RuleAtom(symbol, terms, self.term(args[1], symbol.result), group.span))
         elif name == "subsume":
-            _require_count(group, 1)
+            require_count(group, 1)
             self.subsume(self.term(args[0], Sort.Tensor), group.span)
         else:
             self._statement(group)
@@ -136,8 +154,13 @@ class Flattener:
             self._depth += 1
             if self._depth > MAX_DEPTH:
                 raise syntax.span.error(f"nested more than {MAX_DEPTH} deep, once expanded")
+            self._expanded += 1
+            if self._expanded > MAX_EXPANDED:
+                raise syntax.span.error(f"a rule may expand to at most {MAX_EXPANDED:,} calls")
             term = self._application(syntax, sort)
             self._depth -= 1
+        if sort is Sort.Contents and term.sort is Sort.Tensor:
+            return self._contents(term, syntax.span)
         if sort is not None and term.sort is not sort:
             shown = syntax.head.text if isinstance(syntax, Group) else syntax.text
             raise syntax.span.error(f"expected {sort.value}, but {shown} is {term.sort.value}")
@@ -150,13 +173,13 @@ class Flattener:
         if not isinstance(syntax, Group):
             return
         if syntax.head.text in FUNCTIONS:
-            _require_count(syntax, FUNCTIONS[syntax.head.text].arity)
+            require_count(syntax, FUNCTIONS[syntax.head.text].arity)
         elif syntax.head.text == "Cast":
-            _require_count(syntax, 2, ["dtype", "x"])
+            require_count(syntax, 2, ["dtype", "x"])
         elif isinstance(symbol := self._symbol(syntax), Macro):
-            _require_count(syntax, len(symbol.parameters), symbol.parameters)
+            require_count(syntax, len(symbol.parameters), symbol.parameters)
         else:
-            _argument_sorts(symbol, syntax)
+            argument_sorts(symbol, syntax)
         for item in syntax.items[1:]:
             self.check_expansion(item, parameters)
 
@@ -184,6 +207,12 @@ class Flattener:
             bound.update(ready.terms)
         return tuple(ordered), tuple(map(self._resolved, self._actions))
 
+    def _contents(self, tensor: Term, span: SourceSpan) -> Variable:
+        """A tensor stands for its elements where a helper takes those."""
+        if self._acting:
+            raise span.error("look at a constant's elements among the rule's conditions")
+        return self._emit(vocab.CONTENTS, [tensor], span)
+
     def _atoms(self) -> list[RuleAtom]:
         return self._query + self._actions
 
@@ -204,9 +233,13 @@ class Flattener:
             term = self._same[term]
         return term
 
+    def _precedence(self, term: Term) -> int:
+        """Of two terms that are equal, the higher stands for both."""
+        return 2 if isinstance(term, ConstantTerm) else int(bool(term.name))
+
     def _unify(self, a: Term, b: Term, span: SourceSpan) -> None:
         a, b = self._find(a), self._find(b)
-        if isinstance(a, ConstantTerm) or (isinstance(b, Variable) and a.name and not b.name):
+        if self._precedence(a) > self._precedence(b):
             a, b = b, a
         if isinstance(a, ConstantTerm) and a != b:
             raise span.error("this can never hold")
@@ -259,8 +292,19 @@ class Flattener:
         return symbol
 
     def _terms(self, symbol: Declaration, group: Group) -> tuple[Term, ...]:
-        args, sorts = group.items[1:], _argument_sorts(symbol, group)
-        return tuple(self.term(arg, sort) for arg, sort in zip(args, sorts, strict=True))
+        args, sorts = group.items[1:], argument_sorts(symbol, group)
+        terms = (self.term(arg, sort) for arg, sort in zip(args, sorts, strict=True))
+        if self._acting or symbol.kind is not Kind.CONSTRUCTOR:
+            return tuple(terms)
+        return tuple(self._any_letters(term, group.span) for term in terms)
+
+    def _any_letters(self, term: Term, span: SourceSpan) -> Term:
+        """In a pattern, subscripts stand for a contraction whatever its letters are."""
+        if not isinstance(term, ConstantTerm) or term.sort is not Sort.Contraction:
+            return term
+        variable, plain = self._fresh(term.sort), replace(term, value=relettered(term.value))
+        self._add(RuleAtom(HELPERS["relettered"], (variable,), plain, span))
+        return variable
 
     def _statement(self, group: Group, negated: bool = False) -> None:
         """A call that stands alone: a guard, a relation's row, or a term for its own sake."""
@@ -286,7 +330,7 @@ class Flattener:
             return self._cast(group, position)
         symbol = self._symbol(group)
         if isinstance(symbol, Macro):
-            _require_count(group, len(symbol.parameters), symbol.parameters)
+            require_count(group, len(symbol.parameters), symbol.parameters)
             outer = self._arguments
             pairs = zip(symbol.parameters, group.items[1:], strict=True)
             self._arguments = {parameter: _Argument(arg, outer) for parameter, arg in pairs}
@@ -297,7 +341,20 @@ class Flattener:
             raise group.span.error(f"{name} is a condition, and has no value")
         if self._acting and symbol.kind is Kind.FUNCTION:
             raise group.span.error(f"look {name} up among the rule's conditions, with (= v ...)")
+        if symbol.kind is Kind.PRIMITIVE:
+            raise group.span.error(f"{name} is for a rule that matches a list with ...")
+        if symbol in OVERLOADS:
+            return self._of_list(symbol, group)
         return self._emit(symbol, self._terms(symbol, group), group.span, position)
+
+    def _of_list(self, symbol: Declaration, group: Group) -> Term:
+        """A helper that takes a list of any of several sorts."""
+        sorts, (first, *rest) = argument_sorts(symbol, group), group.items[1:]
+        whole = self.term(first, None)
+        if (meant := OVERLOADS[symbol].get(whole.sort)) is None:
+            *most, last = (sort.value for sort in OVERLOADS[symbol])
+            raise first.span.error(f"expected {', '.join(most)} or {last}, not {whole.sort.value}")
+        return self._emit(meant, [whole, *map(self.term, rest, sorts[1:])], group.span)
 
     def _emit(
         self,
@@ -308,7 +365,12 @@ class Flattener:
     ) -> Variable:
         """Add a call. In a query a table's atom goes before those of its arguments."""
         assert symbol.result is not None
+        call = symbol, tuple(args)
+        if call in self._built and not any(map(_is_signed_zero, args)):
+            return self._built[call]
         result = self._fresh(symbol.result)
+        if self._acting and not any(map(_is_signed_zero, args)):
+            self._built[call] = result
         place = None if symbol.kind is Kind.HELPER else position
         self._add(RuleAtom(symbol, tuple(args), result, span), place)
         return result
@@ -323,7 +385,7 @@ class Flattener:
     def _elementwise(self, group: Group, position: int) -> Term:
         """`(Sub a 1)` is `(Binary "Sub" a one)`, where `one` is a splat of a's type."""
         name, args = group.head.text, group.items[1:]
-        _require_count(group, FUNCTIONS[name].arity)
+        require_count(group, FUNCTIONS[name].arity)
         first = int(name == "Where")
         numbers = {i: n for i, arg in enumerate(args) if i >= first and (n := self._literal(arg))}
         if len(numbers) == len(args) - first:
@@ -335,7 +397,7 @@ class Flattener:
         return self._emit(vocab.TABLES[vocab.GENERIC[len(args)]], operands, group.span, position)
 
     def _cast(self, group: Group, position: int) -> Term:
-        _require_count(group, 2, ["dtype", "x"])
+        require_count(group, 2, ["dtype", "x"])
         dtype, x = self.term(group.items[1], Sort.DType), self.term(group.items[2], Sort.Tensor)
         if self._acting:
             function = self._emit(HELPERS["cast-to"], [dtype], group.span)
@@ -351,17 +413,22 @@ class Flattener:
         return self._emit(vocab.TABLES["Splat"], [value, shape], span, position)
 
 
+def _is_signed_zero(term: Term) -> bool:
+    """-0.0 equals 0, but makes another splat."""
+    return isinstance(term, ConstantTerm) and isinstance(term.value, float) and not term.value
+
+
 def _call(syntax: Syntax, expected: str) -> Group:
     if not isinstance(syntax, Group):
         raise syntax.span.error(f"expected {expected}")
     return syntax
 
 
-def _argument_sorts(symbol: Declaration, group: Group) -> tuple[Sort, ...]:
+def argument_sorts(symbol: Declaration, group: Group) -> tuple[Sort, ...]:
     given, sorts = len(group.items) - 1, symbol.sorts
     if symbol.variadic and given >= len(sorts) - 1:
         sorts = sorts[:-1] + sorts[-1:] * (given - len(sorts) + 1)
-    _require_count(group, len(sorts), [name for name, _ in symbol.parameters])
+    require_count(group, len(sorts), [name for name, _ in symbol.parameters])
     return sorts
 
 
@@ -370,11 +437,15 @@ def _refuse_option(syntax: Syntax) -> None:
         raise syntax.span.error(f"{syntax.text} is out of place; is a parenthesis missing?")
 
 
-def _require_count(group: Group, count: int, names: Sequence[str] = ()) -> None:
+def require_count(group: Group, count: int, names: Sequence[str] = ()) -> None:
     for item in group.items:
         _refuse_option(item)
+        if repeated(item):
+            raise item.span.error(f"... cannot repeat an argument of {group.head.text} here")
     given = len(group.items) - 1
     if given != count:
         listed = f" ({' '.join(names)})" if names else ""
         takes = f"{count} argument{'s' * (count != 1)}{listed}"
-        raise group.head.span.error(f"{group.head.text} takes {takes}, not {given}")
+        joined = any(isinstance(x, Word) and x.text.endswith(DOTS) for x in group.items)
+        hint = "; put a space before ..." * joined
+        raise group.head.span.error(f"{group.head.text} takes {takes}, not {given}{hint}")

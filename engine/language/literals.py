@@ -6,7 +6,7 @@ import re
 
 from saturant.engine.language.helpers.numbers import normal
 from saturant.engine.language.model import ConstantTerm, Sort
-from saturant.engine.language.syntax import Literal, Word
+from saturant.engine.language.syntax import Literal, SourceSpan, Word
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import suggest
 from saturant.graph.ops.elementwise import FUNCTIONS
@@ -53,6 +53,15 @@ def literal_value(literal: Literal, sort: Sort | None) -> ConstantTerm:
         if value not in FUNCTIONS:
             raise span.error(f"unknown function {value!r}{suggest(value, FUNCTIONS)}")
         return ConstantTerm(value, sort)
-    if sort is Sort.Contraction and (letters := _CONTRACTION.fullmatch(value)):
-        return ConstantTerm(Contraction(*letters.groups()), sort)
+    if sort is Sort.Contraction:
+        return ConstantTerm(_contraction(value, span), sort)
     raise span.error(f"expected {sort.value}, but {span.text} is a string")
+
+
+def _contraction(text: str, span: SourceSpan) -> Contraction:
+    if not (subscripts := _CONTRACTION.fullmatch(text.replace(" ", ""))):
+        raise span.error(f'expected a contraction\'s letters, such as "mk,kn->mn", not {span.text}')
+    for letter in filter(str.isalpha, text):
+        if sorted(field.count(letter) for field in subscripts.groups())[1:] != [1, 1]:
+            raise span.error(f"{letter!r} must be once each in two or three of the subscripts")
+    return Contraction(*subscripts.groups())

@@ -38,11 +38,17 @@ class Sort(enum.Enum):
     Type = "a tensor's type"
     Contents = "a constant's elements"
     Text = "a string"
+    Parts = "the parts of a list, as a rule matched them"
 
     @cached_property
     def is_class(self) -> bool:
         """Whether its terms are e-classes. Terms of the other sorts are plain values."""
-        return self.name in ("Tensor", "Memory", "Kernel", "Frame", "Element")
+        return self.name in ("Tensor", "Memory", "Kernel", "Frame", "Element", "Parts")
+
+    @cached_property
+    def is_of_kernels(self) -> bool:
+        """Whether only the kernel e-graph has it."""
+        return self.is_class and self not in (Sort.Tensor, Sort.Parts)
 
 
 class Kind(enum.Enum):
@@ -155,6 +161,15 @@ class Rule:
     actions: tuple[RuleAtom, ...]
     span: SourceSpan
     builtin: bool = False
+    each: frozenset[Variable] = frozenset()
+    """In a rule over lists, as it was written, the variables that have a value for each part."""
+    origin: Rule | None = None
+    """The rule over lists that this one was made from."""
+
+    @property
+    def written(self) -> Rule:
+        """The rule as its author knows it."""
+        return self.origin or self
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

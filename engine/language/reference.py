@@ -25,11 +25,26 @@ _INTRODUCTION = """\
 Every name that a rule can use. `saturant rules --reference` generates this page, and with
 `--rules` it adds your own declarations. The [guide](../rules/README.md) gives the syntax."""
 
+_CONSTRUCTORS = """\
+Attributes come first, then operands.
+
+A Contraction is written as the subscripts of `np.einsum`, in quotes, with a letter for each axis.
+`(Contract "mk,kn->mn" a b)` is a matrix product, and `(Contract "bik,bjk->bij" q k)` is a batch of
+products with k transposed. The letters that the result lacks are summed over, and both operands
+have them. A `1` stands for an axis of size 1 that the result drops. In a pattern, subscripts match
+whichever letters the program chose for the same contraction.
+
+`(Concat axis x ...)` and `(Pack x ...)` match and build [lists](../rules/README.md#lists)."""
+
 _SECTIONS = {
-    "Tensor constructors": "Attributes come first, then operands.",
+    "Tensor constructors": _CONSTRUCTORS,
     "Operations by expansion": "Each stands for its expansion, in patterns and results alike.",
     "Guards": "A guard holds only where it is proven, for every value of the symbolic sizes.",
-    "Helpers": "A helper sees only a tensor's type. Where it has no value, the rule does not fire.",
+    "Helpers": (
+        "A helper sees only a tensor's type, or where it takes Contents, a constant's elements. "
+        "Where it has no value, the rule does not fire."
+    ),
+    "Lists": "For a rule that matches [a list of any length](../rules/README.md#lists) with `...`.",
     "Kernel constructors": "They exist in the kernel e-graph, for the families fusion and concat.",
     "Facts": "Rules derive these, and other rules read them.",
 }
@@ -42,7 +57,7 @@ def _section(symbol: Declaration | Macro) -> str:
         return "Tensor constructors" if symbol.result is Sort.Tensor else "Kernel constructors"
     if symbol.kind is Kind.HELPER:
         return "Helpers" if symbol.result else "Guards"
-    return "Facts"
+    return "Lists" if symbol.kind is Kind.PRIMITIVE else "Facts"
 
 
 def _row(symbol: Declaration | Macro) -> tuple[str, str, str]:
@@ -64,7 +79,9 @@ def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator
 def reference_page(scope: Scope) -> str:
     """Markdown for every sort, elementwise function and declaration."""
     lines = [_INTRODUCTION, "", "## Sorts", ""]
-    lines += _table(("sort", "stands for"), ((sort.name, sort.value) for sort in Sort))
+    lines += _table(
+        ("sort", "stands for"), ((x.name, x.value) for x in Sort if x is not Sort.Parts)
+    )
     operands = "Operands have one shape and one dtype. A number stands for a splat of that type."
     lines += ["", "## Elementwise functions", "", operands, ""]
     functions = [

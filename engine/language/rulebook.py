@@ -12,6 +12,8 @@ from pathlib import Path
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.commands import declare, rules_of
+from saturant.engine.language.lists.phases import phases_of
+from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
 from saturant.engine.language.syntax import Command, read_commands, read_file
@@ -70,7 +72,7 @@ def in_kernels(rule: Rule) -> bool:
 
 
 def _has_kernel_sort(symbol: Declaration) -> bool:
-    return any(sort.is_class and sort is not Sort.Tensor for sort in symbol.columns)
+    return any(sort.is_of_kernels for sort in symbol.columns)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,16 @@ class RuleBook:
     scope: Mapping[str, Declaration | Macro]
     left_out: frozenset[str] = frozenset()
     """The names of the rules and families that were deselected."""
+
+    @property
+    def written(self) -> list[Rule]:
+        """The rules as their authors know them. One over lists runs as several."""
+        return list(dict.fromkeys(rule.written for rule in self.rules))
+
+    def at_length(self, length: int) -> RuleBook:
+        """With each rule over lists written out for one length."""
+        rules = (unrolled(rule, length) if rule.each else rule for rule in self.written)
+        return replace(self, rules=tuple(rules))
 
     def extended(self, texts: Mapping[str, str], builtin: bool = False) -> RuleBook:
         """With the rules of more files, given as text by name. They may use each other's names."""
@@ -108,10 +120,10 @@ class RuleBook:
         on = {x for name, value in options.items() for x in OPTIONS[name][value].get("adds", ())}
         if math not in PROMISES:
             raise OptionError(f"math is one of {', '.join(PROMISES)}, not {math!r}")
-        optional = [rule.name for rule in self.rules if rule.family not in REQUIRED] + FAMILIES
+        optional = [rule.name for rule in self.written if rule.family not in REQUIRED] + FAMILIES
         for name in without:
             if name not in (*optional, *PLAIN_FAMILIES):
-                if name in REQUIRED or any(rule.name == name for rule in self.rules):
+                if name in REQUIRED or any(rule.name == name for rule in self.written):
                     raise OptionError(f"without: {name!r} defines the language, and has to stay")
                 raise OptionError(
                     f"without: no rule or family is called {name!r}{suggest(str(name), optional)}"
@@ -120,7 +132,7 @@ class RuleBook:
         kept = (
             rule
             for rule in self.rules
-            if rule.name not in without and rule.family not in without
+            if rule.written.name not in without and rule.family not in without
             if not (rule.builtin and {rule.name, _short_path(rule.span.file)} & off)
             if PROMISES.index(rule.promise) <= PROMISES.index(math)
             or is_required(rule)
@@ -166,6 +178,10 @@ def _family(command: Command) -> str:
 def _add(rule: Rule, rules: dict[str, Rule]) -> None:
     """Check that a rule suits its e-graph, and file it under a name of its own."""
     is_late = in_kernels(rule)
+    if is_late and rule.each:
+        raise rule.span.error(
+            f"... is for rules that rewrite tensors, and not for those of the family {rule.family}"
+        )
     for atom in rule.query + rule.actions:
         if _has_kernel_sort(atom.symbol) and not is_late:
             raise atom.span.error(
@@ -198,7 +214,8 @@ def _add(rule: Rule, rules: dict[str, Rule]) -> None:
         raise rule.span.error(f"duplicate rule name {name!r}, first used at {rules[name].span}")
     if name in (*FAMILIES, *REQUIRED):
         raise rule.span.error(f"{name!r} is the name of a family")
-    rules[name] = rule if name == rule.name else replace(rule, name=name)
+    rule = rule if name == rule.name else replace(rule, name=name)
+    rules |= {made.name: made for made in (phases_of(rule) if rule.each else [rule])}
 
 
 def _facts(atoms: Iterable[RuleAtom]) -> set[Declaration]:

@@ -24,7 +24,7 @@ _RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name, *vocab.COMPOSITES}
 
 Scope = Mapping[str, Declaration | Macro]
 #: What is declared before any rule file.
-BASE_SCOPE: Scope = {**vocab.TABLES, **HELPERS}
+BASE_SCOPE: Scope = {**vocab.TABLES, **HELPERS, **vocab.OF_PARTS}
 
 
 def find(scope: Scope, word: Word) -> Declaration | Macro | None:

@@ -11,6 +11,8 @@ from saturant.graph.errors import RuleError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 64
+DOTS = "..."
+"""What follows a form that is repeated. `x ...` is read as the call `(... x)`."""
 _SHOWN_COLUMNS = 120
 
 _TOKEN = re.compile(r';[^\n]*|[()]|"(?:[^"\\\n]|\\.)*"|[^\s;()"]+|"')
@@ -140,11 +142,27 @@ def read_commands(text: str, file: str) -> list[Command]:
             else:
                 commands.append(Command(group, " ".join(comment), family))
                 comment = []
+        elif token == DOTS:
+            _repeat_last(opened[-1][1], span)
         else:
             opened[-1][1].append(_leaf(token, span))
     if opened:
         raise opened[0][0].error("this parenthesis is never closed")
     return commands
+
+
+def _repeat_last(items: list[Syntax], dots: SourceSpan) -> None:
+    if not items or (len(items) == 1 and isinstance(items[0], Word)):
+        raise dots.error("... repeats the argument before it, and there is none")
+    span = SourceSpan(dots.file, dots.source, items[-1].span.start, dots.end)
+    items[-1] = Group((Word(DOTS, dots), items[-1]), span)
+
+
+def repeated(syntax: Syntax) -> Syntax | None:
+    """The x of `x ...`."""
+    if isinstance(syntax, Group) and syntax.items and getattr(syntax.items[0], "text", "") == DOTS:
+        return syntax.items[1]
+    return None
 
 
 def _leaf(token: str, span: SourceSpan) -> Syntax:

@@ -211,6 +211,23 @@ UNION = _declare(Kind.PRIMITIVE, "union", "Records that two terms are equal.")
 SUBSUME = _declare(Kind.PRIMITIVE, "subsume", "Hides a node from rules, and avoids it in plans.")
 DISTINCT = _declare(Kind.PRIMITIVE, "!=", "Two e-classes are not known to be equal.")
 
+PART = _declare(
+    Kind.RELATION,
+    "part t:Tensor axis:Number extents:Shape i:Number x:Tensor",
+    "t joins parts of these extents along the axis, and x is at position i among them.",
+)
+PART_COUNT = _declare(Kind.PRIMITIVE, "part-count -> Number", "How many parts the lists have.")
+PART_INDEX = _declare(
+    Kind.PRIMITIVE, "part-index -> Number", "Under `...`, the part's position, counted from 0."
+)
+SUM_BEFORE = _declare(
+    Kind.PRIMITIVE,
+    "sum-before n:Number -> Number",
+    "Under `...`, the sum of n over the earlier parts.",
+)
+#: What only a rule with `...` can call.
+OF_PARTS = {symbol.name: symbol for symbol in (PART_COUNT, PART_INDEX, SUM_BEFORE)}
+
 #: Tables that the engine fills, and that rules only read.
 READ_ONLY = (TYPE, POSITION, OUTPUT, ALIAS, RUN_END, ITEM, UNFOLDABLE, SENSITIVE, CONTENTS)
 

@@ -22,7 +22,7 @@ from saturant.engine.language.rulebook import (
 )
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.tools.check.chains import chain_rules, check_chain_rules
-from saturant.tools.check.logical.checker import check_rule
+from saturant.tools.check.logical.lengths import check_any_length
 from saturant.tools.check.verdict import Status, Verdict
 from saturant.tools.prove import Proof, prove
 
@@ -96,7 +96,7 @@ class Suite:
     @cached_property
     def rules(self) -> list[Rule]:
         files = set(map(str, rule_files(self.paths)))
-        rules = [rule for rule in self.book.rules if not files or rule.span.file in files]
+        rules = [rule for rule in self.book.written if not files or rule.span.file in files]
         rules += [] if files else chain_rules()
         if not rules:
             raise RuleError(f"{', '.join(sorted(files))}: there is no rule to check")
@@ -153,7 +153,7 @@ class Suite:
 
             verdicts = check_kernel_rules(rules, self.book, self._examples, self.seed)
         else:
-            verdicts = [check_rule(rule, self.book, self._examples, self.seed) for rule in rules]
+            verdicts = [check_any_length(x, self.book, self._examples, self.seed) for x in rules]
         return list(map(Report, verdicts, proofs))
 
 

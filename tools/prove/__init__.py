@@ -5,12 +5,16 @@ from __future__ import annotations
 import importlib.util
 import math
 
+from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.errors import OptionError
 from saturant.tools.prove.outcome import Proof
 
 __all__ = ["Proof", "prove"]
+
+#: The lengths at which a rule over lists is put to the solver. It has no induction.
+_LENGTHS = (2, 3)
 
 
 def prove(rule: Rule, book: RuleBook, seconds: float) -> Proof:
@@ -24,4 +28,14 @@ def prove(rule: Rule, book: RuleBook, seconds: float) -> Proof:
         raise OptionError("proofs need z3, the [prove] extra: pip install z3-solver")
     from saturant.tools.prove.prover import attempt
 
-    return attempt(rule, book, seconds)
+    if not rule.each:
+        return attempt(rule, book, seconds)
+    for length in _LENGTHS:
+        proof = attempt(unrolled(rule, length), book, seconds / len(_LENGTHS))
+        if proof.status == "not applicable":
+            return proof
+        if proof.status != "proved":
+            return Proof(proof.status, f"with {length} parts, {proof.detail}")
+    return Proof(
+        "proved", f"{proof.detail}; lists of {' and '.join(map(str, _LENGTHS))} parts only"
+    )

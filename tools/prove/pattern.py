@@ -32,6 +32,8 @@ class Pattern:
         self.constructors = {atom.symbol.name for atom in built}
         if others := sorted(self.constructors.difference(_COVERED)):
             raise NotApplicable(f"{others[0]} is neither elementwise nor a view")
+        if any(atom.symbol is vocab.ITEM for atom in rule.query):
+            raise NotApplicable("a Pack is neither elementwise nor a view")
         self.is_elementwise = self.constructors.isdisjoint((*VIEWS, "Concat"))
         results = {atom.result for atom in built}
         self.leaves = [v for v in rule.variables if v.sort is Sort.Tensor and v not in results]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import z3
 
+from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.dtypes import FLOATS, DType
@@ -209,6 +210,8 @@ class _Attempt:
         if doubts:
             problems = [f"for {dtypes} {why}" for why, dtypes in _grouped(doubts)]
             partly = f"; proved: {'; '.join(proved)}" if proved else ""
+            if any(atom.symbol is vocab.CONTENTS for atom in self._pattern.query):
+                problems.append("the solver is not told of guards on a constant's elements")
             return Proof("unknown", "; ".join(problems) + partly)
         if not proved:
             return Proof("unknown", f"it never fires ({self._scope()})")

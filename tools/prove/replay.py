@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.helpers.contents import Contents
 from saturant.engine.language.helpers.tensors import number
 from saturant.engine.language.model import Kind, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.stages import step
@@ -107,6 +108,8 @@ class _Replay:
                 self._values[atom.result] = value
             if value is None or self._values[atom.result] != value or (x != x.flat[0]).any():
                 raise NoMatch
+        elif atom.symbol is vocab.CONTENTS:
+            self._values[atom.terms[-1]] = Contents(self._arrays[atom.args[0]].copy)
         elif atom.symbol.kind is Kind.HELPER or atom.symbol is vocab.UNION or atom.is_constructor:
             if not step(self._pattern.rule, atom, self._values):
                 raise NoMatch

@@ -8,6 +8,7 @@ from saturant.engine.language.helpers import (  # noqa: F401 - Importing one reg
     functions,
     jagged,
     kernels,
+    lists,
     maps,
     masks,
     mixes,

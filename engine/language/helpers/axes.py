@@ -6,7 +6,7 @@ from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.ops.named import matmul_contraction
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Shape, Size, product
-from saturant.graph.types import Contraction
+from saturant.graph.types import LETTERS, Contraction
 
 
 @helper()
@@ -51,12 +51,6 @@ def axis_before_reshape(axis: int, x: Tensor, shape: Shape) -> int | None:
 def is_regrouped(axis: int, x: Tensor, shape: Shape) -> bool:
     """An axis of a Reshape's result was split from one of x, or merged from several."""
     return axis_before_reshape(axis, x, shape) is None
-
-
-@helper()
-def axis_before_transpose(axis: int, order: Axes) -> int | None:
-    """Where an axis of a Transpose's result was in its operand."""
-    return order[axis] if 0 <= axis < len(order) else None
 
 
 @helper()
@@ -109,10 +103,13 @@ def is_matmul(contraction: Contraction, lhs: Tensor, rhs: Tensor) -> bool:
     """The contraction is a MatMul's, with whatever letters."""
     if min(lhs.rank, rhs.rank) < 2:
         return False
-    plain = matmul_contraction(lhs.shape, rhs.shape)
-    return _pattern(contraction) == _pattern(plain)
+    return relettered(contraction) == relettered(matmul_contraction(lhs.shape, rhs.shape))
 
 
-def _pattern(contraction: Contraction) -> list[int | str]:
-    text = str(contraction)
-    return [text.index(letter) if letter.isalpha() else letter for letter in text]
+@helper()
+def relettered(contraction: Contraction) -> Contraction:
+    """The same contraction, whose letters first appear in the order of the alphabet."""
+    fields = contraction.lhs, contraction.rhs, contraction.result
+    letters = "".join(dict.fromkeys(filter(str.isalpha, "".join(fields))))
+    table = str.maketrans(letters, LETTERS[: len(letters)])
+    return Contraction(*(field.translate(table) for field in fields))

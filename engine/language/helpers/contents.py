@@ -40,6 +40,22 @@ class Contents:
         return float(sizes.min(initial=np.inf, where=sizes != 0)), float(sizes.max(initial=0))
 
     @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest element. Integers keep every digit."""
+        values = self.array()
+        if not values.size:
+            return np.inf, -np.inf
+        if values.dtype.kind in "biu":
+            return int(values.min()), int(values.max())
+        with np.errstate(invalid="ignore"):
+            return float(values.min()), float(values.max())
+
+    @cached_property
+    def density(self) -> float:
+        values = self.array()
+        return int(np.count_nonzero(values)) / max(values.size, 1)
+
+    @cached_property
     def median(self) -> float:
         values = self.array()
         if values.size > _SAMPLES:
@@ -49,7 +65,31 @@ class Contents:
 
 
 def _number(value: float) -> Number | None:
-    return None if np.isnan(value) else normal(value)
+    return None if value != value else normal(value)
+
+
+@helper()
+def is_positive(x: Contents) -> bool:
+    """Every element is above 0, so none is NaN."""
+    return x.extremes[0] > 0
+
+
+@helper()
+def least_element(x: Contents) -> Number | None:
+    """The least element, or inf if there is none. A NaN has no answer."""
+    return _number(x.extremes[0])
+
+
+@helper()
+def greatest_element(x: Contents) -> Number | None:
+    """The greatest element, or -inf if there is none. A NaN has no answer."""
+    return _number(x.extremes[1])
+
+
+@helper()
+def density(x: Contents) -> Number | None:
+    """The share of the elements that are not 0, from 0 to 1. It is low for sparse weights."""
+    return _number(x.density)
 
 
 @helper()

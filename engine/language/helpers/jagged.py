@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from saturant.engine import segments
-from saturant.engine.language.helpers.registry import Steps, Tensor, helper
+from saturant.engine.language.helpers.registry import Tensor, helper
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
@@ -58,12 +58,6 @@ def step_length(step: RowStep) -> Size:
 def step_index(step: RowStep) -> Size:
     """A step's index."""
     return step.index
-
-
-@helper()
-def nth_step(steps: Steps, position: int) -> RowStep:
-    """One of several steps."""
-    return steps[position]
 
 
 @helper()

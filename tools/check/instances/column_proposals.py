@@ -146,7 +146,7 @@ def _items(draw: Palette, wanted: PatternRequest) -> tuple[TensorType, ...]:
         require(all(x.rank == 1 for x in wanted.result.items), "a column is a vector")
         return wanted.result.items
     require(wanted.free, "it gives a list")
-    return tuple(wanted.shaped([draw.count()]) for _ in range(draw.pick((2, 1, 3))))
+    return tuple(wanted.shaped([draw.count()]) for _ in range(draw.pick((2, 1, 3, 5))))
 
 
 def _take_all(draw: Palette, wanted: PatternRequest) -> Arguments:

@@ -91,6 +91,8 @@ class Goal:
     derived_by: frozenset[Rule]
     ordered: bool
     """Whether it matters in which order the program holds the tensors."""
+    contents: tuple[RuleAtom, ...] = ()
+    """The atoms that give a constant's elements to helpers."""
 
 
 class Goals:
@@ -275,6 +277,7 @@ class _Derivation:
             dtypes=_possible_dtypes([*nodes.values(), *helpers], tensors),
             derived_by=frozenset(self._used),
             ordered=any(atom.symbol is vocab.POSITION for atom in atoms),
+            contents=tuple(atom for atom in atoms if atom.symbol is vocab.CONTENTS),
         )
 
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
@@ -19,7 +19,7 @@ from saturant.engine.language.helpers.tensors import scalar
 from saturant.engine.language.model import ConstantTerm, Rule, RuleAtom, Term, Variable
 from saturant.engine.language.stages import is_typed_action, step
 from saturant.graph.builder import Builder
-from saturant.graph.dtypes import Scalar
+from saturant.graph.dtypes import Array, Scalar
 from saturant.graph.errors import ModelError, RuleError
 from saturant.graph.ops.base import infer
 from saturant.graph.ops.core import Constant, Input, SetEncoding
@@ -28,6 +28,7 @@ from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import evaluate
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.choices import Choices, Recipe
+from saturant.tools.check.instances.elements import draw_elements
 from saturant.tools.check.instances.goals import Goal
 from saturant.tools.check.instances.palette import SYMBOLS, Palette, PatternRequest, Theme, Typical
 from saturant.tools.check.instances.proposals import PROPOSALS, propose
@@ -54,7 +55,7 @@ def _other(solve: Callable[[Any, Any], Any], solve_second: Callable[[Any, Any], 
 
 #: A helper's arguments from its result and those that are known, or None if it is too early.
 _INVERSES: dict[str, Callable[..., Sequence[Any] | None]] = {
-    **dict.fromkeys(("cast-dtype", "cast-to"), lambda result, _: (result,)),
+    **dict.fromkeys(("cast-dtype", "cast-to", "relettered"), lambda result, _: (result,)),
     **dict.fromkeys(("dims", "axes"), lambda result, *_: result),
     "+": _other(numbers.subtract, numbers.subtract),
     "-": _other(numbers.add, lambda result, a: numbers.subtract(a, result)),
@@ -94,10 +95,13 @@ class Instance:
     recipe: Recipe
     order: Sequence[Term]
     """The tensors, as they are built."""
+    elements: Mapping[Term, Array] = field(default_factory=dict, kw_only=True)
+    """The elements of the constants at which the rule looks."""
 
     @property
     def key(self) -> object:
-        return self.goal, frozenset(self.values.items()), tuple(self.order)
+        elements = tuple(x.tobytes() for x in self.elements.values())
+        return self.goal, frozenset(self.values.items()), tuple(self.order), elements
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -168,10 +172,14 @@ class InstanceSolver:
         found = None if waiting is None else self._search(values, waiting)
         if found is None:
             return None
+        self._choices.begin("elements")
+        elements = draw_elements(self._rule, self._goal, found, self._theme.numbers, self._choices)
+        if elements is None:
+            return None
         self._choices.begin("order")
         tensors = self._goal.tensors
         order = self._choices.shuffled(tensors) if self._goal.ordered else tensors
-        return Instance(self._goal, found, self._choices.taken, order)
+        return Instance(self._goal, found, self._choices.taken, order, elements=elements)
 
     def _search(self, values: Values, waiting: list[RuleAtom]) -> Values | None:
         term = self._next(values, waiting)

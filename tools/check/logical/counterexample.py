@@ -26,7 +26,8 @@ def with_simple_values(violation: Violation) -> Violation:
     """Set whole tensors, and then single elements, to 0 or 1 for as long as the test fails."""
     if violation.trial is None or violation.retry is None or violation.trial.points:
         return violation
-    retry, leaves = violation.retry, violation.trial.leaves
+    retry, fixed = violation.retry, violation.match.elements
+    leaves = {at: x for at, x in violation.trial.leaves.items() if at not in fixed}
     places: Iterator[tuple[int, Any]] = itertools.chain(
         ((leaf, ...) for leaf in leaves),
         ((leaf, at) for leaf, x in leaves.items() for at in np.ndindex(x.shape)),
@@ -96,7 +97,7 @@ def _lines(rule: Rule, violation: Violation) -> Iterator[str]:
         else:
             yield f"{shown} = {_array(trial.leaves[at], trial)}" if trial else shown
     for variable in variables:
-        if variable.sort is not Sort.Tensor:
+        if variable.sort not in (Sort.Tensor, Sort.Contents):
             yield f"{variable.name} = {_plain(match.values[variable])}"
     if trial is not None:
         for name in sorted(match.symbols) if not trial.points else ():

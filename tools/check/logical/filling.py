@@ -182,6 +182,8 @@ class _Filling:
             return value if node.type.is_list else np.asarray(value, node.type.dtype.numpy)
 
     def _drawn(self, at: int) -> Array:
+        if at in self._match.elements:
+            return self._match.elements[at]
         carried = [offsets for offsets in self._ends if self._carrier(offsets) == at]
         if carried:
             offsets = max(carried, key=lambda x: (x in self._heads, len(self._ends[x])))

@@ -53,6 +53,7 @@ def conclusions(rule: Rule) -> list[RuleAtom]:
 def _is_pointwise(match: Match, *roots: int) -> bool:
     nodes = [match.nodes[at] for at in needed(match.nodes, *roots)]
     kinds = (core.Elementwise, core.Cast, core.Splat, core.Input, core.Constant)
+    nodes += (match.nodes[at] for at in match.elements)
     return all(node.type.elements != 0 for node in nodes) and all(
         x.op.kind == "map" if isinstance(x.op, named.Composite) else isinstance(x.op, kinds)
         for x in nodes
@@ -111,7 +112,12 @@ class Judge:
                 else samples.points(dtypes, numbers, self._rng)
             )
             leaves = dict(zip(match.leaves, columns, strict=True))
-            yield Assignment(leaves, _BINDINGS[0], len(columns[0]) if columns else 1)
+            points = len(columns[0]) if columns else 1
+            if match.elements:  # Each point takes them from one place in their tensors.
+                size = max(x.size for x in match.elements.values())
+                places = self._rng.integers(size, size=points)
+                leaves |= {at: np.take(x, places, mode="wrap") for at, x in match.elements.items()}
+            yield Assignment(leaves, _BINDINGS[0], points)
             return
         elements = [evaluate(node.type.elements, Typical(_BINDINGS[0])) for node in match.nodes]
         if max(elements) > (_LARGE if self._again else 4 * MAX_ELEMENTS):
@@ -223,7 +229,7 @@ _FACTS: dict[str, Callable[..., Violation | None]] = {
 
 def _signature(match: Match, *roots: int) -> object:
     """What an elementwise firing computes, whatever its shape. None for any other."""
-    if not _is_pointwise(match, *roots):
+    if match.elements or not _is_pointwise(match, *roots):
         return None
     parts = [
         (n.op if n.inputs else getattr(n.op, "value", None), n.inputs, n.type.dtype)

@@ -7,8 +7,8 @@ conclusions are held back: a false one would merge the very tensors that have to
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,12 +19,14 @@ from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.graph.builder import Builder
+from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.sizes.expr import symbols_of
 from saturant.tools.check.instances.goals import is_fact, logical_rules, suppliers
 from saturant.tools.check.instances.solver import Instance
 from saturant.tools.tolerance.definitions import operation
+from saturant.tools.tolerance.estimates import needed
 
 #: Limits for rules that derive facts without end, and for patterns that match in many ways.
 _MAX_STEPS, _MAX_NODES, _MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 60, 50_000, 2000, 4
@@ -40,10 +42,12 @@ class Match:
     instance: Instance
     matched: tuple[int, ...]
     """The tensors that the query found, as against those that the actions built."""
+    elements: Mapping[int, Array] = field(default_factory=dict)
+    """The constants at which the rule looked. It says nothing of other values for these."""
 
     @cached_property
     def leaves(self) -> list[int]:
-        """The inputs and constants, whose elements are free."""
+        """The inputs and constants, whose elements are free unless `elements` has them."""
         return [
             at for at, n in enumerate(self.nodes) if isinstance(n.op, core.Input | core.Constant)
         ]
@@ -92,6 +96,8 @@ class Matcher:
         built = (a for a in rule.actions if a.symbol.kind in (Kind.HELPER, Kind.CONSTRUCTOR))
         self._probe = replace(rule, actions=tuple(built))
         self._rule, self._book = rule, book
+        self._constants: dict[str, Array] = {}
+        """Of the batch in hand, the constants that have elements."""
         self._definitions: dict[Term, RuleAtom] = {}
         for atom in rule.query + rule.actions:
             if atom.is_constructor and atom.symbol.name not in ("Input", "Constant"):
@@ -111,6 +117,13 @@ class Matcher:
         pairs = zip(instances, built, strict=True)
         outputs = [at[t] for instance, at in pairs for t in at if t in instance.goal.outputs]
         used = {rule for instance in instances for rule in instance.goal.derived_by}
+        self._constants = {
+            op.digest: array
+            for instance, at in zip(instances, built, strict=True)
+            for term, array in instance.elements.items()
+            for op in (builder.nodes[x].op for x in needed(builder.nodes, at[term]))
+            if isinstance(op, core.Constant)
+        }
         snapshot = self._run(builder.nodes, outputs, _support(self._rule, self._book, used))
         owners: dict[int, set[int]] = defaultdict(set)
         for number, tensors in enumerate(built):
@@ -130,7 +143,7 @@ class Matcher:
         self, nodes: Sequence[Node], outputs: Sequence[int], support: tuple[Rule, ...]
     ) -> Snapshot:
         probe = [self._probe]
-        with EGraph(nodes, outputs, traced=probe) as egraph:
+        with EGraph(nodes, outputs, traced=probe, constants=self._constants) as egraph:
             for stratum in stratify(support):
                 eager = [rule for rule in stratum.rules if rule not in stratum.last_resorts]
                 waiting = [rule for rule in stratum.rules if rule in stratum.last_resorts]
@@ -148,6 +161,7 @@ class Matcher:
     ) -> Match:
         builder, values = Builder(), dict(classes)
         nodes: dict[int, int] = {}
+        elements: dict[int, Array] = {}
         entered: set[Term] = set()
 
         def represent(eclass: int) -> int:
@@ -156,6 +170,8 @@ class Matcher:
                 if isinstance(op, core.Input):
                     op = replace(op, position=len(builder.nodes))
                 elif isinstance(op, core.Constant):
+                    if op.digest in self._constants:
+                        elements[len(builder.nodes)] = self._constants[op.digest]
                     op = replace(op, digest=str(len(builder.nodes)))
                 nodes[eclass] = builder.add(op, *map(represent, children))
             return nodes[eclass]
@@ -174,7 +190,7 @@ class Matcher:
         positions: dict[Term, int] = {}
         values |= {term: build(term) for term in classes if term.sort is Sort.Tensor}
         matched = tuple(sorted(values[term] for term in self._matched))
-        return Match(tuple(builder.nodes), values, instance, matched)
+        return Match(tuple(builder.nodes), values, instance, matched, elements)
 
 
 def _canonical(matches: list[Match]) -> Iterator[Match]:
