@@ -2,7 +2,7 @@
 
 The result is one rule with two kinds of variables: those in `Rule.each` have a value for each part
 of the lists, and the others are shared. An atom that mentions one of the first kind holds for each
-part, unless it is a `Fold`. All of a rule's lists have one length.
+part, unless it is a `OverParts`. All of a rule's lists have one length.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _ARITHMETIC = [HELPERS[name] for name in ("+", "*", "min", "max")]
 
 
 @dataclass(frozen=True)
-class Fold(RuleAtom):
+class OverParts(RuleAtom):
     """A call with one argument for each part, where `args` has the one at `at`.
 
     A symbol that takes two is applied along a balanced tree, as front ends join tensors.
@@ -100,7 +100,7 @@ class ListFlattener(Flattener):
             self._add(RuleAtom(decomposed, (item,), None, span))
 
     def subsume(self, node: Term, span: SourceSpan) -> None:
-        if any(isinstance(atom, Fold) and atom.result == node for atom in self._atoms()):
+        if any(isinstance(atom, OverParts) and atom.result == node for atom in self._atoms()):
             raise span.error("a call with ... stands for several nodes, and cannot be subsumed")
         super().subsume(node, span)
 
@@ -215,7 +215,7 @@ class ListFlattener(Flattener):
         return self._fold(CONCAT, [axis], _only_list(group, 2), group.span, position=position)
 
     def _chain(self, group: Group, symbol: Declaration, first: int, *attributes: Term) -> Term:
-        """Fold each list among the operands, and then combine the operands from the left."""
+        """OverParts each list among the operands, and then combine the operands from the left."""
 
         def named(term: Term) -> Word:
             self._names[name := f"list {len(self._names)}"] = term  # No word holds a space.
@@ -251,7 +251,9 @@ class ListFlattener(Flattener):
         with self._repeating(parts) as form:
             part = self.term(form, symbol.sorts[-1])
         result = self._fresh(symbol.result)
-        self._add(Fold(symbol, (*before, part, *after), result, span, at=len(before)), position)
+        self._add(
+            OverParts(symbol, (*before, part, *after), result, span, at=len(before)), position
+        )
         return result
 
 

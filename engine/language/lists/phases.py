@@ -23,7 +23,7 @@ from typing import Any
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS, numbers
 from saturant.engine.language.helpers.lists import LENGTH
-from saturant.engine.language.lists.ellipses import CONCAT, POSITIONS, Fold
+from saturant.engine.language.lists.ellipses import CONCAT, POSITIONS, OverParts
 from saturant.engine.language.model import (
     ConstantTerm,
     Declaration,
@@ -132,7 +132,7 @@ class _Phases:
             values = self._fresh(Sort.Shape)
             yield from self._gathered(atom.args[0], values)
             yield replace(atom, symbol=_SUM_BEFORE, args=(values, self._index))
-        elif not isinstance(atom, Fold):
+        elif not isinstance(atom, OverParts):
             yield from [atom] * (atom.symbol is not POSITIONS)
         elif atom.symbol.kind is Kind.HELPER:
             values = self._fresh(Sort.Shape)
@@ -144,7 +144,7 @@ class _Phases:
         else:
             yield atom
 
-    def _concatenation(self, fold: Fold, acting: bool) -> Iterator[RuleAtom]:
+    def _concatenation(self, fold: OverParts, acting: bool) -> Iterator[RuleAtom]:
         (axis, part, whole), extents = fold.terms, self._fresh(Sort.Shape)
         row = RuleAtom(vocab.PART, (whole, axis, extents, self._index, part), None, fold.span)
         if acting:
@@ -160,7 +160,7 @@ class _Phases:
     def _gathered(self, value: Term, values: Variable) -> Iterator[RuleAtom]:
         alone = self._fresh(Sort.Shape, each=True)
         yield self._atom(_ALONE, [value], alone)
-        yield Fold(_APPEND, (alone,), values, self._rule.span)
+        yield OverParts(_APPEND, (alone,), values, self._rule.span)
 
     def _schedule_query(self, query: Sequence[RuleAtom]) -> None:
         """The match takes every pattern, and each guard that needs no fold."""
@@ -169,7 +169,7 @@ class _Phases:
         matched.update(_variables(atom for atom in tables if not atom.negated))
         for atom in query:
             is_known = all(term in matched or term not in self._known for term in atom.args)
-            if is_known and not isinstance(atom, Fold):
+            if is_known and not isinstance(atom, OverParts):
                 self._match.append(atom)
                 matched.update(atom.terms)
             else:
@@ -179,7 +179,7 @@ class _Phases:
     def _place(self, atom: RuleAtom, floor: int, phases: dict[int, list[RuleAtom]]) -> None:
         """Put an atom in the first phase of its kind that has what it needs."""
         phase = max(floor, *(self._known.get(term, 0) for term in atom.terms))
-        if isinstance(atom, Fold):
+        if isinstance(atom, OverParts):
             phase = (phase | 1) + 1
             self._halves[atom] = [self._fresh(atom.args[-1].sort) for _ in range(2)]
         elif self._is_each(atom):
@@ -249,7 +249,9 @@ class _Phases:
             return [], []
         own = [x for x in _variables(query + builds) if x in self._each]
         row = self._table(Kind.RELATION, [match, *own])
-        folds = [x for x in self._guards[phase + 1] + self._builds[phase + 1] if type(x) is Fold]
+        folds = [
+            x for x in self._guards[phase + 1] + self._builds[phase + 1] if type(x) is OverParts
+        ]
         start, middle, end = (self._fresh(Sort.Number) for _ in range(3))
         leaf = self._table(Kind.RELATION, [match, self._index, end, *(x.args[-1] for x in folds)])
         self._add(query, [*builds, row, self._next(end), leaf])
@@ -269,7 +271,7 @@ class _Phases:
 
     def _combined(self, atom: RuleAtom) -> RuleAtom:
         """Of a fold, the call that joins the results for two runs of parts."""
-        if not isinstance(atom, Fold):
+        if not isinstance(atom, OverParts):
             return atom
         args = (*atom.args[:-1], *self._halves[atom])
         return RuleAtom(atom.symbol, args, atom.result, atom.span)
@@ -300,7 +302,7 @@ class _Phases:
         self._made.append(replace(rule, name=name, each=frozenset(), origin=rule, **sides))
 
 
-def _of_tuple(fold: Fold) -> Declaration:
+def _of_tuple(fold: OverParts) -> Declaration:
     """A helper that takes the arguments for all the parts as one tuple."""
     symbol, at = fold.symbol, fold.at
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
-from saturant.engine.language.lists.ellipses import POSITIONS, Fold
+from saturant.engine.language.lists.ellipses import POSITIONS, OverParts
 from saturant.engine.language.model import ConstantTerm, Rule, RuleAtom, Sort, Term, Variable
 
 #: A list has at least so many parts.
@@ -38,7 +38,7 @@ class _Unrolling:
 
     def atoms(self, atoms: Sequence[RuleAtom]) -> Iterator[RuleAtom]:
         for atom in atoms:
-            if isinstance(atom, Fold):
+            if isinstance(atom, OverParts):
                 yield from self._fold(atom)
             elif atom.symbol is vocab.SUM_BEFORE:
                 yield from self._running_sum(atom)
@@ -57,7 +57,7 @@ class _Unrolling:
         result = atom.result and self._term(atom.result, at)
         return RuleAtom(atom.symbol, args, result, atom.span, atom.negated)
 
-    def _fold(self, fold: Fold) -> Iterator[RuleAtom]:
+    def _fold(self, fold: OverParts) -> Iterator[RuleAtom]:
         atom = self._copy(fold, 0)
         before, after = atom.args[: fold.at], atom.args[fold.at + 1 :]
         parts = [self._term(fold.args[fold.at], at) for at in self._parts]
