@@ -58,10 +58,21 @@ def _uses(book: RuleBook, used: set[Rule], *runs: saturation.Saturation) -> Iter
             len(run.snapshot.firings.get(rule.name, ())) or run.matches.get(rule.name, 0)
             for run in runs
         )
+        pauses = sum(run.pauses.get(rule.name, 0) for run in runs)
+        is_stopped = any(rule.name in run.stopped for run in runs)
         if not is_required(rule) and (matches or not rule.builtin):
             seconds = sum(run.seconds.get(rule.name, 0.0) for run in runs)
             is_used = rule in used and matches > 0
-            yield RuleUse(rule.name, rule.family, matches, is_used, rule not in deciders, seconds)
+            yield RuleUse(
+                rule.name,
+                rule.family,
+                matches,
+                is_used,
+                rule not in deciders,
+                seconds,
+                pauses,
+                is_stopped,
+            )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Budget:
     """The time after which they stop. It is a backstop: plans repeat only within it."""
     memory_bytes: int = 4 << 30
     """The memory at which a rule from outside the package is stopped."""
+    matches: int = 16_000
+    """One rule's allowance of matches, beyond a few for each node. It is paused on the way."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

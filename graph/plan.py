@@ -349,6 +349,10 @@ class RuleUse:
     is_analysis: bool
     """Whether it is a built-in rule that only derives facts for other rules."""
     seconds: float = field(compare=False)
+    pauses: int = 0
+    """How often it matched so much that it had to wait for the other rules to finish."""
+    is_stopped: bool = False
+    """Whether a limit of its own ended it, with matches left to find."""
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,9 @@ def _compile_flags(
     max_seconds: Annotated[
         float, Option(metavar="S", help="Stop searching after this long.")
     ] = Budget().seconds,
+    max_matches: Annotated[
+        int, Option(metavar="N", help="Stop a rule at this many matches, plus some for each node.")
+    ] = Budget().matches,
     no_cache: Annotated[bool, Option("--no-cache", help="Use no compile cache.")] = False,
 ) -> Options:
     choices = {name: x for name, x in locals().items() if name in CHOICES}
@@ -93,7 +96,7 @@ def _compile_flags(
         max_memory=max_memory,
         debug=debug or (),
         cache=not no_cache,
-        budget=Budget(nodes=max_nodes, seconds=max_seconds),
+        budget=Budget(nodes=max_nodes, seconds=max_seconds, matches=max_matches),
     )
 
 

@@ -27,14 +27,14 @@ def rules(
 ) -> None:
     """List the built-in rules, those of installed packs, and your own."""
     from saturant.engine.language.reference import reference_page
-    from saturant.engine.language.rulebook import FAMILIES, PLAIN_FAMILIES, REQUIRED, all_rules
+    from saturant.engine.language.rulebook import PLAIN_FAMILIES, REQUIRED, all_rules
     from saturant.engine.language.scope import FOLDER
 
     book = all_rules([*(paths or ()), *(more or ())])
     if reference:
         say(reference_page(book.scope))
         return
-    families = [*FAMILIES, *REQUIRED]
+    families = [*book.families, *REQUIRED]
     if family in PLAIN_FAMILIES:
         raise OptionError(
             f"{family} is plain egglog with an e-graph of its own; read {FOLDER / family}"

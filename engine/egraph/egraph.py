@@ -16,10 +16,12 @@ from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.parts import concatenations
 from saturant.engine.egraph.runs import run_ends
 from saturant.engine.egraph.translation import (
+    VALUE,
     EgglogRules,
     Part,
     call,
     declaration,
+    join,
     set_of,
     sort_name,
 )
@@ -68,6 +70,10 @@ class _LoadedRule:
     """The table whose rows the next part needs, if there is a next part."""
     questions: dict[str, tuple[Question, set[str]]] = field(default_factory=dict)
     """By the table of what is asked, with the rows that were answered."""
+    counter: Sequence[str] = ()
+    """The commands for the ruleset `name-count`, until they are needed."""
+    waiting: int = 0
+    """The matches that it has counted since the rule last acted."""
 
 
 class EGraph:
@@ -91,6 +97,7 @@ class EGraph:
         self.session = session or trusted_session()
         self._values = Interner()
         self._tables: dict[Declaration, str] = {}
+        self._joins: dict[Declaration, str] = {}
         self._sizes: dict[str, int] = {}
         self._loaded: dict[Rule, _LoadedRule] = {}
         self._owners: dict[str, Rule] = {}
@@ -114,21 +121,39 @@ class EGraph:
         constructors = (n for symbol, n in self._tables.items() if symbol.kind is Kind.CONSTRUCTOR)
         return sum(self._sizes.get(name, 0) for name in constructors)
 
-    @property
-    def questions(self) -> int:
-        """How many questions wait for an answer."""
-        tables = (x for loaded in self._loaded.values() for x in loaded.questions.items())
-        return sum(self._sizes.get(table, 0) - len(seen) for table, (_, seen) in tables)
-
     def step(self, rules: Sequence[Rule], absences: Iterable[Rule] = ()) -> bool:
-        """`match`, then `answer`. True if anything changed."""
-        return self.match(rules, absences) | self.answer(rules)
+        """Run `rules` once, and let `absences` mark rows as absent. True if anything changed.
 
-    def match(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:
-        """Run `rules` once, and let `absences` mark rows as absent. True if anything changed."""
-        return self._iterate(
-            *self._rulesets_of(rules, "", "-actions"), *self._rulesets_of(absences, "-absences")
-        )
+        It does at once what `search`, `answer` and `act` do apart.
+        """
+        names = self._rulesets_of(rules, "", "-actions") + self._rulesets_of(absences, "-absences")
+        return self._iterate(*names) | self.answer(rules)
+
+    def search(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:
+        """Find what some rules have to ask, and mark absences, but do no rule's actions."""
+        names = self._rulesets_of(rules, "") + self._rulesets_of(absences, "-absences")
+        return self._iterate(*names)
+
+    def questions(self, rule: Rule) -> int:
+        """How many of a rule's questions wait for an answer."""
+        asked = self._loaded[rule].questions if rule in self._loaded else {}
+        return sum(self._sizes.get(table, 0) - len(seen) for table, (_, seen) in asked.items())
+
+    def count(self, rule: Rule) -> int:
+        """How many matches a rule would act on now. That holds only if all its acts are counted."""
+        loaded = self._prepare(rule)
+        if loaded is None or loaded.awaited:
+            return 0
+        self._run(*loaded.counter)
+        loaded.counter, before = (), self.attempts[rule]
+        self._iterate(f"{loaded.name}-count")
+        loaded.waiting += self.attempts[rule] - before
+        return loaded.waiting
+
+    def act(self, rule: Rule) -> bool:
+        """Do the actions for the matches that were counted."""
+        self._loaded[rule].waiting = 0
+        return self._iterate(f"{self._loaded[rule].name}-actions")
 
     def answer(self, rules: Iterable[Rule]) -> bool:
         """Answer the new questions of some rules. True if any has an answer."""
@@ -181,6 +206,14 @@ class EGraph:
             self._tables[symbol] = f"table{len(self._tables)}x"
             self._run(declaration(symbol, self._tables[symbol]))
         return self._tables[symbol]
+
+    def _joined(self, relation: Declaration) -> str:
+        """The table of the values that have a fact. It is filled before each iteration."""
+        if relation not in self._joins:
+            self._run(*["(ruleset joins)"] * (not self._joins))
+            name = self._joins[relation] = f"joined{len(self._joins)}x"
+            self._run(*join(name, self._table(relation), self._table(VALUE), "joins"))
+        return self._joins[relation]
 
     def _load(
         self,
@@ -279,14 +312,16 @@ class EGraph:
         if _wants(rule) <= self._present:
             name = f"rule{len(self._loaded)}"
             self._owners[name] = rule
-            translation = EgglogRules(name, self._values, self._table, self._has_sensitive)
+            translation = EgglogRules(
+                name, self._values, self._table, self._joined, self._has_sensitive
+            )
             parts = translation.parts(rule, rule in self._traced)
             loaded = self._loaded[rule] = _LoadedRule(name, parts)
             self._advance(loaded)
         return loaded
 
     def _advance(self, loaded: _LoadedRule) -> None:
-        commands, loaded.awaited, question = next(loaded.rest)
+        commands, loaded.awaited, question, loaded.counter = next(loaded.rest)
         self._run(*commands)
         if question:
             loaded.questions[loaded.awaited] = question, set()
@@ -298,6 +333,8 @@ class EGraph:
         if ruleset is None:
             ruleset = self._rulesets[names] = f"combined{len(self._rulesets)}"
             self._run(call("unstable-combined-ruleset", ruleset, *names))
+        if self._joins:
+            self._run("(run joins 1)")
         updated, matches, seconds = self.session.iterate(ruleset)
         for name, count in matches.items():
             if count:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from saturant.engine.components import components
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, Sort
+from saturant.graph.reachability import reachable
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ def _writes(rule: Rule) -> set[Declaration | Sort]:
     """Tables, and the sorts that it unites: a union changes every table over its sort."""
     tables = {atom.symbol for atom in rule.actions if atom.symbol.kind is not Kind.HELPER}
     return tables | {atom.args[0].sort for atom in rule.actions if atom.symbol is vocab.UNION}
+
+
+def trusting(rule: Rule, rules: Sequence[Rule]) -> list[Rule]:
+    """The rules that negate a fact which `rule` derives, or which follows from such a fact."""
+
+    def facts(writer: Rule) -> set[Declaration]:
+        return {x.symbol for x in writer.actions if x.symbol.kind in (Kind.RELATION, Kind.FUNCTION)}
+
+    def following(fact: Declaration) -> set[Declaration]:
+        return {x for reader in rules if fact in _reads(reader) for x in facts(reader)}
+
+    derived = set(reachable(facts(rule), following))
+    return [x for x in rules if any(atom.negated and atom.symbol in derived for atom in x.query)]
 
 
 @lru_cache(64)

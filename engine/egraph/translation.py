@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from saturant.engine.egraph.interning import Interner
@@ -27,6 +28,7 @@ from saturant.engine.language.stages import (
     stages_of,
 )
 
+VALUE = vocab.TABLES["Value"]
 _LONG_PATTERN = 3
 _MERGES = {"old": "old", "min": "(min old new)", "max": "(max old new)"}
 
@@ -62,6 +64,32 @@ def _add(row: str) -> str:
     return call("set", row, 1)
 
 
+def join(name: str, relation: str, values: str, ruleset: str) -> list[str]:
+    """The commands for a table of the `Value` nodes of whose e-class a relation holds."""
+    found = f"(= 1 ({relation} v)) (= v ({values} k at t))"
+    return [
+        set_of(name, map(sort_name, VALUE.columns)),
+        f"(rule ({found}) ({_add(f'({name} k at t v)')}) :ruleset {ruleset})",
+    ]
+
+
+def _facts_of_values(stages: Sequence[Stage]) -> dict[RuleAtom, RuleAtom]:
+    """For each `Value` that the rule starts from, a relation that it asks of that value alone.
+
+    The two are read from one table, which all rules share. Otherwise egglog may go through every
+    value in each iteration, to find the few for which the fact is new.
+    """
+    atoms = [
+        x for x in takewhile(lambda x: isinstance(x, RuleAtom), stages) if isinstance(x, RuleAtom)
+    ]
+    facts = {x.args: x for x in reversed(atoms) if x.symbol.kind is Kind.RELATION}
+    return {
+        x: facts[(x.result,)]
+        for x in atoms
+        if x.symbol is VALUE and x.result and (x.result,) in facts
+    }
+
+
 def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     """The rule's first tree of tensor constructors, if it is worth matching apart.
 
@@ -88,6 +116,8 @@ class Part(NamedTuple):
     """The table of those rows. The last part has none."""
     question: Question | None = None
     """What they ask, if anything. The next part declares the table `found-answers`."""
+    counter: Sequence[str] = ()
+    """With the last part, commands for a ruleset `name-count` that matches and does nothing."""
 
 
 @dataclass
@@ -100,6 +130,8 @@ class EgglogRules:
     name: str
     values: Interner
     table: Callable[[Declaration], str]
+    joined: Callable[[Declaration], str]
+    """The table that `join` fills for a relation."""
     has_sensitive: bool
     """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
     commands: list[str] = field(default_factory=list)
@@ -116,7 +148,9 @@ class EgglogRules:
             yield self._part(f"{self.name}-pattern")
         bound = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
         waits = any(variable.sort.is_of_kernels for variable in rule.variables)
-        for number, stage in enumerate(s for s in stages_of(rule) if s not in pattern):
+        joins = _facts_of_values(stages_of(rule))
+        done = [*pattern, *joins.values()]
+        for number, stage in enumerate(s for s in stages_of(rule) if s not in done):
             label = f"{self.name}-{number}"
             if isinstance(stage, Question):
                 yield from self._question(stage, label, facts, list(bound) if waits else None)
@@ -128,7 +162,10 @@ class EgglogRules:
             elif stage.symbol is vocab.DISTINCT:
                 facts.append(call("!=", *map(self._term, stage.args)))
             else:
-                facts.append(self._fact(stage))
+                table = self.joined(joins[stage].symbol) if joins and stage in joins else ""
+                facts.append(
+                    call(table, *map(self._term, stage.terms)) if table else self._fact(stage)
+                )
                 bound |= dict.fromkeys(stage.variables())
         actions = list(self._actions(rule))
         if self.has_sensitive:
@@ -138,7 +175,10 @@ class EgglogRules:
             self.commands.append(set_of(f"{self.name}-fired", sorts))
             actions.append(_add(call(f"{self.name}-fired", *map(self._term, rule.variables))))
         self._rule(self.name, facts, actions, f"{self.name}-actions")
-        yield self._part()
+        last, counter = self._part(), f"{self.name}-count"
+        self.commands.append(call("ruleset", counter))
+        self._rule(counter, facts, (), counter)
+        yield last._replace(counter=self.commands)
 
     def _part(self, found: str = "", question: Question | None = None) -> Part:
         commands, self.commands = self.commands, []

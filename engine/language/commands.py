@@ -24,10 +24,10 @@ def declare(commands: Sequence[Command], scope: dict[str, Declaration | Macro]) 
     macros: list[Macro] = []
     for command in commands:
         head = command.form.head
-        if head.text in RULES:
+        if head.text in (*RULES, "family"):
             continue
         if head.text not in DECLARATIONS:
-            allowed = RULES + DECLARATIONS
+            allowed = (*RULES, *DECLARATIONS, "family")
             raise head.span.error(
                 f"a rule file cannot hold {head.text!r}, only {', '.join(allowed)}"
                 + suggest(head.text, allowed)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from saturant.engine.language.families import Family
 from saturant.engine.language.syntax import SourceSpan, Syntax
 
 PROMISES = ("exact", "rounding", "fast")
@@ -161,6 +162,8 @@ class Rule:
     actions: tuple[RuleAtom, ...]
     span: SourceSpan
     builtin: bool = False
+    declared: Family | None = field(default=None, kw_only=True)
+    """Its family, if a file declared that."""
     each: frozenset[Variable] = frozenset()
     """In a rule over lists, as it was written, the variables that have a value for each part."""
     origin: Rule | None = None

@@ -6,17 +6,18 @@ import importlib.metadata
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.commands import declare, rules_of
+from saturant.engine.language.families import Family, Position, with_declared, with_families
 from saturant.engine.language.lists.phases import phases_of
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
-from saturant.engine.language.syntax import Command, read_commands, read_file
+from saturant.engine.language.syntax import read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
 ENTRY_POINTS = "saturant.rules"
@@ -38,6 +39,20 @@ class RuleSchedule:
     def families(self) -> list[str]:
         return list(dict.fromkeys([self.required, *(f for stage in self.stages for f in stage)]))
 
+    def positions(self, family: str) -> tuple[Position, ...]:
+        return tuple((at, 0) for at, stage in enumerate(self.stages) if family in stage)
+
+    def stages_of(self, rules: Sequence[Rule]) -> Iterator[tuple[Rule, ...]]:
+        """The rules of each stage in turn, with the stages of their declared families."""
+        stages: dict[Position, set[str]] = {
+            (at, 0): {*stage} for at, stage in enumerate(self.stages)
+        }
+        for family in {rule.declared for rule in rules if rule.declared}:
+            for position in family.kernel if self is KERNEL else family.logical:
+                stages.setdefault(position, set()).add(family.name)
+        for _, names in sorted(stages.items()):
+            yield tuple(x for x in rules if x.family in names or x.family == self.required)
+
     def holds(self, rule: Rule) -> bool:
         """Whether a rule runs in this e-graph."""
         return in_kernels(rule) == (self is KERNEL)
@@ -57,14 +72,17 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, list[str]]]] = _SETTINGS["option
 """For each option and each of its values, the first being the default, the rules it changes."""
 REQUIRED = (LOGICAL.required, KERNEL.required)
 FAMILIES = [f for f in dict.fromkeys(LOGICAL.families + KERNEL.families) if f not in REQUIRED]
+_SCHEDULED = {x: Family(x, LOGICAL.positions(x), KERNEL.positions(x)) for x in FAMILIES}
 _KERNEL_FOLDERS = [FOLDER / family for family in KERNEL.families if family not in LOGICAL.families]
 
 
 @lru_cache(1 << 12)
 def in_kernels(rule: Rule) -> bool:
     """Whether a rule runs in the kernel e-graph. In a family that both have, its names decide."""
-    if rule.family not in KERNEL.families or rule.family not in LOGICAL.families:
-        return rule.family in KERNEL.families
+    if (family := rule.declared or _SCHEDULED.get(rule.family)) is None:
+        return rule.family == KERNEL.required
+    if not (family.logical and family.kernel):
+        return bool(family.kernel)
     symbols = {atom.symbol for atom in rule.query + rule.actions}
     return any(_has_kernel_sort(symbol) for symbol in symbols) or any(
         symbol.span and Path(symbol.span.file).parent in _KERNEL_FOLDERS for symbol in symbols
@@ -83,6 +101,8 @@ class RuleBook:
     scope: Mapping[str, Declaration | Macro]
     left_out: frozenset[str] = frozenset()
     """The names of the rules and families that were deselected."""
+    families: Mapping[str, Family] = field(default_factory=_SCHEDULED.copy)
+    """Those that can be left out: the schedule's, and those that files declare."""
 
     @property
     def written(self) -> list[Rule]:
@@ -102,15 +122,23 @@ class RuleBook:
         commands = [command for file in files for command in file]
         scope = dict(self.scope)
         declare(commands, scope)
+        families = with_declared(self.families, commands, (*REQUIRED, *PLAIN_FAMILIES))
         rules = {rule.name: rule for rule in self.rules}
-        for command in commands:
-            for rule in rules_of(command, scope, _family(command), builtin):
-                _add(rule, rules)
+        for command, name in (
+            x for file in files for x in with_families(file, [*families, *REQUIRED])
+        ):
+            own = None if name in (*FAMILIES, *REQUIRED) else families[name]
+            for rule in rules_of(command, scope, name, builtin):
+                _add(replace(rule, declared=own) if own else rule, rules)
+        for name, family in families.items():
+            if family.span and name in rules:
+                raise family.span.error(f"{name!r} is the name of a rule, at {rules[name].span}")
         if not builtin:
             for rule in _facts_for_kernels(list(rules.values())):
                 rules.setdefault(rule.name, rule)
             _check_facts(list(rules.values()))
-        return RuleBook(tuple(sorted(rules.values(), key=lambda rule: not rule.builtin)), scope)
+        ordered = tuple(sorted(rules.values(), key=lambda rule: not rule.builtin))
+        return RuleBook(ordered, scope, families=families)
 
     def select(
         self, without: Sequence[str] = (), math: str = "rounding", **options: str
@@ -120,14 +148,15 @@ class RuleBook:
         on = {x for name, value in options.items() for x in OPTIONS[name][value].get("adds", ())}
         if math not in PROMISES:
             raise OptionError(f"math is one of {', '.join(PROMISES)}, not {math!r}")
-        optional = [rule.name for rule in self.written if rule.family not in REQUIRED] + FAMILIES
+        optional = [rule.name for rule in self.written if rule.family not in REQUIRED]
+        optional += self.families
         for name in without:
             if name not in (*optional, *PLAIN_FAMILIES):
                 if name in REQUIRED or any(rule.name == name for rule in self.written):
                     raise OptionError(f"without: {name!r} defines the language, and has to stay")
                 raise OptionError(
                     f"without: no rule or family is called {name!r}{suggest(str(name), optional)}"
-                    f" (the families are {', '.join(FAMILIES)})"
+                    f" (the families are {', '.join(self.families)})"
                 )
         kept = (
             rule
@@ -161,18 +190,6 @@ def _switched_off(options: Mapping[str, str]) -> Iterator[str]:
 def is_required(rule: Rule) -> bool:
     """Whether a rule is part of the language's definition, which no option or budget stops."""
     return rule.builtin and rule.family in REQUIRED
-
-
-def _family(command: Command) -> str:
-    if command.family is None:
-        return "algebra"
-    name = command.family.text
-    if name not in (*FAMILIES, *REQUIRED):
-        raise command.family.span.error(
-            f"unknown family {name!r}; the families are {', '.join(FAMILIES)}. "
-            "A new built-in family needs a stage in rules/schedule.toml"
-        )
-    return name
 
 
 def _add(rule: Rule, rules: dict[str, Rule]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from saturant.graph.plan import RuleUse
 from saturant.runtime.reports.formatting import (
     amount,
     counted,
@@ -97,7 +98,14 @@ def _rules(plan: PlanRecord, full: bool) -> list[str]:
         matches, seconds = sum(r.matches for r in hidden), sum(r.seconds for r in hidden)
         label = f"({counted(len(hidden), 'supporting rule')})"
         rows.append((label, "", str(matches), _milliseconds(seconds), ""))
-    return list(table(rows, "<<>><"))
+    return [*table(rows, "<<>><"), *filter(None, map(_held, plan.rules))]
+
+
+def _held(rule: RuleUse) -> str:
+    """What a rule's limits did to it, if anything."""
+    events = [f"paused {counted(rule.pauses, 'time')}"] * bool(rule.pauses)
+    events += ["stopped"] * rule.is_stopped
+    return f"{printable(rule.name)} was {', and '.join(events)}" if events else ""
 
 
 def _milliseconds(seconds: float) -> str:

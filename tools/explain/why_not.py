@@ -56,6 +56,8 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
     use = next((use for use in report.rules if use.name == name and use.matches), None)
     if use and use.used:
         return Explanation(name, f"matched {counted(use.matches, 'time')}, and is in the plan")
+    if limit := next((x for x in report.limits if x.startswith(f"rule {name!r}")), None):
+        return Explanation(name, f"did not finish: {limit}")
     if use:
         cause = f"the {report.cost.model} cost model found nothing that it made to be cheaper"
         if _is_unheard(rule, rules):

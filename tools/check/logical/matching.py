@@ -6,6 +6,7 @@ conclusions are held back: a false one would merge the very tensors that have to
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,11 +14,12 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from saturant.engine.egraph.egraph import EGraph, Snapshot
-from saturant.engine.egraph.strata import stratify
+from saturant.engine.egraph.scheduler import Scheduler
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
+from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
@@ -29,7 +31,8 @@ from saturant.tools.tolerance.definitions import operation
 from saturant.tools.tolerance.estimates import needed
 
 #: Limits for rules that derive facts without end, and for patterns that match in many ways.
-_MAX_STEPS, _MAX_NODES, _MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 60, 50_000, 2000, 4
+_BUDGET = Budget(nodes=50_000, seconds=math.inf, matches=50_000)
+_MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 2000, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,14 +147,7 @@ class Matcher:
     ) -> Snapshot:
         probe = [self._probe]
         with EGraph(nodes, outputs, traced=probe, constants=self._constants) as egraph:
-            for stratum in stratify(support):
-                eager = [rule for rule in stratum.rules if rule not in stratum.last_resorts]
-                waiting = [rule for rule in stratum.rules if rule in stratum.last_resorts]
-                for _ in range(_MAX_STEPS):
-                    if egraph.nodes > _MAX_NODES:
-                        break
-                    if not egraph.step(stratum.rules, eager) and not egraph.step((), waiting):
-                        break
+            Scheduler(egraph, support, _BUDGET, math.inf).run(support)
             while egraph.step(probe, probe) and not egraph.matches[self._probe]:
                 pass
             return egraph.snapshot(vocab.TENSOR_CONSTRUCTORS if support else ())
