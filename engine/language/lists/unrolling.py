@@ -9,7 +9,8 @@ from functools import lru_cache
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
-from saturant.engine.language.lists.ellipses import POSITIONS, OverParts
+from saturant.engine.language.helpers.lists import LENGTH
+from saturant.engine.language.lists.ellipses import CONCAT, POSITIONS, OverParts
 from saturant.engine.language.model import ConstantTerm, Rule, RuleAtom, Sort, Term, Variable
 
 #: A list has at least so many parts.
@@ -18,11 +19,14 @@ _ZERO = ConstantTerm(0, Sort.Number)
 
 
 @lru_cache(256)
-def unrolled(rule: Rule, length: int) -> Rule:
-    """An ordinary rule for lists of this length, in which x stands for `x[0]`, `x[1]` and so on."""
+def unrolled(rule: Rule, length: int, any_tree: bool = False) -> Rule:
+    """An ordinary rule for lists of this length, in which x stands for `x[0]`, `x[1]` and so on.
+
+    It matches a concatenation as a balanced tree or, with `any_tree`, by its rows of `part`.
+    """
     unrolling = _Unrolling(rule, length)
-    query, actions = (tuple(unrolling.atoms(side)) for side in (rule.query, rule.actions))
-    return replace(rule, query=query, actions=actions, each=frozenset())
+    query, actions = unrolling.atoms(rule.query, any_tree), unrolling.atoms(rule.actions)
+    return replace(rule, query=tuple(query), actions=tuple(actions), each=frozenset())
 
 
 class _Unrolling:
@@ -36,9 +40,11 @@ class _Unrolling:
             for at in self._parts
         ]
 
-    def atoms(self, atoms: Sequence[RuleAtom]) -> Iterator[RuleAtom]:
+    def atoms(self, atoms: Sequence[RuleAtom], any_tree: bool = False) -> Iterator[RuleAtom]:
         for atom in atoms:
-            if isinstance(atom, OverParts):
+            if isinstance(atom, OverParts) and atom.symbol is CONCAT and any_tree:
+                yield from self._rows(atom)
+            elif isinstance(atom, OverParts):
                 yield from self._fold(atom)
             elif atom.symbol is vocab.SUM_BEFORE:
                 yield from self._running_sum(atom)
@@ -73,6 +79,15 @@ class _Unrolling:
             yield replace(atom, args=(*before, *parts, *after))
         else:
             yield from tree(parts, atom.result)
+
+    def _rows(self, atom: RuleAtom) -> Iterator[RuleAtom]:
+        extents, count = self._fresh(Sort.Shape), ConstantTerm(len(self._parts), Sort.Number)
+        for at in self._parts:
+            axis, part, whole = self._copy(atom, at).terms
+            row = whole, axis, extents, ConstantTerm(at, Sort.Number), part
+            yield RuleAtom(vocab.PART, row, None, atom.span)
+            if not at:
+                yield RuleAtom(LENGTH[Sort.Shape], (extents,), count, atom.span)
 
     def _running_sum(self, atom: RuleAtom) -> Iterator[RuleAtom]:
         addends: tuple[Term, ...] = (_ZERO, _ZERO)
