@@ -73,6 +73,17 @@ class CompiledProgram(RunsCompiled):
         """Run once, and give the seconds that each launch of the plan took."""
         return self._measurable().profile(self._arrays(feeds))
 
+    def time_kernels(self, feeds: Mapping[str, Any]) -> list[float]:
+        """Run once, and divide each launch's seconds among its kernels as their blocks took."""
+        from saturant.runtime.reports.profile import describe_trace
+
+        profile = describe_trace(self.plan, self._measurable().trace(self._arrays(feeds)))
+        return [
+            launch.seconds * kernel.seconds / (sum(launch.busy) or 1)
+            for launch in profile.launches
+            for kernel in launch.kernels
+        ]
+
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Make this call a few times, and give the fastest run's launches, kernels and blocks."""
         from saturant.runtime.rebalance import traces

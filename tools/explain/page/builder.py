@@ -24,7 +24,7 @@ from saturant.graph.target import EMULATED
 from saturant.runtime.reports.text import operations
 from saturant.tools.explain.page.listings import listings
 
-_SCRIPTS = ("common.js", "graph.js", "charts.js", "details.js", "main.js")
+_SCRIPTS = ("common.js", "graph.js", "charts.js", "tables.js", "search.js", "details.js", "main.js")
 
 
 def page(scheduled: Scheduled, run: bool) -> str:
@@ -43,10 +43,12 @@ def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
     report = scheduled.report
     calls = iter(scheduled.lowered.schedule.calls)
     rules, seconds = _rules(scheduled), _predicted(scheduled)
+    times = iter(_measured(scheduled) if run and report.target != EMULATED else ())
     kernels = []
     for number, launch in enumerate(report.launches):
         for kernel in launch.kernels:
-            entry = {**asdict(kernel), "launch": number, "ops": operations(kernel), "rules": None}
+            entry = {**asdict(kernel), "launch": number, "measured": next(times, None)}
+            entry |= {"operations": kernel.ops, "ops": operations(kernel), "rules": None}
             if kernel.kind != "task":
                 call = next(calls)
                 # Of two calls that make up one kernel, the one that writes its result has its time.
@@ -54,15 +56,12 @@ def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
                 entry["predicted"] = seconds[call.kernel] * is_whole if seconds else None
                 entry |= {"routine": call.routine, "rules": rules[call.kernel] if rules else None}
             kernels.append(entry)
-    measured = _measured(scheduled) if run and report.target != EMULATED else None
     return {
         **{k: v for k, v in report.to_dict().items() if k not in ("launches", "regions")},
         "title": _title(scheduled.loaded.source),
         "kernels": kernels,
-        "launches": [
-            {"device": x.device, "workers": x.workers, "measured": measured and measured[number]}
-            for number, x in enumerate(report.launches)
-        ],
+        "launches": [{"device": x.device, "workers": x.workers} for x in report.launches],
+        "bodies": len(report.regions),
         "code": listings(scheduled),
     }
 
@@ -95,8 +94,8 @@ def _predicted(scheduled: Scheduled) -> Sequence[float] | None:
     return kernel_costs(scheduled, Objective.of(ROOFLINE))
 
 
-def _measured(scheduled: Scheduled) -> list[float] | None:
-    """The seconds of each launch, if the plan runs on this machine and on the example inputs."""
+def _measured(scheduled: Scheduled) -> list[float]:
+    """The seconds of each kernel, if the plan runs on this machine and on the example inputs."""
     from saturant.driver.measure.stopwatch import least_launch_seconds
 
     try:
@@ -104,7 +103,7 @@ def _measured(scheduled: Scheduled) -> list[float] | None:
         names = (x.name for x in program.inputs)
         feeds = dict(zip(names, scheduled.loaded.example_inputs(), strict=True))
         scheduled.loaded.progress("timing")
-        return least_launch_seconds(partial(program.time_launches, feeds))
+        return least_launch_seconds(partial(program.time_kernels, feeds))
     except (InputError, OptionError) as error:
         warnings.warn(f"the page has no measured times: {error}", stacklevel=4)
-        return None
+        return []

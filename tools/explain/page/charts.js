@@ -1,7 +1,7 @@
-// The pool, the times and the table of launches.
+// The charts of the pool and of the times.
 
-const MARGIN = { left: 62, right: 24, top: 6, bottom: 34 };
-const marks = { buffers: [], points: [] };
+const MARGIN = { left: 56, right: 18, top: 8, bottom: 34 };
+const marks = { buffers: [], points: [], launch: null };
 
 // An empty chart in a box, whose x and y place a share of its width and of its height.
 function frame(box, label, across, xTicks, yTicks) {
@@ -29,9 +29,9 @@ function multiples(step, end) {
 // The pools of later stages lie above the first.
 function drawPool() {
   const box = byId("pool");
-  const [total, count] = [plan.summary.pool_bytes, plan.launches.length];
-  if (!total) return box.replaceChildren(html("p", { class: "note" }, "No intermediate is stored."));
-  const bases = new Map(plan.pools.map((pool, at) => [pool.name, sum(plan.pools.slice(0, at).map((p) => p.bytes))]));
+  const [whole, count] = [plan.summary.pool_bytes, plan.launches.length];
+  if (!plan.peak) return box.replaceChildren(html("p", { class: "note" }, "No intermediate is stored."));
+  const bases = new Map(plan.pools.map((pool, at) => [pool.name, total(plan.pools.slice(0, at), "bytes")]));
   const decade = 10 ** Math.max(Math.floor(Math.log10(count / 2)), 0);
   const stride = [1, 2, 5].map((n) => n * decade).find((n) => count / n <= 10) ?? 10 * decade;
   const { chart, x, y } = frame(
@@ -39,76 +39,60 @@ function drawPool() {
     "The offset of each buffer over time",
     "launch",
     multiples(stride, count - 1).map((at) => [(at + 0.5) / count, String(at)]),
-    multiples(2 ** Math.ceil(Math.log2(total / 5)), total).map((at) => [at / total, memory(at)]),
+    multiples(2 ** Math.ceil(Math.log2(whole / 5)), whole).map((at) => [at / whole, memory(at)]),
   );
+  const across = (first, last) => ({ x: x(first / count), width: Math.max(x((last + 1) / count) - x(first / count), 1) });
+  const column = (at) => ({ ...across(at, at), y: y(1), height: y(0) - y(1) });
+  // A click opens the launch that is under the pointer.
+  const open = (event, buffer) => {
+    const [first, last] = buffer?.live ?? [0, count - 1];
+    const share = (event.clientX - chart.getBoundingClientRect().left - x(0)) / (x(1) - x(0));
+    showLaunch(plan.launches[Math.min(Math.max(Math.floor(share * count), first), last)], buffer);
+  };
+  chart.append(svg("rect", { class: "ground", ...column(0), ...across(0, count - 1), click: open }));
   marks.buffers = plan.buffers.filter((buffer) => buffer.live.length).map((buffer) => {
     const [first, last] = buffer.live;
-    const [writer] = writers.get(buffer.name);
     const bottom = bases.get(buffer.pool) + buffer.offset;
-    const top = y((bottom + buffer.bytes) / total);
+    const top = y((bottom + buffer.bytes) / whole);
     const title = `${buffer.name}: ${memory(buffer.bytes)} at ${buffer.offset}, launches ${first} to ${last}`;
     const mark = svg("rect", {
-      class: `buffer ${writer?.kind ?? "copy"}`,
-      x: x(first / count),
+      class: `buffer ${writers.get(buffer.name)[0]?.kind ?? "copy"}`,
+      ...across(first, last),
       y: top,
-      width: Math.max(x((last + 1) / count) - x(first / count), 1),
-      height: Math.max(y(bottom / total) - top, 1),
-      click: () => select(writer ?? null),
+      height: Math.max(y(bottom / whole) - top, 1),
+      click: (event) => open(event, buffer),
     }, svg("title", {}, title));
     return [buffer.name, chart.appendChild(mark)];
   });
+  const selected = svg("g", { class: "launch" });
+  marks.launch = (at) => selected.replaceChildren(svg("rect", column(at)));
+  const tip = `M${x((plan.peak.number + 0.5) / count)} ${y(1)}l-5 -8h10z`;
+  chart.append(selected, svg("path", { class: "peak", d: tip, click: () => showLaunch(plan.peak) }, svg("title", {}, "The peak")));
 }
 
-// Both axes are logarithmic. A launch on the diagonal took just as long as was predicted.
+// Both axes are logarithmic. A kernel on the diagonal took just as long as was predicted.
 function drawTimes() {
   const box = byId("times");
-  const timed = plan.launches.filter((launch) => launch.measured > 0 && launch.predicted > 0);
-  if (!timed.length) return box.replaceChildren(html("p", { class: "note" }, "No launch has both times."));
-  const powers = timed.flatMap((launch) => [launch.measured, launch.predicted].map(Math.log10));
+  const timed = plan.kernels.filter((kernel) => kernel.error);
+  if (!timed.length) return box.replaceChildren(html("p", { class: "note" }, "No kernel has both times."));
+  const powers = timed.flatMap((kernel) => [kernel.measured, kernel.predicted].map(Math.log10));
   const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
   const span = Math.floor(powers.reduce((a, b) => Math.max(a, b))) + 1 - low;
-  const ticks = multiples(1, span).map((at) => [at / span, duration(1.000001 * 10 ** (low + at))]);
-  const { chart, x, y } = frame(box, "Predicted against measured time", "predicted across, measured upwards", ticks, ticks);
+  const ticks = multiples(Math.ceil(span / 3), span).map((at) => [at / span, duration(1.000001 * 10 ** (low + at))]);
+  const { chart, x, y } = frame(box, "Measured against predicted time", "predicted", ticks, ticks);
   const share = (seconds) => (Math.log10(seconds) - low) / span;
   chart.append(svg("line", { class: "diagonal", x1: x(0), y1: y(0), x2: x(1), y2: y(1) }));
-  marks.points = timed.map((launch) => {
-    const title = `launch ${launch.number}: predicted ${duration(launch.predicted)}, measured ${duration(launch.measured)}`;
+  marks.points = timed.map((kernel) => {
+    const title = `${kernel.name}: predicted ${duration(kernel.predicted)}, measured ${duration(kernel.measured)}`;
     const mark = svg("circle", {
-      class: `point ${launch.heaviest.kind}`,
-      cx: x(share(launch.predicted)),
-      cy: y(share(launch.measured)),
-      r: 4.5,
-      click: () => select(launch.heaviest),
+      class: `point ${kernel.kind}`,
+      cx: x(share(kernel.predicted)),
+      cy: y(share(kernel.measured)),
+      r: 4,
+      click: () => select(kernel),
     }, svg("title", {}, title));
-    return [launch, chart.appendChild(mark)];
+    return [kernel, chart.appendChild(mark)];
   });
-}
-
-function drawLaunches() {
-  for (const launch of plan.launches) {
-    const { heaviest, kernels } = launch;
-    const others = kernels.length > 1 ? ` and ${kernels.length - 1} more` : "";
-    launch.row = html(
-      "tr",
-      { click: () => select(heaviest) },
-      html("td", {}, String(launch.number)),
-      html("td", { class: `kind ${heaviest.kind}` }, `${heaviest.name}${others} · ${heaviest.ops || heaviest.kind}`),
-      html("td", {}, duration(launch.predicted)),
-      html("td", {}, duration(launch.measured)),
-    );
-  }
-  const body = html("tbody", {}, plan.launches.map((launch) => launch.row));
-  const keys = {
-    launch: (launch) => launch.number,
-    kernels: (launch) => -launch.kernels.length,
-    predicted: (launch) => -launch.predicted,
-    measured: (launch) => -(launch.measured ?? 0),
-  };
-  const headings = Object.entries(keys).map(([name, key]) => {
-    const sort = () => [...plan.launches].sort((a, b) => key(a) - key(b)).forEach((x) => body.append(x.row));
-    return html("th", {}, html("button", { click: sort }, name));
-  });
-  byId("launches").replaceChildren(html("table", {}, html("thead", {}, html("tr", {}, headings)), body));
 }
 
 function markCharts() {
@@ -119,13 +103,10 @@ function markCharts() {
     mark.classList.toggle("read", reads.has(name));
     mark.classList.toggle("dim", isDim(writers.get(name)));
   }
-  for (const [launch, mark] of marks.points) {
-    mark.classList.toggle("selected", launch.number === own?.launch);
-    mark.classList.toggle("dim", isDim(launch.kernels));
-    if (launch.number === own?.launch) mark.parentNode.append(mark);
+  for (const [kernel, mark] of marks.points) {
+    mark.classList.toggle("selected", kernel === own);
+    mark.classList.toggle("dim", isDim([kernel]));
+    if (kernel === own) mark.parentNode.append(mark);
   }
-  for (const launch of plan.launches) {
-    launch.row.classList.toggle("selected", launch.number === own?.launch);
-    launch.row.hidden = isDim(launch.kernels);
-  }
+  if (own) marks.launch?.(own.launch);
 }

@@ -7,22 +7,47 @@ const tensors = new Map(plan.tensors.map((tensor) => [tensor.name, tensor]));
 const writers = new Map(plan.tensors.map((tensor) => [tensor.name, []]));
 const readers = new Map(plan.tensors.map((tensor) => [tensor.name, []]));
 
-plan.launches.forEach((launch, number) => Object.assign(launch, { number, kernels: [] }));
-for (const kernel of plan.kernels) {
+const hasRules = plan.kernels.every((kernel) => kernel.rules || kernel.kind === "task");
+const NO_RULES = "A saved plan does not keep the rules of each kernel. Plan the model again to see them.";
+
+plan.launches.forEach((launch, number) => Object.assign(launch, { number, kernels: [], live: 0 }));
+plan.kernels.forEach((kernel, number) => {
+  const error = kernel.measured && kernel.predicted ? kernel.measured / kernel.predicted : null;
+  Object.assign(kernel, { number, error });
   plan.launches[kernel.launch].kernels.push(kernel);
   for (const name of kernel.writes) writers.get(name).push(kernel);
   for (const name of kernel.reads) readers.get(name).push(kernel);
-}
+});
 for (const launch of plan.launches) {
-  launch.predicted = sum(launch.kernels.map((kernel) => kernel.predicted));
+  launch.measured = total(launch.kernels, "measured");
   launch.heaviest = launch.kernels.reduce((a, b) => (b.predicted > a.predicted ? b : a));
 }
+// In its first launch, a buffer that overwrites another takes no bytes of its own.
+for (const { live: [first, last], bytes, overwrites } of plan.buffers) {
+  for (let at = first + Boolean(overwrites); at <= last; at += 1) plan.launches[at].live += bytes;
+}
+plan.peak = plan.launches.reduce((a, b) => (b.live > (a?.live ?? 0) ? b : a), null);
 
-// The selected kernel, and the kernels that the search finds, or null with no search.
-const state = { selected: null, found: null };
+// `found` has the kernels that the search finds, or is null with no search. `current` is the name
+// of the selected buffer or rule.
+const state = { view: "graph", selected: null, search: "", found: null, current: null, sorts: {} };
+
+function liveAt(launch) {
+  return plan.buffers.filter(({ live: [first, last] }) => first <= launch && launch <= last);
+}
+
+// The kernel of a launch that has most to do with a buffer.
+function userOf({ name }, launch) {
+  const users = [...writers.get(name), ...readers.get(name)];
+  return users.find((kernel) => kernel.launch === launch.number) ?? launch.heaviest;
+}
+
+function total(items, key) {
+  return sum(items.map((item) => item[key]));
+}
 
 function sum(values) {
-  return values.reduce((total, value) => total + (value ?? 0), 0);
+  return values.reduce((sofar, value) => sofar + (value ?? 0), 0);
 }
 
 function scaled(value, units) {

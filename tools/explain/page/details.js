@@ -6,24 +6,26 @@ function part(title, tag, attributes, items) {
   return items.length ? [html("h3", {}, title), html(tag, attributes, items)] : [];
 }
 
-function searchButton(text) {
-  return html("button", { click: () => search(text) }, text);
+function findButton(term, name) {
+  return html("button", { click: () => find(term, name) }, name);
 }
 
-// A tensor, which leads to the first of `neighbours` or else to a search for it.
-function tensorItem(name, neighbours) {
+// A tensor, whose name finds all the kernels that have it, with a link to the first of `neighbours`.
+function tensorItem(name, neighbours, preposition) {
   const { role, dtype, shape, encoding } = tensors.get(name);
-  const [next] = neighbours.get(name);
-  const link = next ? html("button", { click: () => select(next) }, name) : searchButton(name);
+  const links = neighbours.get(name).slice(0, 1).map((next) => (
+    html("button", { click: () => select(next) }, `${preposition} ${next.name}`)
+  ));
   const layout = encoding ? ` as ${encoding.split("(")[0]}` : "";
-  return html("li", {}, link, html("span", { class: "note" }, `${role} ${dtype} ${dimensions(shape)}${layout}`));
+  const type = html("span", { class: "note" }, `${role} ${dtype} ${dimensions(shape)}${layout} `);
+  return html("li", {}, findButton("tensor", name), type, links);
 }
 
 function codePart(kernel) {
   const texts = plan.code[kernel.routine];
   if (!texts) return [];
   const sharers = plan.kernels.filter((other) => other.routine === kernel.routine).length;
-  const listing = html("pre", { id: "code" });
+  const listing = html("pre", { id: "code", tabindex: 0 });
   const show = (name) => {
     language = name;
     listing.textContent = texts[name];
@@ -44,16 +46,16 @@ function drawDetails() {
     `launch ${launch.number}${company} on ${launch.device}`,
     work(kernel.flops),
     kernel.predicted && `predicted ${duration(kernel.predicted)}`,
-    launch.measured && `${company ? "launch " : ""}measured ${duration(launch.measured)}`,
+    kernel.measured && `measured ${duration(kernel.measured)}${company && ` of the launch's ${duration(launch.measured)}`}`,
   ];
   byId("details").replaceChildren(
     html("h2", { class: `kind ${kernel.kind}` }, `${kernel.name} · ${kernel.kind} ${dimensions(kernel.shape)}`),
     html("p", {}, kernel.cause ? `copied: ${kernel.cause}` : kernel.ops),
     html("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
-    ...part("Source operations", "ul", { id: "sources" }, kernel.sources.map((name) => html("li", {}, searchButton(name)))),
-    ...part("Rules", "div", { id: "rules", class: "chips" }, (kernel.rules ?? []).map(searchButton)),
-    ...part("Reads", "ul", {}, kernel.reads.map((name) => tensorItem(name, writers))),
-    ...part("Writes", "ul", {}, kernel.writes.map((name) => tensorItem(name, readers))),
+    ...part("Source operations", "ul", { id: "sources" }, kernel.sources.map((name) => html("li", {}, findButton("source", name)))),
+    ...part("Rules", "div", { id: "rules", class: "chips" }, (kernel.rules ?? []).map((name) => findButton("rule", name))),
+    ...part("Reads", "ul", {}, kernel.reads.map((name) => tensorItem(name, writers, "from"))),
+    ...part("Writes", "ul", {}, kernel.writes.map((name) => tensorItem(name, readers, "to"))),
     ...codePart(kernel),
   );
 }

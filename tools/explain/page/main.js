@@ -1,4 +1,4 @@
-// The heading, the search and the selection.
+// The heading, the views and the selection.
 
 function drawHeading() {
   const { cost, summary } = plan;
@@ -9,7 +9,7 @@ function drawHeading() {
   document.title = `${plan.title} · saturant plan`;
   byId("title").textContent = plan.title;
   byId("subtitle").textContent = [...facts, clipped(sizes.join(" "), 60), ...plan.limits].filter(Boolean).join(" · ");
-  const [predicted, measured] = ["predicted", "measured"].map((key) => sum(plan.launches.map((x) => x[key])));
+  const [predicted, measured] = ["predicted", "measured"].map((key) => total(plan.kernels, key));
   const figures = {
     predicted: duration(predicted),
     measured: duration(measured),
@@ -23,12 +23,23 @@ function drawHeading() {
   byId("figures").replaceChildren(
     ...Object.entries(figures).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
   );
+  const bodies = `${counted(plan.bodies, "body", "bodies")} of branches and loops`;
+  byId("caveats").textContent = [
+    plan.bodies && `All but the measured times leave out ${bodies}; the plan's text and JSON have those.`,
+    !hasRules && NO_RULES,
+  ].filter(Boolean).join(" ");
   const kinds = [...new Set(plan.kernels.map((kernel) => kernel.kind))].sort();
   byId("legend").replaceChildren(...kinds.map((kind) => html("span", { class: kind }, kind)));
-  byId("pool-note").textContent = `${counted(plan.buffers.length, "buffer")}, ${memory(summary.unpooled_bytes)} unpooled`;
+  if (plan.peak) {
+    const text = `peak ${memory(plan.peak.live)} in launch ${plan.peak.number}`;
+    byId("pool-note").replaceChildren(html("button", { id: "peak", click: () => showLaunch(plan.peak) }, text));
+  }
   // A task has no prediction, so its time is left out of the ratio.
-  const foreseen = sum(plan.launches.filter((x) => x.predicted).map((x) => x.measured));
-  byId("times-note").textContent = foreseen ? `measured is ${(foreseen / predicted).toFixed(2)}× in all` : "";
+  const foreseen = total(plan.kernels.filter((kernel) => kernel.kind !== "task"), "measured");
+  byId("times-note").textContent = foreseen && predicted ? `${ratio(foreseen / predicted)} in all` : "";
+  byId("views").replaceChildren(...["graph", ...Object.keys(TABLES)].map((view) => (
+    html("button", { role: "tab", click: () => show(view) }, view)
+  )));
 }
 
 // Scrolls a box, and not the page, so that a height in it is in view.
@@ -36,40 +47,55 @@ function reveal(box, y) {
   if (y < box.scrollTop + 30 || y > box.scrollTop + box.clientHeight - 40) box.scrollTop = y - box.clientHeight / 2;
 }
 
+function show(view, kernel = state.selected) {
+  state.view = view;
+  select(kernel);
+}
+
+function showLaunch(launch, buffer = null) {
+  state.current = buffer?.name;
+  show("buffers", buffer ? userOf(buffer, launch) : launch.heaviest);
+}
+
 function select(kernel) {
   state.selected = kernel;
+  for (const tab of byId("views").children) tab.setAttribute("aria-selected", tab.textContent === state.view);
+  byId("table").hidden = state.view === "graph";
   markGraph();
   markCharts();
+  drawTable();
   drawDetails();
-  if (kernel) {
-    reveal(byId("graph"), kernel.y);
-    reveal(byId("launches"), plan.launches[kernel.launch].row.offsetTop);
-  }
+  if (kernel) reveal(byId("graph"), kernel.y);
+  const row = byId("table").querySelector("tr.selected");
+  if (row) reveal(byId("table"), row.offsetTop);
+  remember();
 }
 
-// Every word must occur in a kernel's text. One with exactly that name is selected first.
-function search(text) {
-  byId("search").value = text;
-  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-  const found = plan.kernels.filter((kernel) => words.every((word) => kernel.text.includes(word)));
-  state.found = words.length ? new Set(found) : null;
-  byId("found").textContent = words.length ? `${found.length} of ${plan.kernels.length}` : "";
-  const named = found.find((kernel) => [kernel.name, ...kernel.writes].includes(text.trim()));
-  select(named ?? (found.includes(state.selected) ? state.selected : found[0] ?? state.selected));
-}
-
-// Moves the selection among the kernels that are found.
+// Moves the selection to the next row of a table, or to the next kernel of the graph that is found.
 function step(by) {
-  const among = state.found ? [...state.found] : plan.kernels;
-  if (among.length) select(among.at((among.indexOf(state.selected) + by) % among.length));
+  const isGraph = state.view === "graph";
+  const { isSelected, open } = TABLES[isGraph ? "kernels" : state.view];
+  const among = isGraph ? TABLES.kernels.items().sort((a, b) => a.y - b.y || a.x - b.x) : rowsIn(state.view);
+  const at = among.findIndex(isSelected);
+  const next = among.at(at < 0 ? Math.min(by, 0) : (at + by) % among.length);
+  if (!next) return;
+  if (state.view !== "rules") return open(next);
+  state.current = next.name;
+  search(`rule:${next.name}`);
 }
 
 function onKey(event) {
   const isTyping = event.target === byId("search");
+  // In the details, the arrows scroll.
+  const isStepping = !byId("details").contains(event.target);
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/" && !isTyping) byId("search").select();
-  else if (event.key === "Escape") search("");
-  else if (event.key === "ArrowDown" || (event.key === "Enter" && isTyping && !event.shiftKey)) step(1);
-  else if (event.key === "ArrowUp" || (event.key === "Enter" && isTyping)) step(-1);
+  else if (event.key === "Escape") {
+    event.target.blur();
+    search("");
+  } else if (event.key === "Enter" && isTyping) step(event.shiftKey ? -1 : 1);
+  else if (event.key === "ArrowDown" && isStepping) step(1);
+  else if (event.key === "ArrowUp" && isStepping) step(-1);
   else return;
   event.preventDefault();
 }
@@ -78,23 +104,20 @@ function draw() {
   drawGraph();
   drawPool();
   drawTimes();
-  select(state.selected);
 }
 
-for (const kernel of plan.kernels) {
-  const { name, kind, ops, shape, sources, rules, reads, writes } = kernel;
-  const words = [name, kind, ops, shape.join("x"), dimensions(shape), sources, rules ?? [], reads, writes];
-  kernel.text = words.flat().join("\n").toLowerCase();
-}
-state.selected = plan.kernels[0] ?? null;
 drawHeading();
-drawLaunches();
 draw();
+recall();
 
 let resizing;
 addEventListener("resize", () => {
   clearTimeout(resizing);
-  resizing = setTimeout(draw, 100);
+  resizing = setTimeout(() => {
+    draw();
+    select(state.selected);
+  }, 100);
 });
 addEventListener("keydown", onKey);
+addEventListener("hashchange", recall);
 byId("search").addEventListener("input", (event) => search(event.target.value));
