@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,7 +15,7 @@ from saturant.driver.options import REFERENCE, Cost, Options, StrPath, options_f
 from saturant.driver.sources import Source, split_inputs
 from saturant.driver.stages import Chosen, Explored, Loaded
 from saturant.graph.errors import OptionError
-from saturant.graph.objective import MEMORY
+from saturant.graph.objective import MEASURED, MEMORY
 from saturant.program import Program
 from saturant.runtime.reports.report import PlanReport
 from saturant.system.progress import Progress
@@ -105,6 +106,25 @@ class Space:
         Those that are left out are as `saturate` was given them.
         """
         return Plan(pipeline.extract(self._with_options("extract", cost, options)))
+
+    def best(self, k: int, cost: Any = None, **options: Any) -> list[Plan]:
+        """The k cheapest distinct plans found, in order, or all if there are fewer."""
+        from saturant.driver.choosing import chooser
+
+        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+            raise OptionError(f"best takes how many plans to give, from 1 up, not {k!r}")
+        explored = self._with_options("best", cost, options)
+        loaded, space, objective = (
+            explored.loaded,
+            explored.space,
+            explored.loaded.options.objective,
+        )
+        if objective.weight(MEASURED):
+            raise OptionError("best ranks plans by an estimate; time them with compare(run=True)")
+        if objective.weight(MEMORY) or loaded.options.memory_limit is not None:
+            raise OptionError("best cannot rank or limit plans by their memory; pareto does that")
+        ranked = chooser(loaded, space).cheapest(int(k))
+        return [Plan(Chosen(loaded, plan, explored.seconds, (space, x))) for x, plan in ranked]
 
     def pareto(self, cost: Any = None, **options: Any) -> list[Plan]:
         """The plans that no other found beats in both cost and memory, the cheapest first."""

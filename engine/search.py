@@ -5,13 +5,16 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from saturant.engine import provenance
+from saturant.engine.correction.loop import LIGHT, THOROUGH, Corrector
+from saturant.engine.correction.windows import Prices
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.kernel import KernelWork
+from saturant.engine.costs.logical import Guesses
 from saturant.engine.costs.models import as_objective, cost_model, with_tie_break
 from saturant.engine.egraph import saturation
 from saturant.engine.egraph.egraph import Snapshot
@@ -22,12 +25,12 @@ from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outp
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
-from saturant.engine.logical.space import LogicalSpace
+from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.engine.solution import Fusions, Solution
 from saturant.graph.budget import Budget
 from saturant.graph.errors import BudgetWarning
 from saturant.graph.graph import Graph
-from saturant.graph.objective import MEMORY, ROOFLINE, Objective
+from saturant.graph.objective import MEASURED, MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
@@ -93,6 +96,12 @@ class Request:
         return cost_model(self.objective, self.target, self.threads)[1]
 
     @property
+    def is_usual(self) -> bool:
+        """Whether its model is the roofline at the target's own rates."""
+        terms = self.objective.without(MEMORY).terms
+        return all(term.kind in (ROOFLINE, MEASURED) and not term.profile for term in terms)
+
+    @property
     def guide(self) -> CostModel:
         """The model that extraction follows, which also breaks ties."""
         return cost_model(with_tie_break(self.objective), self.target, self.threads)[1]
@@ -124,27 +133,64 @@ class Saturated:
         return self.finish(self.solve(request), request.objective)
 
     def solve(self, request: Request) -> Solution:
-        """Choose a program, find the ways to fuse it, and choose among those."""
+        """Choose a program, fuse it, and correct the choice by what the kernels cost."""
         check_extractor(request.extractor)
 
         def make() -> Solution:
             seconds = dict(self.seconds)
-            best = self.fuse(*self.choose(request.guide, request, seconds), request, seconds)
-            if request.extractor != "ilp":
+            corrector = self.corrector(request, seconds)
+            with timed("logical extraction", seconds, request.progress):
+                logical = self.logical.priced(corrector.guesses)
+                starts = [extract(logical, request.extractor, self.budget.seconds)]
+                if request.extractor == "ilp":  # It is never to lose, and greedy's may fuse better.
+                    quick = extract(logical, "greedy", self.budget.seconds)
+                    starts.append(replace(starts[0], choice=quick.choice))
+            if request.extractor == "greedy":
+                return corrector.fuse(logical, starts[0])
+            if not request.is_usual:
+                usual = self.solve(replace(request, objective=Objective.of(ROOFLINE)))
+                starts.append(replace(starts[0], choice=usual.first.choice))
+            distinct = {_picks(logical, first): first for first in reversed(starts)}
+            fused = [corrector.fuse(logical, first) for first in reversed(distinct.values())]
+            best = min(fused, key=corrector.cost) if len(fused) > 1 else fused[0]
+            if self.run.limits or best.fusions.run.limits:
                 return best
-            # The cheapest program may fuse worse than greedy's, and `ilp` is never to lose.
-            quick = extract(best.logical, "greedy", self.budget.seconds)
-            if _picks(best.logical, quick) == _picks(best.logical, best.first):
-                return best
-            quick = replace(quick, timed_out=best.first.timed_out)
-            other = self.fuse(best.logical, quick, request, seconds)
-            return other if other.cost < best.cost else best
+            is_light = request.is_usual and request.extractor == "auto"
+            with timed("correction", seconds, request.progress):
+                return corrector.corrected(best, LIGHT if is_light else THOROUGH)
 
         if not request.objective.is_repeatable:
             return make()
         terms = request.objective.without(MEMORY).terms or Objective.of(ROOFLINE).terms
         where = request.target, tuple(request.sizes.items()), request.threads, bool(request.growth)
         return self._remembered((terms, request.extractor, where), make)
+
+    def corrector(self, request: Request, seconds: dict[str, float]) -> Corrector:
+        """What prices the programs of the logical e-graph by their kernels."""
+        target, guide, objective = request.target, request.guide, request.objective
+        work = KernelWork(target, request.sizes, request.threads, request.growth)
+        tied = with_tie_break(objective)
+
+        def price(program: Optimised, groups: list[list[int]]) -> list[float]:
+            space = self._fusions(program, is_traced=False).space
+            problem = space.problem(guide, work)
+            choice = extract(problem, "auto", self.budget.seconds).choice
+            roots = (tuple(space.buffers[at] for at in group) for group in groups)
+            return [Problem(problem.classes, own).cost(choice) for own in roots]
+
+        @cache
+        def guided(solution: Solution) -> Problem:
+            is_plain = tied is objective
+            return solution.problem if is_plain else solution.fusions.space.problem(guide, work)
+
+        def scale(solution: Solution) -> float:
+            """Beside a count, any saving in that is large, and one in time may be."""
+            whole = guided(solution).cost(solution.choice)
+            return whole if tied is objective else whole - solution.cost
+
+        guesses = Guesses(guide, target, request.sizes, request.growth)
+        fuse = partial(self.fuse, request=request, seconds=seconds)
+        return Corrector(self.logical, guesses, Prices(price), fuse, guided, scale)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]
@@ -161,7 +207,8 @@ class Saturated:
         target, sizes = request.target, request.sizes
         with timed("kernel rules", seconds, request.progress):
             fusions = self._remembered(
-                _picks(logical, first), lambda: self._fusions(logical, first)
+                _picks(logical, first),
+                lambda: self._fusions(self.logical.chosen(logical, first.choice)),
             )
         with timed("kernel extraction", seconds, request.progress):
             work = KernelWork(target, sizes, request.threads, request.growth)
@@ -178,10 +225,12 @@ class Saturated:
             *found, target, sizes, seconds, threads=request.threads, growth=request.growth
         )
 
-    def _fusions(self, logical: Problem, first: Extraction) -> Fusions:
-        program = self.logical.chosen(logical, first.choice)
+    def _fusions(self, program: Optimised, is_traced: bool = True) -> Fusions:
         nodes, outputs = kernel_input(program), kernel_outputs(program.graph)
-        tables, traced = KernelSpace.TABLES, provenance.deciders(self.book.rules)
+        tables, traced = (
+            KernelSpace.TABLES,
+            provenance.deciders(self.book.rules) if is_traced else (),
+        )
         run = saturation.saturate(
             nodes,
             outputs,

@@ -1,20 +1,23 @@
 """The work of a node in the logical e-graph.
 
-Fusion comes later, so this anticipates it: a map or a view joins a neighbour's kernel, and pays
-for no launch and no traffic of its own. The exceptions are the views that fusion cannot hide.
+Fusion comes later, so this guesses: a map or a view joins a neighbour's kernel, and pays for no
+launch and no traffic of its own. The exceptions are the views that fusion cannot hide. The guesses
+pick the first program to fuse, and `engine.correction` puts right what they got wrong.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from saturant.engine.costs.candidate import Candidate, Operand, name_of
+from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
+from saturant.engine.costs.growth import Growth
 from saturant.engine.language.helpers.encodings import keeps_layout
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, mixes
-from saturant.graph.ops.base import Op
+from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.sizes.valuation import Valuation
@@ -31,42 +34,85 @@ _TILED_EFFICIENCY = 0.98
 _ONE_VECTOR_EFFICIENCY = 0.7
 #: The rows, for each lane of a vector, below which a batch of products waits for its weights.
 _STREAMING_ROWS = 1.25
-#: Mixed filters are no second copy, but replace the plain ones. Their growth costs this much less.
-_MIXED_DISCOUNT = 128
+#: A constant that grows is no second copy of what it is made from, and costs this much less.
+_GROWTH_DISCOUNT = 128
 
 
-def logical_candidate(
-    op: Op,
-    type: TensorType,
-    operand_types: list[TensorType],
-    constant: tuple[bool, ...],
-    folded: bool,
-    target: Target,
-    value: Valuation,
-    trimmed: bool = False,
-) -> Candidate:
-    """`constant` says which operands are, and `folded` that the node runs at compile time.
+@dataclass(frozen=True, eq=False)
+class NodeKind:
+    """All that a node's work depends on."""
 
-    `trimmed` says that a `Before` ends the rows of its first operand.
-    """
+    op: Op
+    types: tuple[TensorType, ...]
+    """That of its result, and those of its operands."""
+    constant: tuple[bool, ...]
+    """Which operands are."""
+    is_folded: bool
+    """Whether it runs at compile time."""
+    is_held: bool
+    """Whether the program may then hold its result, with no reader to pay for that."""
+    is_trimmed: bool
+    """Whether a `Before` ends the rows of its first operand."""
+
+
+class Guesses:
+    """What one model makes of each kind of node, before any kernel is known."""
+
+    def __init__(
+        self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None
+    ) -> None:
+        value, larger = Valuation(sizes), Valuation(growth.sizes if growth else sizes)
+
+        @cache
+        def work(kind: NodeKind) -> Candidate:
+            own = _candidate(kind, target, value)
+            return growth.marked(own, _candidate(kind, target, larger)) if growth else own
+
+        def priced(work: Callable[[NodeKind], Candidate]) -> Callable[[NodeKind], float]:
+            return cache(lambda kind: 0.0 if kind.types[0].is_list else price(model, work(kind)))
+
+        def in_kernels(kind: NodeKind) -> Candidate:
+            whole = replace(kind, is_trimmed=False) if kind.is_trimmed else kind
+            return replace(work(whole), constant_bytes=0)
+
+        self.likely = priced(work)
+        self.least = priced(lambda kind: _arithmetic(in_kernels(kind)))
+        """What it costs in the best of kernels."""
+        self._alone = priced(lambda kind: replace(_arithmetic(in_kernels(kind)), launches=1))
+        self._seen = priced(in_kernels)
+
+    def launch(self, kind: NodeKind) -> float:
+        """What a kernel of its own adds to `least`, before any memory is moved."""
+        return self._alone(kind) - self.least(kind)
+
+    def unseen(self, kind: NodeKind) -> float:
+        """The part of `likely` that no kernel shows: constants held, less what a mask spares."""
+        return self.likely(kind) - self._seen(kind)
+
+
+def _arithmetic(node: Candidate) -> Candidate:
+    result = Operand(node.shape, node.dtype, node.encoding)
+    bare = Candidate.of(node.stage, node.kind, node.op, result, *node.operands)
+    return replace(bare, flops=node.flops, growth=node.growth)
+
+
+def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
+    op, (type, *operand_types), constant = kind.op, kind.types, kind.constant
     result, operands = Operand.of(type, value), [Operand.of(x, value) for x in operand_types]
     read = sum(x.bytes for x in operands)
     name = name_of(op, operand_types)
     node = partial(Candidate, "logical", op.kind, name, tuple(operands), *result)
-    if folded and isinstance(op, mixes.Mix):
-        added = max(result.bytes - read, 0) // _MIXED_DISCOUNT
-        return replace(node(), kind="constant", constant_bytes=added)
-    if folded:
+    if kind.is_folded:
         is_weight = isinstance(op, core.SetEncoding) and op.encoding.role != "image"
-        added = result.bytes if is_weight else max(result.bytes - read, 0)
-        return replace(node(), kind="constant", constant_bytes=added)
+        added = result.bytes if is_weight else max(result.bytes - read, 0) // _GROWTH_DISCOUNT
+        return replace(node(), kind="constant", constant_bytes=added * kind.is_held)
     node = partial(node, flops=max(value(op.flops(type, *operand_types)), 0))
     moving = partial(node, bytes_read=read, bytes_written=result.bytes)
     # Packed weights are paid for where they are packed, and plain ones by each reader.
     weights = sum(x.bytes for x, c in zip(operands, constant, strict=True) if c and not x.encoding)
     match op:
         case core.Contract():
-            if trimmed and not target.gpu:
+            if kind.is_trimmed and not target.gpu:
                 left = 1 - _spared(op, operands[0])
                 flops, read = round(node().flops * left), round(read * left)
                 moving = partial(moving, flops=flops, bytes_read=read)

@@ -22,6 +22,8 @@ class Option(NamedTuple):
 
 Choice: TypeAlias = list[int]
 """For each class the position of its chosen option, or -1 if none of them can be built."""
+Pick: TypeAlias = tuple[int, int]
+"""A class, and the position of one of its options."""
 
 
 class Answer(NamedTuple):
@@ -60,6 +62,33 @@ class Problem:
                 for child in option.children:
                     parents[child].append((number, position))
         return parents
+
+    @property
+    def is_solvable(self) -> bool:
+        """Whether some choice builds every root."""
+        missing = [[len(option.children) for option in options] for options in self.classes]
+        built = [number for number, counts in enumerate(missing) if 0 in counts]
+        known = set(built)
+        for number in built:
+            for parent, position in self.parents[number]:
+                missing[parent][position] -= 1
+                if not missing[parent][position] and parent not in known:
+                    known.add(parent)
+                    built.append(parent)
+        return known.issuperset(self.roots)
+
+    def without(self, barred: Iterable[Pick]) -> Problem:
+        """An option that needs its own class is never chosen, and the others keep their places."""
+        classes = list(self.classes)
+        for number, position in barred:
+            own = classes[number]
+            classes[number] = (*own[:position], Option(0.0, (number,)), *own[position + 1 :])
+        return Problem(classes, self.roots)
+
+    def pinned(self, picks: Iterable[Pick]) -> Problem:
+        """The problem in which these are the only options of their classes."""
+        classes = self.classes
+        return self.without((c, p) for c, own in picks for p in range(len(classes[c])) if p != own)
 
     def needed(self, choice: Choice, roots: Iterable[int] | None = None) -> list[int]:
         """The classes that a choice uses, each after its children."""

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from saturant.engine.costs.candidate import CostModel, name_of, price
+from saturant.engine.costs.candidate import CostModel, name_of
 from saturant.engine.costs.growth import Growth
-from saturant.engine.costs.logical import logical_candidate
+from saturant.engine.costs.logical import Guesses, NodeKind
 from saturant.engine.egraph.egraph import Snapshot
-from saturant.engine.extraction.problem import Choice, Option, Problem
+from saturant.engine.extraction.problem import Choice, Option, Pick, Problem
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Sort
 from saturant.graph.graph import Check, Count, Graph, Node, Port
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.expr import symbols_of
-from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 
@@ -104,6 +103,14 @@ class LogicalSpace:
         encoding = self._types[eclass].encoding
         return f"{name}<{encoding.role}>" if encoding else name
 
+    def is_constant(self, eclass: int) -> bool:
+        return eclass in self._constant
+
+    def node(self, eclass: int, position: int, inputs: tuple[int, ...]) -> Node:
+        """A member of an e-class as a node of a graph."""
+        op = self.nodes[eclass][position].op
+        return Node(op, inputs, self._types[eclass], eclass in self._sensitive)
+
     def _folds(self, eclass: int, node: ENode) -> bool:
         """A view stays a view of what is folded, so that a broadcast is never stored."""
         computes = bool(node.children) and not isinstance(node.op, core.View)
@@ -122,33 +129,48 @@ class LogicalSpace:
         flags = {eclass for eclass, node in nodes if node.op == before}
         return {eclass for eclass, x in nodes if x.op == where and x.children[0] in flags}
 
-    def problem(
-        self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None
-    ) -> Problem:
-        value, trimmed = Valuation(sizes), self._trimmed()
-        larger = Valuation(growth.sizes if growth else sizes)
+    @cached_property
+    def kinds(self) -> list[list[NodeKind]]:
+        """For each node. Equal kinds are one object."""
+        trimmed, known = self._trimmed(), dict[tuple[Any, ...], NodeKind]()
+        # A product or a lookup pays for a plain constant that it reads, and a fold needs none held.
+        held = {
+            child
+            for eclass, nodes in enumerate(self.nodes)
+            for node in nodes
+            if not (isinstance(node.op, core.Contract | core.Gather) or self._folds(eclass, node))
+            for child in node.children
+        }
+        held.update(self._originals[root] for root in self._graph.roots)
 
-        @cache
-        def cost(
-            op: Op,
-            types: tuple[TensorType, ...],
-            constant: tuple[bool, ...],
-            folds: bool,
-            trims: bool,
-        ) -> float:
-            result, *operands = types
-            at = partial(logical_candidate, op, result, operands, constant, folds, target)
-            work = at(value, trims)
-            return price(model, growth.marked(work, at(larger, trims)) if growth else work)
-
-        def option(eclass: int, node: ENode) -> Option:
+        def kind(eclass: int, node: ENode) -> NodeKind:
             types = tuple(self._types[x] for x in (eclass, *node.children))
             constant = tuple(self._is_weights(child, node) for child in node.children)
             folds, trims = self._folds(eclass, node), not trimmed.isdisjoint(node.children[:1])
-            own = 0.0 if types[0].is_list else cost(node.op, types, constant, folds, trims)
-            return Option(own * _SUBSUMED if node.subsumed else own, self.needs(node))
+            is_held = folds and (eclass in held or types[0].encoding is not None)
+            key = node.op, types, constant, folds, is_held, trims
+            return known.get(key) or known.setdefault(key, NodeKind(*key))
 
-        classes = [[option(eclass, n) for n in nodes] for eclass, nodes in enumerate(self.nodes)]
+        return [[kind(eclass, node) for node in nodes] for eclass, nodes in enumerate(self.nodes)]
+
+    @cached_property
+    def subsumed(self) -> set[Pick]:
+        nodes = enumerate(self.nodes)
+        return {(c, at) for c, own in nodes for at, node in enumerate(own) if node.subsumed}
+
+    def problem(
+        self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None
+    ) -> Problem:
+        return self.priced(Guesses(model, target, sizes, growth))
+
+    def priced(self, guesses: Guesses) -> Problem:
+        classes = [
+            [
+                Option(guesses.likely(kind) * (_SUBSUMED if node.subsumed else 1), self.needs(node))
+                for node, kind in zip(nodes, kinds, strict=True)
+            ]
+            for nodes, kinds in zip(self.nodes, self.kinds, strict=True)
+        ]
         roots = dict.fromkeys(self._originals[root] for root in self._graph.roots)
         return Problem(classes, tuple(roots))
 
@@ -185,7 +207,7 @@ class LogicalSpace:
                 continue
             inputs = tuple(position[child] for child in node.children)
             position[eclass] = at = len(nodes)
-            nodes.append(Node(node.op, inputs, self._types[eclass], eclass in self._sensitive))
+            nodes.append(self.node(eclass, choice[eclass], inputs))
             classes.append(eclass)
             if eclass in self._constant and constant.issuperset(inputs):
                 constant.add(at)

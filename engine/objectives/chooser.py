@@ -43,6 +43,12 @@ class Chooser:
             solution = self._frugal(limit)
         return self._finished(solution)
 
+    def cheapest(self, count: int) -> list[tuple[Solution, KernelPlan]]:
+        """So many distinct plans, the cheapest first."""
+        from saturant.engine.objectives.runners_up import cheapest
+
+        return list(map(self._finished, cheapest(self.space, self.request, count)))
+
     def pareto(self) -> list[tuple[Solution, KernelPlan]]:
         """The plans that no other found beats in both cost and memory, the cheapest first."""
         from saturant.engine.objectives.memory import Trades

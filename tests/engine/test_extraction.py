@@ -13,6 +13,7 @@ from saturant.engine.components import components
 from saturant.engine.costs.kernel import KernelLoops
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
+from saturant.engine.extraction.ranking import ranked
 from saturant.graph.plan import Frame
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Encoding
@@ -48,6 +49,24 @@ def test_ilp_equals_brute_force_and_greedy_is_valid(problem):
         return
     assert true_cost(problem, extract(problem, "ilp", 10).choice) == best
     assert best <= true_cost(problem, extract(problem, "greedy", 10).choice) < math.inf
+
+
+@settings(max_examples=60)
+@given(problems())
+def test_ranking_lists_every_answer_from_the_cheapest_up(problem):
+    def picks(choice):
+        return frozenset((number, choice[number]) for number in problem.needed(choice))
+
+    def solve(part):
+        return extract(part, "ilp", 10).choice
+
+    choices = itertools.product(*(range(len(options)) for options in problem.classes))
+    costs = {picks(x): cost for x in choices if (cost := true_cost(problem, x)) < math.inf}
+    assert problem.is_solvable == bool(costs)
+    if costs:
+        found = [picks(choice) for choice in ranked(problem, solve(problem), solve)]
+        assert set(found) == costs.keys()
+        assert [costs[x] for x in dict.fromkeys(found)] == sorted(costs.values())
 
 
 def tangled(seed):
