@@ -115,6 +115,7 @@ class EGraph:
 
     def __exit__(self, *exception: object) -> None:
         self.session.close()
+        self._loaded.clear()  # Their parts refer back to this, which would wait for the collector.
 
     @property
     def nodes(self) -> int:
