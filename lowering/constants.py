@@ -16,7 +16,7 @@ from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
-from saturant.lowering.layouts import pack
+from saturant.lowering.layouts import arranged, pack
 
 #: The most bytes of a tensor that is computed at compile time, unless the weights are as large.
 MAX_FOLDED_BYTES = 2**31
@@ -39,12 +39,17 @@ def _refuse_huge(graph: Graph, wanted: set[int]) -> None:
 
 def packed_constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
     """Each constant tensor with its bytes, one at a time so that few are held at once."""
+    for tensor, elements in arranged_constants(plan, schedule):
+        yield tensor, np.ascontiguousarray(elements).reshape(-1).view(np.uint8)
+
+
+def arranged_constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Array]]:
+    """The same as arrays that need not be contiguous, for a caller that copies them anyway."""
     wanted = {constant.tensor for constant in schedule.constants}
     _refuse_huge(plan.graph, wanted)
     for tensor, value in walk(plan.graph, sorted(wanted), (), {}):
         if tensor in wanted:
-            packed = pack(value, plan.graph.nodes[tensor].type, plan.target)
-            yield tensor, np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
+            yield tensor, np.asarray(arranged(value, plan.graph.nodes[tensor].type, plan.target))
 
 
 def unpack(data: Array, type: TensorType, target: Target) -> Array:

@@ -76,8 +76,13 @@ def address(type: TensorType, index: Shape, target: Target) -> Size:
 
 def pack(array: Array, type: TensorType, target: Target) -> Array:
     """A contiguous array that holds `array`'s elements as a tensor of this type lies in memory."""
+    return np.asarray(arranged(array, type, target), order="C")
+
+
+def arranged(array: Array, type: TensorType, target: Target) -> Array:
+    """The elements that `pack` gives, in its order, as a view of `array` where that is possible."""
     if type.encoding is None:
-        return np.asarray(array, order="C")
+        return array
     order = [position for group in type.encoding.groups for position in group]
     order += [position for position in range(array.ndim) if position not in order]
     actual, origin = TensorType(type.dtype, array.shape, type.encoding), (0,) * array.ndim
@@ -89,4 +94,4 @@ def pack(array: Array, type: TensorType, target: Target) -> Array:
     padding = (0, 0), (0, down * height - source.shape[1]), (0, across * width - source.shape[2])
     if any(after for _, after in padding):
         source = np.pad(source, padding)
-    return np.ascontiguousarray(source.reshape(batches, down, height, across, width).swapaxes(2, 3))
+    return source.reshape(batches, down, height, across, width).swapaxes(2, 3)

@@ -228,8 +228,8 @@ def _hold(schedule: Schedule, constants: Iterable[tuple[int, Array]]) -> Block:
     try:
         for tensor, data in constants:
             at = places[tensor]
-            assert data.size == at.stop - at.start, f"t{tensor} packs to {data.size} bytes"
-            block.bytes[at] = data
+            assert data.nbytes == at.stop - at.start, f"t{tensor} packs to {data.nbytes} bytes"
+            block.bytes[at].view(data.dtype).reshape(data.shape)[...] = data
             block.bytes[at.stop : align(at.stop)] = 0
     except MemoryError as error:
         raise AllocationError(f"cannot evaluate the constants: {error}") from None
@@ -256,7 +256,7 @@ def build(
     # Running a program needs no stage of the compiler, so only building one imports them.
     from concurrent.futures import ThreadPoolExecutor
 
-    from saturant.lowering.constants import packed_constants
+    from saturant.lowering.constants import arranged_constants
 
     target, schedule = plan.target, lowered.schedule
     if not host.can_run(target):
@@ -268,7 +268,7 @@ def build(
     # NumPy and LLVM release the GIL, so one thread packs, one runs LLVM and one writes its IR.
     pool = ThreadPoolExecutor(3)
     try:
-        constants = pool.submit(_hold, schedule, packed_constants(plan, schedule))
+        constants = pool.submit(_hold, schedule, arranged_constants(plan, schedule))
         compile = partial(_object_code, target, recall)
         for number, code in pool.map(compile, itertools.count(), lowered.routines):
             objects.append(code)

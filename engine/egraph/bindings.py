@@ -90,8 +90,9 @@ class Egglog:
         """Bound the time of each later call, where that is possible."""
 
     def execute(self, commands: Sequence[str]) -> None:
-        for command in commands:
-            self._run(command)
+        # One command at a time: egglog 13's parser takes memory quadratic in its text.
+        if parsed := [x for command in commands for x in self._egraph.parse_program(command)]:
+            self._run_program(*parsed)
 
     def insert(self, table: str, rows: Sequence[Sequence[int]], value: int | None = None) -> None:
         """Add rows to a relation, or to a function that gives them all `value`.
@@ -147,7 +148,6 @@ class Egglog:
         return found
 
     def _run(self, command: str) -> Any:
-        # One command at a time: egglog 13's parser takes memory quadratic in its text.
         outputs = self._run_program(*self._egraph.parse_program(command))
         return outputs[0] if outputs else None
 
