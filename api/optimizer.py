@@ -27,10 +27,10 @@ class Rewritten(NamedTuple):
 def rewrite(loaded: Loaded) -> Rewritten:
     """Saturate, and extract with each of ONNX's operators priced as a kernel of its own."""
     from saturant.backends.onnx import inherit, passes, write
-    from saturant.engine import provenance
     from saturant.engine.costs.models import cost_model
     from saturant.engine.extraction.extractors import extract
     from saturant.engine.logical.for_onnx import PortableSpace
+    from saturant.engine.provenance.roles import deciders
 
     options, objective = loaded.options, loaded.options.objective
     if options.target == REFERENCE:
@@ -49,7 +49,7 @@ def rewrite(loaded: Loaded) -> Rewritten:
     problem = space.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
     found = extract(problem, options.extractor, searched.budget.seconds)
     program = space.chosen(problem, found.choice)
-    used = provenance.used_in_program(rules, snapshot, graph, program) & provenance.deciders(rules)
+    used = searched.history.used(program) & deciders(rules)
     loaded.progress("write")
     written = write(program.graph, program.folded, __version__)
     if (original := onnx_model(loaded.source)) is not None:

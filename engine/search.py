@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
-from saturant.engine import provenance
 from saturant.engine.correction.loop import LIGHT, THOROUGH, Corrector
 from saturant.engine.correction.windows import Prices
 from saturant.engine.costs.candidate import CostModel
@@ -26,9 +26,12 @@ from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
+from saturant.engine.provenance import roles
+from saturant.engine.provenance.programs import ProgramHistory
+from saturant.engine.provenance.usage import used_rules
 from saturant.engine.solution import Fusions, Solution
 from saturant.graph.budget import Budget
-from saturant.graph.errors import BudgetWarning
+from saturant.graph.errors import BudgetWarning, RuleError
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED, MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
@@ -52,15 +55,11 @@ def _picks(problem: Problem, found: Extraction) -> tuple[tuple[int, int], ...]:
 
 
 def _uses(book: RuleBook, used: set[Rule], *runs: saturation.Saturation) -> Iterator[RuleUse]:
-    deciders = provenance.deciders(book.rules)
-    used = {rule.written for rule in used}
-    deciders |= {rule.written for rule in deciders}
+    deciders = roles.deciders(book.rules)
     for rule in sorted(book.written, key=lambda rule: rule.name):
         # egglog counts a match again after a union changes it. A trace holds it once.
-        matches = sum(
-            len(run.snapshot.firings.get(rule.name, ())) or run.matches.get(rule.name, 0)
-            for run in runs
-        )
+        traced = sum(len(run.snapshot.firings.get(rule.name, ())) for run in runs)
+        matches = traced if rule in deciders else sum(x.matches.get(rule.name, 0) for x in runs)
         pauses = sum(run.pauses.get(rule.name, 0) for run in runs)
         is_stopped = any(rule.name in run.stopped for run in runs)
         if not is_required(rule) and (matches or not rule.builtin):
@@ -227,10 +226,7 @@ class Saturated:
 
     def _fusions(self, program: Optimised, is_traced: bool = True) -> Fusions:
         nodes, outputs = kernel_input(program), kernel_outputs(program.graph)
-        tables, traced = (
-            KernelSpace.TABLES,
-            provenance.deciders(self.book.rules) if is_traced else (),
-        )
+        tables, traced = KernelSpace.TABLES, self.book.rules if is_traced else ()
         run = saturation.saturate(
             nodes,
             outputs,
@@ -250,12 +246,35 @@ class Saturated:
             self._memory.pop(stale, None)
         return value
 
+    @cached_property
+    def history(self) -> ProgramHistory:
+        return ProgramHistory(self.book.rules, self.run.snapshot, self.graph)
+
+    def without(self, rule: Rule) -> Saturated:
+        """The same search, with one rule left out."""
+        kept = tuple(x for x in self.book.rules if x.written is not rule)
+        book = replace(self.book, rules=kept)
+        is_late = KERNEL.holds(rule)
+        return replace(self, book=book) if is_late else _saturate(self.graph, book, self.budget)
+
+    def _matters(self, solution: Solution, objective: Objective, rule: Rule) -> bool:
+        """Whether a search without a rule may end at another cost."""
+        is_plain = not (solution.frugal or objective.weight(MEMORY) or objective.weight(MEASURED))
+        if not is_plain or self.run.limits or solution.fusions.run.limits:
+            return True
+        where = solution.target, solution.sizes, solution.threads, quiet, solution.growth
+        request = Request(objective, "auto", *where)
+        try:
+            return not math.isclose(self.without(rule).solve(request).cost, solution.cost)
+        except RuleError:
+            return True
+
     def finish(self, solution: Solution, objective: Objective) -> KernelPlan:
         """A solution's plan, with the rules behind it and its bound."""
         plan, run, rules = solution.final, solution.fusions.run, self.book.rules
         first, second, program = solution.first, solution.second, solution.fusions.program
-        used = provenance.used_in_program(rules, self.run.snapshot, self.graph, program)
-        used |= provenance.used_in_kernels(rules, run.snapshot, solution.ways)
+        matters, kernels = partial(self._matters, solution, objective), solution.fusions.history
+        used = used_rules(rules, self.history, program, kernels, solution.ways, matters)
         limits, timed_out = run.limits, first.timed_out or second.timed_out
         if timed_out:
             limits += (f"extraction reached its budget of {self.budget.seconds:g} s",)
@@ -280,6 +299,13 @@ class Saturated:
 
 def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet) -> Saturated:
     """Apply the logical rules to a graph."""
+    return _saturate(with_sensitivity(graph), book, budget, progress)
+
+
+def _saturate(
+    graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet
+) -> Saturated:
+    """The same, once its sensitive nodes are marked."""
     seconds: dict[str, float] = {}
     sensitive: set[int] = set()
 
@@ -289,9 +315,8 @@ def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = 
         return inexact_on(sensitive, graph, snapshot, rules)
 
     with timed("logical rules", seconds, progress):
-        graph = with_sensitivity(graph)
         outputs = [port.node for port in graph.outputs]
-        tables, traced = LogicalSpace.TABLES, provenance.makers(book.rules)
+        tables, traced = LogicalSpace.TABLES, book.rules
         run = saturation.saturate(
             graph.nodes, outputs, book, LOGICAL, budget, tables, traced, graph.constants, spoiling
         )

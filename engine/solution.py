@@ -15,10 +15,11 @@ from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Problem
 from saturant.engine.kernels.assembly import assemble, launched
-from saturant.engine.kernels.space import KernelNode, KernelSpace
+from saturant.engine.kernels.space import KernelNode, KernelSpace, kernel_input
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
+from saturant.engine.provenance.kernels import KernelHistory
 from saturant.graph.ops.narrow import encoded_for
 from saturant.graph.plan import Kernel, KernelPlan, RuleUse
 from saturant.graph.reachability import reachable
@@ -33,6 +34,10 @@ class Fusions:
     run: Saturation
     space: KernelSpace
     book: RuleBook
+
+    @cached_property
+    def history(self) -> KernelHistory:
+        return KernelHistory(self.book, self.run.snapshot, kernel_input(self.program), self.space)
 
 
 @dataclass(frozen=True, eq=False)

@@ -345,7 +345,7 @@ class RuleUse:
     family: str
     matches: int
     used: bool
-    """Whether the plan holds something that the rule made, or led to."""
+    """Whether the plan holds something that only this rule made, or forced."""
     is_analysis: bool
     """Whether it is a built-in rule that only derives facts for other rules."""
     seconds: float = field(compare=False)

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from saturant.engine import provenance
 from saturant.engine.costs.models import with_tie_break
+from saturant.engine.explain.derivations import FusionStep, Narrator
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Answer, Choice, Option, Problem
-from saturant.engine.language.model import Rule
 from saturant.engine.logical.space import ENode
+from saturant.engine.provenance import roles
+from saturant.engine.provenance.derivations import CONVERSIONS
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
-from saturant.graph import chains
 from saturant.graph.errors import RuleError
 from saturant.graph.ops import core
 
 #: How many ways are tried for one value in each e-graph, and how deep a formula is spelled.
 MAX_WAYS, _DEPTH = 12, 4
-_CONVERSIONS = (core.SetEncoding, core.UnsetEncoding)
 
 
 class Formula(NamedTuple):
@@ -41,7 +39,7 @@ class Placement(NamedTuple):
     frame: str | None
     is_chosen: bool
     solution: Solution
-    rules: list[str]
+    steps: list[FusionStep]
 
 
 class Inquiry:
@@ -50,22 +48,18 @@ class Inquiry:
     def __init__(self, space: Saturated, solution: Solution, request: Request) -> None:
         self._space, self._solution, self._request = space, solution, request
         self._nodes, self._solved = space.logical.nodes, dict[Problem, Answer]()
-        self._deciders = provenance.deciders(space.book.rules)
-        self._derivations = provenance.Derivations(
-            space.book.rules, space.run.snapshot, space.graph
-        )
-        self._names = {c: names[0] for c, names in self._sourced() if names}
-        self._names |= {space.run.snapshot.classes[p.node]: p.name for p in space.graph.inputs}
+        self.narrator = Narrator(space, solution)
+        self._names = self.narrator.names
 
     def layouts(self, eclass: int) -> list[int]:
         """The logical e-classes that hold the same value, plain or encoded."""
         found = [eclass]
         for member in found:
-            own = (n.children[0] for n in self._nodes[member] if isinstance(n.op, _CONVERSIONS))
+            own = (n.children[0] for n in self._nodes[member] if isinstance(n.op, CONVERSIONS))
             users = (
                 user
                 for user, position in self._solution.logical.parents[member]
-                if isinstance(self._nodes[user][position].op, _CONVERSIONS)
+                if isinstance(self._nodes[user][position].op, CONVERSIONS)
             )
             found += [c for c in dict.fromkeys((*own, *users)) if c not in found]
         return found
@@ -78,7 +72,7 @@ class Inquiry:
             (member, position)
             for member in family
             for position, node in enumerate(self._nodes[member])
-            if not isinstance(node.op, _CONVERSIONS)
+            if not isinstance(node.op, CONVERSIONS)
         ]
         chosen = {(c, p) for c, p in ways if c in needed and choice[c] == p}
         ways = [(c, p) for c, p in ways if (c, p) in chosen or not self._nodes[c][p].subsumed]
@@ -128,14 +122,6 @@ class Inquiry:
             return solution.problem
         return solution.fusions.space.problem(self._request.guide, solution.work)
 
-    def _sourced(self) -> Iterator[tuple[int, tuple[str, ...]]]:
-        """The e-classes of the source's operations, each under its name. Inner steps have none."""
-        graph, classes = self._space.graph, self._space.run.snapshot.classes
-        last = {name: at for at, names in enumerate(graph.sources) for name in names}
-        for at, names in enumerate(graph.sources):
-            if graph.nodes[at].inputs:
-                yield classes[at], tuple(name for name in names if last[name] == at)
-
     def _forced(
         self, problem: Problem, barred: Mapping[int, Collection[int]], wanted: Sequence[int]
     ) -> Choice | None:
@@ -157,9 +143,13 @@ class Inquiry:
     def _formula(self, problem: Problem, choice: Choice, eclass: int, is_chosen: bool) -> Formula:
         own, spelled = self._solution.first.choice, dict[int, ENode]()
         text = self._spell(eclass, lambda c: self._nodes[c][choice[c]], spelled, 0)
-        rules = self._derivations.behind((c, n.op, n.children) for c, n in spelled.items())
+        history, deciders = self._space.history, roles.deciders(self._space.book.rules)
+        built = history.builders(history.ledger.fact(c, *node[:2]) for c, node in spelled.items())
+        rules = {rule.name for rule in built if rule in deciders}
+        if is_chosen and (derivation := self.narrator.derivation(eclass)):
+            rules = {x.rule for x in derivation.steps} & {rule.name for rule in deciders}
         extra = problem.cost(choice) - self._solution.logical.cost(own)
-        return Formula(text, is_chosen, extra, self._named(rules))
+        return Formula(text, is_chosen, extra, sorted(rules))
 
     def _spell(
         self, eclass: int, node_of: Callable[[int], ENode], spelled: dict[int, ENode], depth: int
@@ -187,45 +177,16 @@ class Inquiry:
         self, stored: tuple[str, bool] | None, solution: Solution, tensor: int
     ) -> Placement:
         frame = stored[0] if stored else None
-        involved = {
-            eclass: way
-            for ways in map(solution.members, solution.launches)
-            if any(way.constructor == "Compute" and way.tensor == tensor for way in ways.values())
-            for eclass, way in ways.items()
-        }
-        snapshot = solution.fusions.run.snapshot
-        (rules,) = provenance.used_by_kernels(self._space.book.rules, snapshot, [involved])
-        return Placement(frame, solution is self._solution, solution, self._named(rules))
-
-    def _named(self, rules: set[Rule]) -> list[str]:
-        return sorted(rule.name for rule in rules & self._deciders)
+        launches = [
+            launch
+            for launch in solution.launches
+            for ways in [solution.members(launch).values()]
+            if any(way.constructor == "Compute" and way.tensor == tensor for way in ways)
+        ]
+        steps = self.narrator.fusion(solution, launches)
+        return Placement(frame, solution is self._solution, solution, steps)
 
 
 def _has_company(solution: Solution, memory: int) -> bool:
     """Whether the kernel that fills some memory has another result."""
     return [memory] not in solution.filled.values()
-
-
-def rules_by_kernel(space: Saturated, solution: Solution) -> list[list[str]]:
-    """For each of a plan's kernels, the optimising rules behind its values and its loops."""
-    rules, program = space.book.rules, solution.fusions.program
-    derivations = provenance.Derivations(rules, space.run.snapshot, space.graph)
-    members = list(map(solution.members, solution.launches))
-    fused = provenance.used_by_kernels(rules, solution.fusions.run.snapshot, members)
-    deciders, found = provenance.deciders(rules), []
-    for ways, own in zip(members, fused, strict=True):
-        tensors = {way.tensor for way in ways.values() if way.constructor == "Compute"}
-        folded = program.folded & {way.tensor for way in ways.values()}
-        own |= derivations.behind(
-            provenance.nodes_of(program.graph, program.classes, tensors | folded),
-            [program.classes[at] for at in folded],
-        )
-        found.append(sorted(rule.name for rule in own & deciders))
-    if solution.chained is None:
-        return found
-    plan, by_tensor = solution.chained.plan, defaultdict[int, set[str]](set)
-    for kernel, names in zip(solution.plan.kernels, found, strict=True):
-        by_tensor[kernel.writes].update(names)
-    whole = chains.whole_tensors(plan, len(program.graph.nodes))
-    links = ([whole[x.writes] for x in chains.members(kernel)] for kernel in plan.kernels)
-    return [sorted(set().union(*(by_tensor[x] for x in own))) for own in links]

@@ -195,10 +195,10 @@ class PlanRecord:
             del timed["seconds"]
         del fields["search_seconds"], fields["cached"]
         fields["regions"] = [{**vars(x), "plan": x.plan.to_dict()} for x in self.regions]
-        return {"format": FORMAT, "rules_fired": self.rules_fired, **_as_json(fields)}
+        return {"format": FORMAT, "rules_fired": self.rules_fired, **as_json(fields)}
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    return [_as_json(item) for item in value] if isinstance(value, tuple) else value
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, tuple) else value

@@ -93,7 +93,8 @@ def _rules(plan: PlanRecord, full: bool) -> list[str]:
     rows = [("rules fired", "family", "matches", "time", "in the plan")]
     for rule in sorted(shown, key=lambda rule: (not rule.used, rule.family, rule.name)):
         figures = str(rule.matches), _milliseconds(rule.seconds)
-        rows.append((rule.name, rule.family, *figures, "yes" if rule.used else "no"))
+        verdict = "no" if not rule.used else "maybe" if rule.is_analysis else "yes"
+        rows.append((rule.name, rule.family, *figures, verdict))
     if hidden := [rule for rule in plan.rules if rule not in shown]:
         matches, seconds = sum(r.matches for r in hidden), sum(r.seconds for r in hidden)
         label = f"({counted(len(hidden), 'supporting rule')})"

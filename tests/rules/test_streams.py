@@ -208,9 +208,7 @@ def test_attention_over_many_keys_takes_a_mebibyte(function, heads, threads):
 def test_a_symbolic_length_is_streamed_and_right_at_every_size(heads, shapes):
     arguments = specs((heads, 64, 64), *[(heads, "n", 64)] * 2)
     program = st.compile(early, arguments, shapes=shapes, threads=2, debug="memory")
-    assert any(
-        x.name == "stream-folds" or x.name == "split-fold" for x in program.plan.rules if x.used
-    )
+    assert "reduce-in-stream" in [rule.name for rule in program.plan.rules if rule.used]
     q = normal(heads, 64, 64) / 4
     for keys in (1, 128, 129, 9_001):
         k, v = normal(heads, keys, 64), normal(heads, keys, 64, seed=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,11 +12,13 @@ from saturant.driver.sources import onnx_model
 from saturant.driver.stages import Scheduled
 from saturant.engine.costs.streams import StreamForm
 from saturant.engine.explain.alternatives import Inquiry, Placement
+from saturant.engine.explain.derivations import Derivation, FusionStep
 from saturant.graph.chains import whole_tensors
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.objective import MEMORY
 from saturant.graph.plan import Frame
 from saturant.runtime.reports.formatting import amount, counted, flow, memory, printable
+from saturant.runtime.reports.record import as_json
 
 _FRAMES = {
     None: "not stored",
@@ -58,10 +60,14 @@ class Alternatives:
     options: tuple[Alternative, ...]
     untried: int = 0
     """How many dearer formulas were left out."""
+    derivation: Derivation | None = None
+    """The rewrites from the source's expression to the chosen one, if the plan has the value."""
+    fusion: tuple[FusionStep, ...] = ()
+    """The kernel rules behind the kernels that compute it, each after those that it builds on."""
 
     def to_dict(self) -> dict[str, Any]:
-        options = [{**asdict(x), "rules": list(x.rules)} for x in self.options]
-        return {**asdict(self), "options": options}
+        data: dict[str, Any] = as_json(asdict(self))
+        return data
 
     def __str__(self) -> str:
         lines = [printable(f"{self.name}: {self.type}, with costs by {self.model}")]
@@ -72,6 +78,8 @@ class Alternatives:
                 lines.append(f"{'':14}and {self.untried} more")
         if not any(option.chosen for option in self.options):
             lines += ["", "the plan does without this value"]
+        if self.derivation:
+            lines += ["", "derivation", *map(printable, _derived(self.derivation, self.fusion))]
         return "\n".join(lines)
 
     def _lines(self, option: Alternative) -> Iterator[str]:
@@ -81,6 +89,21 @@ class Alternatives:
             yield f"{'':14}{counted(option.kernels, 'kernel')}, pool {memory(option.pool_bytes)}"
         for line in flow("rules", option.rules or ["none"], 86):
             yield f"{'':14}{line}"
+
+
+def _derived(derivation: Derivation, fusion: Sequence[FusionStep]) -> Iterator[str]:
+    yield f"{'source':>12}  {derivation.source}"
+    for number, step in enumerate(derivation.steps, 1):
+        direction = ", from right to left" * (step.kind == "reversed")
+        yield f"{number:>12}  {step.rule} ({step.promise}){direction}"
+        if step.kind == "fold":
+            yield f"{'':16}{step.before} is evaluated at compile time"
+        else:
+            yield from (f"{'':16}{step.before}", f"{'':14}= {step.after}")
+    yield f"{'chosen':>12}  {derivation.chosen}"
+    for number, fused in enumerate(fusion):
+        yield f"{'' if number else 'fused by':>12}  {fused.rule} ({fused.promise})"
+        yield from (f"{'':16}{fact}" for fact in fused.facts)
 
 
 def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
@@ -94,6 +117,7 @@ def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
         Alternative("logical", x.text, x.is_chosen, _settled(x.extra, solution.cost), (*x.rules,))
         for x in formulas
     ]
+    fusion: list[FusionStep] = []
     family = inquiry.layouts(eclass)
     computed = {way.tensor for way in solution.ways.values() if way.constructor == "Compute"}
     tensors = [at for at, own in enumerate(program.classes) if own in family and at in computed]
@@ -105,13 +129,16 @@ def alternatives(scheduled: Scheduled, name: str) -> Alternatives:
             except RuleError:  # A user's rule offered a kernel that validation refuses.
                 continue
             extra = _settled(placement.solution.cost - solution.cost, solution.cost)
-            head = _describe(placement, tensor), placement.is_chosen, extra, (*placement.rules,)
+            rules = tuple(sorted(step.rule for step in placement.steps))
+            head = _describe(placement, tensor), placement.is_chosen, extra, rules
+            fusion += placement.steps if placement.is_chosen else ()
             pool = choosing.gauge.footprint(plan).pool
             options.append(Alternative("kernel", *head, len(plan.kernels), pool))
     objective = scheduled.loaded.options.objective.without(MEMORY)
     model, unit = (objective.name, objective.unit) if objective.terms else ("roofline", "seconds")
     type = str(space.logical.type_of(eclass))
-    return Alternatives(name, type, model, unit, tuple(options), untried)
+    found = tuple(options), untried, inquiry.narrator.derivation(eclass), tuple(fusion)
+    return Alternatives(name, type, model, unit, *found)
 
 
 def _settled(extra: float, whole: float) -> float:

@@ -22,9 +22,20 @@ from saturant.graph.errors import InputError, OptionError
 from saturant.graph.objective import ROOFLINE, Objective
 from saturant.graph.target import EMULATED
 from saturant.runtime.reports.text import operations
+from saturant.tools.explain.page.derivations import derivations
 from saturant.tools.explain.page.listings import listings
 
-_SCRIPTS = ("common.js", "graph.js", "charts.js", "tables.js", "search.js", "details.js", "main.js")
+_SCRIPTS = (
+    "common.js",
+    "graph.js",
+    "charts.js",
+    "tables.js",
+    "search.js",
+    "derivations.js",
+    "details.js",
+    "main.js",
+)
+_STYLES = ("page.css", "derivations.css")
 
 
 def page(scheduled: Scheduled, run: bool) -> str:
@@ -32,7 +43,7 @@ def page(scheduled: Scheduled, run: bool) -> str:
     files = resources.files(__package__)
     script = "\n".join((files / name).read_text("utf-8") for name in _SCRIPTS)
     return Template((files / "page.html").read_text("utf-8")).substitute(
-        style=(files / "page.css").read_text("utf-8"),
+        style="".join((files / name).read_text("utf-8") for name in _STYLES),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps(contents(scheduled, run), separators=(",", ":")).replace("<", "\\u003c"),
@@ -42,7 +53,7 @@ def page(scheduled: Scheduled, run: bool) -> str:
 def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
     report = scheduled.report
     calls = iter(scheduled.lowered.schedule.calls)
-    rules, seconds = _rules(scheduled), _predicted(scheduled)
+    (origins, shared), seconds = derivations(scheduled), _predicted(scheduled)
     times = iter(_measured(scheduled) if run and report.target != EMULATED else ())
     kernels = []
     for number, launch in enumerate(report.launches):
@@ -54,7 +65,7 @@ def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
                 # Of two calls that make up one kernel, the one that writes its result has its time.
                 is_whole = scheduled.plan.kernels[call.kernel].writes in call.tensors
                 entry["predicted"] = seconds[call.kernel] * is_whole if seconds else None
-                entry |= {"routine": call.routine, "rules": rules[call.kernel] if rules else None}
+                entry |= {"routine": call.routine, **origins[call.kernel]}
             kernels.append(entry)
     return {
         **{k: v for k, v in report.to_dict().items() if k not in ("launches", "regions")},
@@ -63,6 +74,7 @@ def contents(scheduled: Scheduled, run: bool) -> dict[str, Any]:
         "launches": [{"device": x.device, "workers": x.workers} for x in report.launches],
         "bodies": len(report.regions),
         "code": listings(scheduled),
+        **shared,
     }
 
 
@@ -72,15 +84,6 @@ def _title(source: object) -> str:
     if (model := onnx_model(source)) is not None:
         return model.graph.name or "model"
     return str(getattr(source, "__name__", type(source).__name__))
-
-
-def _rules(scheduled: Scheduled) -> list[list[str]] | None:
-    """A saved plan has lost the rules of each kernel."""
-    if scheduled.chosen.search is None:
-        return None
-    from saturant.engine.explain.alternatives import rules_by_kernel
-
-    return rules_by_kernel(*scheduled.search)
 
 
 def _predicted(scheduled: Scheduled) -> Sequence[float] | None:

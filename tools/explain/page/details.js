@@ -56,6 +56,7 @@ function drawDetails() {
     ...part("Rules", "div", { id: "rules", class: "chips" }, (kernel.rules ?? []).map((name) => findButton("rule", name))),
     ...part("Reads", "ul", {}, kernel.reads.map((name) => tensorItem(name, writers, "from"))),
     ...part("Writes", "ul", {}, kernel.writes.map((name) => tensorItem(name, readers, "to"))),
+    ...derivationPart(kernel),
     ...codePart(kernel),
   );
 }

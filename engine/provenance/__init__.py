@@ -1,0 +1,1 @@
+"""What a plan owes to which rule, worked out from the matches that saturation recorded."""

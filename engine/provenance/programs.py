@@ -1,0 +1,224 @@
+"""What a program of the logical e-graph owes to the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from saturant.engine.egraph.egraph import Snapshot
+from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.model import Declaration, Rule
+from saturant.engine.language.rulebook import is_required
+from saturant.engine.logical.space import ENode, Optimised
+from saturant.engine.provenance.ledger import Fact, Ledger
+from saturant.engine.provenance.necessity import Necessity
+from saturant.engine.provenance.replay import Cue, Link, Replay, Script, TermMatch
+from saturant.graph.graph import Graph
+from saturant.graph.ops import core
+from saturant.graph.reachability import reachable
+
+#: How many matches are replayed to find out that a program can do without built-in rules.
+_ALLOWANCE = 2000
+
+
+@dataclass(frozen=True)
+class ProgramProof:
+    """That a chosen program equals the source."""
+
+    replay: Replay
+    terms: list[int]
+    """For each node of the chosen program."""
+    roots: list[Link]
+    """From each of the source's results to the chosen program's."""
+    folds: dict[int, int]
+    """For each folded node, the row that says so."""
+    program: Optimised
+
+    def links(self, at: int) -> Iterator[Link]:
+        """From the operands that a chosen node's term was built with, to those that were chosen."""
+        node = self.program.graph.nodes[at]
+        if not isinstance(node.op, core.Copy):
+            chosen = map(self.terms.__getitem__, node.inputs)
+            yield from zip(self.replay.operands[self.terms[at]], chosen, strict=True)
+        if at in self.folds:
+            yield self.replay.operands[self.folds[at]][0], self.terms[at]
+
+    @cached_property
+    def rules(self) -> set[Rule]:
+        """All that it passes through, down to what made the terms that they matched."""
+        replay, seen, found = self.replay, set[object](), set[Rule]()
+        links = [*self.roots, *(x for at in range(len(self.terms)) for x in self.links(at))]
+        instances: list[TermMatch | None] = [replay.origins[x] for x in self.folds.values()]
+        instances += map(replay.origins.__getitem__, self.terms)
+        while links or instances:
+            if instances:
+                if (instance := instances.pop()) and id(instance) not in seen:
+                    seen.add(id(instance))
+                    found.add(instance.script.rule)
+                    instances += map(replay.origins.__getitem__, instance.matched)
+                    instances += map(replay.origins.__getitem__, instance.terms)
+                    links += (*instance.before, *instance.after)
+            elif (link := links.pop())[0] != link[1] and link not in seen:
+                seen.add(link)
+                for (source, target, instance, _), _ in replay.path(*link):
+                    instances += instance, replay.origins[source], replay.origins[target]
+                    if instance is None:
+                        links += zip(replay.operands[source], replay.operands[target], strict=True)
+        return found
+
+
+class ProgramHistory:
+    """How a saturated logical e-graph came about. `rules` are those that it was saturated with."""
+
+    def __init__(self, rules: tuple[Rule, ...], snapshot: Snapshot, source: Graph) -> None:
+        outputs = [port.node for port in source.outputs]
+        self.ledger, self.source = Ledger(rules, snapshot, source.nodes, outputs), source
+        self.necessity = Necessity(self.ledger, (x.written for x in rules if not is_required(x)))
+
+    def only_by(self, rule: Rule, classes: Sequence[Sequence[ENode]]) -> set[tuple[int, int]]:
+        """The members of some e-classes that exist only thanks to a rule, by class and position.
+
+        A rule that only finds two nodes equal has none, nor has one that only folds.
+        """
+        places = [(c, at) for c, nodes in enumerate(classes) for at in range(len(nodes))]
+        facts = (self.ledger.fact(c, *classes[c][at][:2]) for c, at in places)
+        owed = self.necessity.owed(rule, facts)
+        return {place for place, is_owed in zip(places, owed, strict=True) if is_owed}
+
+    def used(self, program: Optimised) -> set[Rule]:
+        """The optimising rules without any one of which the e-graph would not hold a program.
+
+        A rule is one if a node or a fold is owed to it. Any other that a proof passes through is
+        put to the test, by a replay without it. In a large program the built-in ones that are left
+        when the allowance is spent count as used.
+        """
+        prover = _Prover(self, program)
+        used, proof = set(prover.certain), prover.prove()
+        doubtful = {x for x in (proof.rules if proof else prover.allowed) if not is_required(x)}
+        for rule in sorted(doubtful - used, key=lambda rule: (rule.builtin, rule.name)):
+            is_tested = proof is not None and (not rule.builtin or prover.work < _ALLOWANCE)
+            if rule in doubtful:
+                if is_tested and (other := prover.prove(rule)):
+                    doubtful &= other.rules
+                else:
+                    used.add(rule)
+        return used
+
+    def proof(self, program: Optimised) -> ProgramProof | None:
+        """A proof that strays as little as it can into what the program does not hold."""
+        return _Prover(self, program).prove()
+
+    def builders(self, facts: Iterable[Fact]) -> list[Rule]:
+        """The rules that first built some nodes, and then the forms that they built those from."""
+        replay, found = self._everything, []
+        for term in map(replay.first_form, facts):
+            while term is not None and (origin := replay.origins[term]):
+                found.append(origin.script.rule)
+                root = origin.matched[0] if origin.matched else None
+                # A change of layout is only asked for, by a rule about some other value.
+                is_form = root is not None and replay.facts[root][0].name != "SetEncoding"
+                term = root if is_form else None
+        return found
+
+    @cached_property
+    def _everything(self) -> Replay:
+        replay = Replay(self.ledger)
+        replay.run((x, number) for x in self.scripts.values() for number in range(len(x.read)))
+        return replay
+
+    def nodes(self, program: Optimised) -> list[Fact]:
+        """Each node of a program. A copy is the node that it copies."""
+        found: list[Fact] = []
+        for node, eclass in zip(program.graph.nodes, program.classes, strict=True):
+            children = [program.classes[x] for x in node.inputs]
+            is_copy = isinstance(node.op, core.Copy)
+            found += [
+                found[node.inputs[0]] if is_copy else self.ledger.fact(eclass, node.op, children)
+            ]
+        return found
+
+    @cached_property
+    def scripts(self) -> dict[Rule, Script]:
+        return {trace.rule: Script(trace) for trace in self.ledger.traces}
+
+    def withdrawers(self) -> set[Rule]:
+        """The optimising rules that alone subsumed some node, which no program can then hold."""
+        found: dict[Fact, set[Rule]] = {}
+        for trace in self.ledger.traces:
+            rule = trace.rule
+            for target in (x.args[0] for x in rule.actions if x.symbol is vocab.SUBSUME):
+                atoms = (x for x in rule.query + rule.actions if x.is_constructor)
+                for fact in trace.facts(next(x for x in atoms if x.result == target)):
+                    found.setdefault(fact, set()).add(rule.written)
+        return {x for own in found.values() if len(own) == 1 for x in own if not is_required(x)}
+
+
+class _Prover:
+    """Replays the matches that are likeliest to matter first, until a program appears."""
+
+    def __init__(self, history: ProgramHistory, program: Optimised) -> None:
+        self._history, self._program, self._nodes = history, program, history.nodes(program)
+        held = [*self._nodes, *((vocab.FOLDED, program.classes[at]) for at in program.folded)]
+        self.certain = history.necessity.behind(held)
+        self.allowed = {script.rule for script in history.scripts.values()}
+        self.work = 0
+        self._tiers = self._in_tiers(held)
+
+    def _in_tiers(self, held: Iterable[Fact]) -> list[list[Cue]]:
+        """A match comes late if it builds what leads to no node of the program. Among the rest,
+        the rules that are needed anyway come first, and those from outside the package last.
+        """
+        scripts, makers = self._history.scripts, self._history.ledger.makers
+        wanted = set(self._program.classes)
+
+        def premises(fact: Fact) -> Iterator[Fact]:
+            for trace, number in makers(fact[0]).get(fact, ()):
+                script = scripts[trace.rule]
+                wanted.update(script.classes[number][at] for _, at in script.read_slots if at >= 0)
+                yield from script.read[number]
+
+        reachable(held, premises)
+        tables = {x.symbol for script in scripts.values() if script.unions for x in script.reads}
+        tables = set(reachable([*tables, vocab.FOLDED], self._sources))
+        tiers: list[list[Cue]] = [[] for _ in range(6)]
+        for script in scripts.values():
+            rule = script.rule
+            rank = 0 if rule in self.certain or is_required(rule) else 1 if rule.builtin else 2
+            built = [at for _, at in script.write_slots if at >= 0]
+            if script.unions or built or any(x.symbol in tables for x in script.writes):
+                for number, classes in enumerate(script.classes):
+                    is_astray = not wanted.issuperset(map(classes.__getitem__, built))
+                    tiers[rank + 3 * is_astray].append((script, number))
+        return tiers
+
+    def _sources(self, table: Declaration) -> Iterator[Declaration]:
+        return (x.symbol for trace, _ in self._history.ledger.writers(table) for x in trace.reads)
+
+    def prove(self, without: Rule | None = None) -> ProgramProof | None:
+        replay, proof = Replay(self._history.ledger), None
+        for tier in self._tiers:
+            replay.run(cue for cue in tier if cue[0].rule is not without)
+            if (tier or tier is self._tiers[0]) and (proof := self._found_in(replay)):
+                break
+        self.work += replay.work
+        return proof
+
+    def _found_in(self, replay: Replay) -> ProgramProof | None:
+        program, source = self._program, self._history.source
+        terms: list[int] = []
+        for node, fact in zip(program.graph.nodes, self._nodes, strict=True):
+            operands = [terms[x] for x in node.inputs]
+            term = operands[0] if isinstance(node.op, core.Copy) else replay.form(fact, operands)
+            if term is None:
+                return None
+            terms.append(term)
+        folds = {}
+        for at in program.folded:
+            if (row := replay.form((vocab.FOLDED, program.classes[at]), [terms[at]])) is None:
+                return None
+            folds[at] = row
+        chosen, classes = dict(zip(program.classes, terms, strict=True)), replay.classes
+        roots = [(at, chosen[classes[at]]) for at in source.roots if classes[at] in chosen]
+        is_equal = all(replay.find(a) == replay.find(b) for a, b in roots)
+        return ProgramProof(replay, terms, roots, folds, program) if is_equal else None
