@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saturant.backends import Executable, require_runnable
+from saturant.driver.blame import blaming
 from saturant.driver.cache.entries import Cache
 from saturant.driver.describe.interpreted import describe_graph
 from saturant.driver.objectives import files_of, require_functions
@@ -126,7 +127,7 @@ def saturate(loaded: Loaded) -> Explored:
     options, progress, seconds = loaded.options, loaded.progress, dict(loaded.seconds)
     with timed("rules", seconds, progress):
         book = rule_book(loaded)
-    with timed("saturate", seconds, progress):
+    with timed("saturate", seconds, progress), blaming(loaded, saturate):
         require_functions(options.objective)
         loaded = placed(loaded)
         space = search.saturate(loaded.model.graph, book, options.budget, progress)
@@ -138,7 +139,7 @@ def extract(explored: Explored) -> Chosen:
     from saturant.driver.choosing import chooser
 
     loaded, seconds = explored.loaded, dict(explored.seconds)
-    with timed("extract", seconds, loaded.progress):
+    with timed("extract", seconds, loaded.progress), blaming(loaded, choose):
         choosing, objective = chooser(loaded, explored.space), loaded.options.objective
         solution, plan = choosing.best(limit := loaded.options.memory_limit)
         if objective.weight(MEASURED) and not objective.weight(MEMORY):
@@ -154,7 +155,7 @@ def lower(chosen: Chosen) -> Scheduled:
     from saturant.lowering import schedule
 
     loaded, seconds = chosen.loaded, dict(chosen.seconds)
-    with timed("lower", seconds, loaded.progress):
+    with timed("lower", seconds, loaded.progress), blaming(loaded, lambda x: lower(choose(x))):
         plan, found = with_bodies(chosen.plan, loaded.options)
         bodies = []
         for name, body, model, options in found:
@@ -172,7 +173,7 @@ def generate(scheduled: Scheduled) -> CompiledProgram:
     def count(done: int, total: int) -> None:
         loaded.progress(f"generate: {done} of {total} kernels")
 
-    with timed("generate", seconds, loaded.progress):
+    with timed("generate", seconds, loaded.progress), blaming(loaded, _compiled):
         for _, body, inner in scheduled.bodies:
             body.link(generate(inner).executable)
         if loaded.target.gpu:

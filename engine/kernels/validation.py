@@ -22,8 +22,8 @@ from saturant.engine.kernels.space import (
     is_hosted,
 )
 from saturant.engine.language.model import Rule
+from saturant.engine.language.syntax import RuleFileError
 from saturant.engine.logical.space import Optimised
-from saturant.graph.errors import RuleError
 from saturant.graph.ops import core, jagged, lists, mixes
 from saturant.graph.ops.base import Op
 from saturant.graph.plan import Frame
@@ -61,10 +61,8 @@ def validate(
         outside = [f"{rule.name!r} ({rule.span})" for rule in fired if not rule.builtin]
         listed = ", ".join(outside[:_NAMED_RULES]) + ", ..." * (len(outside) > _NAMED_RULES)
         blame = f"; the kernel rules from outside the package that fired are {listed}"
-        raise RuleError(
-            f"the plan is malformed at t{tensor} ({node.op.name}, {node.type}): {problem}"
-            + blame * bool(outside)
-        ) from None
+        problem = f"the plan is malformed at t{tensor} ({node.op.name}, {node.type}): {problem}"
+        raise RuleFileError(problem + blame * bool(outside), problem) from None
 
 
 class _Need(NamedTuple):

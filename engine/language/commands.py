@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import PurePath
 
 from saturant.engine.language.flatten import Flattener
 from saturant.engine.language.lists.ellipses import ListFlattener, has_dots
 from saturant.engine.language.model import PROMISES, Declaration, Kind, Macro, Rule, Sort
 from saturant.engine.language.scope import Scope, bind
-from saturant.engine.language.syntax import Command, Group, Literal, Syntax, Word
+from saturant.engine.language.syntax import Command, Group, Literal, RuleFileError, Syntax, Word
 from saturant.graph.errors import suggest
 
 RULES = ("rewrite", "birewrite", "rule")
@@ -69,6 +71,21 @@ def rules_of(command: Command, scope: Scope, family: str, builtin: bool) -> Iter
         yield Rule(
             title, family, promise, command.comment, query, actions, form.span, builtin, each
         )
+
+
+@contextmanager
+def naming_rules(commands: Sequence[Command]) -> Iterator[None]:
+    """Make an error inside one of some commands name its rule, if that has a name."""
+    try:
+        yield
+    except RuleFileError as error:
+        span = error.span
+        items = next((x.form.items for x in commands if span and x.form.span.holds(span)), ())
+        given = (value for key, value in pairwise(items) if key.span.text == ":name")
+        name = next((x.value if isinstance(x, Literal) else x.span.text for x in given), None)
+        if span and name and repr(name) not in error.problem:
+            raise span.error(f"{error.problem} (in rule {name!r})") from None
+        raise
 
 
 def _rewrite(flattener: Flattener, left: Syntax, right: Syntax, options: dict[str, Syntax]) -> None:

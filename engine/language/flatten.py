@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from saturant.engine.language import vocabulary as vocab
@@ -26,6 +27,7 @@ from saturant.engine.language.syntax import (
     MAX_DEPTH,
     Group,
     Literal,
+    RuleFileError,
     SourceSpan,
     Syntax,
     Word,
@@ -334,7 +336,8 @@ class Flattener:
             outer = self._arguments
             pairs = zip(symbol.parameters, group.items[1:], strict=True)
             self._arguments = {parameter: _Argument(arg, outer) for parameter, arg in pairs}
-            term = self.term(symbol.body, sort)
+            with self._called_at(group.span, symbol):
+                term = self.term(symbol.body, sort)
             self._arguments = outer
             return term
         if symbol.result is None:
@@ -346,6 +349,23 @@ class Flattener:
         if symbol in OVERLOADS:
             return self._of_list(symbol, group)
         return self._emit(symbol, self._terms(symbol, group), group.span, position)
+
+    @contextmanager
+    def _called_at(self, call: SourceSpan, macro: Macro) -> Iterator[None]:
+        """What an operation from another file expands to is located where the rule calls it."""
+        if macro.span.file == call.file:
+            yield
+            return
+        try:
+            yield
+        except RuleFileError as error:
+            if error.span and error.span.file == macro.span.file:
+                raise call.error(f"in {macro.name}, {error.problem}") from None
+            raise
+        for atoms in (self._query, self._actions):
+            atoms[:] = (
+                replace(x, span=call) if x.span.file == macro.span.file else x for x in atoms
+            )
 
     def _of_list(self, symbol: Declaration, group: Group) -> Term:
         """A helper that takes a list of any of several sorts."""

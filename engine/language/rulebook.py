@@ -11,13 +11,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.commands import declare, rules_of
+from saturant.engine.language.commands import declare, naming_rules, rules_of
 from saturant.engine.language.families import Family, Position, with_declared, with_families
 from saturant.engine.language.lists.phases import phases_of
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
-from saturant.engine.language.syntax import read_commands, read_file
+from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
 ENTRY_POINTS = "saturant.rules"
@@ -119,6 +119,10 @@ class RuleBook:
         if not texts:
             return self
         files = [read_commands(text, file) for file, text in texts.items()]
+        with naming_rules([command for file in files for command in file]):
+            return self._with_commands(files, builtin)
+
+    def _with_commands(self, files: Sequence[Sequence[Command]], builtin: bool) -> RuleBook:
         commands = [command for file in files for command in file]
         scope = dict(self.scope)
         declare(commands, scope)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
-from saturant.graph.errors import ModelError
+from saturant.graph.errors import ModelError, RuleError
 from saturant.graph.ops.base import infer
 
 
@@ -32,9 +32,17 @@ class Question:
     def answer(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The outputs, or None if the rule does not fire for these inputs."""
         values: dict[Term, Any] = dict(zip(self.inputs, inputs, strict=True))
-        if all(step(self.rule, atom, values) for atom in self.guards + self.actions):
-            return [values[variable] for variable in self.outputs]
-        return None
+        rule = self.rule.written
+        for atom in self.guards + self.actions:
+            try:
+                if not step(rule, atom, values):
+                    return None
+            except (RuleError, MemoryError):
+                raise
+            except Exception as error:
+                cause = f"{atom.symbol.name} fails: {str(error) or type(error).__name__}"
+                raise atom.span.error(f"in rule {rule.name!r}, {cause}") from error
+        return [values[variable] for variable in self.outputs]
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,19 @@ class SourceSpan:
         shown = self.source[first : self.start + _SHOWN_COLUMNS].partition("\n")[0]
         shown = "".join(c if c.isprintable() else " " for c in shown)
         place = f"{self}:{self.start - line_start + 1}"
-        return RuleError(f"{place}: {problem}\n    {shown}\n    {' ' * (self.start - first)}^")
+        message = f"{place}: {problem}\n    {shown}\n    {' ' * (self.start - first)}^"
+        return RuleFileError(message, problem, self)
+
+    def holds(self, other: SourceSpan) -> bool:
+        return self.file == other.file and self.start <= other.start and other.end <= self.end
+
+
+class RuleFileError(RuleError):
+    """An error whose `problem` can be told again, at a better place than `span`."""
+
+    def __init__(self, message: str, problem: str = "", span: SourceSpan | None = None) -> None:
+        super().__init__(message)
+        self.problem, self.span = problem, span
 
 
 @dataclass(slots=True, unsafe_hash=True)
