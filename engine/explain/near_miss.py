@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from saturant.engine.egraph.egraph import Row, Snapshot
 from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.lists.unrolling import SHORTEST, unrolled
 from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.stages import guarded_terms, step
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.graph import Graph
+from saturant.graph.ops.lists import Pack
 from saturant.graph.sizes.expr import format_shape
 
 #: The partial matches that are tried before the best so far is reported.
@@ -35,7 +37,8 @@ class NearMiss:
 
 def tables_of(rule: Rule) -> set[str]:
     """The tables that `nearest_miss` needs."""
-    return {"type", *vocab.TENSOR_CONSTRUCTORS, *(atom.symbol.name for atom in _conditions(rule))}
+    own = _conditions(unrolled(rule.written, SHORTEST, any_tree=True) if rule.origin else rule)
+    return {"type", *vocab.TENSOR_CONSTRUCTORS, *(atom.symbol.name for atom in own)}
 
 
 def _conditions(rule: Rule) -> list[RuleAtom]:
@@ -46,6 +49,8 @@ def _conditions(rule: Rule) -> list[RuleAtom]:
 
 def nearest_miss(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | None:
     """The best partial match in a saturated e-graph, or None if the whole rule matches."""
+    if rule.origin:
+        return _nearest_list(rule.origin, graph, snapshot)
     matcher = _Matcher(rule, graph, snapshot)
     atoms = _conditions(rule)
     best: tuple[int, Bindings] = (0, {})
@@ -70,6 +75,24 @@ def nearest_miss(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | Non
         {name: matcher.show(bindings[v], v.sort) for name, v in named.items()},
         matcher.show(bindings[root], Sort.Tensor) if root else "",
     )
+
+
+def _nearest_list(rule: Rule, graph: Graph, snapshot: Snapshot) -> NearMiss | None:
+    """The best over the lengths of the lists that the e-graph holds."""
+    lengths = {len(row.args[2]) for row in snapshot.rows(vocab.PART.name)}
+    lengths.update(len(node.inputs) for node in graph.nodes if isinstance(node.op, Pack))
+    misses = []
+    for length in sorted(n for n in lengths if n >= SHORTEST) or [SHORTEST]:
+        written_out = unrolled(rule, length, any_tree=True)
+        if (miss := nearest_miss(written_out, graph, snapshot)) is None:
+            return None
+        is_other_length = miss.atom.symbol.name == "length"
+        misses.append((not is_other_length, miss.matched / len(written_out.query), miss))
+    miss = max(misses, key=lambda found: found[:2])[2]
+    # Of a long list's variables, those of the part that failed say enough.
+    parts = {x.name.partition("[")[2] for x in miss.atom.variables()} | {""}
+    own = {name: x for name, x in miss.bindings.items() if name.partition("[")[2] in parts}
+    return replace(miss, bindings=own)
 
 
 def _needs_only(atom: RuleAtom, rule: Rule) -> bool:
@@ -155,6 +178,10 @@ class _Matcher:
         text = " ".join(atom.span.text.split())
         if atom.symbol.kind is Kind.CONSTRUCTOR:
             return self._operand_reason(atom, bindings, text)
+        if atom.symbol is vocab.PART:
+            if (whole := bindings.get(atom.args[0])) is None:
+                return f"nothing in the program matches {text}"
+            return f"the operand has to match {text}, but is {self.show(whole, Sort.Tensor)}"
         if atom.span is self._rule.span:
             return (
                 f"{self.show(bindings[atom.args[0]], Sort.Tensor)} reaches a step or a "

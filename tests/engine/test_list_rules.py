@@ -231,3 +231,23 @@ def test_a_guard_sees_the_elements_of_a_constant_and_of_nothing_else(guard, pass
     matched = {firing[column] for firing in space.run.snapshot.firings["r"]}
     first = next(at for at, x in enumerate(space.graph.nodes) if isinstance(x.op, core.Constant))
     assert matched == {space.run.snapshot.classes[first]}
+
+
+def test_why_not_names_the_part_that_does_not_match(tmp_path):
+    (path := tmp_path / "mine.egg").write_text(MERGE)
+
+    def program(a, b, w):
+        return np.concatenate([np.concatenate([a @ w, a @ -w], 1), b @ w], 1)
+
+    x = np.ones((4, 4), np.float32)
+    text = str(st.saturate(program, (x, x, x), rules=path).extract().why_not("r"))
+    assert "a has to be Input 'a' (f32[4, 4]), but is Input 'b'" in text
+    assert "w[0]" not in text
+
+
+@pytest.mark.slow
+def test_verify_blames_a_false_rule_over_lists_by_its_own_name(tmp_path):
+    (path := tmp_path / "mine.egg").write_text(MAP.replace("(Exp x) ...", "(Neg x) ..."))
+    x = np.ones((64, 8), np.float32)
+    report = st.verify(lambda a, b: np.exp(np.concatenate([a, b, a])), (x, x), rules=path)
+    assert [fault.rule for fault in report.faults] == ["r"]

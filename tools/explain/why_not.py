@@ -37,7 +37,7 @@ class Explanation:
 
 def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explanation:
     """What became of the rule with this name. The reference target has no plan."""
-    known = {rule.name: rule for rule in all_rules(options.rule_paths).rules}
+    known = {rule.name: rule for rule in all_rules(options.rule_paths).written}
     if name not in known:
         raise OptionError(f"no rule is called {name!r}{suggest(name, known)}")
     if scheduled is None:
@@ -60,7 +60,7 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         return Explanation(name, f"did not finish: {limit}")
     if use:
         cause = f"the {report.cost.model} cost model found nothing that it made to be cheaper"
-        if _is_unheard(rule, rules):
+        if _is_unheard(rule.written, rules):
             cause = "no rule reads what it asserts"
         return Explanation(name, f"matched {counted(use.matches, 'time')}, but {cause}")
     if limit := next((limit for limit in report.limits if repr(name) in limit), None):

@@ -34,7 +34,7 @@ class Blame:
     def faults(self, cleared: Iterable[str | None] = ()) -> Iterator[Fault]:
         """Each cause in turn, until the program is right without them and the `cleared` rules."""
         known = set(cleared)
-        rules = [r for r in self._book.rules if not is_required(r) and r.name not in known]
+        rules = [r for r in self._book.written if not is_required(r) and r.name not in known]
         while (whole := self._variant(rules)).is_wrong:
             needed = self._fewest(rules, whole)
             variant = self._variant(needed)
@@ -53,7 +53,7 @@ class Blame:
 
     def _build(self, rules: frozenset[Rule]) -> RuleSubset:
         self._loaded.progress(f"bisecting: {len(rules)} rules")
-        kept = tuple(rule for rule in self._book.rules if rule in rules or is_required(rule))
+        kept = tuple(x for x in self._book.rules if x.written in rules or is_required(x))
         book = replace(self._book, rules=kept)
         return RuleSubset(self._loaded, book, self._trial, self._tolerance)
 
@@ -89,7 +89,12 @@ class Blame:
             return [rule for rule in outside if KERNEL.holds(rule)] or opaque
         rewrites = Rewrites(self._loaded.model.graph, variant.space.run.snapshot)
         for tolerance in dict.fromkeys((self._tolerance, Tolerance())):
-            guilty = [r for r in needed if rewrites.changes_a_value(r, self._trial, tolerance)]
+            wrong = {
+                rule.written
+                for rule in self._book.rules
+                if rule.written in needed and rewrites.changes_a_value(rule, self._trial, tolerance)
+            }
+            guilty = [rule for rule in needed if rule in wrong]
             if guilty:
                 # A sound rule changes a value too, if it is told a false fact of the package's.
                 read = {atom.symbol for rule in guilty for atom in rule.query}
