@@ -5,7 +5,9 @@ import pytest
 
 import saturant as st
 from saturant.engine import search
-from saturant.engine.language.rulebook import is_required
+from saturant.engine.egraph.saturation import saturate
+from saturant.engine.explain.near_miss import nearest_miss, tables_of
+from saturant.engine.language.rulebook import LOGICAL, is_required
 from saturant.frontends.numpy import trace
 from saturant.graph.budget import Budget
 from saturant.graph.ops import core
@@ -233,16 +235,16 @@ def test_a_guard_sees_the_elements_of_a_constant_and_of_nothing_else(guard, pass
     assert matched == {space.run.snapshot.classes[first]}
 
 
-def test_why_not_names_the_part_that_does_not_match(tmp_path):
-    (path := tmp_path / "mine.egg").write_text(MERGE)
-
-    def program(a, b, w):
-        return np.concatenate([np.concatenate([a @ w, a @ -w], 1), b @ w], 1)
-
-    x = np.ones((4, 4), np.float32)
-    text = str(st.saturate(program, (x, x, x), rules=path).extract().why_not("r"))
-    assert "a has to be Input 'a' (f32[4, 4]), but is Input 'b'" in text
-    assert "w[0]" not in text
+def test_why_not_names_the_part_that_does_not_match():
+    text = "(Concat 1 (Concat 1 (MatMul a U:6x2) (MatMul a V:6x2)) (MatMul b W:6x2))"
+    book, graph = book_with(MERGE), Program(text).graph
+    rule, outputs = next(x for x in book.rules if x.name == "r"), [graph.outputs[0].node]
+    run = saturate(
+        graph.nodes, outputs, book.select(["slices"]), LOGICAL, Budget(), tables_of(rule)
+    )
+    miss = nearest_miss(rule, graph, run.snapshot)
+    assert "a has to be Input 'a' (f32[4, 6]), but is Input 'b'" in miss.reason
+    assert "w[0]" not in miss.bindings
 
 
 @pytest.mark.slow

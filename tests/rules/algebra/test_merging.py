@@ -5,6 +5,7 @@ import pytest
 from tests.rules.cases import Program, operations, table_test
 
 CASES = {
+    "pair-outer-products": ["(MatMul x V:6x2) (MatMul x W:6x3)", "(MatMul x V:6x2) (MatMul y V)"],
     "merge-two-products": [
         "(MatMul x V:6x2) (MatMul x W:6x3)",
         "(MatMul x V:6x2) (MatMul x w:6x3)",
