@@ -293,13 +293,15 @@ class _Phases:
         """A row of a new table."""
         name = f"{self._rule.name} table {next(self._numbers)}"
         parameters = tuple(("", term.sort) for term in args)
-        symbol = Declaration(name, kind, parameters, result and result.sort, "", merge="old")
+        symbol = Declaration(
+            name, kind, parameters, result.sort if result else None, "", merge="old"
+        )
         return self._atom(symbol, args, result)
 
     def _add(self, query: Sequence[RuleAtom], actions: Sequence[RuleAtom]) -> None:
         rule, name = self._rule, f"{self._rule.name} (step {len(self._made) + 1})"
-        sides = {"query": tuple(query), "actions": tuple(actions)}
-        self._made.append(replace(rule, name=name, each=frozenset(), origin=rule, **sides))
+        made = replace(rule, name=name, each=frozenset(), origin=rule)
+        self._made.append(replace(made, query=tuple(query), actions=tuple(actions)))
 
 
 def _of_tuple(fold: OverParts) -> Declaration:

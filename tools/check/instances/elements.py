@@ -79,7 +79,7 @@ def _drawn(
     rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], numbers: Sequence[float]
 ) -> Array:
     count = math.prod(shape)
-    values = samples.MODERATE[rng.integers(len(samples.MODERATE))](rng, dtype, count)
+    values = samples.MODERATE[int(rng.integers(len(samples.MODERATE)))](rng, dtype, count)
     kind = rng.integers(8)
     with np.errstate(all="ignore"):
         if kind == 0:

@@ -28,10 +28,10 @@ def lengths_of(rule: Rule) -> list[int]:
 
 
 def check_any_length(rule: Rule, book: RuleBook, examples: int, seed: int) -> Verdict:
-    """Test a logical rule. It fails if it does at any length, and is untested if it is at all."""
+    """Test a logical rule. One over lists must fail at no length, and pass at some."""
     if not rule.each:
         return check_rule(rule, book.at_length(SHORTEST), examples, seed)
-    lengths, verdicts = lengths_of(rule), []
+    lengths, verdicts = lengths_of(rule), list[Verdict]()
     for length in lengths:
         share = math.ceil(
             (examples - sum(x.examples for x in verdicts)) / len(lengths[len(verdicts) :])
