@@ -51,6 +51,7 @@ def test_strassen_is_picked_only_for_large_matrices(side, is_picked):
     assert ("multiply-by-strassen" in used(plan)) == is_picked
 
 
+@pytest.mark.slow
 def test_a_base_on_the_wrong_side_keeps_its_power():
     bases, x = np.array([0.5, -2], np.float32), np.full((64, 2), 2, np.float32)
     program = st.compile(lambda x: bases**x, (x,), rules=EXAMPLES / "constant_base.egg")

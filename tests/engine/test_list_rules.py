@@ -94,6 +94,7 @@ def test_a_list_that_one_rule_builds_is_matched_by_another():
     assert "Concat" in roots(saturated(rules, f"(Neg (Exp {joined(['a', 'b', 'c'])}))"))
 
 
+@pytest.mark.slow
 def test_numbers_fold_in_guards_and_count_the_earlier_parts():
     rule = """(rewrite (Concat axis (Slice axis start 1 extent x) ...) x
                 :when ((= start (sum-before extent)) ... (= (+ extent ...) (dim x axis))
@@ -130,6 +131,7 @@ def test_a_result_folds_a_list_beside_single_operands():
     assert "s" in space.run.matches
 
 
+@pytest.mark.slow
 def test_lists_of_jagged_columns_are_decomposed_by_a_rule_of_ones_own(tmp_path):
     path = tmp_path / "mine.egg"
     path.write_text("""; family: lists
