@@ -266,12 +266,23 @@ class Correction:
     """How a fold's term varies with the step `estimate`, which copies a value u of each row.
 
     The term is proportional to `u ** power * exp(rate * u)`, or else is `shift * u` plus the rest.
+    Or u is an extreme, and the term is the step `rest` wherever that is not attained.
     """
 
     estimate: int
     power: float = 0
     rate: float = 0
     shift: float = 0
+    rest: int | None = None
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """A term of a sum's Taylor series: the sum `fold`, by `weight` and each estimate's move."""
+
+    fold: int
+    estimates: tuple[int, ...]
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -279,10 +290,12 @@ class Carried:
     """The step `fold`, an `Accumulate` or a `Product`, as a total that runs from tile to tile.
 
     It has a correction for each way in which its term needs earlier totals of the same pass.
+    Where the term is a polynomial in those, its `derivatives` are added before any factor applies.
     """
 
     fold: int
     corrections: tuple[Correction, ...] = ()
+    derivatives: tuple[Derivative, ...] = ()
 
 
 @dataclass(frozen=True)

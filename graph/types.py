@@ -42,6 +42,11 @@ class Contraction:
     def k(self) -> str:
         return "".join(c for c in self.lhs if c != "1" and c not in self.result)
 
+    @property
+    def turned(self) -> Contraction:
+        """The one that gives the same result from the operands in the other order."""
+        return Contraction(self.rhs, self.lhs, self.result)
+
     def extents(self, lhs: Shape, rhs: Shape) -> dict[str, Size]:
         """The size behind each letter."""
         return dict(zip(self.lhs + self.rhs, lhs + rhs, strict=True))

@@ -84,6 +84,8 @@ class Candidate:
     that has no hint is doubled."""
     scratch_gained: int = 0
     """What that doubling adds to its scratch, along an axis that its kernel's rows do not show."""
+    hoarded_bytes: int = 0
+    """What it holds beyond the caches, of a product's long rows that could stay in tiles."""
     bytes_packed: int = 0
     """What the blocks of a product copy into panels, in cache."""
     bytes_reread: int = 0

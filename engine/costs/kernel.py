@@ -20,7 +20,14 @@ from saturant.engine.costs.operands import (
     has_strides,
     product_loops,
 )
-from saturant.engine.costs.streams import LongAxis, Role, StreamForm, along_axis, stream_blocks
+from saturant.engine.costs.streams import (
+    LongAxis,
+    Role,
+    StreamForm,
+    along_axis,
+    hoarding,
+    stream_blocks,
+)
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
@@ -345,6 +352,10 @@ class KernelWork:
     def in_role(self, node: Candidate, role: Role) -> Candidate:
         """A node in a kernel that has a long axis."""
         return along_axis(node, role, self._target, self._size)
+
+    def hoarding(self, node: Candidate) -> Candidate:
+        """A node whose rows a stream could keep in tiles."""
+        return hoarding(node, self._target, self._threads)
 
     def pieces(self, axis: LongAxis) -> Size:
         return axis.pieces(self._target)

@@ -14,6 +14,7 @@ from functools import cache, partial
 
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
 from saturant.engine.costs.growth import Growth
+from saturant.engine.language.helpers.axes import longest_axis
 from saturant.engine.language.helpers.encodings import keeps_layout
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, mixes
@@ -36,6 +37,8 @@ _ONE_VECTOR_EFFICIENCY = 0.7
 _STREAMING_ROWS = 1.25
 #: A constant that grows is no second copy of what it is made from, and costs this much less.
 _GROWTH_DISCOUNT = 128
+#: No fold of so many terms or fewer is streamed with its product.
+_SHORT_FOLD = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +134,11 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             # Beyond the caches it is no cheaper than a copy into another layout.
             far = result.bytes * (2 * result.bytes > target.caches[2])
             return node(scattered=result.elements, bytes_read=far, bytes_written=far)
+        case core.Reduce(_, axes) if (axis := longest_axis(operand_types[0], axes)) is not None:
+            # No kernel computes a product under it. That outweighs a second stage's totals.
+            is_long = not ar.at_most(operand_types[0].shape[axis], _SHORT_FOLD)
+            rows = operands[0].bytes // max(operands[0].shape[axis], 1)
+            return moving(bytes_written=result.bytes + 4 * rows * is_long)
         case core.Reduce() | jagged.Scan() | jagged.Offsets() | jagged.Tally() | jagged.Pool():
             return moving()
         case jagged.Select():

@@ -28,6 +28,8 @@ _REREAD_SHARE = 0.25
 #: Sizes with no hint may be far larger than is assumed. So work that grows twice as fast as the
 #: program's inputs and outputs costs this power of 2 more, and a buffer pays for what it gains.
 _GROWTH_POWER, _GROWING_BYTE_SECONDS = 1 / 8, 2.5e-10
+#: Memory that a stream would spare is priced as if it were read so many times.
+_HOARDING = 16
 _F32_BYTES = 4
 
 
@@ -86,6 +88,7 @@ class Roofline:
         return (
             work * math.pow(node.growth, _GROWTH_POWER)
             + (gained + node.scratch_gained) * _GROWING_BYTE_SECONDS
+            + node.hoarded_bytes * _HOARDING / device.memory_bytes_per_second
             + launches * device.launch_seconds
             + node.constant_bytes * holding
             + _NODE_SECONDS

@@ -28,6 +28,8 @@ FOLDED_ABREAST, SCANNED_ABREAST = 128, 16
 _TILE_OVERHEAD, _CORRECTION_OVERHEAD = 12, 20
 #: The loops over a product's totals besides those for its tiles: to clear, check and store them.
 _SWEEPS = 3
+#: The part of the shared cache that one tensor may count on.
+_CACHE_SHARE = 4
 
 
 class StreamForm(StrEnum):
@@ -91,6 +93,8 @@ class Role(NamedTuple):
     """Whether its work is spread along the axis, so that pieces share it."""
     is_carried: bool = False
     is_corrected: bool = False
+    sums: int = 1
+    """The totals that are carried for it, with those of its derivatives."""
 
 
 def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads: int) -> int:
@@ -127,6 +131,12 @@ def along_axis(
     return _carried(node, role, tiles, target) if role.is_carried else node
 
 
+def hoarding(node: Candidate, target: Target, threads: int) -> Candidate:
+    """A node with what it holds beyond the caches, of rows that a stream could keep in tiles."""
+    held = node.bytes_written + node.scratch_bytes * threads
+    return replace(node, hoarded_bytes=max(held - target.caches[2] // _CACHE_SHARE, 0))
+
+
 _pieces = lru_cache(1 << 8)(LongAxis.pieces)
 
 
@@ -145,4 +155,4 @@ def _carried(node: Candidate, role: Role, tiles: int, target: Target) -> Candida
         cycles = totals * (tiles + _SWEEPS) * node.dtype.itemsize // target.vector_bytes
     else:
         cycles = totals * tiles * (_TILE_OVERHEAD + _CORRECTION_OVERHEAD * role.is_corrected)
-    return replace(node, scattered=node.scattered + cycles)
+    return _repeated(replace(node, scattered=node.scattered + cycles), role.sums)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -68,7 +68,7 @@ def assemble(
         site = launch.site
         assert site is not None
         cascade = _cascade(space, choice, site, (store.value for store in stores))
-        body = _Body(space, choice, cascade.estimates if cascade else ())
+        body = _Body(space, choice, cascade.estimates if cascade else {})
         first, *also = (plan.KernelResult(x.tensor, x.at.index, body.add(x.value)) for x in stores)
         written = [store.tensor for store in stores]
         members = [*dict.fromkeys([start, *filled]), *body.positions]
@@ -140,7 +140,8 @@ def _cut(
     kernel: plan.Kernel, body: _Body, cascade: Cascade | None, role: Role | None, work: KernelWork
 ) -> plan.Kernel:
     """A kernel with the passes and the pieces that its frame calls for."""
-    passes = cascade.planned(body.positions) if cascade else ()
+    passes = cascade.planned(body, body.positions) if cascade else ()
+    kernel = replace(kernel, steps=tuple(body.steps))
     is_scan = isinstance(kernel.steps[kernel.result], plan.Running)
     if role and role.axis.form.is_split and (is_scan or len(passes) == 1):
         return replace(kernel, passes=passes, pieces=work.pieces(role.axis))
@@ -169,7 +170,7 @@ def _kind(
 class _Body:
     """The steps of one kernel."""
 
-    def __init__(self, space: KernelSpace, choice: Choice, estimates: Container[int]) -> None:
+    def __init__(self, space: KernelSpace, choice: Choice, estimates: Mapping[int, bool]) -> None:
         self._estimates = estimates
         self.steps: list[plan.KernelOp] = []
         self.positions: dict[int, int] = {}
@@ -196,11 +197,16 @@ class _Body:
                 self._locate(way)
                 step = self._step(way, [self.positions[c] for c in operands])
                 if eclass in self._estimates:  # A step of its own, which lowering can replace.
-                    step = self._append(plan.Apply(self.steps[step].dtype, "Cast", (step,)))
+                    copy = plan.Apply(self.steps[step].dtype, "Cast", (step,))
+                    step = self.append(copy, is_own=self._estimates[eclass])
                 self.positions[eclass] = step
         return self.positions[root]
 
-    def _append(self, step: plan.KernelOp) -> int:
+    def append(self, step: plan.KernelOp, is_own: bool = False) -> int:
+        """A step's position. Equal steps share one, unless it `is_own`."""
+        if is_own:
+            self.steps.append(step)
+            return len(self.steps) - 1
         if step not in self._known:
             self._known[step] = len(self.steps)
             self.steps.append(step)
@@ -220,56 +226,56 @@ class _Body:
             row = segments.row_map(way.at, nodes[node.inputs[2]].type.shape[0]).index[0]
             found = segments.picked_row(row, nodes[node.inputs[0]].type.shape[0] - 1, way.tensor)
         index = self.positions[way.children[0]]
-        self._located[way.tensor, way.at] = self._append(
+        self._located[way.tensor, way.at] = self.append(
             plan.Locate(DType.i64, found, way.tensor, (index,))
         )
 
     def _step(self, way: KernelNode, args: list[int]) -> int:
         nodes, at = self._space.graph.nodes, way.at
         assert at is not None
-        node = nodes[way.tensor]
+        node = way.node(self._space.graph)
         dtype, op = node.type.dtype, node.op
         if way.constructor == "Load":
-            return self._append(plan.Load(dtype, way.tensor, at.index))
+            return self.append(plan.Load(dtype, way.tensor, at.index))
         match op:
             case core.Splat():
-                return self._append(plan.Immediate(dtype, op.value))
+                return self.append(plan.Immediate(dtype, op.value))
             case core.Index():
-                return self._append(plan.Immediate(dtype, op.map.at(at.index)[0]))
+                return self.append(plan.Immediate(dtype, op.map.at(at.index)[0]))
             case core.Elementwise() | core.Cast():
                 rounds = node.is_sensitive and op.name == "Mul"
-                return self._append(plan.Apply(dtype, op.name, tuple(args), rounds))
+                return self.append(plan.Apply(dtype, op.name, tuple(args), rounds))
             case core.Concat():
                 half = ar.floordiv(at.index[op.axis], nodes[node.inputs[0]].type.shape[op.axis])
-                which = self._append(plan.Immediate(DType.i64, half))
-                is_second = self._append(plan.Apply(DType.bool, "Cast", (which,)))
-                return self._append(plan.Apply(dtype, "Where", (is_second, args[1], args[0])))
+                which = self.append(plan.Immediate(DType.i64, half))
+                is_second = self.append(plan.Apply(DType.bool, "Cast", (which,)))
+                return self.append(plan.Apply(dtype, "Where", (is_second, args[1], args[0])))
             case core.Reduce():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
-                return self._append(plan.Accumulate(dtype, op.function, axes, (args[0],)))
+                return self.append(plan.Accumulate(dtype, op.function, axes, (args[0],)))
             case mixes.Mix():
                 axes, _ = loops.enter_reduction(at, op.axes, nodes[node.inputs[0]].type.shape)
                 rows = tuple(at.index[axis] for axis in op.axes)
-                return self._append(plan.MixSum(dtype, op.rows, rows, axes, (args[0],)))
+                return self.append(plan.MixSum(dtype, op.rows, rows, axes, (args[0],)))
             case core.Contract():
                 groups = loops.result_groups(at, op.contraction)
                 assert groups is not None
                 k = loops.summed_axes(at, op.contraction, nodes[node.inputs[0]].type.shape)
                 batch, m, n = groups
                 operands = (self._widened(args[0], dtype), self._widened(args[1], dtype))
-                return self._append(plan.Product(dtype, batch, m, n, tuple(k.values()), operands))
+                return self.append(plan.Product(dtype, batch, m, n, tuple(k.values()), operands))
             case jagged.Head():
                 return self._computed(op.step.kept, args)
             case jagged.Search():
-                return self._append(plan.Bisect(dtype, node.inputs[0], bool(op.right), (args[0],)))
+                return self.append(plan.Bisect(dtype, node.inputs[0], bool(op.right), (args[0],)))
             case jagged.Scan():
                 axis = as_atom(at.index[op.axis])
                 if isinstance(axis, Axis):
                     running = plan.Running(dtype, op.function, axis, None, way.tensor, (args[0],))
-                    return self._append(running)
+                    return self.append(running)
             case jagged.Offsets():
                 row = Axis(segments.ROW, node.type.shape[0] - 1)
-                return self._append(
+                return self.append(
                     plan.Running(dtype, "Add", row, op.total, way.tensor, (args[0],))
                 )
             case _ if isinstance(op, (*segments.COLUMNS, *segments.FOLDS)):
@@ -278,7 +284,7 @@ class _Body:
 
     def _widened(self, step: int, dtype: DType) -> int:
         is_wide = self.steps[step].dtype is dtype
-        return step if is_wide else self._append(plan.Apply(dtype, "Cast", (step,)))
+        return step if is_wide else self.append(plan.Apply(dtype, "Cast", (step,)))
 
     def _move(self, tensor: int, at: IndexMap, args: list[int]) -> int:
         node, columns = self._space.graph.nodes[tensor], self._space.needs.columns
@@ -295,7 +301,7 @@ class _Body:
         longest = (
             0 if isinstance(op, jagged.Pick | jagged.Positions) else columns.longest(tensor)[0]
         )
-        return self._append(plan.Move(dtype, op.name, how, at.index[0], place, longest, (*args,)))
+        return self.append(plan.Move(dtype, op.name, how, at.index[0], place, longest, (*args,)))
 
     def _computed(self, size: Size, args: list[int]) -> int:
         """A step's length as elementwise functions of `args`: the old length and the parameter."""
@@ -313,7 +319,7 @@ class _Body:
         return self._apply("Max", args[atom.expr == row_steps.PARAMETER], self._number(0))
 
     def _apply(self, function: str, *operands: int) -> int:
-        return self._append(plan.Apply(DType.i64, function, operands))
+        return self.append(plan.Apply(DType.i64, function, operands))
 
     def _number(self, value: int) -> int:
-        return self._append(plan.Immediate(DType.i64, value))
+        return self.append(plan.Immediate(DType.i64, value))

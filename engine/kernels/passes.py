@@ -7,16 +7,19 @@ correct it for each estimate through which it does.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from saturant.engine import loops
-from saturant.graph.graph import Graph
+from saturant.engine.kernels.derivatives import Body, Taylor
+from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core
+from saturant.graph.ops.base import Op
 from saturant.graph.plan import Carried, Correction
 from saturant.graph.reachability import reachable
-from saturant.graph.sizes.expr import Axis, Lookup, atoms_of
+from saturant.graph.sizes.expr import Axis
 from saturant.graph.sizes.maps import IndexMap
 
 Axes = tuple[Axis, ...]
@@ -33,18 +36,28 @@ class Way(Protocol):
     def at(self) -> IndexMap | None: ...
     @property
     def tensor(self) -> int: ...
+    def node(self, graph: Graph) -> Node: ...
 
 
 class Law(NamedTuple):
-    """The numbers of a `Correction`."""
+    """How a fold's terms vary with an estimate. The first three are a `Correction`'s."""
 
-    power: float
-    rate: float
-    shift: float
+    power: float = 0
+    rate: float = 0
+    shift: float = 0
+    degree: int = 0
+    """That of the polynomial which the factor multiplies."""
+    rest: int | None = None
+    """The element from which the fold starts again."""
 
+
+#: The most sums that are carried for one polynomial.
+_MOST_SUMS = 16
+#: Marks a value that needs a short fold of provisional terms. Estimates leave such a fold out.
+_LATE: Axes = ()
 
 Laws = Mapping[tuple[int, int], Law]
-"""By the e-classes of a fold and of an estimate."""
+"""By the e-classes of a fold, or of a polynomial in its terms, and of an estimate."""
 
 
 class Cascade:
@@ -62,7 +75,7 @@ class Cascade:
         is_long: Callable[[int], bool],
         laws: Laws,
     ) -> None:
-        self._nodes, self._way_of, self._rows, self._laws = graph.nodes, way_of, rows, laws
+        self._graph, self._way_of, self._rows, self._laws = graph, way_of, rows, laws
         self._roots = roots
         self.elements = _operands_first(roots, self._operands)
         folds = {x: self._bound(x) for x in self.elements if self._folds(x, is_long)}
@@ -92,9 +105,9 @@ class Cascade:
 
     def _bound(self, fold: int) -> Axes:
         way = self._way_of(fold)
-        node = self._nodes[way.tensor]
+        node = way.node(self._graph)
         assert way.at is not None
-        shape = self._nodes[node.inputs[0]].type.shape
+        shape = self._graph.nodes[node.inputs[0]].type.shape
         if isinstance(node.op, core.Contract):
             return tuple(loops.summed_axes(way.at, node.op.contraction, shape).values())
         assert isinstance(node.op, core.Reduce)
@@ -103,8 +116,7 @@ class Cascade:
     def _is_outermost(self, fold: int) -> bool:
         at = self._way_of(fold).at
         assert at is not None
-        is_gathered = any(isinstance(atom, Lookup) for atom in atoms_of(*at.index))
-        return at.axes.isdisjoint(self.variables - self._rows) and not is_gathered
+        return at.axes.isdisjoint(self.variables - self._rows) and not loops.is_gathered(at)
 
     def _is_per_row(self, element: int) -> bool:
         return self.axes(element) <= self._rows
@@ -117,24 +129,42 @@ class Cascade:
         operands = self._operands(element)
         self._ready[element] = ready = max((self._ready[x] for x in operands), default=0)
         latest = (self._running[x] for x in operands if self._ready[x] == ready)
-        op = self._nodes[self._way_of(element).tensor].op
-        is_pure = not isinstance(op, core.Reduce | core.Contract | core.Gather)
-        self._running[element] = frozenset().union(*latest, () if is_pure or not ready else [None])
+        running = frozenset[Axes | None]().union(*latest)
+        op = self._op(element)
+        if ready and isinstance(op, core.Reduce):
+            running = frozenset([_LATE])
+        elif ready and isinstance(op, core.Contract | core.Gather):
+            running |= {None}
+        self._running[element] = running
+
+    def _op(self, element: int) -> Op:
+        return self._graph.nodes[self._way_of(element).tensor].op
 
     def _place(self, fold: int) -> None:
         axes, stages = self.carried[fold], dict[int, int]()
         for source in filter(self._is_source, self.term(fold)):
-            is_correctable = any(self._laws.get((fold, source), ())) and self._is_estimate(source)
-            stages[source] = self._ready[source] - (
-                is_correctable and self._running[source] == {axes}
-            )
+            is_running = self._running[source] - {_LATE} == {axes}
+            stages[source] = self._ready[source] - (is_running and self._has_law(fold, source))
         stage = max(stages.values(), default=0)
         laws = {x: self._laws[fold, x] for x in stages if self._ready[x] > stage}
-        shifts = (bool(law.shift) for law in laws.values())
-        if len(set(shifts)) > 1:  # A factor and a shift would have to be undone in their order.
+        if not _commute(list(laws.values())):
             stage, laws = stage + 1, {}
         self.corrections[fold] = laws
         self._ready[fold], self._running[fold] = stage + 1, frozenset([axes])
+
+    def _has_law(self, fold: int, source: int) -> bool:
+        law = self._laws.get((fold, source), Law())
+        if law == Law() or not self._is_estimate(source):
+            return False
+        if law.rest is None:
+            return True
+        op = self._op(law.rest)
+        is_uniform = isinstance(op, core.Splat) or (isinstance(op, core.Index) and not op.map.axes)
+        return is_uniform and self._way_of(law.rest).constructor == "Compute"
+
+    def sums(self, fold: int) -> int:
+        """The most totals that are carried for a fold: its own, and those of its derivatives."""
+        return _sums(self.corrections[fold].values())
 
     def _is_source(self, element: int) -> bool:
         """Whether it is where a fold's term takes in earlier totals."""
@@ -157,19 +187,34 @@ class Cascade:
         return [found[key] for key in sorted(found, key=lambda key: key[0])]
 
     @property
-    def estimates(self) -> set[int]:
-        return {x for laws in self.corrections.values() for x in laws}
+    def estimates(self) -> dict[int, bool]:
+        """For each, whether some sum is a polynomial in it."""
+        laws = [pair for own in self.corrections.values() for pair in own.items()]
+        return {x: False for x, _ in laws} | {x: True for x, law in laws if law.degree}
 
-    def planned(self, steps: Mapping[int, int]) -> tuple[tuple[Carried, ...], ...]:
+    def planned(self, body: Body, steps: Mapping[int, int]) -> tuple[tuple[Carried, ...], ...]:
         """The passes, given each element's step. Elements that are one step are carried once."""
-        found: dict[int, tuple[int, Carried]] = {}
+        found: dict[int, tuple[int, Iterable[Carried]]] = {}
         for number, folds in enumerate(self.passes):
-            for fold in folds:
-                laws = self.corrections[fold].items()
-                corrections = tuple(Correction(steps[x], *law) for x, law in laws)
-                found.setdefault(steps[fold], (number, Carried(steps[fold], corrections)))
+            for fold in (x for x in folds if steps[x] not in found):
+                found[steps[fold]] = number, [*self._carried(fold, body, steps)]
         groups = itertools.groupby(found.values(), key=lambda pair: pair[0])
-        return tuple(tuple(carried for _, carried in group) for _, group in groups)
+        return tuple(tuple(x for _, own in group for x in own) for _, group in groups)
+
+    def _carried(self, fold: int, body: Body, steps: Mapping[int, int]) -> Iterable[Carried]:
+        laws = self.corrections[fold]
+        corrections = tuple(
+            Correction(steps[x], *law[:3], None if law.rest is None else steps[law.rest])
+            for x, law in laws.items()
+        )
+        own = Carried(steps[fold], corrections)
+        if not (variables := [x for x, law in laws.items() if law.degree]):
+            return [own]
+        degrees: dict[int, Counter[int]] = defaultdict(Counter)
+        for element, x in itertools.product(self.term(fold), variables):
+            if degree := self._laws.get((element, x), Law()).degree:
+                degrees[steps[element]][steps[x]] = degree
+        return Taylor(body, degrees).carried(own)
 
     def times(self) -> Counter[int]:
         """How many passes compute each element. The loops that store the results count as one."""
@@ -181,12 +226,23 @@ class Cascade:
 
     def provisional(self) -> set[int]:
         """The elements that are computed from an estimate, which memory cannot stand in for."""
-        found = self.estimates
+        found = set(self.estimates)
         terms = {x for fold, laws in self.corrections.items() if laws for x in self.term(fold)}
         for element in self.elements:
             if element in terms and not self._is_source(element):
                 found.update([element] if found.intersection(self._operands(element)) else ())
         return found
+
+
+def _sums(laws: Iterable[Law]) -> int:
+    return math.prod(law.degree + 1 for law in laws)
+
+
+def _commute(laws: Sequence[Law]) -> bool:
+    """Whether a total can follow all these at once. A factor and a shift would need an order."""
+    if any(law.rest is not None for law in laws):
+        return len(laws) == 1
+    return len({bool(law.shift) for law in laws}) <= 1 and _sums(laws) <= _MOST_SUMS
 
 
 def _operands_first(roots: Sequence[int], operands: Callable[[int], Sequence[int]]) -> list[int]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from saturant.engine import loops
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelLoops, KernelWork
 from saturant.engine.costs.operands import Feed, product_loops
@@ -134,6 +135,13 @@ class KernelNode(NamedTuple):
     role: Role | None = None
     """Its place in a kernel that has a long axis."""
 
+    def node(self, graph: Graph) -> Node:
+        """Its tensor's. A stream takes a product turned if its own rows are that one's columns."""
+        node = graph.nodes[self.tensor]
+        if self.site and self.site.nest.form and self.at and isinstance(node.op, core.Contract):
+            return loops.along_rows(node, self.at, self.site.nest.row_set)
+        return node
+
 
 class KernelSpace:
     """Every way that the rules found to split a program into kernels."""
@@ -226,7 +234,9 @@ class KernelSpace:
 
     def _candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         node = self._plain_candidate(way, work)
-        return work.in_role(node, way.role) if node and way.role else node
+        node = work.in_role(node, way.role) if node and way.role else node
+        tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
+        return work.hoarding(node) if node and tensor in self.streams.spared else node
 
     def _plain_candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         if way.site is None:
@@ -239,7 +249,7 @@ class KernelSpace:
             nodes, offsets = self.graph.nodes, way.site.offsets
             rows = None if offsets is None else nodes[offsets].type
             return work.launch(way.site.nest, nodes[way.site.writes].type, rows)
-        node = self.graph.nodes[way.tensor]
+        node = way.node(self.graph)
         if way.constructor == "Load":
             load = work.load(way.site.nest, way.at, node.type, way.feed)
             held = math.prod(load.shape) * load.dtype.itemsize
@@ -252,7 +262,7 @@ class KernelSpace:
         """The arithmetic of a way's candidate."""
         if way.site is None or way.at is None or way.constructor == "Load":
             return 0
-        node = self.graph.nodes[way.tensor]
+        node = way.node(self.graph)
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
         once = work.flops(way.site.nest, way.at, node.op, node.type, operands, way.feed)
         return once * (way.role.times if way.role and way.role.axis.form else 1)
@@ -272,7 +282,7 @@ class KernelSpace:
 
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
-            marks = tensor in self._shared, tensor in self._at_stake
+            marks = tensor in self._shared, tensor in self._at_stake, tensor in self.streams.spared
             like = kind[tensor], marks, way.feed, way.role
             key = (way.constructor, id(way.site and way.site.nest), id(way.at or way.place), like)
             if key not in costs:
@@ -295,7 +305,7 @@ def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
     nodes = graph.nodes
     pending: list[tuple[int, Feed]] = []
     for way in (way for own in ways.values() for way in own if len(way.children) == 2):
-        node = nodes[way.tensor]
+        node = way.node(graph)
         if way.site and way.at and isinstance(node.op, core.Contract):
             left, right = (nodes[x].type for x in node.inputs)
             product = product_loops(way.at, node.op.contraction, left, right, node.type.dtype)
@@ -376,10 +386,10 @@ def _sites(
             own = [Destination(first, whole, like)] * (name in _OPEN_FRAMES)
         for region in own:
             encoding = graph.nodes[region.tensor if is_joint else region.dest].type.encoding
-            if loops := nest(name, origin, region.place, rows, encoding, form):
+            if own_loops := nest(name, origin, region.place, rows, encoding, form):
                 contraction = position[detail[0]] if name == Frame.Tiles else -1
                 offsets = position[detail[0]] if name == Frame.Segments else None
                 sites[eclass] = KernelCandidate(
-                    region, origin, loops, contraction, offsets, is_joint, length
+                    region, origin, own_loops, contraction, offsets, is_joint, length
                 )
     return sites

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from saturant.engine.costs.streams import (
     FOLDED_ABREAST,
@@ -14,7 +15,7 @@ from saturant.engine.costs.streams import (
     StreamForm,
 )
 from saturant.engine.egraph.egraph import Snapshot
-from saturant.engine.kernels.passes import Cascade, Law, Way
+from saturant.engine.kernels.passes import Cascade, Law, Laws, Way
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, jagged
 from saturant.graph.reachability import reachable
@@ -45,20 +46,30 @@ class Survey(NamedTuple):
 class Streams:
     """What the rules of the family `streams` found."""
 
-    TABLES = (StreamForm.Streams, StreamForm.Pieces, StreamForm.ScanPieces, "long-fold", "corrects")
+    TABLES = (
+        *(StreamForm.Streams, StreamForm.Pieces, StreamForm.ScanPieces),
+        *("long-fold", "corrects", "expands", "restarts"),
+    )
 
     def __init__(self, graph: Graph, snapshot: Snapshot, position: Mapping[int, int]) -> None:
         self._graph = graph
         self.lengths = {position[t]: n for (t, n), _, _ in snapshot.rows("long-fold")}
         """Those of the long folds, by tensor."""
-        rows = sorted((row.args for row in snapshot.rows("corrects")), reverse=True)
-        self._laws = {(fold, estimate): Law(*numbers) for fold, estimate, *numbers in rows}
+        self.spared: set[int] = set()
+        """The rows of products that some surveyed stream keeps in tiles, and no output needs."""
+        self._laws = _laws(snapshot)
+        self._trusted: dict[tuple[int, int], Law] = {}
+        """The laws whose kernels cannot load a value that those take for provisional."""
 
     def cascade(self, kernel: Outline, way_of: Callable[[int], Way]) -> Cascade:
+        """That of a surveyed kernel, with the ways that were chosen."""
+        return self._cascade(kernel, way_of, self._trusted)
+
+    def _cascade(self, kernel: Outline, way_of: Callable[[int], Way], laws: Laws) -> Cascade:
         def is_long(tensor: int) -> bool:
             return tensor in self.lengths and kernel.length in (0, self.lengths[tensor])
 
-        laws = self._laws if kernel.form else {}
+        laws = laws if kernel.form else {}
         return Cascade(self._graph, way_of, kernel.roots, kernel.rows, is_long, laws)
 
     def survey(self, kernel: Outline, ways: Mapping[int, Sequence[Way]]) -> Survey | None:
@@ -71,16 +82,22 @@ class Streams:
 
         if isinstance(self._node(way_of(kernel.roots[0])).op, jagged.Scan | jagged.Offsets):
             return self._scan(kernel, way_of)
-        cascade = self.cascade(kernel, way_of)
+        cascade = self._cascade(kernel, way_of, self._laws)
         if kernel.form is StreamForm.Pieces and len(passes := cascade.passes) > 1:
             barred.update((fold, "Compute") for folds in passes[:-1] for fold in folds)
-            cascade = self.cascade(kernel, way_of)
+            cascade = self._cascade(kernel, way_of, self._laws)
         if not cascade.carried:
             return None
         barred.update((element, "Load") for element in cascade.provisional())
+        for fold, laws in cascade.corrections.items():
+            polynomials = (x for x in cascade.term(fold) if x not in cascade.carried)
+            keys = itertools.product([fold, *polynomials], laws)
+            self._trusted |= {key: self._laws[key] for key in keys if key in self._laws}
+        if kernel.form:
+            self.spared.update(self._in_tiles(kernel, cascade, way_of))
         axis, times = self._axis(kernel, cascade, way_of), cascade.times()
         roles = {
-            x: Role(axis, 1, True, True, bool(cascade.corrections[x]))
+            x: Role(axis, 1, True, True, bool(cascade.corrections[x]), cascade.sums(x))
             if x in cascade.carried
             else Role(
                 axis,
@@ -91,8 +108,21 @@ class Streams:
         }
         return Survey(axis, roles, barred, Role(axis, is_along=True))
 
+    def _in_tiles(
+        self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]
+    ) -> set[int]:
+        """The tensors that are a product's long rows, or follow from those element by element."""
+        loops = {kernel.rows.union(axes) for axes in cascade.carried.values()}
+        found: set[int] = set()
+        for element in cascade.elements:
+            way = way_of(element)
+            if way.constructor == "Compute" and cascade.axes(element) in loops:
+                is_product = isinstance(self._node(way).op, core.Contract)
+                found.update([element] if is_product or found.intersection(way.children) else ())
+        return {way_of(x).tensor for x in found} - {port.node for port in self._graph.outputs}
+
     def _node(self, way: Way) -> Node:
-        return self._graph.nodes[way.tensor]
+        return way.node(self._graph)
 
     def _axis(self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]) -> LongAxis:
         folds = [self._node(way_of(x)) for x in cascade.carried]
@@ -101,7 +131,8 @@ class Streams:
         operands = {self._graph.nodes[x].type.elements: None for fold in folds for x in fold.inputs}
         length = self.lengths[way_of(next(reversed(cascade.carried))).tensor]
         rows = product(axis.extent for axis in kernel.rows)
-        totals = total(fold.type.elements * fold.type.dtype.bytes for fold in folds)
+        sums = zip(folds, map(cascade.sums, cascade.carried), strict=True)
+        totals = total(fold.type.elements * fold.type.dtype.bytes * count for fold, count in sums)
         is_alone = len(folds) == 1 and products in ([], folds)
         is_steady = is_alone or not products
         is_abreast = is_steady and any(_is_abreast(cascade, x, way_of) for x in cascade.carried)
@@ -138,6 +169,19 @@ class Streams:
         return Survey(axis, roles, set(), Role(axis, is_along=True))
 
 
+def _laws(snapshot: Snapshot) -> Laws:
+    """Where the rules found several, a plain correction is the cheapest."""
+
+    def rows(table: str) -> list[tuple[Any, ...]]:
+        return sorted((row.args for row in snapshot.rows(table)), reverse=True)
+
+    return {
+        **{(x, u): Law(rate=rate, degree=d) for x, u, rate, d in rows("expands") if d},
+        **{(fold, u): Law(rest=rest) for fold, u, rest in rows("restarts")},
+        **{(fold, u): Law(*numbers) for fold, u, *numbers in rows("corrects")},
+    }
+
+
 def _spans(product: Node, group: str) -> bool:
     """Whether a product's result has more than one row, for "m", or column, for "n"."""
     assert isinstance(product.op, core.Contract)
@@ -161,3 +205,6 @@ class _Missing(NamedTuple):
     children: tuple[int, ...] = ()
     at: None = None
     tensor: int = 0
+
+    def node(self, graph: Graph) -> Node:
+        return graph.nodes[self.tensor]

@@ -228,7 +228,7 @@ class _Walk:
         return way
 
     def _operands(self, site: KernelCandidate, way: KernelNode) -> Iterator[_Need]:
-        node, at = self._nodes[way.tensor], way.at
+        node, at = way.node(self._space.graph), way.at
         assert at is not None
         shapes = tuple(self._nodes[x].type.shape for x in node.inputs)
         is_gather = isinstance(node.op, core.Gather)

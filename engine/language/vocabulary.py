@@ -191,6 +191,16 @@ CORRECTS = _declare(
     "corrects fold:Element estimate:Element power:Number rate:Number shift:Number",
     "For the estimate u, the fold's terms are G * u^power * exp(rate * u), or else G + shift * u.",
 )
+EXPANDS = _declare(
+    Kind.RELATION,
+    "expands element:Element estimate:Element rate:Number degree:Number",
+    "For the estimate u, the element or a fold's term is exp(rate * u) times a polynomial in u.",
+)
+RESTARTS = _declare(
+    Kind.RELATION,
+    "restarts fold:Element estimate:Element rest:Element",
+    "Once the estimate has moved, the fold's terms so far give rest.",
+)
 UNFOLDABLE = _declare(
     Kind.RELATION,
     "is-folded t:Tensor",
@@ -240,5 +250,7 @@ TABLES = {
         FOLDED,
         LONG_FOLD,
         CORRECTS,
+        EXPANDS,
+        RESTARTS,
     )
 }

@@ -108,6 +108,7 @@ _CLASSES = {
     "plan.Slab": "saturant.graph.plan:Slab",
     "plan.Chain": "saturant.graph.plan:Chain",
     "plan.Correction": "saturant.graph.plan:Correction",
+    "plan.Derivative": "saturant.graph.plan:Derivative",
     "plan.Carried": "saturant.graph.plan:Carried",
     "plan.Kernel": "saturant.graph.plan:Kernel",
     "plan.RuleUse": "saturant.graph.plan:RuleUse",

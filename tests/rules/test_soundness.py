@@ -30,9 +30,18 @@ def test_chains_compute_what_their_kernels_do():
     assert_sound([rule.name for rule in SUITE.rules if rule.family == CHAINS])
 
 
+def marks(rule):
+    """Instances of rules about long axes take long to find."""
+    return [pytest.mark.slow] * rule.span.file.endswith(("joins.egg", "stages.egg"))
+
+
 @pytest.mark.parametrize(
     "rule",
-    [rule for rule in SUITE.rules if LOGICAL.holds(rule) and rule.family != CHAINS],
+    [
+        pytest.param(rule, marks=marks(rule))
+        for rule in SUITE.rules
+        if LOGICAL.holds(rule) and rule.family != CHAINS
+    ],
     ids=lambda rule: f"{rule.family}/{rule.name}",
 )
 def test_a_logical_rule_keeps_its_promise(rule):

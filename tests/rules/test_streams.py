@@ -1,7 +1,5 @@
 """Long reductions in tiles and in pieces: which folds share a pass, and that results are right."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,8 +7,7 @@ import saturant as st
 from saturant.driver import saved_plans
 from saturant.driver.options import Options
 from saturant.driver.pipeline import choose, load, lower
-from saturant.engine.costs import kernel as kernel_costs
-from saturant.engine.costs.streams import StreamForm, along_axis
+from saturant.engine.costs.streams import StreamForm
 from saturant.tools.check.suite import Suite
 from tests.engine.planning import normal, softmax
 from tests.frontends.onnx.models import model
@@ -68,8 +65,8 @@ CASCADES = {
     "signed shares": (lambda x, y: total(x / total(x) * x), 1),
     "greatest weight": (lambda x, y: top(softmax(x) * y), 1),
     "shifted extreme": (lambda x, y: top(y * y - top(x)), 1),
-    "variance": (lambda x, y: x.var(-1, keepdims=True), 2),
-    "soft cross-entropy": (lambda x, y: total(y * y * (log_sum_exp(x, y) - x)), 2),
+    "variance": (lambda x, y: x.var(-1, keepdims=True), 1),
+    "soft cross-entropy": (lambda x, y: total(y * y * (log_sum_exp(x, y) - x)), 1),
     "tanh of a shift": (lambda x, y: total(np.tanh(x - top(x))), 2),
 }
 
@@ -92,20 +89,6 @@ def awkward_rows():
     x[12] *= 1e-41
     x[13] += np.linspace(-1, 2, N)
     return x, y
-
-
-@pytest.fixture
-def force(monkeypatch):
-    """Makes every other way to go along a long axis dear."""
-
-    def only(form):
-        def priced(node, role, *rest):
-            node = along_axis(node, role, *rest)
-            return node if role.axis.form is form else replace(node, launches=10**6)
-
-        monkeypatch.setattr(kernel_costs, "along_axis", priced)
-
-    return only
 
 
 def assert_agrees(function, arguments, **options):

@@ -73,7 +73,8 @@ class _Accesses:
                 written = range(-len(plan.kernels[call.kernel].written), 0)
                 for slot, stores in slots[call.routine] or {(slot, True) for slot in written}:
                     side = self.writers if stores else self.readers
-                    side[call.tensors[slot]].append(_Use(number, call))
+                    uses = side[call.tensors[slot]]  # Totals have a slot for each dtype.
+                    uses += [] if uses and uses[-1].call is call else [_Use(number, call)]
             if launch.host is not None:
                 for tensor in nodes[nodes[launch.host].inputs[0]].inputs:
                     self.readers[tensor].append(_Use(number, None))

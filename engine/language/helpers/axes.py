@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.ops.named import matmul_contraction
 from saturant.graph.sizes import arithmetic as ar
@@ -19,6 +21,20 @@ def has_axis(axes: Axes, axis: int) -> bool:
 def joined_axes(first: Axes, second: Axes) -> Axes:
     """The axes of both lists, in ascending order."""
     return tuple(sorted({*first, *second}))
+
+
+@helper()
+def other_axes(axes: Axes, axis: int) -> Axes:
+    """The list without one axis."""
+    return tuple(x for x in axes if x != axis)
+
+
+@helper()
+def longest_axis(x: Tensor, axes: Axes) -> int | None:
+    """The longest of some axes of x, or the last symbolic one, if several are longer than 1."""
+    sizes = {axis: x.shape[axis] for axis in axes if 0 <= axis < x.rank and x.shape[axis] != 1}
+    lengths = ((n if isinstance(n, int) else math.inf, axis) for axis, n in sizes.items())
+    return max(lengths)[1] if len(sizes) > 1 else None
 
 
 @helper()

@@ -60,6 +60,18 @@ def contraction_rows(at: IndexMap, contraction: Contraction) -> Loops | None:
     return None if groups is None else frozenset(groups[0] + groups[1])
 
 
+@helper()
+def turned_contraction(contraction: Contraction) -> Contraction:
+    """The contraction that gives the same result from the operands in the other order."""
+    return contraction.turned
+
+
+@helper(cached=True)
+def is_gathered(at: IndexMap) -> bool:
+    """An element's index is looked up by a gather."""
+    return nest.is_gathered(at)
+
+
 @helper(cached=True)
 def half_map(at: IndexMap, axis: int, half: Tensor) -> IndexMap | None:
     """The element of each half that a concatenation of two equal ones chooses between."""

@@ -8,8 +8,8 @@ from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op, infer
-from saturant.graph.sizes.expr import Shape, Size, symbols_of
-from saturant.graph.sizes.maps import IndexMap, shape_axes
+from saturant.graph.sizes.expr import Shape, Size, axes_of, symbols_of
+from saturant.graph.sizes.maps import IndexMap, shape_axes, shape_index
 from saturant.graph.types import TensorType
 
 
@@ -74,6 +74,28 @@ def compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
 def inverse(map: IndexMap) -> IndexMap | None:
     """The inverse of a map that only rearranges."""
     return map.inverse()
+
+
+@helper(cached=True)
+def axis_after_view(axis: int, map: IndexMap) -> int | None:
+    """Where an axis of a view's source is in the view, if it is whole there and alone."""
+    if not 0 <= axis < len(map.index):
+        return None
+    others = axes_of(*map.index[:axis], *map.index[axis + 1 :])
+    for position, own in enumerate(shape_axes(map.domain)):
+        if (own.expr, own.extent) == (map.index[axis], map.source[axis]) and own not in others:
+            return position
+    return None
+
+
+@helper(cached=True)
+def part_map(map: IndexMap, axis: int, extent: Size) -> IndexMap | None:
+    """The same view of a source that has another extent along such an axis."""
+    if (own := axis_after_view(axis, map)) is None:
+        return None
+    shape = (*map.domain[:own], extent, *map.domain[own + 1 :])
+    source = (*map.source[:axis], extent, *map.source[axis + 1 :])
+    return IndexMap(shape, source, map.at(shape_index(shape)))
 
 
 @helper()

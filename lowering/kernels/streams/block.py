@@ -117,10 +117,14 @@ class _Part(Phasing):
         return {tile: tile.expr + 1 for tile in self._nest.fixed}
 
     def _finishes(self, anchor: int, store: Store) -> bool:
-        """Whether a store is all that an anchor's phase is for."""
+        """Whether a store is all that an anchor's phase is for, and no other needs what it had."""
         flow = self._flow
         is_alone = flow.epilogue(anchor) == [store.value] and not flow.users[store.value]
-        return is_alone and flow.varies[anchor] == set(self._loops(store))
+        if not is_alone or flow.varies[anchor] != set(self._loops(store)):
+            return False
+        others = [x.value for x in self._nest.stores if x != store]
+        later = (self._nest.steps[x] for x in flow.closure(others, ()))
+        return not any(isinstance(x, Read) and x.buffer == store.buffer for x in later)
 
     def _loops(self, store: Store) -> Axes:
         return self._own_loops[store] if self._own_loops else super()._loops(store)

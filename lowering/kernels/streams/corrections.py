@@ -15,7 +15,7 @@ import numpy as np
 
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.elementwise import FUNCTIONS
-from saturant.graph.plan import Apply, Correction
+from saturant.graph.plan import Apply, Correction, Derivative
 from saturant.graph.sizes.expr import Size
 from saturant.lowering.ir import MULTIPLY_ADD, Const
 from saturant.lowering.kernels.nest import Node
@@ -88,12 +88,35 @@ class Formulas:
                 parts.append(self.apply("Exp", self._distance(old, new, correction.rate)))
             if correction.power:
                 parts.append(self._ratio(old, new, correction.power))
+        parts = parts or [self.add(Const(dtype, Scalar.of(1, dtype)))]
         return reduce(lambda a, b: self.apply("Mul", a, b), (self.cast(x, dtype) for x in parts))
 
     def offset(self, changes: Iterable[Change], dtype: DType) -> int:
         """H(new) - H(old), where a term is H plus something else."""
         parts = (self._distance(old, new, correction.shift) for correction, old, new in changes)
-        return reduce(lambda a, b: self.apply("Add", a, b), (self.cast(x, dtype) for x in parts))
+        return self.sum(self.cast(x, dtype) for x in parts)
+
+    def taylor(self, derivative: Derivative, total: int, changes: Iterable[Change]) -> int:
+        """What the sum of a derivative adds to a total, as the estimates move."""
+        moves = {x.correction.estimate: x for x in changes}
+        term = self.apply("Mul", total, self.number(derivative.weight, total))
+        for _, old, new in (moves[x] for x in derivative.estimates):
+            term = self.apply("Mul", term, self.cast(self._distance(old, new, 1), self.dtype(term)))
+        return term
+
+    def restarted(self, total: int, rest: int, change: Change) -> int:
+        """A total, or `rest` if its estimate has moved."""
+        stays = self.apply("Equal", change.old, change.new)
+        return self.apply("Where", stays, total, self.cast(rest, self.dtype(total)))
+
+    def extrapolated(self, total: int, seen: Size, extent: Size) -> int:
+        """What a sum of so many terms would come to, if the others were like them."""
+        sizes = (self.add(Const(DType.i64, x)) for x in (extent, seen))
+        ratio = self.apply("Div", *(self.cast(x, DType.f64) for x in sizes))
+        return self.apply("Mul", total, self.cast(ratio, self.dtype(total)))
+
+    def sum(self, values: Iterable[int]) -> int:
+        return reduce(lambda a, b: self.apply("Add", a, b), values)
 
     def _distance(self, old: int, new: int, slope: float) -> int:
         distance = self.apply("Sub", *((new, old) if slope > 0 else (old, new)))

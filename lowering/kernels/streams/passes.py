@@ -5,6 +5,9 @@ so far. Whenever the estimate moves, the fold's running total is corrected. If t
 that is not finite, the block goes along the axis again, in rounds, with each estimate frozen at
 what the round before it found. Every round makes one more level of the cascade what the program
 wrote, so infinities and NaNs come out as they do without tiles.
+
+Only the last estimates have to be true. Before that, a short fold of provisional terms is left out
+as if it came last, and where a polynomial needs a close guess, sums are extrapolated.
 """
 
 from __future__ import annotations
@@ -13,11 +16,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from saturant.graph.dtypes import DType
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.plan import Carried, Correction
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import minimum
 from saturant.graph.sizes.expr import Axis, Shape, Size
 from saturant.lowering.ir import (
     Const,
@@ -61,10 +65,13 @@ class Pass:
         """For each estimate, whether a correction divides by it."""
         for x in (x for corrections in self._corrections.values() for x in corrections):
             self._divides[x.estimate] = self._divides.get(x.estimate, False) or bool(x.power)
-        self._corrected = [fold for fold, corrections in self._corrections.items() if corrections]
-        self._flow = flow = Dataflow(
-            replace(block.nest, steps=self._steps, fixed=frozenset(block.fixed))
-        )
+        self._derivatives = {x.fold: x.derivatives for x in carried if x.derivatives}
+        self._aides = {y.fold for x in carried for y in x.derivatives}
+        """The sums that are carried only to correct others."""
+        self._corrected = [x for x, y in self._corrections.items() if y and x not in self._aides]
+        nest = replace(block.nest, steps=self._steps, fixed=frozenset(block.fixed))
+        self._flow = flow = Dataflow(replace(nest, checks=(*nest.checks, *self._aides)))
+        self._late = self._provisional_folds()
         self.totals = {
             fold: block.array(self._running(fold), self._columns(flow.varies[fold]))
             for fold in self._corrections
@@ -75,12 +82,30 @@ class Pass:
             if array.element.dtype is not steps[fold].dtype
         }
         self._estimates = {x: block.array(steps[x].dtype) for x in self._divides}
-        self._extremes = {fold: block.array(steps[fold].dtype) for fold in self._corrected}
+        self._extremes = {
+            fold: block.array(steps[fold].dtype)
+            for fold in self._corrected
+            if self._corrections[fold][0].rest is None
+        }
         """The most that a total's terms were magnified, or that its magnitude was if it shifts."""
+        self._drifts = {
+            fold: block.array(self._running(fold))
+            for fold in self._corrected
+            if fold in self._derivatives
+        }
+        """The magnitudes of all that its derivatives have added to a sum."""
         self._is_unsound = block.scalar(DType.i64)
         self.axes = bound_axes(steps[carried[0].fold])
         self._tiled: tuple[Node, ...] = ()
         """The steps for one tile, once the axis is cut."""
+
+    def _provisional_folds(self) -> set[int]:
+        """The folds and products that do not run, but that need a running total."""
+        after: set[int] = set(self._corrections)
+        for position in self._needed(self._corrections):
+            after.update([position] if after.intersection(self._steps[position].args) else ())
+        anchors = (x for x in after if isinstance(self._steps[x], Fold | Dot))
+        return set(anchors).difference(self._corrections)
 
     def _running(self, fold: int) -> DType:
         step = self._steps[fold]
@@ -110,15 +135,32 @@ class Pass:
             new[old] = rewrite(old, replace(steps[old], args=args))  # type: ignore[arg-type]
         return new
 
-    def _settled(self) -> tuple[Formulas, dict[int, int]]:
+    def _settled(self, steps: Sequence[Node] | None = None) -> tuple[Formulas, dict[int, int]]:
         """The totals so far, and the estimates that they give before those are made usable."""
-        formulas = Formulas()
-        steps = [self._total(x) if x in self.totals else y for x, y in enumerate(self._steps)]
+        formulas, own = Formulas(), enumerate(steps or self._steps)
+        steps = [self._total(x) if x in self.totals else y for x, y in own]
 
         def rewrite(position: int, step: Node) -> int:
             return formulas.cast(formulas.add(step), self._steps[position].dtype)
 
         return formulas, self._copy(formulas, steps, [*self.totals, *self._estimates], rewrite)
+
+    def _neutral(self, fold: int, dtype: DType) -> Const:
+        return Const(dtype, neutral(self._function(fold), dtype))
+
+    def _early(self) -> list[Node]:
+        """The steps as they are before the last tile has been seen."""
+        steps = enumerate(self._steps)
+        return [self._neutral(x, y.dtype) if x in self._late else y for x, y in steps]
+
+    def _from_estimates(self) -> list[Node]:
+        """The steps, where a running fold has only its estimates for operands."""
+        return [
+            replace(step, args=tuple(x.estimate for x in self._corrections[at]))  # type: ignore[arg-type]
+            if at in self.totals
+            else step
+            for at, step in enumerate(self._steps)
+        ]
 
     def _total(self, fold: int) -> Read:
         return self.totals[fold].element
@@ -130,7 +172,7 @@ class Pass:
         arrays = {
             x: self._block.array(self._steps[x].dtype, self._columns(self._flow.varies[x]))
             for x in still
-            if x not in self.totals
+            if x not in self.totals and x not in self._late
         }
         if not arrays:
             return []
@@ -143,8 +185,9 @@ class Pass:
 
     def tiles(self, pieces: Size = 1) -> Tiles:
         """Cuts the axis, for one block or for so many pieces."""
-        block, live = self._block, self._needed(self.totals)
-        axes, steps = merged(block, self._steps, live, self.axes)
+        block, early = self._block, self._early()
+        live = self._needed(self.totals, early)
+        axes, steps = merged(block, early, live, self.axes)
         length = tile_length(block, [steps[x] for x in live], axes, pieces)
         tiles, _, self._tiled, _ = cut(block, steps, set(live), axes[0], length)
         return tiles
@@ -165,51 +208,71 @@ class Pass:
         values = {array: new[fold] for fold, array in self._narrowed.items()}
         return self._block.update(formulas.steps, values).phases
 
-    def sweep(self, tiles: Tiles, first: Size = 0, frozen: Size = 0) -> list[Phase]:
-        """Folds the block's tiles, from the one numbered `first`, into fresh totals.
+    def _sweep(self, tiles: Tiles, first: Size = 0, frozen: Size = 0) -> list[Phase]:
+        """Folds the block's tiles, from the one numbered `first`, into the totals.
 
         If `frozen` is positive, the estimates stay as they are.
         """
-        step = self._step(tiles.axis.expr - first, frozen)
+        seen = minimum((tiles.axis.expr + 1) * tiles.length, tiles.extent) - first * tiles.length
+        step = self._step(tiles.axis.expr - first, frozen, (seen, tiles.extent))
         horizon = Horizon(step.limit.end, self._block.rows, tiles.length) if step.limit else None
-        return [*self._reset().phases, LoopPhase((), tiles.axis, (*step.phases,), None, horizon)]
+        return [LoopPhase((), tiles.axis, (*step.phases,), None, horizon)]
 
-    def _reset(self) -> Nested:
+    def _reset(self) -> list[Phase]:
         formulas, values = Formulas(), {}
         for fold, array in self.totals.items():
+            values[array] = formulas.add(self._neutral(fold, array.element.dtype))
+        for array in (*self._extremes.values(), *self._drifts.values()):
             dtype = array.element.dtype
-            values[array] = formulas.add(Const(dtype, neutral(self._function(fold), dtype)))
-        for array in self._extremes.values():
-            values[array] = formulas.add(
-                Const(array.element.dtype, neutral("Add", array.element.dtype))
-            )
-        return self._block.update(formulas.steps, values)
+            values[array] = formulas.add(Const(dtype, neutral("Add", dtype)))
+        return self._block.update(formulas.steps, values).phases
 
-    def _step(self, passed: Size, frozen: Size) -> Nested:
-        """Folds one tile into the totals. `passed` is how many came before it."""
-        formulas, values = Formulas(), dict[Array, int]()
+    def _prime(self, frozen: Size = 0) -> list[Phase]:
+        """Gives the estimates of no terms, on which the totals rest if no tile is folded."""
+        if not self._estimates:
+            return []
+        f, new = self._settled(self._early())
+        values = {
+            array: f.choose(frozen, f.add(array.element), f.usable(new[x], self._divides[x]))
+            for x, array in self._estimates.items()
+        }
+        return self._block.update(f.steps, values).phases
+
+    def _step(self, passed: Size, frozen: Size, share: tuple[Size, Size] | None) -> Nested:
+        """Folds one tile into the totals, or with no `share` only moves to the true estimates.
+
+        `passed` is how many tiles came before it. `share` is the terms so far, and all of them.
+        """
+        f, values = Formulas(), dict[Array, int]()
         moves: dict[int, tuple[int, int]] = {}
 
         def is_live(corrected: int, plain: int) -> int:
-            return formulas.choose(frozen, plain, formulas.choose(passed, corrected, plain))
+            return f.choose(frozen, plain, f.choose(passed, corrected, plain))
 
         def rewrite(position: int, step: Node) -> int:
-            own = formulas.add(step)
             if array := self._estimates.get(position):
-                old = formulas.add(array.element)
-                new = formulas.choose(frozen, old, formulas.usable(own, self._divides[position]))
-                moves[position] = old, new
+                old, usable = f.add(array.element), f.usable(f.add(step), self._divides[position])
+                moves[position] = old, (new := f.choose(frozen, old, usable))
                 values.update({array: new} if frozen != 1 else {})
                 return new
-            if array := self.totals.get(position):
-                corrections = self._corrections[position] if frozen != 1 else ()
-                changes = [Change(x, *moves[x.estimate]) for x in corrections]
-                values[array] = self._folded(formulas, position, own, changes, is_live, values)
-                return formulas.cast(values[array], step.dtype)
-            return own
+            if not (array := self.totals.get(position)):
+                return f.add(step)
+            part = f.add(step if share else self._neutral(position, step.dtype))
+            corrections = self._corrections[position] if frozen != 1 else ()
+            changes = [Change(x, *moves[x.estimate]) for x in corrections]
+            total = self._folded(f, position, part, changes, is_live, values)
+            if not share and position in self._drifts:
+                total = f.unless_cancelled(total, values[self._drifts[position]])
+            values[array] = total
+            if share and self._derivatives and self._is_sum(position):
+                total = f.extrapolated(total, *share)
+            return f.cast(total, step.dtype)
 
-        self._copy(formulas, self._tiled, self.totals, rewrite)
-        return self._block.update(formulas.steps, values)
+        self._copy(f, self._tiled if share else self._from_estimates(), self.totals, rewrite)
+        return self._block.update(f.steps, values)
+
+    def _is_sum(self, fold: int) -> bool:
+        return self._function(fold) == "Add" and self._running(fold) in FLOATS
 
     def _folded(
         self,
@@ -225,34 +288,49 @@ class Pass:
         part = f.cast(part, f.dtype(total))
         if not changes:
             return f.apply(function, total, part)
-        extreme = f.add(self._extremes[fold].element)
+        if (rest := changes[0].correction.rest) is not None:
+            restarted = f.restarted(total, f.add(self._steps[rest]), changes[0])
+            return f.apply(function, is_live(restarted, total), part)
         if _shifts(self._corrections[fold]):
+            extreme = f.add(self._extremes[fold].element)
             offset = is_live(f.offset(changes, dtype), f.number(0, extreme))
             largest = f.apply("Max", extreme, f.apply("Abs", total))
             values[self._extremes[fold]] = largest = is_live(largest, extreme)
             return f.unless_cancelled(
                 f.apply(function, f.apply("Add", total, offset), part), largest
             )
-        one = f.number(1, extreme)
-        factor = is_live(f.factor(changes, dtype), one)
-        values[self._extremes[fold]] = growth = f.apply("Mul", f.apply("Max", extreme, one), factor)
-        factor = f.cast(f.unless_magnifying(factor, growth), f.dtype(total))
-        return f.scaled_and_folded(function, total, factor, part)
+        one = f.number(1, factor := f.factor(changes, dtype))
+        factor = is_live(factor, one)
+        if array := self._extremes.get(fold):
+            values[array] = f.apply("Mul", f.apply("Max", f.add(array.element), one), factor)
+            factor = f.unless_magnifying(factor, values[array])
+        factor = f.cast(factor, f.dtype(total))
+        terms = [
+            is_live(f.taylor(x, f.add(self._total(x.fold)), changes), f.number(0, total))
+            for x in self._derivatives.get(fold, ())
+        ]
+        if array := self._drifts.get(fold):
+            drift = f.sum([f.add(array.element), *(f.apply("Abs", x) for x in terms)])
+            values[array] = f.apply("Mul", drift, factor)
+        return f.scaled_and_folded(function, f.sum([*terms, total]), factor, part)
 
     def run(self, tiles: Tiles) -> list[Phase]:
         """The whole pass. Its first round has corrections, and the others seldom run."""
         if not self._corrected:
-            return self.sweep(tiles)
+            return [*self._reset(), *self._sweep(tiles)]
         flag, rounds = self._is_unsound, self._block.counter(len(self._corrected) + 1)
         start = LoopBody((Const(DType.i64, 1),), (Store(flag.buffer, flag.address, 0),))
-        each = [*self.sweep(tiles, frozen=rounds.expr), *self._review((1 - rounds.expr,))]
-        return [MapPhase((), (), start), LoopPhase((), rounds, (*each, *self._freeze()), flag)]
+        sweep = self._sweep(tiles, frozen=rounds.expr)
+        if self._late or self._derivatives:
+            sweep = [*self._prime(rounds.expr), *sweep, *self._step(1, rounds.expr, None).phases]
+        each = (*self._reset(), *sweep, *self._freeze(), *self._review((1 - rounds.expr,)))
+        return [MapPhase((), (), start), LoopPhase((), rounds, each, flag)]
 
-    def repair(self, tiles: Tiles, hoisted: Sequence[Phase]) -> list[Phase]:
+    def repair(self, tiles: Tiles) -> list[Phase]:
         """The rounds that follow a merge, if that left anything that is not finite."""
         rounds = self._block.counter(len(self._corrected))
-        each = (*hoisted, *self._freeze(), *self.sweep(tiles, frozen=1))
-        return [*self._review(()), LoopPhase((), rounds, each, self._is_unsound)]
+        each = (*self._reset(), *self._sweep(tiles, frozen=1), *self._freeze())
+        return [*self._freeze(), *self._review(()), LoopPhase((), rounds, each, self._is_unsound)]
 
     @property
     def is_corrected(self) -> bool:
@@ -264,20 +342,19 @@ class Pass:
         return self._block.update(formulas.steps, values).phases
 
     def _review(self, guard: Shape) -> list[Phase]:
-        """Sets the flag that says whether the block's rows have to be folded again."""
+        """Flags the rows that have to be folded again. It follows `_freeze`."""
         by_columns: dict[Axes, list[int]] = {(): []}
-        for fold in self._corrected:
+        for fold in (x for x in self._corrected if x in self._extremes):
             by_columns.setdefault(self.totals[fold].columns, []).append(fold)
         phases: list[Phase] = []
         for columns, folds in by_columns.items():
-            f, new = self._settled()
-            estimates = [] if columns else [(new[x], y) for x, y in self._divides.items()]
-            found = f.cast(f.any_unusable([new[fold] for fold in folds], estimates), DType.i32)
-            term = Formulas()
-            flag = self._copy(term, f.steps, [found], lambda _, step, to=term: to.add(step))[found]  # type: ignore[misc]
+            f, arrays = Formulas(), {} if columns else self._estimates
+            totals = [f.cast(f.add(self._total(x)), self._steps[x].dtype) for x in folds]
+            estimates = [(f.add(array.element), self._divides[x]) for x, array in arrays.items()]
+            flag = f.cast(f.any_unusable(totals, estimates), DType.i32)
             needs = (x.extent for x in columns if not ar.at_most(1, x.extent))
             over = (*self._block.rows, *columns) or (self._block.variables.new(1),)
-            body = LoopBody(tuple(term.steps), ())  # type: ignore[arg-type]
+            body = LoopBody(tuple(f.steps), ())  # type: ignore[arg-type]
             how = DType.i32, "Max", body, (flag,), None, self._flagging(adds=bool(phases))
             phases.append(ReducePhase((*guard, *needs), (), over, *how))
         return phases
@@ -294,16 +371,23 @@ class Pass:
         arrays = self.totals | self._estimates
         return {x: (self._steps[x].dtype, array.columns) for x, array in arrays.items()}
 
-    def leave(self, partials: Partials) -> list[Phase]:
-        """Stores a piece's totals and estimates."""
-        formulas, new = self._settled()
-        new |= {x: formulas.usable(new[x], divides) for x, divides in self._divides.items()}
-        values = {array: new[x] for x, array in partials.arrays.items()}
-        return self._block.update(formulas.steps, values).phases
+    def piece(self, tiles: Tiles, first: Size, partials: Partials) -> list[Phase]:
+        """Folds the tiles of a piece, and stores its totals and estimates."""
+        f, values = Formulas(), {}
+        for x, array in (self.totals | self._estimates).items():
+            value = f.add(array.element)
+            if drift := self._drifts.get(x):
+                value = f.unless_cancelled(value, f.add(drift.element))
+            values[partials.arrays[x]] = f.cast(value, self._steps[x].dtype)
+        sweep = [*self._reset(), *self._prime(), *self._sweep(tiles, first)]
+        return [*sweep, *self._block.update(f.steps, values).phases]
 
     def merge(self, partials: Partials) -> list[Phase]:
         """Folds the pieces' totals, each corrected from its own estimates to those of the whole."""
         f, values, whole = Formulas(), dict[Array, int](), dict[int, int]()
+
+        def left(position: int) -> int:
+            return f.add(partials.arrays[position].element)
 
         def rewrite(position: int, step: Node) -> int:
             if position in self._estimates:
@@ -311,32 +395,44 @@ class Pass:
                 return whole[position]
             if position not in self.totals:
                 return f.add(step)
-            term, corrections = (
-                f.add(partials.arrays[position].element),
-                self._corrections[position],
-            )
-            changes = [
-                Change(x, f.add(partials.arrays[x.estimate].element), whole[x.estimate])
-                for x in corrections
-            ]
-            if _shifts(corrections):
-                shifted = f.apply("Add", term, f.offset(changes, step.dtype))
-                term = f.unless_cancelled(shifted, f.apply("Abs", term))
-            elif corrections:
-                factor = f.factor(changes, step.dtype)
-                term = f.apply("Mul", term, f.unless_magnifying(factor, factor))
-            total = f.add(Fold(step.dtype, self._function(position), (partials.piece,), (term,)))
+            corrections = self._corrections[position]
+            changes = [Change(x, left(x.estimate), whole[x.estimate]) for x in corrections]
+            total = self._merged(f, position, changes, left, partials.piece)
             values[self.totals[position]] = f.cast(total, self._running(position))
             return total
 
-        steps = [
-            replace(step, args=tuple(x.estimate for x in self._corrections[at]))  # type: ignore[arg-type]
-            if at in self.totals
-            else step
-            for at, step in enumerate(self._steps)
-        ]
-        self._copy(f, steps, self.totals, rewrite)
+        self._copy(f, self._from_estimates(), self.totals, rewrite)
         return self._block.update(f.steps, values).phases
+
+    def _merged(
+        self,
+        f: Formulas,
+        fold: int,
+        changes: Sequence[Change],
+        left: Callable[[int], int],
+        piece: Axis,
+    ) -> int:
+        """The total of all pieces. `left` gives what one left for a step."""
+        dtype, term = self._steps[fold].dtype, left(fold)
+
+        def over_pieces(term: int) -> int:
+            return f.add(Fold(dtype, self._function(fold), (piece,), (term,)))
+
+        if not changes:
+            return over_pieces(term)
+        if (rest := changes[0].correction.rest) is not None:
+            return over_pieces(f.restarted(term, f.add(self._steps[rest]), changes[0]))
+        if _shifts(self._corrections[fold]):
+            shifted = f.apply("Add", term, f.offset(changes, dtype))
+            return over_pieces(f.unless_cancelled(shifted, f.apply("Abs", term)))
+        factor = f.factor(changes, dtype)
+        factor = f.unless_magnifying(factor, factor)
+        terms = [f.taylor(x, left(x.fold), changes) for x in self._derivatives.get(fold, ())]
+        total = over_pieces(f.apply("Mul", f.sum([*terms, term]), factor))
+        if fold not in self._drifts:
+            return total
+        drift = f.apply("Mul", f.sum(f.apply("Abs", x) for x in terms), factor)
+        return f.unless_cancelled(total, over_pieces(drift))
 
 
 def _shifts(corrections: Iterable[Correction]) -> bool:

@@ -98,7 +98,7 @@ class Streaming:
         tiles = own.tiles(self._kernel.pieces)
         span = tiles.in_pieces(block, self._kernel.pieces)
         partials, slots = self._partials(own, block, span.block)
-        phases += [*own.sweep(tiles, span.start), *own.leave(partials)]
+        phases += [*own.piece(tiles, span.start, partials)]
         return self._call(block, phases, span, slots=slots)
 
     def merge(self) -> Unnamed:
@@ -109,9 +109,9 @@ class Streaming:
         tiles = own.tiles(self._kernel.pieces)
         count = tiles.in_pieces(block, self._kernel.pieces).blocks
         partials, slots = self._partials(own, block, self._variables.new(count))
-        phases = own.merge(partials)
+        phases = [*(hoisted if own.is_corrected else ()), *own.merge(partials)]
         if own.is_corrected:
-            phases += own.repair(tiles, hoisted)
+            phases += own.repair(tiles)
         phases += own.narrow()
         rest, spans = self._finish(block, own.finished(steps), own.axes[0], self._kernel.pieces)
         return self._call(block, phases + rest, *spans, slots=slots)

@@ -21,6 +21,8 @@ class Tiles(NamedTuple):
 
     axis: Axis
     length: Size
+    extent: Size
+    """That of the axis which was cut."""
 
     def in_pieces(self, block: StreamBlock, most: Size) -> BlockSpan:
         """Deals runs of tiles to at most so many blocks."""
@@ -98,4 +100,4 @@ def cut(
         return substitute(step, change)
 
     tiled = (rewritten(step) if at in live else step for at, step in enumerate(steps))
-    return TiledSteps(Tiles(counter, length), inner, tuple(tiled), change)
+    return TiledSteps(Tiles(counter, length, axis.extent), inner, tuple(tiled), change)

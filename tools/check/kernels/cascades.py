@@ -19,18 +19,20 @@ from saturant.tools.check.kernels.draft import Motif, SeededDraft
 _LONG, _LENGTHS = "long", (1, 9, 70, 301, 700, 700)
 
 #: The facts about long rows that several results need.
-_SHARING = {"first-product", "transient", "passes-total", "streams-alike"}
+_SHARING = {"first-product", "transient", "passes-total", "streams-alike", "after-total"}
 
 _Step = Callable[[SeededDraft, int], int]
 
 
 def motif_for(rule: Rule) -> Motif | None:
     """What has a long axis for a rule of the family streams, which its patterns do not say."""
+    names = {atom.symbol.name for atom in (*rule.query, *rule.actions)}
+    if rule.family == "streams" and (own := [x for signs, x in _OWN_MOTIFS if signs <= names]):
+        return own[0]
     if any(atom.symbol.name in _SHARING and not atom.negated for atom in rule.query):
         return _shared_rows
     if rule.family != "streams":
         return None
-    names = {atom.symbol.name for atom in rule.query}
     if names & {"Offsets", "Scan"}:
         return _offsets if "Offsets" in names else _scan
     terms = (term for atom in rule.query for term in atom.args if isinstance(term, ConstantTerm))
@@ -178,3 +180,71 @@ def cascade(d: SeededDraft, _: int, own: Sequence[_Step] = ()) -> int:
     if d.chance(3):
         return d.add(named.MatMul(), term, d.variable(d.dtype(term), (length, d.between(1, 3))))
     return _fold(d, d.choose(["Add", "Add", "Max"]), term)
+
+
+def _rows(d: SeededDraft) -> int:
+    """Long rows, which may be a product's."""
+    rows, length = d.between(1, 8), _long(d)
+    if d.chance(2):
+        return d.variable(DType.f32, (rows, length))
+    left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
+    return d.add(named.MatMul(), left, right)
+
+
+#: Each keeps a tensor a polynomial in an estimate.
+_POLYNOMIALS: tuple[_Step, ...] = (
+    *_COPIES,
+    lambda d, x: d.apply("Add", x, _twin(d, x)),
+    lambda d, x: d.apply("Div", x, d.apply("Exp", _other(d, x))),
+    lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x)),
+    _hidden(0),
+    _hidden(0),
+)
+
+
+def _moment(d: SeededDraft, _: int) -> int:
+    """A sum of powers of the distances from a total, which may have a softmax's weights."""
+    x = _rows(d)
+    distance = d.apply("Sub", x, _fold(d, "Max", x))
+    term = d.apply("Mul", distance, d.apply("Exp", distance) if d.chance(2) else distance)
+    return _fold(d, "Add", _some(d, _POLYNOMIALS, term))
+
+
+def _search(d: SeededDraft, _: int) -> int:
+    """A fold of what stands where a row attains its extreme."""
+    x = _rows(d)
+    found = d.apply("Equal", *d.shuffled([x, _fold(d, d.choose(["Max", "Min"]), x)]))
+    found = d.apply("Or", found, d.apply("IsNaN", x)) if d.chance(2) else found
+    function = d.choose(["Add", "Max", "Min"])
+    rest = d.number(0 if function == "Add" else d.choose([-1, 0, 1]), x)
+    return _fold(d, function, d.apply("Where", found, _other(d, x), rest))
+
+
+def _columns(d: SeededDraft, _: int) -> int:
+    """A product with the exponentials of a product, down whose columns a maximum is taken."""
+    length, width = _long(d), d.between(2, 8)
+    shapes = (length, 2), (2, width), (d.between(2, 3), length)
+    left, right, table = (d.variable(DType.f32, shape) for shape in shapes)
+    scores = d.add(named.MatMul(), left, right)
+    terms = d.apply("Exp", d.apply("Sub", scores, d.add(core.Reduce("Max", (0,)), scores)))
+    return d.add(named.MatMul(), table, terms)
+
+
+def _samples(d: SeededDraft, _: int) -> int:
+    """A few elements of a long product."""
+    length, rows = _long(d), d.between(2, 4)
+    left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
+    indices = d.variable(DType.i64, (3,), lambda *_: d.generator().integers(-rows, rows, 3))
+    flat = d.reshape(d.add(named.MatMul(), left, right), (rows * length,))
+    return d.add(core.Gather(0), flat, indices)
+
+
+#: The programs for rules that name all of these.
+_OWN_MOTIFS: tuple[tuple[set[str], Motif], ...] = (
+    ({"expands"}, _moment),
+    ({"attains"}, _search),
+    ({"turned-contraction"}, _columns),
+    ({"contracts", "pointwise"}, _columns),
+    ({"Gather"}, _samples),
+    ({"is-gathered"}, _samples),
+)

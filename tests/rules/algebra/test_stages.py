@@ -1,0 +1,19 @@
+"""Reductions of a product over several axes, in two stages."""
+
+from tests.rules.cases import table_test
+
+SCORES = "(MatMul q:4x3 k:3xn)"
+
+CASES = {
+    "find-wide-fold": ['(Reduce "Add" (0 1) x:4xn)', '(Reduce "Add" (0 1) x:1xn)'],
+    "fold-through-unary": [f'(Reduce "Add" (0 1) (Exp {SCORES}))'],
+    "fold-through-binary": [f'(Reduce "Add" (0 1) (Sub x:4xn {SCORES}))'],
+    "fold-through-choice": [f'(Reduce "Max" (0 1) (Where c:bool:4xn x:4xn {SCORES}))'],
+    "fold-product-in-stages": [
+        f'(Reduce "Max" (0 1) {SCORES})',
+        '(Reduce "Max" (0 1) (Exp x:4xn))',
+        '(Reduce "Max" (0 1) (MatMul q:4x3 k:3x9))',
+    ],
+}
+
+test_rule = table_test("stages", CASES)
