@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from saturant.driver.options import REFERENCE, Options, options_from
@@ -43,8 +44,10 @@ def rewrite(loaded: Loaded) -> Rewritten:
     explored = saturate(replace(loaded, options=replace(options, without=left_out)))
     loaded, searched = explored.loaded, explored.space
     loaded.progress("extract")
-    graph, snapshot, rules = loaded.model.graph, searched.run.snapshot, searched.book.rules
-    space = PortableSpace(graph, snapshot, passes)
+    graph, snapshot, rules = searched.graph, searched.run.snapshot, searched.book.rules
+    original = onnx_model(loaded.source)
+    versions = (x.version for x in original.opset_import if not x.domain) if original else ()
+    space = PortableSpace(graph, snapshot, partial(passes, opset=next(iter(versions), None)))
     _, model = cost_model(objective, loaded.target, loaded.threads)
     problem = space.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
     found = extract(problem, options.extractor, searched.budget.seconds)
@@ -52,7 +55,7 @@ def rewrite(loaded: Loaded) -> Rewritten:
     used = searched.history.used(program) & deciders(rules)
     loaded.progress("write")
     written = write(program.graph, program.folded, __version__)
-    if (original := onnx_model(loaded.source)) is not None:
+    if original is not None:
         inherit(written, original)
     return Rewritten(written, sorted(rule.name for rule in used))
 

@@ -24,6 +24,7 @@ from saturant.engine.extraction.ties import least_then_fastest
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.logical.definitions import RESTARTS, for_rules, with_expansions
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.engine.provenance import roles
@@ -35,7 +36,6 @@ from saturant.graph.errors import BudgetWarning, RuleError
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED, MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
-from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 from saturant.system.progress import Progress, quiet, timed
 
@@ -299,13 +299,17 @@ class Saturated:
 
 def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet) -> Saturated:
     """Apply the logical rules to a graph."""
-    return _saturate(with_sensitivity(graph), book, budget, progress)
+    return _saturate(for_rules(graph), book, budget, progress)
 
 
 def _saturate(
-    graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet
+    graph: Graph,
+    book: RuleBook,
+    budget: Budget,
+    progress: Progress = quiet,
+    restarts: int = RESTARTS,
 ) -> Saturated:
-    """The same, once its sensitive nodes are marked."""
+    """The same, once it has its definitions and its sensitive nodes are marked."""
     seconds: dict[str, float] = {}
     sensitive: set[int] = set()
 
@@ -320,6 +324,8 @@ def _saturate(
         run = saturation.saturate(
             graph.nodes, outputs, book, LOGICAL, budget, tables, traced, graph.constants, spoiling
         )
+        if restarts and (extended := with_expansions(graph, book, run.snapshot)):
+            return _saturate(*extended, budget, progress, restarts - 1)
         logical = LogicalSpace(graph, run.snapshot, sensitive)
     _warn(run.limits)
     return Saturated(graph, logical, run, book, budget, seconds)

@@ -82,6 +82,8 @@ class Builder:
                 if len(floats) != 1 or not floats <= HALVES:
                     raise
                 return self._in_f32(op, inputs, floats.pop())
+            for left, right, are_equal in op.conditions(*types):
+                (self.require_equal if are_equal else self.require_at_most)(left, right)
             position = self._positions[op, inputs] = len(self.nodes)
             self.nodes.append(node)
             self._sources.append((self.source,) if self.source else ())

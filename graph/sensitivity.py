@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from saturant.graph.definitions.unfolding import unfolded
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, DType
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
@@ -30,12 +31,19 @@ _SAMPLES = 4096
 
 def with_sensitivity(graph: Graph) -> Graph:
     """The graph with its sensitive nodes marked. A node that is marked already stays so."""
-    return _marked(graph, _Analysis(graph).sensitive())
+    return _marked(graph, _sensitive(graph))
 
 
 def with_sensitive_outputs(graph: Graph) -> Graph:
     """The graph of a body whose region is sensitive."""
     return _marked(graph, {port.node for port in graph.outputs})
+
+
+def _sensitive(graph: Graph) -> set[int]:
+    """A defined operation is judged by its definition."""
+    whole, places = unfolded(graph)
+    found = _Analysis(whole).sensitive()
+    return {at for at, place in enumerate(places) if place in found}
 
 
 def _marked(graph: Graph, positions: set[int]) -> Graph:
@@ -189,6 +197,8 @@ class _Analysis:
             return not self._number(node.inputs[1]).is_integer()
         if isinstance(node.op, named.Composite):
             return node.op.approximate
+        if isinstance(node.op, named.ReduceLogSumExp):
+            return True
         return isinstance(node.op, core.Elementwise) and FUNCTIONS[node.op.name].is_approximate
 
     def _is_dense_product(self, at: int) -> bool:
@@ -235,4 +245,4 @@ def _has_sensitive_body(node: Node) -> bool:
     if not (isinstance(node.op, lists.Host) and isinstance(node.op.task, ControlFlow)):
         return False
     graphs = (body.graph for body in node.op.task.bodies)
-    return any(_Analysis(x).sensitive() & {port.node for port in x.inputs} for x in graphs)
+    return any(_sensitive(x) & {port.node for port in x.inputs} for x in graphs)

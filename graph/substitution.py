@@ -100,11 +100,11 @@ class Substitution:
         if inputs and _only_renames(op, self.builder.shape(inputs[0])):
             return inputs[0]
         position = self.builder.add(op, *inputs)
-        if isinstance(op, core.Concat) and isinstance(
-            atom := as_atom(node.type.shape[op.axis]), Sum
-        ):
-            # Its terms may have merged, and then the sum has another form.
-            self._values[atom] = self.builder.shape(position)[op.axis]
+        if isinstance(op, core.Concat) or not op.core:
+            # The terms of a new sum may have merged, and then it has another form.
+            for old, new in zip(node.type.shape, self.builder.shape(position), strict=True):
+                if isinstance(atom := as_atom(old), Sum):
+                    self._values[atom] = new
         return position
 
 

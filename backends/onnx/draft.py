@@ -18,11 +18,18 @@ from saturant.graph.sizes.maps import shape_axes
 
 OPSET = 18
 #: The operators that need a later one.
-LATER = {"Gelu": 20}
+LATER = {"Gelu": 20, "RMSNormalization": 23}
+#: A model from an ONNX file stays within that file's opset, or within this one if it is later.
+WIDELY_READ = 20
 
 
 class Unwritable(ModelError):
     """Standard ONNX has no way to say an operation."""
+
+
+def ensure(condition: bool, problem: str) -> None:
+    if not condition:
+        raise Unwritable(problem)
 
 
 class OnnxValue(NamedTuple):
@@ -40,6 +47,8 @@ class Operator:
     attributes: Mapping[str, Any]
     is_small: bool
     """Whether it only reckons with sizes."""
+    opset: int
+    """The first that has it, with these attributes."""
 
 
 def element_type(dtype: DType) -> int:
@@ -75,12 +84,15 @@ class ModelDraft:
         self._taken.add(name)
         return name
 
-    def add(self, kind: str, *inputs: str, small: bool = False, **attributes: Any) -> str:
+    def add(
+        self, kind: str, *inputs: str, small: bool = False, opset: int = 0, **attributes: Any
+    ) -> str:
         """The name of an operator's result. Equal operators are one."""
         key = kind, inputs, repr(attributes)
         if key not in self._known:
             self._known[key] = name = self.fresh("size" if small else self.label)
-            self.operators.append(Operator(kind, inputs, name, attributes, small))
+            opset = max(opset, LATER.get(kind, OPSET))
+            self.operators.append(Operator(kind, inputs, name, attributes, small, opset))
         return self._known[key]
 
     def typed(self, kind: str, dtype: DType, *inputs: str, **attributes: Any) -> str:

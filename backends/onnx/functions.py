@@ -86,7 +86,7 @@ def _same(kind: str, op: _Terms, *operands: str) -> str:
     return op(kind, *operands)
 
 
-#: An activation that is not here is written as its expansion.
+#: An activation that is neither here nor in `operators` is written as its expansion.
 _FUNCTIONS: Mapping[str, Callable[..., str]] = {
     **{name: partial(_same, name) for name in FUNCTIONS if onnx.defs.has(name)},
     "Before": partial(_same, "Less"),

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from saturant.backends.onnx.draft import ModelDraft, OnnxValue, Unwritable, takes
+from saturant.backends.onnx.draft import ModelDraft, OnnxValue, Unwritable, ensure, takes
+from saturant.graph.definitions.moves import Pad
+from saturant.graph.definitions.windows import AveragePool, ConvTranspose, LpPool, MaxPool
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, named
-from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Symbol, as_atom, evaluate_shape, product
 
 
@@ -42,62 +44,82 @@ class WrittenGraph:
         return self.draft.lazy(lambda: make().reshape(evaluate_shape(shape, {})))
 
 
-def _unpadded(writer: WrittenGraph, at: int, value: float) -> tuple[int, list[int]]:
-    """What lies inside constant padding of the spatial axes, and ONNX's `pads` for that."""
-    nodes = writer.graph.nodes
-    spatial = nodes[at].type.rank - 2
-    pads = [0] * (2 * spatial)
-    while isinstance(op := nodes[at].op, core.Concat) and op.axis >= 2:
-        for side, part in enumerate(nodes[at].inputs):
-            filling, width = nodes[part].op, nodes[part].type.shape[op.axis]
-            is_padding = isinstance(filling, core.Splat) and filling.value.value == value
-            if is_padding and isinstance(width, int):
-                pads[side * spatial + op.axis - 2] += width
-                at = nodes[at].inputs[1 - side]
-                break
-        else:
-            break
-    return at, pads
+def _pads(before: Shape, after: Shape, limits: Sequence[int] = ()) -> list[int] | None:
+    """Widths as ONNX's `pads`. A runtime refuses those of a pool that could fill a window."""
+    pads = [n for n in before + after if isinstance(n, int) and n >= 0]
+    fits = all(n < size for n, size in zip(pads, (*limits, *limits), strict=False))
+    return pads if fits and len(pads) == len(before + after) else None
+
+
+def _unpadded(writer: WrittenGraph, at: int, limits: Sequence[int] = ()) -> tuple[int, list[int]]:
+    """What lies inside zeros around the spatial axes, and ONNX's `pads` for those."""
+    node = writer.graph.nodes[at]
+    if isinstance(op := node.op, Pad) and op.mode == "constant":
+        value, pads = (
+            writer.graph.nodes[node.inputs[1]].op,
+            _pads(op.before[2:], op.after[2:], limits),
+        )
+        is_zero = isinstance(value, core.Splat) and value.value.value == 0
+        if is_zero and pads and op.before[:2] == op.after[:2] == (0, 0):
+            return node.inputs[0], pads
+    return at, [0] * (2 * (node.type.rank - 2))
 
 
 def convolution(writer: WrittenGraph, node: Node, *bias: str) -> str:
-    op = node.op
-    assert isinstance(op, Conv)
-    x, pads = _unpadded(writer, node.inputs[0], 0)
-    operands = writer.full(x), writer.full(node.inputs[1]), *bias
-    steps = {"strides": op.strides, "dilations": op.dilations, "group": op.groups, "pads": pads}
-    return writer.draft.typed("Conv", node.type.dtype, *operands, **steps)
+    op, (x, weights) = node.op, node.inputs
+    assert isinstance(op, Conv | ConvTranspose)
+    steps: dict[str, Any] = {"strides": op.strides, "dilations": op.dilations, "group": op.groups}
+    if isinstance(op, Conv):
+        x, steps["pads"] = _unpadded(writer, x)
+    else:
+        extras = tuple(ar.maximum(-n, 0) for n in op.after)
+        steps["pads"] = _pads(op.before, tuple(ar.maximum(n, 0) for n in op.after))
+        fits = steps["pads"] and _pads(extras, (), op.strides) and node.type.dtype is DType.f32
+        ensure(bool(fits), "ONNX's padding is fixed, and adds less than a stride to an image")
+        steps["output_padding"] = extras
+    operands = writer.full(x), writer.full(weights), *bias
+    return writer.draft.typed(op.name, node.type.dtype, *operands, **steps)
 
 
-def pool(writer: WrittenGraph, node: Node) -> str | None:
-    """A maximum or a sum over whole windows."""
+def pool(writer: WrittenGraph, node: Node, op: AveragePool | LpPool | MaxPool) -> str:
+    x, pads, is_dilated = (
+        node.inputs[0],
+        _pads(op.before, op.after, op.sizes),
+        max(op.dilations) > 1,
+    )
+    if pads is None or (is_dilated and any(pads)):
+        raise Unwritable("a window could lie wholly in the padding")
+    steps: dict[str, Any] = {"kernel_shape": op.sizes, "strides": op.strides}
+    steps |= {"dilations": op.dilations} if is_dilated else {}
+    if isinstance(op, LpPool):
+        steps["p"] = op.p
+    elif isinstance(op, AveragePool):
+        steps |= {"count_include_pad": int(not any(pads)), "opset": 19 * is_dilated}
+        x, pads = (x, pads) if any(pads) or is_dilated else _unpadded(writer, x, op.sizes)
+    return writer.draft.add(op.name, writer.full(x), pads=pads, **steps)
+
+
+def folded_windows(writer: WrittenGraph, node: Node) -> str | None:
+    """A maximum or a sum over whole windows, as a pool."""
     op = node.op
     assert isinstance(op, core.Reduce)
     source, dtype, draft = writer.graph.nodes[node.inputs[0]], node.type.dtype, writer.draft
     if not isinstance(window := source.op, Window) or op.function not in ("Max", "Add"):
         return None
-    rank = len(window.sizes) + 2
-    is_plain = op.function == "Max" or max(window.dilations) == 1
-    if op.axes != tuple(range(rank, source.type.rank)) or dtype not in FLOATS or not is_plain:
+    rank, none = len(window.sizes) + 2, (0,) * len(window.sizes)
+    if op.axes != tuple(range(rank, source.type.rank)) or dtype not in FLOATS:
         return None
-    x, pads = _unpadded(writer, source.inputs[0], neutral(op.function, dtype).value)
-    # A runtime refuses padding that could fill a window, and may not give a neutral value for it.
-    could_fill = any(p >= n for p, n in zip(pads, window.sizes * 2, strict=True))
-    if could_fill or max(window.dilations) > 1:
-        x, pads = source.inputs[0], [0] * len(pads)
-    steps: dict[str, Any] = {"kernel_shape": window.sizes, "strides": window.strides, "pads": pads}
-    if op.function == "Max":
-        pooled = draft.add("MaxPool", writer.full(x), dilations=window.dilations, **steps)
-    else:
-        mean = draft.add("AveragePool", writer.full(x), count_include_pad=1, **steps)
-        pooled = draft.add("Mul", mean, draft.literal(math.prod(window.sizes), dtype))
+    kind = MaxPool if op.function == "Max" else AveragePool
+    pooled = pool(writer, source, kind(window.sizes, window.strides, window.dilations, none, none))
+    if op.function == "Add":
+        pooled = draft.add("Mul", pooled, draft.literal(math.prod(window.sizes), dtype))
     return draft.reshape(pooled, node.type.shape[:rank], node.type.shape)
 
 
-def layer_norm(writer: WrittenGraph, node: Node, *affine: str) -> str:
-    """`affine` is a scale, and perhaps a shift."""
+def norm(writer: WrittenGraph, node: Node, *affine: str) -> str:
+    """`affine` is a scale, and for a layer norm perhaps a shift."""
     op = node.op
-    assert isinstance(op, named.LayerNorm)
+    assert isinstance(op, named.LayerNorm | named.RmsNorm)
     draft, type = writer.draft, node.type
     first = type.rank - len(op.axes)
     # Its epsilon is an f32, and so by default is its arithmetic.
@@ -106,7 +128,8 @@ def layer_norm(writer: WrittenGraph, node: Node, *affine: str) -> str:
     one, shape = draft.literal(1, type.dtype), draft.sizes(type.shape[first:])
     ones = draft.add("Expand", one, shape, small=True)
     operands = writer.full(node.inputs[0]), *(affine or [ones])
-    return draft.add("LayerNormalization", *operands, axis=first, epsilon=op.epsilon.value)
+    kind = "LayerNormalization" if isinstance(op, named.LayerNorm) else "RMSNormalization"
+    return draft.add(kind, *operands, axis=first, epsilon=op.epsilon.value)
 
 
 def absorbed(writer: WrittenGraph, at: int) -> str | None:
@@ -114,7 +137,7 @@ def absorbed(writer: WrittenGraph, at: int) -> str | None:
     if found := _split(writer, at, "Add"):
         inner, bias = found
         node = writer.graph.nodes[inner]
-        if isinstance(node.op, Conv) and takes("Conv", node.type.dtype):
+        if isinstance(node.op, Conv | ConvTranspose) and takes("Conv", node.type.dtype):
             along = (node.type.shape[1], *(1,) * (node.type.rank - 2))
             vector = _vector(writer, bias, along, along[:1])
             return vector and convolution(writer, node, vector)
@@ -124,13 +147,14 @@ def absorbed(writer: WrittenGraph, at: int) -> str | None:
 
 def _scaled_norm(writer: WrittenGraph, at: int, *bias: int) -> str | None:
     found = _split(writer, at, "Mul")
-    if not found or not isinstance(
-        op := (node := writer.graph.nodes[found[0]]).op, named.LayerNorm
-    ):
+    if not found:
+        return None
+    op = (node := writer.graph.nodes[found[0]]).op
+    if not isinstance(op, named.LayerNorm | named.RmsNorm) or (bias and op.name != "LayerNorm"):
         return None
     shape = node.type.shape[node.type.rank - len(op.axes) :]
     affine = [_vector(writer, x, shape, shape) for x in (found[1], *bias)]
-    return layer_norm(writer, node, *filter(None, affine)) if all(affine) else None
+    return norm(writer, node, *filter(None, affine)) if all(affine) else None
 
 
 def _split(writer: WrittenGraph, at: int, function: str) -> tuple[int, int] | None:

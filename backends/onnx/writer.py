@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import onnx
 
-from saturant.backends.onnx import functions, idioms, views
-from saturant.backends.onnx.draft import LATER, OPSET, OnnxValue, Unwritable, element_type
+from saturant.backends.onnx import functions, idioms, operators, views
+from saturant.backends.onnx.draft import OPSET, WIDELY_READ, OnnxValue, Unwritable, element_type
 from saturant.backends.onnx.idioms import WrittenGraph
-from saturant.graph.dtypes import Array, DType
+from saturant.graph.dtypes import Array, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.interpreter import describe, interpret
@@ -47,6 +47,8 @@ class Writer(WrittenGraph):
             raise Unwritable("it is a branch, a loop or a step that the host runs")
         if isinstance(op, core.Constant) or (at in self.folded and not _repeats(node)):
             return draft.lazy(lambda: interpret(self.graph, [at])[0])
+        if written := operators.whole(self, node):
+            return written
         match op:
             case core.Input(position):
                 return self.graph.inputs[position].name
@@ -64,8 +66,6 @@ class Writer(WrittenGraph):
                 return idioms.absorbed(self, at) or self._elementwise(node)
             case Conv():
                 return idioms.convolution(self, node)
-            case named.LayerNorm():
-                return idioms.layer_norm(self, node)
             case core.Concat(axis):
                 return draft.add("Concat", *map(self.full, self._parts(at)), axis=axis)
         return self._whole(node)
@@ -91,7 +91,7 @@ class Writer(WrittenGraph):
             case core.Contract(contraction):
                 return views.contract(draft, contraction, names, types)
             case core.Reduce(function, axes):
-                pooled = idioms.pool(self, node)
+                pooled = idioms.folded_windows(self, node)
                 return pooled or functions.reduce(draft, function, dtype, names[0], axes)
             case named.ReduceMean(axes):
                 return functions.reduce(draft, "ReduceMean", dtype, names[0], axes)
@@ -152,12 +152,19 @@ def _window_map(window: Window, source: Shape, shape: Shape) -> IndexMap:
     return IndexMap(shape, source, (*index[:2], *(i * s + j * d for i, s, j, d in steps)))
 
 
-def passes(op: Op, type: TensorType, operands: Sequence[TensorType]) -> int | None:
-    """How many operators pass over the data to compute one node, or None if ONNX cannot."""
+def passes(
+    op: Op, type: TensorType, operands: Sequence[TensorType], opset: int | None = None
+) -> int | None:
+    """How many operators pass over the data to compute one node, or None if ONNX cannot.
+
+    The `opset` is that of the file that the program came from.
+    """
     if isinstance(op, core.Input | core.Constant | Window):  # A window is part of its pooling.
         return 0
     nodes = [Node(core.Input(n, x), (), x) for n, x in enumerate(operands)]
     ports = tuple(Port(f"x{n}", n) for n in range(len(nodes)))
+    if isinstance(op, named.Composite):  # Its parameters are numbers as a rule.
+        nodes[1:] = (Node(core.Splat(Scalar.of(1, x.dtype), x.shape), (), x) for x in operands[1:])
     nodes.append(Node(op, tuple(range(len(nodes))), type))
     writer = Writer(Graph(tuple(nodes), ports, (), (), {}, ((),) * len(nodes)), ())
     writer.draft.origins |= dict.fromkeys(op.symbols() | symbols_of(*type.shape), ("x", 0))
@@ -165,8 +172,10 @@ def passes(op: Op, type: TensorType, operands: Sequence[TensorType]) -> int | No
         writer.write_nodes()
     except Unwritable:
         return None
-    operators, _ = writer.draft.needed([writer.values[-1].name])
-    return sum(not x.is_small and x.kind not in _FREE for x in operators)
+    written, _ = writer.draft.needed([writer.values[-1].name])
+    if opset and any(x.opset > max(opset, WIDELY_READ) for x in written):
+        return None
+    return sum(not x.is_small and x.kind not in _FREE for x in written)
 
 
 def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProto:
@@ -175,8 +184,8 @@ def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProt
     writer.write_nodes()
     draft, helper = writer.draft, onnx.helper
     results = {port.name: writer.full(port.node) for port in graph.outputs}
-    operators, constants = draft.needed(results.values())
-    computed = {operator.output for operator in operators}
+    written, constants = draft.needed(results.values())
+    computed = {operator.output for operator in written}
     renamed = {value: name for name, value in reversed(results.items()) if value in computed}
     nodes = [
         helper.make_node(
@@ -186,13 +195,13 @@ def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProt
             x.output,
             **x.attributes,
         )
-        for x in operators
+        for x in written
     ]
     for name, value in results.items():
         if renamed.get(value, value) != name:
             nodes.append(helper.make_node("Identity", [renamed.get(value, value)], [name]))
     sides = [[_info(graph, port) for port in side] for side in (graph.inputs, graph.outputs)]
-    opsets = [helper.make_opsetid("", max([OPSET, *(LATER.get(x.kind, 0) for x in operators)]))]
+    opsets = [helper.make_opsetid("", max([OPSET, *(x.opset for x in written)]))]
     model = helper.make_model(
         helper.make_graph(nodes, "optimised", sides[0], sides[1]),
         opset_imports=opsets,

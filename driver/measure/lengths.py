@@ -6,13 +6,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from saturant.graph.definitions.moves import Pad, Tile
 from saturant.graph.dtypes import INTEGERS, Array
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core, jagged, named
 from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
 
 #: What lies between an input and the lengths that it holds, or whose differences they are.
-_CONVERSIONS = (named.Reshape, named.Slice, core.Cast, core.Concat, core.Elementwise, core.View)
+_CONVERSIONS = (
+    named.Reshape,
+    named.Slice,
+    core.Cast,
+    core.Concat,
+    core.Elementwise,
+    core.View,
+    Pad,
+    Tile,
+)
 
 
 def random_lengths(rows: int, total: int, random: np.random.Generator) -> Array:

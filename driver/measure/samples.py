@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from saturant.driver.measure.lengths import sample_lengths
+from saturant.graph.definitions.moves import Pad, Tile
 from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
@@ -17,7 +18,7 @@ SEED = 0
 
 _VIEWS = (named.Broadcast, named.Reshape, named.Slice, named.Transpose, core.View)
 #: Operations whose elements are those of their operands.
-_MOVES = (*_VIEWS, core.Cast, core.Concat)
+_MOVES = (*_VIEWS, core.Cast, core.Concat, Pad, Tile)
 
 
 def sample_inputs(graph: Graph, sizes: Mapping[str, int], seed: int = SEED) -> dict[str, Array]:

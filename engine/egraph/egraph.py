@@ -76,6 +76,13 @@ class _LoadedRule:
     """The matches that it has counted since the rule last acted."""
 
 
+@dataclass(frozen=True)
+class DefiningNode(Node):
+    """The last node of a definition. It is loaded into the e-class of the node that it defines."""
+
+    defines: int = 0
+
+
 class EGraph:
     """Use it in a `with` block, which closes its session."""
 
@@ -266,6 +273,8 @@ class EGraph:
         if aliases:
             alias = f"(set ({self._table(vocab.ALIAS)} (Loaded at) (Loaded x)) 1)"
             self._load_rows("load-aliases", ["at", "x"], [*map(list, aliases)], alias)
+        if ends := [[at, x.defines] for at, x in enumerate(nodes) if isinstance(x, DefiningNode)]:
+            self._load_rows("load-ends", ["at", "x"], ends, "(union (Loaded at) (Loaded x))")
         self._run("(run load 1)")
         self._measure()
 

@@ -295,6 +295,8 @@ class Flattener:
 
     def _terms(self, symbol: Declaration, group: Group) -> tuple[Term, ...]:
         args, sorts = group.items[1:], argument_sorts(symbol, group)
+        if symbol.name in vocab.COMPOSITES and set(sorts) == {Sort.Tensor}:
+            return tuple(self._operands(group))
         terms = (self.term(arg, sort) for arg, sort in zip(args, sorts, strict=True))
         if self._acting or symbol.kind is not Kind.CONSTRUCTOR:
             return tuple(terms)
@@ -406,15 +408,19 @@ class Flattener:
         """`(Sub a 1)` is `(Binary "Sub" a one)`, where `one` is a splat of a's type."""
         name, args = group.head.text, group.items[1:]
         require_count(group, FUNCTIONS[name].arity)
-        first = int(name == "Where")
+        operands = [ConstantTerm(name, Sort.Function), *self._operands(group, int(name == "Where"))]
+        return self._emit(vocab.TABLES[vocab.GENERIC[len(args)]], operands, group.span, position)
+
+    def _operands(self, group: Group, first: int = 0) -> list[Term]:
+        """Tensors of one type from the `first` on, among which a number stands for a splat."""
+        args = group.items[1:]
         numbers = {i: n for i, arg in enumerate(args) if i >= first and (n := self._literal(arg))}
         if len(numbers) == len(args) - first:
             raise group.span.error("a number here has no type to take; write (splat number like)")
         terms = {i: self.term(arg, Sort.Tensor) for i, arg in enumerate(args) if i not in numbers}
         like = terms[max(terms)]
         terms |= {i: self._splat(number, like) for i, number in numbers.items()}
-        operands = [ConstantTerm(name, Sort.Function), *(terms[i] for i in range(len(args)))]
-        return self._emit(vocab.TABLES[vocab.GENERIC[len(args)]], operands, group.span, position)
+        return [terms[i] for i in range(len(args))]
 
     def _cast(self, group: Group, position: int) -> Term:
         require_count(group, 2, ["dtype", "x"])

@@ -33,6 +33,7 @@ class Sort(enum.Enum):
     Loops = "a set of loop variables"
     Contraction = "a contraction's letters"
     Encoding = "an encoding"
+    Sampling = "the finer points of a Resize"
     Step = "what a jagged operation does to a row"
     Steps = "a list of steps"
     Task = "work for a library"

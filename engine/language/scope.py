@@ -20,7 +20,8 @@ from saturant.graph.ops.elementwise import FUNCTIONS
 
 FOLDER = Path(saturant.rules.__file__).parent
 _RESERVED = {*FUNCTIONS, *vocab.TABLES, "Cast", "=", "!=", "not", "union", "let", "set", "subsume"}
-_RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name, *vocab.COMPOSITES}
+_RESERVED -= {vocab.SENSITIVE.name, vocab.CONTENTS.name}
+_RESERVED -= {*vocab.COMPOSITES, *vocab.DEFINED, "ReduceLogSumExp"}
 
 Scope = Mapping[str, Declaration | Macro]
 #: What is declared before any rule file.

@@ -11,6 +11,8 @@ import inspect
 from typing import Any
 
 from saturant.engine.language.model import Declaration, Kind, Sort
+from saturant.graph.definitions import base, functions, moves, norms, resize
+from saturant.graph.definitions import windows as pools
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, require
@@ -31,6 +33,7 @@ _FIELD_SORTS = {
     "RowStep": Sort.Step,
     "tuple[RowStep, ...]": Sort.Steps,
     "Task": Sort.Task,
+    "Sampling": Sort.Sampling,
 }
 _FIELD_TYPES: dict[str, tuple[type, ...]] = {"int": (int,), "Size": (int, Expr)}
 
@@ -72,7 +75,19 @@ def elementwise_op(function: str | DType) -> Op:
 
 _CLASSES = [
     cls
-    for module in (core, named, windows, mixes, jagged, lists)
+    for module in (
+        core,
+        named,
+        windows,
+        pools,
+        moves,
+        resize,
+        norms,
+        functions,
+        mixes,
+        jagged,
+        lists,
+    )
     for name, cls in vars(module).items()
     if isinstance(cls, type) and issubclass(cls, Op) and dataclasses.is_dataclass(cls)
     if cls.__module__ == module.__name__ and name[0] != "_" and cls is not named.Composite
@@ -83,6 +98,9 @@ NAMED = frozenset(cls.__name__ for cls in _CLASSES if not cls.core)
 
 #: The activations and norms.
 COMPOSITES = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, named.Composite)}
+
+#: The operations that have a definition in Python, in place of a rule that expands them.
+DEFINED = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, base.Defined)}
 
 
 def _tensor_constructors() -> list[Declaration]:

@@ -12,10 +12,11 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.logical.space import ENode, LogicalSpace, tensor_nodes
+from saturant.graph.definitions.base import Defined
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
-from saturant.graph.ops import core, lists
+from saturant.graph.ops import core, lists, named
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
@@ -39,6 +40,10 @@ class PortableSpace(LogicalSpace):
         for eclass, node in tensor_nodes(snapshot):
             if self._passes_of(eclass, node) is not None:
                 self.nodes[eclass].append(node)
+        for nodes in self.nodes:
+            # A reshape is free, but one that ends a definition would hide a broadcast's copy.
+            if any(isinstance(node.op, Defined) for node in nodes):
+                nodes[:] = (node for node in nodes if not _is_reshape(node.op))
         self._sort()
 
     def _folds(self, eclass: int, node: ENode) -> bool:
@@ -95,6 +100,10 @@ class PortableSpace(LogicalSpace):
         return problem.needed(choice), []
 
 
+def _is_reshape(op: Op) -> bool:
+    return isinstance(op, named.Reshape) or (isinstance(op, core.View) and op.map.is_reshape)
+
+
 def _candidate(
     op: Op, types: tuple[TensorType, ...], passes: int, folds: bool, value: Valuation
 ) -> Candidate:
@@ -105,7 +114,7 @@ def _candidate(
     node = Candidate.of("logical", op.kind, name_of(op, inputs), result, *operands)
     if folds:
         return replace(node, kind="constant", constant_bytes=max(result.bytes - read, 0))
-    if isinstance(op, core.Gather) or op.kind == "view":
+    if op.kind in ("gather", "view"):
         read = result.bytes
     traffic = {"bytes_read": read * passes, "bytes_written": result.bytes * passes}
     return replace(node, flops=flops, launches=passes, **traffic)  # type: ignore[arg-type]

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from saturant.frontends.common.functions import on
+from saturant.graph.definitions.functions import ArgMax, ArgMin
 from saturant.graph.dtypes import ANY_FLOATS, DType, Scalar
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core, named
 from saturant.graph.sizes.expr import Size, product
 
@@ -86,20 +87,12 @@ def norm(x: Tensor, axes: Axes, p: float, power: Callable[..., Tensor] = _pow) -
 
 
 def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
-    peak = reduce("Max", x, axes)
-    shift = where(peak.apply("IsInf"), 0, peak)
-    return reduce("Add", (x - shift).apply("Exp"), axes).apply("Log") + shift
+    return x.then(named.ReduceLogSumExp(axes))
 
 
 def arg_extreme(function: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
     """The first or last position of the `Max` or `Min`. A NaN beats every number."""
-    found = x.apply("Equal", extreme(function, x, (axis,)))
-    if x.dtype in ANY_FLOATS:
-        found |= x.apply("IsNaN")
-    positions = iota(x.builder, x.shape[axis], x.rank - 1 - axis)
-    if last:
-        return reduce("Max", where(found, positions, 0), (axis,))
-    return reduce("Min", where(found, positions, x.shape[axis] - 1), (axis,))
+    return x.then((ArgMax if function == "Max" else ArgMin)(axis, "last" if last else "first"))
 
 
 def differences(x: Tensor, axis: int, times: int) -> Tensor:

@@ -8,10 +8,7 @@ import numpy as np
 
 from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.notation.tensor import Operand, Tensor, where
-from saturant.graph.ops import core
-
-#: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
-_LARGE = 2.0**28
+from saturant.graph.ops import core, named
 
 _ON_BOOLS = {"Add": "Or", "Max": "Or", "Mul": "And", "Min": "And"}
 _ON_BOOLS |= {f"Bitwise{name}": name for name in ("And", "Or", "Xor", "Not")}
@@ -36,8 +33,10 @@ def ignoring_nan(function: str, a: Tensor, b: Tensor) -> Tensor:
 
 def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     """Within the bounds that are given. The upper one wins where they cross."""
-    x = x if low is None else x.apply("Max", low)
-    return x if high is None else x.apply("Min", high)
+    if low is None or high is None or x.dtype is DType.bool:
+        x = x if low is None else combine("Max", x, x.like(low))
+        return x if high is None else combine("Min", x, x.like(high))
+    return x.apply(named.Clip(), low, high)
 
 
 def logarithm(x: Tensor, base: int) -> Tensor:
@@ -53,31 +52,6 @@ def logarithm(x: Tensor, base: int) -> Tensor:
     table = Tensor(x.builder, x.builder.constant(np.array(powers)))
     whole = clip(quotient(x).apply("Round").cast(DType.i64), -most, most)
     return whole.cast(x.dtype) + quotient(x / table.then(core.Gather(0), whole + most))
-
-
-def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    """log(exp(a) + exp(b)), without overflow."""
-    gap = where(a.apply("Equal", b), 0, abs(a - b))
-    return a.apply("Max", b) + (-gap).apply("Exp").apply("Log1p")
-
-
-def _with_sign_of(x: Tensor, magnitude: Tensor) -> Tensor:
-    return where(x < 0, -magnitude, where(x > 0, magnitude, x))
-
-
-def asinh(x: Tensor) -> Tensor:
-    size, square = abs(x), x * x
-    near = (size + square / ((square + 1).apply("Sqrt") + 1)).apply("Log1p")
-    return _with_sign_of(x, where(size > _LARGE, size.apply("Log") + math.log(2), near))
-
-
-def acosh(x: Tensor) -> Tensor:
-    near = ((x - 1) + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt")).apply("Log1p")
-    return where(x > _LARGE, x.apply("Log") + math.log(2), near)
-
-
-def atanh(x: Tensor) -> Tensor:
-    return (x.apply("Log1p") - (-x).apply("Log1p")) * 0.5
 
 
 def rounded(function: str, x: Tensor, decimals: int = 0) -> Tensor:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from saturant.frontends.common import fold
-from saturant.graph.notation import layout
+from saturant.graph.definitions.moves import pad
+from saturant.graph.definitions.windows import AveragePool, ConvTranspose
 from saturant.graph.notation.tensor import Tensor
-from saturant.graph.ops.base import require
-from saturant.graph.ops.elementwise import neutral
+from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.windows import Conv, Window
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size
+from saturant.graph.sizes.expr import Shape, Size
 
 
 @dataclass(frozen=True)
@@ -61,68 +59,42 @@ class Sweep:
 Sweeps: TypeAlias = Sequence[Sweep]
 
 
-def pad(x: Tensor, sweeps: Sweeps, value: float) -> Tensor:
-    """With the sweeps' padding, the innermost axis first."""
-    for axis, sweep in reversed(list(enumerate(sweeps, 2))):
-        x = layout.pad_constant(x, axis, (sweep.before, sweep.after), (value, value))
-    return x
-
-
 def _steps(sweeps: Sweeps) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(s.stride for s in sweeps), tuple(s.dilation for s in sweeps)
 
 
+def _widths(sweeps: Sweeps) -> tuple[Shape, Shape]:
+    return tuple(s.before for s in sweeps), tuple(s.after for s in sweeps)
+
+
 def unfold(x: Tensor, sweeps: Sweeps, value: float) -> Tensor:
     """[batch, channels, windows..., sizes...], with this value in the padding."""
-    return pad(x, sweeps, value).then(Window(tuple(s.size for s in sweeps), *_steps(sweeps)))
+    window = Window(tuple(s.size for s in sweeps), *_steps(sweeps))
+    return pad(x, *_widths(sweeps), value).then(window)
 
 
 def convolve(x: Tensor, weights: Tensor, sweeps: Sweeps, groups: int) -> Tensor:
     """Correlates `x` with [filters, channels / groups, sizes...]."""
     x = x.resize(1, weights.shape[1] * groups)
-    return pad(x, sweeps, 0).then(Conv(*_steps(sweeps), groups), weights)
-
-
-def _spread(x: Tensor, axis: int, sweep: Sweep) -> Tensor:
-    """With zeros between and around the elements of an axis, and less the sweep's padding."""
-    x.builder.require_at_most(1, x.shape[axis])
-    length = sweep.reach(x.shape[axis]) - sweep.before - sweep.after + sweep.span - 1
-    if sweep.stride > 1:
-        gaps = (0, sweep.stride - 1)
-        spaced = layout.pad_constant(layout.unsqueeze(x, [axis + 1]), axis + 1, gaps, (0, 0))
-        x = layout.merge(spaced, axis, axis + 2)
-    before = sweep.span - 1 - sweep.before
-    return layout.pad_or_crop(x, axis, (before, length - before - x.shape[axis]), 0)
+    return pad(x, *_widths(sweeps)).then(Conv(*_steps(sweeps), groups), weights)
 
 
 def convolve_transposed(x: Tensor, weights: Tensor, sweeps: Sweeps, groups: int) -> Tensor:
     """The adjoint of `convolve`. The sweeps' padding is cut from the result."""
-    channels, filters, *sizes = weights.shape
-    require(ar.mod(channels, groups) == 0, f"{groups} groups do not divide {channels} channels")
-    grouped = weights.reshape((groups, ar.floordiv(channels, groups), filters, *sizes))
-    swapped = layout.merge(layout.move_axes(grouped, [1], [2]), 0, 2)
-    for axis, sweep in enumerate(sweeps, 2):
-        x = _spread(x, axis, sweep)
-    plain = [Sweep(sweep.size, 1, sweep.dilation) for sweep in sweeps]
-    return convolve(x, layout.flip(swapped, range(2, x.rank)), plain, groups)
+    return x.then(ConvTranspose(*_steps(sweeps), groups, *_widths(sweeps)), weights)
 
 
-def pool(function: str, x: Tensor, sweeps: Sweeps) -> Tensor:
-    """Each window folded by a reducer, on which padding has no effect."""
-    windows = unfold(x, sweeps, neutral(function, x.dtype).value)
-    return fold.collapse(function, windows, tuple(range(x.rank, windows.rank)))
+def pool(kind: Callable[..., Op], x: Tensor, sweeps: Sweeps) -> Tensor:
+    """One of the pools, on which padding has no effect."""
+    return x.then(kind(tuple(s.size for s in sweeps), *_steps(sweeps), *_widths(sweeps)))
 
 
-def coverage(x: Tensor, sweeps: Sweeps, counted: Sweeps) -> Tensor:
-    """How many elements of each window lie in `x` or in the padding of `counted`."""
-    rest = [
-        replace(s, before=s.before - c.before, after=s.after - ar.minimum(s.after, c.after))
-        for s, c in zip(sweeps, counted, strict=True)
-    ]
-    if all(s.before == s.after == 0 for s in rest):
-        return x.like(math.prod(s.size for s in sweeps))
-    extents = (
-        n + s.before + s.after - r.before - r.after
-        for n, s, r in zip(x.shape[2:], sweeps, rest, strict=True)
-    )
-    return pool("Add", x.like(1).broadcast((1, 1, *extents)), rest)
+def average(x: Tensor, sweeps: Sweeps, counted: Sweeps | None) -> Tensor:
+    """The mean of each window. The padding of `counted`, as far as they reach it, is zeros."""
+    if counted:
+        after = tuple(ar.minimum(s.after, c.after) for s, c in zip(sweeps, counted, strict=True))
+        x = pad(x, _widths(sweeps)[0], after)
+        sweeps = [
+            replace(s, before=0, after=s.after - n) for s, n in zip(sweeps, after, strict=True)
+        ]
+    return pool(AveragePool, x, sweeps)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from saturant.graph.builder import Builder
+from saturant.graph.definitions.base import Defined, definition
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.graph import Node
@@ -63,6 +64,7 @@ _FUNCTIONS: Mapping[str, Callable[..., Size]] = {
     "Fmod": lambda a, b: a - _divide(a, b) * b,
     "Min": ar.minimum,
     "Max": ar.maximum,
+    "Clip": lambda a, low, high: ar.minimum(ar.maximum(a, low), high),
     "Equal": _equal,
     "Less": _less,
     "Greater": lambda a, b: _less(b, a),
@@ -96,8 +98,8 @@ def _symbolic(node: Node, operands: Sequence[Array]) -> Any:
         return op.evaluate({}, *sizes)
     if isinstance(op, core.Cast):
         return _each(lambda x: 1 - _equal(x, 0), *sizes) if op.dtype is DType.bool else sizes[0]
-    if isinstance(op, core.Elementwise) and op.function in _FUNCTIONS:
-        return _each(_FUNCTIONS[op.function], *sizes)
+    if op.name in _FUNCTIONS:
+        return _each(_FUNCTIONS[op.name], *sizes)
     return _fold(op, *sizes) if isinstance(op, core.Reduce) else None
 
 
@@ -138,7 +140,7 @@ class ShapeEvaluator:
     def value(self, x: Tensor) -> Array | None:
         """The elements of `x`, or None if only running the program can tell."""
         for node in self.builder.nodes[len(self._values) :]:
-            self._values.append(self._evaluate(node))
+            self._values.append(self._evaluate(node, self._values))
         return self._values[x.node]
 
     def tensor(self, sizes: Sequence[Size], dtype: DType = DType.i64) -> Tensor:
@@ -198,13 +200,13 @@ class ShapeEvaluator:
             return scalar(self.builder, value.item(), x.dtype)
         return self.tensor(value.tolist())
 
-    def _evaluate(self, node: Node) -> Array | None:
+    def _evaluate(self, node: Node, values: Sequence[Array | None]) -> Array | None:
         op = node.op
         if isinstance(op, core.Constant):
             return self.builder.constants[op.digest]
         if node.type.is_list:
             return None
-        operands = [x for at in node.inputs if (x := self._values[at]) is not None]
+        operands = [x for at in node.inputs if (x := values[at]) is not None]
         if (
             isinstance(op, core.Input)
             or len(operands) < len(node.inputs)
@@ -225,6 +227,12 @@ class ShapeEvaluator:
         if isinstance(op, named.Slice) and isinstance(op.start, Expr):
             return None
         if any(x.dtype == object for x in operands):
+            if isinstance(op, Defined):
+                values: list[Array | None] = list(operands)
+                types = map(self.builder.type, node.inputs)
+                for step in definition(op, *types).nodes[len(operands) :]:
+                    values.append(self._evaluate(step, values))
+                return values[-1]
             sizes = _symbolic(node, operands)
             return None if sizes is None else _settle(np.asarray(sizes, object), node.type.dtype)
         with np.errstate(all="ignore"):

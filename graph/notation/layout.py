@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from saturant.graph.builder import Builder
-from saturant.graph.notation.tensor import Operand, Tensor, axes_in, iota, where
+from saturant.graph.notation.tensor import Operand, Tensor, axes_in, iota
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
@@ -196,14 +196,6 @@ def repeat(x: Tensor, axis: int, times: Size, *, whole: bool) -> Tensor:
     return merge(unsqueeze(x, [at]).broadcast(shape), axis, axis + 2)
 
 
-def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
-    """Each of the last axes repeated whole. More repeats than axes add leading ones."""
-    x = at_least(x, len(repeats))
-    for axis, times in enumerate(repeats, x.rank - len(repeats)):
-        x = repeat(x, axis, times, whole=True)
-    return x
-
-
 def _mirror(position: Tensor, period: Size, peak: Size) -> Tensor:
     phase = position.apply("Mod", period)
     return phase.apply("Min", phase.like(peak) - phase)
@@ -250,13 +242,6 @@ def pad_from_inside(x: Tensor, axis: int, widths: Shape, mode: str) -> Tensor:
 def diagonal_offsets(builder: Builder, rows: Size, columns: Size) -> Tensor:
     """For each element of a matrix, how far right of the main diagonal it lies."""
     return iota(builder, columns) - iota(builder, rows, 1)
-
-
-def triangle(x: Tensor, diagonal: Operand, *, upper: bool) -> Tensor:
-    """Zero outside a triangle of the last two axes."""
-    require(x.rank >= 2, "a triangle needs rank 2 or more")
-    offsets = diagonal_offsets(x.builder, *x.shape[-2:])
-    return where(offsets.apply("GreaterOrEqual" if upper else "LessOrEqual", diagonal), x, 0)
 
 
 def steps(builder: Builder, start: Size, stop: Size, step: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from saturant.graph.dtypes import Array, DType
@@ -46,6 +46,10 @@ class Op:
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         """The arithmetic for the whole result, in additions. A name has its expansion's."""
         return 0
+
+    def conditions(self, *operands: TensorType) -> Iterable[tuple[Size, Size, bool]]:
+        """What only a call can check: two sizes, and whether they are equal or just in order."""
+        return ()
 
     def arity(self) -> int:
         return len(self.operands)

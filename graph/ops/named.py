@@ -136,9 +136,7 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Any:
 
 
 @dataclass(frozen=True)
-class ReduceMean(Named):
-    """The mean over axes, which stay with size 1."""
-
+class _Statistic(Named):
     axes: tuple[int, ...]
     kind = "reduce"
 
@@ -146,11 +144,27 @@ class ReduceMean(Named):
         require_dtype(x, FLOATS)
         return Reduce("Add", self.axes).infer(x)
 
+
+class ReduceMean(_Statistic):
+    """The mean over axes, which stay with size 1."""
+
     def evaluate(self, symbols: Symbols, x: Array) -> Any:
         return _mean(x, self.axes)
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return operands[0].elements
+
+
+class ReduceLogSumExp(_Statistic):
+    """log(sum(exp(x))) over axes, which stay with size 1. No exponential overflows."""
+
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        peak = x.max(self.axes, keepdims=True, initial=-np.inf)
+        shift = np.where(np.isinf(peak), 0, peak)
+        return np.log(np.exp(x - shift).sum(self.axes, keepdims=True)) + shift
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return operands[0].elements * 18
 
 
 @dataclass(frozen=True)
@@ -188,6 +202,16 @@ class Relu(Composite):
         return np.maximum(x, 0)
 
 
+class Clip(Composite):
+    """x, kept between two bounds. The upper one wins where they cross."""
+
+    operands, dtypes, work, approximate = ("x", "low", "high"), NUMBERS, 4, False
+    continuous = True
+
+    def meaning(self, x: Array, low: Array, high: Array) -> Any:
+        return np.minimum(np.maximum(x, low), high)
+
+
 class LeakyRelu(Composite):
     """x where it is positive, and otherwise x * slope."""
 
@@ -206,6 +230,24 @@ class HardSigmoid(Composite):
 
     def meaning(self, x: Array, slope: Array, offset: Array) -> Any:
         return np.minimum(np.maximum(x * slope + offset, 0), 1)
+
+
+class HardSwish(Composite):
+    """x times x / 6 + 1/2, which is kept between 0 and 1."""
+
+    work, approximate, continuous = 7, False, True
+
+    def meaning(self, x: Array) -> Any:
+        return x * np.minimum(np.maximum(x * (1 / 6) + 0.5, 0), 1)
+
+
+class Softsign(Composite):
+    """x / (|x| + 1)."""
+
+    work, approximate, continuous = 10, False, True
+
+    def meaning(self, x: Array) -> Any:
+        return x / (np.abs(x) + 1)
 
 
 class Elu(Composite):
@@ -263,12 +305,12 @@ class Gelu(Composite):
 
 
 class GeluTanh(Composite):
-    """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))."""
+    """x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3))), with a sigmoid that cancels less."""
 
-    work, continuous = 30, True
+    work, continuous = 29, True
 
     def meaning(self, x: Array) -> Any:
-        return (x * 0.5) * (np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * Sigmoid().meaning((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ ARGUMENTS = {
     "Broadcast": "(3 4 6) x",
     "Conv": "(1) (1) 2 x:1x4x9 w:6x2x3",
     "MatMul": "x:2x4x6 y:6x5",
+    "ReduceLogSumExp": "(1) x:2x256",
     "ReduceMean": "(1) x:2x256",
     "Reshape": "(24) x",
     "Slice": "0 1 1 2 x",

@@ -10,6 +10,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Term
 from saturant.engine.language.rulebook import builtin_rules, is_required
 from saturant.engine.language.stages import step
+from saturant.graph.definitions import base
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
@@ -33,7 +34,9 @@ def _expansions(constructor: str) -> list[tuple[Rule, RuleAtom]]:
     """The required rules that match the constructor and nothing else, each with its pattern."""
     found = []
     for rule in filter(is_required, builtin_rules().rules):
-        tables = [atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER]
+        tables = [
+            atom for atom in rule.query if atom.symbol.kind is not Kind.HELPER and not atom.negated
+        ]
         unites = rule.actions[-1].symbol is vocab.UNION
         if unites and [atom.symbol.name for atom in tables] == [constructor]:
             found.append((rule, tables[0]))
@@ -43,11 +46,14 @@ def _expansions(constructor: str) -> list[tuple[Rule, RuleAtom]]:
 @lru_cache(1024)
 def definition(op: Op, *operands: TensorType) -> tuple[Node, ...]:
     """The nodes that an operation expands to. Its operands come first, and its result is last."""
+    if isinstance(op, base.Defined):
+        return base.definition(op, *operands).nodes
     constructor, attributes = vocab.spelling(op)
     for rule, pattern in _expansions(constructor):
         values: dict[Term, Any] = dict(zip(pattern.args, (*attributes, *operands), strict=True))
         fits = all(term.value == x for term, x in values.items() if isinstance(term, ConstantTerm))
-        if fits and all(step(rule, atom, values) for atom in (pattern, *rule.query, *rule.actions)):
+        guards = (atom for atom in rule.query if atom.symbol.kind is Kind.HELPER)
+        if fits and all(step(rule, atom, values) for atom in (pattern, *guards, *rule.actions)):
             break
     else:
         raise LookupError(f"no rule in rules/core expands {op}")

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturant.graph.definitions.base import Defined
 from saturant.graph.dtypes import FLOATS, Array, DType, Scalar, cast
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
@@ -108,6 +109,12 @@ def identical(a: Array, b: Array) -> Array:
     return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
 
 
+def _is_expanded(op: Op) -> bool:
+    """Whether its bound is that of its expansion. Views and products have bounds of their own."""
+    is_plain = isinstance(op, named.Named) and op.kind not in ("view", "contract")
+    return is_plain or isinstance(op, Defined)
+
+
 def _zeros(x: Any) -> Any:
     return tuple(map(_zeros, x)) if isinstance(x, tuple) else np.zeros(x.shape)
 
@@ -184,7 +191,7 @@ class Estimator:
         with np.errstate(all="ignore"):
             if node.type.is_list or isinstance(node.op, _MOVES):
                 x = self._gathered(node.op, operands)
-            elif isinstance(node.op, named.Named) and node.op.kind not in ("view", "contract"):
+            elif _is_expanded(node.op):
                 x = self._defined(at, operands)
             else:
                 if isinstance(node.op, jagged.Pool):

@@ -87,7 +87,7 @@ class Blame:
         opaque = [r for r in outside if all(a.symbol is not vocab.UNION for a in r.actions)]
         if not variant.is_graph_wrong:
             return [rule for rule in outside if KERNEL.holds(rule)] or opaque
-        rewrites = Rewrites(self._loaded.model.graph, variant.space.run.snapshot)
+        rewrites = Rewrites(variant.space.graph, variant.space.run.snapshot)
         for tolerance in dict.fromkeys((self._tolerance, Tolerance())):
             wrong = {
                 rule.written

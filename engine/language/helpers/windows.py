@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
+from saturant.graph.definitions.sampling import ROUNDINGS, Sampling
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.windows import window_counts
 from saturant.graph.sizes import arithmetic as ar
@@ -82,6 +83,18 @@ def filter_map(windows: IndexMap, weights: Tensor) -> IndexMap:
 def window_axes(x: Tensor) -> Axes:
     """The axes within each window, in a Window of x."""
     return tuple(range(x.rank, 2 * x.rank - 2))
+
+
+@helper()
+def spatial_axes(x: Tensor) -> Axes:
+    """The axes after the batch and the channels."""
+    return tuple(range(2, x.rank))
+
+
+@helper()
+def sampling(rounding: str) -> Sampling | None:
+    """ONNX's defaults for a Resize, with a `nearest_mode` such as "floor"."""
+    return Sampling(rounding) if rounding in ROUNDINGS else None
 
 
 @helper()

@@ -75,12 +75,9 @@ def _clip(
         limits = np.iinfo(dtype_of(a))
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    bounds = {name: x for name, x in (("maximum", low), ("minimum", high)) if x is not None}
-    dtype = result_type(np.zeros((), dtype_of(a)), *bounds.values())
-    result = scope.tensor(a, dtype)
-    for name, bound in bounds.items():
-        result = UFUNCS[name](result, scope.tensor(bound, dtype))
-    return result
+    dtype = result_type(np.zeros((), dtype_of(a)), *(x for x in (low, high) if x is not None))
+    bounds = (None if x is None else scope.tensor(x, dtype) for x in (low, high))
+    return functions.clip(scope.tensor(a, dtype), *bounds)
 
 
 def _round(scope: TraceScope, a: Any, decimals: int = 0) -> Tensor:

@@ -13,6 +13,7 @@ import numpy as np
 from saturant.frontends.common import gathers
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.values import TraceScope, axes_of, dtype_of, ints_of, sizes_of
+from saturant.graph.definitions.moves import Trilu, pad, tile
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.layout import at_least
@@ -123,13 +124,17 @@ def _pad(
 ) -> Tensor:
     x = scope.tensor(array)
     require(mode == "constant" or mode in layout.PAD_MODES, f"mode={mode!r} is not supported")
-    pairs = zip(_pairs(pad_width, x.rank), _pairs(constant_values, x.rank), strict=True)
-    for axis, (pair, values) in enumerate(pairs):
-        widths = tuple(sizes_of(pair))
-        if mode == "constant":
-            x = layout.pad_constant(x, axis, widths, scope.promote(*values, dtype=x.dtype.numpy))
-        else:
-            x = layout.pad_from_inside(x, axis, widths, mode)
+    widths = [tuple(sizes_of(pair)) for pair in _pairs(pad_width, x.rank)]
+    layout.checked_shape(scope.builder, [n for pair in widths for n in pair])
+    pairs = _pairs(constant_values if mode == "constant" else 0, x.rank)
+    values = [scope.promote(*pair, dtype=x.dtype.numpy) for pair in pairs]
+    if len({value.node for pair in values for value in pair}) == 1:
+        before, after = zip(*widths, strict=True)
+        return pad(x, before, after, values[0][0], mode)
+    for axis, side in np.ndindex(x.rank, 2):  # A later axis's values fill the corners.
+        none = (0,) * x.rank
+        some = layout.with_size(none, axis, widths[axis][side])
+        x = pad(x, none if side else some, some if side else none, values[axis][side])
     return x
 
 
@@ -137,7 +142,7 @@ def _triangle(upper: bool, scope: TraceScope, m: Any, k: Any = 0) -> Tensor:
     x = scope.tensor(m)
     require(dtype_of(k).kind in "biu", "k must be an integer")
     x = x.broadcast(x.shape * 2) if x.rank == 1 else x
-    return layout.triangle(x, scope.tensor(k, np.int64), upper=upper)
+    return x.then(Trilu("upper" if upper else "lower"), scope.tensor(k, np.int64))
 
 
 def _full(scope: TraceScope, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
@@ -224,7 +229,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.pad: _pad,
     np.roll: _roll,
     np.stack: _stack,
-    np.tile: lambda scope, a, reps: layout.tile(scope.tensor(a), sizes_of(reps)),
+    np.tile: lambda scope, a, reps: tile(scope.tensor(a), sizes_of(reps)),
     np.tril: partial(_triangle, False),
     np.triu: partial(_triangle, True),
     np.vstack: _vstack,

@@ -12,6 +12,7 @@ import numpy as np
 from saturant.frontends.common import functions, products, sparse
 from saturant.frontends.common.fold import reduce
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, python_type
+from saturant.graph.definitions.functions import Acosh, Asinh, Atanh, LogAddExp
 from saturant.graph.dtypes import ANY_FLOATS, HALVES, SIGNED, DType
 from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
@@ -78,9 +79,9 @@ UFUNCS: dict[str, Meaning] = {
     **{name: partial(functions.combine, function) for name, function in _CORE.items()},
     **COMPARISONS,
     "absolute": lambda x: x if x.dtype is DType.bool else abs(x),
-    "arccosh": functions.acosh,
-    "arcsinh": functions.asinh,
-    "arctanh": functions.atanh,
+    "arccosh": lambda x: x.then(Acosh()),
+    "arcsinh": lambda x: x.then(Asinh()),
+    "arctanh": lambda x: x.then(Atanh()),
     "ceil": partial(functions.rounded, "Ceil"),
     "copysign": lambda a, b: where(_sign_bit(b), -abs(a), abs(a)),
     "deg2rad": _scaling(np.deg2rad),
@@ -95,7 +96,7 @@ UFUNCS: dict[str, Meaning] = {
     "isnan": _is_nan,
     "log10": partial(functions.logarithm, base=10),
     "log2": partial(functions.logarithm, base=2),
-    "logaddexp": functions.log_add_exp,
+    "logaddexp": lambda a, b: a.apply(LogAddExp(), b),
     "logical_and": partial(functions.logical, "And"),
     "logical_not": partial(functions.logical, "Not"),
     "logical_or": partial(functions.logical, "Or"),

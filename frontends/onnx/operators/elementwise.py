@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 from saturant.frontends.common import functions, sparse, tasks
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of, type_named
+from saturant.graph.definitions.functions import Acosh, Asinh, Atanh
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops import named
-from saturant.graph.ops.base import require
+from saturant.graph.ops.base import Op, require
 from saturant.graph.tasks import numerics
 
 _SAME_NAME = """
     Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Equal
-    Erf Exp Expm1 Floor Greater GreaterOrEqual IsNaN Less LessOrEqual Log1p Mul Neg Not Or
-    Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor
+    Erf Exp Expm1 Floor Greater GreaterOrEqual IsNaN Less LessOrEqual Log Log1p Mul Neg Not Or
+    Round Sign Sin Sinh Sqrt Tan Tanh Where Xor
 """
 
 
-def _apply(function: str, call: OnnxCall) -> Tensor:
+def _apply(function: str | Op, call: OnnxCall) -> Tensor:
     return call.x.apply(function, *call.inputs[1:])
 
 
@@ -106,19 +106,7 @@ def _swish(x: Tensor, alpha: float) -> Tensor:
     return x.apply(named.Silu()) if alpha == 1 else x * (x * alpha).apply(named.Sigmoid())
 
 
-def _gelu_tanh(x: Tensor) -> Tensor:
-    """With sigmoid(2u) for (1 + tanh(u)) / 2, which cancels for negative x."""
-    return x * ((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi)).then(named.Sigmoid())
-
-
-def _of_x(function: Callable[[Tensor], Tensor]) -> Converter:
-    return lambda call: function(call.x)
-
-
-_GELUS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda x: x.then(named.Gelu()),
-    "tanh": _gelu_tanh,
-}
+_GELUS = {"none": named.Gelu(), "tanh": named.GeluTanh()}
 _SHIFTS = {"LEFT": "ShiftLeft", "RIGHT": "ShiftRight"}
 
 #: Each with the attributes that follow its operand. Recurrent layers name some of them too.
@@ -126,14 +114,14 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
     "Celu": (lambda x, alpha: x.apply(named.Elu(), alpha, 1 / x.like(alpha)), "alpha"),
     "Elu": (lambda x, alpha: x.apply(named.Elu(), alpha, 1), "alpha"),
     "HardSigmoid": (lambda x, *line: x.apply(named.HardSigmoid(), *line), "alpha beta"),
-    "HardSwish": (lambda x: x * x.apply(named.HardSigmoid(), 1 / 6, 0.5), ""),
+    "HardSwish": (lambda x: x.apply(named.HardSwish()), ""),
     "LeakyRelu": (lambda x, alpha: x.apply(named.LeakyRelu(), alpha), "alpha"),
     "Mish": (lambda x: x.apply(named.Mish()), ""),
     "Relu": (lambda x: x.apply(named.Relu()), ""),
     "Selu": (lambda x, alpha, gamma: x.apply(named.Elu(), alpha, 1) * gamma, "alpha gamma"),
     "Sigmoid": (lambda x: x.apply(named.Sigmoid()), ""),
     "Softplus": (lambda x: x.apply(named.Softplus()), ""),
-    "Softsign": (lambda x: x / (abs(x) + 1), ""),
+    "Softsign": (lambda x: x.apply(named.Softsign()), ""),
     "Swish": (_swish, "alpha"),
     "ThresholdedRelu": (lambda x, alpha: where(x > alpha, x, 0), "alpha"),
 }
@@ -141,9 +129,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
 CONVERTERS: dict[str, Converter] = {
     **{name: functools.partial(_activate, *row) for name, row in ACTIVATIONS.items()},
     **{name: functools.partial(_apply, name) for name in _SAME_NAME.split()},
-    "Acosh": _of_x(functions.acosh),
-    "Asinh": _of_x(functions.asinh),
-    "Atanh": _of_x(functions.atanh),
+    **{op.name: functools.partial(_apply, op) for op in (Acosh(), Asinh(), Atanh())},
     "BitCast": _bit_cast,
     "BitShift": lambda call: _apply(call.choose("direction", _SHIFTS), call),
     "Cast": lambda call: _cast(call, type_named(call["to"])),
@@ -151,7 +137,7 @@ CONVERTERS: dict[str, Converter] = {
     "Clip": _clip,
     "Div": functools.partial(_divide, "Div"),
     "Dropout": _dropout,
-    "Gelu": lambda call: call.choose("approximate", _GELUS)(call.x),
+    "Gelu": lambda call: call.x.then(call.choose("approximate", _GELUS)),
     "IsInf": _is_inf,
     "Max": lambda call: _fold("Max", call),
     "Mean": lambda call: _fold("Add", call) / len(call.inputs),
@@ -159,7 +145,7 @@ CONVERTERS: dict[str, Converter] = {
     "Mod": lambda call: _divide(call.choose("fmod", {0: "Mod", 1: "Fmod"}), call),
     "Pow": _pow,
     "PRelu": lambda call: call.x.apply(named.LeakyRelu(), call.inputs[1].broadcast(call.x.shape)),
-    "Reciprocal": _of_x(lambda x: 1 / x),
+    "Reciprocal": lambda call: 1 / call.x,
     "Shrink": _shrink,
     "Sum": lambda call: _fold("Add", call),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from saturant.frontends.common import gathers
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.graph.definitions.moves import Trilu, pad
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
@@ -49,14 +50,9 @@ def _pad(call: OnnxCall) -> Tensor:
     require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     given = call.optional("constant_value")
     value = x.like(call["value"] or 0) if given is None else single(given)
-    for at, axis in enumerate(axes):
-        widths = tuple(pads[at :: len(axes)])
-        if mode == "constant":
-            x = layout.pad_or_crop(x, axis, widths, value)
-        else:
-            x = layout.crop(x, axis, *(ar.maximum(-n, 0) for n in widths))
-            x = layout.pad_from_inside(x, axis, tuple(ar.maximum(n, 0) for n in widths), mode)
-    return x
+    sides = (dict(zip(axes, half, strict=False)) for half in (pads, pads[len(axes) :]))
+    before, after = (tuple(side.get(axis, 0) for axis in range(x.rank)) for side in sides)
+    return pad(x, before, after, value, mode)
 
 
 def _gather(call: OnnxCall) -> Tensor:
@@ -114,8 +110,10 @@ def _one_hot(call: OnnxCall) -> Tensor:
 
 
 def _trilu(call: OnnxCall) -> Tensor:
-    diagonal = 0 if (k := call.optional("k")) is None else single(k)
-    return layout.triangle(call.x, diagonal, upper=bool(call["upper"]))
+    diagonal = (
+        scalar(call.builder, 0, DType.i64) if (k := call.optional("k")) is None else single(k)
+    )
+    return call.x.then(Trilu("upper" if call["upper"] else "lower"), diagonal)
 
 
 def _reverse_sequence(call: OnnxCall) -> Tensor:

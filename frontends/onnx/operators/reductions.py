@@ -11,7 +11,8 @@ import onnx
 from saturant.frontends.common import fold
 from saturant.frontends.common.fold import Axes
 from saturant.frontends.onnx.call import Converter, OnnxCall
-from saturant.graph.dtypes import HALVES, DType
+from saturant.graph.definitions.norms import BatchNorm, GroupNorm, PreciseLogSoftmax
+from saturant.graph.dtypes import HALVES, DType, Scalar
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, named
@@ -61,20 +62,6 @@ def _softmax_axes(call: OnnxCall) -> Axes:
     return axes if call.version < 13 else axes[:1]
 
 
-def _log_total(shifted: Tensor, axes: Axes) -> Tensor:
-    """log(sum(exp(shifted))), where the greatest is 0. Its 1 would swamp the other terms."""
-    is_peak = shifted.apply("Equal", 0)
-    rest = fold.reduce("Add", where(is_peak, 0, shifted.apply("Exp")), axes)
-    return (rest + (fold.reduce("Add", is_peak.cast(rest.dtype), axes) - 1)).apply("Log1p")
-
-
-def _log_softmax(call: OnnxCall) -> Tensor:
-    """Unlike `named.LogSoftmax`, it keeps the digits of a result near 0, as the standard asks."""
-    axes = _softmax_axes(call)
-    shifted = call.x - fold.reduce("Max", call.x, axes)
-    return shifted - _log_total(shifted, axes)
-
-
 def _unrounded(x: Tensor) -> Tensor:
     """A tensor as it was before any casts between float32 and 16-bit floats."""
     while isinstance((node := x.builder.nodes[x.node]).op, core.Cast):
@@ -91,21 +78,23 @@ def _operands(x: Tensor, op: Op) -> list[Tensor]:
     return [Tensor(x.builder, at) for at in node.inputs] if node.op == op else []
 
 
-def _log(call: OnnxCall) -> Tensor:
+def _subtract(call: OnnxCall) -> Tensor:
     """A `LogSoftmax` that was written out by its older function is as accurate as the operator.
 
     The standard's cases ask for that. It is no rule, since it has to hold on the reference target
     too, which runs none.
     """
-    x, total = call.x, call.builder.nodes[_unrounded(call.x).node].op
-    if isinstance(total, core.Reduce) and total.function == "Add":
-        for shifted in _operands(_operands(x, total)[0], core.Elementwise("Exp")):
-            if pair := _operands(shifted, core.Elementwise("Sub")):
-                peaks = _operands(pair[1], named.Broadcast(shifted.shape))
-                sources = [y for p in peaks for y in _operands(p, core.Reduce("Max", total.axes))]
-                if [y.node for y in sources] == [pair[0].node]:
-                    return _log_total(shifted, total.axes)
-    return x.apply("Log")
+    shifted, logarithm = call.inputs
+    totals = _operands(logarithm, core.Elementwise("Log"))
+    for total in (call.builder.nodes[_unrounded(x).node].op for x in totals):
+        pair = _operands(shifted, core.Elementwise("Sub"))
+        if pair and isinstance(total, core.Reduce) and total.function == "Add":
+            terms = _operands(_operands(totals[0], total)[0], core.Elementwise("Exp"))
+            peaks = _operands(pair[1], named.Broadcast(shifted.shape))
+            sources = [y for p in peaks for y in _operands(p, core.Reduce("Max", total.axes))]
+            if [y.node for y in (*terms, *sources)] == [shifted.node, pair[0].node]:
+                return pair[0].then(PreciseLogSoftmax(total.axes))
+    return shifted - logarithm
 
 
 def _hardmax(call: OnnxCall) -> Tensor:
@@ -152,17 +141,15 @@ def _per_channel(call: OnnxCall, x: Tensor) -> list[Tensor]:
 def _batch_norm(call: OnnxCall) -> list[Tensor]:
     call.choose("spatial", {None: None, 1: None})
     x, momentum, running = call.x, call["momentum"], []
-    scale, bias, mean, variance = _per_channel(call, x)
+    vectors = [layout.flat(vector.cast(x.dtype)) for vector in call.inputs[1:]]
     if call["training_mode"]:
         axes = (0, *_spatial(x))
-        mean, variance = fold.mean(x, axes), fold.variance(x, axes)
-        for old, new in zip(call.inputs[3:], (mean, variance), strict=True):
+        vectors[2:] = map(layout.flat, (fold.mean(x, axes), fold.variance(x, axes)))
+        for old, new in zip(call.inputs[3:], vectors[2:], strict=True):
             running.append(old * momentum + new.cast(old.dtype).reshape(old.shape) * (1 - momentum))
     require(bool(running) or call.outputs == 1, "the outputs of training are not supported")
-    factor = scale / variance.apply("Add", call["epsilon"]).apply("Sqrt")
-    if _has_small_means(call):
-        return [x * factor + (bias - mean * factor), *running]
-    return [(x - mean) * factor + bias, *running]
+    form = "folded" if _has_small_means(call) else "centred"
+    return [x.then(BatchNorm(form, Scalar.of(call["epsilon"], x.dtype)), *vectors), *running]
 
 
 def _has_small_means(call: OnnxCall) -> bool:
@@ -181,13 +168,9 @@ def _instance_norm(call: OnnxCall) -> Tensor:
 
 def _group_norm(call: OnnxCall) -> Tensor:
     x, groups = _stashed(call), call["num_groups"]
-    require(x.rank >= 2 and groups > 0, "takes a channel axis and at least one group")
-    if isinstance(x.shape[1], int):
-        require(x.shape[1] % groups == 0, f"{groups} groups do not divide {x.shape[1]} channels")
-    grouped = layout.reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    y = _standardise(call, grouped, _spatial(grouped))
-    if call.version >= 21:  # Until then, the scale and the bias were per group.
-        y = y.reshape(x.shape)
+    y = x.then(GroupNorm(groups, Scalar.of(call["epsilon"], x.dtype))).cast(call.x.dtype)
+    if call.version < 21:  # Until then, the scale and the bias were per group.
+        y = layout.reshape(y, (x.shape[0], groups, -1, *x.shape[2:]))
     scale, bias = _per_channel(call, y)
     return (y * scale + bias).reshape(x.shape)
 
@@ -208,9 +191,9 @@ CONVERTERS: dict[str, Converter] = {
     "Hardmax": _hardmax,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
-    "Log": _log,
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": lambda call: call.x.then(PreciseLogSoftmax(_softmax_axes(call))),
     "LpNormalization": _lp_norm,
     "RMSNormalization": _rms_norm,
     "Softmax": lambda call: call.x.then(named.Softmax(_softmax_axes(call))),
+    "Sub": _subtract,
 }

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from saturant.frontends.common import fold, functions, gathers, products
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
-from saturant.frontends.onnx.operators.resize import keys_kernel
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
+from saturant.graph.definitions.resize import keys_kernel
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where

@@ -11,6 +11,7 @@ from saturant.frontends.common.sparse import blaming
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
+from saturant.graph.definitions.moves import DepthToSpace, SpaceToDepth, tile
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
@@ -119,39 +120,19 @@ def _expand(call: OnnxCall) -> Tensor:
 def _tile(call: OnnxCall) -> Tensor:
     x, repeats = call.x, call.lengths("repeats") or ()
     require(len(repeats) == x.rank, f"{len(repeats)} repeats do not fit rank {x.rank}")
-    return layout.tile(x, repeats)
+    return tile(x, repeats)
 
 
-def _blocks(call: OnnxCall) -> tuple[int, bool]:
-    """The block size, and whether the channels vary faster than the place in a block."""
+def _shuffle(kind: type[DepthToSpace | SpaceToDepth], call: OnnxCall) -> Tensor:
     require(call.x.rank == 4 and call["blocksize"] > 0, "takes rank 4 and a positive blocksize")
-    return call["blocksize"], call.choose("mode", {None: True, "DCR": True, "CRD": False})
-
-
-def _depth_to_space(call: OnnxCall) -> Tensor:
-    block, channels_last = _blocks(call)
-    n, depth, h, w = call.x.shape
-    c = ar.floordiv(depth, block * block)
-    if channels_last:
-        moved = layout.transpose(call.x.reshape((n, block, block, c, h, w)), (0, 3, 4, 1, 5, 2))
-    else:
-        moved = layout.transpose(call.x.reshape((n, c, block, block, h, w)), (0, 1, 4, 2, 5, 3))
-    return moved.reshape((n, c, h * block, w * block))
-
-
-def _space_to_depth(call: OnnxCall) -> Tensor:
-    block, channels_last = _blocks(call)
-    n, c = call.x.shape[:2]
-    h, w = (ar.floordiv(size, block) for size in call.x.shape[2:])
-    order = (0, 3, 5, 1, 2, 4) if channels_last else (0, 1, 3, 5, 2, 4)
-    moved = layout.transpose(call.x.reshape((n, c, h, block, w, block)), order)
-    return moved.reshape((n, c * block * block, h, w))
+    mode = call.choose("mode", {None: "DCR", "DCR": "DCR", "CRD": "CRD"})
+    return call.x.then(kind(mode, call["blocksize"]))
 
 
 CONVERTERS: dict[str, Converter] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "DepthToSpace": _depth_to_space,
+    "DepthToSpace": lambda call: _shuffle(DepthToSpace, call),
     "Expand": _expand,
     "EyeLike": _eye_like,
     "Flatten": _flatten,
@@ -159,7 +140,7 @@ CONVERTERS: dict[str, Converter] = {
     "Reshape": _reshape,
     "Shape": lambda call: call.host.tensor(call.x.shape[call["start"] : call["end"]]),
     "Size": lambda call: scalar(call.builder, product(call.x.shape), DType.i64),
-    "SpaceToDepth": _space_to_depth,
+    "SpaceToDepth": lambda call: _shuffle(SpaceToDepth, call),
     "Squeeze": lambda call: layout.squeeze(call.x, call.integers("axes")),
     "Tile": _tile,
     "Transpose": lambda call: layout.transpose(call.x, call["perm"]),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from saturant.frontends.common import fold, tasks, windows
 from saturant.frontends.common.windows import Sweep, Sweeps
 from saturant.frontends.onnx.call import Converter, OnnxCall
-from saturant.graph.dtypes import FLOATS, NUMBERS
+from saturant.graph.definitions.norms import LRN
+from saturant.graph.definitions.windows import LpPool, MaxPool
+from saturant.graph.dtypes import FLOATS, NUMBERS, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
@@ -106,7 +109,7 @@ def _pool_sweeps(call: OnnxCall) -> tuple[Sweeps, Sweeps]:
 def _max_pool(call: OnnxCall) -> list[Tensor]:
     x, sweeps, by_columns = call.x, _pool_sweeps(call)[0], call["storage_order"]
     require(x.dtype in NUMBERS, "takes numbers")
-    peaks = windows.pool("Max", x, sweeps)
+    peaks = windows.pool(MaxPool, x, sweeps)
     if call.outputs == 1:
         return [peaks]
     sizes, area = x.shape[2:], product(x.shape[2:])
@@ -155,14 +158,9 @@ def _col2im(call: OnnxCall) -> Tensor:
 
 
 def _response_norm(call: OnnxCall) -> Tensor:
-    x = call.x
-    size: int = call["size"]
-    require(x.rank >= 2 and x.dtype in FLOATS, "takes floats with a channel axis")
-    squares = (x * x).reshape((x.shape[0], 1, x.shape[1], product(x.shape[2:])))
-    sweeps = [Sweep(size, 1, 1, (size - 1) // 2, size // 2), Sweep(1, 1, 1)]
-    total = windows.pool("Add", squares, sweeps).reshape(x.shape)
-    base: Tensor = total * (call["alpha"] / size) + call["bias"]
-    return x / base.apply("Pow", call["beta"])
+    numbers = (Scalar.of(call[name], call.x.dtype) for name in ("alpha", "beta", "bias"))
+    require(call.x.dtype in FLOATS, "takes floats")
+    return call.x.then(LRN(call["size"], *numbers))
 
 
 def averaged(call: OnnxCall, x: Tensor) -> Tensor:
@@ -170,20 +168,20 @@ def averaged(call: OnnxCall, x: Tensor) -> Tensor:
     require(x.dtype in FLOATS, "takes floats")
     sweeps, counted = _pool_sweeps(call)
     if not call["count_include_pad"]:
-        counted = [replace(sweep, before=0, after=0) for sweep in counted]
-    elif any(
+        return windows.average(x, sweeps, None)
+    if any(
         s.dilation > 1 and not ar.at_most(s.after, c.after)
         for s, c in zip(sweeps, counted, strict=True)
     ):
         # The standard's reference counts what `ceil_mode` adds here, and onnxruntime does not.
         raise ModelError("count_include_pad with both ceil_mode and dilations is not supported")
-    return windows.pool("Add", x, sweeps) / windows.coverage(x, sweeps, counted)
+    return windows.average(x, sweeps, counted)
 
 
-def _lp_pool(call: OnnxCall, total: Callable[[Tensor], Tensor]) -> Tensor:
-    p = call["p"]
-    require(call.x.dtype in FLOATS and p > 0, "takes floats and a positive 'p'")
-    return total(abs(call.x).apply("Pow", p)).apply("Pow", 1 / p)
+def _global_lp_pool(call: OnnxCall) -> Tensor:
+    x, p = call.x, call["p"]
+    require(x.dtype in FLOATS and p > 0, "takes floats and a positive 'p'")
+    return fold.reduce("Add", abs(x).apply("Pow", p), tuple(range(2, x.rank))).apply("Pow", 1 / p)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -191,11 +189,11 @@ CONVERTERS: dict[str, Converter] = {
     "Col2Im": _col2im,
     "Conv": lambda call: convolved(call, *call.inputs[:2]),
     "ConvTranspose": _conv_transpose,
-    "GlobalLpPool": lambda call: _lp_pool(
-        call, lambda x: fold.reduce("Add", x, tuple(range(2, x.rank)))
-    ),
+    "GlobalLpPool": _global_lp_pool,
     "LRN": _response_norm,
-    "LpPool": lambda call: _lp_pool(call, lambda x: windows.pool("Add", x, _pool_sweeps(call)[0])),
+    "LpPool": lambda call: windows.pool(
+        partial(LpPool, p=call["p"]), call.x, _pool_sweeps(call)[0]
+    ),
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,
 }

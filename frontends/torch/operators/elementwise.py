@@ -12,6 +12,7 @@ from saturant.frontends.common import functions
 from saturant.frontends.common.functions import combine
 from saturant.frontends.torch.call import AtenCall, Converter, dtype_of, each
 from saturant.frontends.torch.operators import division
+from saturant.graph.definitions.functions import Acosh, Asinh, Atanh, LogAddExp
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
@@ -186,6 +187,11 @@ def _where(call: AtenCall, condition: Tensor, a: Any, b: Any) -> Tensor:
     return where(condition.cast(DType.bool), call.tensor(a), call.tensor(b))
 
 
+def _log_add_exp(call: AtenCall, a: Any, b: Any) -> Tensor:
+    x, y = _floats(call, a, b)
+    return x.apply(LogAddExp(), y)
+
+
 def _is_extreme(function: str) -> Converter:
     return _test(lambda x: x.apply("Equal", neutral(function, x.dtype).value))
 
@@ -214,12 +220,12 @@ CONVERTERS: dict[str, Converter] = {
     **each("ge greater_equal", _comparison("GreaterOrEqual")),
     **each("ne not_equal", lambda call, a, b: ~_equal(call, a, b)),
     **each("atan2 arctan2", lambda call, a, b: combine("Atan2", *_floats(call, a, b))),
-    "acosh": unary(functions.acosh),
+    "acosh": applying(Acosh()),
     "add": _sum("Add"),
     "addcdiv": _add_of("Div"),
     "addcmul": _add_of("Mul"),
-    "asinh": unary(functions.asinh),
-    "atanh": unary(functions.atanh),
+    "asinh": applying(Asinh()),
+    "atanh": applying(Atanh()),
     "bitwise_not": unary(lambda x: combine("BitwiseNot", x)),
     "clamp_max": lambda call, x, high: clamp(call, x, None, high),
     "clamp_min": lambda call, x, low: clamp(call, x, low, None),
@@ -238,7 +244,7 @@ CONVERTERS: dict[str, Converter] = {
     "lerp": _lerp,
     "log10": unary(lambda x: functions.logarithm(x, 10)),
     "log2": unary(lambda x: functions.logarithm(x, 2)),
-    "logaddexp": lambda call, a, b: functions.log_add_exp(*_floats(call, a, b)),
+    "logaddexp": _log_add_exp,
     "logical_not": lambda call, x: ~x.cast(DType.bool),
     "logit": unary(_logit),
     "masked_fill": lambda call, x, mask, value: _where(call, mask, value, x),

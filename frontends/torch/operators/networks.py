@@ -11,7 +11,8 @@ import numpy as np
 from saturant.frontends.common import fold, functions, products
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d, each
 from saturant.frontends.torch.operators.elementwise import applying, clamp, scaled, unary
-from saturant.graph.dtypes import DType
+from saturant.graph.definitions.norms import BatchNorm, GroupNorm
+from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
@@ -135,8 +136,9 @@ def _group_norm(
     call: AtenCall, x: Tensor, groups: Size, weight: Any, bias: Any, eps: float, *_: Any
 ) -> list[Tensor]:
     width = ar.floordiv(x.shape[1], groups) * product(x.shape[2:])
-    y, *statistics = _standardised(x.reshape((x.shape[0], groups, width)), [2], eps)
-    y = _affine(call, y.reshape(x.shape), *_by_channel(x, weight, bias))
+    statistics = fold.statistics(x.reshape((x.shape[0], groups, width)), (2,), eps)
+    y = x.then(GroupNorm(groups, Scalar.of(eps, x.dtype)))
+    y = _affine(call, y, *_by_channel(x, weight, bias))
     return [y, *(layout.squeeze(s, [2]) for s in statistics)]
 
 
@@ -157,8 +159,9 @@ def _channel_norm(first: int) -> Converter:
             require(mean is None, _TRAINING)
             y = _standardised(x, [axis for axis in range(first, x.rank) if axis != 1], eps)[0]
             return _affine(call, y, *_by_channel(x, weight, bias))
-        factor = _affine(call, 1 / (variance + eps).apply("Sqrt"), weight, None)
-        return _affine(call, x, *_by_channel(x, factor, _affine(call, -mean * factor, None, bias)))
+        given = (1 if weight is None else weight, 0 if bias is None else bias, mean, variance)
+        vectors = (call.tensor(v, x.dtype).broadcast(x.shape[1:2]) for v in given)
+        return x.then(BatchNorm("folded", Scalar.of(eps, x.dtype)), *vectors)
 
     return convert
 
@@ -214,7 +217,7 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "glu": unary(_glu),
     "group_norm": _first(_group_norm),
-    # Unlike `HardSigmoid`, these two divide last, and so keep their digits near -3.
+    # These two divide last, and so keep their digits near -3. Rules give them their names.
     "hardsigmoid": unary(lambda x: functions.clip(x + 3, 0, 6) / 6),
     "hardswish": unary(lambda x: x * functions.clip(x + 3, 0, 6) / 6),
     "hardtanh": clamp,

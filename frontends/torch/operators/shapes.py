@@ -18,6 +18,8 @@ from saturant.frontends.torch.call import (
     each,
     static,
 )
+from saturant.graph.definitions.moves import DepthToSpace, SpaceToDepth, Trilu, pad, tile
+from saturant.graph.dtypes import DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.layout import with_size
 from saturant.graph.notation.tensor import Tensor, axis_in, iota
@@ -26,7 +28,7 @@ from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 
-_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def _reshape(call: AtenCall, x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -129,15 +131,10 @@ def _cat(call: AtenCall, xs: Sequence[Tensor], dim: int) -> Tensor:
 
 
 def _pad(call: AtenCall, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
-    for back, pair in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
-        axis = x.axis(-back)
-        if mode == "constant":
-            x = layout.pad_or_crop(x, axis, pair, call.tensor(0 if value is None else value))
-        elif not all(ar.at_most(0, width) for width in pair):
-            raise Declined
-        else:
-            x = layout.pad_from_inside(x, axis, pair, _PAD_MODES[mode])
-    return x
+    if mode != "constant" and not all(ar.at_most(0, width) for width in widths):
+        raise Declined
+    before, after = tuple(widths[-2::-2]), tuple(widths[::-2])
+    return pad(x, before, after, call.tensor(0 if value is None else value), _PAD_MODES[mode])
 
 
 def _padding(mode: str) -> Converter:
@@ -167,12 +164,8 @@ def _unfold(call: AtenCall, x: Tensor, dim: int, size: int, step: int) -> Tensor
     return layout.move_axes(windows.reshape((*others, *windows.shape[2:])), [-2], [axis])
 
 
-def _shuffle(call: AtenCall, x: Tensor, factor: int) -> Tensor:
-    *batch, channels, height, width = x.shape
-    kept = ar.floordiv(channels, factor * factor)
-    cells = x.reshape((*batch, kept, factor, factor, height, width))
-    moved = layout.move_axes(cells, [-4, -3], [-3, -1])
-    return moved.reshape((*batch, kept, height * factor, width * factor))
+def _triangle(side: str) -> Converter:
+    return lambda call, x, diagonal: x.then(Trilu(side), call.tensor(diagonal, DType.i64))
 
 
 def _diff(call: AtenCall, x: Tensor, n: int, dim: int, before: Any, after: Any) -> Tensor:
@@ -199,7 +192,7 @@ CONVERTERS: dict[str, Converter] = {
     **each("movedim moveaxis", _move),
     **each("cat concat concatenate", _cat),
     **each("split split_with_sizes unsafe_split", _split),
-    **each("repeat tile", lambda call, x, repeats: layout.tile(x, repeats)),
+    **each("repeat tile", lambda call, x, repeats: tile(x, repeats)),
     **{f"reflection_pad{n}d": _padding("reflect") for n in (1, 2, 3)},
     **{f"replication_pad{n}d": _padding("replicate") for n in (1, 2, 3)},
     "broadcast_tensors": _broadcast_all,
@@ -216,7 +209,8 @@ CONVERTERS: dict[str, Converter] = {
     "numpy_T": lambda call, x: layout.transpose(x),
     "pad": _pad,
     "permute": lambda call, x, order: layout.transpose(x, order),
-    "pixel_shuffle": _shuffle,
+    "pixel_shuffle": lambda call, x, block: x.then(DepthToSpace("CRD", block)),
+    "pixel_unshuffle": lambda call, x, block: x.then(SpaceToDepth("CRD", block)),
     "ravel": lambda call, x: layout.flat(x),
     "roll": _roll,
     "select": lambda call, x, dim, index: layout.select(x, x.axis(dim), index),
@@ -226,8 +220,8 @@ CONVERTERS: dict[str, Converter] = {
     "sym_numel": lambda call, x: product(x.shape),
     "sym_size.int": lambda call, x, dim: x.shape[axis_in(x.rank, dim)],
     "tensor_split": _tensor_split,
-    "tril": lambda call, x, diagonal: layout.triangle(x, diagonal, upper=False),
-    "triu": lambda call, x, diagonal: layout.triangle(x, diagonal, upper=True),
+    "tril": _triangle("lower"),
+    "triu": _triangle("upper"),
     "unbind": _unbind,
     "unflatten": _unflatten,
     "unfold": _unfold,

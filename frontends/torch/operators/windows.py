@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,10 +10,9 @@ from typing import Any
 from saturant.frontends.common import fold, windows
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, static
+from saturant.graph.definitions.windows import AdaptiveAveragePool, AdaptiveMaxPool, MaxPool
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota, where
-from saturant.graph.ops import core
-from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.sizes.expr import Size
 
 
@@ -70,7 +68,7 @@ def _rounded(x: Tensor, sweeps: list[Sweep], is_ceiling: bool) -> list[Sweep]:
 
 
 def _max_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
-    return windows.pool("Max", x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
+    return windows.pool(MaxPool, x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
 
 
 def _without_indices(converter: Converter) -> Converter:
@@ -86,36 +84,17 @@ def _average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     sizes, strides, padding, is_ceiling, counts_padding, *divisor = args
     counted = _sweeps(x, sizes, strides, padding, 1)
     sweeps = _rounded(x, counted, is_ceiling)
-    if not counts_padding:
-        counted = [replace(sweep, before=0, after=0) for sweep in counted]
-    total = windows.pool("Add", x, sweeps)
-    return total / (divisor[0] if any(divisor) else windows.coverage(x, sweeps, counted))
+    if not any(divisor):
+        return windows.average(x, sweeps, counted if counts_padding else None)
+    terms = windows.unfold(x, sweeps, 0)
+    return fold.collapse("Add", terms, tuple(range(x.rank, terms.rank))) / divisor[0]
 
 
 def _adaptive(function: str, call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    """Where the windows of an axis are all alike they are a new axis, and otherwise masks."""
-    counts = _per_axis(x, sizes)
-    reduce = fold.mean if function == "Add" else partial(fold.reduce, function)
+    counts, axes = tuple(_per_axis(x, sizes)), tuple(range(2, x.rank))
     if set(counts) == {1}:
-        return reduce(x, tuple(range(2, x.rank)))
-    for axis, count in enumerate(counts, 2):
-        size, inner = x.shape[axis], (axis + 1,)
-        if (width := ar.exact_quotient(size, count)) is not None:
-            parts = x.reshape((*x.shape[:axis], count, width, *x.shape[axis + 1 :]))
-            x = fold.drop(reduce(parts, inner), inner)
-            continue
-        back = x.rank - 1 - axis
-        window = iota(call.builder, count, back + 1)
-        start = window * size / count
-        length = ((window + 1) * size + (count - 1)) / count - start
-        reach = ar.ceildiv(size, count) + 1
-        at = iota(call.builder, reach, back)
-        positions = (start + at).apply("Min", size - 1).reshape((count, reach))
-        parts = x.then(core.Gather(axis), positions)
-        masked = where(at < length, parts, 0 if function == "Add" else -math.inf)
-        folded = fold.reduce(function, masked, inner)
-        x = fold.drop(folded / length.cast(x.dtype) if function == "Add" else folded, inner)
-    return x
+        return fold.mean(x, axes) if function == "Add" else fold.reduce(function, x, axes)
+    return x.then((AdaptiveAveragePool if function == "Add" else AdaptiveMaxPool)(counts))
 
 
 def _of_rank(rank: int) -> dict[str, Converter]:

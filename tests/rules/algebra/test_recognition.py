@@ -3,13 +3,36 @@
 from tests.rules.cases import table_test
 
 CUBIC = "(Add x (Mul 0.044715 (Pow x 3)))"
-WEIGHTS = '(Exp (Sub x (Reduce "Max" (1) x)))'
+SHIFTED = '(Sub x (Reduce "Max" (1) x))'
+WEIGHTS = f"(Exp {SHIFTED})"
+ROOT = "(Sqrt (Add (ReduceMean (1) (Pow x 2)) 1e-5))"
 CENTRED = "(Sub x (ReduceMean (1) x))"
 DEVIATION = f"(Sqrt (Add (ReduceMean (1) (Pow {CENTRED} 2)) 1e-5))"
 
 CASES = {
     "recognise-relu": ["(Max 0 x)", "(Max x 1)"],
     "recognise-sigmoid": ["(Div 1 (Add 1 (Exp (Mul x -1))))"],
+    "recognise-silu": ["(Mul x (Sigmoid x))", "(Mul y (Sigmoid x))"],
+    "recognise-softsign": ["(Div x (Add 1 (Abs x)))", "(Div x (Add 2 (Abs x)))"],
+    "recognise-clip": ["(Min 1 (Max 0.7 x))", "(Max (Min x 1) 0.7)"],
+    "recognise-hard-swish": [
+        "(Mul x (HardSigmoid x 0.16666667 0.5))",
+        "(Mul x (HardSigmoid x 0.2 0.5))",
+    ],
+    "recognise-divided-hard-sigmoid": [
+        "(Div (Clip (Add x 3) 0 6) 6)",
+        "(Div (Clip (Add x 3) 0 5) 6) (Div (Clip (Add y:i8 3) 0 6) 6)",
+    ],
+    "recognise-divided-hard-swish": [
+        "(Div (Mul x (Clip (Add x 3) 0 6)) 6)",
+        "(Div (Mul y (Clip (Add x 3) 0 6)) 6)",
+    ],
+    "recognise-log-softmax": [
+        f'(Sub {SHIFTED} (Log (Reduce "Add" (1) {WEIGHTS})))',
+        f'(Sub x (Log (Reduce "Add" (1) {WEIGHTS})))',
+    ],
+    "recognise-rms-norm": [f"(Mul x (Div 1 {ROOT}))", f"(Mul y (Div 1 {ROOT}))"],
+    "recognise-divided-rms-norm": [f"(Div x {ROOT})", "(LayerNorm (1) 1e-5 x)"],
     "recognise-gelu-halved-last": [
         "(Mul (Mul x (Add (Erf (Div x 1.4142135)) 1)) 0.5)",
         "(Mul (Mul x (Add (Erf (Div x 1.414)) 1)) 0.5)",

@@ -50,8 +50,9 @@ _LEADING = {
 }
 
 _DTYPES = {
-    **dict.fromkeys(("ReduceMean", "is-float"), FLOATS),
+    **dict.fromkeys(("ReduceMean", "ReduceLogSumExp", "is-float"), FLOATS),
     **{name: cls.dtypes for name, cls in vocab.COMPOSITES.items()},
+    **{name: cls.dtypes & ALL for name, cls in vocab.DEFINED.items()},
     **dict.fromkeys(("Contract", "TiledContract", "MatMul", "Conv"), NUMBERS),
     **dict.fromkeys(("Index", "Offsets", "Head", "Positions"), _I64),
     "is-integer": INTEGERS,
@@ -335,6 +336,9 @@ def _dtype_limits(atom: RuleAtom) -> Iterator[tuple[Sequence[Term], frozenset[DT
             yield group, ALL - _DTYPES[name] if atom.negated else _DTYPES[name]
     elif name == "Gather":
         yield [group.pop(1)], INTEGERS
+        yield group, ALL
+    elif name in ("ArgMax", "ArgMin", "Trilu"):
+        yield [group.pop(1)], _I64
         yield group, ALL
     elif name == "Search":
         yield [group.pop()], _I64

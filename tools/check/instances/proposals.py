@@ -22,7 +22,7 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Shape, Size, from_terms, product, total
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import LETTERS, Contraction, Encoding, TensorType
-from saturant.tools.check.instances import column_proposals
+from saturant.tools.check.instances import column_proposals, defined_proposals
 from saturant.tools.check.instances.palette import Arguments, Palette, PatternRequest
 from saturant.tools.generate.arrays import with_size
 
@@ -395,6 +395,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Broadcast": _broadcast,
     "Reduce": _reduce,
     "ReduceMean": _reduced,
+    "ReduceLogSumExp": _reduced,
     "MatMul": _matmul,
     "Contract": _contract,
     "TiledContract": _tiled_contract,
@@ -408,6 +409,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Conv": _conv,
     "Mix": _mix,
     **column_proposals.PROPOSALS,
+    **defined_proposals.PROPOSALS,
 }
 
 

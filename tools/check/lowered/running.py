@@ -21,6 +21,7 @@ from saturant.engine.kernels.space import KernelSpace, kernel_input
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
+from saturant.engine.logical.definitions import for_rules
 from saturant.engine.logical.sensitivity import sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.graph.budget import Budget
@@ -31,7 +32,6 @@ from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, infer
 from saturant.graph.plan import KernelPlan
 from saturant.graph.reachability import reachable
-from saturant.graph.sensitivity import with_sensitivity
 from saturant.graph.target import Target
 from saturant.tools.check.lowered.memory import PoisonedProgram
 from saturant.tools.check.opt_in import usual
@@ -113,7 +113,7 @@ def expand(
     price: Callable[[Op], float] = lambda op: 1.0,
 ) -> Optimised:
     """The program of core operations that a book's logical rules give, at these prices."""
-    graph = with_sensitivity(as_program(graph, folded).graph)
+    graph = for_rules(as_program(graph, folded).graph)
     outputs = [port.node for port in graph.outputs]
     run = saturation.saturate(
         graph.nodes, outputs, book, LOGICAL, _budget(book), LogicalSpace.TABLES

@@ -1,0 +1,1 @@
+"""Named operations that are defined in Python, since no one rule can say what they are."""
