@@ -14,6 +14,8 @@ from saturant.graph.budget import Budget
 
 #: How often a rule is paused. It may double its matches after each pause, up to its allowance.
 _PAUSES = 3
+#: How many allowances the built-in rules may spend together on what a paused outside rule made.
+_FED_ALLOWANCES = 2
 #: The iterations in which an outside rule may add something, beyond two for each node.
 _BASE_ITERATIONS = 100
 #: The share of the time budget that one outside rule may use.
@@ -46,22 +48,29 @@ class Scheduler:
         self._allowance: float = budget.matches
         self._iterations: Counter[Rule] = Counter()
         self._paused: set[Rule] = set()
+        self._fast: dict[Rule, int] = {}
+        """The outside rules that were paused in this stage, with the built-in work until then."""
+        self._is_flooded = False
+        """Whether they made too much for the built-in rules, which ends the stage."""
 
     def run(self, rules: tuple[Rule, ...], matches_per_node: int = 0) -> None:
         """One stage."""
         self._allowance = self._budget.matches + matches_per_node * self._egraph.nodes
+        self._fast, self._is_flooded = {}, False
         for stratum in stratify(rules):
             while self._iterate(stratum):
-                pass
+                self._check_flood(rules)
 
     def stop(self, rule: Rule, reason: str) -> None:
-        """Its facts stay incomplete, so no outside rule may then take their absence for proof."""
         self.stopped[rule] = reason
-        for other in trusting(rule, self._rules):
-            if not other.builtin:
-                self.stopped.setdefault(
-                    other, f"needs all the facts of {rule.written.name!r}, which {reason}"
-                )
+        self._distrust([rule], rule)
+
+    def _distrust(self, unfinished: Sequence[Rule], culprit: Rule) -> None:
+        """Their facts stay incomplete, so no outside rule may take an absence for proof."""
+        cause = f"needs facts that are incomplete, since {culprit.written.name!r}"
+        for rule in trusting(unfinished, self._rules):
+            if not rule.builtin:
+                self.stopped.setdefault(rule, f"{cause} {self.stopped[culprit]}")
 
     def _iterate(self, stratum: Stratum) -> bool:
         self._check_totals(stratum.rules)
@@ -73,7 +82,7 @@ class Scheduler:
     def _may_run(self, rule: Rule) -> bool:
         if is_required(rule):
             return True
-        is_held = self.spent or rule in self.stopped or rule in self._paused
+        is_held = self.spent or self._is_flooded or rule in self.stopped or rule in self._paused
         return not is_held and self._admits(rule, self._egraph.matches[rule])
 
     def _admits(self, rule: Rule, matches: int) -> bool:
@@ -83,6 +92,8 @@ class Scheduler:
         if self.pauses[rule] < _PAUSES:
             self.pauses[rule] += 1
             self._paused.add(rule)
+            if not rule.builtin:
+                self._fast.setdefault(rule, self._built_in_work())
         else:
             waiting = matches - self._egraph.matches[rule]
             rest = f" with {waiting:,} more waiting" if waiting > 0 else ""
@@ -127,6 +138,20 @@ class Scheduler:
 
     def _time_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
+
+    def _built_in_work(self) -> int:
+        attempts = self._egraph.attempts.items()
+        return sum(count for rule, count in attempts if rule.builtin and not is_required(rule))
+
+    def _check_flood(self, stage: Sequence[Rule]) -> None:
+        """Otherwise they could use all the time, and leave none to the later stages."""
+        most = _FED_ALLOWANCES * self._allowance
+        if self._fast and self._built_in_work() - min(self._fast.values()) > most:
+            fast, self._fast, self._is_flooded = self._fast, {}, True
+            reason = f"met the budget of {most:,.0f} matches by the rules that it fed"
+            for rule in fast:
+                self.stopped.setdefault(rule, f"{reason}, and was stopped with its stage")
+            self._distrust(stage, next(iter(fast)))
 
     def _check_totals(self, rules: Sequence[Rule]) -> None:
         if self.spent or all(map(is_required, rules)):

@@ -33,8 +33,8 @@ def _writes(rule: Rule) -> set[Declaration | Sort]:
     return tables | {atom.args[0].sort for atom in rule.actions if atom.symbol is vocab.UNION}
 
 
-def trusting(rule: Rule, rules: Sequence[Rule]) -> list[Rule]:
-    """The rules that negate a fact which `rule` derives, or which follows from such a fact."""
+def trusting(writers: Sequence[Rule], rules: Sequence[Rule]) -> list[Rule]:
+    """The rules that negate a fact which `writers` derive, or which follows from such a fact."""
 
     def facts(writer: Rule) -> set[Declaration]:
         return {x.symbol for x in writer.actions if x.symbol.kind in (Kind.RELATION, Kind.FUNCTION)}
@@ -42,7 +42,7 @@ def trusting(rule: Rule, rules: Sequence[Rule]) -> list[Rule]:
     def following(fact: Declaration) -> set[Declaration]:
         return {x for reader in rules if fact in _reads(reader) for x in facts(reader)}
 
-    derived = set(reachable(facts(rule), following))
+    derived = set(reachable({x for writer in writers for x in facts(writer)}, following))
     return [x for x in rules if any(atom.negated and atom.symbol in derived for atom in x.query)]
 
 

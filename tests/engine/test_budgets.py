@@ -119,6 +119,22 @@ def test_a_rule_is_held_before_an_iteration_that_would_pass_its_allowance():
     assert use_of(plan, "pairs").matches == 26**2  # The next iteration would have had 677**2.
 
 
+def test_a_rule_that_floods_the_built_in_rules_leaves_time_for_the_later_stages():
+    rules = """
+        (birewrite (Mul a (Add b c)) (Add (Mul a b) (Mul a c)) :name "distribute")
+        (rewrite (Mul a b) (Mul b a))
+        (rewrite (Add a b) (Sub (Add (Add a b) b) b) :name "pad")"""
+
+    def layer(x):
+        return ((x + 2) * W[0] + W[1]) * 3 @ W
+
+    with pytest.warns(BudgetWarning) as warnings:
+        plan = plan_of(layer, X, book=book_with(REORDER + rules), budget=st.Budget(matches=2000))
+    assert any("the rules that it fed, and was stopped" in str(x.message) for x in warnings)
+    assert not any("reached its budget" in limit for limit in plan.search.limits)
+    assert use_of(plan, "pack-right-operand").matches
+
+
 def test_no_rule_takes_a_stopped_rules_silence_for_proof():
     rules = """
         (relation counts (Tensor Number))
@@ -130,7 +146,7 @@ def test_no_rule_takes_a_stopped_rules_silence_for_proof():
         (rewrite (Abs x) x :when ((not (signed x))) :name "drop-abs")"""
     with pytest.warns(BudgetWarning) as warnings:
         plan = plan_of(lambda x: abs(x), X, book=book_with(rules))
-    assert "needs all the facts of 'slow', which met the budget" in str(warnings[1].message)
+    assert "needs facts that are incomplete, since 'slow' met" in str(warnings[1].message)
     assert count(plan, "Abs") == 1
 
 
