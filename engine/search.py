@@ -59,9 +59,10 @@ def _uses(book: RuleBook, used: set[Rule], *runs: saturation.Saturation) -> Iter
     for rule in sorted(book.written, key=lambda rule: rule.name):
         # egglog counts a match again after a union changes it. A trace holds it once.
         traced = sum(len(run.snapshot.firings.get(rule.name, ())) for run in runs)
-        matches = traced if rule in deciders else sum(x.matches.get(rule.name, 0) for x in runs)
         pauses = sum(run.pauses.get(rule.name, 0) for run in runs)
         is_stopped = any(rule.name in run.stopped for run in runs)
+        is_traced = rule in deciders and (traced or not is_stopped)  # A restart loses the trace.
+        matches = traced if is_traced else sum(x.matches.get(rule.name, 0) for x in runs)
         if not is_required(rule) and (matches or not rule.builtin):
             seconds = sum(run.seconds.get(rule.name, 0.0) for run in runs)
             is_used = rule in used and matches > 0

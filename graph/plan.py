@@ -365,7 +365,7 @@ class RuleUse:
     pauses: int = 0
     """How often it matched so much that it had to wait for the other rules to finish."""
     is_stopped: bool = False
-    """Whether a limit of its own ended it, with matches left to find."""
+    """Whether it met a limit of its own, or was left out for rewriting a sensitive tensor."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Saturation:
     pauses: Mapping[str, int]
     """How often each rule was paused, by its name."""
     stopped: frozenset[str]
-    """The rules that a limit of their own ended."""
+    """The rules that a limit of their own ended, and the outside ones that were left out."""
 
 
 def saturate(
@@ -59,7 +59,7 @@ def saturate(
     rules = tuple(rule for rule in book.rules if schedule.holds(rule))
     deadline = time.monotonic() + budget.seconds
     interrupted: dict[Rule, str] = {}
-    matches: dict[Rule, int] = {}
+    matches: dict[Rule, int] = {}  # Of the outside rules that an attempt was given up for.
     seconds: dict[Rule, float] = {}
     while True:
         outside = [rule for rule in rules if not rule.builtin and rule not in interrupted]
@@ -84,6 +84,9 @@ def saturate(
                 continue
             snapshot = egraph.snapshot(tables)
             if spoilers := spoiling(snapshot, rules):
+                for rule in set(spoilers).intersection(outside):
+                    matches[rule] = len(snapshot.firings[rule.name])
+                    seconds[rule] = egraph.seconds[rule]
                 rules = tuple(rule for rule in rules if rule not in spoilers)
                 continue
             stopped = {rule.written: why for rule, why in scheduler.stopped.items()}
@@ -99,7 +102,7 @@ def saturate(
                 _by_name({**egraph.seconds, **seconds}),
                 tuple(limits),
                 {rule.written.name: n for rule, n in reversed(scheduler.pauses.most_common())},
-                frozenset(rule.name for rule in stopped),
+                frozenset(rule.written.name for rule in (*stopped, *matches)),
             )
 
 

@@ -150,6 +150,12 @@ def test_no_rule_takes_a_stopped_rules_silence_for_proof():
     assert count(plan, "Abs") == 1
 
 
+def test_a_rule_that_spoils_a_sensitive_tensor_is_reported_with_its_matches():
+    book = book_with('(rewrite (Div x 41) (Mul x 0.024390243) :name "mine")')
+    use = use_of(plan_of(lambda x: (np.floor(x.T / 41), (x / 41).T), X, book=book), "mine")
+    assert (use.matches > 0, use.is_stopped, use.used) == (True, True, False)
+
+
 def test_a_restart_for_a_sensitive_tensor_gets_no_more_time(monkeypatch):
     real, deadlines = saturation.Scheduler, []
 

@@ -58,6 +58,9 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         return Explanation(name, f"matched {counted(use.matches, 'time')}, and is in the plan")
     if limit := next((x for x in report.limits if x.startswith(f"rule {name!r}")), None):
         return Explanation(name, f"did not finish: {limit}")
+    if use and use.is_stopped:
+        cause = "was left out: it rewrote a tensor that proved equal to a sensitive one"
+        return Explanation(name, f"matched {counted(use.matches, 'time')}, but {cause}")
     if use:
         cause = f"the {report.cost.model} cost model found nothing that it made to be cheaper"
         if _is_unheard(rule.written, rules):
