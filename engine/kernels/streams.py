@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from saturant.engine.costs.scratch import WORTH_KEEPING
 from saturant.engine.costs.streams import (
     FOLDED_ABREAST,
     SCANNED_ABREAST,
@@ -18,6 +19,7 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.kernels.passes import Cascade, Law, Laws, Way
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, jagged
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Size, axes_of, product, symbols_of, total
@@ -134,8 +136,8 @@ class Streams:
         sums = zip(folds, map(cascade.sums, cascade.carried), strict=True)
         totals = total(fold.type.elements * fold.type.dtype.bytes * count for fold, count in sums)
         is_alone = len(folds) == 1 and products in ([], folds)
-        is_steady = is_alone or not products
-        is_abreast = is_steady and any(_is_abreast(cascade, x, way_of) for x in cascade.carried)
+        is_plain = is_alone or not products
+        is_abreast = is_plain and any(_is_abreast(cascade, x, way_of) for x in cascade.carried)
         has_matrices = any(_spans(x, "m") and _spans(x, "n") for x in products)
         return LongAxis(
             kernel.form,
@@ -144,10 +146,24 @@ class Streams:
             totals_bytes=totals + len(cascade.estimates) * rows * folds[0].type.dtype.bytes,
             parts=ar.ceildiv(folds[-1].type.elements, FOLDED_ABREAST) if is_abreast else None,
             is_wide=is_abreast or has_matrices,
-            is_steady=is_steady,
+            is_steady=is_plain and not self._repeats_much(kernel, cascade, way_of),
             is_hidden=symbols_of(length).isdisjoint(symbols_of(rows)),
             has_tiles=has_matrices or not is_alone,
         )
+
+    def _repeats_much(
+        self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]
+    ) -> bool:
+        """Whether its results need costly terms again, which whole rows would keep.
+
+        Pieces then lose too much on few threads to be chosen for all.
+        """
+        if all(cascade.axes(x).isdisjoint(cascade.variables) for x in kernel.roots):
+            return False
+        ways = (way_of(x) for x, times in cascade.times().items() if times > 1)
+        ops = (self._node(way).op for way in ways if way.constructor == "Compute")
+        functions = (FUNCTIONS[x.function] for x in ops if isinstance(x, core.Elementwise))
+        return any(function.flops > WORTH_KEEPING for function in functions)
 
     def _scan(self, kernel: Outline, way_of: Callable[[int], Way]) -> Survey:
         """Both calls compute each term. The first adds in vectors, unless it checks lengths."""

@@ -6,6 +6,7 @@ import pytest
 import saturant as st
 from saturant.engine.costs.streams import StreamForm
 from tests.engine.planning import normal, softmax
+from tests.lowering.chains import planned
 from tests.rules.test_streams import (
     assert_agrees,
     awkward_rows,
@@ -198,3 +199,9 @@ def test_a_mask_may_name_the_length_otherwise():
     mask[3] = mask[4, :5000] = -np.inf
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(program(q, k, mask), function(q, k, mask), atol=2e-5)
+
+
+def test_a_long_softmax_is_cut_only_where_workers_would_be_idle():
+    for threads in (1, 16):
+        (kernel,) = planned(lambda x: softmax(x), *specs((4, 100_000)), threads=threads).kernels
+        assert bool(kernel.pieces) == (threads == 16)
