@@ -148,6 +148,12 @@ class Flattener:
 
     def term(self, syntax: Syntax, sort: Sort | None) -> Term:
         """Flatten a pattern or, once the actions have begun, a result."""
+        term = self._uncoerced(syntax, sort)
+        if sort is Sort.Contents and term.sort is Sort.Tensor:
+            return self._contents(term, syntax.span)
+        return term
+
+    def _uncoerced(self, syntax: Syntax, sort: Sort | None) -> Term:
         if isinstance(syntax, Literal):
             return literal_value(syntax, sort)
         if isinstance(syntax, Word):
@@ -161,9 +167,8 @@ class Flattener:
                 raise syntax.span.error(f"a rule may expand to at most {MAX_EXPANDED:,} calls")
             term = self._application(syntax, sort)
             self._depth -= 1
-        if sort is Sort.Contents and term.sort is Sort.Tensor:
-            return self._contents(term, syntax.span)
-        if sort is not None and term.sort is not sort:
+        if sort not in (None, term.sort) and (sort, term.sort) != (Sort.Contents, Sort.Tensor):
+            assert sort is not None
             shown = syntax.head.text if isinstance(syntax, Group) else syntax.text
             raise syntax.span.error(f"expected {sort.value}, but {shown} is {term.sort.value}")
         return term
@@ -180,7 +185,7 @@ class Flattener:
             require_count(syntax, 2, ["dtype", "x"])
         elif isinstance(symbol := self._symbol(syntax), Macro):
             require_count(syntax, len(symbol.parameters), symbol.parameters)
-        else:
+        elif not _joins_several(symbol, syntax):
             argument_sorts(symbol, syntax)
         for item in syntax.items[1:]:
             self.check_expansion(item, parameters)
@@ -265,7 +270,7 @@ class Flattener:
             argument = self._arguments[word.text]
             if argument.term is None:
                 outer, self._arguments = self._arguments, argument.arguments
-                argument.term = self.term(argument.syntax, sort)
+                argument.term = self._uncoerced(argument.syntax, sort)
                 self._arguments = outer
             return argument.term
         if word.text in self._names:
@@ -348,6 +353,8 @@ class Flattener:
             raise group.span.error(f"look {name} up among the rule's conditions, with (= v ...)")
         if symbol.kind is Kind.PRIMITIVE:
             raise group.span.error(f"{name} is for a rule that matches a list with ...")
+        if _joins_several(symbol, group):
+            return self.term(_balanced(group, group.items[2:]), sort)
         if symbol in OVERLOADS:
             return self._of_list(symbol, group)
         return self._emit(symbol, self._terms(symbol, group), group.span, position)
@@ -437,6 +444,18 @@ class Flattener:
         value = self._emit(HELPERS["scalar"], [literal_value(number, Sort.Number), like], span)
         shape = self._emit(HELPERS["shape"], [like], span)
         return self._emit(vocab.TABLES["Splat"], [value, shape], span, position)
+
+
+def _joins_several(symbol: Declaration, group: Group) -> bool:
+    return symbol is vocab.TABLES["Concat"] and len(group.items[2:]) > 2
+
+
+def _balanced(concat: Group, parts: Sequence[Syntax]) -> Syntax:
+    """A concatenation as front ends write it: a balanced tree of joins of two."""
+    if not (half := len(parts) // 2):
+        return parts[0]
+    halves = _balanced(concat, parts[:half]), _balanced(concat, parts[half:])
+    return Group((*concat.items[:2], *halves), concat.span)
 
 
 def _is_signed_zero(term: Term) -> bool:

@@ -34,6 +34,7 @@ products with k transposed. The letters that the result lacks are summed over, a
 have them. A `1` stands for an axis of size 1 that the result drops. In a pattern, subscripts match
 whichever letters the program chose for the same contraction.
 
+`(Concat axis a b c)` joins three tensors or more, as a balanced tree of joins of two.
 `(Concat axis x ...)` and `(Pack x ...)` match and build [lists](../rules/README.md#lists)."""
 
 _SECTIONS = {

@@ -186,6 +186,17 @@ def test_a_mistake_is_named_with_its_place(rule, cause):
         book_with(f"; A comment.\n{rule}")
 
 
+def test_a_fixed_number_of_parts_matches_what_front_ends_write():
+    rule = '(rewrite (Exp (Concat 1 a b c)) (Concat 1 (Exp a) (Exp b) (Exp c)) :name "r")'
+    assert roots(saturated(rule, f"(Exp {joined(['a', 'b', 'c'])})")) == {"Exp", "Concat"}
+
+
+def test_an_operation_can_take_a_tensor_both_for_its_elements_and_for_its_type():
+    text = """(operation (zeros-in c) (* (- 1 (density c)) (elements c)))
+              (rewrite (Abs c) c :when ((= 0 (zeros-in c))) :name "r")"""
+    assert "r" in saturated(text, "(Abs C)").run.matches
+
+
 def test_a_rule_about_kernels_cannot_hold_lists():
     with pytest.raises(st.Error, match=r"mine\.egg:2:1: \.\.\. is for rules that rewrite tensors"):
         book_with("; family: fusion\n(rule ((Concat _ x ...)) ((fusible x) ...))")
