@@ -23,6 +23,7 @@ def compile(
     extractor: str = "auto",
     rules: StrPath | Iterable[StrPath] = (),
     without: str | Iterable[str] = (),
+    force: str | Iterable[str] = (),
     math: str = "rounding",
     precision: str = "f32",
     threads: int | None = None,
@@ -51,6 +52,7 @@ def compile(
         extractor: "auto", "greedy" or "ilp".
         rules: Rule files or folders to run beside the built-in ones.
         without: Names of rules or families to leave out.
+        force: Names of rules or families that the plan must use, whatever that costs.
         math: The weakest promise that a rule may make: "exact", "rounding" or "fast".
         precision: "bf16" or "int8" multiplies by weights in that precision, which is faster and
             less accurate.

@@ -40,6 +40,8 @@ def rewrite(loaded: Loaded) -> Rewritten:
         raise OptionError("another runtime's pool and times are unknown; choose another cost")
     if options.precision != Options.precision:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
+    if options.forced:
+        raise OptionError("force chooses among plans, and an ONNX model has none; leave it out")
     left_out = (*options.left_out, "precision", "encoding")
     explored = saturate(replace(loaded, options=replace(options, without=left_out)))
     loaded, searched = explored.loaded, explored.space

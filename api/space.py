@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from saturant.tools.explain.comparison import Comparison
 
 #: The options that have no bearing on saturation.
-EXTRACTION_OPTIONS = ("cost", "extractor", "target", "threads", "max_memory")
+EXTRACTION_OPTIONS = ("cost", "extractor", "target", "threads", "max_memory", "force")
 
 
 class Plan:
@@ -101,7 +101,7 @@ class Space:
         self._explored = pipeline.saturate(loaded)
 
     def extract(self, cost: Any = None, **options: Any) -> Plan:
-        """The best plan. It takes `compile`'s cost, extractor, target, threads and max_memory.
+        """The best plan, by `compile`'s cost, extractor, target, threads, max_memory and force.
 
         Those that are left out are as `saturate` was given them.
         """

@@ -20,13 +20,18 @@ from saturant.lowering.kernels.dedupe import lower_kernels
 from saturant.lowering.schedule import lower
 
 
-def chooser(loaded: Loaded, space: Saturated) -> Chooser:
+def request_of(loaded: Loaded) -> Request:
     options = loaded.options
-    where = loaded.target, loaded.sizes.values, loaded.threads
-    request = Request(options.objective, options.extractor, *where, loaded.progress, loaded.growth)
-    policy = replace(options.policy, debug=())  # The plan to debug is the one that went wrong.
+    where = loaded.target, loaded.sizes.values, loaded.threads, loaded.progress, loaded.growth
+    return Request(options.objective, options.extractor, *where, options.forced)
+
+
+def chooser(loaded: Loaded, space: Saturated) -> Chooser:
+    policy = replace(
+        loaded.options.policy, debug=()
+    )  # The plan to debug is the one that went wrong.
     gauge = _LoweringGauge(loaded.threads, policy)
-    return Chooser(space, request, gauge, lambda plan: loaded.stopwatch(plan))
+    return Chooser(space, request_of(loaded), gauge, lambda plan: loaded.stopwatch(plan))
 
 
 class _LoweringGauge:

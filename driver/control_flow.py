@@ -66,7 +66,7 @@ class _Intake:
                 captures = tuple(kept[at] for at in body.captures if at in kept)
                 bodies.append(Body(body.name, replace(inner, constants={}), captures))
                 hints = self._hints(body, region.input_shapes(body, shapes))
-                options = replace(self._options, target=target, shapes=hints, cache=False)
+                options = replace(self._options, target=target, shapes=hints, cache=False, force=())
                 name = describe(graph, position).replace("Host", region.name, 1)
                 self.sources.append(BodySource(name, bodies[-1], Model.of(inner), options))
             node = self.nodes[position]

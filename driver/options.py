@@ -33,7 +33,7 @@ MAX_THREADS = 512
 MAX_SIZE = 2**62
 #: The options that are plain data as they stand.
 _PLAIN = (
-    *("extractor", "math", "precision", "threads", "without"),
+    *("extractor", "math", "precision", "threads", "without", "force"),
     *("tiling", "materialize", "planner", "max_memory", "debug"),
 )
 
@@ -48,6 +48,7 @@ class Options:
     extractor: str = "auto"
     rules: StrPath | Iterable[StrPath] = ()
     without: str | Iterable[str] = ()
+    force: str | Iterable[str] = ()
     math: str = "rounding"
     precision: str = "f32"
     threads: int | None = None
@@ -67,6 +68,7 @@ class Options:
     """The typical size of each dimension that `shapes` leaves symbolic."""
     rule_paths: tuple[StrPath, ...] = field(init=False)
     left_out: tuple[str, ...] = field(init=False)
+    forced: tuple[str, ...] = field(init=False)
     objective: Objective = field(init=False)
     memory_limit: int | None = field(init=False)
     policy: Policy = field(init=False)
@@ -90,11 +92,14 @@ class Options:
         objective = parse_cost(self.cost)
         rules = _items("rules", self.rules, (str, os.PathLike), "paths")
         without = _items("without", self.without, (str,), "names of rules or families")
+        force = _items("force", self.force, (str,), "names of rules or families")
         derived = {
             # What was given is held as it was read, so that `replace` reads no file again.
             "cost": objective,
             "rules": rules,
             "without": without,
+            "force": force,
+            "forced": force,
             "debug": debug,
             "budget": self.budget or Budget(),
             "policy": Policy(self.planner, debug),

@@ -111,7 +111,12 @@ def rule_book(loaded: Loaded) -> RuleBook:
 
     book, options = builtin_rules().extended(loaded.rules), loaded.options
     switches = {"tiling": options.tiling, "materialize": options.materialize}
-    return book.select(options.left_out, options.math, precision=options.precision, **switches)
+    book = book.select(options.left_out, options.math, precision=options.precision, **switches)
+    if options.forced:
+        from saturant.engine.correction.forcing import demands
+
+        demands(book, options.forced)  # A wrong name is told before the search.
+    return book
 
 
 def saturate(loaded: Loaded) -> Explored:
@@ -198,7 +203,7 @@ def interpret(loaded: Loaded) -> CompiledProgram:
     from saturant.backends.reference import ReferenceExecutable
 
     graph, options, seconds = loaded.model.graph, loaded.options, dict(loaded.seconds)
-    if options.rule_paths or options.left_out:
+    if options.rule_paths or options.left_out or options.forced:
         with timed("rules", seconds, loaded.progress):
             rule_book(loaded)  # They will not run, but a mistake in them is one.
     with timed("prepare", seconds, loaded.progress):

@@ -65,6 +65,7 @@ class Saved(NamedTuple):
             "max_memory": given.memory_limit is not None,
             "rules": bool(given.rule_paths),
             "without": bool(given.left_out),
+            "force": bool(given.forced),
         }
         if name := next(filter(differing.get, differing), None):
             raise OptionError(
@@ -86,6 +87,7 @@ def settings_of(options: Options, rules: Mapping[str, str]) -> dict[str, Any]:
     """What the bodies of its regions are planned with, as is a program that is bound."""
     choices = {
         "without": options.left_out,
+        "force": options.forced,
         "cost": as_data(options.objective),
         "max_memory": options.memory_limit,
         "budget": options.budget,

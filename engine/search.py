@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
+from saturant.engine.correction.forcing import Forcer, demands
 from saturant.engine.correction.loop import LIGHT, THOROUGH, Corrector
 from saturant.engine.correction.windows import Prices
 from saturant.engine.costs.candidate import CostModel
@@ -19,11 +20,12 @@ from saturant.engine.costs.models import as_objective, cost_model, with_tie_brea
 from saturant.engine.egraph import saturation
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.extractors import Extraction, check_extractor, extract
-from saturant.engine.extraction.problem import Problem
+from saturant.engine.extraction.problem import Answer, Problem
+from saturant.engine.extraction.ranking import Solver
 from saturant.engine.extraction.ties import least_then_fastest
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.language.rulebook import CHAINS, KERNEL, LOGICAL, RuleBook, is_required
 from saturant.engine.logical.definitions import RESTARTS, for_rules, with_expansions
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
@@ -90,6 +92,8 @@ class Request:
     progress: Progress = quiet
     growth: Growth | None = None
     """For sizes that were assumed."""
+    force: tuple[str, ...] = ()
+    """The names of the rules and families that the plan is to use."""
 
     @property
     def model(self) -> CostModel:
@@ -135,62 +139,79 @@ class Saturated:
     def solve(self, request: Request) -> Solution:
         """Choose a program, fuse it, and correct the choice by what the kernels cost."""
         check_extractor(request.extractor)
-
-        def make() -> Solution:
-            seconds = dict(self.seconds)
-            corrector = self.corrector(request, seconds)
-            with timed("logical extraction", seconds, request.progress):
-                logical = self.logical.priced(corrector.guesses)
-                starts = [extract(logical, request.extractor, self.budget.seconds)]
-                if request.extractor == "ilp":  # It is never to lose, and greedy's may fuse better.
-                    quick = extract(logical, "greedy", self.budget.seconds)
-                    starts.append(replace(starts[0], choice=quick.choice))
-            if request.extractor == "greedy":
-                return corrector.fuse(logical, starts[0])
-            if not request.is_usual:
-                usual = self.solve(replace(request, objective=Objective.of(ROOFLINE)))
-                starts.append(replace(starts[0], choice=usual.first.choice))
-            distinct = {_picks(logical, first): first for first in reversed(starts)}
-            fused = [corrector.fuse(logical, first) for first in reversed(distinct.values())]
-            best = min(fused, key=corrector.cost) if len(fused) > 1 else fused[0]
-            if self.run.limits or best.fusions.run.limits:
-                return best
-            is_light = request.is_usual and request.extractor == "auto"
-            with timed("correction", seconds, request.progress):
-                return corrector.corrected(best, LIGHT if is_light else THOROUGH)
-
+        make = partial(self._forced if request.force else self._cheapest, request)
         if not request.objective.is_repeatable:
             return make()
         terms = request.objective.without(MEMORY).terms or Objective.of(ROOFLINE).terms
         where = request.target, tuple(request.sizes.items()), request.threads, bool(request.growth)
-        return self._remembered((terms, request.extractor, where), make)
+        return self._remembered((terms, request.extractor, request.force, where), make)
+
+    def _cheapest(self, request: Request) -> Solution:
+        seconds = dict(self.seconds)
+        corrector = self.corrector(request, seconds)
+        with timed("logical extraction", seconds, request.progress):
+            logical = self.logical.priced(corrector.guesses)
+            starts = [extract(logical, request.extractor, self.budget.seconds)]
+            if request.extractor == "ilp":  # It is never to lose, and greedy's may fuse better.
+                quick = extract(logical, "greedy", self.budget.seconds)
+                starts.append(replace(starts[0], choice=quick.choice))
+        if request.extractor == "greedy":
+            return corrector.fuse(logical, starts[0])
+        if not request.is_usual:  # The guesses were made for the usual model, and suit it best.
+            usual = self.solve(replace(request, objective=Objective.of(ROOFLINE)))
+            starts.append(replace(starts[0], choice=usual.first.choice))
+        distinct = {_picks(logical, first): first for first in starts}
+        fused = [corrector.fuse(logical, first) for first in distinct.values()]
+        best = min(fused, key=corrector.cost) if len(fused) > 1 else fused[0]
+        if self.run.limits or best.fusions.run.limits:
+            return best
+        with timed("correction", seconds, request.progress):
+            return corrector.corrected(best)
+
+    def _forced(self, request: Request) -> Solution:
+        wanted, free = demands(self.book, request.force), self.solve(replace(request, force=()))
+        seconds = dict(free.seconds)
+        with timed("forcing", seconds, request.progress):
+            used = partial(self.used, objective=request.objective)
+            corrector = self.corrector(request, {})
+            forcer = Forcer(corrector, self.history, used, self.solver(request.extractor))
+            return replace(forcer.forced(free, wanted), seconds=seconds)
+
+    def obeys(self, solution: Solution, request: Request) -> bool:
+        """Whether a solution uses all that is forced."""
+        if not request.force:
+            return True
+        used = self.used(solution, request.objective)
+        has_chains = CHAINS not in request.force or solution.chained is not None
+        return has_chains and all(x.rules & used for x in demands(self.book, request.force))
+
+    def solver(self, extractor: str) -> Solver:
+        """For problems that have most of their pieces in common."""
+        solved: dict[Problem, Answer] = {}
+        return lambda x: extract(x, extractor, self.budget.seconds, solved=solved).choice
 
     def corrector(self, request: Request, seconds: dict[str, float]) -> Corrector:
         """What prices the programs of the logical e-graph by their kernels."""
-        target, guide, objective = request.target, request.guide, request.objective
-        work = KernelWork(target, request.sizes, request.threads, request.growth)
-        tied = with_tie_break(objective)
+        guide, is_count = request.guide, with_tie_break(request.objective) is not request.objective
+        work = KernelWork(request.target, request.sizes, request.threads, request.growth)
 
-        def price(program: Optimised, groups: list[list[int]]) -> list[float]:
-            space = self._fusions(program, is_traced=False).space
-            problem = space.problem(guide, work)
-            choice = extract(problem, "auto", self.budget.seconds).choice
-            roots = (tuple(space.buffers[at] for at in group) for group in groups)
-            return [Problem(problem.classes, own).cost(choice) for own in roots]
+        def price(space: KernelSpace) -> Problem:
+            return space.problem(guide, work)
 
-        @cache
+        price_once = cache(price)
+
         def guided(solution: Solution) -> Problem:
-            is_plain = tied is objective
-            return solution.problem if is_plain else solution.fusions.space.problem(guide, work)
+            return price_once(solution.fusions.space) if is_count else solution.problem
 
         def scale(solution: Solution) -> float:
-            """Beside a count, any saving in that is large, and one in time may be."""
-            whole = guided(solution).cost(solution.choice)
-            return whole if tied is objective else whole - solution.cost
+            """Beside a count, it is the part that is time: any saving in the count is large."""
+            return guided(solution).cost(solution.choice) - solution.cost * is_count
 
-        guesses = Guesses(guide, target, request.sizes, request.growth)
+        guesses = Guesses(guide, request.target, request.sizes, request.growth)
+        prices = Prices(partial(self._fusions, is_traced=False), price, self.solver("auto"))
         fuse = partial(self.fuse, request=request, seconds=seconds)
-        return Corrector(self.logical, guesses, Prices(price), fuse, guided, scale)
+        effort = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
+        return Corrector(self.logical, effort, guesses, prices, fuse, guided, scale)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]
@@ -266,16 +287,21 @@ class Saturated:
         where = solution.target, solution.sizes, solution.threads, quiet, solution.growth
         request = Request(objective, "auto", *where)
         try:
-            return not math.isclose(self.without(rule).solve(request).cost, solution.cost)
+            other = self._remembered(rule, partial(self.without, rule)).solve(request)
+            return not math.isclose(other.cost, self.solve(request).cost)
         except RuleError:
             return True
 
+    def used(self, solution: Solution, objective: Objective) -> set[Rule]:
+        """The optimising rules that a solution could not do without."""
+        fusions, matters = solution.fusions, partial(self._matters, solution, objective)
+        behind = self.history, fusions.program, fusions.history, solution.ways
+        return used_rules(self.book.rules, *behind, matters)
+
     def finish(self, solution: Solution, objective: Objective) -> KernelPlan:
         """A solution's plan, with the rules behind it and its bound."""
-        plan, run, rules = solution.final, solution.fusions.run, self.book.rules
-        first, second, program = solution.first, solution.second, solution.fusions.program
-        matters, kernels = partial(self._matters, solution, objective), solution.fusions.history
-        used = used_rules(rules, self.history, program, kernels, solution.ways, matters)
+        plan, run, used = solution.final, solution.fusions.run, self.used(solution, objective)
+        first, second = solution.first, solution.second
         limits, timed_out = run.limits, first.timed_out or second.timed_out
         if timed_out:
             limits += (f"extraction reached its budget of {self.budget.seconds:g} s",)

@@ -36,8 +36,8 @@ def compare(
     full: Annotated[bool, Option("--full", help="List every decision that differs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Saturate once, and show plans side by side. With --rules, also those without them."""
-    usual = _USUAL[:1] if pareto or options.rule_paths else _USUAL
+    """Saturate once, and show plans side by side. With --rules or --force, also without."""
+    usual = _USUAL[:1] if pareto or options.rule_paths or options.forced else _USUAL
     objectives = {x.name: x for x in map(parse_cost, cost or usual)}
     with progress_display(f"comparing plans for {model.name}") as progress:
         loaded = load_model(model, inputs, options, progress)
@@ -46,6 +46,10 @@ def compare(
             plans = _front(space, list(objectives.values()))
         else:
             plans = {name: space.extract(objective) for name, objective in objectives.items()}
+        if options.forced and not pareto:
+            plans |= {
+                f"{name} unforced": space.extract(x, force=()) for name, x in objectives.items()
+            }
         if options.rule_paths and not pareto:
             plain, files = _without_files(loaded), ", ".join(map(str, options.rule_paths))
             plans |= {f"{name} without {files}": plain.extract(x) for name, x in objectives.items()}
@@ -72,5 +76,5 @@ def _without_files(loaded: Loaded) -> Space:
 
     known = {name for rule in all_rules(()).rules for name in (rule.name, rule.family)}
     left_out = [name for name in loaded.options.left_out if name in known]
-    options = replace(loaded.options, rules=(), without=left_out)
+    options = replace(loaded.options, rules=(), without=left_out, force=())
     return Space(load(loaded.model, loaded.arguments, options, loaded.progress))

@@ -57,6 +57,10 @@ def _compile_flags(
     without: Annotated[
         list[str] | None, _repeatable("--without", "NAME,...", "Rules or families to leave out.")
     ] = None,
+    force: Annotated[
+        list[str] | None,
+        _repeatable("--force", "RULE,...", "Rules or families for the plan to use."),
+    ] = None,
     shape: Annotated[
         list[str] | None,
         _repeatable(
@@ -85,19 +89,23 @@ def _compile_flags(
     no_cache: Annotated[bool, Option("--no-cache", help="Use no compile cache.")] = False,
 ) -> Options:
     choices = {name: x for name, x in locals().items() if name in CHOICES}
-    names = (name.strip() for listed in without or () for name in listed.split(","))
     return Options(
         **choices,
         shapes=parse_shapes(shape or []),
         cost=cost,
         rules=rules or (),
-        without=[name for name in names if name],
+        without=_names(without),
+        force=_names(force),
         threads=threads,
         max_memory=max_memory,
         debug=debug or (),
         cache=not no_cache,
         budget=Budget(nodes=max_nodes, seconds=max_seconds, matches=max_matches),
     )
+
+
+def _names(flags: list[str] | None) -> list[str]:
+    return [name for listed in flags or () for name in map(str.strip, listed.split(",")) if name]
 
 
 def parse_shapes(flags: list[str]) -> dict[str, ShapeHint]:

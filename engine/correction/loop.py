@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from saturant.engine.correction.rivals import Rival, Rivals
 from saturant.engine.correction.windows import Prices, Window
 from saturant.engine.costs.logical import Guesses
 from saturant.engine.extraction.extractors import Extraction
+from saturant.engine.extraction.moves import Move
 from saturant.engine.extraction.problem import Choice, Pick, Problem
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
@@ -45,6 +45,7 @@ class Corrector:
     """For one request. All costs are by the model that extraction follows."""
 
     logical: LogicalSpace
+    effort: Effort
     guesses: Guesses
     prices: Prices
     fuse: Callable[[Problem, Extraction], Solution]
@@ -52,10 +53,13 @@ class Corrector:
     """A solution's kernel e-graph with those costs."""
     scale: Callable[[Solution], float]
     """The cost that a saving is small or large beside."""
+    _rivals: dict[Solution, Rivals] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def rivals(self) -> Callable[[Solution], Rivals]:
-        return cache(lambda x: Rivals(self.logical, x, self.guided(x), self.guesses, self.prices))
+    def rivals(self, solution: Solution) -> Rivals:
+        if solution not in self._rivals:
+            priced = self.guided(solution), self.guesses, self.prices
+            self._rivals[solution] = Rivals(self.logical, solution, *priced)
+        return self._rivals[solution]
 
     def cost(self, solution: Solution) -> float:
         """That of its kernels, and what only the logical e-graph sees."""
@@ -68,11 +72,12 @@ class Corrector:
         """The best kernels for another choice in the same logical e-graph."""
         return self.fuse(solution.logical, replace(solution.first, choice=choice))
 
-    def corrected(self, solution: Solution, effort: Effort) -> Solution:
-        """A solution that costs no more."""
-        for _ in range(effort.rounds):
-            rivals, winners = self.rivals(solution), list(_apart(self._winners(solution, effort)))
-            if -sum(map(rivals.extra, winners)) <= effort.worth * self.scale(solution):
+    def corrected(self, solution: Solution, kept: Set[Pick] = frozenset()) -> Solution:
+        """A solution that costs no more, and still has the nodes that are `kept`."""
+        for _ in range(self.effort.rounds):
+            rivals, found = self.rivals(solution), self._winners(solution)
+            winners = list(_apart(x for x in found if kept.isdisjoint(x.move.left.items())))
+            if -sum(map(rivals.extra, winners)) <= self.effort.worth * self.scale(solution):
                 break
             other = self.moved(solution, rivals.moves.after(x.move for x in winners))
             if self.cost(other) >= self.cost(solution):
@@ -80,15 +85,42 @@ class Corrector:
             solution = other
         return solution
 
-    def priced(self, solution: Solution, effort: Effort) -> list[Rival]:
+    def priced(self, solution: Solution) -> list[Rival]:
         """As many of a solution's rivals as there is room for, whether or not they could win."""
         leads = sorted(self.rivals(solution).leads(), key=lambda lead: lead.extra)
         picks = [pick for lead in leads for pick in lead.picks]
-        return list(self._tried(solution, effort, picks).values())
+        return list(self.tried(solution, THOROUGH, picks).values())
 
-    def _winners(self, solution: Solution, effort: Effort) -> list[Rival]:
+    def by_price(self, solution: Solution, picks: list[Pick]) -> list[Move]:
+        """Moves to some nodes, the cheapest first. Guesses say which there is room to price."""
+        rivals = self.rivals(solution)
+        moves = {pick: move for pick in picks if (move := rivals.move(pick, adapts=False))}
+        likeliest = sorted(moves, key=lambda pick: rivals.moves.extra(moves[pick]))
+        found = self.tried(solution, THOROUGH, likeliest).values()
+        return [rival.move for rival in sorted(found, key=rivals.extra)]
+
+    def tried(self, solution: Solution, effort: Effort, picks: list[Pick]) -> dict[Pick, Rival]:
+        """The rivals for some nodes, with prices, until their new windows fill the room."""
+        rivals, found, new = self.rivals(solution), dict[Pick, Rival](), dict[Window, None]()
+        room = max(effort.room * rivals.size, effort.least_room) if picks else 0
+        for pick in picks:
+            if room > 0 and (move := rivals.move(pick)) and (rival := rivals.rival(move)):
+                found[pick], window = rival, rival.window
+                if window and window not in self.prices.known and window not in new:
+                    room -= window.size
+                    new[window] = None
+        self.prices.learn(list(new))
+        return found
+
+    def _winners(self, solution: Solution) -> list[Rival]:
         """The best first. Of equal nodes one is tried, and the others only if that wins."""
-        rivals, least = self.rivals(solution), effort.notable * self.scale(solution)
+        rivals, effort = self.rivals(solution), self.effort
+        least = effort.notable * self.scale(solution)
+
+        def winning(picks: list[Pick]) -> dict[Pick, Rival]:
+            tried = self.tried(solution, effort, picks).items()
+            return {pick: x for pick, x in tried if x.window and rivals.extra(x) < 0}
+
         leads = [
             lead
             for lead in rivals.leads()
@@ -96,27 +128,12 @@ class Corrector:
             if lead.extra < effort.reach * lead.hope
         ]
         leads.sort(key=lambda lead: lead.extra / lead.hope)
-        tried = self._tried(solution, effort, [lead.picks[0] for lead in leads])
-        ahead = {pick: rival for pick, rival in tried.items() if rivals.extra(rival) < 0}
-        others = [pick for lead in leads if lead.picks[0] in ahead for pick in lead.picks[1:]]
-        ahead |= self._tried(solution, effort, others)
-        return sorted((x for x in ahead.values() if rivals.extra(x) < 0), key=rivals.extra)
-
-    def _tried(self, solution: Solution, effort: Effort, picks: list[Pick]) -> dict[Pick, Rival]:
-        """The rivals that use some nodes, with prices, until their new windows fill the room."""
-        rivals, found, new = self.rivals(solution), dict[Pick, Rival](), set[Window]()
-        room = max(effort.room * rivals.size, effort.least_room)
-        for pick in picks:
-            if room > 0 and (rival := rivals.rival(pick)):
-                found[pick] = rival
-                if rival.window not in self.prices.known and rival.window not in new:
-                    room -= rival.window.size
-                    new.add(rival.window)
-        self.prices.learn(rival.window for rival in found.values())
-        return found
+        ahead = winning([lead.picks[0] for lead in leads])
+        ahead |= winning([x for lead in leads if lead.picks[0] in ahead for x in lead.picks[1:]])
+        return sorted(ahead.values(), key=rivals.extra)
 
 
-def _apart(rivals: list[Rival]) -> Iterator[Rival]:
+def _apart(rivals: Iterable[Rival]) -> Iterator[Rival]:
     """Those that replace no kernel that an earlier one does."""
     taken: set[int] = set()
     for rival in rivals:

@@ -13,13 +13,21 @@ from saturant.engine.extraction.moves import Move, Moves
 from saturant.engine.extraction.problem import Pick, Problem
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
+from saturant.graph.ops import core
 
-#: The kinds of operation that are much the same work in any layout.
-_LIGHT = ("map", "view", "encode", "copy")
+
+def is_light(kind: NodeKind) -> bool:
+    """Whether a node is much the same work in any layout."""
+    return kind.op.kind in ("map", "view", "encode", "copy")
+
+
+def is_idle(kind: NodeKind) -> bool:
+    """Whether it adds no step to a kernel that it joins."""
+    return kind.is_folded or len(kind.types) == 1 or kind.op.kind in ("view", "encode")
 
 
 class Lead(NamedTuple):
-    """Equal nodes that the program does without, and what is guessed of a move to one of them."""
+    """Equal nodes to take in or to do without, and what is guessed of such a move."""
 
     picks: tuple[Pick, ...]
     extra: float
@@ -34,7 +42,7 @@ class Rival(NamedTuple):
     move: Move
     kernels: frozenset[int]
     """Those that its window would replace."""
-    window: Window
+    window: Window | None
 
 
 class Rivals:
@@ -63,51 +71,64 @@ class Rivals:
         return len(frozenset[int]().union(*(kernel.computes for kernel in self._cutter.kernels)))
 
     def leads(self) -> Iterator[Lead]:
+        guesses, kinds = self._guesses, self._logical.kinds
+        for picks in self._alike():
+            # Several users may have to change, for a node that they could share to repay itself.
+            move = self.move(picks[0], adapts=self._is_shared(picks[0][0]))
+            if move and self._is_notable(move):
+                slack = sum(map(self._slack, sorted(self._cutter.changed(move))))
+                sure = self._added(move, guesses.least) + self._added(move, guesses.unseen)
+                launch = guesses.launch(kinds[picks[0][0]][picks[0][1]])
+                yield Lead(picks, self._added(move, guesses.likely), slack - sure - launch, launch)
+
+    def _alike(self) -> Iterator[tuple[Pick, ...]]:
         """A light node in an encoding is no lead: it only follows the heavy ones around it."""
         logical, choice = self._logical, self._solution.first.choice
         alike: dict[Hashable, list[Pick]] = defaultdict(list)
-        for pick in self.moves.others():
+        own = ((c, choice[c]) for c in self._solution.logical.needed(choice) if self._is_shared(c))
+        for pick in (*self.moves.others(), *own):
             kind = logical.kinds[pick[0]][pick[1]]
-            is_follower = kind.op.kind in _LIGHT and any(x.encoding for x in kind.types)
+            is_follower = is_light(kind) and any(x.encoding for x in kind.types)
             if not (is_follower or logical.is_constant(pick[0])):
-                top = self.moves.path(pick)[-1][0]
+                top = self.moves.top(pick[0])
                 alike[kind, logical.kinds[top][choice[top]]].append(pick)
-        for picks in alike.values():
-            if (move := self.moves.to(picks[0], adapts=False)) and self._is_notable(move):
-                guesses, kind = self._guesses, logical.kinds[picks[0][0]][picks[0][1]]
-                slack = sum(map(self._slack, sorted(self._cutter.changed(move))))
-                sure = self._added(move, guesses.least) + self._added(move, guesses.unseen)
-                extra, launch = self._added(move, guesses.likely), guesses.launch(kind)
-                yield Lead(tuple(picks), extra, slack - sure - launch, launch)
+        return map(tuple, alike.values())
+
+    def _is_shared(self, eclass: int) -> bool:
+        """Whether a rule made the class for several values to take parts of."""
+        logical, parents = self._logical, self._solution.logical.parents[eclass]
+        views = {user for user, at in parents if isinstance(logical.nodes[user][at].op, core.View)}
+        return len(views) > 1 and not logical.is_written(eclass)
+
+    def move(self, pick: Pick, adapts: bool = True) -> Move | None:
+        """To a node, or away from one that the program has."""
+        return self.moves.away(pick[0]) if self.moves.has(pick) else self.moves.to(pick, adapts)
 
     def _is_notable(self, move: Move) -> bool:
         """Whether it does more than reorder the same work, or shift views that will be fused."""
 
         def work(picks: dict[int, int]) -> Counter[Hashable]:
             return Counter(
-                (x.op, x.types[0].shape, x.types[0].dtype) if x.op.kind in _LIGHT else x
+                (x.op, x.types[0].shape, x.types[0].dtype) if is_light(x) else x
                 for x in self._kinds(picks.items())
-                if len(x.types) > 1 and not x.is_folded and x.op.kind not in ("view", "encode")
+                if not is_idle(x)
             )
 
         return work(move.left) != work(move.taken)
 
-    def rival(self, pick: Pick) -> Rival | None:
-        move = self.moves.to(pick)
-        return move and self.rival_by(move)
-
-    def rival_by(self, move: Move) -> Rival | None:
+    def rival(self, move: Move) -> Rival | None:
+        """None if the move takes a subsumed node."""
         if not self._logical.subsumed.isdisjoint(move.taken.items() - move.left.items()):
             return None
         kernels = self._cutter.around(move)
-        window = self._cutter.window(move, kernels)
-        return window and Rival(move, kernels, window)
+        return Rival(move, kernels, self._cutter.window(move, kernels))
 
     def extra(self, rival: Rival) -> float:
-        """What it adds to the cost, once its window has a price."""
+        """What it adds to the cost. That is a guess, unless its window has a price."""
+        if rival.window is None or rival.window not in self.prices.known:
+            return self._added(rival.move, self._guesses.likely)
         now = sum(self._cutter.kernels[at].cost for at in sorted(rival.kernels))
-        unseen = self._added(rival.move, self._guesses.unseen)
-        return self.prices.known[rival.window] - now + unseen
+        return self.prices.known[rival.window] - now + self._added(rival.move, self._guesses.unseen)
 
     def _slack_of(self, kernel: int) -> float:
         footing, choice = self._cutter.kernels[kernel], self._solution.first.choice

@@ -6,6 +6,7 @@ place in the plan, and the difference in cost is what the move is worth.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,9 +14,11 @@ from typing import NamedTuple
 
 from saturant.engine.extraction.moves import Move
 from saturant.engine.extraction.problem import Problem
-from saturant.engine.kernels.space import is_hosted, kernel_outputs
+from saturant.engine.extraction.ranking import Solver
+from saturant.engine.kernels.space import KernelSpace, is_hosted, kernel_outputs
 from saturant.engine.logical.space import LogicalSpace, Optimised
-from saturant.engine.solution import Solution
+from saturant.engine.solution import Fusions, Solution
+from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.ops import core
 
@@ -154,7 +157,7 @@ def _renumbered(node: Node, number: int) -> Node:
     return node
 
 
-def side_by_side(windows: Sequence[Window]) -> tuple[Optimised, list[list[int]]]:
+def _side_by_side(windows: Sequence[Window]) -> tuple[Optimised, list[list[int]]]:
     """One program that holds several windows, and the outputs of each in it."""
     position: dict[Node, int] = {}
     folded: set[int] = set()
@@ -177,17 +180,31 @@ def _ports(nodes: Iterable[int]) -> tuple[Port, ...]:
     return tuple(Port(f"t{at}", at) for at in nodes)
 
 
-Pricer = Callable[[Optimised, list[list[int]]], list[float]]
-"""What the cheapest kernels of a program cost, for each of some groups of its outputs."""
-
-
 class Prices:
-    """What windows cost. Each is fused once, and all that are asked for together at once."""
+    """What windows cost. All that are asked for together share one kernel e-graph."""
 
-    def __init__(self, pricer: Pricer) -> None:
-        self._pricer = pricer
+    def __init__(
+        self,
+        fuse: Callable[[Optimised], Fusions],
+        price: Callable[[KernelSpace], Problem],
+        solve: Solver,
+    ) -> None:
+        self._fuse, self._price, self._solve = fuse, price, solve
         self.known: dict[Window, float] = {}
+        self.matched: set[str] = set()
+        """The names of the kernel rules that matched in any."""
 
-    def learn(self, windows: Iterable[Window]) -> None:
-        if new := [window for window in dict.fromkeys(windows) if window not in self.known]:
-            self.known.update(zip(new, self._pricer(*side_by_side(new)), strict=True))
+    def learn(self, windows: Sequence[Window]) -> None:
+        if not windows:
+            return
+        program, outputs = _side_by_side(windows)
+        try:
+            fusions = self._fuse(program)
+            choice = self._solve(problem := self._price(fusions.space))
+        except RuleError:  # What a user's rule does to a program that is not taken is no error.
+            self.known.update(dict.fromkeys(windows, math.inf))
+            return
+        self.matched.update(fusions.run.matches)
+        for window, own in zip(windows, outputs, strict=True):
+            roots = tuple(fusions.space.buffers[at] for at in own)
+            self.known[window] = Problem(problem.classes, roots).cost(choice)

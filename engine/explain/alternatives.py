@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from saturant.engine.correction.loop import THOROUGH
 from saturant.engine.costs.models import with_tie_break
 from saturant.engine.explain.derivations import FusionStep, Narrator
 from saturant.engine.extraction.extractors import extract
-from saturant.engine.extraction.problem import Answer, Choice, Option, Problem
+from saturant.engine.extraction.problem import Answer, Choice, Problem
 from saturant.engine.logical.space import ENode
 from saturant.engine.provenance import roles
 from saturant.engine.provenance.derivations import CONVERSIONS
@@ -77,14 +79,14 @@ class Inquiry:
         chosen = {(c, p) for c, p in ways if c in needed and choice[c] == p}
         ways = [(c, p) for c, p in ways if (c, p) in chosen or not self._nodes[c][p].subsumed]
         ways.sort(key=lambda way: (way not in chosen, problem.classes[way[0]][way[1]].cost))
-        found = []
-        for way in ways[:MAX_WAYS]:
-            barred = {c: [p for other, p in ways if other == c and (c, p) != way] for c in family}
-            barred[way[0]] = [p for p in range(len(self._nodes[way[0]])) if p != way[1]]
-            forced = choice if way in chosen else self._forced(problem, barred, way[:1])
-            if forced:
-                whole = replace(problem, roots=(*problem.roots, way[0]))
-                found.append(self._formula(whole, forced, way[0], way in chosen))
+        corrector = self._space.corrector(self._request, {})
+        rivals, others = corrector.rivals(self._solution), ways[len(chosen) : MAX_WAYS]
+        tried = corrector.tried(self._solution, THOROUGH._replace(least_room=sys.maxsize), others)
+        found = [self._formula(choice, way[0], True, 0.0) for way in ways[: len(chosen)]]
+        for way, rival in tried.items():
+            found += [
+                self._formula(rivals.moves.after([rival.move]), way[0], False, rivals.extra(rival))
+            ]
         found.sort(key=lambda formula: (not formula.is_chosen, formula.extra))
         return found, max(len(ways) - MAX_WAYS, 0)
 
@@ -126,13 +128,7 @@ class Inquiry:
         self, problem: Problem, barred: Mapping[int, Collection[int]], wanted: Sequence[int]
     ) -> Choice | None:
         """The best choice with more roots and without some options, if there is one."""
-        classes = list(problem.classes)
-        for number, positions in barred.items():
-            # An option that needs its own class is never chosen, and the others keep their places.
-            classes[number] = [
-                Option(0.0, (number,)) if position in positions else option
-                for position, option in enumerate(classes[number])
-            ]
+        classes = problem.without((c, at) for c, own in barred.items() for at in own).classes
         narrowed = Problem(classes, tuple(dict.fromkeys((*problem.roots, *wanted))))
         extractor, seconds = self._request.extractor, self._space.budget.seconds
         try:
@@ -140,15 +136,14 @@ class Inquiry:
         except RuleError:
             return None
 
-    def _formula(self, problem: Problem, choice: Choice, eclass: int, is_chosen: bool) -> Formula:
-        own, spelled = self._solution.first.choice, dict[int, ENode]()
+    def _formula(self, choice: Choice, eclass: int, is_chosen: bool, extra: float) -> Formula:
+        spelled: dict[int, ENode] = {}
         text = self._spell(eclass, lambda c: self._nodes[c][choice[c]], spelled, 0)
         history, deciders = self._space.history, roles.deciders(self._space.book.rules)
         built = history.builders(history.ledger.fact(c, *node[:2]) for c, node in spelled.items())
         rules = {rule.name for rule in built if rule in deciders}
         if is_chosen and (derivation := self.narrator.derivation(eclass)):
             rules = {x.rule for x in derivation.steps} & {rule.name for rule in deciders}
-        extra = problem.cost(choice) - self._solution.logical.cost(own)
         return Formula(text, is_chosen, extra, sorted(rules))
 
     def _spell(

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from saturant.engine.extraction.greedy import Improver
-from saturant.engine.extraction.problem import Choice, Pick, Problem
+from saturant.engine.extraction.problem import Choice, Option, Pick, Problem
 from saturant.graph.reachability import reachable
 
 #: The classes that may adapt to one move.
 _FOLLOWERS = 40
+#: How far above a class its users may be asked to do without it.
+_HEIGHT = 4
+#: The ways up from an option that are tried, since some would close a cycle.
+_PATHS = 6
 
 
 class Move(NamedTuple):
@@ -45,10 +50,13 @@ class Moves:
         return above
 
     def _usable(self, number: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-        for position, (_, children) in enumerate(self._problem.classes[number]):
-            is_built = all(child != number and self._choice[child] >= 0 for child in children)
-            if is_built and (number, position) not in self._barred:
-                yield position, children
+        options = enumerate(self._problem.classes[number])
+        return ((at, option.children) for at, option in options if self._is_usable(number, at))
+
+    def _is_usable(self, number: int, position: int) -> bool:
+        children = self._problem.classes[number][position].children
+        is_built = all(child != number and self._choice[child] >= 0 for child in children)
+        return is_built and (number, position) not in self._barred
 
     def others(self) -> Iterator[Pick]:
         """The options that the choice does without, and that some other could use."""
@@ -56,22 +64,73 @@ class Moves:
             own = self._choice[number] if self._is_needed[number] else -1
             yield from ((number, at) for at, _ in self._usable(number) if at != own)
 
-    def path(self, pick: Pick) -> list[Pick]:
-        """One of the `others`, and the options that lead up from it to a needed class."""
-        path = [pick]
-        while user := self._above[path[-1][0]]:
-            path.append(user)
-        return path
+    def top(self, number: int) -> int:
+        """The nearest needed class that could use a class."""
+        while user := self._above[number]:
+            number = user[0]
+        return number
+
+    def has(self, pick: Pick) -> bool:
+        return self._is_needed[pick[0]] and self._choice[pick[0]] == pick[1]
+
+    def extra(self, move: Move) -> float:
+        """What a move adds to the cost."""
+        classes, sides = self._problem.classes, (move.left, move.taken)
+        left, taken = (sum(classes[c][at].cost for c, at in side.items()) for side in sides)
+        return taken - left
 
     def to(self, pick: Pick, adapts: bool = True) -> Move | None:
-        """A move that uses one of the `others`. If it `adapts`, classes near it choose again."""
-        path = self.path(pick)
-        is_made = all(map(self._take, path))
-        if is_made and adapts:
-            self._adapt(path)
-        move = self._move() if is_made and self._state.users[pick[0]] else None
+        """A move that takes in an option. If it `adapts`, the classes near that choose again."""
+        for path in islice(self._paths(pick), _PATHS):
+            is_made = all(map(self._take, path))
+            if is_made and adapts:
+                self._adapt(path)
+            move = self._move() if is_made and self._state.users[pick[0]] else None
+            self._undo(0)
+            if move:
+                return move
+        return None
+
+    def _paths(self, pick: Pick) -> Iterator[list[Pick]]:
+        """An option, and those that lead up from it to a needed class. The shortest come first."""
+        queue, seen = [[pick]], {pick[0]}
+        for path in queue:
+            if self._is_needed[path[-1][0]]:
+                yield path
+                continue
+            for user, position in self._problem.parents[path[-1][0]]:
+                if user not in seen and user in self._above and self._is_usable(user, position):
+                    seen.update([user] * (not self._is_needed[user]))
+                    queue.append([*path, (user, position)])
+
+    def away(self, number: int) -> Move | None:
+        """A move in which all the users of a needed class do without it."""
+        move = self._move() if self._leave(number, [number]) else None
         self._undo(0)
         return move
+
+    def _leave(self, number: int, shunned: list[int]) -> bool:
+        """Each user takes its cheapest other way, or else its own users leave it."""
+        state = self._state
+        for user, own in self._problem.parents[number]:
+            if state.users[user] and state.choice[user] == own:
+                if ways := list(self._avoiding(user, set(shunned))):
+                    self._take((user, min(ways)[1]))
+                elif len(shunned) >= _HEIGHT or not self._leave(user, [*shunned, user]):
+                    return False
+        return not state.users[number]
+
+    def _avoiding(self, number: int, shunned: set[int]) -> Iterator[tuple[float, int]]:
+        """The options of a class that do without some others, each after what it would add."""
+        state, classes = self._state, self._problem.classes
+
+        def fresh(eclass: int) -> Option:
+            return Option(0.0, ()) if state.users[eclass] else classes[eclass][state.choice[eclass]]
+
+        for position, children in self._usable(number):
+            below = reachable(children, lambda eclass: fresh(eclass).children)
+            if shunned.isdisjoint(below) and state.allows(number, position):
+                yield classes[number][position].cost + sum(fresh(x).cost for x in below), position
 
     def after(self, moves: Iterable[Move]) -> Choice:
         """The choice that results from some moves, less any that the earlier ones rule out."""

@@ -1,20 +1,63 @@
-"""All of a problem's answers, from the cheapest up, by Lawler's method on each piece."""
+"""Other answers than the best: all of them in order, or those that hold one of some options."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from saturant.engine.extraction.greedy import estimate
+from saturant.engine.extraction.moves import Moves
 from saturant.engine.extraction.pieces import split
-from saturant.engine.extraction.problem import Choice, Problem
+from saturant.engine.extraction.problem import Choice, Pick, Problem
 
 Solver = Callable[[Problem], Choice]
 
+#: Of the options that are wanted, how many are solved for.
+_SOLVED = 12
+#: How many of the classes above such an option are pinned, in turn, until an answer needs it.
+_HEIGHTS = (0, 4, 16, None)
+
+
+def holding(
+    problem: Problem, best: Choice, wanted: Container[Pick], kept: Sequence[Pick], solve: Solver
+) -> list[Choice]:
+    """Answers that hold one of the `wanted` options and all that are `kept`, the cheapest first.
+
+    A move to each option gives an estimate, and the best of those are solved with it pinned.
+    """
+    moves = Moves(problem, best)
+    found = {pick: move for pick in moves.others() if pick in wanted and (move := moves.to(pick))}
+    answers = []
+    for pick in sorted(found, key=lambda pick: moves.extra(found[pick]))[:_SOLVED]:
+        start = moves.after([found[pick]])
+        picks = [pick, *kept]
+        if _holds(problem, start, picks):
+            answers.append(start)
+            for height in _HEIGHTS:
+                above = (x for own in picks for x in _above(problem, start, own[0])[:height])
+                if _holds(problem, choice := solve(problem.pinned([*picks, *above])), picks):
+                    answers.append(choice)
+                    break
+    return sorted(answers, key=problem.cost)
+
+
+def _holds(problem: Problem, choice: Choice, picks: Sequence[Pick]) -> bool:
+    needed = set(problem.needed(choice))
+    return all(number in needed and choice[number] == position for number, position in picks)
+
+
+def _above(problem: Problem, choice: Choice, number: int) -> list[Pick]:
+    """A chain of chosen options that leads from a needed class up to a root."""
+    chain = []
+    for user in problem.needed(choice):
+        if number in problem.classes[user][choice[user]].children:
+            chain.append((number := user, choice[user]))
+    return chain
+
 
 def ranked(problem: Problem, best: Choice, solve: Solver) -> Iterator[Choice]:
-    """`best` comes first. The order is as exact as `solve` is."""
+    """By Lawler's method on each piece. `best` is first, and the order as exact as `solve` is."""
     yield best
     pieces = list(split(problem, estimate(problem)))
     distinct: dict[Problem, _Ranking] = {}

@@ -51,6 +51,7 @@ class LogicalSpace:
     def __init__(self, graph: Graph, snapshot: Snapshot, sensitive: Container[int] = ()) -> None:
         self._graph = graph
         self._originals = snapshot.classes
+        self._written = set(snapshot.classes)
         self._types: dict[int, TensorType] = {r.args[0]: r.result for r in snapshot.rows("type")}
         self._constant = {row.args[0] for row in snapshot.rows("is-constant")}
         self._sensitive = sensitive
@@ -105,6 +106,10 @@ class LogicalSpace:
 
     def is_constant(self, eclass: int) -> bool:
         return eclass in self._constant
+
+    def is_written(self, eclass: int) -> bool:
+        """Whether the source computes it."""
+        return eclass in self._written
 
     def node(self, eclass: int, position: int, inputs: tuple[int, ...]) -> Node:
         """A member of an e-class as a node of a graph."""

@@ -13,6 +13,7 @@ from saturant.engine.kernels.space import KernelNode
 from saturant.engine.language.rulebook import CHAINS
 from saturant.engine.search import Request
 from saturant.engine.solution import Solution
+from saturant.graph.errors import OptionError
 from saturant.graph.plan import RuleUse
 from saturant.system.progress import timed
 
@@ -69,3 +70,14 @@ class Chains:
         is_first = way.constructor == "Launch"
         stored = way.site.writes if is_first else way.tensor if candidate.kind == "store" else None
         return NodeWork(candidate, stored, None)
+
+
+def with_chains(solution: Solution, request: Request) -> Solution:
+    """The cheapest way to chain its kernels, which may be not at all unless chains are forced."""
+    best = Chains(solution, request).cheapest()
+    if best.chained or CHAINS not in request.force:
+        return best
+    chains = Chains(solution, request, frugal=True)
+    if not (points := [point for point in chains.front() if point.offers]):
+        raise OptionError(f"force: no plan uses {CHAINS!r}: no block can pass through two kernels")
+    return chains.solution(min(points, key=lambda point: point.cost).offers)

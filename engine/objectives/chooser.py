@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from saturant.engine.objectives.chains import Chains
+from saturant.engine.objectives.chains import with_chains
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
@@ -36,9 +36,11 @@ class Chooser:
         if request.objective.weight(MEASURED):
             from saturant.engine.objectives.measured import measured
 
-            solution = measured(solution, request, self.timer, self.space.budget.seconds)
+            raced = measured(solution, request, self.timer, self.space.budget.seconds)
+            is_kept = self.space.obeys(raced, request)
+            solution = raced if is_kept else self._timed(with_chains(solution, request))
         else:
-            solution = Chains(solution, request).cheapest()
+            solution = with_chains(solution, request)
         if max_memory is not None and self.gauge.footprint(solution.final).total > limit:
             solution = self._frugal(limit)
         return self._finished(solution)

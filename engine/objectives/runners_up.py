@@ -6,12 +6,12 @@ import heapq
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import partial
 
-from saturant.engine.correction.loop import THOROUGH, Corrector
-from saturant.engine.extraction.extractors import extract
+from saturant.engine.correction.loop import Corrector
+from saturant.engine.extraction.moves import Move
+from saturant.engine.extraction.problem import Choice
 from saturant.engine.extraction.ranking import ranked
-from saturant.engine.objectives.chains import Chains
+from saturant.engine.objectives.chains import with_chains
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.errors import RuleError
@@ -33,18 +33,25 @@ def cheapest(space: Saturated, request: Request, count: int) -> list[Solution]:
                 raise
             continue
         kernels = tuple(replace(kernel, cost=0.0) for kernel in plan.kernels)
-        found.setdefault((plan.graph.nodes, kernels), solution)
+        if (key := (plan.graph.nodes, kernels)) not in found:
+            solution = with_chains(solution, request)
+            if space.obeys(solution, request):
+                found[key] = solution
         if len(found) == count:
             break
-    chained = [Chains(solution, request).cheapest() for solution in found.values()]
-    return sorted(chained, key=lambda x: float(f"{sum(k.cost for k in x.final.kernels):.12g}"))
+    return sorted(found.values(), key=_reported)
+
+
+def _reported(solution: Solution) -> float:
+    """Without the last digits, which the order of a sum decides."""
+    return float(f"{sum(kernel.cost for kernel in solution.final.kernels):.12g}")
 
 
 def _in_order(
     space: Saturated, request: Request, corrector: Corrector, best: Solution
 ) -> Iterator[Solution]:
     """A program is fused, and its own rivals are priced, only when its turn comes."""
-    numbers, seen = itertools.count(), {_program(best)}
+    numbers, seen = itertools.count(), {_program(best, best.first.choice)}
     waiting: list[tuple[float, int, Iterator[Solution]]] = []
 
     def wait(cost: float, solutions: Iterator[Solution]) -> None:
@@ -52,20 +59,18 @@ def _in_order(
 
     def fusions(own: Solution) -> Iterator[Solution]:
         """Each way to fuse one program."""
-        solve = partial(extract, extractor=request.extractor, seconds=space.budget.seconds)
-        choices = ranked(corrector.guided(own), own.choice, lambda x: solve(x).choice)
+        choices = ranked(corrector.guided(own), own.choice, space.solver(request.extractor))
         yield own
         rivals, cost = corrector.rivals(own), corrector.cost(own)
-        for rival in corrector.priced(own, THOROUGH):
-            wait(cost + rivals.extra(rival), moved(own, rivals.moves.after([rival.move])))
+        for rival in corrector.priced(own):
+            wait(cost + rivals.extra(rival), moved(own, rival.move))
         for choice in itertools.islice(choices, 1, None):
             yield replace(own, choice=choice)
 
-    def moved(origin: Solution, choice: list[int]) -> Iterator[Solution]:
-        if (
-            key := _program(replace(origin, first=replace(origin.first, choice=choice)))
-        ) not in seen:
-            seen.add(key)
+    def moved(origin: Solution, move: Move) -> Iterator[Solution]:
+        choice = corrector.rivals(origin).moves.after([move])
+        if (program := _program(origin, choice)) not in seen:
+            seen.add(program)
             yield from fusions(corrector.moved(origin, choice))
 
     wait(0.0, fusions(best))
@@ -81,6 +86,5 @@ def _in_order(
             wait(cost, solutions)
 
 
-def _program(solution: Solution) -> Hashable:
-    choice = solution.first.choice
+def _program(solution: Solution, choice: Choice) -> Hashable:
     return frozenset((c, choice[c]) for c in solution.logical.needed(choice))

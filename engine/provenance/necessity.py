@@ -156,10 +156,8 @@ class Necessity:
     def _blocked(self, fact: Fact, holds: bool) -> Iterator[_Support]:
         assert self._fallbacks
         for rule, needs, bars in self._fallbacks.blocked(fact, holds):
-            # The rows of the other tables are the same in every run.
-            if not any(x[0] not in self._varying and self._makers(x) for x in bars):
-                open_ = [x for x in needs if x[0] in self._varying and x[0] not in self._assumed]
-                yield ~self._bits.get(rule, 0), open_, [x for x in bars if x[0] in self._varying]
+            open_ = [fact for fact in needs if fact[0] not in self._assumed]
+            yield ~self._bits.get(rule, 0), open_, bars
 
     def _form(self, trace: RuleTrace, with_value: bool) -> _Form:
         read = [x for x in trace.reads if x.symbol in self._varying]

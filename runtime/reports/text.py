@@ -211,8 +211,8 @@ def _summary(plan: PlanRecord) -> list[str]:
             f"{printable(plan.cost.model)} cost model and the {plan.cost.extractor} extractor"
         )
         if plan.cost.lower_bound > 0:
-            bound = amount(plan.cost.lower_bound, plan.cost.unit)
-            lines.append(f"lower bound: {bound}, a gap of {plan.cost.gap:.1%}")
+            bound, gap = amount(plan.cost.lower_bound, plan.cost.unit), plan.cost.gap
+            lines.append(f"lower bound for any fusion of its formulas: {bound}, a gap of {gap:.1%}")
     how = "read from the cache" if plan.cached else "compiled"
     lines += flow(f"{how} in {duration(sum(plan.seconds.values()))}", _timed(plan.seconds))
     if plan.search_seconds:

@@ -102,7 +102,7 @@ class Comparison:
         yield "pool", *(memory(total.pool_bytes) for total in totals)
         yield "scratch", *(memory(total.scratch_bytes) for total in totals)
         yield "constants", *(memory(total.constant_bytes) for total in totals)
-        yield "gap to its bound", *(f"{entry.plan.cost.gap:.1%}" for entry in entries)
+        yield "gap to its best fusion", *(f"{entry.plan.cost.gap:.1%}" for entry in entries)
 
     def _decisions(self, full: bool) -> Iterator[str]:
         decisions = differing_kernels([entry.plan for entry in self.entries])

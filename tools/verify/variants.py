@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
 from saturant.backends.cpu.executable import build
+from saturant.driver.choosing import request_of
 from saturant.driver.stages import Loaded
-from saturant.engine.costs.models import cost_model
-from saturant.engine.extraction.extractors import extract
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
 from saturant.engine.search import saturate
+from saturant.engine.solution import Solution
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import BudgetWarning, InputError
+from saturant.graph.errors import BudgetWarning, InputError, OptionError
 from saturant.graph.graph import Graph, Port
 from saturant.graph.interpreter import interpret
 from saturant.graph.plan import KernelPlan
 from saturant.lowering.schedule import lower
+from saturant.system.progress import quiet
 from saturant.tools.verify.comparison import Difference, Tolerance
 from saturant.tools.verify.report import WrongValue
 from saturant.tools.verify.trials import Trial
@@ -46,19 +47,20 @@ class RuleSubset:
             self.space = saturate(loaded.model.graph, book, loaded.options.budget)
 
     @cached_property
-    def _optimised(self) -> Optimised:
-        loaded, logical = self._loaded, self.space.logical
-        _, model = cost_model(loaded.options.objective, loaded.target, loaded.threads)
-        problem = logical.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
-        best = extract(problem, loaded.options.extractor, self.space.budget.seconds)
-        return logical.chosen(problem, best.choice)
+    def _solution(self) -> Solution:
+        """What is forced stays so, for as long as the subset lets a plan use it."""
+        request = replace(request_of(self._loaded), progress=quiet)
+        with suppress(OptionError):
+            return self.space.solve(request)
+        return self.space.solve(replace(request, force=()))
 
-    @cached_property
+    @property
+    def _optimised(self) -> Optimised:
+        return self._solution.fusions.program
+
+    @property
     def _plan(self) -> KernelPlan:
-        loaded, options = self._loaded, self._loaded.options
-        where = loaded.target, loaded.sizes.values, loaded.threads
-        with _quietly():
-            return self.space.extract(options.objective, options.extractor, *where)
+        return self._solution.plan
 
     @cached_property
     def is_graph_wrong(self) -> bool:

@@ -6,11 +6,18 @@ import numpy as np
 import pytest
 
 import saturant as st
+from benchmarks.cheapest import TOLERANCE, savings
 from tests.api.models import normal
+from tests.golden.architectures import ARCHITECTURES
 from tests.tools.plans import programs
 
 LORA = Path(__file__).parents[3] / "examples" / "lora.egg"
 W, A, B = normal(512, 512) / 20, normal(512, 64) / 20, normal(64, 512) / 8
+PARTS, NARROW = (normal(4096, 128), -normal(4096, 128)), normal(256, 16) / 16
+
+
+def product_of_parts(a, b):
+    return np.concatenate([a, np.tanh(b)], 1) @ NARROW
 
 
 def adapted(x):
@@ -53,3 +60,48 @@ def test_a_program_may_have_fewer_plans_than_are_asked_for():
 def test_best_names_what_it_cannot_do(space, k, options, message):
     with pytest.raises(st.OptionError, match=message):
         space.best(k, **options)
+
+
+@pytest.fixture(scope="module")
+def joined():
+    """The guesses charge a copy for the concatenation, which the product's kernel can spare."""
+    return st.saturate(product_of_parts, PARTS, threads=2, target="cpu:avx2")
+
+
+def test_no_cost_finds_a_plan_that_is_cheaper_by_another_than_that_ones_own(joined):
+    plans = {cost: joined.extract(cost) for cost in ("roofline", "h100", "flops", "launches")}
+    assert all(saving <= TOLERANCE for _, _, saving in savings(plans))
+    for cost in ("h100", "launches"):
+        guessed = joined.extract(cost, extractor="greedy")
+        assert plans[cost].cost.value < 0.95 * guessed.cost.value
+    np.testing.assert_allclose(plans["h100"].compile()(*PARTS), product_of_parts(*PARTS), atol=1e-4)
+
+
+def test_why_prices_a_formula_by_its_kernels(joined):
+    plan = joined.extract("h100")
+    chosen, *others = (x for x in plan.why("output").options if x.stage == "logical")
+    guessed = joined.extract("h100", extractor="greedy").cost.value - plan.cost.value
+    assert (chosen.chosen, chosen.extra) == (True, 0)
+    assert min(x.extra for x in others) >= 0
+    assert any(x.extra == pytest.approx(guessed, rel=0.01) for x in others)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet", "gpt2"])
+def test_each_cost_gets_its_cheapest_plan_of_a_model(name):
+    space = st.saturate(*ARCHITECTURES[name](), threads=2, target="cpu:avx2")
+    plans = {cost: space.extract(cost) for cost in ("roofline", "h100", "launches")}
+    assert all(saving <= TOLERANCE for _, _, saving in savings(plans))
+
+
+@pytest.mark.slow
+def test_the_example_of_an_adapter_passes_its_check(saturant):
+    assert "merge-low-rank" in saturant("check", str(LORA)).out
+
+
+def test_adapters_that_share_their_weights_are_not_merged():
+    def both(x, y):
+        return adapted(x), y @ W + (y @ A[::-1]) @ B[::-1]
+
+    plan = st.saturate(both, (normal(8, 512), normal(9, 512)), rules=LORA, threads=2).extract()
+    assert plan.summary.constant_bytes == W.nbytes + 2 * (A.nbytes + B.nbytes)

@@ -3,7 +3,7 @@
 function drawHeading() {
   const { cost, summary } = plan;
   const sizes = Object.entries(plan.sizes).map(([name, size]) => `${name}=${size}`);
-  const bound = cost.lower_bound > 0 ? `, a gap of ${(100 * cost.gap).toFixed(1)}% to its bound` : "";
+  const bound = cost.lower_bound > 0 ? `, a gap of ${(100 * cost.gap).toFixed(1)}% to the best fusion of its formulas` : "";
   const workers = counted(plan.threads, plan.target.startsWith("cuda") ? "multiprocessor" : "thread");
   const facts = [`${plan.target}, ${workers}`, `chosen by ${cost.model}${bound}`];
   document.title = `${plan.title} · saturant plan`;
