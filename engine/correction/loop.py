@@ -36,7 +36,7 @@ class Effort(NamedTuple):
 
 
 #: For the model that the guesses were made for, where the search must add little to a compile.
-LIGHT = Effort(3, room=0.15, least_room=32, reach=0.5, notable=0.0025, launches=8, worth=0.005)
+LIGHT = Effort(3, room=0.15, least_room=32, reach=0.5, notable=0.0025, launches=2, worth=0.005)
 THOROUGH = Effort(8, room=3, least_room=200, reach=math.inf, notable=0.001, launches=0, worth=0.002)
 
 
