@@ -119,6 +119,7 @@ def test_a_rule_is_held_before_an_iteration_that_would_pass_its_allowance():
     assert use_of(plan, "pairs").matches == 26**2  # The next iteration would have had 677**2.
 
 
+@pytest.mark.slow
 def test_a_rule_that_floods_the_built_in_rules_leaves_time_for_the_later_stages():
     rules = """
         (birewrite (Mul a (Add b c)) (Add (Mul a b) (Mul a c)) :name "distribute")
