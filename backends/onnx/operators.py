@@ -145,9 +145,11 @@ def _resize(writer: WrittenGraph, node: Node, op: Resize) -> str:
     ensure(bool(stretches) and op.coordinates != "tf_half_pixel_for_nn", "ONNX has no such Resize")
     attributes: dict[str, Any] = {"coordinate_transformation_mode": op.coordinates}
     if op.mode == "nearest":
-        ensure(sampling.rounding != "floor_or_ceil", "ONNX no longer has that rounding")
+        grows = all(ar.at_most(*s.ratio[::-1]) for s in stretches)
+        is_old = sampling.rounding == "floor_or_ceil"
+        ensure(grows or not is_old, "ONNX no longer has that rounding")
         ensure(all(_is_nearest_everywhere(op, s) for s in stretches), "runtimes round otherwise")
-        attributes["nearest_mode"] = sampling.rounding
+        attributes["nearest_mode"] = "floor" if is_old else sampling.rounding
     else:
         is_plain = op.mode == "linear" and not sampling.antialias
         is_usual = min(op.axes) >= 2 and x.rank in ((3, 4, 5) if is_plain else (4,))

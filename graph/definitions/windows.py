@@ -71,6 +71,10 @@ class LpPool(_Pool):
         require(self.p > 0, "takes a positive 'p'")
         return self._fold("Add", abs(x).apply("Pow", self.p)).apply("Pow", 1 / self.p)
 
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        """As for the usual p of 2, whose powers rules turn into a product and a root."""
+        return operands[0].elements + result.elements * math.prod(self.sizes)
+
 
 @dataclass(frozen=True)
 class _AdaptivePool(Defined):

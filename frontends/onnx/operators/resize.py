@@ -32,9 +32,9 @@ _TRIED = 1 << 14
 
 _POLICIES = {None: None, "stretch": None, "not_larger": min, "not_smaller": max}
 _CROP = "tf_crop_and_resize"
-_COORDINATES = {None: "asymmetric", **{name: name for name in (*COORDINATES, _CROP)}}
+_COORDINATES = {None: "asymmetric"} | {name: name for name in (*COORDINATES, _CROP)}
 #: Before opset 11, an axis that shrinks rounds up.
-_ROUNDINGS = {None: "floor_or_ceil", **{name: name for name in ROUNDINGS}}
+_ROUNDINGS = {None: "floor_or_ceil"} | {name: name for name in ROUNDINGS}
 
 
 def _fraction(scale: float) -> Fraction:
@@ -79,7 +79,7 @@ def _stretches(call: OnnxCall, mode: str) -> list[Stretch]:
         factors = call.known(scales, "scales").reshape(-1).tolist()
     lengths = sorted((len(sizes), len(factors)))
     require(lengths == [0, len(axes)], f"it needs either {len(axes)} sizes or as many scales")
-    ratios = [_fraction(scale).as_integer_ratio() for scale in factors] or [None] * len(axes)
+    ratios = [_fraction(x).as_integer_ratio() if factors else None for x in factors or axes]
     olds, sampling = [x.shape[axis] for axis in axes], _sampling(call, mode, factors)
     news = layout.checked_shape(call.builder, sizes) or map(
         partial(_scaled_size, call), olds, factors

@@ -87,7 +87,7 @@ def _average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     if not any(divisor):
         return windows.average(x, sweeps, counted if counts_padding else None)
     terms = windows.unfold(x, sweeps, 0)
-    return fold.collapse("Add", terms, tuple(range(x.rank, terms.rank))) / divisor[0]
+    return fold.collapse("Add", terms, tuple(range(x.rank, terms.rank))) / terms.like(divisor[0])
 
 
 def _adaptive(function: str, call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> Tensor:
