@@ -113,15 +113,14 @@ class Streams:
     def _in_tiles(
         self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]
     ) -> set[int]:
-        """The tensors that are a product's long rows, or follow from those element by element."""
-        loops = {kernel.rows.union(axes) for axes in cascade.carried.values()}
-        found: set[int] = set()
-        for element in cascade.elements:
-            way = way_of(element)
-            if way.constructor == "Compute" and cascade.axes(element) in loops:
-                is_product = isinstance(self._node(way).op, core.Contract)
-                found.update([element] if is_product or found.intersection(way.children) else ())
-        return {way_of(x).tensor for x in found} - {port.node for port in self._graph.outputs}
+        """The tensors along the rows of a product that it computes, such as scores and masks."""
+        found: list[Way] = []
+        for axes in set(cascade.carried.values()):
+            loops = kernel.rows.union(axes)
+            own = [x for x in cascade.elements if {*axes} <= cascade.axes(x) <= loops]
+            ways = [way for way in map(way_of, own) if way.constructor == "Compute"]
+            found += ways * any(isinstance(self._node(way).op, core.Contract) for way in ways)
+        return {way.tensor for way in found} - {port.node for port in self._graph.outputs}
 
     def _node(self, way: Way) -> Node:
         return way.node(self._graph)

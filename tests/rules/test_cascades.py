@@ -122,6 +122,13 @@ def cross_entropy(q, k, v):
     return log_sum_exp(q @ k.T, None) - np.take_along_axis(q @ k.T, labels, 1)
 
 
+def smoothed_cross_entropy(q, k, v):
+    labels = (abs(q[:, :1]) * 100).astype(np.int64)
+    shifted = q @ k.T - top(q @ k.T)
+    logs = shifted - np.log(total(np.exp(shifted)))
+    return (np.take_along_axis(logs, labels, 1)[:, 0].mean() + logs.mean() / 10)[None]
+
+
 def product_variance(q, k, v):
     return (q @ k.T).var(-1)
 
@@ -154,6 +161,7 @@ def test_so_does_exact_attention():
     ("function", "form", "target"),
     [
         *((x, FORMS[number % 2], "cpu") for number, x in enumerate(OF_PRODUCTS + MORE)),
+        (smoothed_cross_entropy, StreamForm.Pieces, "cpu"),
         (appended, StreamForm.Pieces, "cuda-emulated"),
         (columns, StreamForm.Pieces, "cuda-emulated"),
         (product_variance, StreamForm.Streams, "cuda-emulated"),
@@ -161,7 +169,7 @@ def test_so_does_exact_attention():
     ],
 )
 def test_a_cascade_of_long_scores_is_right(function, form, target, force):
-    rows = 130 if function is all_scores else 13
+    rows = 130 if function in (all_scores, smoothed_cross_entropy) else 13
     q, k, v = normal(rows, 16) / 2, normal(17_011, 16, seed=1), normal(17_011, 16, seed=2)
     force(form)
     plan = assert_agrees(function, (q, k, v), target=target).plan
@@ -205,3 +213,13 @@ def test_a_long_softmax_is_cut_only_where_workers_would_be_idle():
     for threads in (1, 16):
         (kernel,) = planned(lambda x: softmax(x), *specs((4, 100_000)), threads=threads).kernels
         assert bool(kernel.pieces) == (threads == 16)
+
+
+@pytest.mark.slow
+def test_a_mask_that_heads_share_is_read_as_flags():
+    def function(q, k, flags):
+        mask = np.where(flags, np.float32(0), np.float32(-np.inf))
+        return np.where(top(mask) == -np.inf, 0, softmax(q @ k.mT + mask) @ k)
+
+    arguments = *specs((4, 64, 64), (4, 200_000, 64)), st.Spec("bool", (64, 200_000))
+    assert footprint(function, arguments, threads=2) <= 1 << 20

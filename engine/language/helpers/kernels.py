@@ -67,12 +67,6 @@ def turned_contraction(contraction: Contraction) -> Contraction:
 
 
 @helper(cached=True)
-def is_gathered(at: IndexMap) -> bool:
-    """An element's index is looked up by a gather."""
-    return nest.is_gathered(at)
-
-
-@helper(cached=True)
 def half_map(at: IndexMap, axis: int, half: Tensor) -> IndexMap | None:
     """The element of each half that a concatenation of two equal ones chooses between."""
     return nest.half_map(at, axis, half.shape)

@@ -236,7 +236,14 @@ def _samples(d: SeededDraft, _: int) -> int:
     left, right = (d.variable(DType.f32, shape) for shape in ((rows, 2), (2, length)))
     indices = d.variable(DType.i64, (3,), lambda *_: d.generator().integers(-rows, rows, 3))
     flat = d.reshape(d.add(named.MatMul(), left, right), (rows * length,))
-    return d.add(core.Gather(0), flat, indices)
+    return d.apply("Neg", d.add(core.Gather(0), flat, indices))
+
+
+def _flagged(d: SeededDraft, _: int) -> int:
+    """The maximum of long rows with a mask that is made of flags."""
+    x = _rows(d)
+    mask = d.apply("Where", _mask(d, x), d.number(0, x), d.number(-9, x))
+    return _fold(d, "Max", d.apply("Add", x, mask))
 
 
 #: The programs for rules that name all of these.
@@ -245,6 +252,6 @@ _OWN_MOTIFS: tuple[tuple[set[str], Motif], ...] = (
     ({"attains"}, _search),
     ({"turned-contraction"}, _columns),
     ({"contracts", "pointwise"}, _columns),
+    ({"Where", "immediate"}, _flagged),
     ({"Gather"}, _samples),
-    ({"is-gathered"}, _samples),
 )
