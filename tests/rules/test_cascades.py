@@ -169,7 +169,7 @@ def test_so_does_exact_attention():
     ],
 )
 def test_a_cascade_of_long_scores_is_right(function, form, target, force):
-    rows = 130 if function in (all_scores, smoothed_cross_entropy) else 13
+    rows = 300 if function in (all_scores, smoothed_cross_entropy) else 13
     q, k, v = normal(rows, 16) / 2, normal(17_011, 16, seed=1), normal(17_011, 16, seed=2)
     force(form)
     plan = assert_agrees(function, (q, k, v), target=target).plan
