@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from saturant.engine.correction.forcing import Forcer, demands
@@ -193,22 +193,19 @@ class Saturated:
     def corrector(self, request: Request, seconds: dict[str, float]) -> Corrector:
         """What prices the programs of the logical e-graph by their kernels."""
         guide, is_count = request.guide, with_tie_break(request.objective) is not request.objective
-        work = KernelWork(request.target, request.sizes, request.threads, request.growth)
-
-        def price(space: KernelSpace) -> Problem:
-            return space.problem(guide, work)
-
-        price_once = cache(price)
+        problems: dict[Fusions, Problem] = {}
 
         def guided(solution: Solution) -> Problem:
-            return price_once(solution.fusions.space) if is_count else solution.problem
+            if is_count and (fusions := solution.fusions) not in problems:
+                problems[fusions] = fusions.space.problem(guide, solution.work)
+            return problems.get(solution.fusions, solution.problem)
 
         def scale(solution: Solution) -> float:
             """Beside a count, it is the part that is time: any saving in the count is large."""
             return guided(solution).cost(solution.choice) - solution.cost * is_count
 
         guesses = Guesses(guide, request.target, request.sizes, request.growth)
-        prices = Prices(partial(self._fusions, is_traced=False), price, self.solver("auto"))
+        prices = Prices(partial(self._fusions, is_traced=False), guide, self.solver("auto"))
         fuse = partial(self.fuse, request=request, seconds=seconds)
         effort = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
         return Corrector(self.logical, effort, guesses, prices, fuse, guided, scale)

@@ -13,7 +13,7 @@ from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.scratch import Thrift
 from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
-from saturant.engine.extraction.problem import Choice, Problem
+from saturant.engine.extraction.problem import Choice, Pick, Problem
 from saturant.engine.kernels.assembly import assemble, launched
 from saturant.engine.kernels.space import KernelNode, KernelSpace, kernel_input
 from saturant.engine.kernels.validation import validate
@@ -65,6 +65,8 @@ class Solution:
     chained: Chained | None = None
     """`plan` with its chains, if it has any."""
     chain_rules: tuple[RuleUse, ...] = ()
+    pins: tuple[Pick, ...] = ()
+    """The part of `choice` that is there because a rule was forced."""
 
     @property
     def final(self) -> KernelPlan:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from saturant.engine.correction.loop import Corrector
 from saturant.engine.correction.rivals import is_idle, is_light
 from saturant.engine.extraction.problem import Pick
-from saturant.engine.extraction.ranking import Solver, holding
+from saturant.engine.extraction.ranking import Solver, above, holding
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import (
     CHAINS,
@@ -27,6 +27,8 @@ from saturant.graph.errors import OptionError, RuleError, suggest
 
 #: The programs that are asked whether they use a rule, and those that are fused to find out.
 _ASKED, _FUSED = 64, 8
+#: The users above a forced way that the searches for memory and measured time leave as they are.
+_PINNED = 4
 
 
 class Demand(NamedTuple):
@@ -145,7 +147,9 @@ class Forcer:
         held = {(eclass, solution.choice[eclass]) for eclass in solution.ways}
         kept = [pick for own in owed[:-1] for pick in sorted(own & held)[:1]]
         for choice in holding(problem, solution.choice, owed[-1], kept, self.solve):
-            yield replace(solution, choice=choice)
+            own = [(c, choice[c]) for c in problem.needed(choice) if (c, choice[c]) in owed[-1]]
+            pins = *solution.pins, own[0], *above(problem, choice, own[0][0])[:_PINNED]
+            yield replace(solution, choice=choice, pins=pins)
 
     def _matching(self, solution: Solution, rules: list[Rule]) -> Iterator[Solution]:
         """Other programs, the cheapest first, if some kernel rules match in their windows."""

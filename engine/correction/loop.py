@@ -109,7 +109,7 @@ class Corrector:
                 if window and window not in self.prices.known and window not in new:
                     room -= window.size
                     new[window] = None
-        self.prices.learn(list(new))
+        self.prices.learn(list(new), solution.work)
         return found
 
     def _winners(self, solution: Solution) -> list[Rival]:

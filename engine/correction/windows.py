@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from saturant.engine.costs.candidate import CostModel
+from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.extraction.moves import Move
 from saturant.engine.extraction.problem import Problem
 from saturant.engine.extraction.ranking import Solver
-from saturant.engine.kernels.space import KernelSpace, is_hosted, kernel_outputs
+from saturant.engine.kernels.space import is_hosted, kernel_outputs
 from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.engine.solution import Fusions, Solution
 from saturant.graph.errors import RuleError
@@ -184,23 +186,21 @@ class Prices:
     """What windows cost. All that are asked for together share one kernel e-graph."""
 
     def __init__(
-        self,
-        fuse: Callable[[Optimised], Fusions],
-        price: Callable[[KernelSpace], Problem],
-        solve: Solver,
+        self, fuse: Callable[[Optimised], Fusions], model: CostModel, solve: Solver
     ) -> None:
-        self._fuse, self._price, self._solve = fuse, price, solve
+        self._fuse, self._model, self._solve = fuse, model, solve
         self.known: dict[Window, float] = {}
         self.matched: set[str] = set()
         """The names of the kernel rules that matched in any."""
 
-    def learn(self, windows: Sequence[Window]) -> None:
+    def learn(self, windows: Sequence[Window], work: KernelWork) -> None:
+        """`work` is that of the whole program, whose weights all pass through the caches."""
         if not windows:
             return
         program, outputs = _side_by_side(windows)
         try:
             fusions = self._fuse(program)
-            choice = self._solve(problem := self._price(fusions.space))
+            choice = self._solve(problem := fusions.space.problem(self._model, work))
         except RuleError:  # What a user's rule does to a program that is not taken is no error.
             self.known.update(dict.fromkeys(windows, math.inf))
             return

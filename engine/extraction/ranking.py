@@ -35,8 +35,8 @@ def holding(
         if _holds(problem, start, picks):
             answers.append(start)
             for height in _HEIGHTS:
-                above = (x for own in picks for x in _above(problem, start, own[0])[:height])
-                if _holds(problem, choice := solve(problem.pinned([*picks, *above])), picks):
+                users = (x for own in picks for x in above(problem, start, own[0])[:height])
+                if _holds(problem, choice := solve(problem.pinned([*picks, *users])), picks):
                     answers.append(choice)
                     break
     return sorted(answers, key=problem.cost)
@@ -47,7 +47,7 @@ def _holds(problem: Problem, choice: Choice, picks: Sequence[Pick]) -> bool:
     return all(number in needed and choice[number] == position for number, position in picks)
 
 
-def _above(problem: Problem, choice: Choice, number: int) -> list[Pick]:
+def above(problem: Problem, choice: Choice, number: int) -> list[Pick]:
     """A chain of chosen options that leads from a needed class up to a root."""
     chain = []
     for user in problem.needed(choice):

@@ -39,7 +39,8 @@ class Variants:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
-        self._problem, ways = solution.problem, solution.fusions.space.ways
+        problem, ways = solution.problem, solution.fusions.space.ways
+        self._problem = problem.pinned(solution.pins) if solution.pins else problem
         self._is_value = [bool(own) and own[0].at is not None for own in ways]
         self._is_given = [any(way.constructor == "Given" for way in own) for own in ways]
         self._is_built = [position >= 0 for position in solution.choice]

@@ -76,8 +76,6 @@ class Alternatives:
                 lines += ["", title, *(line for x in options for line in self._lines(x))]
             if stage == "logical" and self.untried:
                 lines.append(f"{'':14}and {self.untried} more")
-        if any(x.stage == "logical" and x.extra < 0 for x in self.options):
-            lines += ["", "the search passed over a cheaper way; the ilp extractor looks further"]
         if not any(option.chosen for option in self.options):
             lines += ["", "the plan does without this value"]
         if self.derivation:
