@@ -16,6 +16,9 @@ from saturant.engine.extraction.problem import Choice, Pick, Problem
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
 
+#: After so many windows that are too large, a round's room counts as full.
+_MISFITS = 4
+
 
 class Effort(NamedTuple):
     """Counts bound the search, so that plans repeat."""
@@ -36,7 +39,7 @@ class Effort(NamedTuple):
 
 
 #: For the model that the guesses were made for, where the search must add little to a compile.
-LIGHT = Effort(3, room=0.15, least_room=32, reach=0.5, notable=0.0025, launches=2, worth=0.005)
+LIGHT = Effort(3, room=0.15, least_room=48, reach=0.5, notable=0.0025, launches=2, worth=0.005)
 THOROUGH = Effort(8, room=3, least_room=200, reach=math.inf, notable=0.001, launches=0, worth=0.002)
 
 
@@ -100,26 +103,29 @@ class Corrector:
         return [rival.move for rival in sorted(found, key=rivals.extra)]
 
     def tried(self, solution: Solution, effort: Effort, picks: list[Pick]) -> dict[Pick, Rival]:
-        """The rivals for some nodes, with prices, until their new windows fill the room."""
+        """The rivals for some nodes, until new windows fill the room. Those that fit get prices."""
         rivals, found, new = self.rivals(solution), dict[Pick, Rival](), dict[Window, None]()
-        room = max(effort.room * rivals.size, effort.least_room) if picks else 0
+        room, misfits = max(effort.room * rivals.size, effort.least_room) if picks else 0, 0
         for pick in picks:
-            if room > 0 and (move := rivals.move(pick)) and (rival := rivals.rival(move)):
+            if misfits < _MISFITS and (move := rivals.move(pick)) and (rival := rivals.rival(move)):
                 found[pick], window = rival, rival.window
-                if window and window not in self.prices.known and window not in new:
-                    room -= window.size
-                    new[window] = None
+                if not window or window in self.prices.known or window in new:
+                    continue
+                if window.size > room:
+                    misfits += 1
+                else:
+                    room, new[window] = room - window.size, None
         self.prices.learn(list(new), solution.work)
         return found
 
     def _winners(self, solution: Solution) -> list[Rival]:
         """The best first. Of equal nodes one is tried, and the others only if that wins."""
         rivals, effort = self.rivals(solution), self.effort
-        least = effort.notable * self.scale(solution)
+        least, known = effort.notable * self.scale(solution), self.prices.known
 
         def winning(picks: list[Pick]) -> dict[Pick, Rival]:
             tried = self.tried(solution, effort, picks).items()
-            return {pick: x for pick, x in tried if x.window and rivals.extra(x) < 0}
+            return {pick: x for pick, x in tried if x.window in known and rivals.extra(x) < 0}
 
         leads = [
             lead

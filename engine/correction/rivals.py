@@ -105,7 +105,7 @@ class Rivals:
         return self.moves.away(pick[0]) if self.moves.has(pick) else self.moves.to(pick, adapts)
 
     def _is_notable(self, move: Move) -> bool:
-        """Whether it does more than reorder the same work, or shift views that will be fused."""
+        """Whether it does more than reorder the same work, shift views, or compute a given."""
 
         def work(picks: dict[int, int]) -> Counter[Hashable]:
             return Counter(
@@ -114,7 +114,8 @@ class Rivals:
                 if not is_idle(x)
             )
 
-        return work(move.left) != work(move.taken)
+        is_leaf = all(len(x.types) == 1 for x in self._kinds(move.left.items()))
+        return not is_leaf and work(move.left) != work(move.taken)
 
     def rival(self, move: Move) -> Rival | None:
         """None if the move takes a subsumed node."""

@@ -125,7 +125,7 @@ class Cutter:
                     folded.update([at] * logical.kinds[eclass][own].is_folded)
         if not wanted or any(map(is_hosted, nodes)):
             return None
-        outputs = []
+        outputs: list[int] = []
         for at in dict.fromkeys(position[eclass] for eclass in wanted):
             if at in folded or isinstance(nodes[at].op, core.Input | core.Constant):
                 nodes.append(Node(core.Copy(len(outputs)), (at,), nodes[at].type))
