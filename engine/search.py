@@ -148,7 +148,7 @@ class Saturated:
 
     def _cheapest(self, request: Request) -> Solution:
         seconds = dict(self.seconds)
-        corrector = self.corrector(request, seconds)
+        corrector = self.corrector(request)
         with timed("logical extraction", seconds, request.progress):
             logical = self.logical.priced(corrector.guesses)
             starts = [extract(logical, request.extractor, self.budget.seconds)]
@@ -156,24 +156,25 @@ class Saturated:
                 quick = extract(logical, "greedy", self.budget.seconds)
                 starts.append(replace(starts[0], choice=quick.choice))
         if request.extractor == "greedy":
-            return corrector.fuse(logical, starts[0])
+            return self.fuse(logical, starts[0], request, seconds)
         if not request.is_usual:  # The guesses were made for the usual model, and suit it best.
             usual = self.solve(replace(request, objective=Objective.of(ROOFLINE)))
             starts.append(replace(starts[0], choice=usual.first.choice))
         distinct = {_picks(logical, first): first for first in starts}
-        fused = [corrector.fuse(logical, first) for first in distinct.values()]
+        fused = [self.fuse(logical, first, request, seconds) for first in distinct.values()]
         best = min(fused, key=corrector.cost) if len(fused) > 1 else fused[0]
         if self.run.limits or best.fusions.run.limits:
             return best
-        with timed("correction", seconds, request.progress):
-            return corrector.corrected(best)
+        with timed("logical correction", seconds, request.progress):
+            better = corrector.corrected(best)
+        return best if better is best else replace(better, seconds=seconds)
 
     def _forced(self, request: Request) -> Solution:
         wanted, free = demands(self.book, request.force), self.solve(replace(request, force=()))
         seconds = dict(free.seconds)
         with timed("forcing", seconds, request.progress):
             used = partial(self.used, objective=request.objective)
-            corrector = self.corrector(request, {})
+            corrector = self.corrector(request)
             forcer = Forcer(corrector, self.history, used, self.solver(request.extractor))
             return replace(forcer.forced(free, wanted), seconds=seconds)
 
@@ -190,7 +191,7 @@ class Saturated:
         solved: dict[Problem, Answer] = {}
         return lambda x: extract(x, extractor, self.budget.seconds, solved=solved).choice
 
-    def corrector(self, request: Request, seconds: dict[str, float]) -> Corrector:
+    def corrector(self, request: Request) -> Corrector:
         """What prices the programs of the logical e-graph by their kernels."""
         guide, is_count = request.guide, with_tie_break(request.objective) is not request.objective
         problems: dict[Fusions, Problem] = {}
@@ -206,7 +207,9 @@ class Saturated:
 
         guesses = Guesses(guide, request.target, request.sizes, request.growth)
         prices = Prices(partial(self._fusions, is_traced=False), guide, self.solver("auto"))
-        fuse = partial(self.fuse, request=request, seconds=seconds)
+        fuse = partial(
+            self.fuse, request=replace(request, progress=quiet), seconds=dict(self.seconds)
+        )
         effort = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
         return Corrector(self.logical, effort, guesses, prices, fuse, guided, scale)
 

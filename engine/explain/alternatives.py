@@ -79,7 +79,7 @@ class Inquiry:
         chosen = {(c, p) for c, p in ways if c in needed and choice[c] == p}
         ways = [(c, p) for c, p in ways if (c, p) in chosen or not self._nodes[c][p].subsumed]
         ways.sort(key=lambda way: (way not in chosen, problem.classes[way[0]][way[1]].cost))
-        corrector = self._space.corrector(self._request, {})
+        corrector = self._space.corrector(self._request)
         rivals, others = corrector.rivals(self._solution), ways[len(chosen) : MAX_WAYS]
         tried = corrector.tried(self._solution, THOROUGH._replace(least_room=sys.maxsize), others)
         found = [self._formula(choice, way[0], True, 0.0) for way in ways[: len(chosen)]]

@@ -23,7 +23,7 @@ _TRIES = 32
 def cheapest(space: Saturated, request: Request, count: int) -> list[Solution]:
     """By the cost that they report. Between equal costs the one that `solve` gives is first."""
     best = space.solve(request)
-    corrector = space.corrector(request, dict(best.seconds))
+    corrector = space.corrector(request)
     found: dict[Hashable, Solution] = {}
     for solution in itertools.islice(_in_order(space, request, corrector, best), _TRIES * count):
         try:
