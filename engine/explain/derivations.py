@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,10 +91,19 @@ class Narrator:
         proof = self._space.history.proof(self._program)
         return proof and Derivations(self._space.history.ledger, proof)
 
-    def derivation(self, eclass: int, with_inner: bool = True) -> Derivation | None:
+    def name_inner_values(self) -> None:
+        """Name each value inside a source operation too, so that it has a derivation to itself."""
+        graph, counts = self._space.graph, Counter[str]()
+        unnamed = self.derivations.values - self.names.keys() if self.derivations else ()
+        for at, value in sorted((self._sources[value][0], value) for value in unnamed):
+            name = ".".join([*graph.sources[at][:1], graph.nodes[at].op.name.lower()])
+            counts[name] += 1
+            self.names[value] = name + f"{counts[name]}" * (counts[name] > 1)
+
+    def derivation(self, eclass: int) -> Derivation | None:
         """That of the value which an e-class is, or is a step toward, if the plan has any.
 
-        It may take in those of the inner steps of the same source operation, which have no names.
+        It takes in those of the inner steps of the same source operation, which have no names.
         """
         if (found := self.derivations) is None:
             return None
@@ -111,7 +120,7 @@ class Narrator:
         def unnamed(at: int) -> Iterator[int]:
             return (x for x in graph.nodes[at].inputs if self._classes[x] not in self.names)
 
-        inner = reachable([start], unnamed) if with_inner else [start]
+        inner = reachable([start], unnamed)
         values = dict.fromkeys(self._classes[at] for at in sorted(inner))
         rewrites = dict.fromkeys(x for own in values for x in found.steps.get(own, ()))
         name = self.names.get(value) or next(iter(graph.sources[start]), f"t{start}")

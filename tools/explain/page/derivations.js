@@ -90,8 +90,10 @@ function drawEGraph(classes) {
         const [x0, y0] = [x + (wide * (number + 1)) / (node.operands.length + 1), y + tall];
         const to = boxes[operand];
         const end = to && Math.min(Math.max(x0, to.x + 12), to.x + to.width - 12);
-        const d = to ? `M${x0} ${y0}C${x0} ${y0 + down} ${end} ${to.y - down * 0.8} ${end} ${to.y}` : `M${x0} ${y0}v14`;
-        edges.push(svg("path", { class: `operand${marks}${to ? "" : " cut"}`, d }));
+        let [d, kind] = [`M${x0} ${y0}v14`, "cut"];
+        if (to?.y > box.y) [d, kind] = [`M${x0} ${y0}C${x0} ${y0 + down} ${end} ${to.y - down * 0.8} ${end} ${to.y}`, ""];
+        else if (to) [d, kind] = [`M${x0} ${y}L${end} ${to.y + to.height}`, "back"];
+        edges.push(svg("path", { class: `operand${marks} ${kind}`, d }));
       });
       x += wide + inset;
     });
@@ -102,7 +104,7 @@ function drawEGraph(classes) {
 
 function showEGraph(derivation) {
   const key = "A dashed box is an e-class: its members are equal. Orange is chosen, and grey is the source's. "
-    + "Point at any other to see the rule that built it.";
+    + "Point at any other to see the rule that built it. A line leads to an operand, and is dashed if that is above.";
   const dialog = html(
     "dialog",
     { id: "egraph", "aria-label": `The e-graph around ${derivation.name}` },

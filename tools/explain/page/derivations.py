@@ -19,13 +19,14 @@ def derivations(scheduled: Scheduled) -> tuple[list[dict[str, Any]], dict[str, A
     from saturant.engine.explain.surroundings import Surroundings
 
     narrator = Narrator(*scheduled.search)
+    narrator.name_inner_values()
     surroundings = Surroundings(*scheduled.search, narrator)
     places: dict[int, int] = {}
     told: list[dict[str, Any]] = []
     kernels = []
     for values, fusion in narrator.by_kernel():
         for value in values:
-            if value not in places and (found := narrator.derivation(value, with_inner=False)):
+            if value not in places and (found := narrator.derivation(value)):
                 places[value] = len(told)
                 egraph = [asdict(eclass) for eclass in surroundings.around(value)]
                 told.append({**asdict(found), "egraph": egraph})
