@@ -135,7 +135,7 @@ class Narrator:
         steps = []
         for rule in necessity.behind(held, withheld) & self._deciders:
             causes = necessity.causes(rule, held, withheld)
-            facts = sorted({self._stated(solution, fact) for fact in causes})
+            facts = sorted({self.stated(solution, fact) for fact in causes})
             facts[_LISTED_FACTS:] = ["…"] * (len(facts) > _LISTED_FACTS)
             order = len(necessity.behind(causes)), rule.name
             steps.append((order, FusionStep(rule.name, rule.promise, tuple(facts))))
@@ -181,7 +181,8 @@ class Narrator:
         loads = (pair for pair in solution.ways.items() if pair[1].tensor in written)
         return history.held(x for x in ways if x[1].constructor != "Load"), history.withheld(loads)
 
-    def _stated(self, solution: Solution, fact: Fact) -> str:
+    def stated(self, solution: Solution, fact: Fact) -> str:
+        """A row of the kernel e-graph, with the tensor that it is about for all its arguments."""
         at = solution.fusions.history.tensor(fact)
         if at is None:
             return f"({fact[0].name})"

@@ -13,7 +13,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Rule, Sort
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.provenance import roles
-from saturant.engine.provenance.fallbacks import Fallbacks
+from saturant.engine.provenance.fallbacks import Blocked, Fallbacks
 from saturant.engine.provenance.ledger import Fact, Ledger
 from saturant.engine.provenance.necessity import Necessity
 from saturant.graph.graph import Node
@@ -73,6 +73,13 @@ class KernelHistory:
         nodes = self.ledger.nodes
         loads = (c for c, way in ways if way.constructor == "Load" and nodes[way.tensor].inputs)
         return [(self._compute, eclass) for eclass in loads]
+
+    def blocked(self, ways: Ways) -> Iterator[Blocked]:
+        """The matches that would have given that leave."""
+        makers = self.ledger.makers(self._compute)
+        return (
+            x for fact in self.withheld(ways) for x in self._fallbacks.blocked(fact, fact in makers)
+        )
 
     def fact(self, eclass: int, way: KernelNode) -> Fact:
         """The row that a way was read from."""

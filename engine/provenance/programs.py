@@ -144,6 +144,12 @@ class ProgramHistory:
 
     def withdrawers(self) -> set[Rule]:
         """The optimising rules that alone subsumed some node, which no program can then hold."""
+        alone = (x for rules in self.withdrawn.values() if len(rules) == 1 for x in rules)
+        return {rule for rule in alone if not is_required(rule)}
+
+    @cached_property
+    def withdrawn(self) -> dict[Fact, set[Rule]]:
+        """The rules that subsumed each node."""
         found: dict[Fact, set[Rule]] = {}
         for trace in self.ledger.traces:
             rule = trace.rule
@@ -151,7 +157,7 @@ class ProgramHistory:
                 atoms = (x for x in rule.query + rule.actions if x.is_constructor)
                 for fact in trace.facts(next(x for x in atoms if x.result == target)):
                     found.setdefault(fact, set()).add(rule.written)
-        return {x for own in found.values() if len(own) == 1 for x in own if not is_required(x)}
+        return found
 
 
 class _Prover:

@@ -26,8 +26,12 @@ RULES = """\
 (rewrite (Tanh x) x :name "too-weak" :ruleset fast)
 (relation odd (Tensor))
 (rule ((= t (Tanh x))) ((odd t)) :name "unread")
+(rewrite (Tanh x) (Neg (Neg (Tanh x))) :name "detour")
+(rewrite (Add a b) (Add a b) :name "nothing")
 ; family: fusion
 (rule ((= t (Unary _ x)) (given x)) ((stored t)) :name "not-given")
+(rule ((= t (Add _ _))) ((fusible t)) :name "fusible-anyway")
+(rule ((= t (Add _ _))) ((border t)) :name "declined-border")
 """
 
 
@@ -47,7 +51,12 @@ def run(tmp_path, monkeypatch, capsys):
         ("wrong-rank", "(rank x) is 2, and has to equal 3"),
         ("not-constant", "the guard (is-constant x) does not hold for Add"),
         ("absent", "nothing in the program matches (Cos x)"),
-        ("dearer", "matched 1 time, but the roofline cost model"),
+        ("dearer", "matched 1 time, but the roofline cost model declined what it made: the best"),
+        ("detour", "each form that it made needs the value that it stands for"),
+        ("nothing", "the program had all that it made already"),
+        ("fusible-anyway", "all that it made is also made by 'fuse-elementwise'"),
+        ("declined-border", "s more"),
+        ("pay-at-border", "supports others: without it the plan costs the same"),
         ("unread", "matched 1 time, but no rule reads what it asserts"),
         ("too-weak", "it promises fast, and math is rounding"),
         ("not-given", "the guard (given x) does not hold"),

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from saturant.driver.choosing import chooser
 from saturant.driver.options import Options
 from saturant.driver.stages import Scheduled
 from saturant.engine.egraph.saturation import saturate
 from saturant.engine.explain.near_miss import NearMiss, nearest_miss, tables_of
+from saturant.engine.explain.obstacles import obstacle
 from saturant.engine.kernels.space import kernel_input
-from saturant.engine.language.model import PROMISES, Kind, Rule
+from saturant.engine.language.model import PROMISES, Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, all_rules
 from saturant.engine.logical.space import Optimised
+from saturant.engine.search import Request
+from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError, suggest
-from saturant.runtime.reports.formatting import counted
+from saturant.graph.objective import MEMORY
+from saturant.runtime.reports.formatting import amount, counted
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         promise = known[name].promise
         return Explanation(name, f"did not run: it promises {promise}, and math is {options.math}")
     use = next((use for use in report.rules if use.name == name and use.matches), None)
+    if use and use.used and use.is_analysis:
+        matched = f"matched {counted(use.matches, 'time')}"
+        return Explanation(name, f"{matched}, and supports others: {_effect(scheduled, rule)}")
     if use and use.used:
         return Explanation(name, f"matched {counted(use.matches, 'time')}, and is in the plan")
     if limit := next((x for x in report.limits if x.startswith(f"rule {name!r}")), None):
@@ -62,10 +69,9 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         cause = "was left out: it rewrote a tensor that proved equal to a sensitive one"
         return Explanation(name, f"matched {counted(use.matches, 'time')}, but {cause}")
     if use:
-        cause = f"the {report.cost.model} cost model found nothing that it made to be cheaper"
-        if _is_unheard(rule.written, rules):
-            cause = "no rule reads what it asserts"
-        return Explanation(name, f"matched {counted(use.matches, 'time')}, but {cause}")
+        return Explanation(
+            name, f"matched {counted(use.matches, 'time')}, but {_cause(scheduled, rule)}"
+        )
     if limit := next((limit for limit in report.limits if repr(name) in limit), None):
         return Explanation(name, f"did not finish: {limit}")
     miss = _nearest_miss(scheduled, rule)
@@ -75,11 +81,35 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
     return Explanation(name, "did not match", miss.place, miss.bindings, failure)
 
 
-def _is_unheard(rule: Rule, rules: Sequence[Rule]) -> bool:
-    """Whether all that a rule does is to assert declared facts which no other rule reads."""
-    read = {atom.symbol for other in rules if other is not rule for atom in other.query}
-    effects = (atom.symbol for atom in rule.actions if atom.symbol.kind is not Kind.HELPER)
-    return all(symbol.span and symbol not in read for symbol in effects)
+def _cause(scheduled: Scheduled, rule: Rule) -> str:
+    """What kept a rule that matched out of the plan."""
+    space, solution = scheduled.search
+    request = chooser(scheduled.loaded, space).request
+    cause, extra = obstacle(space, solution, request, rule.written)
+    if extra is None:
+        return cause
+    model = scheduled.report.cost.model
+    return (
+        f"the {model} cost model declined what it made: "
+        f"the best plan found that holds any of it costs {_difference(extra, solution, request)}"
+    )
+
+
+def _effect(scheduled: Scheduled, rule: Rule) -> str:
+    """What a supporting rule does for the plan, which only a search without it can tell."""
+    space, _ = scheduled.search
+    request = chooser(scheduled.loaded, space).request
+    solution = space.solve(request)
+    extra = space.without(rule.written).solve(request).cost - solution.cost
+    return f"without it the plan costs {_difference(extra, solution, request)}"
+
+
+def _difference(extra: float, solution: Solution, request: Request) -> str:
+    if abs(extra) <= 1e-9 * solution.cost:
+        return "the same"
+    objective = request.objective.without(MEMORY)
+    unit = objective.unit if objective.terms else "seconds"
+    return f"{amount(abs(extra), unit)} {'more' if extra > 0 else 'less'}"
 
 
 def _nearest_miss(scheduled: Scheduled, rule: Rule) -> NearMiss | None:
