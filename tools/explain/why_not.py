@@ -19,6 +19,7 @@ from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.objective import MEMORY
 from saturant.runtime.reports.formatting import amount, counted
+from saturant.runtime.reports.record import PlanRecord
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         return Explanation(name, f"{matched}, and supports others: {_effect(scheduled, rule)}")
     if use and use.used:
         return Explanation(name, f"matched {counted(use.matches, 'time')}, and is in the plan")
+    if region := next((x for x in report.regions if _is_used_in(x.plan, name)), None):
+        return Explanation(name, f"is in the plan of the body {region.body!r} of {region.region!r}")
     if limit := next((x for x in report.limits if x.startswith(f"rule {name!r}")), None):
         return Explanation(name, f"did not finish: {limit}")
     if use and use.is_stopped:
@@ -79,6 +82,11 @@ def explain(name: str, options: Options, scheduled: Scheduled | None) -> Explana
         return Explanation(name, ", but ".join(["matches the program", *report.limits[:1]]))
     failure = str(miss.atom.span.error(miss.reason))
     return Explanation(name, "did not match", miss.place, miss.bindings, failure)
+
+
+def _is_used_in(plan: PlanRecord, name: str) -> bool:
+    is_own = any(use.name == name and use.used for use in plan.rules)
+    return is_own or any(_is_used_in(region.plan, name) for region in plan.regions)
 
 
 def _cause(scheduled: Scheduled, rule: Rule) -> str:

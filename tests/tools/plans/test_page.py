@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
+import onnx
 import pytest
 
 import saturant as st
+from saturant.tools.explain.page.derivations import derivations
 from tests.api import models
 from tests.api.models import normal
 from tests.frontends.onnx.regions import branch
@@ -258,3 +260,41 @@ def test_two_thousand_kernels(show):
     assert tab.inner_text("#details h2").startswith("k1999 ")
     box = tab.locator(".node.selected").bounding_box()
     assert 0 < box["y"] < 720
+
+
+def test_only_the_kernels_of_a_convolution_in_tiles_list_its_rule():
+    model = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["" : 17]>
+    g (float[1, 64, 28, 28] x) => (float[1, 64, 28, 28] y) {
+        stem = Conv<pads = [2, 2, 2, 2]>(x, five)
+        a = Relu(stem)
+        tiled = Conv<pads = [1, 1, 1, 1]>(a, three)
+        b = Relu(tiled)
+        y = Conv<pads = [2, 2, 2, 2]>(b, five)
+    }""")
+    for name, side in (("five", 5), ("three", 3)):
+        weights = onnx.numpy_helper.from_array(normal(64, 64, side, side), name)
+        model.graph.initializer.append(weights)
+    plan = st.saturate(model, target="cpu:avx2", threads=2).extract()
+    kernels, _ = derivations(plan.scheduled)
+    listing = [
+        kernel
+        for kernel, origin in zip(plan.scheduled.plan.kernels, kernels, strict=True)
+        if "convolve-in-tiles-of-two" in origin["rules"]
+    ]
+    assert len(listing) == 3 < len(kernels) and all("tiled" in x.sources for x in listing)
+
+
+@pytest.mark.slow
+def test_a_kernel_shows_its_derivation_and_the_e_graph(show):
+    tab = show(st.saturate(programs.products()).extract().html(run=False))
+    tab.locator(".node.contract").first.click()
+    derivation = tab.locator("#derivation details").filter(has_text="factor-left-matrix")
+    derivation.locator("summary").click()
+    assert derivation.locator("li").first.inner_text().startswith("factor-left-matrix rounding")
+    derivation.get_by_role("button", name="Show the e-graph").click()
+    assert "Contract" in tab.locator("#egraph .enode.chosen text").all_text_contents()
+    assert "Add" in tab.locator("#egraph .enode.source text").all_text_contents()
+    assert "built by factor-left-matrix" in tab.locator("#egraph title").all_text_contents()
+    tab.keyboard.press("Escape")
+    tab.wait_for_selector("#egraph", state="detached")

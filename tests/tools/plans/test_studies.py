@@ -66,7 +66,23 @@ def test_why_prices_other_formulas_and_names_their_rules():
     assert (factored.chosen, factored.extra) == (True, 0)
     assert factored.rules == ("factor-left-matrix",)
     assert not written.chosen and written.extra > 0 and written.rules == ()
-    assert "does without this value" in str(plan.why("p"))
+    assert "does without this value" in str(plan.why("p")) and plan.why("p").derivation is None
+
+
+def test_why_gives_a_derivation_as_text_and_as_data(saturant):
+    found = json.loads(saturant("plan", "products.onnx", "--why", "s", "--json").out)["why"]
+    derivation = found["derivation"]
+    assert (derivation["source"], derivation["chosen"]) == ("Add(p, q)", "Contract(a, Add(b, c))")
+    assert derivation["steps"][0] == {
+        "rule": "factor-left-matrix",
+        "promise": "rounding",
+        "before": "Add(MatMul(a, b), MatMul(a, c))",
+        "after": "MatMul(a, Add(b, c))",
+        "kind": "rewrite",
+    }
+    fusion = [step["rule"] for step in found["fusion"]]
+    assert fusion.index("fuse-epilogue") < fusion.index("inline-within-reach")
+    assert "1  factor-left-matrix (rounding)" in saturant("plan", "products.onnx", "--why", "s").out
 
 
 def test_why_prices_other_fusions_as_the_plans_that_take_them(space):
