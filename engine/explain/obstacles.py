@@ -85,7 +85,15 @@ def _in_kernels(inquiry: Inquiry, solution: Solution, rule: Rule) -> Obstacle:
     offers = sorted(_entries(owed, problem.classes), key=lambda x: x[0] not in solution.ways)
     plans = []
     for eclass, at in offers[:MAX_WAYS]:
-        barred = {eclass: [p for p in range(len(problem.classes[eclass])) if p != at]}
+        # The rest of its kernel stays, or another kernel would do the same work the old way.
+        site = solution.fusions.space.ways[eclass][at].site
+        kept = {
+            c: solution.choice[c] for c, way in solution.ways.items() if site and way.site is site
+        }
+        barred = {
+            c: [p for p in range(len(problem.classes[c])) if p != own]
+            for c, own in (kept | {eclass: at}).items()
+        }
         if (choice := inquiry.forced(problem, barred, ())) and eclass in problem.needed(choice):
             plans.append(replace(solution, choice=choice))
     if plans:

@@ -75,7 +75,7 @@ class RuleTrace:
 
 
 def _is_row(atom: RuleAtom) -> bool:
-    is_own = atom.symbol is vocab.ITEM or atom.symbol not in vocab.READ_ONLY
+    is_own = atom.symbol in (vocab.ITEM, vocab.OUTPUT) or atom.symbol not in vocab.READ_ONLY
     return is_own and (atom.is_constructor or is_fact(atom))
 
 
@@ -87,7 +87,7 @@ class Ledger:
         rules: Sequence[Rule],
         snapshot: Snapshot,
         nodes: Sequence[Node],
-        outputs: Iterable[int] = (),
+        outputs: Sequence[int] = (),
     ) -> None:
         self.values, self.nodes, self.classes = Interner(), nodes, snapshot.classes
         fired = ((rule, snapshot.firings.get(rule.name)) for rule in rules)
@@ -100,16 +100,17 @@ class Ledger:
             for at, node in enumerate(nodes)
         ]
         """Each of `nodes` as a fact."""
-        self.listed = list(self._lists(outputs))
-        """The rows that say what is in the program's lists, each with the nodes that it names."""
+        self.listed = list(self._rows(outputs))
+        """The rows about the program's outputs and lists, each with the nodes that it names."""
         self._writers: dict[Declaration, list[tuple[RuleTrace, RuleAtom]]] = defaultdict(list)
         for trace in self.traces:
             for atom in trace.writes:
                 self._writers[atom.symbol].append((trace, atom))
         self._makers: dict[Declaration, dict[Fact, list[Firing]]] = {}
 
-    def _lists(self, outputs: Iterable[int]) -> Iterator[tuple[Fact, tuple[int, int]]]:
+    def _rows(self, outputs: Sequence[int]) -> Iterator[tuple[Fact, tuple[int, ...]]]:
         classes = self.classes
+        yield from (((vocab.OUTPUT, classes[at]), (at,)) for at in outputs)
         for at, node in enumerate(self.nodes):
             for place, x in enumerate(node.inputs) if isinstance(node.op, lists.Pack) else ():
                 yield (vocab.ITEM, classes[at], place, classes[x]), (at, x)

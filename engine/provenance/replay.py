@@ -103,7 +103,8 @@ class Replay:
         """By the fact that needs another form, or the e-class that needs another union."""
         self._queue: dict[Cue, None] = {}
         self._changed: dict[int, None] = {}
-        self._first: dict[int, int] = {}
+        self._members: dict[int, list[int]] = defaultdict(list)
+        self._typed: dict[Fact, int] = {}
         self._ways = _MAX_WAYS + len(ledger.nodes)
         self.work = 0
         """How many times a match was tried."""
@@ -165,8 +166,8 @@ class Replay:
             self._forms[fact] = [term]
         if fact in self._waiting:
             self._queue.update(self._waiting.pop(fact))
-        if eclass not in self._first:
-            self._first[eclass] = term
+        if eclass >= 0:
+            self._members[eclass].append(term)
             self._queue.update(self._waiting.pop((vocab.TYPE, eclass), ()))
         return term
 
@@ -196,7 +197,9 @@ class Replay:
         script, number = cue
         read, waiting = script.read[number], self._waiting
         for fact in read:
-            if fact not in self._forms and not self._stand_in(fact):
+            if fact[0] is vocab.TYPE:
+                self._stand_in(fact)
+            if fact not in self._forms:
                 waiting[fact][cue] = None
                 return
         self.work += 1
@@ -213,11 +216,13 @@ class Replay:
         for terms, matched, links in ways:
             self._apply(TermMatch(script, number, terms, matched, links, []))
 
-    def _stand_in(self, fact: Fact) -> bool:
-        """Let the first term of an e-class stand for any of them."""
-        if fact[0] is vocab.TYPE and fact[1] in self._first:
-            self._add(fact, (self._first[fact[1]],), -1, None, 0)
-        return fact in self._forms
+    def _stand_in(self, fact: Fact) -> None:
+        """Give each new term of an e-class a row, for a variable that can be any of them."""
+        members = self._members[fact[1]]
+        for term in members[self._typed.get(fact, 0) :]:
+            if self.form(fact, [term]) is None:
+                self._add(fact, (term,), -1, None, self._repeats[term])
+        self._typed[fact] = len(members)
 
     def _extend(
         self,

@@ -188,6 +188,12 @@ def test_reports_are_true_of_attention():
     assert steps > 4 and len(unused) > 4
 
 
+def test_empty_outputs_that_turn_out_equal_have_a_derivation():
+    arrays = (np.zeros((0, 4), np.float32),)
+    graph = trace(lambda x: (np.exp(x), np.sin(x) + 1), arrays, {}).graph
+    assert assert_reports_are_true(graph, arrays)[0] == 2
+
+
 def _batches():
     if IS_LONG:
         return range(settings().max_examples // 20)

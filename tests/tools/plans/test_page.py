@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 import onnx
+import onnx.parser
 import pytest
 
 import saturant as st
