@@ -53,7 +53,8 @@ def _located(
     def fails(count: int) -> bool:
         """Whether it does with only the first so many of those rules."""
         without = (*loaded.options.left_out, *(rule.name for rule in rules[count:]))
-        options = replace(loaded.options, without=without)
+        force = [name for name in loaded.options.forced if name not in without]
+        options = replace(loaded.options, without=without, force=force)
         try:
             with warnings.catch_warnings(action="ignore"):
                 stages(replace(loaded, options=options, progress=quiet, cache=None))

@@ -109,7 +109,7 @@ class Inquiry:
             if frame != own and memory is not None:
                 barred = {memory: [p for p, other in enumerate(frames) if other != frame]}
                 wanted = (memory,) if frame else ()
-                if forced := self.forced(self._guided, barred, wanted):
+                if forced := self._forced(self._guided, barred, wanted):
                     problem = replace(solution.problem, roots=(*solution.problem.roots, *wanted))
                     other = replace(solution, problem=problem, choice=forced)
                     if not (frame and frame[1]) or _has_company(other, memory):
@@ -124,7 +124,7 @@ class Inquiry:
             return solution.problem
         return solution.fusions.space.problem(self._request.guide, solution.work)
 
-    def forced(
+    def _forced(
         self, problem: Problem, barred: Mapping[int, Collection[int]], wanted: Sequence[int]
     ) -> Choice | None:
         """The best choice with more roots and without some options, if there is one."""

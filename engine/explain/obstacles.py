@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
-from saturant.engine.explain.alternatives import MAX_WAYS, Inquiry
+from saturant.engine.explain.derivations import Narrator
+from saturant.engine.extraction.greedy import estimate
+from saturant.engine.extraction.problem import Pick, Problem
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL
 from saturant.engine.provenance import roles
-from saturant.engine.provenance.derivations import CONVERSIONS
 from saturant.engine.provenance.ledger import Fact, Ledger
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
+from saturant.graph.errors import OptionError
 
 _NAMED_RULES = 3
 
@@ -34,93 +37,61 @@ def obstacle(space: Saturated, solution: Solution, request: Request, rule: Rule)
     read = {atom.symbol for x in space.book.rules if x.written is not rule for atom in x.query}
     if all(y.symbol.span and y.symbol not in read for x in own for y in roles.effects(x)):
         return Obstacle("no rule reads what it asserts")
-    inquiry = Inquiry(space, solution, request)
-    if KERNEL.holds(own[0]):
-        return _in_kernels(inquiry, solution, rule)
-    return _in_program(inquiry, space, solution, request, rule)
-
-
-def _in_program(
-    inquiry: Inquiry, space: Saturated, solution: Solution, request: Request, rule: Rule
-) -> Obstacle:
-    history, nodes, program = space.history, space.logical.nodes, solution.fusions.program
-    owed = history.only_by(rule, nodes)
+    is_late = KERNEL.holds(own[0])
+    history = solution.fusions.history
+    owed = history.only_by(rule) if is_late else space.history.only_by(rule, space.logical.nodes)
     if not owed:
-        folds = ((vocab.FOLDED, program.classes[at]) for at in program.folded)
-        if twins := _twins(history.ledger, rule, {*history.nodes(program), *folds}):
-            return Obstacle(f"what the plan holds of its work is also made by {twins}")
-        return _nothing_new(history.ledger, rule)
-    problem = solution.logical
-    entries = _entries(owed, nodes)
+        return _in_kernels(space, solution, rule) if is_late else _in_program(space, solution, rule)
+    if not is_late and (found := _unchoosable(space, solution, owed)):
+        return found
+    try:
+        other = space.solve(replace(request, force=(*request.force, rule.name)))
+    except OptionError:
+        return Obstacle("what it made is of use only to forms that the cost model declined")
+    return Obstacle("the cost model declined what it made", other.cost - space.solve(request).cost)
+
+
+def _unchoosable(space: Saturated, solution: Solution, owed: set[Pick]) -> Obstacle | None:
+    """Why no program can hold any of some logical nodes, if that is so."""
+    history, nodes, problem = space.history, space.logical.nodes, solution.logical
+    counts = Counter(eclass for eclass, _ in owed)
+    # The way into what a rule made is through an e-class that exists without it.
+    entries = [(c, at) for c, at in owed if counts[c] < len(nodes[c])]
     offers = [(c, at) for c, at in entries if not nodes[c][at].subsumed]
     if entries and not offers:
-        withdrawn = {history.ledger.fact(c, *nodes[c][at][:2]) for c, at in entries}
-        by = (x for fact, rules in history.withdrawn.items() if fact in withdrawn for x in rules)
-        return Obstacle(f"what it made was withdrawn by {_listed(Counter(by))}")
-    needed = set(program.classes)
-    offers.sort(key=lambda x: (x[0] not in needed, needed.isdisjoint(inquiry.layouts(x[0]))))
-    choices, is_circular = [], bool(offers)
-    for eclass, at in offers[:MAX_WAYS]:
-        # Other layouts of the value could serve its users, unless they come from this one.
-        others = () if isinstance(nodes[eclass][at].op, CONVERSIONS) else inquiry.layouts(eclass)
-        barred = {
-            c: [p for p, x in enumerate(nodes[c]) if not isinstance(x.op, CONVERSIONS)]
-            for c in others
-        }
-        barred[eclass] = [p for p in range(len(nodes[eclass])) if p != at]
-        if choice := inquiry.forced(problem, barred, [eclass]):
-            is_circular = False
-            choices += [choice] * (eclass in problem.needed(choice))
-    if choices:
-        first = replace(solution.first, choice=min(choices, key=problem.cost))
-        return _declined(space.fuse(problem, first, request, {}), solution)
-    if is_circular:
+        withdrawn = (history.ledger.fact(c, *nodes[c][at][:2]) for c, at in entries)
+        by = Counter(rule for fact in withdrawn for rule in history.withdrawn.get(fact, ()))
+        return Obstacle(f"what it made was withdrawn by {_listed(by)}")
+
+    def is_circular(eclass: int, at: int) -> bool:
+        classes = list(problem.classes)
+        classes[eclass] = [classes[eclass][at]]
+        return estimate(Problem(classes, (eclass,)))[eclass] < 0
+
+    if offers and all(starmap(is_circular, offers)):
         return Obstacle("each form that it made needs the value that it stands for")
-    return Obstacle("what it made is of use only to other forms, which the cost model declined")
+    return None
 
 
-def _in_kernels(inquiry: Inquiry, solution: Solution, rule: Rule) -> Obstacle:
-    history, problem = solution.fusions.history, solution.problem
-    owed = history.only_by(rule)
-    offers = sorted(_entries(owed, problem.classes), key=lambda x: x[0] not in solution.ways)
-    plans = []
-    for eclass, at in offers[:MAX_WAYS]:
-        # The rest of its kernel stays, or another kernel would do the same work the old way.
-        site = solution.fusions.space.ways[eclass][at].site
-        kept = {
-            c: solution.choice[c] for c, way in solution.ways.items() if site and way.site is site
-        }
-        barred = {
-            c: [p for p in range(len(problem.classes[c])) if p != own]
-            for c, own in (kept | {eclass: at}).items()
-        }
-        if (choice := inquiry.forced(problem, barred, ())) and eclass in problem.needed(choice):
-            plans.append(replace(solution, choice=choice))
-    if plans:
-        return _declined(min(plans, key=lambda plan: plan.cost), solution)
-    if owed:
-        return Obstacle("what it made is of use only to kernels that the cost model declined")
+def _in_program(space: Saturated, solution: Solution, rule: Rule) -> Obstacle:
+    history, program = space.history, solution.fusions.program
+    folds = ((vocab.FOLDED, program.classes[at]) for at in program.folded)
+    if twins := _twins(history.ledger, rule, {*history.nodes(program), *folds}):
+        return Obstacle(f"what the plan holds of its work is also made by {twins}")
+    return _nothing_new(history.ledger, rule)
+
+
+def _in_kernels(space: Saturated, solution: Solution, rule: Rule) -> Obstacle:
+    history = solution.fusions.history
     written = set(_written(history.ledger, rule))
     for blocked in history.blocked(solution.ways.items()):
         if written.intersection(blocked.needs):
             for bar in blocked.bars:
                 if makers := history.ledger.makers(bar[0]).get(bar):
-                    fact = inquiry.narrator.stated(solution, bar)
+                    fact = Narrator(space, solution).stated(solution, bar)
                     by = _listed(Counter(trace.rule for trace, _ in makers))
                     return Obstacle(f"{fact}, from {by}, keeps {blocked.rule.name!r} from using it")
     return _nothing_new(history.ledger, rule)
-
-
-def _entries(
-    owed: set[tuple[int, int]], classes: Sequence[Sequence[object]]
-) -> list[tuple[int, int]]:
-    """Of what is owed to a rule, the members of those e-classes that exist without it."""
-    counts = Counter(eclass for eclass, _ in owed)
-    return sorted((c, at) for c, at in owed if counts[c] < len(classes[c]))
-
-
-def _declined(other: Solution, chosen: Solution) -> Obstacle:
-    return Obstacle("the cost model declined what it made", other.cost - chosen.cost)
 
 
 def _nothing_new(ledger: Ledger, rule: Rule) -> Obstacle:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from saturant.driver.choosing import chooser
+from saturant.driver.choosing import request_of
 from saturant.driver.options import Options
 from saturant.driver.stages import Scheduled
 from saturant.engine.egraph.saturation import saturate
@@ -92,21 +92,21 @@ def _is_used_in(plan: PlanRecord, name: str) -> bool:
 def _cause(scheduled: Scheduled, rule: Rule) -> str:
     """What kept a rule that matched out of the plan."""
     space, solution = scheduled.search
-    request = chooser(scheduled.loaded, space).request
+    request = request_of(scheduled.loaded)
     cause, extra = obstacle(space, solution, request, rule.written)
     if extra is None:
         return cause
     model = scheduled.report.cost.model
     return (
         f"the {model} cost model declined what it made: "
-        f"the best plan found that holds any of it costs {_difference(extra, solution, request)}"
+        f"the best plan found that uses it, as `--force` gives, costs {_difference(extra, solution, request)}"
     )
 
 
 def _effect(scheduled: Scheduled, rule: Rule) -> str:
     """What a supporting rule does for the plan, which only a search without it can tell."""
     space, _ = scheduled.search
-    request = chooser(scheduled.loaded, space).request
+    request = replace(request_of(scheduled.loaded), force=())
     solution = space.solve(request)
     extra = space.without(rule.written).solve(request).cost - solution.cost
     return f"without it the plan costs {_difference(extra, solution, request)}"
