@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import starmap
 from typing import NamedTuple
 
+from saturant.engine.explain.alternatives import Inquiry
 from saturant.engine.explain.derivations import Narrator
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.problem import Pick, Problem
@@ -15,6 +16,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL
 from saturant.engine.provenance import roles
+from saturant.engine.provenance.derivations import CONVERSIONS
 from saturant.engine.provenance.ledger import Fact, Ledger
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
@@ -42,16 +44,17 @@ def obstacle(space: Saturated, solution: Solution, request: Request, rule: Rule)
     owed = history.only_by(rule) if is_late else space.history.only_by(rule, space.logical.nodes)
     if not owed:
         return _in_kernels(space, solution, rule) if is_late else _in_program(space, solution, rule)
-    if not is_late and (found := _unchoosable(space, solution, owed)):
-        return found
     try:
         other = space.solve(replace(request, force=(*request.force, rule.name)))
     except OptionError:
-        return Obstacle("what it made is of use only to forms that the cost model declined")
+        found = None if is_late else _unchoosable(space, solution, request, owed)
+        return found or Obstacle("what it made is of use only to forms that the costs declined")
     return Obstacle("the cost model declined what it made", other.cost - space.solve(request).cost)
 
 
-def _unchoosable(space: Saturated, solution: Solution, owed: set[Pick]) -> Obstacle | None:
+def _unchoosable(
+    space: Saturated, solution: Solution, request: Request, owed: set[Pick]
+) -> Obstacle | None:
     """Why no program can hold any of some logical nodes, if that is so."""
     history, nodes, problem = space.history, space.logical.nodes, solution.logical
     counts = Counter(eclass for eclass, _ in owed)
@@ -63,11 +66,16 @@ def _unchoosable(space: Saturated, solution: Solution, owed: set[Pick]) -> Obsta
         by = Counter(rule for fact in withdrawn for rule in history.withdrawn.get(fact, ()))
         return Obstacle(f"what it made was withdrawn by {_listed(by)}")
 
-    def is_circular(eclass: int, at: int) -> bool:
-        classes = list(problem.classes)
-        classes[eclass] = [classes[eclass][at]]
-        return estimate(Problem(classes, (eclass,)))[eclass] < 0
+    inquiry = Inquiry(space, solution, request)
 
+    def is_circular(eclass: int, at: int) -> bool:
+        family = inquiry.layouts(eclass)
+        others = [[] if c in family else own for c, own in enumerate(problem.classes)]
+        choice = estimate(Problem(others, ()))
+        return any(choice[child] < 0 for child in nodes[eclass][at].children)
+
+    # A rule that changes only the layout is meant to need the value.
+    offers = [(c, at) for c, at in offers if not isinstance(nodes[c][at].op, CONVERSIONS)]
     if offers and all(starmap(is_circular, offers)):
         return Obstacle("each form that it made needs the value that it stands for")
     return None

@@ -96,11 +96,8 @@ def _cause(scheduled: Scheduled, rule: Rule) -> str:
     cause, extra = obstacle(space, solution, request, rule.written)
     if extra is None:
         return cause
-    model = scheduled.report.cost.model
-    return (
-        f"the {model} cost model declined what it made: "
-        f"the best plan found that uses it, as `--force` gives, costs {_difference(extra, solution, request)}"
-    )
+    model, difference = scheduled.report.cost.model, _difference(extra, solution, request)
+    return f"the {model} cost model declined what it made: the best plan with it costs {difference}"
 
 
 def _effect(scheduled: Scheduled, rule: Rule) -> str:
