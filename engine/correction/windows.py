@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from saturant.engine import segments
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.extraction.moves import Move
@@ -22,7 +23,10 @@ from saturant.engine.logical.space import LogicalSpace, Optimised
 from saturant.engine.solution import Fusions, Solution
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node, Port
-from saturant.graph.ops import core
+from saturant.graph.ops import core, jagged
+
+#: Their kernels follow offsets back to the steps that made them, which a window would cut off.
+_JAGGED = (*segments.COLUMNS, *segments.FOLDS, jagged.Offsets, jagged.Head, jagged.Search)
 
 
 class Window(NamedTuple):
@@ -89,7 +93,7 @@ class Cutter:
         return frozenset(found.union(*bands))
 
     def window(self, move: Move, kernels: frozenset[int]) -> Window | None:
-        """None if the move reaches a task, or no kernel."""
+        """None if the move reaches a task or a jagged step, or no kernel."""
         logical = self._logical
         written = {c for at in kernels for c in self.kernels[at].writes}
         wanted = [
@@ -123,7 +127,7 @@ class Cutter:
                 if logical.is_constant(eclass) and constant.issuperset(made.inputs):
                     constant.add(at)
                     folded.update([at] * logical.kinds[eclass][own].is_folded)
-        if not wanted or any(map(is_hosted, nodes)):
+        if not wanted or any(is_hosted(x) or isinstance(x.op, _JAGGED) for x in nodes):
             return None
         outputs: list[int] = []
         for at in dict.fromkeys(position[eclass] for eclass in wanted):
