@@ -23,6 +23,7 @@ from saturant.engine.extraction.extractors import Extraction, check_extractor, e
 from saturant.engine.extraction.problem import Answer, Problem
 from saturant.engine.extraction.ranking import Solver
 from saturant.engine.extraction.ties import least_then_fastest
+from saturant.engine.kernels.constants import weight_bytes
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import CHAINS, KERNEL, LOGICAL, RuleBook, is_required
@@ -232,7 +233,8 @@ class Saturated:
                 lambda: self._fusions(self.logical.chosen(logical, first.choice)),
             )
         with timed("kernel extraction", seconds, request.progress):
-            work = KernelWork(target, sizes, request.threads, request.growth)
+            weights = weight_bytes(fusions.program.graph)
+            work = KernelWork(target, sizes, request.threads, request.growth, weights)
             solve = partial(extract, extractor=request.extractor, seconds=self.budget.seconds)
             problem = fusions.space.problem(request.model, work)
             if (guided := with_tie_break(request.objective)) is request.objective:

@@ -15,6 +15,7 @@ from saturant.engine.egraph.saturation import Saturation
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.problem import Choice, Pick, Problem
 from saturant.engine.kernels.assembly import assemble, launched
+from saturant.engine.kernels.constants import weight_bytes
 from saturant.engine.kernels.space import KernelNode, KernelSpace, kernel_input
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.rulebook import RuleBook
@@ -89,7 +90,8 @@ class Solution:
 
     @cached_property
     def work(self) -> KernelWork:
-        return KernelWork(self.target, self.sizes, self.threads, self.growth)
+        weights = weight_bytes(self.fusions.program.graph)
+        return KernelWork(self.target, self.sizes, self.threads, self.growth, weights)
 
     @cached_property
     def plan(self) -> KernelPlan:

@@ -87,7 +87,7 @@ def _models() -> Iterator[CostModel]:
 
 
 def _plans(space: KernelSpace) -> set[tuple[plan.Kernel, ...]]:
-    work, found = KernelWork(_TARGET, {}), set()
+    work, found = KernelWork(_TARGET, {}, threads=1, growth=None, weight_bytes=0), set()
     for model in _models():
         problem = space.problem(model, work)
         kernels = assemble(space, problem, extract(problem, "greedy", 10.0).choice, work)

@@ -67,7 +67,8 @@ class Candidate:
     For a load, the bytes of a constant that is held or not, as a formula is folded or computed.
     """
     scattered: int = 0
-    """Elements that move one at a time, since they are not next to each other."""
+    """Elements that move one at a time, since they are not next to each other. Shuffles and the
+    starts of short loops count as the elements that would take as long."""
     efficiency: float = 1.0
     """The share of the processor's peak that its loops can reach."""
     parallelism: float = math.inf
@@ -92,6 +93,10 @@ class Candidate:
     """What they read beyond `bytes_read`, of an operand that is too large to stay in cache."""
     working_set: int = 0
     """In a chain, the bytes that one block of its kernel touches, which a core's cache may hold."""
+    reuse_distance: int = 0
+    """For a load of weights, the bytes that pass through the caches until the next call's."""
+    cover: float = 0.0
+    """For packed weights, their product's arithmetic for each byte. They are fetched meanwhile."""
 
     @classmethod
     def of(cls, stage: Any, kind: str, op: str, result: Operand, *operands: Operand) -> Candidate:

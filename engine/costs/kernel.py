@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from saturant.engine import loops, segments
 from saturant.engine.costs import scratch
+from saturant.engine.costs.accesses import (
+    GATHERED,
+    address,
+    is_contiguous,
+    last_of,
+    read_cost,
+    run_of,
+)
 from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.engine.costs.growth import Growth
+from saturant.engine.costs.nests import JAGGED, KernelLoops
 from saturant.engine.costs.operands import (
     Blocks,
     Feed,
@@ -20,123 +29,29 @@ from saturant.engine.costs.operands import (
     has_strides,
     product_loops,
 )
-from saturant.engine.costs.streams import (
-    LongAxis,
-    Role,
-    StreamForm,
-    along_axis,
-    hoarding,
-    stream_blocks,
-)
+from saturant.engine.costs.streams import LongAxis, Role, along_axis, hoarding, stream_blocks
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
-from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place, Size, atoms_of, terms_of
-from saturant.graph.sizes.maps import IndexMap, flatten, shape_axes
+from saturant.graph.sizes.expr import Size
+from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.target import Target
 from saturant.graph.types import Encoding, TensorType
 
 #: An epilogue shares its cycles with the products around it.
 _OUTSIDE_EPILOGUE = 0.8
+#: The wait for each weight that is packed from beyond the core, as scattered elements. A panel's
+#: rows are short, and so are no stream to the processor.
+_FAR_PACKING = 1.0
 #: The cycles that it takes to finish one row of a reduction, as scattered elements.
-_ROW_OVERHEAD = 12
+_ROW_OVERHEAD = 10
 #: The same for a loop over one row of a column, whose end is seldom predicted.
 _SWEEP_OVERHEAD = 30
 #: The same to place one row of a step that needs no loop of its own.
 _STEP_OVERHEAD = 3
-#: The frames that loop over the rows of columns.
-_JAGGED = (Frame.Segments, Frame.Folds)
 _IN_ROWS = (*segments.COLUMNS, *segments.FOLDS)
 _SWEEPS = (jagged.Select, jagged.Fit, *segments.FOLDS)
-
-
-@dataclass(frozen=True)
-class KernelLoops:
-    """A kernel's loops."""
-
-    frame: Frame
-    store: IndexMap
-    """From its loops to the tensor that it writes."""
-    row_set: frozenset[Axis] = frozenset()
-    encoding: Encoding | None = None
-    """That of the tensor that it writes."""
-    form: StreamForm = StreamForm.Whole
-
-    @property
-    def name(self) -> str:
-        """That of its frame in the kernel e-graph."""
-        return self.form or self.frame
-
-    @cached_property
-    def axes(self) -> tuple[Axis, ...]:
-        return tuple(axis for axis in shape_axes(self.store.domain) if axis.extent != 1)
-
-    @cached_property
-    def rows(self) -> tuple[Axis, ...]:
-        return tuple(x for x in self.axes if self.frame != Frame.Rows or x in self.row_set)
-
-    def around(self, variables: frozenset[Axis]) -> frozenset[Axis]:
-        """The loops that enclose a value which depends on these variables."""
-        if self.frame == Frame.Scans:
-            return variables
-        if self.frame in _JAGGED:
-            return self._in_rows(variables)
-        if self.frame == Frame.Flat:
-            if variables & self.innermost:
-                return variables.union(self.axes)
-            depth = max((p + 1 for p, x in enumerate(self.axes) if x in variables), default=0)
-            return variables.union(self.axes[:depth])
-        is_operand = self.frame == Frame.Tiles and not variables <= set(self.axes)
-        return variables if is_operand or not variables else variables.union(self.rows)
-
-    def _in_rows(self, variables: frozenset[Axis]) -> frozenset[Axis]:
-        """The innermost loop in a row counts the elements of all rows."""
-        rows = {x for x in variables if x.number == segments.ROW}
-        sweeps = sorted((x for x in variables if x.number > segments.ROW), key=lambda x: -x.number)
-        if self.frame == Frame.Folds:
-            vector = frozenset(x for x in variables if x.number < len(self.store.domain) - 1)
-            return vector.union(sweeps[:1]) if sweeps else variables
-        return frozenset(sweeps[:1]) or (variables - rows) or variables
-
-    @cached_property
-    def innermost(self) -> frozenset[Axis]:
-        """The axis along which its stores are contiguous, or else its last."""
-        if self.encoding is None:
-            return frozenset(self.axes[-1:])
-        along = [axis for axis in self.axes if _is_contiguous(self.store, self.encoding, axis)]
-        return frozenset(along[-1:])
-
-    def is_scattered(self, at: IndexMap, encoding: Encoding | None) -> bool:
-        """Whether the innermost loop cannot move whole vectors of a tensor in this encoding."""
-        if self.frame in _JAGGED:
-            last = at.index[-1] if at.index else 0
-            atoms = last.atoms if isinstance(last, Expr) else ()
-            return any(isinstance(x, Lookup) and not isinstance(x, Place) for x in atoms)
-        if len(at.source) == 1 and encoding is None and at.is_identity:
-            return False
-        inner = at.axes & self.innermost
-        if self.frame == Frame.Rows:
-            inner = at.axes - self.row_set | (inner if encoding else set()) or inner
-        elif not at.axes <= set(self.axes):
-            inner = at.axes
-        return bool(inner) and not any(_is_contiguous(at, encoding, axis) for axis in inner)
-
-
-@lru_cache(1 << 12)
-def _is_contiguous(at: IndexMap, encoding: Encoding | None, axis: Axis) -> bool:
-    """Whatever its tiles, an encoded tensor's columns lie side by side."""
-    if encoding and not encoding.fits(at.source):
-        return False  # A rule made a map for another tensor. Validation says so, if it is chosen.
-    order = [x for group in encoding.groups for x in group] if encoding else range(len(at.index))
-    address = flatten(tuple(at.index[x] for x in order), tuple(at.source[x] for x in order))
-    users = [term for term in terms_of(address) if any(axis in atom.axes for atom in term[0])]
-    if all(atoms == (axis,) for atoms, _ in users):
-        return sum(stride for _, stride in users) in (1, -1)
-    if any(isinstance(atom, Lookup) and axis in atom.axes for atom in atoms_of(address)):
-        return False
-    return ar.substitute(address, {axis: 1}) - ar.substitute(address, {axis: 0}) in (1, -1)
 
 
 @lru_cache(1 << 10)
@@ -145,8 +60,19 @@ def _lies_ready(at: IndexMap, type: TensorType, feed: Feed) -> bool:
     product = feed.product
     if not feed.is_operand or feed.is_right:
         return feed.is_operand and product.is_packed
-    runs = (_is_contiguous(at, type.encoding, axis) for axis in product.k)
+    runs = (is_contiguous(address(at, type.encoding), axis) for axis in product.k)
     return has_strides(at, product.k) and (at.axes.isdisjoint(product.k) or any(runs))
+
+
+@lru_cache(1 << 10)
+def _packing_cost(at: IndexMap, encoding: Encoding | None, feed: Feed) -> float:
+    """What an element costs to load on its way into a panel, where 1 is moving it alone."""
+    _, m, n, k = feed.product[:4]
+    along, others = (n, k) if feed.is_right else (k, m)
+    position = address(at, encoding)
+    if not feed.is_right and run_of(position, m) != m:
+        others = frozenset()  # The rows are one loop, which has no stride then.
+    return read_cost(position, last_of(along), others) if along else 0.0
 
 
 def _flops(op: Op, result: TensorType, *operands: TensorType) -> Size:
@@ -155,14 +81,18 @@ def _flops(op: Op, result: TensorType, *operands: TensorType) -> Size:
 
 
 class KernelWork:
-    """Makes the candidates for one target at one set of sizes."""
+    """Makes the candidates for one target at one set of sizes.
+
+    `weight_bytes` are the whole program's, which pass through the caches in each call.
+    """
 
     def __init__(
-        self, target: Target, sizes: Symbols, threads: int = 1, growth: Growth | None = None
+        self, target: Target, sizes: Symbols, threads: int, growth: Growth | None, weight_bytes: int
     ) -> None:
-        self.larger = (growth, KernelWork(target, growth.sizes, threads)) if growth else None
+        larger = growth and KernelWork(target, growth.sizes, threads, None, weight_bytes)
+        self.larger = (growth, larger) if growth and larger else None
         """The same at the sizes by which growth is judged."""
-        self._target, self._threads = target, threads
+        self._target, self._threads, self._weight_bytes = target, threads, weight_bytes
         value = Valuation(sizes)
         self._size = cache(lambda size: max(value(size), 0))
         self._count = cache(lambda axes: math.prod(self._size(axis.extent) for axis in axes))
@@ -173,50 +103,54 @@ class KernelWork:
     def launch(
         self, nest: KernelLoops, type: TensorType, offsets: TensorType | None = None
     ) -> Candidate:
-        count = self._count(nest.axes)
-        scattered = nest.is_scattered(nest.store, type.encoding)
+        node = self._store(nest, nest.store, type, self._count(nest.axes), is_sole=True)
         rows = self._operand(offsets).elements if offsets else 0
-        return self._node(
-            nest,
-            "store",
-            "Store",
-            (type,),
-            launches=1,
-            bytes_written=count * type.dtype.bytes,
-            scattered=count * scattered + rows * _SWEEP_OVERHEAD,
-        )
+        return replace(node, launches=1, scattered=node.scattered + rows * _SWEEP_OVERHEAD)
 
     def start(self, nest: KernelLoops, like: TensorType) -> Candidate:
         """The launch of a kernel with several results, each of which is a `store`."""
         return self._node(nest, "store", "Start", (like,), launches=1)
 
     def store(self, nest: KernelLoops, at: IndexMap, type: TensorType) -> Candidate:
-        count = self._count(at.axes)
-        written, scattered = count * type.dtype.bytes, count * nest.is_scattered(at, type.encoding)
-        return self._node(
-            nest, "store", "Store", (type,), bytes_written=written, scattered=scattered
-        )
+        return self._store(nest, at, type, self._count(at.axes), is_sole=False)
+
+    def _store(
+        self, nest: KernelLoops, at: IndexMap, type: TensorType, count: int, is_sole: bool
+    ) -> Candidate:
+        written, cost = count * type.dtype.bytes, nest.store_cost(at, type.encoding, is_sole)
+        work = {"bytes_written": written, "scattered": round(count * cost)}
+        return self._node(nest, "store", "Store", (type,), **work)
 
     def load(
-        self, nest: KernelLoops, at: IndexMap, type: TensorType, feed: Feed | None = None
+        self,
+        nest: KernelLoops,
+        at: IndexMap,
+        type: TensorType,
+        feed: Feed | None = None,
+        is_weight: bool = False,
     ) -> Candidate:
         count = self._times(nest, at, feed)
         distinct = min(count, self._count(at.axes), self._operand(type).elements)
-        scattered = count * nest.is_scattered(at, type.encoding)
         read = distinct * type.dtype.bytes
-        if feed is None or not feed.product.has_tiles:
-            return self._node(nest, "load", "Load", (type,), bytes_read=read, scattered=scattered)
-        is_ready = _lies_ready(at, type, feed)
-        node = self._node(
-            nest,
-            "load",
-            "Load",
-            (type,),
-            bytes_read=read,
-            bytes_reread=self._reread(nest, at, read, feed),
-            scattered=min(scattered, distinct) if is_ready else scattered,
+        distance = self._weight_bytes * is_weight
+        make = partial(
+            self._node, nest, "load", "Load", (type,), bytes_read=read, reuse_distance=distance
         )
-        return node if is_ready else self._packed(node, nest, at, feed)
+        if feed is None or not feed.product.has_tiles:
+            return make(scattered=round(count * nest.load_cost(at, type.encoding)))
+        make = partial(make, bytes_reread=self._reread(nest, at, read, feed))
+        if _lies_ready(at, type, feed):
+            is_fetched_ahead = is_weight and feed.is_right and read and not self._target.gpu
+            flops = 2 * math.prod(map(self._count, feed.product[:4]))
+            return make(cover=flops / read if is_fetched_ahead else 0.0)
+        if self._target.gpu:  # It stages a tile along whichever axis is contiguous.
+            return make(scattered=count * nest.is_scattered(at, type.encoding))
+        # Later copies find the operand in cache, where shuffles take no longer than the copy.
+        cost = _packing_cost(at, type.encoding, feed)
+        scattered = cost * (count if cost == GATHERED else distinct)
+        if feed.is_right and distance > self._target.caches[1]:
+            scattered += count * _FAR_PACKING
+        return self._packed(make(scattered=round(scattered)), nest, at, feed)
 
     def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
         batch, m, n, k = map(self._count, product[:4])
@@ -283,16 +217,22 @@ class KernelWork:
         parts: float = self._count(nest.rows)
         if isinstance(op, core.Contract) and nest.frame == Frame.Rows:
             parts = self._row_parts(nest, at, op, type, operands) or parts
-        if isinstance(op, core.Reduce):
+        if isinstance(op, core.Contract):
+            efficiency = self._tile_fill(at, op, type, operands)
+        elif nest.across:
+            is_scalar = nest.across not in at.axes
+            fill = self._fill(1 if is_scalar else self._size(nest.across.extent), type)
+            efficiency = _OUTSIDE_EPILOGUE * fill
+        elif isinstance(op, core.Reduce):
             scattered = self._count(nest.around(at.axes)) * _ROW_OVERHEAD
         elif isinstance(op, jagged.Scan | jagged.Offsets):
             scattered = max(self._operand(type).elements, 1)
         elif isinstance(op, _IN_ROWS):
             overhead = _SWEEP_OVERHEAD if isinstance(op, _SWEEPS) else _STEP_OVERHEAD
             scattered = self._operand(operands[0]).elements * overhead
-        elif feed and nest.frame == Frame.Tiles and not isinstance(op, core.Contract):
+        elif feed and nest.frame == Frame.Tiles:
             efficiency = _OUTSIDE_EPILOGUE
-        elif not (isinstance(op, core.Contract) or nest.frame in (*_JAGGED, Frame.Tiles)):
+        elif nest.frame not in (*JAGGED, Frame.Tiles):
             inner = nest.innermost if nest.frame == Frame.Flat else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
@@ -307,6 +247,18 @@ class KernelWork:
             parallelism=parts,
         )
         return self._packed(node, nest, at, feed) if feed else node
+
+    def _fill(self, length: int, type: TensorType) -> float:
+        """The share of their lanes that vectors use along a loop."""
+        length = max(length, 1)
+        return length / (length + -length % self._target.lanes(type.dtype))
+
+    def _tile_fill(
+        self, at: IndexMap, op: core.Contract, type: TensorType, operands: tuple[TensorType, ...]
+    ) -> float:
+        product = product_loops(at, op.contraction, operands[0], operands[1], type.dtype)
+        has_tiles = product and product.has_tiles and not self._target.gpu
+        return self._fill(self._count(product.n), type) if product and has_tiles else 1.0
 
     def with_scratch(
         self, node: Candidate, nest: KernelLoops, at: IndexMap, op: Op, is_shared: bool

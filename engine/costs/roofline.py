@@ -12,7 +12,7 @@ from saturant.graph.target import Gpu, Target
 _CYCLES_PER_SECOND = 3e9
 _VECTOR_OPERATIONS_PER_CYCLE = 2
 #: Bytes a cycle for one core, from each of its caches and then from memory.
-_BYTES_PER_CYCLE = (48, 16, 8, 4)
+_BYTES_PER_CYCLE = (48, 16, 8, 6)
 _LAUNCH_SECONDS = 1.5e-6
 _GPU_CYCLES_PER_SECOND, _GPU_LAUNCH_SECONDS = 1.4e9, 4e-6
 #: A copy between the host's pageable memory and a GPU's, and the wait for it.
@@ -23,6 +23,8 @@ _NODE_SECONDS = 1e-11
 _CONSTANT_BYTE_SECONDS = 1e-9
 #: The same where weights are held wider, and not twice. Decoding them may take about this long.
 _WIDENED_BYTE_SECONDS = _CONSTANT_BYTE_SECONDS / 128
+#: The share of the time to fetch a product's packed weights that its arithmetic never hides.
+_EXPOSED = 1 / 3
 #: The share of the time to read an operand again that prefetching does not hide.
 _REREAD_SHARE = 0.25
 #: Sizes with no hint may be far larger than is assumed. So work that grows twice as fast as the
@@ -76,7 +78,10 @@ class Roofline:
         workers = node.workers or device.cores
         share, crowd = max(min(workers, node.parallelism), 1) / workers, workers / device.cores
         held = node.working_set * device.cores or traffic / share / crowd
-        busy = max(arithmetic, traffic / self._bandwidth(held)) / node.efficiency
+        moving = traffic / self._bandwidth(max(held, node.reuse_distance))
+        if node.cover:
+            moving = max(moving - traffic * node.cover / device.product_flops, moving * _EXPOSED)
+        busy = max(arithmetic, moving) / node.efficiency
         launches = min(node.launches, 1) + max(node.launches - 1, 0) * crowd
         if node.spilled_bytes:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)

@@ -54,6 +54,12 @@ def at_stake(graph: Graph, shown: Collection[int]) -> set[int]:
     return {x for x in reachable(shown, operands) if not isinstance(graph.nodes[x].op, core.View)}
 
 
+def weight_bytes(graph: Graph) -> int:
+    """The size of a program's constants, before any is folded or packed."""
+    nodes = enumerate(graph.nodes)
+    return _bytes(graph, (at for at, node in nodes if isinstance(node.op, core.Constant)))
+
+
 def _formulas(program: Optimised) -> dict[int, _Formula]:
     """For each constant. One that is smaller than its sources is a source itself."""
     graph, found = program.graph, dict[int, _Formula]()

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from saturant.engine import loops
 from saturant.engine.costs.candidate import Candidate, CostModel, price
-from saturant.engine.costs.kernel import KernelLoops, KernelWork
+from saturant.engine.costs.kernel import KernelWork
+from saturant.engine.costs.nests import KernelLoops
 from saturant.engine.costs.operands import Feed, product_loops
 from saturant.engine.costs.streams import Role, StreamForm
 from saturant.engine.egraph.egraph import FoldedNode, Snapshot
@@ -20,6 +21,7 @@ from saturant.engine.kernels.constants import at_stake, unfoldable
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
 from saturant.engine.kernels.results import Precedence
 from saturant.engine.kernels.streams import Outline, Streams, Survey
+from saturant.engine.kernels.vectors import vectorised
 from saturant.engine.logical.space import Optimised
 from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
@@ -185,6 +187,7 @@ class KernelSpace:
         _mark_feeds(graph, found)
         self.streams = Streams(graph, snapshot, position)
         _mark_roles(self.streams, found)
+        self._nests = vectorised(graph, found)
         buffers = {position[row.args[0]]: row.result for row in snapshot.rows("Buffer")}
         roots = stored_for_the_host(graph)
         if not all(root in buffers for root in roots):
@@ -194,7 +197,9 @@ class KernelSpace:
         self.roots = tuple(buffers[root] for root in roots)
         self.needs = Needs(graph)
         given = (position[row.args[0]] for row in snapshot.rows("Given"))
-        self._precedence = Precedence(graph, {x for x in given if not is_hosted(graph.nodes[x])})
+        ready = {x for x in given if not is_hosted(graph.nodes[x])}
+        self._precedence = Precedence(graph, ready)
+        self._weights = ready.difference(port.node for port in graph.inputs)
         users = Counter(operand for node in graph.nodes for operand in set(node.inputs))
         self._shared = {tensor for tensor, count in users.items() if count > 1}
         used = (child for ways in found.values() for way in ways for child in way.children)
@@ -241,22 +246,23 @@ class KernelSpace:
     def _plain_candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
         if way.site is None:
             return None
+        nest = self._nests.get(way.site, way.site.nest)
         if way.place:
-            return work.store(way.site.nest, way.place, self.graph.nodes[way.tensor].type)
+            return work.store(nest, way.place, self.graph.nodes[way.tensor].type)
         if way.constructor == "Started":
-            return work.start(way.site.nest, self.graph.nodes[way.site.region.tensor].type)
+            return work.start(nest, self.graph.nodes[way.site.region.tensor].type)
         if way.at is None:
             nodes, offsets = self.graph.nodes, way.site.offsets
             rows = None if offsets is None else nodes[offsets].type
-            return work.launch(way.site.nest, nodes[way.site.writes].type, rows)
+            return work.launch(nest, nodes[way.site.writes].type, rows)
         node = way.node(self.graph)
         if way.constructor == "Load":
-            load = work.load(way.site.nest, way.at, node.type, way.feed)
+            load = work.load(nest, way.at, node.type, way.feed, way.tensor in self._weights)
             held = math.prod(load.shape) * load.dtype.itemsize
             return replace(load, constant_bytes=held) if way.tensor in self._at_stake else load
         operands = tuple(self.graph.nodes[x].type for x in node.inputs)
-        own = work.compute(way.site.nest, way.at, node.op, node.type, operands, way.feed)
-        return work.with_scratch(own, way.site.nest, way.at, node.op, way.tensor in self._shared)
+        own = work.compute(nest, way.at, node.op, node.type, operands, way.feed)
+        return work.with_scratch(own, nest, way.at, node.op, way.tensor in self._shared)
 
     def flops(self, way: KernelNode, work: KernelWork) -> int:
         """The arithmetic of a way's candidate."""
@@ -283,8 +289,9 @@ class KernelSpace:
         def option(way: KernelNode) -> Option:
             tensor = way.site.writes if way.site and way.tensor < 0 else way.tensor
             marks = tensor in self._shared, tensor in self._at_stake, tensor in self.streams.spared
-            like = kind[tensor], marks, way.feed, way.role
-            key = (way.constructor, id(way.site and way.site.nest), id(way.at or way.place), like)
+            nest = way.site and self._nests.get(way.site, way.site.nest)
+            like = kind[tensor], marks, tensor in self._weights, way.feed, way.role
+            key = (way.constructor, id(nest), id(way.at or way.place), like)
             if key not in costs:
                 candidate = self.candidate(way, work)
                 costs[key] = price(model, candidate) if candidate else 0.0

@@ -10,7 +10,7 @@ from hypothesis import strategies as hs
 
 import saturant as st
 from saturant.engine.components import components
-from saturant.engine.costs.kernel import KernelLoops
+from saturant.engine.costs.nests import KernelLoops
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
 from saturant.engine.extraction.ranking import ranked

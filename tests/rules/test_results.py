@@ -239,7 +239,7 @@ def test_a_result_that_lies_across_the_others_is_transposed_from_scratch(inner):
         return inner(x) + 1, inner(x) > 0, (inner(x) * 2).T
 
     x = normal(270, 300)
-    program = st.compile(function, (x,), threads=2)
+    program = st.compile(function, (x,), threads=2, cost="launches")
     assert results(program) == [3] and program.plan.summary.scratch_bytes
     assert_right(program, function, x)
 

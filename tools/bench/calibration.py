@@ -29,6 +29,8 @@ _ROUNDS, _ADJUSTMENTS = 3, 40
 #: No rate ends further than this factor from its nominal value, whatever noise a probe met.
 _REACH = 50.0
 _STEPS = 12
+#: An array so many times the size of a cache finds little of itself there.
+_BEYOND = 2
 _MOST_STREAMED_BYTES = 256 << 20
 #: A pass over this much is about the least work for which a launch calls on a worker.
 _SHARE_BYTES = 40 << 10
@@ -53,32 +55,43 @@ def _products() -> _Probe:
 
 
 def _functions(x: Any) -> Any:
-    for _ in range(3):
-        x = np.tanh(np.exp(x * x * -0.5) + x)
+    """Norms and activations, which are most of a model's other arithmetic."""
+    for _ in range(_STEPS // 3):
+        x = x - x.mean(-1, keepdims=True)
+        x = np.tanh(x / np.sqrt((x * x).mean(-1, keepdims=True)))
     return x
 
 
-def _transposes(x: Any) -> Any:
-    return x + x.transpose(0, 2, 1)
+def _single_elements(x: Any) -> Any:
+    """Rows so short that finishing their reductions is most of the work, and a sparse load."""
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True), x.reshape(-1)[::5] + 1
 
 
 def _passes(steps: int, x: Any) -> Any:
-    """Without fusion, each step is a launch that reads and writes the whole array."""
+    """Without fusion, each step is a launch that reads one array and writes another.
+
+    That is a little shorter, or it would take the place of the first.
+    """
     for step in range(steps):
-        x = np.maximum(x, -2.0) if step % 2 else x + 1
+        x = np.maximum(x[16:], -2.0) if step % 2 else x[16:] + 1
     return x
 
 
 def _probes(nominal: DeviceProfile) -> Iterator[tuple[str, _Probe]]:
     def passes(traffic: float, steps: int) -> _Probe:
-        return _Probe(partial(_passes, steps), (int(traffic) // 4,), ("algebra", "fusion"))
+        return _Probe(
+            partial(_passes, steps), (int(traffic) // 4,), ("slices", "algebra", "fusion")
+        )
 
     yield "product_flops", _products()
-    yield "map_flops", _Probe(_functions, (nominal.cores << 16,))
-    yield "scattered_per_second", _Probe(_transposes, (16 * nominal.cores, 60, 60))
+    yield "map_flops", _Probe(_functions, (nominal.cores << 7, 768))
+    yield "scattered_per_second", _Probe(_single_elements, (nominal.cores << 12, 16))
     yield "launch_seconds", passes(nominal.cores * _SHARE_BYTES, 4 * _STEPS)
-    for number, level in enumerate(nominal.caches[1:], 1):
-        yield f"cache {number}", passes(level.bytes / 4, _STEPS)
+    _, own, shared = (level.bytes for level in nominal.caches)
+    yield "cache 1", passes(own / 4, _STEPS)
+    # Other programs have their part of the shared cache, so the array stays well below its size.
+    yield "cache 2", passes(min(_BEYOND * own, max(shared / 4, 1.01 * own)), _STEPS)
     streamed = min(3 * nominal.caches[-1].bytes, _MOST_STREAMED_BYTES)
     yield "memory_bytes_per_second", passes(max(streamed, 1.01 * nominal.caches[-1].bytes), 2)
 

@@ -152,7 +152,7 @@ class Plans:
             aliases=program.graph.aliased,
         )
         self.space = KernelSpace(program.graph, self.run.snapshot)
-        self._work = KernelWork(target, sizes)
+        self._work = KernelWork(target, sizes, threads=1, growth=None, weight_bytes=0)
         self.problem = self.space.problem(cost_model("roofline", target, 1)[1], self._work)
 
     def any_choice(self) -> Choice:
