@@ -7,16 +7,16 @@ from dataclasses import replace
 from saturant.driver.describe.gpu import spilled_bytes
 from saturant.driver.stages import Loaded
 from saturant.engine.costs.models import cost_model
-from saturant.engine.language.rulebook import PLACEMENT
+from saturant.engine.language.plain import PLACEMENT
 from saturant.engine.objectives.chooser import Chooser
 from saturant.engine.objectives.footprints import Footprint
 from saturant.engine.search import Request, Saturated
-from saturant.graph.graph import Graph
 from saturant.graph.objective import Objective
-from saturant.graph.plan import Kernel, KernelPlan
+from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import Policy
 from saturant.graph.sizes.valuation import Valuation
-from saturant.lowering.kernels.dedupe import lower_kernels
+from saturant.lowering.chains import lower_kernels
+from saturant.lowering.kernels.dedupe import Known
 from saturant.lowering.schedule import lower
 
 
@@ -40,11 +40,11 @@ class _LoweringGauge:
     def __init__(self, threads: int, policy: Policy) -> None:
         self._threads, self._policy = threads, policy
         self._footprints: dict[KernelPlan, Footprint] = {}
-        self._scratches: dict[tuple[Graph, Kernel], int] = {}
+        self._known: Known = {}
 
     def footprint(self, plan: KernelPlan) -> Footprint:
         if plan not in self._footprints:
-            lowered = lower(plan, self._threads, self._policy)
+            lowered = lower(plan, self._threads, self._policy, self._known)
             if plan.target.gpu:
                 scratch = spilled_bytes(plan, lowered)
             else:
@@ -53,12 +53,8 @@ class _LoweringGauge:
         return self._footprints[plan]
 
     def scratches(self, plan: KernelPlan) -> list[int]:
-        known, value = self._scratches, Valuation(plan.sizes)
-        keys = [(plan.graph, replace(kernel, cost=0.0)) for kernel in plan.kernels]
-        new = [key for key in keys if key not in known]
-        lowered = lower_kernels(replace(plan, kernels=tuple(k for _, k in new)), self._threads)
-        known.update(zip(new, (value(x.scratch_bytes) for x in lowered), strict=True))
-        return [known[key] for key in keys]
+        lowered, value = lower_kernels(plan, self._threads, self._known), Valuation(plan.sizes)
+        return [value(x.scratch_bytes) for x in lowered]
 
 
 def placed(loaded: Loaded) -> Loaded:

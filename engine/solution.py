@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from saturant.engine.chains.assembly import Chained
 from saturant.engine.costs.candidate import CostModel, price
@@ -68,6 +69,12 @@ class Solution:
     chain_rules: tuple[RuleUse, ...] = ()
     pins: tuple[Pick, ...] = ()
     """The part of `choice` that is there because a rule was forced."""
+
+    def noting(self, **changes: Any) -> Solution:
+        """With other chains or accounts of the search. What follows from the choice is kept."""
+        solution = replace(self, **changes)
+        vars(solution).update(vars(self) | changes)
+        return solution
 
     @property
     def final(self) -> KernelPlan:
@@ -139,7 +146,4 @@ class Solution:
 
 
 def with_thrift(kernel: Kernel, thrift: Thrift | None) -> Kernel:
-    if thrift is None:
-        return kernel
-    cost = kernel.cost + thrift.cost
-    return replace(kernel, strips=thrift.strips, sparing=thrift.sparing, cost=cost)
+    return replace(thrift.applied(kernel), cost=kernel.cost + thrift.cost) if thrift else kernel

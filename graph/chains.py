@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core
 from saturant.graph.plan import Chain, Kernel, KernelPlan, KernelResult, Link, Load, Slab
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Axis, Expr, Shape, Size, axes_of, evaluate
+from saturant.graph.sizes.expr import Axis, Expr, Shape, Size, axes_of
 from saturant.graph.sizes.maps import IndexMap
 
 #: Added to the number of a loop that is cut, which then differs from all others at any extent.
@@ -87,32 +87,3 @@ def narrowed(link: Link, first: Size, count: Size, pieces: Mapping[int, SlabNode
     kernel: Kernel = visit(link.kernel)
     writes, index = local(kernel.writes, kernel.index)
     return replace(kernel, writes=writes, index=index)
-
-
-def unrolled(plan: KernelPlan) -> KernelPlan:
-    """With kernels of its own for each block of each chain. All of a GPU then shares each block."""
-    nodes: list[Node] = []
-    kernels: list[Kernel] = []
-    for kernel in plan.kernels:
-        chain = chain_of(kernel)
-        own = list(_blocks(plan.graph, chain, nodes)) if chain else [kernel]
-        costs = sum(x.cost for x in own)
-        kernels += [replace(x, cost=kernel.cost * x.cost / costs) for x in own] if costs else own
-    return extended(plan, nodes, kernels)
-
-
-def _blocks(graph: Graph, chain: Chain, nodes: list[Node]) -> Iterator[Kernel]:
-    """The pieces are added to `nodes`."""
-    for block in range(evaluate(chain.blocks, {})):
-        pieces = {}
-        for slab in chain.slabs:
-            part = slab.stripe.of(
-                block, evaluate(graph.nodes[slab.tensor].type.shape[slab.axis], {})
-            )
-            pieces[slab.tensor] = SlabNode(len(graph.nodes) + len(nodes), slab.axis, part.start)
-            nodes.append(piece_node(graph, slab, part.start, len(part)))
-        for link in chain.links:
-            extent = evaluate(link.extent, {})
-            if part := link.stripe.of(block, extent):
-                kernel, share = narrowed(link, part.start, len(part), pieces), len(part) / extent
-                yield replace(kernel, flops=round(kernel.flops * share), cost=kernel.cost * share)

@@ -190,9 +190,10 @@ class Stripe:
 
 @dataclass(frozen=True)
 class Link:
-    """A kernel in a chain. A block runs a stripe of its parallel loop `axis`.
+    """A kernel in a chain. A block runs a stripe of its loop `axis`.
 
     With no axis it is taken to have a loop of one trip. A stripe starts at a multiple of `unit`.
+    If the kernel folds that loop, each block stores its total at its own number on the first axis.
     """
 
     kernel: Kernel
@@ -218,7 +219,7 @@ class Slab:
 class Chain:
     """Each block runs the links in order. It is its kernel's only step.
 
-    That kernel's results are those of the last links, and `after` has all that it reads whole.
+    That kernel's results are those that are no slabs, and `after` has all that it reads whole.
     """
 
     dtype: DType
@@ -335,6 +336,8 @@ class Kernel:
     """The folds of each pass that it makes, in tiles, along the axes that those folds bind."""
     pieces: Size = 0
     """If not 0, the most pieces that its one pass or its scan is cut into, for two calls."""
+    is_block: bool = False
+    """Whether it is one block of a chain that runs in turn. The others start elsewhere."""
 
     @property
     def results(self) -> tuple[KernelResult, ...]:

@@ -1,12 +1,12 @@
-"""Chains on a CPU. A block calls the routine of each link in turn, on that block's part of it.
+"""Lowers kernels and chains. A chain's block calls each link's routine on its own part of that.
 
 The tensors between the links lie in the block's scratch, where they share memory as a pool's do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -21,7 +21,6 @@ from saturant.graph.sizes.expr import (
     Atom,
     Axis,
     Lookup,
-    Shape,
     Size,
     SizeCall,
     Symbol,
@@ -29,33 +28,14 @@ from saturant.graph.sizes.expr import (
     terms_of,
 )
 from saturant.graph.sizes.valuation import Valuation
-from saturant.lowering.ir import BlockSpan, Buffer, Routine, Scratch, Slot
-from saturant.lowering.kernels.dedupe import lower_kernels, renamed_size
+from saturant.lowering.ir import BlockSpan, Buffer, CallPhase, Routine, Scratch, Slot
+from saturant.lowering.kernels.dedupe import Known, lower_forms, renamed_size
 from saturant.lowering.kernels.kernel import LoweredKernel, named
 from saturant.lowering.layouts import storage_elements
 from saturant.lowering.memory.pools import plan_memory, stack
 
 #: The ranges in which a link's count is taken, to bound its scratch.
 _RANGES = 8
-
-
-@dataclass(frozen=True)
-class CallPhase:
-    """Runs each block of another routine, whose own scratch starts at `scratch`."""
-
-    guard: Shape
-    fields: tuple[tuple[Lookup, Size], ...]
-    """Names for numbers that are not negative, which the sizes below may use."""
-    routine: Routine
-    tensors: tuple[Buffer, ...]
-    sizes: Shape
-    blocks: Size
-    scratch: Size
-
-    def lines(self) -> Iterator[str]:
-        yield f"call on ({', '.join(map(str, self.tensors))})"
-        yield from (f"  let {field} = {size}" for field, size in self.fields)
-        yield from (f"  {line}" for line in str(self.routine).splitlines())
 
 
 class _Variable(Symbol):
@@ -108,7 +88,15 @@ def _signed(function: str, a: Size, b: Size) -> Size:
     return SizeCall(function, a, b, False).expr
 
 
-def lower_chains(plan: KernelPlan) -> dict[int, LoweredKernel]:
+def lower_kernels(plan: KernelPlan, threads: int, known: Known) -> list[LoweredKernel]:
+    """Each of the plan's kernels, lowered, be it a chain or not."""
+    chains = _lower_chains(plan, known)
+    single = tuple(x for at, x in enumerate(plan.kernels) if at not in chains)
+    others = iter(lower_forms(replace(plan, kernels=single), threads, known))
+    return [chains.get(at) or next(others) for at in range(len(plan.kernels))]
+
+
+def _lower_chains(plan: KernelPlan, known: Known) -> dict[int, LoweredKernel]:
     """The plan's chains, by their places among its kernels."""
     chains = {at: chain for at, x in enumerate(plan.kernels) if (chain := chain_of(x))}
     nodes: list[Node] = []
@@ -121,11 +109,13 @@ def lower_chains(plan: KernelPlan) -> dict[int, LoweredKernel]:
             nodes.append(piece_node(plan.graph, slab, 0, slab.stripe.count))
         for link in chain.links:
             ranges.append(own := _Range(link, chain.blocks))
+            if link.axis and link.axis not in link.kernel.axes:
+                pieces[link.kernel.writes] = SlabNode(link.kernel.writes, 0, -_BLOCK.expr)
             kernels.append(narrowed(link, own.first, own.count, pieces))
     if not chains:
         return {}
     inner = extended(plan, nodes, kernels)
-    links = zip(lower_kernels(inner, 1), ranges, strict=True)
+    links = zip(lower_forms(inner, 1, known), ranges, strict=True)
     return {
         at: _lower(plan.kernels[at], chain, [next(links) for _ in chain.links], inner)
         for at, chain in chains.items()

@@ -24,6 +24,7 @@ from saturant.graph.sizes.expr import (
     Atom,
     Axis,
     Expr,
+    Lookup,
     Shape,
     Size,
     Symbol,
@@ -325,6 +326,25 @@ class Routine:
             for s in self.grid
         ]
         return "\n".join([*lines, *(line for phase in self.phases for line in shown(phase))])
+
+
+@dataclass(frozen=True)
+class CallPhase:
+    """Runs each block of another routine, whose own scratch starts at `scratch`."""
+
+    guard: Shape
+    fields: tuple[tuple[Lookup, Size], ...]
+    """Names for numbers that are not negative, which the sizes below may use."""
+    routine: Routine
+    tensors: tuple[Buffer, ...]
+    sizes: Shape
+    blocks: Size
+    scratch: Size
+
+    def lines(self) -> Iterator[str]:
+        yield f"call on ({', '.join(map(str, self.tensors))})"
+        yield from (f"  let {field} = {size}" for field, size in self.fields)
+        yield from (f"  {line}" for line in str(self.routine).splitlines())
 
 
 def shown(phase: Phase) -> list[str]:

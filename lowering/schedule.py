@@ -18,9 +18,9 @@ from saturant.graph.sizes.valuation import Latest, Valuation, inside_out
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import block_time
-from saturant.lowering.chains import lower_chains
+from saturant.lowering.chains import lower_kernels
 from saturant.lowering.ir import Routine
-from saturant.lowering.kernels.dedupe import lower_kernels
+from saturant.lowering.kernels.dedupe import Known
 from saturant.lowering.kernels.kernel import TOTALS, LoweredKernel
 from saturant.lowering.launches.grouping import group
 from saturant.lowering.launches.jobs import Job, Work, host_of, order_jobs
@@ -41,11 +41,14 @@ class Lowered:
     routines: tuple[Routine, ...]
 
 
-def lower(plan: KernelPlan, threads: int, policy: Policy = _DEFAULT) -> Lowered:
+def lower(
+    plan: KernelPlan, threads: int, policy: Policy = _DEFAULT, known: Known | None = None
+) -> Lowered:
     """Group the kernels into launches and stages, and give each intermediate a place in a pool."""
     graph, value = plan.graph, Valuation(plan.sizes)
     routines: list[Routine] = []
-    works = list(_works(plan, threads, value, routines))
+    kernels = lower_kernels(plan, threads, {} if known is None else known)
+    works = list(_works(plan, kernels, value, routines))
     outputs = {port.node for port in graph.outputs}
     sizes = {x: size for work in works for x, size in work.writes.items() if x not in outputs}
     examples = {tensor: max(value(size), 0) for tensor, size in sizes.items()}
@@ -75,7 +78,7 @@ def _bytes(target: Target, type: TensorType) -> Size:
 
 
 def _works(
-    plan: KernelPlan, threads: int, value: Valuation, routines: list[Routine]
+    plan: KernelPlan, kernels: Sequence[LoweredKernel], value: Valuation, routines: list[Routine]
 ) -> Iterator[Work]:
     """The calls of the kernels. Their distinct routines are added to `routines`."""
     by_value: dict[Routine, int] = {}
@@ -99,11 +102,7 @@ def _works(
             *estimate(plan.kernels[number], plan, value),
         )
 
-    chains = lower_chains(plan)
-    single = tuple(x for number, x in enumerate(plan.kernels) if number not in chains)
-    others = iter(lower_kernels(replace(plan, kernels=single), threads))
-    kernels = ((x, chains.get(number) or next(others)) for number, x in enumerate(plan.kernels))
-    for number, (kernel, lowered) in enumerate(kernels):
+    for number, (kernel, lowered) in enumerate(zip(plan.kernels, kernels, strict=True)):
         reads, nodes = kernel.reads, kernel.written
         if first := lowered.pieces:
             totals = next(spare)

@@ -26,23 +26,20 @@ def rules(
     as_json: AsJson = False,
 ) -> None:
     """List the built-in rules, those of installed packs, and your own."""
+    from saturant.engine.language.plain import PLAIN_FAMILIES, plain_rules
     from saturant.engine.language.reference import reference_page
-    from saturant.engine.language.rulebook import PLAIN_FAMILIES, REQUIRED, all_rules
-    from saturant.engine.language.scope import FOLDER
+    from saturant.engine.language.rulebook import REQUIRED, all_rules
 
     book = all_rules([*(paths or ()), *(more or ())])
     if reference:
         say(reference_page(book.scope))
         return
-    families = [*book.families, *REQUIRED]
-    if family in PLAIN_FAMILIES:
-        raise OptionError(
-            f"{family} is plain egglog with an e-graph of its own; read {FOLDER / family}"
-        )
+    families = [*book.families, *REQUIRED, *PLAIN_FAMILIES]
+    every = [*book.written, *(rule for name in PLAIN_FAMILIES for rule in plain_rules(name))]
     if family not in (None, *families):
         raise OptionError(f"no family is called {family!r}{suggest(str(family), families)}")
     listed = sorted(
-        (rule for rule in book.written if family in (None, rule.family)),
+        (rule for rule in every if family in (None, rule.family)),
         key=lambda rule: (not rule.builtin, families.index(rule.family)),
     )
     columns = ("name", "family", "promise", "comment")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from saturant.engine.chains.producers import memory_order
 from saturant.engine.chains.space import ChainSpace, Member, Offer
 from saturant.engine.costs.candidate import Candidate, CostModel, price
+from saturant.engine.costs.scratch import Thrift
 from saturant.graph.plan import Kernel, Product, Stripe
 from saturant.graph.sizes.expr import Axis
 
@@ -18,6 +19,8 @@ from saturant.graph.sizes.expr import Axis
 _CALL_OVERHEAD = 200
 #: Starting a run of memory takes as long as going through this many bytes of it.
 _RUN_OVERHEAD = 256
+#: Starting and storing a product's register tile takes as long as this many of its terms.
+_TILE_OVERHEAD = 8
 #: The fields of a candidate that grow with its work.
 _AMOUNTS = (
     *("flops", "scattered", "bytes_read", "bytes_written"),
@@ -50,10 +53,12 @@ class _Pace(NamedTuple):
     share: float
     """Its work over that of running alone."""
     workers: float
-    """How many are busy, on average."""
+    """How many are busy with blocks of their own, on average, or 0 if the blocks run in turn."""
     efficiency: float
     working_set: int
     launches: bool
+    total: int | None
+    """The bytes of each block's total, if the kernel folds the loop that is cut."""
 
 
 class ChainCosts:
@@ -63,13 +68,13 @@ class ChainCosts:
         self, space: ChainSpace, work: Sequence[Sequence[NodeWork]], model: CostModel, threads: int
     ) -> None:
         self.space, self._model, self._work = space, model, work
-        self._threads, self._is_gpu = threads, space.plan.target.gpu is not None
+        self._threads = threads
         # Layers repeat, so most kernels do the same work as an earlier one.
         self._numbers: dict[tuple[_Node, ...], int] = {}
         self._forms: list[tuple[_Node, ...]] = []
         self._form, self._priced = cache(self._form_of), cache(self._price)
         self._member, self._piece = cache(self._member_cost), cache(self._piece_bytes)
-        self.alone = cache(self._alone)
+        self.alone, self.cost = cache(self._alone), cache(self._cost)
 
     def under(self, model: CostModel) -> ChainCosts:
         return ChainCosts(self.space, self._work, model, self._threads)
@@ -77,40 +82,43 @@ class ChainCosts:
     def _alone(self, number: int) -> float:
         return sum(price(self._model, node.candidate) for node in self._work[number])
 
-    def cost(self, offer: Offer) -> float:
-        producers, last = self.space.producers, offer[-1]
-        inner = frozenset(x for member in offer[:-1] for x in producers[member.producer].written)
-        blocks = -(-self._slices(last) // last.step)
+    def thrift(self, number: int, thrift: Thrift) -> float:
+        """What it adds to the cost of one of the plan's kernels."""
+        nodes = (node.candidate for node in self._work[number])
+        return thrift.extra(nodes, self._model, self.space.plan.target)
+
+    def _cost(self, offer: Offer) -> float:
+        producers, blocks = self.space.producers, self.space.blocks(offer)
+        inner = frozenset(x for member in offer.inner for x in producers[member].written)
         return sum(
-            self._member(x, blocks, inner.intersection(producers[x.producer].tensors), x is last)
-            for x in offer
+            self._member(
+                x, blocks, inner & producers[x.producer].tensors, x is offer.last, offer.in_turn
+            )
+            for x in offer.members
         )
 
-    def scratch_bytes(self, offer: Offer) -> int:
+    def slab_bytes(self, offer: Offer) -> int:
         """The most that is live between its kernels, in all the blocks that run at once."""
         producers, live, peak = self.space.producers, dict[int, int](), 0
-        members = {x: member for member in offer[:-1] for x in producers[member.producer].written}
-        for member in reversed(offer):
+        inner = (member for member in offer.members if member.producer in offer.inner)
+        members = {x: member for member in inner for x in producers[member.producer].written}
+        for member in reversed(offer.members):
             read = (members[x] for x in producers[member.producer].reads if x in members)
             live |= {x.producer: self._piece(x) for x in read}
             peak = max(peak, sum(live.values()))
             live.pop(member.producer, None)
-        return peak * (1 if self._is_gpu else self._threads)
-
-    def _slices(self, member: Member) -> int:
-        slicing = self.space.producers[member.producer].slicings[member.axis]
-        return max(self.space.value(slicing.slices), 1)
+        return peak * (1 if offer.in_turn else self._threads)
 
     def _piece_bytes(self, member: Member) -> int:
         whole = sum(map(self.space.bytes, self.space.producers[member.producer].written))
-        return whole * (member.before + member.step + member.after) // self._slices(member)
+        slices = max(self.space.value(self.space.slices(member)), 1)
+        return whole * (member.before + member.step + member.after) // slices
 
     def _member_cost(
-        self, member: Member, blocks: int, inner: frozenset[int], is_last: bool
+        self, member: Member, blocks: int, inner: frozenset[int], is_last: bool, in_turn: bool
     ) -> float:
         producer, value = self.space.producers[member.producer], self.space.value
         loops, total = producer.slicings[member.axis].loops, 0.0
-        steady = self._steadiness(member)
         for number, (axis, _, pitch) in zip(producer.numbers, loops, strict=True):
             stripe = pitch._replace(phase=value(pitch.phase)).stripe(*member[2:])
             extent = max(value(axis.extent), 1) if axis else 1
@@ -120,10 +128,11 @@ class ChainCosts:
             pace = _Pace(
                 min(blocks, covered),
                 covered / extent,
-                max(workers, 1),
-                steady * self._filled(self.space.plan.kernels[number], axis, longest),
+                0 if in_turn else max(workers, 1),
+                self._efficiency(member, self.space.plan.kernels[number], axis, longest),
                 fixed + moving * longest // extent,
                 is_last and number == producer.numbers[0],
+                self.space.total_bytes(member) if member.axis < 0 else None,
             )
             total += self._priced(form, pace)
         return total
@@ -144,23 +153,32 @@ class ChainCosts:
         )
         return form, moving, fixed
 
+    def _efficiency(self, member: Member, kernel: Kernel, axis: Axis | None, count: int) -> float:
+        """What is left of a kernel's speed in blocks of so many trips."""
+        products = [step for step in kernel.steps if isinstance(step, Product)]
+        for step in products:
+            if axis in step.k:
+                depth = count * self._trips(x for x in step.k if x != axis)
+                return depth / (depth + _TILE_OVERHEAD)
+            if axis in step.m:  # Its last register tile is low, and so half wasted.
+                rows = max(count * self._trips(x for x in step.m if x != axis), 1)
+                filled = rows / (rows + -rows % self.space.plan.target.tile_rows / 2)
+                return filled * self._steadiness(member)
+        return 1.0 if products else self._steadiness(member)
+
+    def _trips(self, axes: Iterable[Axis]) -> int:
+        return math.prod(max(self.space.value(x.extent), 1) for x in axes)
+
     def _steadiness(self, member: Member) -> float:
         """What is left of its speed, where a block cuts memory into short runs."""
+        if member.axis < 0:
+            return 1.0
         producer, value = self.space.producers[member.producer], self.space.value
         type = self.space.plan.graph.nodes[producer.written[0]].type
         order, (_, pitch) = memory_order(type), producer.slicings[member.axis].primary
         inside = math.prod(value(type.shape[x]) for x in order[order.index(member.axis) + 1 :])
         run = max(member.step * pitch.period * inside * type.dtype.bytes, 1)
         return run / (run + _RUN_OVERHEAD)
-
-    def _filled(self, kernel: Kernel, axis: Axis | None, count: int) -> float:
-        """The same for a product whose last register tile is low, and so half wasted."""
-        for step in kernel.steps:
-            if isinstance(step, Product) and axis in step.m:
-                others = math.prod(self.space.value(x.extent) for x in step.m if x != axis)
-                rows = max(count * others, 1)
-                return rows / (rows + -rows % self.space.plan.target.tile_rows / 2)
-        return 1.0
 
     def _price(self, form: int, pace: _Pace) -> float:
         return sum(price(self._model, self._in_chain(x, pace)) for x in self._forms[form])
@@ -172,15 +190,17 @@ class ChainCosts:
         if not node.moves:  # Each block reads it, but ahead of the arithmetic that needs it.
             again = max(alone.bytes_reread, alone.bytes_read * (pace.blocks - 1))
             work |= {"bytes_read": alone.bytes_read, "bytes_reread": again}
-        if self._is_gpu:
-            launches, parts = alone.launches * pace.blocks, alone.parallelism / pace.blocks
-            return replace(alone, launches=launches, parallelism=parts, **work)
+        if alone.launches and pace.total is not None:  # Each block's is stored, and read again.
+            work["bytes_read"] += pace.total * pace.blocks
+            work["bytes_written"] += pace.total * pace.blocks
+            work["working_set"] = 0 if pace.workers else 2 * pace.total // self._threads
+        if not pace.workers:
+            parts = alone.parallelism / (pace.blocks if pace.total is None else 1)
+            return replace(alone, launches=alone.launches * pace.blocks, parallelism=parts, **work)
         work["scattered"] += alone.launches * pace.blocks * _CALL_OVERHEAD
-        working_set = 0 if node.is_whole else pace.working_set
-        launches = alone.launches * pace.launches
-        return replace(
-            alone, launches=launches, parallelism=pace.workers, working_set=working_set, **work
-        )
+        work["working_set"] = 0 if node.is_whole else pace.working_set
+        launches = alone.launches * (pace.launches + (pace.total is not None))
+        return replace(alone, launches=launches, parallelism=pace.workers, **work)
 
 
 def _covered(stripe: Stripe, extent: int, blocks: int) -> int:

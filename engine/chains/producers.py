@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from saturant.engine.chains.folds import divisible_loops
 from saturant.graph import plan as p
 from saturant.graph.ops.mixes import row_period
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     Axis,
+    Expr,
     Shape,
     Size,
     SizeCall,
@@ -70,11 +72,17 @@ class Slicing:
     loops: tuple[tuple[Axis | None, int, Pitch], ...]
     """For each kernel, the loop that is cut, its unit, and its values in each slice."""
     tensors: Mapping[int, tuple[int, Pitch]]
-    """For each result, the axis that is cut, and its positions in each slice."""
+    """For each result, the axis that is cut, and its positions in each slice. A fold has none."""
 
     @property
     def primary(self) -> tuple[int, Pitch]:
         return next(iter(self.tensors.values()))
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether it has the same slices at any sizes."""
+        loops = (x for axis, _, pitch in self.loops for x in (axis and axis.extent, pitch.phase))
+        return not any(isinstance(size, Expr) for size in (self.slices, *loops))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +95,7 @@ class Producer:
     written: tuple[int, ...]
     reads: tuple[int, ...]
     slicings: Mapping[int, Slicing]
-    """By the axis of its first result."""
+    """By the axis of its first result. The negative keys stand for loops that it folds."""
 
     @cached_property
     def tensors(self) -> frozenset[int]:
@@ -125,6 +133,9 @@ def producers_of(plan: p.KernelPlan) -> list[Producer]:
         is_plain = all(map(_is_plain, kernels)) and set(written).isdisjoint(reads)
         found = ((x, _slicing(kernels, type, x)) for x in memory_order(type) * is_plain)
         slicings = {axis: slicing for axis, slicing in found if slicing}
+        if is_plain and len(kernels) == 1:
+            folded = enumerate(_folded(kernels[0], plan))
+            slicings |= {-1 - number: slicing for number, slicing in folded}
         producers.append(Producer(tuple(numbers), kernels, written, reads, slicings))
     return producers
 
@@ -140,8 +151,18 @@ def _distinct(tensors: Iterable[int]) -> tuple[int, ...]:
 
 
 def _is_plain(kernel: p.Kernel) -> bool:
-    is_plain = not (kernel.frame or kernel.after or kernel.passes)
-    return is_plain and all(isinstance(x, _PLAIN) for x in kernel.steps)
+    return not (kernel.frame or kernel.after) and all(isinstance(x, _PLAIN) for x in kernel.steps)
+
+
+def _folded(kernel: p.Kernel, plan: p.KernelPlan) -> Iterator[Slicing]:
+    """The cuts along loops that a kernel folds."""
+    loads = (x for x in kernel.steps if isinstance(x, p.Load))
+    orders = ((x.index, memory_order(plan.graph.nodes[x.tensor].type)) for x in loads)
+    lanes = {term for index, order in orders if order for term in terms_of(index[order[-1]])}
+    for variable in divisible_loops(kernel):
+        is_run = ((variable,), 1) in lanes
+        unit = math.lcm(*_periods(kernel, variable), _RUN if is_run else 1)
+        yield Slicing(ar.ceildiv(variable.extent, unit), ((variable, unit, Pitch(unit, 0)),), {})
 
 
 def _slicing(kernels: Sequence[p.Kernel], type: TensorType, axis: int) -> Slicing | None:
@@ -194,7 +215,7 @@ def _loop(kernel: p.Kernel, index: Shape, axis: int) -> _Loop | None:
 def _periods(kernel: p.Kernel, variable: Axis) -> Iterator[int]:
     """The runs of a loop that stay together: a panel, a mix's tile, or what it is divided by."""
     for step in kernel.steps:
-        if isinstance(step, p.Product) and step.n[-1:] == (variable,):
+        if isinstance(step, p.Product) and (variable,) in (step.n[-1:], step.k[-1:]):
             yield _RUN
         if isinstance(step, p.MixSum):
             yield from (x[1] for x in map(row_period, step.rows) if x and x[0] == variable)

@@ -5,10 +5,13 @@ These are estimates of what lowering does. A limit on memory is held against the
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from saturant.engine.costs.candidate import Candidate
+from saturant.engine.costs.candidate import Candidate, CostModel, price
+from saturant.graph.chains import chain_of
+from saturant.graph.plan import Kernel
 from saturant.graph.sizes.blocks import GPU_ROW_TILES, fitting_strips
 from saturant.graph.sizes.expr import evaluate
 from saturant.graph.target import CACHED_ELEMENTS, MOST_STRIPS, Target
@@ -59,6 +62,18 @@ class Thrift(NamedTuple):
     sparing: bool = False
     cost: float = 0.0
     """What that adds to the kernel's cost."""
+
+    def applied(self, kernel: Kernel) -> Kernel:
+        """A kernel, or each link of a chain, saving in this way."""
+        if chain := chain_of(kernel):
+            links = tuple(replace(x, kernel=self.applied(x.kernel)) for x in chain.links)
+            return replace(kernel, steps=(replace(chain, links=links),))
+        return replace(kernel, strips=self.strips, sparing=self.sparing)
+
+    def extra(self, nodes: Iterable[Candidate], model: CostModel, target: Target) -> float:
+        """What it adds to the cost of a kernel with these nodes."""
+        pairs = ((node, self.of(node, target)) for node in nodes)
+        return max(sum(price(model, b) - price(model, a) for a, b in pairs if b is not a), 0.0)
 
     def of(self, node: Candidate, target: Target) -> Candidate:
         """A node's work in such a kernel."""

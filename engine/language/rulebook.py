@@ -16,13 +16,12 @@ from saturant.engine.language.families import Family, Position, with_declared, w
 from saturant.engine.language.lists.phases import phases_of
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
+from saturant.engine.language.plain import CHAINS, PLAIN_FAMILIES, plain_rules
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
 ENTRY_POINTS = "saturant.rules"
-PLAIN_FAMILIES = PLACEMENT, CHAINS = "placement", "chains"
-"""The families that are plain egglog. Each has an e-graph of its own, and is no part of a book."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,7 @@ class RuleBook:
         if math not in PROMISES:
             raise OptionError(f"math is one of {', '.join(PROMISES)}, not {math!r}")
         optional = [rule.name for rule in self.written if rule.family not in REQUIRED]
-        optional += self.families
+        optional += [*self.families, *(rule.name for rule in plain_rules(CHAINS))]
         for name in without:
             if name not in (*optional, *PLAIN_FAMILIES):
                 if name in REQUIRED or any(rule.name == name for rule in self.written):
@@ -162,6 +161,8 @@ class RuleBook:
                     f"without: no rule or family is called {name!r}{suggest(str(name), optional)}"
                     f" (the families are {', '.join(self.families)})"
                 )
+        promises = PROMISES[PROMISES.index(math) + 1 :]
+        loose = (rule.name for rule in plain_rules(CHAINS) if rule.promise in promises)
         kept = (
             rule
             for rule in self.rules
@@ -171,7 +172,7 @@ class RuleBook:
             or is_required(rule)
             or (rule.builtin and {rule.name, _short_path(rule.span.file)} & on)
         )
-        return replace(self, rules=tuple(kept), left_out=self.left_out.union(without))
+        return replace(self, rules=tuple(kept), left_out=self.left_out.union(without, loose))
 
 
 @cache

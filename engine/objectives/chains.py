@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections import Counter
 from functools import cached_property
 
 from saturant.engine.chains.assembly import Chained
 from saturant.engine.chains.choice import ChainChoice, Chaining
 from saturant.engine.chains.costs import ChainCosts, NodeWork
-from saturant.engine.chains.space import OFFERING_RULE, ChainSpace, Offer
+from saturant.engine.chains.space import ChainSpace, Offer
 from saturant.engine.kernels.space import KernelNode
-from saturant.engine.language.rulebook import CHAINS
+from saturant.engine.language.plain import CHAINS
 from saturant.engine.search import Request
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
@@ -33,9 +33,9 @@ class Chains:
     ) -> None:
         self._solution, self._request, self._seconds = solution, request, dict(solution.seconds)
         self.space = ChainSpace(solution.plan, request.threads)
-        if CHAINS not in solution.fusions.book.left_out:
+        if CHAINS not in (left_out := solution.fusions.book.left_out):
             with timed("chain rules", self._seconds, request.progress):
-                self.space.saturate(frugal, least_block)
+                self.space.saturate(frugal, least_block, left_out)
 
     def cheapest(self) -> Solution:
         if not self.space.offers:
@@ -49,10 +49,13 @@ class Chains:
             return ChainChoice(self._costs).front() if self.space.offers else []
 
     def solution(self, offers: tuple[Offer, ...]) -> Solution:
-        matches, seconds = len(self.space.offers), self.space.seconds
-        use = RuleUse(OFFERING_RULE, CHAINS, matches, bool(offers), False, seconds)
+        offered, taken = (Counter(x.manner for x in own) for own in (self.space.offers, offers))
+        uses = tuple(
+            RuleUse(x.value, CHAINS, count, x in taken, False, self.space.seconds[x.value])
+            for x, count in sorted(offered.items())
+        )
         chained = Chained.of(self._costs, offers) if offers else None
-        return replace(self._solution, chained=chained, chain_rules=(use,), seconds=self._seconds)
+        return self._solution.noting(chained=chained, chain_rules=uses, seconds=self._seconds)
 
     @cached_property
     def _costs(self) -> ChainCosts:

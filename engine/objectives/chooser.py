@@ -42,7 +42,7 @@ class Chooser:
         else:
             solution = with_chains(solution, request)
         if max_memory is not None and self.gauge.footprint(solution.final).total > limit:
-            solution = self._frugal(limit)
+            solution = self._frugal(limit, None if request.objective.weight(MEASURED) else solution)
         return self._finished(solution)
 
     def cheapest(self, count: int) -> list[tuple[Solution, KernelPlan]]:
@@ -58,11 +58,11 @@ class Chooser:
         trades = Trades(self.space, self.request, self.gauge).pareto()
         return [self._finished(self._timed(trade.solution)) for trade in trades]
 
-    def _frugal(self, limit: float) -> Solution:
+    def _frugal(self, limit: float, cheapest: Solution | None = None) -> Solution:
         from saturant.engine.objectives.memory import Trades
 
         objective = self.request.objective
-        trades = Trades(self.space, self.request, self.gauge)
+        trades = Trades(self.space, self.request, self.gauge, cheapest)
         if weight := objective.weight(MEMORY):
             found = trades.best(bool(objective.without(MEMORY).terms), weight, limit)
         else:

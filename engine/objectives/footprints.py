@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, Protocol
 
-from saturant.engine.costs.candidate import CostModel
+from saturant.engine.costs.candidate import Candidate, CostModel
 from saturant.engine.costs.scratch import Thrift
-from saturant.engine.solution import Solution, with_thrift
+from saturant.engine.solution import Solution
 from saturant.graph.plan import KernelPlan
 
 #: The ways to save scratch, from the mildest.
@@ -38,26 +39,42 @@ class Gauge(Protocol):
         """What one worker needs for each kernel. The kernels need not make a whole program."""
 
 
-def tightened(solution: Solution, model: CostModel, gauge: Gauge) -> Solution | None:
-    """The cheapest way to give the workers a step less scratch, if there is any."""
-    plan = solution.plan
+def tightened(solution: Solution, model: CostModel, gauge: Gauge, share: float) -> Solution | None:
+    """The cheapest way to leave the workers a share of their scratch, or a step less, if any."""
+    plan, chained = solution.final, solution.chained
     needs = gauge.scratches(plan)
     most = max(needs, default=0)
-    large = [at for at, need in enumerate(needs) if need > _STEP * most]
-    tried = (with_thrift(plan.kernels[at], thrift) for at in large for thrift in _THRIFTS)
+    wanted = min(share, _STEP) * most
+    # The blocks of a chain in turn save alike, so the one that needs most stands for them all.
+    origins = chained.origins if chained else [(at,) for at in range(len(needs))]
+    order = sorted(range(len(needs)), key=needs.__getitem__)
+    large = {tuple(origins[at]): at for at in order if needs[at] > wanted and origins[at]}
+    tried = (thrift.applied(plan.kernels[at]) for at in large.values() for thrift in _THRIFTS)
     found = iter(gauge.scratches(replace(plan, kernels=tuple(tried))))
-    options = {at: {thrift: next(found) for thrift in _THRIFTS} for at in large}
-    limit = max([_STEP * most, *(min(own.values()) for own in options.values())])
+    options = {own: {thrift: next(found) for thrift in _THRIFTS} for own in large}
+    limit = max([wanted, *(min(own.values()) for own in options.values())])
     if limit >= most:
         return None
-    thrifts = dict(solution.thrifts)
-    for at in (at for at in large if needs[at] > limit):
-        usual = solution.kernel_cost(at, model, None)
-        costs = {
-            thrift: max(solution.kernel_cost(at, model, thrift) - usual, 0.0)
-            for thrift, need in options[at].items()
-            if need <= limit
+
+    @cache
+    def nodes(at: int) -> tuple[Candidate, ...]:
+        ways = solution.members(solution.launches[at]).values()
+        return tuple(
+            filter(None, (solution.fusions.space.candidate(x, solution.work) for x in ways))
+        )
+
+    @cache
+    def extra(work: tuple[Candidate, ...], thrift: Thrift) -> float:
+        return thrift.extra(work, model, plan.target)
+
+    thrifts = dict(chained.thrifts if chained else solution.thrifts)
+    for own in (own for own, at in large.items() if needs[at] > limit):
+        fitting = (thrift for thrift, need in options[own].items() if need <= limit)
+        costs = {thrift: [extra(nodes(at), thrift) for at in own] for thrift in fitting}
+        cheapest = min(costs, key=lambda thrift: sum(costs[thrift]))
+        thrifts |= {
+            at: cheapest._replace(cost=x) for at, x in zip(own, costs[cheapest], strict=True)
         }
-        cheapest = min(costs, key=costs.__getitem__)
-        thrifts[at] = cheapest._replace(cost=costs[cheapest])
+    if chained:
+        return solution.noting(chained=chained.with_thrifts(thrifts))
     return replace(solution, thrifts=thrifts)

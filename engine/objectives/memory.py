@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -18,8 +18,10 @@ from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.system.progress import timed
 
-#: The plan with the least pool is chained too, if it costs this many times the cheapest.
-_WORTH_CHAINING = 1.001
+#: Other kernels than the cheapest may cost this many times as much, to make way for chains.
+_AFFORDABLE = 1.08
+#: The pool of a plan with chains is taken to be at least this share of its estimate.
+_SURE = 0.8
 #: Blocks are made smaller only while scratch is more than this share of a plan's memory.
 _WORTH_TIGHTENING = 0.02
 
@@ -50,12 +52,13 @@ class Trade:
 class Trades:
     """The cheapest plan, and those on the fronts of several programs."""
 
-    def __init__(self, space: Saturated, request: Request, gauge: Gauge) -> None:
+    def __init__(
+        self, space: Saturated, request: Request, gauge: Gauge, cheapest: Solution | None = None
+    ) -> None:
         self._space, self._request, self._gauge = space, request, gauge
         self._base = space.solve(request)
-        best = Chains(self._base, request).cheapest()
-        cost = sum(x.cost for x in best.final.kernels) if best.chained else best.cost
-        self.cheapest = Trade(cost, 0, lambda: best, gauge)
+        best = cheapest or Chains(self._base, request).cheapest()
+        self.cheapest = Trade(_cost(best), 0, lambda: best, gauge)
 
     def within(self, limit: float) -> Trade | None:
         """The cheapest that fits."""
@@ -96,26 +99,26 @@ class Trades:
             cost, _, trade = heapq.heappop(waiting)
             if trade.peak <= room(cost):
                 yield trade
-                if trade.footprint.pool <= room(cost) and (tighter := self._tighter(trade)):
+                if tighter := self._tighter(trade, room(cost)):
                     heapq.heappush(waiting, (tighter.cost, next(numbers), tighter))
 
-    def _tighter(self, trade: Trade) -> Trade | None:
-        if trade.solution.chained or trade.footprint.scratch <= _WORTH_TIGHTENING * trade.bytes:
+    def _tighter(self, trade: Trade, room: float) -> Trade | None:
+        pool, scratch = trade.footprint
+        if pool > room or scratch <= _WORTH_TIGHTENING * trade.bytes:
             return None
-        if (solution := tightened(trade.solution, self._request.model, self._gauge)) is None:
+        share = (room - pool) / scratch
+        if (solution := tightened(trade.solution, self._request.model, self._gauge, share)) is None:
             return None
-        cost = trade.cost + max(solution.cost - trade.solution.cost, 0.0)
+        cost = trade.cost + max(_cost(solution) - _cost(trade.solution), 0.0)
         return Trade(cost, trade.footprint.pool, lambda: solution, self._gauge)
 
     @cached_property
     def _all(self) -> list[Trade]:
         """By cost."""
         base = self._base
-        front = self._front(base)
-        found = [*front, *self._chained(base, front)]
+        front, found = self._of_program(base, True)
         for other in leaner_programs(self._space, self._request, base, _smallest(front, base).plan):
-            front = self._front(other)
-            found += [*front, *self._chained(other, front)]
+            found += self._of_program(other, False)[1]
         found.sort(key=lambda trade: trade.cost)
         # Sums in another order must not put an equal plan before the cheapest.
         ahead = sum(trade.cost < self.cheapest.cost * (1 - 1e-9) for trade in found)
@@ -123,11 +126,31 @@ class Trades:
             trade.cost = max(trade.cost, self.cheapest.cost)
         return [*found[:ahead], self.cheapest, *found[ahead:]]
 
-    def _front(self, solution: Solution) -> list[Trade]:
-        seconds = dict(solution.seconds)
+    def _of_program(self, solution: Solution, thorough: bool) -> tuple[list[Trade], list[Trade]]:
+        """A program's front without chains, and all its candidates.
+
+        Chains are sought for its cheapest kernels, for those with the least pool, and if
+        `thorough` for those that would have a small one if chains hid the largest tensors.
+        """
+        variants, request = Variants(solution), self._request
+        front = self._front(variants)
+        chains = [Chains(replace(solution, frugal=True), request, frugal=True)]
+        bases = [_smallest(front, solution)]
+        if thorough and (hidden := chains[0].space.largest_inner()):
+            rest = self._front(variants, hidden)
+            cheap = [trade for trade in rest if trade.cost <= solution.cost * _AFFORDABLE]
+            bases.append(_smallest(cheap, solution))
+        seen = [solution.ways]
+        for base in bases:
+            if base.ways not in seen:
+                seen.append(base.ways)
+                chains.append(Chains(base, request, frugal=True))
+        return front, [*front, *(trade for own in chains for trade in self._chained(own))]
+
+    def _front(self, variants: Variants, hidden: Collection[int] = ()) -> list[Trade]:
+        seconds = dict(variants.solution.seconds)
         with timed("memory front", seconds, self._request.progress):
-            variants = Variants(solution)
-            points = fronts(variants, self._request.threads)
+            points = fronts(variants, 0 if hidden else self._request.threads, hidden)
 
         def trade(point: Point) -> Trade:
             def make() -> Solution:
@@ -137,15 +160,14 @@ class Trades:
 
         return list(map(trade, points))
 
-    def _chained(self, solution: Solution, front: list[Trade]) -> Iterator[Trade]:
-        """The chains of a program's cheapest kernels, and of those with the least pool."""
-        bases, smallest = [replace(solution, frugal=True)], _smallest(front, solution)
-        if smallest.cost > solution.cost * _WORTH_CHAINING:
-            bases.append(smallest)
-        for chains in (Chains(base, self._request, frugal=True) for base in bases):
-            for point in chains.front():
-                make = partial(chains.solution, point.offers)
-                yield Trade(point.cost, point.scratch, make, self._gauge)
+    def _chained(self, chains: Chains) -> Iterator[Trade]:
+        for point in chains.front():
+            least = round(point.pool * _SURE) + point.scratch
+            yield Trade(point.cost, least, partial(chains.solution, point.offers), self._gauge)
+
+
+def _cost(solution: Solution) -> float:
+    return sum(x.cost for x in solution.final.kernels) if solution.chained else solution.cost
 
 
 def _smallest(front: list[Trade], default: Solution) -> Solution:

@@ -14,6 +14,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -65,19 +66,24 @@ class _Draft(NamedTuple):
     trail: Any
 
 
-def fronts(variants: Variants, workers: int) -> list[Point]:
-    """The front without scratch, which smaller blocks may all but save, and the one with it."""
-    points = _front(variants, 0)
+def fronts(variants: Variants, workers: int, hidden: Collection[int] = ()) -> list[Point]:
+    """The front without scratch, which smaller blocks may all but save, and the one with it.
+
+    The `hidden` tensors are taken to need no memory.
+    """
+    points = _front(variants, 0, hidden)
     most = max((variants.scratch(v) for point in points for v in point.variants), default=0)
     if workers * most <= _NOTABLE * points[0].peak:
         return points
     known = {frozenset(point.variants) for point in points}
-    return points + [x for x in _front(variants, workers) if frozenset(x.variants) not in known]
+    return points + [
+        x for x in _front(variants, workers, hidden) if frozenset(x.variants) not in known
+    ]
 
 
-def _front(variants: Variants, workers: int) -> list[Point]:
+def _front(variants: Variants, workers: int, hidden: Collection[int]) -> list[Point]:
     """Points that no other beats in both memory and cost, the smallest first."""
-    sweep = _Sweep(variants, workers)
+    sweep = _Sweep(variants, workers, hidden)
     drafts = [sweep.start()]
     for whole, *bands in sweep.groups:
         # A concatenation is live until its first band is reached.
@@ -90,7 +96,7 @@ def _front(variants: Variants, workers: int) -> list[Point]:
 
 
 class _Sweep:
-    def __init__(self, variants: Variants, workers: int) -> None:
+    def __init__(self, variants: Variants, workers: int, hidden: Collection[int]) -> None:
         solution = variants.solution
         space, component = solution.fusions.space, solution.problem.component
         tensor = {m: space.regions[m][0].dest for m in variants.of if m not in variants.joint}
@@ -98,10 +104,10 @@ class _Sweep:
         time |= {m: (x.writes, m) for m in variants.joint if (x := solution.ways[m].site)}
         order = sorted(variants.of, key=lambda m: (time[m], component[m]), reverse=True)
         self.groups = [list(group) for _, group in itertools.groupby(order, time.__getitem__)]
-        outputs = {port.node for port in space.graph.outputs}
+        free = {*hidden, *(port.node for port in space.graph.outputs)}
         self._bytes, self._late = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
         for whole, *_ in self.groups:
-            if whole in tensor and tensor[whole] not in outputs:
+            if whole in tensor and tensor[whole] not in free:
                 type = space.graph.nodes[tensor[whole]].type
                 is_late = not symbols_of(*type.shape).isdisjoint(space.graph.count_nodes)
                 pool = self._late if is_late else self._bytes

@@ -13,7 +13,7 @@ from saturant.engine.costs.candidate import CostModel, price
 from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.extraction.extractors import extract
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.language.rulebook import PLACEMENT
+from saturant.engine.language.plain import PLACEMENT
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.placement.costs import CPU, GPU, DeviceWork
 from saturant.engine.placement.partition import partition

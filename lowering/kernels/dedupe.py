@@ -1,20 +1,21 @@
 """Lowers each form of kernel once.
 
 Kernels have one form if they differ only in their tensors, the names of their symbols, their
-scalar constants and where their bands start. What differs among them becomes an argument, and
-what they all agree on stays a literal.
+scalar constants, and where their bands or their blocks of a chain start. What differs among them
+becomes an argument, and what they all agree on stays a literal.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from saturant.graph.dtypes import Scalar
 from saturant.graph.ops import core
-from saturant.graph.plan import Immediate, Kernel, KernelPlan
+from saturant.graph.plan import Immediate, Kernel, KernelPlan, Load
 from saturant.graph.sizes.expr import (
     CALLS,
     Atom,
@@ -50,6 +51,9 @@ class _Form:
     """A kernel as a `key` that others share, and what is its own, in order of first use."""
 
     def __init__(self, kernel: Kernel, plan: KernelPlan) -> None:
+        self.offsets: list[int] = []
+        if kernel.is_block:
+            kernel = _moved(kernel, self._without_offset)
         self.kernel = kernel
         self.nodes: dict[int, int] = {}
         self.symbols: dict[Atom, int] = {}
@@ -72,9 +76,19 @@ class _Form:
             tuple((self._node(t), self._type(nodes[t].type)) for t in kernel.reads),
             tuple(map(self._step, kernel.steps)),
             kernel.segments and self._step(kernel.segments),
-            (kernel.strips, kernel.sparing, kernel.passes, self._key(kernel.pieces)),
+            (
+                kernel.is_block,
+                kernel.strips,
+                kernel.sparing,
+                kernel.passes,
+                self._key(kernel.pieces),
+            ),
             tuple((self._step(x), self._type(nodes[x.tensor].type)) for x in kernel.also),
         )
+
+    def _without_offset(self, position: Size) -> Size:
+        self.offsets.append(sum(number for atoms, number in terms_of(position) if not atoms))
+        return position - self.offsets[-1]
 
     def _node(self, position: int) -> int:
         return self.nodes.setdefault(position, len(self.nodes))
@@ -130,12 +144,26 @@ class _Form:
         return replace(self.kernel, steps=tuple(steps), index=index)
 
 
+Known: TypeAlias = dict[Hashable, tuple[_Form, LoweredKernel]]
+"""What has been lowered. Plans with the same example sizes may share it."""
+
+
+def _moved(kernel: Kernel, move: Callable[[Size], Size]) -> Kernel:
+    """With another position on each axis of all that it loads and stores."""
+
+    def moved(part: Any) -> Any:
+        return replace(part, index=tuple(map(move, part.index)))
+
+    steps = tuple(moved(step) if isinstance(step, Load) else step for step in kernel.steps)
+    return replace(moved(kernel), steps=steps, also=tuple(map(moved, kernel.also)))
+
+
 def _start(index: Size) -> Size:
     """The part of an index that no loop moves."""
     return from_terms(t for t in terms_of(index) if not any(atom.is_index for atom in t[0]))
 
 
-def lower_kernels(plan: KernelPlan, threads: int) -> list[LoweredKernel]:
+def lower_forms(plan: KernelPlan, threads: int, known: Known) -> list[LoweredKernel]:
     """Each of the plan's kernels, lowered. Those of one form have the same `routine` object."""
     groups: dict[Hashable, dict[int, _Form]] = defaultdict(dict)
     for number, kernel in enumerate(plan.kernels):
@@ -143,18 +171,37 @@ def lower_kernels(plan: KernelPlan, threads: int) -> list[LoweredKernel]:
         groups[form.key][number] = form
     lowered: dict[int, LoweredKernel] = {}
     for group in groups.values():
-        lowered.update(zip(group, _lower_all(list(group.values()), plan, threads), strict=True))
+        lowered.update(
+            zip(group, _lower_all(list(group.values()), plan, threads, known), strict=True)
+        )
     return [lowered[number] for number in range(len(plan.kernels))]
 
 
-def _lower_all(forms: Sequence[_Form], plan: KernelPlan, threads: int) -> Iterator[LoweredKernel]:
+def _lower_all(
+    forms: Sequence[_Form], plan: KernelPlan, threads: int, known: Known
+) -> Iterator[LoweredKernel]:
     first, values = forms[0], [form.parameters for form in forms]
     varying = {
         at: _Parameter(at, at < len(first.starts))
         for at, column in enumerate(zip(*values, strict=True))
         if len(set(column)) > 1 or isinstance(column[0], Expr)
     }
-    general = lower_kernel(first.general(varying), plan, threads)
+    offsets: list[Size] = []
+    for column in zip(*(form.offsets for form in forms), strict=True):
+        # Counted in the steps between the blocks, an offset is known to be as aligned as they are.
+        offsets.append(least := min(column))
+        if step := math.gcd(*(offset - least for offset in column)):
+            at = len(values[0])
+            varying[at] = _Parameter(at, True)
+            offsets[-1] += varying[at].expr * step
+            for own, offset in zip(values, column, strict=True):
+                own.append((offset - least) // step)
+    literals = tuple(None if at in varying else x for at, x in enumerate(values[0]))
+    if (key := (first.key, literals, *offsets, plan.target, threads)) not in known:
+        kernel = first.general(varying)
+        kernel = _moved(kernel, lambda position: position + offsets.pop(0)) if offsets else kernel
+        known[key] = first, lower_kernel(kernel, plan, threads)
+    first, general = known[key]
     for form, own in zip(forms, values, strict=True):
         nodes = dict(zip(first.nodes, form.nodes, strict=True))
         names: dict[Atom, Size] = {symbol: own[at] for at, symbol in varying.items()}

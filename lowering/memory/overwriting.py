@@ -9,11 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 
+from saturant.graph.chains import chain_of
 from saturant.graph.graph import Graph
-from saturant.graph.in_place import reads_own_row
-from saturant.graph.plan import Kernel, KernelResult, Load
+from saturant.graph.in_place import own_operands, reads_own_stripe
+from saturant.graph.plan import Chain, Kernel
 from saturant.graph.sizes.expr import Atom, Expr
-from saturant.lowering.ir import ContractPhase, LoopBody, MapPhase, Read, ReducePhase, Routine, Slot
+from saturant.lowering.ir import (
+    CallPhase,
+    ContractPhase,
+    LoopBody,
+    MapPhase,
+    Read,
+    ReducePhase,
+    Routine,
+    Slot,
+)
 from saturant.lowering.kernels.gpu_phases import StagedProduct
 from saturant.lowering.kernels.kernel import LoweredKernel
 
@@ -25,31 +35,45 @@ class Overwriting:
     """Answers for the kernels of one graph. Those of one form share a routine, and an answer."""
 
     def __init__(self, graph: Graph) -> None:
-        self._nodes = graph.nodes
+        self._graph = graph
         self._known: dict[tuple[int, int, int], bool] = {}
         self._slots: dict[int, tuple[list[set[int]], Routine]] = {}
 
     def operands(self, kernel: Kernel, lowered: LoweredKernel) -> dict[int, tuple[int, ...]]:
         """For each result, the tensors whose place it can take if nothing reads them later."""
         slot = lowered.tensors.index
+        if chain := chain_of(kernel):
+            return {x: tuple(self._in_chain(kernel, chain, lowered, x)) for x in kernel.written}
         return {
             result.tensor: tuple(
                 tensor
-                for tensor in self._read_in_own_rows(kernel, result)
+                for tensor in own_operands(self._graph, kernel, result)
                 if self._is_safe(lowered.routine, slot(tensor), slot(result.tensor))
             )
-            for result in (() if kernel.frame else kernel.results)
+            for result in kernel.results
         }
 
-    def _read_in_own_rows(self, kernel: Kernel, result: KernelResult) -> Iterator[int]:
-        nodes, written = self._nodes, self._nodes[result.tensor].type
-        own = dict.fromkeys(kernel.after, False)
-        for load in (step for step in kernel.steps if isinstance(step, Load)):
-            read = nodes[load.tensor].type
-            own[load.tensor] = own.get(load.tensor, True) and reads_own_row(
-                read, load.index, written, result.index, kernel.rows
-            )
-        return (tensor for tensor, is_own in own.items() if is_own)
+    def _in_chain(
+        self, kernel: Kernel, chain: Chain, lowered: LoweredKernel, result: int
+    ) -> Iterator[int]:
+        """Earlier links are done with a block's stripe, and the one that stores it is as alone."""
+        at, *others = (at for at, x in enumerate(chain.links) if result in x.kernel.written)
+        writer, call = chain.links[at], lowered.routine.phases[at]
+        later = {x for link in chain.links[at + 1 :] for x in link.kernel.reads}
+        stored = writer.kernel.results[writer.kernel.written.index(result)]
+        own = set(own_operands(self._graph, writer.kernel, stored))
+        assert isinstance(call, CallPhase)
+        passed = [x.position if isinstance(x, Slot) else -1 for x in call.tensors]
+
+        def slot(tensor: int) -> int:
+            return passed.index(lowered.tensors.index(tensor))
+
+        for tensor in () if others else (x for x in kernel.reads if x not in later):
+            if reads_own_stripe(self._graph, chain, tensor, writer, result) and (
+                tensor not in writer.kernel.reads
+                or (tensor in own and self._is_safe(call.routine, slot(tensor), slot(result)))
+            ):
+                yield tensor
 
     def _is_safe(self, routine: Routine, old: int, new: int) -> bool:
         if id(routine) not in self._slots:  # Hashing walks all of a routine.

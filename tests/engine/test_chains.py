@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.engine.chains import space
+from saturant.engine.language import plain
+from saturant.engine.language.syntax import read_commands
 from saturant.graph.chains import chain_of
 from saturant.tools.check.chains import faults
 from saturant.tools.generate.networks import network
@@ -85,6 +86,79 @@ def test_a_sequence_goes_through_a_whole_layer():
         assert_close(program(x := normal(batch, 40, 32)), encoder_layer(x))
 
 
+W1, W2, W3 = normal(16, 512) / 4, normal(512, 128) / 16, normal(512, 24) / 16
+ROWS = {"shapes": {"n": 4096}, "threads": 2}
+
+
+def hidden(x):
+    return np.maximum(np.pad(x, ((1, 0), (0, 0)))[:-1] @ W1, 0)
+
+
+def used(plan):
+    return {rule.name for rule in plan.rules if rule.used and rule.family == "chains"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.tanh((hidden(x) @ W2).sum(0)),
+        lambda x: (hidden(x) @ W2, hidden(x) @ W3),
+        pytest.param(lambda x: ((hidden(x) @ W2 - 1) ** 2).sum(), marks=pytest.mark.slow),
+        pytest.param(lambda x: x.T @ np.tanh(hidden(x) @ W2), marks=pytest.mark.slow),
+        pytest.param(
+            lambda x: (y := hidden(x) @ W2, y.max(0, initial=0), hidden(x).sum(0)),
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["pooled", "two heads", "loss", "product", "all"],
+)
+def test_a_chain_ends_in_a_fold_along_its_cut_or_in_several_results(function):
+    program = st.compile(function, st.Spec("f4", ("n", 16)), max_memory="1MiB", **ROWS)
+    assert chains(program.plan)
+    for rows in (0, 1, 1001):
+        results = program(x := normal(rows, 16)), function(x)
+        for pair in zip(*(r if isinstance(r, tuple) else [r] for r in results), strict=True):
+            assert_close(*pair)
+
+
+def wide(x):
+    x = x @ W2[:128]
+    normed = x / np.abs(x).sum(-1, keepdims=True)
+    x = x + np.maximum(normed @ np.tile(W2.T, 2), 0) @ np.tile(W2, (2, 1))
+    return x.T @ x
+
+
+@pytest.mark.parametrize(
+    ("math", "rule"),
+    [
+        ("rounding", "offer-accumulating-chain"),
+        pytest.param("exact", "offer-chain-in-turn", marks=pytest.mark.slow),
+    ],
+)
+def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_path):
+    x = normal(96, 128)
+    plan = st.saturate(wide, x, threads=2, math=math, without="offer-chain").extract(cost="memory")
+    assert used(plan) == {rule}
+    assert plan.summary.pool_bytes <= (2.5 if math == "rounding" else 3.5) * x.nbytes
+    assert len(plan.scheduled.lowered.routines) <= 8 < 16 < plan.summary.kernels
+    assert plan.cost_under("flops") > 0 and "chosen" in str(plan.why("k4"))
+    plan.save(tmp_path / "plan.json")
+    assert_close(st.load_plan(tmp_path / "plan.json").compile()(x), wide(x))
+
+
+def test_a_chain_works_in_place():
+    def layers(x):
+        x = x @ W2[:16]
+        x = x - x.mean(0)
+        x = x + np.maximum(x @ W2.T, 0) @ W2
+        return x.T @ x
+
+    x = normal(1024, 16)
+    plan = st.saturate(layers, x, threads=2, without="fuse-prologue").extract(cost="memory")
+    assert chains(plan) and plan.summary.memory_bytes < 1.25 * 1024 * 128 * 4
+    assert_close(plan.compile()(x), layers(x))
+
+
 def test_a_chain_is_the_default_for_a_tensor_beyond_the_shared_cache():
     plan = st.saturate(inverted_residual(1024), threads=2, target="cpu:avx2").extract()
     assert chains(plan) and plan.summary.memory_bytes < 96 * 1024 * 48
@@ -123,9 +197,11 @@ def test_drawn_networks(target, count):
         ("(* stride before) low)", "before 0)"),
     ],
 )
-def test_check_finds_a_halo_that_is_too_small(right, wrong, tmp_path, monkeypatch):
-    (tmp_path / "wrong.egg").write_text(space.RULES.read_text().replace(right, wrong))
-    monkeypatch.setattr(space, "RULES", tmp_path / "wrong.egg")
+def test_check_finds_a_halo_that_is_too_small(right, wrong, monkeypatch):
+    text = plain.plain_text("chains", ())
+    assert right in text
+    commands = read_commands(text.replace(right, wrong), "wrong.egg")
+    monkeypatch.setattr(plain, "plain_commands", lambda _: commands)
     with pytest.raises(AssertionError, match="the chain"):
         st.testing.check_rules(only="chains")
 

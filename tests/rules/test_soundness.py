@@ -2,7 +2,8 @@
 
 import pytest
 
-from saturant.engine.language.rulebook import CHAINS, FOLDER, KERNEL, LOGICAL, PLACEMENT
+from saturant.engine.language.plain import CHAINS, PLACEMENT
+from saturant.engine.language.rulebook import FOLDER, KERNEL, LOGICAL
 from saturant.tools.check.suite import Suite
 
 SUITE = Suite()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 import onnx
@@ -17,33 +16,23 @@ from saturant.driver import pipeline
 from saturant.driver.choosing import chooser
 from saturant.driver.options import Options
 from saturant.driver.stages import Chosen
-from saturant.engine.chains.space import RULES, Offer
+from saturant.engine.chains.space import Manner, Offer
 from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import CHAINS
-from saturant.engine.language.syntax import Literal, read_commands, read_file
 from saturant.engine.objectives.chains import Chains
 from saturant.graph.dtypes import Array
 from saturant.graph.plan import KernelPlan
 from saturant.tools.check.verdict import Verdict
 from saturant.tools.generate.networks import network
+from saturant.tools.verify.schedules import check_schedule
 
 #: The chains that are run for each network.
 _TRIALS = 4
+#: The share of the networks for which none of them runs in turn.
+_SIDE_BY_SIDE = 0.5
 #: Compiling a chain takes as long as this many examples of another rule.
 _EFFORT = 2
 #: A block may sum in another order than the whole kernel does.
 _TOLERANCE = 1e-4
-
-
-@cache
-def chain_rules() -> list[Rule]:
-    """Their names and places. They have no query or actions in the rule language."""
-    return [
-        Rule(str(item.value), CHAINS, "exact", command.comment, (), (), command.form.span, True)
-        for command in read_commands(read_file(RULES), str(RULES))
-        for item in command.form.items
-        if isinstance(item, Literal)
-    ]
 
 
 def check_chain_rules(rules: Sequence[Rule], examples: int, seed: int) -> list[Verdict]:
@@ -76,20 +65,32 @@ def faults(
     solution = space.solve(request)
     chains = Chains(solution, request, frugal=True, least_block=1)
 
-    def run(plan: KernelPlan) -> Array:
-        program = pipeline.generate(pipeline.lower(Chosen(loaded, plan, {})))
-        return np.asarray(program.run(None, feeds)[0])
+    def run(plan: KernelPlan) -> list[Array]:
+        scheduled = pipeline.lower(Chosen(loaded, plan, {}))
+        check_schedule(plan, scheduled.lowered.schedule, scheduled.lowered.routines)
+        return list(map(np.asarray, pipeline.generate(scheduled).run(None, feeds)))
 
     def forks(offer: Offer) -> int:
         """The halo of its members that several others read."""
-        shared = (x for x in offer[:-1] if len(chains.space.readers[x.producer]) > 1)
+        shared = (x for x in offer.members if len(chains.space.readers[x.producer]) > 1)
         return sum(bool(x.before) + bool(x.after) for x in shared)
 
+    def oddness(offer: Offer) -> int:
+        return (
+            len(offer.ends)
+            + (offer.manner is Manner.Accumulating)
+            + sum(end.axis < 0 for end in offer.ends)
+        )
+
     every = draws.sample(chains.space.offers, len(chains.space.offers))
-    offers = [*sorted(every, key=forks)[-1:], *sorted(every[: 3 * _TRIALS], key=len, reverse=True)]
-    expected = run(solution.plan) if offers else np.zeros(0)
+    if every and not loaded.target.gpu and draws.random() < _SIDE_BY_SIDE:
+        every = [offer for offer in every if not offer.in_turn] or every
+    longest = sorted(every[: 3 * _TRIALS], key=lambda offer: -len(offer.members))
+    offers = [*sorted(every, key=forks)[-1:], *sorted(every, key=oddness)[-1:], *longest]
+    expected = run(solution.plan) if offers else []
     for offer in list(dict.fromkeys(offers))[:_TRIALS]:
-        actual = run(chains.solution((offer,)).final)
-        error = np.abs(actual - expected).max(initial=0)
-        is_right = error <= _TOLERANCE * np.abs(expected).max(initial=0)
-        yield "" if is_right else f"the chain {list(map(tuple, offer))} is off by {error:.3g}"
+        pairs = zip(run(chains.solution((offer,)).final), expected, strict=True)
+        errors = ((np.abs(a - b).max(initial=0), np.abs(b).max(initial=0)) for a, b in pairs)
+        wrong = [error for error, most in errors if not error <= _TOLERANCE * most]
+        name = f"the chain {list(map(tuple, offer.members))} of {offer.manner}"
+        yield f"{name} is off by {wrong[0]:.3g}" if wrong else ""

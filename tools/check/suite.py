@@ -12,8 +12,8 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from saturant.engine.language.model import Rule
+from saturant.engine.language.plain import CHAINS, plain_rules
 from saturant.engine.language.rulebook import (
-    CHAINS,
     KERNEL,
     RuleBook,
     all_rules,
@@ -21,7 +21,7 @@ from saturant.engine.language.rulebook import (
     rule_files,
 )
 from saturant.graph.errors import OptionError, RuleError, suggest
-from saturant.tools.check.chains import chain_rules, check_chain_rules
+from saturant.tools.check.chains import check_chain_rules
 from saturant.tools.check.logical.lengths import check_any_length
 from saturant.tools.check.verdict import Status, Verdict
 from saturant.tools.prove import Proof, prove
@@ -97,7 +97,7 @@ class Suite:
     def rules(self) -> list[Rule]:
         files = set(map(str, rule_files(self.paths)))
         rules = [rule for rule in self.book.written if not files or rule.span.file in files]
-        rules += [] if files else chain_rules()
+        rules += [] if files else plain_rules(CHAINS)
         if not rules:
             raise RuleError(f"{', '.join(sorted(files))}: there is no rule to check")
         names = [*(rule.name for rule in rules), *(rule.family for rule in rules)]

@@ -12,6 +12,8 @@ from onnx import helper
 
 from saturant.graph.dtypes import Array
 
+_FOLDS = "ReduceSum", "ReduceMean", "ReduceMax"
+
 
 def network(draws: Random) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model whose batch or height may be symbolic, and an input for it."""
@@ -40,8 +42,9 @@ def network(draws: Random) -> tuple[onnx.ModelProto, dict[str, Array]]:
     else:
         layers.convolve()
     x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, declared)
-    y = helper.make_tensor_value_info(layers.last, onnx.TensorProto.FLOAT, None)
-    graph = helper.make_graph(layers.nodes, "network", [x], [y], layers.weights)
+    ends = layers.heads(draws.choice((1, 1, 2)))
+    ys = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ends]
+    graph = helper.make_graph(layers.nodes, "network", [x], ys, layers.weights)
     return helper.make_model(
         graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)]
     ), feeds
@@ -161,6 +164,18 @@ class _Layers:
             self._add("MatMul", self.last, self._matrix(self.shape[2:] * 2, self.shape[2])),
             first,
         )
+
+    def heads(self, count: int) -> list[str]:
+        """The outputs: the last tensor, or products of it, each perhaps folded along an axis."""
+        draws, fork, depth, ends = self._draws, self.last, self.shape[-1], []
+        for _ in range(count):
+            if count > 1:
+                self._add("MatMul", fork, self._matrix([depth, self._width()], depth))
+            if draws.random() < 0.4:
+                axes = np.array(draws.choice(([0], [1], [2], [0, 1], [1, 2])))
+                self._add("Tanh", self._add(draws.choice(_FOLDS), self.last, axes))
+            ends.append(self.last)
+        return ends
 
     def attend(self) -> None:
         x, square = self.last, self.shape[2:] * 2

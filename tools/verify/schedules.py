@@ -20,8 +20,7 @@ from saturant.graph.schedule import Buffer, RoutineCall, Schedule
 from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, axes_of, terms_of
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
-from saturant.lowering.chains import CallPhase
-from saturant.lowering.ir import LoopBody, Read, ReducePhase, Routine, Slot, Store
+from saturant.lowering.ir import CallPhase, LoopBody, Read, ReducePhase, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
 

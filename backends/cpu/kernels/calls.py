@@ -7,8 +7,7 @@ from llvmlite import ir
 from saturant.backends.cpu.kernels.flow import I64
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
 from saturant.graph.dtypes import DType
-from saturant.lowering.chains import CallPhase
-from saturant.lowering.ir import Scratch
+from saturant.lowering.ir import CallPhase, Scratch
 
 
 def emit_call(code: Loops, phase: CallPhase, function: ir.Function) -> None:

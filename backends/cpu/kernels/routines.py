@@ -26,8 +26,15 @@ from saturant.backends.cpu.kernels.rows import (
 from saturant.backends.cpu.kernels.scans import emit_scan
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
-from saturant.lowering.chains import CallPhase
-from saturant.lowering.ir import BlockSpan, ContractPhase, MapPhase, Phase, ReducePhase, Routine
+from saturant.lowering.ir import (
+    BlockSpan,
+    CallPhase,
+    ContractPhase,
+    MapPhase,
+    Phase,
+    ReducePhase,
+    Routine,
+)
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
