@@ -87,7 +87,7 @@ def test_a_sequence_goes_through_a_whole_layer():
 
 
 W1, W2, W3 = normal(16, 512) / 4, normal(512, 128) / 16, normal(512, 24) / 16
-ROWS = {"shapes": {"n": 4096}, "threads": 2}
+ROWS = {"shapes": {"n": (0, 4096, 4096)}, "threads": 2}
 
 
 def hidden(x):
@@ -121,6 +121,9 @@ def test_a_chain_ends_in_a_fold_along_its_cut_or_in_several_results(function):
             assert_close(*pair)
 
 
+APART = "offer-chain", "fuse-prologue"
+
+
 def wide(x):
     x = x @ W2[:128]
     normed = x / np.abs(x).sum(-1, keepdims=True)
@@ -137,7 +140,7 @@ def wide(x):
 )
 def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_path):
     x = normal(96, 128)
-    plan = st.saturate(wide, x, threads=2, math=math, without="offer-chain").extract(cost="memory")
+    plan = st.saturate(wide, x, threads=2, math=math, without=APART).extract(cost="memory")
     assert used(plan) == {rule}
     assert plan.summary.pool_bytes <= (2.5 if math == "rounding" else 3.5) * x.nbytes
     assert len(plan.scheduled.lowered.routines) <= 8 < 16 < plan.summary.kernels
@@ -151,12 +154,12 @@ def test_a_chain_works_in_place():
         x = x @ W2[:16]
         x = x - x.mean(0)
         x = x + np.maximum(x @ W2.T, 0) @ W2
-        return x.T @ x
+        return x - x.mean(0)
 
     x = normal(1024, 16)
-    plan = st.saturate(layers, x, threads=2, without="fuse-prologue").extract(cost="memory")
-    assert chains(plan) and plan.summary.memory_bytes < 1.25 * 1024 * 128 * 4
-    assert_close(plan.compile()(x), layers(x))
+    program = st.compile(layers, x, threads=2, without="fuse-prologue", max_memory="640KiB")
+    assert chains(program.plan) and program.plan.summary.pool_bytes < 1.01 * 1024 * 128 * 4
+    assert_close(program(x), layers(x))
 
 
 def test_a_chain_is_the_default_for_a_tensor_beyond_the_shared_cache():

@@ -2,7 +2,7 @@
 
 It shares no code with the planners and takes nothing on their word. What a call reads and writes
 is found in its routine, and what a task reads in the graph. That buffers are apart is proved for
-all sizes. That bands are apart is proved at the plan's example sizes.
+all sizes. That bands and a chain's stripes are apart is proved at the plan's example sizes.
 """
 
 from __future__ import annotations
@@ -11,18 +11,23 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import NamedTuple, TypeAlias
 
+from saturant.graph.chains import chain_of
 from saturant.graph.ops import lists
-from saturant.graph.plan import Kernel, KernelPlan, Load
+from saturant.graph.plan import Chain, Kernel, KernelPlan, Link, Load
 from saturant.graph.schedule import Buffer, RoutineCall, Schedule
-from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Size, axes_of, terms_of
+from saturant.graph.sizes.arithmetic import substitute
+from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Shape, Size, axes_of, terms_of
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.lowering.ir import CallPhase, LoopBody, Read, ReducePhase, Routine, Slot, Store
 
 _Interval: TypeAlias = tuple[int, int]
+
+#: A chain's stripes move steadily, so these many blocks stand for all.
+_BLOCKS_TRIED = 3
 
 
 class ScheduleFault(AssertionError):
@@ -49,6 +54,7 @@ def check_schedule(plan: KernelPlan, schedule: Schedule, routines: Sequence[Rout
         _early_reads(uses),
         _early_sizes(plan, schedule, uses),
         _shared_bands(plan, uses),
+        _stripes(plan),
         _bad_buffers(plan, schedule, uses),
         _overlaps(plan, schedule, uses, routines),
     ):
@@ -99,6 +105,8 @@ def _slots(part: object) -> Iterator[tuple[int, bool]]:
             )
             if isinstance(phase, ReducePhase):
                 folded.update(slot for slot, _ in _slots(phase.term.stores))
+            elif isinstance(phase, CallPhase):  # Likewise a link, which `_stripes` checks.
+                folded.update(slot for slot, stores in _slots(phase) if stores)
     elif isinstance(part, CallPhase):
         passed = ((part.tensors[slot], stores) for slot, stores in _slots(part.routine))
         yield from ((x.position, stores) for x, stores in passed if isinstance(x, Slot))
@@ -202,6 +210,41 @@ def _atom_bounds(atom: Atom, value: Valuation) -> _Interval:
     return min(corners), max(corners)
 
 
+def _stripes(plan: KernelPlan) -> Iterator[str]:
+    """A chain's block may read back only what it has stored itself."""
+    for number, kernel in enumerate(plan.kernels):
+        if chain := chain_of(kernel):
+            loaded = {x for link in chain.links for x in link.kernel.reads}
+            for tensor in loaded.intersection(kernel.written):
+                if not _keeps_to_stripes(plan, chain, tensor, tensor):
+                    yield f"a block of kernel {number} reads of t{tensor} what another writes"
+
+
+def _keeps_to_stripes(plan: KernelPlan, chain: Chain, new: int, old: int) -> bool:
+    """Whether on some axis the first blocks each load from `old` only where they store to `new`."""
+    value, type = Valuation(plan.sizes), plan.graph.nodes[new].type
+    stores = [(x, r.index) for x in chain.links for r in x.kernel.results if r.tensor == new]
+    steps = ((link, x) for link in chain.links for x in link.kernel.steps)
+    loads = [(link, x.index) for link, x in steps if isinstance(x, Load) and x.tensor == old]
+
+    def covered(accesses: Sequence[tuple[Link, Shape]], along: int, block: int) -> set[int]:
+        found: set[int] = set()
+        for link, index in accesses:
+            stripe = replace(link.stripe, start=value(link.stripe.start))
+            if part := stripe.of(block, value(link.extent)):
+                moved = {link.axis: Axis(-1, len(part)).expr + part.start} if link.axis else {}
+                low, high = _bounds(substitute(index[along], moved), value)
+                found.update(range(max(low, 0), min(high + 1, value(type.shape[along]))))
+        return found
+
+    def is_own(along: int) -> bool:
+        own = [covered(stores, along, block) for block in range(_BLOCKS_TRIED)]
+        is_apart = sum(map(len, own)) == len(set().union(*own))
+        return is_apart and all(covered(loads, along, at) <= x for at, x in enumerate(own))
+
+    return plan.graph.nodes[old].type == type and any(map(is_own, range(type.rank)))
+
+
 def _bad_buffers(plan: KernelPlan, schedule: Schedule, uses: _Accesses) -> Iterator[str]:
     graph, value = plan.graph, Valuation(plan.sizes)
     housed = {*(port.node for port in graph.outputs), *(b.tensor for b in schedule.buffers)}
@@ -272,17 +315,29 @@ def _overwrites(
         return False
     if (call := touching.pop().call) is None:
         return False
+    kernel, routine = plan.kernels[call.kernel], routines[call.routine]
+    return _reads_first(plan, kernel, routine, call.tensors, new.tensor, old.tensor)
 
+
+def _reads_first(
+    plan: KernelPlan, kernel: Kernel, routine: Routine, tensors: Sequence[int], new: int, old: int
+) -> bool:
     def uses_of(part: object) -> set[int]:
-        return {call.tensors[slot] for slot, _ in _slots(part)} & {old.tensor, new.tensor}
+        return {tensors[slot] for slot, _ in _slots(part)} & {old, new}
 
-    phases = [phase for phase in routines[call.routine].phases if uses_of(phase)]
+    phases = [(at, phase) for at, phase in enumerate(routine.phases) if uses_of(phase)]
     if not phases:
         return True
-    *earlier, last = phases
-    if any(new.tensor in uses_of(phase) for phase in earlier):
+    *earlier, (at, last) = phases
+    if any(new in uses_of(phase) for _, phase in earlier):
         return False
-    if earlier and not _keeps_to_rows(plan, plan.kernels[call.kernel], new.tensor, old.tensor):
+    if isinstance(last, CallPhase) and (chain := chain_of(kernel)):
+        passed = [tensors[x.position] if isinstance(x, Slot) else -1 for x in last.tensors]
+        return _keeps_to_stripes(plan, chain, new, old) and (
+            old not in passed
+            or _reads_first(plan, chain.links[at].kernel, last.routine, passed, new, old)
+        )
+    if earlier and not _keeps_to_rows(plan, kernel, new, old):
         return False
     match [part for part in vars(last).values() if uses_of(part)]:
         case (LoopBody(steps, stores),):
