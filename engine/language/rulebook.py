@@ -69,6 +69,8 @@ def _schedule(name: str) -> RuleSchedule:
 LOGICAL, KERNEL = _schedule("logical"), _schedule("kernel")
 OPTIONS: Mapping[str, Mapping[str, Mapping[str, list[str]]]] = _SETTINGS["options"]
 """For each option and each of its values, the first being the default, the rules it changes."""
+BOUNDS: Sequence[str] = _SETTINGS["kernel"]["bounds"]
+"""The rules that only keep the search for kernels small."""
 REQUIRED = (LOGICAL.required, KERNEL.required)
 FAMILIES = [f for f in dict.fromkeys(LOGICAL.families + KERNEL.families) if f not in REQUIRED]
 _SCHEDULED = {x: Family(x, LOGICAL.positions(x), KERNEL.positions(x)) for x in FAMILIES}

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from saturant.engine.objectives.chains import Chains
 from saturant.engine.objectives.footprints import Footprint, Gauge, tightened
 from saturant.engine.objectives.pareto import Point, fronts
-from saturant.engine.objectives.programs import leaner_programs
+from saturant.engine.objectives.programs import leaner_programs, unbounded
 from saturant.engine.objectives.variants import Variants
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
@@ -22,6 +22,10 @@ from saturant.system.progress import timed
 _AFFORDABLE = 1.08
 #: The pool of a plan with chains is taken to be at least this share of its estimate.
 _SURE = 0.8
+#: The rules run again without their bounds only if each plan holds this many bytes,
+_WORTH_UNBINDING = 1 << 18
+#: and if none fits a limit at this many times the least cost.
+_GOOD_ENOUGH = 1.05
 #: Blocks are made smaller only while scratch is more than this share of a plan's memory.
 _WORTH_TIGHTENING = 0.02
 
@@ -64,7 +68,18 @@ class Trades:
         """The cheapest that fits."""
         if self.cheapest.bytes <= limit:
             return self.cheapest
-        return next((t for t in self._by_cost(lambda _: limit) if t.bytes <= limit), None)
+
+        def fitting(trades: list[Trade]) -> Trade | None:
+            return next(
+                (t for t in self._by_cost(trades, lambda _: limit) if t.bytes <= limit), None
+            )
+
+        first = fitting(self._bounded)
+        if first and first.cost <= self.cheapest.cost * _GOOD_ENOUGH:
+            return first
+        dearest = first.cost if first else math.inf
+        second = fitting([trade for trade in self._unbounded if trade.cost < dearest])
+        return min(filter(None, (first, second)), key=lambda trade: trade.cost, default=None)
 
     def best(self, weight: float, byte_weight: float, limit: float) -> Trade | None:
         """The least weighted sum among those that fit. Of equal sums, the cheapest."""
@@ -75,7 +90,7 @@ class Trades:
 
         # The likeliest to win sets a bound, which spares lowering most of the others.
         likely = min(self._all, key=lambda trade: weight * trade.cost + byte_weight * trade.peak)
-        for trade in itertools.chain([likely], self._by_cost(room)):
+        for trade in itertools.chain([likely], self._by_cost(self._all, room)):
             value = weight * trade.cost + byte_weight * trade.bytes
             if trade.bytes <= limit and (not best or (value, trade.cost) < (least, best.cost)):
                 best, least = trade, value
@@ -84,16 +99,16 @@ class Trades:
     def pareto(self) -> list[Trade]:
         """Those that no other beats in both cost and memory, the cheapest first."""
         kept: list[Trade] = []
-        for trade in self._by_cost(lambda _: kept[-1].bytes - 1 if kept else math.inf):
+        for trade in self._by_cost(self._all, lambda _: kept[-1].bytes - 1 if kept else math.inf):
             if not kept or trade.bytes < kept[-1].bytes:
                 is_tied = bool(kept) and trade.cost <= kept[-1].cost * (1 + 1e-9)
                 kept[len(kept) - is_tied :] = [trade]
         return kept
 
-    def _by_cost(self, room: Callable[[float], float]) -> Iterator[Trade]:
+    def _by_cost(self, trades: list[Trade], room: Callable[[float], float]) -> Iterator[Trade]:
         """Those that may fit the bytes which `room` gives for a cost, also in smaller blocks."""
         numbers = itertools.count()
-        waiting = [(trade.cost, next(numbers), trade) for trade in self._all]
+        waiting = [(trade.cost, next(numbers), trade) for trade in trades]
         heapq.heapify(waiting)
         while waiting:
             cost, _, trade = heapq.heappop(waiting)
@@ -112,19 +127,32 @@ class Trades:
         cost = trade.cost + max(_cost(solution) - _cost(trade.solution), 0.0)
         return Trade(cost, trade.footprint.pool, lambda: solution, self._gauge)
 
-    @cached_property
+    @property
     def _all(self) -> list[Trade]:
-        """By cost."""
+        return [*self._bounded, *self._unbounded]
+
+    @cached_property
+    def _unbounded(self) -> list[Trade]:
+        """Those that the rules which keep the search small would not allow."""
+        if min((trade.peak for trade in self._bounded if trade.peak), default=0) < _WORTH_UNBINDING:
+            return []
+        wider = unbounded(self._space, self._request, self._base)
+        return self._behind(self._of_program(wider, True)[1]) if wider else []
+
+    @cached_property
+    def _bounded(self) -> list[Trade]:
         base = self._base
         front, found = self._of_program(base, True)
         for other in leaner_programs(self._space, self._request, base, _smallest(front, base).plan):
             found += self._of_program(other, False)[1]
-        found.sort(key=lambda trade: trade.cost)
-        # Sums in another order must not put an equal plan before the cheapest.
-        ahead = sum(trade.cost < self.cheapest.cost * (1 - 1e-9) for trade in found)
-        for trade in found[ahead:]:
-            trade.cost = max(trade.cost, self.cheapest.cost)
-        return [*found[:ahead], self.cheapest, *found[ahead:]]
+        return [self.cheapest, *self._behind(found)]
+
+    def _behind(self, trades: list[Trade]) -> list[Trade]:
+        """Sums in another order must not put an equal plan before the cheapest."""
+        for trade in trades:
+            if trade.cost >= self.cheapest.cost * (1 - 1e-9):
+                trade.cost = max(trade.cost, self.cheapest.cost)
+        return trades
 
     def _of_program(self, solution: Solution, thorough: bool) -> tuple[list[Trade], list[Trade]]:
         """A program's front without chains, and all its candidates.

@@ -1,4 +1,4 @@
-"""Other formulas and encodings than the cheapest, chosen with a price on the memory they take."""
+"""Where else to look for less memory: other formulas and encodings, and more ways to fuse."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand
+from saturant.engine.language.rulebook import BOUNDS
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.plan import KernelPlan
@@ -45,6 +46,16 @@ def leaner_programs(
             yield replace(space.fuse(logical, first, request, seconds), logical=base.logical)
         elif len(seen) == 1:
             return
+
+
+def unbounded(space: Saturated, request: Request, base: Solution) -> Solution | None:
+    """The same program without the rules that bound its search, if any of them fired."""
+    if not any(map(base.fusions.run.matches.get, BOUNDS)):
+        return None
+    rules = tuple(rule for rule in space.book.rules if rule.name not in BOUNDS)
+    wider = replace(space, book=replace(space.book, rules=rules))
+    found = wider.fuse(base.logical, base.first, request, dict(base.seconds))
+    return None if found.fusions.run.limits or found.second.timed_out else found
 
 
 def _largest_buffer(plan: KernelPlan) -> int:

@@ -151,12 +151,13 @@ def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_p
 
 def test_a_chain_works_in_place():
     def layers(x):
-        x = np.cumsum(x @ W2[:16], 0)
+        x = x @ W2[:16]
+        x = x - x.mean(0)
         x = x + np.maximum(x @ W2.T, 0) @ W2
-        return np.cumsum(x, 0)
+        return x - x.mean(0)
 
     x = normal(1024, 16)
-    program = st.compile(layers, x, threads=2, without="fuse-prologue", max_memory="640KiB")
+    program = st.compile(layers, x, threads=2, without="fuse-prologue", max_memory="1000KiB")
     assert chains(program.plan) and program.plan.summary.pool_bytes < 1.01 * 1024 * 128 * 4
     assert_close(program(x), layers(x))
 
