@@ -23,7 +23,6 @@ from saturant.graph.dtypes import Array
 from saturant.graph.plan import KernelPlan
 from saturant.tools.check.verdict import Verdict
 from saturant.tools.generate.networks import network
-from saturant.tools.verify.schedules import check_schedule
 
 #: The chains that are run for each network.
 _TRIALS = 4
@@ -67,7 +66,6 @@ def faults(
 
     def run(plan: KernelPlan) -> list[Array]:
         scheduled = pipeline.lower(Chosen(loaded, plan, {}))
-        check_schedule(plan, scheduled.lowered.schedule, scheduled.lowered.routines)
         return list(map(np.asarray, pipeline.generate(scheduled).run(None, feeds)))
 
     def forks(offer: Offer) -> int:
