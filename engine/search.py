@@ -26,7 +26,8 @@ from saturant.engine.extraction.ties import least_then_fastest
 from saturant.engine.kernels.constants import weight_bytes
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import CHAINS, KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.language.plain import CHAINS
+from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
 from saturant.engine.logical.definitions import RESTARTS, for_rules, with_expansions
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
