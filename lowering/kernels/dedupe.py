@@ -155,7 +155,8 @@ def _moved(kernel: Kernel, move: Callable[[Size], Size]) -> Kernel:
         return replace(part, index=tuple(map(move, part.index)))
 
     steps = tuple(moved(step) if isinstance(step, Load) else step for step in kernel.steps)
-    return replace(moved(kernel), steps=steps, also=tuple(map(moved, kernel.also)))
+    also = tuple(map(moved, kernel.also))
+    return replace(kernel, steps=steps, index=tuple(map(move, kernel.index)), also=also)
 
 
 def _start(index: Size) -> Size:

@@ -232,7 +232,8 @@ def _keeps_to_stripes(plan: KernelPlan, chain: Chain, new: int, old: int) -> boo
         for link, index in accesses:
             stripe = replace(link.stripe, start=value(link.stripe.start))
             if part := stripe.of(block, value(link.extent)):
-                moved = {link.axis: Axis(-1, len(part)).expr + part.start} if link.axis else {}
+                loop = Axis(-1, len(part)).expr + part.start
+                moved: dict[Atom, Size] = {link.axis: loop} if link.axis else {}
                 low, high = _bounds(substitute(index[along], moved), value)
                 found.update(range(max(low, 0), min(high + 1, value(type.shape[along]))))
         return found
