@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from saturant.engine.correction.forcing import Forcer, demands
+from saturant.engine.correction.forcing import Forcer, demands, unchained
 from saturant.engine.correction.loop import LIGHT, THOROUGH, Corrector
 from saturant.engine.correction.windows import Prices
 from saturant.engine.costs.candidate import CostModel
@@ -26,7 +26,6 @@ from saturant.engine.extraction.ties import least_then_fastest
 from saturant.engine.kernels.constants import weight_bytes
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
-from saturant.engine.language.plain import CHAINS
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
 from saturant.engine.logical.definitions import RESTARTS, for_rules, with_expansions
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
@@ -185,7 +184,7 @@ class Saturated:
         if not request.force:
             return True
         used = self.used(solution, request.objective)
-        has_chains = CHAINS not in request.force or solution.chained is not None
+        has_chains = not unchained(solution, request.force)
         return has_chains and all(x.rules & used for x in demands(self.book, request.force))
 
     def solver(self, extractor: str) -> Solver:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
+from saturant.engine.chains.space import Manner
 from saturant.engine.correction.loop import Corrector
 from saturant.engine.correction.rivals import is_idle, is_light
 from saturant.engine.extraction.problem import Pick
@@ -24,6 +25,8 @@ from saturant.engine.provenance.programs import ProgramHistory
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError, RuleError, suggest
 
+#: The names that ask for a chain.
+CHAINING = (CHAINS, *(manner.value for manner in Manner))
 #: The programs that are asked whether they use a rule, and those that are fused to find out.
 _ASKED, _FUSED = 64, 8
 #: The users above a forced way that the searches for memory and measured time leave as they are.
@@ -56,13 +59,19 @@ def demands(book: RuleBook, names: Iterable[str]) -> list[Demand]:
             raise OptionError(f"force: {name!r} is settled before there is a plan to choose")
         if rules:
             found.append(Demand(name, rules))
-        elif name != CHAINS or name in book.left_out:
+        elif name not in CHAINING or not book.left_out.isdisjoint((name, CHAINS)):
             known = [x for rule in book.written for x in (rule.name, rule.family)]
             raise OptionError(
                 f"force: none of the rules and families that `rules`, `without`, `math` and the "
-                f"other options let run is called {name!r}{suggest(name, [*known, CHAINS])}"
+                f"other options let run is called {name!r}{suggest(name, [*known, *CHAINING])}"
             )
     return sorted(found, key=lambda demand: all(map(KERNEL.holds, demand.rules)))
+
+
+def unchained(solution: Solution, names: Iterable[str]) -> list[str]:
+    """The names that ask for a chain which a solution lacks."""
+    used = {name for use in solution.chain_rules if use.used for name in (use.name, use.family)}
+    return [name for name in names if name in CHAINING and name not in used]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from saturant.engine.chains.assembly import Chained
 from saturant.engine.chains.choice import ChainChoice, Chaining
 from saturant.engine.chains.costs import ChainCosts, NodeWork
 from saturant.engine.chains.space import ChainSpace, Offer
+from saturant.engine.correction.forcing import unchained
 from saturant.engine.kernels.space import KernelNode
 from saturant.engine.language.plain import CHAINS
 from saturant.engine.search import Request
@@ -19,6 +20,8 @@ from saturant.system.progress import timed
 
 #: The bytes of a block that repays its calls.
 _LEAST_BLOCK = 1 << 13
+#: How many forced chains are tried alone, since others may keep them off the front.
+_LONE = 16
 
 
 class Chains:
@@ -78,9 +81,12 @@ class Chains:
 def with_chains(solution: Solution, request: Request) -> Solution:
     """The cheapest way to chain its kernels, which may be not at all unless chains are forced."""
     best = Chains(solution, request).cheapest()
-    if best.chained or CHAINS not in request.force:
+    if not (missing := unchained(best, request.force)):
         return best
     chains = Chains(solution, request, frugal=True)
-    if not (points := [point for point in chains.front() if point.offers]):
-        raise OptionError(f"force: no plan uses {CHAINS!r}: no block can pass through two kernels")
-    return chains.solution(min(points, key=lambda point: point.cost).offers)
+    lone = [(x,) for x in chains.space.offers if x.manner in missing or CHAINS in missing]
+    found = map(chains.solution, [*(point.offers for point in chains.front()), *lone[:_LONE]])
+    if not (fitting := [x for x in found if not unchained(x, request.force)]):
+        cause = "no block can pass through two kernels in that way"
+        raise OptionError(f"force: no plan uses {missing[0]!r}: {cause}")
+    return min(fitting, key=lambda x: sum(kernel.cost for kernel in x.final.kernels))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from saturant.engine.objectives.chains import Chains
+from saturant.engine.objectives.chains import Chains, with_chains
 from saturant.engine.objectives.footprints import Footprint, Gauge, tightened
 from saturant.engine.objectives.pareto import Point, fronts
 from saturant.engine.objectives.programs import leaner_programs, unbounded
@@ -61,7 +61,7 @@ class Trades:
     ) -> None:
         self._space, self._request, self._gauge = space, request, gauge
         self._base = space.solve(request)
-        best = cheapest or Chains(self._base, request).cheapest()
+        best = cheapest or with_chains(self._base, request)
         self.cheapest = Trade(_cost(best), 0, lambda: best, gauge)
 
     def within(self, limit: float) -> Trade | None:
@@ -90,7 +90,9 @@ class Trades:
 
         # The likeliest to win sets a bound, which spares lowering most of the others.
         likely = min(self._all, key=lambda trade: weight * trade.cost + byte_weight * trade.peak)
-        for trade in itertools.chain([likely], self._by_cost(self._all, room)):
+        for trade in itertools.chain(
+            [likely] * self._obeys(likely), self._by_cost(self._all, room)
+        ):
             value = weight * trade.cost + byte_weight * trade.bytes
             if trade.bytes <= limit and (not best or (value, trade.cost) < (least, best.cost)):
                 best, least = trade, value
@@ -112,10 +114,13 @@ class Trades:
         heapq.heapify(waiting)
         while waiting:
             cost, _, trade = heapq.heappop(waiting)
-            if trade.peak <= room(cost):
+            if trade.peak <= room(cost) and self._obeys(trade):
                 yield trade
                 if tighter := self._tighter(trade, room(cost)):
                     heapq.heappush(waiting, (tighter.cost, next(numbers), tighter))
+
+    def _obeys(self, trade: Trade) -> bool:
+        return not self._request.force or self._space.obeys(trade.solution, self._request)
 
     def _tighter(self, trade: Trade, room: float) -> Trade | None:
         pool, scratch = trade.footprint

@@ -54,8 +54,22 @@ def test_a_forced_kernel_rule_costs_no_more_than_it_must(space):
 def test_rules_of_both_egraphs_are_forced_together_and_under_a_limit(space):
     rules = ["offer-before-tanh", "tile-contraction"]
     assert used(space.extract(force=rules)) >= set(rules)
-    assert used(space.extract("memory", force=rules[0])) >= {rules[0]}
+    for rule in rules:
+        assert rule in used(space.extract("memory", force=rule))
     assert all(rules[1] in used(plan) for plan in space.best(2, force=rules[1]))
+
+
+@pytest.mark.slow
+def test_a_chain_is_forced_though_its_tensors_fit_the_cache():
+    def mlp(x):
+        return np.maximum(x @ up, 0) @ down
+
+    x, up, down = normal(1024, 512), normal(512, 512) / 22, normal(512, 512) / 22
+    space = st.saturate(mlp, (x,), threads=2, without=("fuse-prologue", "multiply-in-prologue"))
+    for name in ("chains", "offer-chain", "offer-chain-in-turn"):
+        plan = space.extract(force=name)
+        assert any(x.used and name in (x.name, x.family) for x in plan.rules)
+    np.testing.assert_allclose(plan.compile()(x), mlp(x), atol=1e-4)
 
 
 def test_forcing_what_is_used_anyway_changes_nothing(space):
