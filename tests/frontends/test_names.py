@@ -214,6 +214,10 @@ def test_images_of_any_size_are_written_whole():
     assert_written(from_onnx(calls, "1,4,h,w_"), None, wanted, *images)
 
 
+def test_a_log_softmax_is_written_whole_where_no_rule_may_rename_it():
+    assert operators(st.optimize(from_onnx(["LogSoftmax(x)"]), math="exact")) == {"LogSoftmax": 1}
+
+
 def test_a_written_model_keeps_within_the_opset_of_its_file():
     calls = ["Mul(x, x)", "ReduceMean(y0, last)", "Add(y1, six)", "Sqrt(y2)", "Div(x, y3)"]
     for opset, is_whole in ((18, False), (23, True)):

@@ -20,6 +20,7 @@ from saturant.engine.language.syntax import Group, Literal, Word, read_commands
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
+from saturant.graph.definitions import norms
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, named, windows
@@ -82,7 +83,7 @@ class Program:
             return self._builder.splat(args[0].value, like.dtype, like.shape)
         if name == "iota":
             return self._builder.iota(_attribute(args[0]))
-        cls = getattr(core, name, None) or getattr(named, name, None) or getattr(windows, name)
+        cls = next(getattr(x, name) for x in (core, named, windows, norms) if hasattr(x, name))
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))
         if cls in (named.LayerNorm, named.RmsNorm):
@@ -118,8 +119,8 @@ class Program:
 
     def assert_classes_agree(self, space):
         """Every node of the e-graph gives the value of its class, whether or not it is cheap."""
-        snapshot, everything = space.run.snapshot, range(len(self.graph.nodes))
-        reference = interpret(self.graph, everything, self.inputs, SYMBOLS)
+        snapshot, everything = space.run.snapshot, range(len(space.graph.nodes))
+        reference = interpret(space.graph, everything, self.inputs, SYMBOLS)
         values = dict(zip(snapshot.classes, reference, strict=True))
         leaves = core.Input | core.Constant
         waiting = [pair for pair in tensor_nodes(snapshot) if not isinstance(pair[1].op, leaves)]

@@ -31,6 +31,7 @@ CASES = {
         f'(Sub {SHIFTED} (Log (Reduce "Add" (1) {WEIGHTS})))',
         f'(Sub x (Log (Reduce "Add" (1) {WEIGHTS})))',
     ],
+    "recognise-precise-log-softmax": ["(PreciseLogSoftmax (1) x)", "(LogSoftmax (1) x)"],
     "recognise-rms-norm": [f"(Mul x (Div 1 {ROOT}))", f"(Mul y (Div 1 {ROOT}))"],
     "recognise-divided-rms-norm": [f"(Div x {ROOT})", "(LayerNorm (1) 1e-5 x)"],
     "recognise-gelu-halved-last": [
