@@ -6,8 +6,6 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from saturant.graph.dtypes import DType
-from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size
 
 WARP = 32
 THREADS = 256
@@ -16,8 +14,8 @@ THREADS = 256
 # Lowering cuts a CPU's blocks by these, and the costs foresee that.
 #: The most and the fewest register tiles in a block's rows, where there are that many.
 MOST_STRIPS, FEWEST_STRIPS = 24, 4
-#: For a stream, the most in a block, and those in all workers' blocks together.
-_MOST_STREAM_STRIPS, _ALL_STREAM_STRIPS = 16, 64
+#: A tile of a contiguous axis is a multiple of this, and so of any vector.
+RUN = 64
 #: Elements that a block of several phases covers, so that later ones find them in cache.
 CACHED_ELEMENTS = 1 << 12
 
@@ -71,16 +69,6 @@ class Target:
     def stream_tile(self, is_wide: bool) -> int:
         """The terms in a tile of a long fold. It `is_wide` if many rows share the first cache."""
         return max(min(self.caches[0], 32 * _KIB) // (256 if is_wide else 16), 2)
-
-    def stream_blocks(self, rows: Size, matrices: Size, threads: int, strips: int = 0) -> Size:
-        """The blocks down each of so many matrices of a stream's products, on a CPU.
-
-        Each packs its own tiles of the right operands, so they are few and tall. None has more
-        register tiles than `strips`, if that is given.
-        """
-        most = min(max(_ALL_STREAM_STRIPS // threads, FEWEST_STRIPS), strips or _MOST_STREAM_STRIPS)
-        wanted = ar.floordiv(threads - 1, ar.maximum(matrices, 1)) + 1
-        return ar.maximum(ar.ceildiv(rows, most * self.tile_rows), wanted)
 
 
 _KIB, _MIB = 1 << 10, 1 << 20

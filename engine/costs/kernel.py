@@ -33,10 +33,11 @@ from saturant.engine.costs.streams import LongAxis, Role, along_axis, hoarding, 
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.plan import Frame
+from saturant.graph.sizes.blocks import PRODUCT_GRAIN
 from saturant.graph.sizes.expr import Size
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.sizes.valuation import Valuation
-from saturant.graph.target import Target
+from saturant.graph.target import RUN, Target
 from saturant.graph.types import Encoding, TensorType
 
 #: An epilogue shares its cycles with the products around it.
@@ -214,7 +215,7 @@ class KernelWork:
         feed: Feed | None = None,
     ) -> Candidate:
         scattered, efficiency = 0, 1.0
-        parts: float = self._count(nest.rows)
+        parts: float = self._parts(nest)
         if isinstance(op, core.Contract) and nest.frame == Frame.Rows:
             parts = self._row_parts(nest, at, op, type, operands) or parts
         if isinstance(op, core.Contract):
@@ -280,6 +281,15 @@ class KernelWork:
             held = held.beside(scratch.Held(right.bytes // max(rows // height, 1), right.bytes))
         return held.charged(node, self._target)
 
+    def _parts(self, nest: KernelLoops) -> int:
+        """A CPU's workers share a product with a vector in whole runs, and only a large one."""
+        rows = self._count(nest.rows)
+        if nest.summed is None or self._target.gpu:
+            return rows
+        depth = self._count(nest.summed)
+        runs = rows if RUN * depth > PRODUCT_GRAIN else -(-rows // RUN)
+        return max(min(runs, rows * depth // PRODUCT_GRAIN), 1)
+
     def _row_parts(
         self,
         nest: KernelLoops,
@@ -316,5 +326,5 @@ class KernelWork:
         self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any
     ) -> Candidate:
         result, *operands = map(self._operand, types)
-        work.setdefault("parallelism", self._count(nest.rows))
+        work.setdefault("parallelism", self._parts(nest))
         return Candidate("kernel", kind, name, tuple(operands), *result, **work)

@@ -37,6 +37,8 @@ class KernelLoops:
     """The row along which its vectors run, if its reductions fold many rows side by side."""
     product: ProductLoops | None = None
     """The product whose register tiles span its own loops."""
+    summed: frozenset[Axis] | None = None
+    """The loops that it sums over, if it is a product with a vector and so has no such tiles."""
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from saturant.engine.costs.candidate import Candidate
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import stream_height
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.graph.target import Target
 
@@ -99,8 +100,8 @@ class Role(NamedTuple):
 
 def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads: int) -> int:
     """The blocks down each matrix of a stream's products. Pieces are taken to fill the threads."""
-    down = target.stream_blocks(m, threads if form.is_split else batch, threads)
-    return max(min(evaluate(down, {}), math.ceil(m / target.tile_rows)), 1)
+    height = stream_height(target, m, threads if form.is_split else batch, threads)
+    return max(math.ceil(m / evaluate(height, {})), 1)
 
 
 def along_axis(

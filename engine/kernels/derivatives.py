@@ -18,7 +18,7 @@ Order = tuple[int, ...]
 """The steps of the estimates by which something is differentiated, sorted and with repeats."""
 
 
-class Body(Protocol):
+class KernelSteps(Protocol):
     """The steps of a kernel as they are written."""
 
     steps: list[KernelOp]
@@ -39,7 +39,7 @@ _Series = dict[Order, _Multiple]
 class Taylor:
     """Expands steps about the estimates. `degrees` has each step's that are above 0."""
 
-    def __init__(self, body: Body, degrees: Mapping[int, Counter[int]]) -> None:
+    def __init__(self, body: KernelSteps, degrees: Mapping[int, Counter[int]]) -> None:
         self._body = body
         self._series: dict[int, _Series] = {}
         for step in sorted(degrees):

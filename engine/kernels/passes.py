@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from saturant.engine import loops
-from saturant.engine.kernels.derivatives import Body, Taylor
+from saturant.engine.kernels.derivatives import KernelSteps, Taylor
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
@@ -192,7 +192,9 @@ class Cascade:
         laws = [pair for own in self.corrections.values() for pair in own.items()]
         return {x: False for x, _ in laws} | {x: True for x, law in laws if law.degree}
 
-    def planned(self, body: Body, steps: Mapping[int, int]) -> tuple[tuple[Carried, ...], ...]:
+    def planned(
+        self, body: KernelSteps, steps: Mapping[int, int]
+    ) -> tuple[tuple[Carried, ...], ...]:
         """The passes, given each element's step. Elements that are one step are carried once."""
         found: dict[int, tuple[int, Iterable[Carried]]] = {}
         for number, folds in enumerate(self.passes):
@@ -201,7 +203,7 @@ class Cascade:
         groups = itertools.groupby(found.values(), key=lambda pair: pair[0])
         return tuple(tuple(x for _, own in group for x in own) for _, group in groups)
 
-    def _carried(self, fold: int, body: Body, steps: Mapping[int, int]) -> Iterable[Carried]:
+    def _carried(self, fold: int, body: KernelSteps, steps: Mapping[int, int]) -> Iterable[Carried]:
         laws = self.corrections[fold]
         corrections = tuple(
             Correction(steps[x], *law[:3], None if law.rest is None else steps[law.rest])

@@ -24,6 +24,8 @@ from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Size, axes_of, product, symbols_of, total
 
+_PACKINGS = (core.SetEncoding, core.EncodedView)
+
 
 class Outline(NamedTuple):
     """What matters here of a candidate kernel."""
@@ -113,13 +115,19 @@ class Streams:
     def _in_tiles(
         self, kernel: Outline, cascade: Cascade, way_of: Callable[[int], Way]
     ) -> set[int]:
-        """The tensors along the rows of a product that it computes, such as scores and masks."""
+        """The tensors along the rows of a product that it computes, such as scores and masks.
+
+        Pieces have few rows, so they can also pack their operands tile by tile.
+        """
         found: list[Way] = []
         for axes in set(cascade.carried.values()):
             loops = kernel.rows.union(axes)
             own = [x for x in cascade.elements if {*axes} <= cascade.axes(x) <= loops]
             ways = [way for way in map(way_of, own) if way.constructor == "Compute"]
             found += ways * any(isinstance(self._node(way).op, core.Contract) for way in ways)
+            if kernel.form.is_split:
+                along = (way_of(x) for x in cascade.elements if {*axes} <= cascade.axes(x))
+                found += [x for x in along if isinstance(self._node(x).op, _PACKINGS)]
         return {way.tensor for way in found} - {port.node for port in self._graph.outputs}
 
     def _node(self, way: Way) -> Node:

@@ -11,7 +11,7 @@ from typing import Protocol
 from saturant.engine.costs.accesses import address
 from saturant.engine.costs.nests import KernelLoops
 from saturant.engine.costs.operands import ProductLoops, product_loops
-from saturant.graph.graph import Graph
+from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core
 from saturant.graph.plan import Frame
 from saturant.graph.reachability import reachable
@@ -36,6 +36,7 @@ class _Placed(Protocol):
     def at(self) -> IndexMap | None: ...
     @property
     def tensor(self) -> int: ...
+    def node(self, graph: Graph) -> Node: ...
 
 
 def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Site, KernelLoops]:
@@ -44,7 +45,7 @@ def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Sit
     terms: dict[_Site, list[int]] = defaultdict(list)
     products: dict[_Site, list[ProductLoops | None]] = defaultdict(list)
     for way in (way for own in ways.values() for way in own if way.constructor == "Compute"):
-        node = nodes[way.tensor]
+        node = way.node(graph)
         if way.site and isinstance(node.op, core.Reduce):
             terms[way.site] += way.children
         elif way.site and way.at and isinstance(node.op, core.Contract):
@@ -58,6 +59,8 @@ def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Sit
         tiled, axes = (x for x in own if x and x.has_tiles), set(site.nest.axes)
         if last := next((x for x in tiled if x.batch | x.m | x.n == axes), None):
             found[site] = noted(site.nest, product=last)
+        elif site.nest.frame == Frame.Tiles and own[0]:
+            found[site] = noted(site.nest, summed=own[0].k)
     for site in terms.keys() - products.keys():
         is_rows = site.nest.frame == Frame.Rows
         if is_rows and (axis := across(site.nest, _reads(graph, ways, terms[site]))):

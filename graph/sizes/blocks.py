@@ -19,7 +19,7 @@ GPU_TILES = ((128, 64), (64, 64), (32, 64), (16, 64), (16, 32))
 GPU_ROW_TILES = ((32, 64), (16, 64))
 
 #: The least multiply-adds that repay handing a block to another thread.
-_GRAIN = 1 << 17
+PRODUCT_GRAIN = 1 << 17
 #: Blocks for each thread, where they read their operands in place and where they prepare them.
 _FREE_BLOCKS, _COSTLY_BLOCKS = 32, 2
 #: The same where a block is a run of tiles of whole rows.
@@ -32,6 +32,8 @@ _FEWEST_PANELS = 4
 _MOST_PANELS = 4
 #: With fewer panels than this, one such tile more or less unbalances two or four threads.
 _NARROW = 64
+#: The most register tiles in the rows of a stream's block, and in all workers' blocks together.
+_MOST_STREAM_STRIPS, _ALL_STREAM_STRIPS = 16, 64
 
 
 def call(function: str, a: Size, b: Size) -> Size:
@@ -111,13 +113,13 @@ class ProductCut(NamedTuple):
         """The blocks that are wanted of each matrix."""
         each = _FREE_BLOCKS if self.left_in_place and self.is_packed else _COSTLY_BLOCKS
         most = self.threads * each if self.threads > 1 else 1
-        blocks = _clamp(div(self.batch * self._work, _GRAIN), 1, most)
+        blocks = _clamp(div(self.batch * self._work, PRODUCT_GRAIN), 1, most)
         return ceildiv(blocks, maximum(self.batch, 1))
 
     @property
     def matrices(self) -> Size:
         """How many of the batch are in one block."""
-        return _clamp(div(_GRAIN, maximum(self._work, 1)), 1, self.batch)
+        return _clamp(div(PRODUCT_GRAIN, maximum(self._work, 1)), 1, self.batch)
 
     def whole_rows(self, row_bytes: Size) -> tuple[Size, Size]:
         """The height of a tile of whole rows, and how many such tiles make a block.
@@ -152,3 +154,16 @@ class ProductCut(NamedTuple):
         _, abreast, applies = low_tile(self.m, panels, target)
         group = applies * (abreast - 1) + 1
         return share(self.m, down, target.tile_rows), share(n, along * group, panel) * group
+
+
+def stream_height(
+    target: Target, rows: Size, matrices: Size, threads: int, strips: int = 0
+) -> Size:
+    """The rows in a CPU's block of a stream with products, for so many matrices or pieces of them.
+
+    Each block packs its own tiles of the right operands, so blocks are few and tall. None has more
+    register tiles than `strips`, if that is given.
+    """
+    most = min(max(_ALL_STREAM_STRIPS // threads, FEWEST_STRIPS), strips or _MOST_STREAM_STRIPS)
+    needed, wanted = ceildiv(rows, most * target.tile_rows), ceildiv(threads, maximum(matrices, 1))
+    return share(rows, maximum(needed, wanted), target.tile_rows)

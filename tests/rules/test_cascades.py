@@ -151,9 +151,10 @@ def test_a_cascade_of_long_scores_takes_a_mebibyte(function):
 
 
 @pytest.mark.slow
-def test_so_does_exact_attention():
+@pytest.mark.parametrize(("threads", "target"), [(1, "cpu:avx2"), (2, "cpu:avx512")])
+def test_so_does_exact_attention(threads, target):
     arguments = specs((64, 64), *[(200_000, 64)] * 2)
-    assert footprint(early, arguments, threads=1, math="exact", target="cpu:avx2") <= 1 << 20
+    assert footprint(early, arguments, threads=threads, math="exact", target=target) <= 1 << 20
 
 
 @pytest.mark.slow
@@ -223,3 +224,9 @@ def test_a_mask_that_heads_share_is_read_as_flags():
 
     arguments = *specs((4, 64, 64), (4, 200_000, 64)), st.Spec("bool", (64, 200_000))
     assert footprint(function, arguments, threads=2) <= 1 << 20
+
+
+@pytest.mark.parametrize(("heads", "keys", "threads"), [(1, 2000, 2), slow(2, 1024, 4)])
+def test_one_query_over_a_short_cache_is_one_kernel(heads, keys, threads):
+    arguments = specs((heads, 1, 64), *[(heads, keys, 64)] * 2)
+    assert len(planned(early, *arguments, threads=threads).kernels) == 1

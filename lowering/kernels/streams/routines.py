@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from saturant.graph.plan import Kernel, KernelPlan
 from saturant.graph.reachability import reachable
-from saturant.graph.sizes.blocks import maximum, share
+from saturant.graph.sizes.blocks import maximum, stream_height
 from saturant.graph.sizes.expr import Axis, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Valuation
@@ -65,8 +65,8 @@ class Streaming:
             return cpu.tile(nest, target, 1 if pieces else threads, self._variables)
         batch, m = nest.rows
         matrices = batch.extent * (pieces or 1)
-        down = target.stream_blocks(m.extent, matrices, threads, self._kernel.strips)
-        tiles = {batch: 1, m: share(m.extent, down, target.tile_rows)}
+        height = stream_height(target, m.extent, matrices, threads, self._kernel.strips)
+        tiles = {batch: 1, m: height}
         return grid(nest, tiles, self._variables)
 
     def _block(self) -> StreamBlock:

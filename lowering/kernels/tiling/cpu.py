@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.blocks import ProductCut, ceildiv, div, maximum, minimum
 from saturant.graph.sizes.expr import Axis, Size, total
-from saturant.graph.target import CACHED_ELEMENTS, MOST_STRIPS, Target
+from saturant.graph.target import CACHED_ELEMENTS, MOST_STRIPS, RUN, Target
 from saturant.lowering.ir import ACCESS_COST, Read, cost
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.nest import LoopNest, Node
@@ -32,8 +32,6 @@ _STAGED_ELEMENTS = 1 << 14
 _TURNED_ROWS, _TURNED_RUN = 32, 1024
 #: The most that a block of rows covers, since Ctrl-C is noticed only between blocks.
 _MOST_ELEMENTS = 1 << 28
-#: A tile of a contiguous axis is a multiple of this, and so of any vector.
-_RUN = 64
 #: The side of a transposition's tile.
 _SQUARE = 64
 #: The most running totals of a reduction across rows.
@@ -55,7 +53,7 @@ def tile(
 
 def _grain(nest: LoopNest) -> int:
     """The fewest elements that are worth a block."""
-    return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST * len(nest.stores)), _RUN)
+    return max(_GRAIN // (sum(map(cost, nest.steps)) + ACCESS_COST * len(nest.stores)), RUN)
 
 
 def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
@@ -64,10 +62,10 @@ def _map_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     points = maximum(ceildiv(extent_of(axes), threads * _BLOCKS_PER_THREAD), grain)
     if nest.turned:
         points = _SQUARE * _TURNED_RUN
-        return fill(axes, points, points, map_limits(nest, axes, _RUN, _TURNED_RUN))
+        return fill(axes, points, points, map_limits(nest, axes, RUN, _TURNED_RUN))
     if len(nest.stores) > MOST_STREAMS:
         points = grain = _STAGED_ELEMENTS
-    return fill(axes, points, grain, map_limits(nest, axes, _RUN, _SQUARE))
+    return fill(axes, points, grain, map_limits(nest, axes, RUN, _SQUARE))
 
 
 def _row_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
@@ -85,7 +83,7 @@ def _row_tiles(nest: LoopNest, threads: int) -> dict[Axis, Size]:
     if single:
         # Long runs stream from memory faster than many short ones.
         points = maximum(points, minimum(ceildiv(across.extent, threads), most))
-    return fill(axes, points, least, {across: (_RUN, _TOTALS)})
+    return fill(axes, points, least, {across: (RUN, _TOTALS)})
 
 
 def _contraction_tiles(
