@@ -72,12 +72,14 @@ def unlowerable(monkeypatch):
     return refuse
 
 
+@pytest.mark.slow
 def test_a_failure_in_a_later_stage(tmp_path, unlowerable):
     unlowerable("Abs")
     problem, shown = failure(CHEAT, tmp_path)
     assert "AssertionError: no code for it" in problem and shown == CHEAT
 
 
+@pytest.mark.slow
 def test_a_failure_that_no_rule_causes_is_left_as_it_is(tmp_path, unlowerable):
     unlowerable("Add")
     with pytest.raises(AssertionError, match="no code for it"):

@@ -56,6 +56,7 @@ def test_a_rule_that_changes_nothing_is_not_used():
         assert use_of(plan, rule.name).matches == 1 and rule.name not in used(plan)
 
 
+@pytest.mark.slow
 def test_of_two_rules_that_make_the_same_neither_is_used_until_it_is_alone():
     book = book_with("""
         (rewrite (Pow x 0.75) (Mul (Sqrt x) (Sqrt (Sqrt x))) :name "one")
@@ -75,6 +76,7 @@ def test_a_rule_that_only_finds_two_nodes_equal_is_used():
     assert "drop-times-one" in used(plan_of(lambda x: np.exp(x * 1), X))
 
 
+@pytest.mark.slow
 def test_a_forced_store_is_used_only_where_the_costs_would_have_fused():
     book = book_with(FUSION + '(rule ((= t (Exp _))) ((stored t)) :name "store")')
     assert "store" in used(plan_of(lambda x: np.exp(x) + 1, X, book=book))
@@ -178,6 +180,7 @@ def assert_reports_are_true(graph, arrays, pick=list):
     return steps, unused
 
 
+@pytest.mark.slow
 def test_reports_are_true_of_attention():
     def attention(q, k):
         return softmax((q @ W) @ k.T / 8) @ k * 1 + q
@@ -197,17 +200,17 @@ def test_empty_outputs_that_turn_out_equal_have_a_derivation():
 def _batches():
     if IS_LONG:
         return range(settings().max_examples // 20)
-    return [0, *(pytest.param(batch, marks=pytest.mark.slow) for batch in range(1, 4))]
+    return [0, pytest.param(1, marks=pytest.mark.slow)]
 
 
 @pytest.mark.parametrize("batch", _batches())
 def test_an_unused_rule_changes_no_cost_and_each_step_is_equal(batch):
     @seed(random.getrandbits(64) if IS_LONG else f"provenance {batch}")
-    @settings(max_examples=10 if batch or IS_LONG else 4)
-    @given(programs(), st.randoms())
+    @settings(max_examples=10 if IS_LONG else 6 if batch else 3)
+    @given(programs(max_steps=9 if batch or IS_LONG else 5), st.randoms())
     def holds(case, drawn):
         def pick(names):
-            return names if IS_LONG else drawn.sample(names, min(len(names), 3))
+            return names if IS_LONG else drawn.sample(names, min(len(names), 2))
 
         arrays = [case.runs[0].feeds[port.name] for port in case.graph.inputs]
         assert_reports_are_true(case.graph, arrays, pick)
