@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from saturant.engine.egraph.egraph import DefiningNode
 from saturant.engine.kernels.space import KernelNode
 from saturant.engine.language.model import Rule
 from saturant.engine.provenance import roles
@@ -60,7 +61,9 @@ class Derivation:
 
 def source_names(graph: Graph) -> dict[int, str]:
     """The nodes that the source names: its inputs, and the last node of each of its operations."""
-    last = {name: at for at, names in enumerate(graph.sources) for name in names}
+    # The nodes of definitions come after the program's own, and no root needs them.
+    own = sorted(graph.needed(graph.roots))
+    last = {name: at for at in own for name in graph.sources[at]}
     found = {at: name for name, at in reversed(last.items()) if graph.nodes[at].inputs}
     return found | {port.node: port.name for port in graph.inputs}
 
@@ -85,6 +88,8 @@ class Narrator:
         self._node_names = source_names(space.graph)
         self.names = {self._classes[at]: x for at, x in sorted(self._node_names.items())[::-1]}
         """By e-class."""
+        nodes = space.graph.nodes
+        self._definitions = {x.defines: [x] for x in nodes if isinstance(x, DefiningNode)}
 
     @cached_property
     def derivations(self) -> Derivations | None:
@@ -118,7 +123,8 @@ class Narrator:
         start = self._sources[value][-1]
 
         def unnamed(at: int) -> Iterator[int]:
-            return (x for x in graph.nodes[at].inputs if self._classes[x] not in self.names)
+            nodes = graph.nodes[at], *self._definitions.get(at, ())
+            return (x for node in nodes for x in node.inputs if self._classes[x] not in self.names)
 
         inner = reachable([start], unnamed)
         values = dict.fromkeys(self._classes[at] for at in sorted(inner))
@@ -201,7 +207,8 @@ class Narrator:
     def _sources(self) -> dict[int, list[int]]:
         found = defaultdict(list)
         for at, eclass in enumerate(self._classes):
-            found[eclass].append(at)
+            if not isinstance(self._space.graph.nodes[at], DefiningNode):
+                found[eclass].append(at)
         return found
 
     def plain(self, eclass: int) -> int:
@@ -230,7 +237,7 @@ class Narrator:
         assert self.derivations
         eclass = self.derivations.proof.replay.classes[term]
         is_other = self.plain(eclass) != value
-        if (name := self._node_names.get(term)) and (is_other or term != self._sources[value][-1]):
+        if (name := self._node_names.get(term)) and (is_other or term < self._sources[value][-1]):
             return name
         return (is_other and self.name(eclass)) or self._operation(term, value, depth)
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Term
+from saturant.engine.language.rulebook import LOGICAL
+from saturant.engine.language.syntax import SourceSpan
 from saturant.engine.provenance.ledger import Ledger
 from saturant.engine.provenance.programs import ProgramProof
-from saturant.engine.provenance.replay import Edge, Link, TermMatch
+from saturant.engine.provenance.replay import DEFINITION, Edge, Link, TermMatch
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
@@ -128,7 +131,11 @@ class Derivations:
             self._seen.add((value, key))
             if (instance := edge.instance) is None:
                 start, end = edge[:2] if is_forward else edge[1::-1]
-                yield from zip(operands[start], operands[end], strict=True)
+                if edge.union == DEFINITION:
+                    rule = _definition(self.op(edge.source).name)
+                    yield Rewrite(rule, Side(start), Side(end), not is_forward)
+                else:
+                    yield from zip(operands[start], operands[end], strict=True)
                 continue
             before, after = _sides(edge, instance)
             matched = [link for part in self._phases(instance) for link in part.before]
@@ -152,6 +159,13 @@ class Derivations:
 
         rows = filter(earlier, reachable(last.matched, earlier)) if rule.each else ()
         return [*filter(None, map(replay.origins.__getitem__, rows)), last]
+
+
+@cache
+def _definition(name: str) -> Rule:
+    """What stands for a rule, where an operation is loaded with its expansion."""
+    span = SourceSpan(__file__, "", 0, 0)
+    return Rule(f"expand-{name}", LOGICAL.required, "exact", "", (), (), span, builtin=True)
 
 
 def _sides(edge: Edge, instance: TermMatch) -> tuple[Side, Side]:

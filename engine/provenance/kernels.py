@@ -136,6 +136,6 @@ class KernelHistory:
     @cached_property
     def _corrections(self) -> dict[int, list[Fact]]:
         found = defaultdict(list)
-        for fact in self.ledger.makers(vocab.CORRECTS):
+        for fact in (x for table in roles.ABOUT_VALUES for x in self.ledger.makers(table)):
             found[fact[1]].append(fact)
         return found

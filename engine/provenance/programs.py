@@ -13,7 +13,7 @@ from saturant.engine.language.rulebook import is_required
 from saturant.engine.logical.space import ENode, Optimised
 from saturant.engine.provenance.ledger import Fact, Ledger
 from saturant.engine.provenance.necessity import Necessity
-from saturant.engine.provenance.replay import Cue, Link, Replay, Script, TermMatch
+from saturant.engine.provenance.replay import DEFINITION, Cue, Link, Replay, Script, TermMatch
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core
 from saturant.graph.reachability import reachable
@@ -61,9 +61,9 @@ class ProgramProof:
                     links += (*instance.before, *instance.after)
             elif (link := links.pop())[0] != link[1] and link not in seen:
                 seen.add(link)
-                for (source, target, instance, _), _ in replay.path(*link):
+                for (source, target, instance, union), _ in replay.path(*link):
                     instances += instance, replay.origins[source], replay.origins[target]
-                    if instance is None:
+                    if instance is None and union != DEFINITION:
                         links += zip(replay.operands[source], replay.operands[target], strict=True)
         return found
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from saturant.engine.egraph.egraph import DefiningNode
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import RuleAtom, Term
 from saturant.engine.provenance.ledger import Fact, Ledger, RuleTrace
@@ -21,6 +22,8 @@ from saturant.engine.provenance.ledger import Fact, Ledger, RuleTrace
 _MAX_REPEATS = 3
 #: How many ways of matching are followed at once, beyond one for each node of the program.
 _MAX_WAYS = 256
+
+DEFINITION = -1
 
 Link = tuple[int, int]
 """Two terms that had to be equal."""
@@ -75,7 +78,10 @@ class TermMatch(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """A union, from the side that a rule rewrites. One by congruence has no instance."""
+    """A union, from the side that a rule rewrites. One by congruence has no instance.
+
+    Nor has one from a named operation to its definition, whose `union` is `DEFINITION`.
+    """
 
     source: int
     target: int
@@ -110,6 +116,9 @@ class Replay:
         """How many times a match was tried."""
         for fact, node, eclass in zip(ledger.given, ledger.nodes, ledger.classes, strict=True):
             self._add(fact, node.inputs, eclass, None, 0)
+        for at, node in enumerate(ledger.nodes):
+            if isinstance(node, DefiningNode):
+                self._unite(Edge(node.defines, at, None, DEFINITION))
         for fact, operands in ledger.listed:
             self._add(fact, operands, -1, None, 0)
         for fact in [fact for fact, forms in self._forms.items() if len(forms) > 1]:

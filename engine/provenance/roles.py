@@ -7,9 +7,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Declaration, Kind, Rule, RuleAtom
+from saturant.engine.language.model import Declaration, Kind, Rule, RuleAtom, Sort
 from saturant.engine.language.rulebook import is_required
 from saturant.graph.reachability import reachable
+
+#: The facts about a kernel's values that the engine itself reads.
+ABOUT_VALUES = tuple(
+    x for x in vocab.TABLES.values() if x.kind is Kind.RELATION and x.sorts[:1] == (Sort.Element,)
+)
 
 
 @lru_cache(1 << 12)
@@ -25,7 +30,7 @@ def is_fact(atom: RuleAtom) -> bool:
 @lru_cache(16)
 def deciders(rules: tuple[Rule, ...]) -> frozenset[Rule]:
     """The optimising rules, less the built-in ones that only derive facts for others."""
-    decisive = {vocab.FOLDED, vocab.CORRECTS}
+    decisive = {vocab.FOLDED, *ABOUT_VALUES}
     decisive.update(atom.symbol for rule in rules if is_required(rule) for atom in rule.query)
     return frozenset(
         rule.written

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+import saturant
 from saturant.engine.explain.derivations import Narrator
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import Request, saturate
@@ -21,6 +22,7 @@ from saturant.tools.generate.strategies import programs
 from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.trials import Trial
 from tests.engine.planning import book_with, normal, plan_of, softmax, use_of
+from tests.golden import architectures
 
 X, W = normal(64, 64), normal(64, 64, seed=1)
 FUSION = "; family: fusion\n"
@@ -195,6 +197,19 @@ def test_empty_outputs_that_turn_out_equal_have_a_derivation():
     arrays = (np.zeros((0, 4), np.float32),)
     graph = trace(lambda x: (np.exp(x), np.sin(x) + 1), arrays, {}).graph
     assert assert_reports_are_true(graph, arrays)[0] == 2
+
+
+def test_a_derivation_goes_through_a_definition():
+    graph = trace(lambda x: np.exp(np.pad(x, 1))[1:], (X,), {}).graph
+    space, _, solution = solved(graph)
+    assert assert_steps_are_equal(space, solution, (X,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [architectures.resnet, architectures.minilm])
+def test_a_model_s_plan_has_a_derivation(model):
+    space, solution = saturant.saturate(*model()).extract().scheduled.search
+    assert Narrator(space, solution).derivations.steps
 
 
 def _batches():

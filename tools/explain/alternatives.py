@@ -151,6 +151,8 @@ def _find(scheduled: Scheduled, name: str) -> int:
     space, solution = scheduled.search
     graph, classes = space.graph, space.run.snapshot.classes
     known = {source: classes[at] for at, names in enumerate(graph.sources) for source in names}
+    # An operation's result goes before the nodes of its definition, which have its name too.
+    known |= {x: classes[at] for at in graph.needed(graph.roots) for x in graph.sources[at]}
     own = solution.fusions.program.classes
     chosen = [own[tensor] for tensor in whole_tensors(scheduled.plan, len(own))]
     listed = [kernel for launch in scheduled.report.launches for kernel in launch.kernels]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import onnx.parser
 import pytest
 
 import saturant as st
@@ -67,6 +68,17 @@ def test_why_prices_other_formulas_and_names_their_rules():
     assert factored.rules == ("factor-left-matrix",)
     assert not written.chosen and written.extra > 0 and written.rules == ()
     assert "does without this value" in str(plan.why("p")) and plan.why("p").derivation is None
+
+
+def test_why_finds_the_result_of_an_operation_that_has_a_definition():
+    model = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["" : 17]>
+    g (float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y) {
+        p = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)
+        y = Exp(p)
+    }""")
+    derivation = st.saturate(model).extract().why("p").derivation
+    assert derivation.source.endswith("Pool(x)") and derivation.steps[0].before == derivation.source
 
 
 def test_why_gives_a_derivation_as_text_and_as_data(saturant):
