@@ -211,8 +211,8 @@ class Saturated:
         fuse = partial(
             self.fuse, request=replace(request, progress=quiet), seconds=dict(self.seconds)
         )
-        effort = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
-        return Corrector(self.logical, effort, guesses, prices, fuse, guided, scale)
+        quota = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
+        return Corrector(self.logical, quota, guesses, prices, fuse, guided, scale)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]

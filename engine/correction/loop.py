@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from saturant.engine.correction.rivals import Rival, Rivals
-from saturant.engine.correction.windows import Prices, Window
+from saturant.engine.correction.windows import KernelWindow, Prices
 from saturant.engine.costs.logical import Guesses
 from saturant.engine.extraction.extractors import Extraction
-from saturant.engine.extraction.moves import Move
+from saturant.engine.extraction.moves import LocalMove
 from saturant.engine.extraction.problem import Choice, Pick, Problem
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
@@ -20,7 +20,7 @@ from saturant.engine.solution import Solution
 _MISFITS = 4
 
 
-class Effort(NamedTuple):
+class Quota(NamedTuple):
     """Counts bound the search, so that plans repeat."""
 
     rounds: int
@@ -39,8 +39,8 @@ class Effort(NamedTuple):
 
 
 #: For the model that the guesses were made for, where the search must add little to a compile.
-LIGHT = Effort(3, room=0.15, least_room=48, reach=0.5, notable=0.0025, launches=2, worth=0.005)
-THOROUGH = Effort(8, room=3, least_room=200, reach=math.inf, notable=0.001, launches=0, worth=0.002)
+LIGHT = Quota(3, room=0.1, least_room=48, reach=0.5, notable=0.0025, launches=2, worth=0.005)
+THOROUGH = Quota(8, room=3, least_room=200, reach=math.inf, notable=0.001, launches=0, worth=0.002)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Corrector:
     """For one request. All costs are by the model that extraction follows."""
 
     logical: LogicalSpace
-    effort: Effort
+    quota: Quota
     guesses: Guesses
     prices: Prices
     fuse: Callable[[Problem, Extraction], Solution]
@@ -77,10 +77,10 @@ class Corrector:
 
     def corrected(self, solution: Solution, kept: Set[Pick] = frozenset()) -> Solution:
         """A solution that costs no more, and still has the nodes that are `kept`."""
-        for _ in range(self.effort.rounds):
+        for _ in range(self.quota.rounds):
             rivals, found = self.rivals(solution), self._winners(solution)
             winners = list(_apart(x for x in found if kept.isdisjoint(x.move.left.items())))
-            if -sum(map(rivals.extra, winners)) <= self.effort.worth * self.scale(solution):
+            if -sum(map(rivals.extra, winners)) <= self.quota.worth * self.scale(solution):
                 break
             other = self.moved(solution, rivals.moves.after(x.move for x in winners))
             if self.cost(other) >= self.cost(solution):
@@ -94,7 +94,7 @@ class Corrector:
         picks = [pick for lead in leads for pick in lead.picks]
         return list(self.tried(solution, THOROUGH, picks).values())
 
-    def by_price(self, solution: Solution, picks: list[Pick]) -> list[Move]:
+    def by_price(self, solution: Solution, picks: list[Pick]) -> list[LocalMove]:
         """Moves to some nodes, the cheapest first. Guesses say which there is room to price."""
         rivals = self.rivals(solution)
         moves = {pick: move for pick in picks if (move := rivals.move(pick, adapts=False))}
@@ -102,10 +102,10 @@ class Corrector:
         found = self.tried(solution, THOROUGH, likeliest).values()
         return [rival.move for rival in sorted(found, key=rivals.extra)]
 
-    def tried(self, solution: Solution, effort: Effort, picks: list[Pick]) -> dict[Pick, Rival]:
+    def tried(self, solution: Solution, quota: Quota, picks: list[Pick]) -> dict[Pick, Rival]:
         """The rivals for some nodes, until new windows fill the room. Those that fit get prices."""
-        rivals, found, new = self.rivals(solution), dict[Pick, Rival](), dict[Window, None]()
-        room, misfits = max(effort.room * rivals.size, effort.least_room) if picks else 0, 0
+        rivals, found, new = self.rivals(solution), dict[Pick, Rival](), dict[KernelWindow, None]()
+        room, misfits = max(quota.room * rivals.size, quota.least_room) if picks else 0, 0
         for pick in picks:
             if misfits < _MISFITS and (move := rivals.move(pick)) and (rival := rivals.rival(move)):
                 found[pick], window = rival, rival.window
@@ -120,18 +120,18 @@ class Corrector:
 
     def _winners(self, solution: Solution) -> list[Rival]:
         """The best first. Of equal nodes one is tried, and the others only if that wins."""
-        rivals, effort = self.rivals(solution), self.effort
-        least, known = effort.notable * self.scale(solution), self.prices.known
+        rivals, quota = self.rivals(solution), self.quota
+        least, known = quota.notable * self.scale(solution), self.prices.known
 
         def winning(picks: list[Pick]) -> dict[Pick, Rival]:
-            tried = self.tried(solution, effort, picks).items()
+            tried = self.tried(solution, quota, picks).items()
             return {pick: x for pick, x in tried if x.window in known and rivals.extra(x) < 0}
 
         leads = [
             lead
             for lead in rivals.leads()
-            if lead.hope * len(lead.picks) > max(least, effort.launches * lead.launch)
-            if lead.extra < effort.reach * lead.hope
+            if lead.hope * len(lead.picks) > max(least, quota.launches * lead.launch)
+            if lead.extra < quota.reach * lead.hope
         ]
         leads.sort(key=lambda lead: lead.extra / lead.hope)
         ahead = winning([lead.picks[0] for lead in leads])

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from saturant.engine.correction.windows import Cutter, Prices, Window
+from saturant.engine.correction.windows import Cutter, KernelWindow, Prices
 from saturant.engine.costs.logical import Guesses, NodeKind
-from saturant.engine.extraction.moves import Move, Moves
+from saturant.engine.extraction.moves import LocalMove, Moves
 from saturant.engine.extraction.problem import Pick, Problem
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
@@ -39,10 +39,10 @@ class Lead(NamedTuple):
 
 
 class Rival(NamedTuple):
-    move: Move
+    move: LocalMove
     kernels: frozenset[int]
     """Those that its window would replace."""
-    window: Window | None
+    window: KernelWindow | None
 
 
 class Rivals:
@@ -100,11 +100,11 @@ class Rivals:
         views = {user for user, at in parents if isinstance(logical.nodes[user][at].op, core.View)}
         return len(views) > 1 and not logical.is_written(eclass)
 
-    def move(self, pick: Pick, adapts: bool = True) -> Move | None:
+    def move(self, pick: Pick, adapts: bool = True) -> LocalMove | None:
         """To a node, or away from one that the program has."""
         return self.moves.away(pick[0]) if self.moves.has(pick) else self.moves.to(pick, adapts)
 
-    def _is_notable(self, move: Move) -> bool:
+    def _is_notable(self, move: LocalMove) -> bool:
         """Whether it does more than reorder the same work, shift views, or compute a given."""
 
         def work(picks: dict[int, int]) -> Counter[Hashable]:
@@ -117,7 +117,7 @@ class Rivals:
         is_leaf = all(len(x.types) == 1 for x in self._kinds(move.left.items()))
         return not is_leaf and work(move.left) != work(move.taken)
 
-    def rival(self, move: Move) -> Rival | None:
+    def rival(self, move: LocalMove) -> Rival | None:
         """None if the move takes a subsumed node."""
         if not self._logical.subsumed.isdisjoint(move.taken.items() - move.left.items()):
             return None
@@ -139,6 +139,6 @@ class Rivals:
     def _kinds(self, picks: Iterable[Pick]) -> Iterator[NodeKind]:
         return (self._logical.kinds[eclass][position] for eclass, position in picks)
 
-    def _added(self, move: Move, cost: Callable[[NodeKind], float]) -> float:
+    def _added(self, move: LocalMove, cost: Callable[[NodeKind], float]) -> float:
         left, taken = (sum(map(cost, self._kinds(x.items()))) for x in (move.left, move.taken))
         return taken - left

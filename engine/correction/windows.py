@@ -15,7 +15,7 @@ from typing import NamedTuple
 from saturant.engine import segments
 from saturant.engine.costs.candidate import CostModel
 from saturant.engine.costs.kernel import KernelWork
-from saturant.engine.extraction.moves import Move
+from saturant.engine.extraction.moves import LocalMove
 from saturant.engine.extraction.problem import Problem
 from saturant.engine.extraction.ranking import Solver
 from saturant.engine.kernels.space import is_hosted, kernel_outputs
@@ -29,7 +29,7 @@ from saturant.graph.ops import core, jagged
 _JAGGED = (*segments.COLUMNS, *segments.FOLDS, jagged.Offsets, jagged.Head, jagged.Search)
 
 
-class Window(NamedTuple):
+class KernelWindow(NamedTuple):
     """Inputs and constants are numbered as they occur, so equal layers have equal windows."""
 
     nodes: tuple[Node, ...]
@@ -69,13 +69,13 @@ class Cutter:
         nodes = zip(program.classes, program.graph.nodes, strict=True)
         self._given = {c for c, node in nodes if isinstance(node.op, core.Input) or is_hosted(node)}
 
-    def changed(self, move: Move) -> frozenset[int]:
+    def changed(self, move: LocalMove) -> frozenset[int]:
         """The kernels that compute what a move leaves, or read a constant that it does."""
         is_constant = self._logical.is_constant
         own = (self._readers[c] if is_constant(c) else self._makers[c] for c in move.left)
         return frozenset().union(*own)
 
-    def around(self, move: Move) -> frozenset[int]:
+    def around(self, move: LocalMove) -> frozenset[int]:
         """Those, and the kernels before and after them that might take in a part of the move."""
         nodes, changed = self._logical.nodes, self.changed(move)
         found = set(changed)
@@ -92,7 +92,7 @@ class Cutter:
         bands = (self._writers[c] for at in found for c in self.kernels[at].writes)
         return frozenset(found.union(*bands))
 
-    def window(self, move: Move, kernels: frozenset[int]) -> Window | None:
+    def window(self, move: LocalMove, kernels: frozenset[int]) -> KernelWindow | None:
         """None if the move reaches a task or a jagged step, or no kernel."""
         logical = self._logical
         written = {c for at in kernels for c in self.kernels[at].writes}
@@ -136,7 +136,7 @@ class Cutter:
                 at = len(nodes) - 1
             outputs.append(at)
         size = sum(bool(node.inputs) and at not in folded for at, node in enumerate(nodes))
-        return Window(tuple(nodes), frozenset(folded), tuple(outputs), size)
+        return KernelWindow(tuple(nodes), frozenset(folded), tuple(outputs), size)
 
 
 def _footing(solution: Solution, problem: Problem, launch: int) -> Footing:
@@ -163,7 +163,7 @@ def _renumbered(node: Node, number: int) -> Node:
     return node
 
 
-def _side_by_side(windows: Sequence[Window]) -> tuple[Optimised, list[list[int]]]:
+def _side_by_side(windows: Sequence[KernelWindow]) -> tuple[Optimised, list[list[int]]]:
     """One program that holds several windows, and the outputs of each in it."""
     position: dict[Node, int] = {}
     folded: set[int] = set()
@@ -193,11 +193,11 @@ class Prices:
         self, fuse: Callable[[Optimised], Fusions], model: CostModel, solve: Solver
     ) -> None:
         self._fuse, self._model, self._solve = fuse, model, solve
-        self.known: dict[Window, float] = {}
+        self.known: dict[KernelWindow, float] = {}
         self.matched: set[str] = set()
         """The names of the kernel rules that matched in any."""
 
-    def learn(self, windows: Sequence[Window], work: KernelWork) -> None:
+    def learn(self, windows: Sequence[KernelWindow], work: KernelWork) -> None:
         """`work` is that of the whole program, whose weights all pass through the caches."""
         if not windows:
             return

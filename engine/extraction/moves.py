@@ -19,7 +19,7 @@ _HEIGHT = 4
 _PATHS = 6
 
 
-class Move(NamedTuple):
+class LocalMove(NamedTuple):
     """What changes among the needed classes. One that changes its option is on both sides."""
 
     left: dict[int, int]
@@ -73,13 +73,13 @@ class Moves:
     def has(self, pick: Pick) -> bool:
         return self._is_needed[pick[0]] and self._choice[pick[0]] == pick[1]
 
-    def extra(self, move: Move) -> float:
+    def extra(self, move: LocalMove) -> float:
         """What a move adds to the cost."""
         classes, sides = self._problem.classes, (move.left, move.taken)
         left, taken = (sum(classes[c][at].cost for c, at in side.items()) for side in sides)
         return taken - left
 
-    def to(self, pick: Pick, adapts: bool = True) -> Move | None:
+    def to(self, pick: Pick, adapts: bool = True) -> LocalMove | None:
         """A move that takes in an option. If it `adapts`, the classes near that choose again."""
         for path in islice(self._paths(pick), _PATHS):
             is_made = all(map(self._take, path))
@@ -103,7 +103,7 @@ class Moves:
                     seen.update([user] * (not self._is_needed[user]))
                     queue.append([*path, (user, position)])
 
-    def away(self, number: int) -> Move | None:
+    def away(self, number: int) -> LocalMove | None:
         """A move in which all the users of a needed class do without it."""
         move = self._move() if self._leave(number, [number]) else None
         self._undo(0)
@@ -132,7 +132,7 @@ class Moves:
             if shunned.isdisjoint(below) and state.allows(number, position):
                 yield classes[number][position].cost + sum(fresh(x).cost for x in below), position
 
-    def after(self, moves: Iterable[Move]) -> Choice:
+    def after(self, moves: Iterable[LocalMove]) -> Choice:
         """The choice that results from some moves, less any that the earlier ones rule out."""
         state = self._state
         for move in moves:
@@ -181,7 +181,7 @@ class Moves:
             if not state.users[path[0][0]]:
                 self._undo(kept)
 
-    def _move(self) -> Move:
+    def _move(self) -> LocalMove:
         classes, old, new = self._problem.classes, self._choice, self._state.choice
         was, users = self._is_needed, self._state.users
         switched = dict.fromkeys(number for number, _, _ in self._history)
@@ -189,4 +189,4 @@ class Moves:
         left = reachable(changed, lambda c: (x for x in classes[c][old[c]][1] if not users[x]))
         taken = reachable(changed, lambda c: (x for x in classes[c][new[c]][1] if not was[x]))
         steps = tuple((number, position) for number, _, position in self._history)
-        return Move({c: old[c] for c in left}, {c: new[c] for c in taken}, steps)
+        return LocalMove({c: old[c] for c in left}, {c: new[c] for c in taken}, steps)

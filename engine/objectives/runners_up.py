@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from saturant.engine.correction.loop import Corrector
-from saturant.engine.extraction.moves import Move
+from saturant.engine.extraction.moves import LocalMove
 from saturant.engine.extraction.problem import Choice
 from saturant.engine.extraction.ranking import ranked
 from saturant.engine.objectives.chains import with_chains
@@ -67,7 +67,7 @@ def _in_order(
         for choice in itertools.islice(choices, 1, None):
             yield replace(own, choice=choice)
 
-    def moved(origin: Solution, move: Move) -> Iterator[Solution]:
+    def moved(origin: Solution, move: LocalMove) -> Iterator[Solution]:
         choice = corrector.rivals(origin).moves.after([move])
         if (program := _program(origin, choice)) not in seen:
             seen.add(program)

@@ -113,5 +113,7 @@ def test_so_do_thin_ones():
 def test_the_plan_of_the_textbook_chain_reports_its_flops():
     sizes = [30, 35, 15, 5, 10, 20, 25]
     matrices = [np.ones(sizes[i : i + 2], np.float32) for i in range(6)]
-    program = st.compile(lambda *ms: reduce(np.matmul, ms), tuple(matrices), cache=False)
+    program = st.compile(
+        lambda *ms: reduce(np.matmul, ms), tuple(matrices), cost="flops", cache=False
+    )
     assert program.plan.to_dict()["summary"]["flops"] == 2 * 15125
