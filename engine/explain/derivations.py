@@ -94,7 +94,7 @@ class Narrator:
     @cached_property
     def derivations(self) -> Derivations | None:
         proof = self._space.history.proof(self._program)
-        return proof and Derivations(self._space.history.ledger, proof)
+        return Derivations(self._space.history.ledger, proof) if proof else None
 
     def name_inner_values(self) -> None:
         """Name each value inside a source operation too, so that it has a derivation to itself."""

@@ -53,13 +53,15 @@ class Derivations:
         self.proof, self._ledger, self._replay = proof, ledger, proof.replay
         self._plain = dict(self._layouts())
         program, source = proof.program, ledger.nodes
-        held = set(map(self.plain, program.classes))
+        self._varying = _varying(program.graph.nodes)
+        idle = (core.Input, *CONVERSIONS)
+        working = (at for at in self._varying if not isinstance(program.graph.nodes[at].op, idle))
+        held = {self.plain(program.classes[at]) for at in working}
         varying = {ledger.classes[at] for at in _varying(source) if source[at].inputs}
         self.values = held & varying | {ledger.classes[at] for at, _ in proof.roots}
         self.steps: dict[int, list[Rewrite]] = defaultdict(list)
         """By value, in order."""
         self._users: dict[int, dict[int, None]] = defaultdict(dict)
-        self._varying = _varying(program.graph.nodes)
         self._seen: set[tuple[int, object]] = set()
         self._queue: deque[tuple[int, _Task]] = deque()
         places = {term: at for at, term in reversed(list(enumerate(proof.terms)))}
@@ -102,7 +104,6 @@ class Derivations:
             if isinstance(task, Rewrite):
                 self.steps[value].append(task)
                 continue
-            is_node = isinstance(task, int)
             own = self.plain(
                 program.classes[task] if isinstance(task, int) else self._replay.classes[task[0]]
             )
@@ -112,14 +113,15 @@ class Derivations:
                 self._queue.append((own, task))
             elif (value, task) not in self._seen:
                 self._seen.add((value, task))
-                parts = self._operands(task) if is_node else self._path(value, task)  # type: ignore[arg-type]
+                parts = self._operands(task) if isinstance(task, int) else self._path(value, task)
                 stack += reversed(list(parts))
 
     def _operands(self, at: int) -> Iterator[_Task]:
         proof = self.proof
         links = list(proof.links(at))
         for number, operand in enumerate(proof.program.graph.nodes[at].inputs):
-            yield from (*links[number : number + 1], operand)
+            yield from links[number : number + 1]
+            yield operand
         if at in proof.folds and (origin := self._replay.origins[proof.folds[at]]):
             yield Rewrite(origin.script.rule, Side(proof.terms[at]), None)
 

@@ -141,14 +141,14 @@ class Fallbacks:
 
     def _passes(self, rule: Rule, atom: RuleAtom, bound: _Bindings) -> bool:
         coding = self._ledger.values
-        values = {
+        values: dict[Term, object] = {
             term: self._types[bound[term]]
             if term.sort is Sort.Tensor
             else coding.decode(bound[term])
             for term in atom.variables()
             if term in bound
         }
-        if not step(rule, atom, known := dict[Term, object](values)):
+        if not step(rule, atom, known := dict(values)):
             return False
         bound.update((term, coding.encode(known[term])) for term in known.keys() - values.keys())
         return True

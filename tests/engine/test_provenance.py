@@ -120,6 +120,13 @@ def test_a_derivation_is_in_order():
     assert found.steps[1].after == found.steps[2].before == "MatMul(x, Add(v, w))"
 
 
+def test_what_turns_out_to_be_an_input_is_derived_for_its_user():
+    space, _, solution = solved(trace(lambda x: np.exp(x * 1), (X,), {}).graph)
+    narrator = Narrator(space, solution)
+    ((values, _),) = narrator.by_kernel()
+    assert narrator.rules(values) == ["drop-times-one"]
+
+
 def assert_steps_are_equal(space, solution, arrays):
     """Both sides of each rewrite agree on the reference, and the rewrites are all that it takes."""
     derivations = Narrator(space, solution).derivations
