@@ -131,7 +131,7 @@ def main() -> None:
     add = parser.add_argument
     add("names", nargs="*", help=f"of {', '.join(NAMES)}; by default the first {len(USUAL)}")
     add("--plans", type=int, default=20, help="how many for each model")
-    add("--rounds", type=int, default=10, help="turns for each plan")
+    add("--rounds", type=int, default=8, help="turns for each plan")
     add("--threads", type=int, help="to calibrate for; by default all")
     add("--profile", type=Path, help="from `saturant calibrate`; by default anew")
     add("--keep", type=Path, metavar="FOLDER", help="holds the profile and plans for a rerun")

@@ -15,7 +15,7 @@ from saturant.engine.costs.roofline import Roofline, nominal_profile
 #: The most by which a price is multiplied or divided. Seeds take these in turn.
 _REACHES = (2, 4, 8, 16, 32, 64)
 _MOST_SEEDS = 120
-_OTHER_COSTS = ("flops", "launches", "h100")
+_OTHER_COSTS = ("memory", "flops", "launches", "h100")
 _LEFT_OUT = ("encoding", "fusion")
 
 
@@ -33,7 +33,7 @@ def distorted(model: CostModel, seed: int) -> CostModel:
 def varied_plans(loaded: Loaded) -> Iterator[tuple[str, Chosen]]:
     """Plans with their labels, in a fixed order. Some may be equal.
 
-    First come the plan that the loaded options choose, the default one and the smallest. Then come
+    First come the plan that the loaded options choose, and the default one. Then come
     those of other cost models, those without a family of rules, and those of distorted prices.
     The later ones are extracted greedily, which is quick and leaves them their faults.
     """
@@ -47,7 +47,6 @@ def varied_plans(loaded: Loaded) -> Iterator[tuple[str, Chosen]]:
 
     yield "chosen", extract()
     yield "default", extract(cost="roofline")
-    yield "memory", extract(cost="memory")
     for cost in _OTHER_COSTS:
         yield cost, extract(cost=cost, extractor="greedy")
     for family in _LEFT_OUT:

@@ -32,6 +32,7 @@ from saturant.engine.costs.operands import (
 from saturant.engine.costs.streams import LongAxis, Role, along_axis, hoarding, stream_blocks
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.plan import Frame
 from saturant.graph.sizes.blocks import PRODUCT_GRAIN
 from saturant.graph.sizes.expr import Size
@@ -45,6 +46,12 @@ _OUTSIDE_EPILOGUE = 0.8
 #: The wait for each weight that is packed from beyond the core, as scattered elements. A panel's
 #: rows are short, and so are no stream to the processor.
 _FAR_PACKING = 1.0
+#: Single elements cost so many times as much in a tensor that is far too large for the core's
+#: caches, where each is a miss.
+_FAR_ELEMENTS = 2
+#: A function of so many additions is a call of the C library for each element. The call itself
+#: takes so many cycles.
+_LIBRARY_FLOPS, _CALL_OVERHEAD = 300, 16
 #: The cycles that it takes to finish one row of a reduction, as scattered elements.
 _ROW_OVERHEAD = 10
 #: The same for a loop over one row of a column, whose end is seldom predicted.
@@ -74,6 +81,10 @@ def _packing_cost(at: IndexMap, encoding: Encoding | None, feed: Feed) -> float:
     if not feed.is_right and run_of(position, m) != m:
         others = frozenset()  # The rows are one loop, which has no stride then.
     return read_cost(position, last_of(along), others) if along else 0.0
+
+
+def _is_library_call(op: Op) -> bool:
+    return isinstance(op, core.Elementwise) and FUNCTIONS[op.function].flops >= _LIBRARY_FLOPS
 
 
 def _flops(op: Op, result: TensorType, *operands: TensorType) -> Size:
@@ -119,7 +130,7 @@ class KernelWork:
         self, nest: KernelLoops, at: IndexMap, type: TensorType, count: int, is_sole: bool
     ) -> Candidate:
         written, cost = count * type.dtype.bytes, nest.store_cost(at, type.encoding, is_sole)
-        work = {"bytes_written": written, "scattered": round(count * cost)}
+        work = {"bytes_written": written, "scattered": self._scattered(nest, type, count, cost)}
         return self._node(nest, "store", "Store", (type,), **work)
 
     def load(
@@ -138,7 +149,9 @@ class KernelWork:
             self._node, nest, "load", "Load", (type,), bytes_read=read, reuse_distance=distance
         )
         if feed is None or not feed.product.has_tiles:
-            return make(scattered=round(count * nest.load_cost(at, type.encoding)))
+            return make(
+                scattered=self._scattered(nest, type, count, nest.load_cost(at, type.encoding))
+            )
         make = partial(make, bytes_reread=self._reread(nest, at, read, feed))
         if _lies_ready(at, type, feed):
             is_fetched_ahead = is_weight and feed.is_right and read and not self._target.gpu
@@ -152,6 +165,12 @@ class KernelWork:
         if feed.is_right and distance > self._target.caches[1]:
             scattered += count * _FAR_PACKING
         return self._packed(make(scattered=round(scattered)), nest, at, feed)
+
+    def _scattered(self, nest: KernelLoops, type: TensorType, count: int, cost: float) -> int:
+        """So many accesses to a tensor, at a cost for each in cache."""
+        may_miss = cost >= GATHERED and nest.frame not in JAGGED and not self._target.gpu
+        is_far = may_miss and self._operand(type).bytes > 2 * self._target.caches[1]
+        return round(count * cost * (_FAR_ELEMENTS if is_far else 1))
 
     def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
         batch, m, n, k = map(self._count, product[:4])
@@ -237,6 +256,8 @@ class KernelWork:
             inner = nest.innermost if nest.frame == Frame.Flat else set(nest.axes) - nest.row_set
             is_scalar = bool(inner) and at.axes <= set(nest.axes) - inner
             efficiency = _OUTSIDE_EPILOGUE / (self._target.lanes(type.dtype) if is_scalar else 1)
+        if _is_library_call(op) and not self._target.gpu:
+            scattered = self._times(nest, at, feed) * _CALL_OVERHEAD
         node = self._node(
             nest,
             op.kind,

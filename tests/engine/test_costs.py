@@ -102,3 +102,13 @@ def test_a_narrow_product_pays_for_its_idle_lanes():
         return next(node.efficiency for node in nodes if node.kind == "contract")
 
     assert (efficiency(16), efficiency(12)) == (1, 0.75)
+
+
+def test_single_elements_cost_more_beyond_the_caches():
+    near, far = (normal(rows, 1024) for rows in (64, 512))
+    assert scattered(lambda x: x[:64, ::8] + 1, far) > scattered(lambda x: x[:, ::8] + 1, near)
+
+
+def test_the_c_library_is_called_for_each_element():
+    assert scattered(np.exp, X) == 0
+    assert scattered(lambda x: x**x, X) > X.size
