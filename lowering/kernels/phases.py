@@ -250,7 +250,7 @@ class Phasing(Arena):
             assert dot.narrow is None, "narrow weights are packed"
             if isinstance(n.extent, int):
                 # Gaps between a narrow panel's rows would leave sets of the first cache unused.
-                panel = min(panel, int(round_up(max(n.extent, 1), self._target.lanes(dot.dtype))))
+                panel = min(panel, n.extent + -n.extent % self._target.lanes(dot.dtype)) or panel
             right = substitute(self._pack_right(dot, within, panel), along_n)
         if left is None or not self._suits_left(words.dot, left, right, ceildiv(n.extent, panel)):
             left = words.read(self._pack_left(anchor, dot, within))
