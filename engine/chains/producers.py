@@ -19,6 +19,7 @@ from saturant.graph.sizes.expr import (
     Size,
     SizeCall,
     Symbol,
+    as_atom,
     atoms_of,
     axes_of,
     is_index,
@@ -47,13 +48,19 @@ class Pitch(NamedTuple):
 
 
 class _Loop(NamedTuple):
-    """How a kernel moves along an axis of a result: `scale` positions a trip, from `offset`."""
+    """How a kernel moves on an axis of a result: `scale` positions in `trips`, from `offset`."""
 
     axis: Axis | None
     scale: int
     offset: Size
     unit: int
     """Its ranges start at multiples of this."""
+    trips: int = 1
+
+    @property
+    def span(self) -> int:
+        """The positions of one unit."""
+        return self.scale * self.unit // self.trips
 
 
 class Reach(NamedTuple):
@@ -170,26 +177,27 @@ def _slicing(kernels: Sequence[p.Kernel], type: TensorType, axis: int) -> Slicin
     loops = [loop for loop in found if loop]
     if len(loops) < len(found) or not any(loop.axis for loop in loops):
         return None
-    widest = max(loops, key=lambda loop: loop.scale * loop.unit)
+    widest = max(loops, key=lambda loop: loop.span)
     is_innermost = memory_order(type)[-1:] == [axis]
-    period = math.lcm(widest.scale * widest.unit, _RUN if is_innermost else 1)
+    period = math.lcm(widest.span, _RUN if is_innermost else 1)
     whole = Pitch(period, -(-widest.offset % period) if isinstance(widest.offset, int) else 0)
     tensors, cut = {kernels[0].writes: (axis, whole)}, []
-    for kernel, (variable, scale, offset, unit) in zip(kernels, loops, strict=True):
-        if period % (scale * unit) or ar.mod(whole.phase - offset, scale * unit) != 0:
+    for kernel, own in zip(kernels, loops, strict=True):
+        variable, scale, offset, unit, trips = own
+        if period % own.span or ar.mod(whole.phase - offset, own.span) != 0:
             return None
-        pitch = Pitch(period // scale, ar.floordiv(whole.phase - offset, scale))
+        pitch = Pitch(period // scale * trips, ar.floordiv(whole.phase - offset, scale) * trips)
         cut.append((variable, unit, pitch))
         for result in kernel.also:
             sides = ((x, _loop(kernel, result.index, x)) for x in range(len(result.index)))
             side = next(((x, loop) for x, loop in sides if loop and loop.axis == variable), None)
             if side is None or len(kernels) > 1 or not isinstance(side[1].offset, int):
                 return None
-            along, (_, scale, offset, _) = side
-            tensors[result.tensor] = (
-                along,
-                Pitch(pitch.period * scale, pitch.phase * scale + offset),
-            )
+            along, (_, scale, offset, _, trips) = side
+            if pitch.period % trips or ar.mod(pitch.phase, trips) != 0:
+                return None
+            start = ar.floordiv(pitch.phase, trips) * scale + offset
+            tensors[result.tensor] = along, Pitch(pitch.period // trips * scale, start)
     return Slicing(ar.ceildiv(type.shape[axis] - whole.phase, period), tuple(cut), tensors)
 
 
@@ -201,6 +209,12 @@ def _loop(kernel: p.Kernel, index: Shape, axis: int) -> _Loop | None:
     moving = (term for term in terms_of(position) if any(atom.is_index for atom in term[0]))
     atoms, scale = max(moving, key=lambda term: term[1])
     variable = atoms[0]
+    if isinstance(variable, SizeCall) and variable.function == "div" and position == variable.expr:
+        # One loop fills several axes, as a product's columns do a tensor's heads.
+        divided, trips = as_atom(variable.operands[0]), variable.operands[1]
+        if not isinstance(divided, Axis) or divided not in kernel.rows or isinstance(trips, Expr):
+            return None
+        return _Loop(divided, 1, 0, math.lcm(trips, *_periods(kernel, divided)), trips)
     if len(atoms) > 1 or not isinstance(variable, Axis) or variable not in kernel.rows:
         return None
     rest = position - variable.expr * scale

@@ -90,9 +90,10 @@ class Trades:
 
         # The likeliest to win sets a bound, which spares lowering most of the others.
         likely = min(self._all, key=lambda trade: weight * trade.cost + byte_weight * trade.peak)
-        for trade in itertools.chain(
-            [likely] * self._obeys(likely), self._by_cost(self._all, room)
-        ):
+        seeds = [likely] * self._obeys(likely)
+        while seeds and (tighter := self._tighter(seeds[-1], seeds[-1].bytes - 1)):
+            seeds.append(tighter)
+        for trade in itertools.chain(seeds, self._by_cost(self._all, room)):
             value = weight * trade.cost + byte_weight * trade.bytes
             if trade.bytes <= limit and (not best or (value, trade.cost) < (least, best.cost)):
                 best, least = trade, value
@@ -126,8 +127,8 @@ class Trades:
         pool, scratch = trade.footprint
         if pool > room or scratch <= _WORTH_TIGHTENING * trade.bytes:
             return None
-        share = (room - pool) / scratch
-        if (solution := tightened(trade.solution, self._request.model, self._gauge, share)) is None:
+        solution = tightened(trade.solution, self._request.model, self._gauge, room - pool)
+        if solution is None:
             return None
         cost = trade.cost + max(_cost(solution) - _cost(trade.solution), 0.0)
         return Trade(cost, trade.footprint.pool, lambda: solution, self._gauge)

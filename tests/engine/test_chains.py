@@ -149,6 +149,25 @@ def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_p
     assert_close(st.load_plan(tmp_path / "plan.json").compile()(x), wide(x))
 
 
+@pytest.mark.slow
+def test_heads_go_in_turn_from_their_projections_to_the_residual():
+    w = normal(4, 256, 256) / 16
+
+    def attention(x):
+        x = x @ w[0]
+        normed = x / np.abs(x).sum(-1, keepdims=True)
+        q, k, v = ((normed @ m).reshape(96, 4, 64).swapaxes(0, 1) for m in w[:3])
+        scores = (q * 9) @ k.mT
+        e = np.exp(scores - scores.max(-1, keepdims=True))
+        x = x + (e / e.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(96, 256) @ w[3]
+        return x @ x.T
+
+    x = normal(96, 256)
+    plan = st.saturate(attention, x, threads=2, without=APART).extract(cost="memory")
+    assert "offer-accumulating-chain" in used(plan) and plan.summary.pool_bytes <= 3 * x.nbytes
+    assert_close(plan.compile()(x), attention(x))
+
+
 def test_a_chain_works_in_place():
     def layers(x):
         x = x @ W2[:16]
