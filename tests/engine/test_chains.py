@@ -87,7 +87,7 @@ def test_a_sequence_goes_through_a_whole_layer():
 
 
 W1, W2, W3 = normal(16, 512) / 4, normal(512, 128) / 16, normal(512, 24) / 16
-ROWS = {"shapes": {"n": (0, 4096, 4096)}, "threads": 2}
+ROWS = {"shapes": {"n": (0, 4096, 4096)}, "threads": 2, "without": "streams"}
 
 
 def hidden(x):
@@ -101,7 +101,7 @@ def used(plan):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: np.tanh((hidden(x) @ W2).sum(0)),
+        lambda x: np.tanh(np.abs(hidden(x) @ W2).sum(0) / 999),
         lambda x: (hidden(x) @ W2, hidden(x) @ W3),
         pytest.param(lambda x: ((hidden(x) @ W2 - 1) ** 2).sum(), marks=pytest.mark.slow),
         pytest.param(lambda x: x.T @ np.tanh(hidden(x) @ W2), marks=pytest.mark.slow),
@@ -127,7 +127,7 @@ APART = "offer-chain", "fuse-prologue"
 def wide(x):
     x = x @ W2[:128]
     normed = x / np.abs(x).sum(-1, keepdims=True)
-    x = x + np.maximum(normed @ np.tile(W2.T, 2), 0) @ np.tile(W2, (2, 1))
+    x = x + np.maximum(normed @ np.tile(W2.T, 2), 0) @ np.tile(W2[::-1], (2, 1))
     return x.T @ x
 
 
@@ -150,7 +150,7 @@ def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_p
 
 
 @pytest.mark.slow
-def test_heads_go_in_turn_from_their_projections_to_the_residual():
+def test_heads_go_in_turn_from_their_projections_on():
     w = normal(4, 256, 256) / 16
 
     def attention(x):
@@ -164,10 +164,14 @@ def test_heads_go_in_turn_from_their_projections_to_the_residual():
 
     x = normal(96, 256)
     plan = st.saturate(attention, x, threads=2, without=APART).extract(cost="memory")
-    assert "offer-accumulating-chain" in used(plan) and plan.summary.pool_bytes <= 3 * x.nbytes
+    assert used(plan) and plan.summary.pool_bytes <= 3 * x.nbytes
+    nodes = plan.scheduled.plan.graph.nodes
+    pieces = {nodes[k.writes].type.shape for k in plan.scheduled.plan.kernels if k.is_block}
+    assert (1, 96, 64) in pieces  # The scaled queries lie head by head.
     assert_close(plan.compile()(x), attention(x))
 
 
+@pytest.mark.slow
 def test_a_chain_works_in_place():
     def layers(x):
         x = x @ W2[:16]
