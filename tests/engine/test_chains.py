@@ -126,8 +126,7 @@ APART = "offer-chain", "fuse-prologue"
 
 def wide(x):
     x = x @ W2[:128]
-    normed = x / np.abs(x).sum(-1, keepdims=True)
-    x = x + np.maximum(normed @ np.tile(W2.T, 2), 0) @ np.tile(W2[::-1], (2, 1))
+    x = x + np.maximum(np.cumsum(x, 1) @ np.tile(W2.T, 2), 0) @ np.tile(W2[::-1], (2, 1))
     return x.T @ x
 
 

@@ -28,6 +28,8 @@ from saturant.tools.generate.networks import network
 _TRIALS = 4
 #: The share of the networks for which none of them runs in turn.
 _SIDE_BY_SIDE = 0.5
+#: Blocks in turn may each have routines of their own. These many have both edges and a middle.
+_MOST_IN_TURN = 4
 #: Compiling a chain takes as long as this many examples of another rule.
 _EFFORT = 2
 #: A block may sum in another order than the whole kernel does.
@@ -81,6 +83,7 @@ def faults(
         )
 
     every = draws.sample(chains.space.offers, len(chains.space.offers))
+    every = [x for x in every if not x.in_turn or chains.space.blocks(x) <= _MOST_IN_TURN]
     if every and not loaded.target.gpu and draws.random() < _SIDE_BY_SIDE:
         every = [offer for offer in every if not offer.in_turn] or every
     longest = sorted(every[: 3 * _TRIALS], key=lambda offer: -len(offer.members))
