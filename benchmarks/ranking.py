@@ -51,7 +51,7 @@ def _feeds(name: str) -> Feeds:
     return _EXPORTED[name].feeds() if name in _EXPORTED else minilm.sentences(8, 128)
 
 
-def compile_plans(name: str, folder: Path, count: int) -> None:
+def compile_plans(name: str, folder: Path, count: int, with_smallest: bool) -> None:
     """Saves so many of a model's plans, and last of all the seconds that are predicted for each."""
     own, profile = folder / name, folder / _PROFILE
     own.mkdir(exist_ok=True)
@@ -59,7 +59,7 @@ def compile_plans(name: str, folder: Path, count: int) -> None:
     options = Options(cost=profile, threads=load_profile(profile).cores)
     loaded = pipeline.load(model, split_inputs(_feeds(name)), options)
     cache, seen, predicted = Cache.open(options), [], {}
-    for label, chosen in varied_plans(loaded):
+    for label, chosen in varied_plans(loaded, with_smallest):
         with collector_paused():
             plan = pipeline.lower(chosen)
             code = Counter(plan.lowered.routines[x.routine] for x in plan.lowered.schedule.calls)
@@ -113,12 +113,14 @@ def _rows(arguments: argparse.Namespace, folder: Path) -> list[str]:
         profile = arguments.profile or calibrate(threads=arguments.threads)
         write_json(folder / _PROFILE, profile_document(profile))
     names, rows = list(dict.fromkeys(arguments.names or USUAL)), []
+    settings = {"count": arguments.plans, "with_smallest": arguments.smallest}
+    compile_one = partial(compile_plans, folder=folder, **settings)
     abreast = min(default_threads(), _ABREAST)
     for start in range(0, len(names), abreast):
         some = names[start : start + abreast]
         missing = [name for name in some if not (folder / name / _PREDICTIONS).exists()]
         with ProcessPoolExecutor(abreast, multiprocessing.get_context("spawn")) as workers:
-            list(workers.map(partial(compile_plans, folder=folder, count=arguments.plans), missing))
+            list(workers.map(compile_one, missing))
         for name in some:
             rows.append(time_plans(name, folder, arguments.rounds, arguments.verbose))
             if not arguments.keep:
@@ -135,6 +137,7 @@ def main() -> None:
     add("--threads", type=int, help="to calibrate for; by default all")
     add("--profile", type=Path, help="from `saturant calibrate`; by default anew")
     add("--keep", type=Path, metavar="FOLDER", help="holds the profile and plans for a rerun")
+    add("--smallest", action="store_true", help="add the plan of least memory, a long search")
     add("--verbose", action="store_true", help="list every plan")
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(NAMES):

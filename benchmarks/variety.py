@@ -15,7 +15,7 @@ from saturant.engine.costs.roofline import Roofline, nominal_profile
 #: The most by which a price is multiplied or divided. Seeds take these in turn.
 _REACHES = (2, 4, 8, 16, 32, 64)
 _MOST_SEEDS = 120
-_OTHER_COSTS = ("memory", "flops", "launches", "h100")
+_OTHER_COSTS = ("flops", "launches", "h100")
 _LEFT_OUT = ("encoding", "fusion")
 
 
@@ -30,7 +30,7 @@ def distorted(model: CostModel, seed: int) -> CostModel:
     return cost
 
 
-def varied_plans(loaded: Loaded) -> Iterator[tuple[str, Chosen]]:
+def varied_plans(loaded: Loaded, with_smallest: bool) -> Iterator[tuple[str, Chosen]]:
     """Plans with their labels, in a fixed order. Some may be equal.
 
     First come the plan that the loaded options choose, and the default one. Then come
@@ -47,7 +47,7 @@ def varied_plans(loaded: Loaded) -> Iterator[tuple[str, Chosen]]:
 
     yield "chosen", extract()
     yield "default", extract(cost="roofline")
-    for cost in _OTHER_COSTS:
+    for cost in ("memory",) * with_smallest + _OTHER_COSTS:
         yield cost, extract(cost=cost, extractor="greedy")
     for family in _LEFT_OUT:
         yield f"without {family}", pipeline.choose(changed(without=(family,), extractor="greedy"))
