@@ -206,6 +206,14 @@ def test_on_a_gpu_the_blocks_run_in_turn():
 
 
 @pytest.mark.slow
+def test_on_a_gpu_the_blocks_of_a_fold_add_up():
+    x = normal(96, 128)
+    program = st.compile(wide, x, target="cuda-emulated", without=APART, max_memory=4 * x.nbytes)
+    assert used(program.plan)
+    assert_close(program(x), wide(x))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "count"), [("cpu", 30), ("cuda-emulated", 3)])
 def test_drawn_networks(target, count):
     draws = map(random.Random, range(count))

@@ -73,6 +73,11 @@ def test_a_copy_is_dropped_however_small_it_is_beside_the_count():
     assert plain.summary.kernels == weighted.summary.kernels
 
 
+@pytest.fixture(scope="module")
+def unchained():
+    return st.saturate(programs.shared(), threads=2, without="chains")
+
+
 def test_a_weighted_sum_moves_between_its_models(space):
     assert space.extract("roofline + 1e-15*memory").summary.pool_bytes == BUFFER
     assert space.extract({"roofline": 1, "memory": 1}).summary.pool_bytes == 0
@@ -80,9 +85,9 @@ def test_a_weighted_sum_moves_between_its_models(space):
     assert plan.cost.value == 2 * plan.summary.flops + 3 * plan.summary.kernels
 
 
-def test_max_memory_gives_the_cheapest_plan_that_fits(space):
+def test_max_memory_gives_the_cheapest_plan_that_fits(unchained):
     for limit, pool in [("1MiB", 2 * BUFFER), (2 * BUFFER - 1, BUFFER), (BUFFER - 1, 0), (0, 0)]:
-        assert space.extract("flops", max_memory=limit).summary.pool_bytes == pool
+        assert unchained.extract("flops", max_memory=limit).summary.pool_bytes == pool
     assert_computes_shared(st.compile(programs.shared(), max_memory=0))
 
 
@@ -115,8 +120,13 @@ def test_memory_knows_that_a_later_pool_cannot_reuse_the_first():
         np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-def test_the_front_trades_cost_for_memory(space):
-    plans = space.pareto("flops")
+def test_a_chain_saves_memory_with_no_more_arithmetic(space):
+    whole, small = space.extract("flops"), space.extract("flops", max_memory=BUFFER - 1)
+    assert small.summary.pool_bytes > 0 and small.cost.value == pytest.approx(whole.cost.value)
+
+
+def test_the_front_trades_cost_for_memory(unchained):
+    plans = unchained.pareto("flops")
     assert [plan.summary.pool_bytes for plan in plans] == [2 * BUFFER, BUFFER, 0]
     assert plans[0].cost.value < plans[1].cost.value < plans[2].cost.value
 

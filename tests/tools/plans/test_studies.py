@@ -46,7 +46,8 @@ def test_compare_shows_the_plan_without_a_rule_file(saturant):
 
 
 def test_compare_shows_the_front(saturant):
-    lines = saturant("compare", "shared.onnx", "--pareto", "--cost", "flops").out.splitlines()
+    options = "--pareto", "--cost", "flops", "--without", "chains"
+    lines = saturant("compare", "shared.onnx", *options).out.splitlines()
     assert [line.count("#") for line in lines[1:]] == [30, 15, 0]
     both = ("--cost", "flops", "--cost", "a100")
     assert "once" in saturant("compare", "shared.onnx", "--pareto", *both, status=2).err
