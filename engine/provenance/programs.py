@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Rule
 from saturant.engine.language.rulebook import is_required
 from saturant.engine.logical.space import ENode, Optimised
+from saturant.engine.provenance import roles
 from saturant.engine.provenance.ledger import Fact, Ledger
 from saturant.engine.provenance.necessity import Necessity
 from saturant.engine.provenance.replay import DEFINITION, Cue, Link, Replay, Script, TermMatch
@@ -34,6 +36,7 @@ class ProgramProof:
     folds: dict[int, int]
     """For each folded node, the row that says so."""
     program: Optimised
+    stages: Sequence[frozenset[Rule]]
 
     def links(self, at: int) -> Iterator[Link]:
         """From the operands that a chosen node's term was built with, to those that were chosen."""
@@ -44,25 +47,43 @@ class ProgramProof:
         if at in self.folds:
             yield self.replay.operands[self.folds[at]][0], self.terms[at]
 
-    @cached_property
+    @property
     def rules(self) -> set[Rule]:
         """All that it passes through, down to what made the terms that they matched."""
-        replay, seen, found = self.replay, set[object](), set[Rule]()
+        return set(self._deadlines)
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether each match could have come about before those that it feeds."""
+        return min(self._deadlines.values(), default=0) >= 0
+
+    @cached_property
+    def _deadlines(self) -> dict[Rule, int]:
+        """For each rule, the stage by which it has to run. Below 0, it has none that early."""
+        replay, origins, found = self.replay, self.replay.origins, dict[Rule, int]()
         links = [*self.roots, *(x for at in range(len(self.terms)) for x in self.links(at))]
-        instances: list[TermMatch | None] = [replay.origins[x] for x in self.folds.values()]
-        instances += map(replay.origins.__getitem__, self.terms)
-        while links or instances:
+        instances = [origins[x] for x in (*self.folds.values(), *self.terms)]
+        seen = set[object]()
+        # What is due by the end of each stage. Early stages go first, as far as they are known.
+        due: dict[int, tuple[list[TermMatch | None], list[Link]]] = defaultdict(lambda: ([], []))
+        due[len(self.stages) - 1] = instances, links
+        while due:
+            instances, links = due[stage := min(due)]
             if instances:
-                if (instance := instances.pop()) and id(instance) not in seen:
-                    seen.add(id(instance))
-                    found.add(instance.script.rule)
-                    instances += map(replay.origins.__getitem__, instance.matched)
-                    instances += map(replay.origins.__getitem__, instance.terms)
-                    links += (*instance.before, *instance.after)
-            elif (link := links.pop())[0] != link[1] and link not in seen:
-                seen.add(link)
+                if (instance := instances.pop()) and (id(instance), stage) not in seen:
+                    seen.update((id(instance), at) for at in range(stage, len(self.stages)))
+                    rule, own = instance.script.rule, stage
+                    while own >= 0 and rule not in self.stages[own]:
+                        own -= 1
+                    found[rule] = min(own, found.get(rule, own))
+                    due[own][0].extend(origins[x] for x in (*instance.matched, *instance.terms))
+                    due[own][1].extend((*instance.before, *instance.after))
+            elif not links:
+                del due[stage]
+            elif (link := links.pop())[0] != link[1] and (link, stage) not in seen:
+                seen.update((link, at) for at in range(stage, len(self.stages)))
                 for (source, target, instance, union), _ in replay.path(*link):
-                    instances += instance, replay.origins[source], replay.origins[target]
+                    instances += instance, origins[source], origins[target]
                     if instance is None and union != DEFINITION:
                         links += zip(replay.operands[source], replay.operands[target], strict=True)
         return found
@@ -75,6 +96,7 @@ class ProgramHistory:
         outputs = [port.node for port in source.outputs]
         self.ledger, self.source = Ledger(rules, snapshot, source.nodes, outputs), source
         self.necessity = Necessity(self.ledger, (x.written for x in rules if not is_required(x)))
+        self.stages = roles.stages(rules)
 
     def only_by(self, rule: Rule, classes: Sequence[Sequence[ENode]]) -> set[tuple[int, int]]:
         """The members of some e-classes that exist only thanks to a rule, by class and position.
@@ -202,13 +224,28 @@ class _Prover:
         return (x.symbol for trace, _ in self._history.ledger.writers(table) for x in trace.reads)
 
     def prove(self, without: Rule | None = None) -> ProgramProof | None:
-        replay, proof = Replay(self._history.ledger), None
-        for tier in self._tiers:
-            replay.run(cue for cue in tier if cue[0].rule is not without)
-            if (tier or tier is self._tiers[0]) and (proof := self._found_in(replay)):
-                break
-        self.work += replay.work
-        return proof
+        """Stages are heeded only if a proof goes against them, since each tier then starts anew."""
+        tiers = [[cue for cue in tier if cue[0].rule is not without] for tier in self._tiers]
+        replay, cues, is_staged = Replay(self._history.ledger), list[Cue](), False
+        for tier in (tier for tier in tiers if tier or tier is tiers[0]):
+            cues += tier
+            if not is_staged:
+                proof = self._after(replay, tier, [None])
+                is_staged = proof is not None and not proof.is_in_order
+            if is_staged:
+                proof = self._after(Replay(self._history.ledger), cues, self._history.stages)
+            if proof:
+                return proof
+        return None
+
+    def _after(
+        self, replay: Replay, cues: list[Cue], stages: Iterable[frozenset[Rule] | None]
+    ) -> ProgramProof | None:
+        before = replay.work
+        for at, stage in enumerate(stages):
+            replay.run(() if at else cues, stage)
+        self.work += replay.work - before
+        return self._found_in(replay)
 
     def _found_in(self, replay: Replay) -> ProgramProof | None:
         program, source = self._program, self._history.source
@@ -227,4 +264,5 @@ class _Prover:
         chosen, classes = dict(zip(program.classes, terms, strict=True)), replay.classes
         roots = [(at, chosen[classes[at]]) for at in source.roots if classes[at] in chosen]
         is_equal = all(replay.find(a) == replay.find(b) for a, b in roots)
-        return ProgramProof(replay, terms, roots, folds, program) if is_equal else None
+        stages = self._history.stages
+        return ProgramProof(replay, terms, roots, folds, program, stages) if is_equal else None

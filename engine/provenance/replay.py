@@ -8,13 +8,13 @@ between two terms in it is the proof that they are equal (Nieuwenhuis and Oliver
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from saturant.engine.egraph.egraph import DefiningNode
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import RuleAtom, Term
+from saturant.engine.language.model import Rule, RuleAtom, Term
 from saturant.engine.provenance.ledger import Fact, Ledger, RuleTrace
 
 #: Without the rules that collapse them, forms of one node can feed each other for ever. This is
@@ -108,6 +108,8 @@ class Replay:
         self._waiting: dict[Fact | int, dict[Cue, None]] = defaultdict(dict)
         """By the fact that needs another form, or the e-class that needs another union."""
         self._queue: dict[Cue, None] = {}
+        self._held: dict[Cue, None] = {}
+        """The matches that are due, but whose rules are not running."""
         self._changed: dict[int, None] = {}
         self._members: dict[int, list[int]] = defaultdict(list)
         self._typed: dict[Fact, int] = {}
@@ -145,13 +147,20 @@ class Replay:
     def first_form(self, fact: Fact) -> int | None:
         return next(iter(self._forms.get(fact, ())), None)
 
-    def run(self, cues: Iterable[Cue]) -> None:
-        """Allow some more matches, and go on in rounds until none adds anything."""
-        self._queue.update(dict.fromkeys(cues))
+    def run(self, cues: Iterable[Cue], stage: Container[Rule] | None = None) -> None:
+        """Allow some more matches, and go on in rounds until none adds anything.
+
+        With a `stage`, the matches of other rules wait for a later run.
+        """
+        self._queue.update(self._held | dict.fromkeys(cues))
+        self._held = {}
         while self._queue or self._changed:
             queue, self._queue = self._queue, {}
             for cue in queue:
-                self._try(cue)
+                if stage is None or cue[0].rule in stage:
+                    self._try(cue)
+                else:
+                    self._held[cue] = None
             while self._changed:
                 eclass, _ = self._changed.popitem()
                 self._queue.update(self._waiting.pop(eclass, ()))

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, RuleAtom, Sort
-from saturant.engine.language.rulebook import is_required
+from saturant.engine.language.rulebook import LOGICAL, is_required
 from saturant.graph.reachability import reachable
 
 #: The facts about a kernel's values that the engine itself reads.
@@ -57,6 +57,13 @@ def restrainers(rules: tuple[Rule, ...]) -> frozenset[Rule]:
     tables = set(reachable(limiting, causes.__getitem__))
     optional = (rule for rule in rules if not is_required(rule))
     return frozenset(x.written for x in optional if any(y.symbol in tables for y in effects(x)))
+
+
+@lru_cache(16)
+def stages(rules: tuple[Rule, ...]) -> tuple[frozenset[Rule], ...]:
+    """The rules, as written, that run in each logical stage. Kernel rules all run together."""
+    own = LOGICAL.stages_of([rule for rule in rules if LOGICAL.holds(rule)])
+    return tuple(frozenset(rule.written for rule in stage) for stage in own)
 
 
 def influenced(sources: Iterable[Rule], rules: Iterable[Rule]) -> set[Declaration]:

@@ -68,6 +68,20 @@ def test_of_two_rules_that_make_the_same_neither_is_used_until_it_is_alone():
     assert "one" in used(plan_of(lambda x: x**0.75, X, book=book, without=["other"]))
 
 
+@pytest.mark.parametrize("is_fed", [True, False])
+def test_a_twin_in_a_later_stage_stands_in_only_for_what_feeds_nothing(is_fed):
+    book = book_with("""
+        (family late :after algebra)
+        (rewrite (ReduceMax (axes 1) (Concat 1 x ...)) (Max (ReduceMax (axes 1) x) ...)
+          :name "twin" :ruleset exact)
+    """)
+    step = np.exp if is_fed else np.sin  # Only an increasing function moves out of a maximum.
+    plan = plan_of(lambda x, y: np.concatenate([step(x), y], 1).max(1), X, W[:, :40], book=book)
+    assert use_of(plan, "twin").matches and "twin" not in used(plan)
+    assert ("pull-increasing-out-of-extreme" in used(plan)) == is_fed
+    assert ("fold-reduced-parts" in used(plan)) == is_fed
+
+
 def test_a_rule_that_only_finds_two_nodes_equal_is_used():
     book = book_with('(rewrite (Max a b) (Max b a) :name "swap")')
 
