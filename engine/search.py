@@ -167,7 +167,7 @@ class Saturated:
         if self.run.limits or best.fusions.run.limits:
             return best
         with timed("logical correction", seconds, request.progress):
-            better = corrector.corrected(best)
+            better = corrector.regrouped(corrector.corrected(best))
         return best if better is best else replace(better, seconds=seconds)
 
     def _forced(self, request: Request) -> Solution:
@@ -207,12 +207,13 @@ class Saturated:
             return guided(solution).cost(solution.choice) - solution.cost * is_count
 
         guesses = Guesses(guide, request.target, request.sizes, request.growth)
-        prices = Prices(partial(self._fusions, is_traced=False), guide, self.solver("auto"))
+        solve = self.solver("auto")
+        prices = Prices(partial(self._fusions, is_traced=False), guide, solve)
         fuse = partial(
             self.fuse, request=replace(request, progress=quiet), seconds=dict(self.seconds)
         )
         quota = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
-        return Corrector(self.logical, quota, guesses, prices, fuse, guided, scale)
+        return Corrector(self.logical, quota, guesses, prices, fuse, guided, scale, solve)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]

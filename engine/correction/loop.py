@@ -12,12 +12,15 @@ from saturant.engine.correction.windows import KernelWindow, Prices
 from saturant.engine.costs.logical import Guesses
 from saturant.engine.extraction.extractors import Extraction
 from saturant.engine.extraction.moves import LocalMove
-from saturant.engine.extraction.problem import Choice, Pick, Problem
+from saturant.engine.extraction.problem import Choice, Option, Pick, Problem
+from saturant.engine.extraction.ranking import Solver
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
 
 #: After so many windows that are too large, a round's room counts as full.
 _MISFITS = 4
+#: A fusion lost narrowly if each kernel that it spares adds less than this share of an average one.
+_NARROWLY = 0.25
 
 
 class Quota(NamedTuple):
@@ -36,11 +39,35 @@ class Quota(NamedTuple):
     """The same as a number of launches, which spares programs that take no time to speak of."""
     worth: float
     """The share that the winners must save, for the program to be fused again."""
+    small: float
+    """The most nodes in a program whose declined fusions are corrected too."""
+    spared: int
+    """How many kernels those must spare. Two neighbours often share a window as it is."""
 
 
 #: For the model that the guesses were made for, where the search must add little to a compile.
-LIGHT = Quota(3, room=0.1, least_room=48, reach=0.5, notable=0.0025, launches=2, worth=0.005)
-THOROUGH = Quota(8, room=3, least_room=200, reach=math.inf, notable=0.001, launches=0, worth=0.002)
+LIGHT = Quota(
+    3,
+    room=0.1,
+    least_room=48,
+    reach=0.5,
+    notable=0.0025,
+    launches=2,
+    worth=0.005,
+    small=32,
+    spared=2,
+)
+THOROUGH = Quota(
+    8,
+    room=3,
+    least_room=200,
+    reach=math.inf,
+    notable=0.001,
+    launches=0,
+    worth=0.002,
+    small=math.inf,
+    spared=1,
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,7 @@ class Corrector:
     """A solution's kernel e-graph with those costs."""
     scale: Callable[[Solution], float]
     """The cost that a saving is small or large beside."""
+    solve: Solver
     _rivals: dict[Solution, Rivals] = field(default_factory=dict, init=False)
 
     def rivals(self, solution: Solution) -> Rivals:
@@ -87,6 +115,40 @@ class Corrector:
                 break
             solution = other
         return solution
+
+    def regrouped(self, solution: Solution) -> Solution:
+        """A solution that costs no more, by moves that pay only within a fusion that it declined.
+
+        Such a fusion may span more kernels than any window does, and want other layouts for
+        several operands at once. So rivals are priced in its kernels, and are taken together.
+        """
+        if (coarse := self._coarse(solution)) is None:
+            return solution
+        rivals, winners = self.rivals(coarse), self._winners(coarse)
+        bar = self.cost(solution) - self.quota.worth * self.scale(solution)
+        together, apart = list(_apart(winners, lambda x: x.move.left)), list(_apart(winners))
+        for taken in [together] if together == apart else [together, apart]:
+            if self.cost(coarse) + sum(map(rivals.extra, taken)) < bar:
+                other = self.moved(coarse, rivals.moves.after(x.move for x in taken))
+                if self.cost(other) < bar:
+                    return self.regrouped(self.corrected(other))
+        return solution
+
+    def _coarse(self, solution: Solution) -> Solution | None:
+        """The same program in fewer kernels, if there are fusions that lost only narrowly."""
+        count = len(solution.launches)
+        if count <= self.quota.spared or self.rivals(solution).size > self.quota.small:
+            return None
+        problem, toll = self.guided(solution), _NARROWLY * self.scale(solution) / count
+        classes = [
+            [
+                Option(x.cost + toll * (way.constructor == "Launch"), x.children)
+                for x, way in zip(options, ways, strict=True)
+            ]
+            for options, ways in zip(problem.classes, solution.fusions.space.ways, strict=True)
+        ]
+        coarse = replace(solution, choice=self.solve(Problem(classes, problem.roots)))
+        return coarse if len(coarse.launches) <= count - self.quota.spared else None
 
     def priced(self, solution: Solution) -> list[Rival]:
         """As many of a solution's rivals as there is room for, whether or not they could win."""
@@ -139,10 +201,12 @@ class Corrector:
         return sorted(ahead.values(), key=rivals.extra)
 
 
-def _apart(rivals: Iterable[Rival]) -> Iterator[Rival]:
-    """Those that replace no kernel that an earlier one does."""
+def _apart(
+    rivals: Iterable[Rival], replaced: Callable[[Rival], Iterable[int]] = lambda x: x.kernels
+) -> Iterator[Rival]:
+    """Those that replace nothing that an earlier one does."""
     taken: set[int] = set()
     for rival in rivals:
-        if taken.isdisjoint(rival.kernels):
-            taken |= rival.kernels
+        if taken.isdisjoint(replaced(rival)):
+            taken.update(replaced(rival))
             yield rival

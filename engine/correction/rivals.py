@@ -117,6 +117,16 @@ class Rivals:
         is_leaf = all(len(x.types) == 1 for x in self._kinds(move.left.items()))
         return not is_leaf and work(move.left) != work(move.taken)
 
+    def is_moot(self, rival: Rival, margin: float) -> bool:
+        """Whether it is known to do the same work, in any layout, and within a margin of cost."""
+
+        def work(picks: dict[int, int]) -> Counter[Hashable]:
+            kinds = self._kinds(picks.items())
+            return Counter((x.op.name, x.types[0].shape) for x in kinds if not is_idle(x))
+
+        is_level = rival.window in self.prices.known and abs(self.extra(rival)) <= margin
+        return is_level and work(rival.move.left) == work(rival.move.taken)
+
     def rival(self, move: LocalMove) -> Rival | None:
         """None if the move takes a subsumed node."""
         if not self._logical.subsumed.isdisjoint(move.taken.items() - move.left.items()):

@@ -1,5 +1,6 @@
 """The plan that a cost picks is the cheapest by that cost, and the runners-up follow it."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +21,17 @@ def product_of_parts(a, b):
     return np.concatenate([a, np.tanh(b)], 1) @ NARROW
 
 
-def adapted(x):
-    return x @ W + (x @ A) @ B
+def adapted(x, a=A, b=B):
+    """As PEFT writes it, with each matrix stored transposed."""
+    return x @ W.T + W[0] + (x @ b.T) @ a.T * 2
 
 
 def test_an_adapter_is_merged_and_costs_what_merging_by_hand_does():
-    x, merged = normal(512, 512), W + A @ B
+    x, merged = normal(512, 512), W + 2 * A @ B
     plan = st.saturate(adapted, (x,), rules=LORA, threads=2).extract()
-    by_hand = st.saturate(lambda x: x @ merged, (x,), threads=2).extract()
-    assert (plan.summary.kernels, plan.summary.constant_bytes) == (1, W.nbytes)
+    by_hand = st.saturate(lambda x: x @ merged.T + W[0], (x,), threads=2).extract()
+    assert [rule.used for rule in plan.rules if rule.name == "merge-low-rank"] == [True]
+    assert (plan.summary.kernels, plan.summary.constant_bytes) == (1, W.nbytes + W[0].nbytes)
     assert plan.cost.value == pytest.approx(by_hand.cost.value)
     np.testing.assert_allclose(plan.compile()(x), adapted(x), atol=1e-4)
 
@@ -40,6 +43,31 @@ def test_the_best_plans_are_distinct_right_and_in_order(space):
     assert costs == pytest.approx(sorted(costs))
     assert len({plan.scheduled.plan.kernels for plan in plans}) == 4
     programs.assert_computes_shared(plans[-1].compile())
+
+
+def test_plans_that_no_timing_could_tell_apart_are_one():
+    def pooled(x):
+        e, s = np.exp(np.sin(x)), x @ W[:64, :64]
+        return (e * s).sum(0), (e + s).max(1)
+
+    plans = st.saturate(pooled, (normal(600, 64),), threads=2, target="cpu:avx2").best(3)
+    assert len(plans) == 3
+    for a, b in itertools.combinations(plans, 2):
+        ops = [sorted(sorted(k.ops) for x in plan.launches for k in x.kernels) for plan in (a, b)]
+        assert ops[0] != ops[1] or a.cost.value != pytest.approx(b.cost.value, rel=1e-5)
+
+
+@pytest.mark.parametrize("extractor", ["auto", pytest.param("ilp", marks=pytest.mark.slow)])
+def test_layouts_change_together_for_a_fusion_that_lost_narrowly(extractor):
+    def gated(x):
+        h = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+        g = h @ W[:64, :128]
+        return x + (g / (1 + np.exp(-g)) * (h @ W[64:128, :128])) @ A[:128]
+
+    space = st.saturate(gated, (normal(600, 64),), threads=2, target="cpu:avx512")
+    plan, guessed = space.extract(extractor=extractor), space.extract(extractor="greedy")
+    assert (plan.summary.kernels, guessed.summary.kernels) == (2, 4)
+    assert plan.cost.value < {"auto": 0.96, "ilp": 0.93}[extractor] * guessed.cost.value
 
 
 def test_a_program_may_have_fewer_plans_than_are_asked_for():
@@ -101,7 +129,7 @@ def test_the_example_of_an_adapter_passes_its_check(saturant):
 
 def test_adapters_that_share_their_weights_are_not_merged():
     def both(x, y):
-        return adapted(x), y @ W + (y @ A[::-1]) @ B[::-1]
+        return adapted(x), adapted(y, A[::-1], B[::-1])
 
     plan = st.saturate(both, (normal(8, 512), normal(9, 512)), rules=LORA, threads=2).extract()
-    assert plan.summary.constant_bytes == W.nbytes + 2 * (A.nbytes + B.nbytes)
+    assert plan.summary.constant_bytes == W.nbytes + W[0].nbytes + 2 * (A.nbytes + B.nbytes)
