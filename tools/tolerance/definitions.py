@@ -11,6 +11,7 @@ from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, T
 from saturant.engine.language.rulebook import builtin_rules, is_required
 from saturant.engine.language.stages import step
 from saturant.graph.definitions import base
+from saturant.graph.dtypes import FLOATS
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
@@ -41,6 +42,23 @@ def _expansions(constructor: str) -> list[tuple[Rule, RuleAtom]]:
         if unites and [atom.symbol.name for atom in tables] == [constructor]:
             found.append((rule, tables[0]))
     return found
+
+
+@lru_cache(1024)
+def placements(op: Op, *operands: TensorType) -> frozenset[int]:
+    """The nodes of a definition that find, from sizes alone, which elements it takes.
+
+    How they round is part of what the operation means, and so is no error.
+    """
+    if not isinstance(op, base.Defined):
+        return frozenset()
+    graph = base.definition(op, *operands)
+    steps = {
+        at
+        for at, node in enumerate(graph.nodes)
+        if node.type.dtype not in FLOATS or node.op.name in ("Floor", "Ceil")
+    }
+    return frozenset(graph.needed(sorted(steps - base.varying(graph))))
 
 
 @lru_cache(1024)

@@ -28,7 +28,7 @@ from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.tools.tolerance import columns
-from saturant.tools.tolerance.definitions import definition
+from saturant.tools.tolerance.definitions import definition, placements
 
 _PRODUCTS = (core.Contract, core.TiledContract, named.MatMul, windows.Conv)
 _MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick)
@@ -213,13 +213,19 @@ class Estimator:
         """A named operation has a value of its own, and the radius of its expansion."""
         node, exact = self.nodes[at], self.exact and not self.native
         value = self._held(self._meaning(node.op, *(x.value for x in operands)), node.type.dtype)
-        nodes = definition(node.op, *(self.nodes[x].type for x in node.inputs))
+        types = [self.nodes[x].type for x in node.inputs]
+        nodes, placing = definition(node.op, *types), placements(node.op, *types)
         owner = at if self.owner is None else self.owner
         inner = Estimator(nodes, self.symbols, exact, self.native, self.points, owner=owner)
         inner.negative, inner.ties = self.negative, self.ties
         found = [x._replace(radius=_unmarked(x)) for x in operands]
-        for part in range(len(operands), len(nodes)):
-            found.append(inner.estimate(part, [found[x] for x in nodes[part].inputs]))
+        places: dict[int, Array] = {}
+        for part, step in enumerate(nodes[len(operands) :], len(operands)):
+            if part in placing:
+                places[part] = meaning(step.op, self.symbols, [places[x] for x in step.inputs])
+                found.append(Estimate(inner._held(places[part], step.type.dtype)))
+            else:
+                found.append(inner.estimate(part, [found[x] for x in step.inputs]))
         if owner in self.ties:
             value = np.where((value == 0) & (found[-1].value == 0), found[-1].value, value)
         return Estimate(value, _unmarked(found[-1]))
