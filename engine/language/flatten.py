@@ -10,7 +10,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.helpers.axes import relettered
 from saturant.engine.language.helpers.lists import OVERLOADS
-from saturant.engine.language.literals import literal_value, require_variable
+from saturant.engine.language.literals import literal_value, require_known_words, require_variable
 from saturant.engine.language.model import (
     ConstantTerm,
     Declaration,
@@ -212,7 +212,9 @@ class Flattener:
             waiting.remove(ready)
             ordered.append(ready)
             bound.update(ready.terms)
-        return tuple(ordered), tuple(map(self._resolved, self._actions))
+        actions = tuple(map(self._resolved, self._actions))
+        require_known_words([*ordered, *actions])
+        return tuple(ordered), actions
 
     def _contents(self, tensor: Term, span: SourceSpan) -> Variable:
         """A tensor stands for its elements where a helper takes those."""

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterator, Sequence
 
+from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.helpers.numbers import normal
-from saturant.engine.language.model import ConstantTerm, Sort
+from saturant.engine.language.model import ConstantTerm, RuleAtom, Sort, Term
 from saturant.engine.language.syntax import Literal, SourceSpan, Word
+from saturant.graph.definitions.sampling import ROUNDINGS
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import suggest
 from saturant.graph.ops.elementwise import FUNCTIONS
@@ -17,6 +21,12 @@ _DTYPES = {name: dtype for dtype in DType for name in (dtype.name, dtype.value)}
 _QUOTED = {Sort.DType: set(_DTYPES), Sort.Function: set(FUNCTIONS)}
 _VARIABLE = re.compile(r"[?$]?[^\W\d][\w'*?.-]*")
 _NUMERAL = re.compile(r"\W*(\d.*|inf|infinity|nan)", re.IGNORECASE)
+
+#: The words that a parameter takes, where there are only some.
+_CHOICES = {
+    **{vocab.TABLES[name]: cls.choices for name, cls in vocab.DEFINED.items()},
+    HELPERS["sampling"]: {"rounding": ROUNDINGS},
+}
 
 
 def require_variable(word: Word, sort: Sort) -> None:
@@ -30,6 +40,28 @@ def require_variable(word: Word, sort: Sort) -> None:
         raise word.span.error(f'write "{text}" in quotes; without them it is a variable')
     if not _VARIABLE.fullmatch(text):
         raise word.span.error(f"expected {sort.value} or a variable, not {text!r}")
+
+
+def require_known_words(atoms: Sequence[RuleAtom]) -> None:
+    """Refuse a misspelt mode, which would never match, and never be ruled out by `!=`."""
+    tests = [atom for atom in atoms if atom.symbol is HELPERS["!="]]
+    for atom in atoms:
+        for name, term, words in _worded(atom):
+            uses = [(x, test.span) for test in tests if term in test.args for x in test.args]
+            for x, span in ((term, atom.span), *uses):
+                if isinstance(x, ConstantTerm) and x.value not in words:
+                    *most, last = (f'"{word}"' for word in words)
+                    raise span.error(
+                        f"the {name} of {atom.symbol.name} can be {', '.join(most)} or {last},"
+                        f' but not "{x.value}"'
+                    )
+
+
+def _worded(atom: RuleAtom) -> Iterator[tuple[str, Term, Collection[str]]]:
+    choices = _CHOICES.get(atom.symbol, {})
+    for (name, _), term in zip(atom.symbol.parameters, atom.args, strict=False):
+        if name in choices:
+            yield name, term, choices[name]
 
 
 def literal_value(literal: Literal, sort: Sort | None) -> ConstantTerm:

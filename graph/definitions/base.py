@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from saturant.graph.errors import InputError, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 from saturant.graph.notation.tensor import Tensor
-from saturant.graph.ops.base import Symbols, require_dtype
+from saturant.graph.ops.base import Symbols, require, require_dtype
 from saturant.graph.ops.core import Splat
 from saturant.graph.ops.named import Named, Reshape
 from saturant.graph.sizes.expr import Size, total
@@ -25,6 +25,8 @@ class Defined(Named):
 
     dtypes: ClassVar[frozenset[DType]] = FLOATS
     """What its first operand may be."""
+    choices: ClassVar[Mapping[str, Collection[str]]] = {}
+    """What each attribute that is a word may be."""
     define: ClassVar[Callable[..., Tensor]]
     """The result from the operands. It uses no weights, and no other defined operation."""
 
@@ -52,6 +54,8 @@ class Defined(Named):
 @lru_cache(1024)
 def definition(op: Defined, *operands: TensorType | Splat) -> Graph:
     """Its first nodes are the operands, and its last is the result. A splat may be given as one."""
+    for name, words in op.choices.items():
+        require(getattr(op, name) in words, f"{name}={getattr(op, name)!r} is not supported")
     builder = Builder()
     types = (x.infer() if isinstance(x, Splat) else x for x in operands)
     inputs = [builder.input(name, type) for name, type in zip(op.operands, types, strict=True)]

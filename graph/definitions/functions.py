@@ -61,12 +61,12 @@ class _ArgExtreme(Defined):
     axis: int
     tie: str
     kind, dtypes = "reduce", ALL
+    choices: ClassVar = {"tie": ("first", "last")}
     reducers: ClassVar[tuple[str, str]]
     """For numbers, and for bools."""
 
     def define(self, x: Tensor) -> Tensor:
         require_axes(x.builder.type(x.node), axes := (self.axis,))
-        require(self.tie in ("first", "last"), 'a tie goes to the "first" or the "last"')
         x.builder.require_at_most(1, size := x.shape[self.axis])
         found = x.apply("Equal", x.then(Reduce(self.reducers[x.dtype is DType.bool], axes)))
         if x.dtype in FLOATS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
 from saturant.graph.dtypes import DType
@@ -37,13 +38,13 @@ class Pad(_Move):
     before: Shape
     after: Shape
     operands = ("x", "value")
+    choices: ClassVar = {"mode": ("constant", *layout.PAD_MODES)}
 
     def define(self, x: Tensor, value: Tensor) -> Tensor:
         require(len(self.before) == len(self.after) == x.rank, "takes two widths for each axis")
         require((value.dtype, value.rank) == (x.dtype, 0), "the value is no scalar of x's dtype")
         if self.mode == "constant":
             return padded(x, self.before, self.after, value)
-        require(self.mode in layout.PAD_MODES, f"mode={self.mode!r} is not supported")
         for axis, widths in enumerate(zip(self.before, self.after, strict=True)):
             x = layout.crop(x, axis, *(ar.maximum(-n, 0) for n in widths))
             x = layout.pad_from_inside(x, axis, tuple(ar.maximum(n, 0) for n in widths), self.mode)
@@ -89,9 +90,9 @@ class Trilu(_Move):
 
     side: str
     operands, kind = ("x", "diagonal"), "map"
+    choices: ClassVar = {"side": ("upper", "lower")}
 
     def define(self, x: Tensor, diagonal: Tensor) -> Tensor:
-        require(self.side in ("upper", "lower"), 'the side is "upper" or "lower"')
         require((diagonal.dtype, diagonal.rank) == (DType.i64, 0), "the diagonal is no i64 scalar")
         require(x.rank >= 2, "a triangle needs rank 2 or more")
         offsets = layout.diagonal_offsets(x.builder, *x.shape[-2:])
@@ -103,12 +104,12 @@ class Trilu(_Move):
 class _Shuffle(_Move):
     mode: str
     block: int
+    choices: ClassVar = {"mode": ("CRD", "DCR")}
 
     def _order(self, x: Tensor) -> list[int]:
         """Where the axes [channels, height, block, width, block] are, among five for depth."""
         require(x.rank >= 3, "takes a channel axis and two spatial axes")
         require(self.block >= 1, "the size of a block must be at least 1")
-        require(self.mode in ("CRD", "DCR"), f"mode={self.mode!r} is not supported")
         order = (0, 3, 1, 4, 2) if self.mode == "CRD" else (2, 3, 0, 4, 1)
         return [*range(x.rank - 3), *(x.rank - 3 + axis for axis in order)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
 from saturant.graph.definitions.windows import pooled
@@ -27,9 +28,9 @@ class BatchNorm(Defined):
     form: str
     epsilon: Scalar
     operands = ("x", "scale", "bias", "mean", "variance")
+    choices: ClassVar = {"form": ("centred", "folded")}
 
     def define(self, x: Tensor, *vectors: Tensor) -> Tensor:
-        require(self.form in ("centred", "folded"), 'the form is "centred" or "folded"')
         require(all(v.rank == 1 for v in vectors), "takes a vector for each statistic")
         shape = (*(x.shape[1:2] or (1,)), *(1,) * (x.rank - 2))
         scale, bias, mean, variance = (v.reshape(shape) for v in vectors)

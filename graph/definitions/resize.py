@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
 from saturant.graph.definitions.sampling import COORDINATES, ROUNDINGS, Sampling, Stretch, positions
@@ -34,6 +35,7 @@ class Resize(Defined):
     sizes: Shape
     sampling: Sampling
     dtypes = ALL
+    choices: ClassVar = {"mode": MODES, "coordinates": COORDINATES}
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -62,8 +64,6 @@ class Resize(Defined):
 
     def define(self, x: Tensor) -> Tensor:
         require_axes(x.builder.type(x.node), self.axes)
-        require(self.mode in MODES, f"mode={self.mode!r} is not supported")
-        require(self.coordinates in COORDINATES, f"there are no {self.coordinates!r} coordinates")
         layout.checked_shape(x.builder, self.sizes)
         for s in reversed(self.stretches(x.shape)):
             if times := self.repeats(s):

@@ -5,6 +5,7 @@ import pytest
 
 import saturant as st
 from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.rulebook import builtin_rules
 from saturant.graph.builder import Builder
 from saturant.graph.definitions.norms import BatchNorm
 from saturant.graph.dtypes import DType, Scalar
@@ -86,3 +87,51 @@ def test_check_draws_each_alone_and_as_an_operand(name, tmp_path):
         rules = rules.replace("is-float", "is-integer")
     for report in verdicts(rules, tmp_path):
         assert report.ok and report.verdict.instances > 0, report.explain()
+
+
+def spellings():
+    """A call of each name, and one for each word that it takes."""
+    for name, cls in vocab.DEFINED.items():
+        parameters = [x for x, _ in vocab.TABLES[name].parameters]
+        words = [{x: f'"{word}"'} for x, choices in cls.choices.items() for word in choices]
+        for given in words or [{}]:
+            call = f"({name} {' '.join(given.get(x, f'{x}1') for x in parameters)})"
+            marks = () if given == {"mode": '"linear"'} else pytest.mark.slow
+            yield pytest.param(call, id="-".join([name, *given.values()]), marks=marks)
+
+
+@pytest.mark.parametrize("call", list(spellings()))
+def test_check_has_a_say_on_each_name_in_each_mode(call, tmp_path):
+    guard = f":when (({'is-integer' if call.startswith('(Arg') else 'is-float'} {call}))"
+    rules = f"""
+    (rewrite {call} (Neg (Neg {call})) {guard} :name "true" :ruleset rounding)
+    (rewrite {call} (Add {call} {call}) {guard} :name "false" :ruleset rounding)
+    """
+    (path := tmp_path / "mine.egg").write_text(rules)
+    reports = Suite([path], examples=6).check(["true", "false"])
+    assert [report.verdict.status for report in reports] == ["passed", "failed"]
+
+
+def test_a_rule_that_holds_of_one_mode_fails_if_it_takes_any(tmp_path):
+    rules = """
+    (rewrite (Cos (Resize m c a n s x)) (Resize m c a n s (Cos x)) :name "any-mode")
+    (rewrite (Resize m c a n s (Mul x 3)) (Mul (Resize m c a n s x) 3) :name "scale-last")
+    """
+    assert [x.verdict.status for x in verdicts(rules, tmp_path)] == ["failed", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "place", "choice"),
+    [
+        ('(Pad "reflct" b a x v) x', "1:10", "reflect"),
+        ('(Neg (Resize "bilinear" c a s p x)) x', "1:15", "linear"),
+        ('(Resize m "half" a s p x) x', "1:10", "half_pixel"),
+        ('(ArgMax a t x) (ArgMax a "frist" x)', "1:25", "first"),
+        ('(Trilu s x k) x :when ((= s "up"))', "1:10", "upper"),
+        ('(Trilu s x k) x :when ((!= s "up"))', "1:33", "upper"),
+        ('(Resize m c a s (sampling "flor") x) x', "1:26", "floor"),
+    ],
+)
+def test_a_misspelt_mode_is_refused_with_the_choices(rule, place, choice):
+    with pytest.raises(st.Error, match=f'mine.egg:{place}.* can be .*"{choice}".*, but not "'):
+        builtin_rules().extended({"mine.egg": f"(rewrite {rule})"})
