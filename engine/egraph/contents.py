@@ -1,7 +1,8 @@
 """The elements of constants, for rules that look at them before they fold.
 
 The engine fills the table `contents` for the program's constants as it loads them, and by the rules
-below for those that other rules build. Nothing is evaluated until a helper asks.
+below for those that other rules build, or that repeat along an axis of symbolic size. Nothing is
+evaluated until a helper asks.
 """
 
 from __future__ import annotations
@@ -18,6 +19,9 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lists
+from saturant.graph.ops.base import Op
+from saturant.graph.sizes.expr import Shape, axes_of, symbols_of
+from saturant.graph.sizes.maps import IndexMap, shape_index
 
 _COMPUTING = (*vocab.GENERIC.values(), "Reduce", "Contract")
 _DERIVED = ("Splat", "Index", "View", *_COMPUTING, "Gather", "Concat")
@@ -48,16 +52,37 @@ def derivations(family: str) -> tuple[Rule, ...]:
     return tuple(_derivation(vocab.TABLES[name], family) for name in _DERIVED)
 
 
+def _applied(op: Op, operands: Sequence[Contents]) -> Contents | None:
+    """None unless the elements are the same whatever the symbolic sizes are."""
+    spread = next((x.spread for x in operands if x.spread), None)
+    if isinstance(op, core.Splat) and op.symbols():
+        op, spread = core.Splat(op.value, _once(op.shape)), op.shape
+    elif isinstance(op, core.View) and (spread or op.symbols()):
+        domain, source = op.map.domain, op.map.source
+        index = [0 if symbols_of(n) else i for i, n in zip(op.map.index, source, strict=True)]
+        repeated = (i for i, n in zip(shape_index(domain), domain, strict=True) if symbols_of(n))
+        if axes_of(*index) & axes_of(*repeated):
+            return None
+        op = core.View(IndexMap(_once(domain), _once(source), tuple(index)))
+        spread = domain if symbols_of(*domain) else None
+    elif spread and not isinstance(op, core.Elementwise | core.Cast):
+        return None
+    if op.symbols():
+        return None
+    return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)), spread)
+
+
+def _once(shape: Shape) -> Shape:
+    return tuple(1 if symbols_of(size) else size for size in shape)
+
+
 def _derivation(symbol: Declaration, family: str) -> Rule:
     count = len(symbol.sorts) - symbol.sorts.count(Sort.Tensor)
     span = SourceSpan(__file__, "", 0, 0)
 
     def apply(*args: Any) -> Contents | None:
         assert symbol.call is not None
-        op, operands = symbol.call(*args[:count]), args[count:]
-        if op.symbols():
-            return None
-        return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)))
+        return _applied(symbol.call(*args[:count]), args[count:])
 
     *args, node = (Variable(number, sort) for number, sort in enumerate(symbol.columns))
     *known, result = (Variable(-1 - n, Sort.Contents) for n in range(len(args) - count + 1))

@@ -182,6 +182,13 @@ class _Matcher:
             if (whole := bindings.get(atom.args[0])) is None:
                 return f"nothing in the program matches {text}"
             return f"the operand has to match {text}, but is {self.show(whole, Sort.Tensor)}"
+        if atom.symbol is vocab.CONTENTS and atom.args[0] in bindings:
+            guard = next((x for x in self._rule.query if atom.result in x.args), atom)
+            shown = self.show(bindings[atom.args[0]], Sort.Tensor)
+            return (
+                f"the guard {' '.join(guard.span.text.split())} takes a constant, but the elements"
+                f" of {shown} depend on an input or on a symbolic size"
+            )
         if atom.span is self._rule.span:
             return (
                 f"{self.show(bindings[atom.args[0]], Sort.Tensor)} reaches a step or a "

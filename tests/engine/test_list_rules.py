@@ -248,6 +248,33 @@ def test_a_guard_sees_the_elements_of_a_constant_and_of_nothing_else(guard, pass
     assert matched == {space.run.snapshot.classes[first]}
 
 
+POSITIVE = '(rewrite (Abs (Mul x c)) (Mul (Abs x) c) :when ((is-positive c)) :name "r")'
+
+
+def test_a_guard_sees_a_constant_that_is_broadcast_to_a_symbolic_size():
+    def program(x, y):
+        row, count = np.float32([1, 2, 3]), np.ones_like(x).sum(0)
+        known = [3, row, np.ones_like(x) + row]
+        return [abs(x * c) for c in (*known, -3, row - 1, count, np.tril(np.ones_like(x)), y)]
+
+    x = st.Spec("float32", ("n", 3))
+    space = search.saturate(trace(program, (x, x), {}).graph, book_with(POSITIVE), Budget())
+    snapshot = space.run.snapshot
+    matched = {eclass for firing in snapshot.firings["r"] for eclass in firing}
+    found = [snapshot.classes[port.node] in matched for port in space.graph.outputs]
+    assert found == [True] * 3 + [False] * 5
+
+
+def test_why_not_names_the_guard_that_finds_no_constant():
+    book, graph = book_with(POSITIVE), Program("(Abs (Mul a b))").graph
+    rule, outputs = next(x for x in book.rules if x.name == "r"), [graph.outputs[0].node]
+    run = saturate(graph.nodes, outputs, book, LOGICAL, Budget(), tables_of(rule))
+    reason = nearest_miss(rule, graph, run.snapshot).reason
+    assert reason.startswith(
+        "the guard (is-positive c) takes a constant, but the elements of Input"
+    )
+
+
 def test_why_not_names_the_part_that_does_not_match():
     text = "(Concat 1 (Concat 1 (MatMul a U:6x2) (MatMul a V:6x2)) (MatMul b W:6x2))"
     book, graph = book_with(MERGE), Program(text).graph

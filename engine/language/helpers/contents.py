@@ -13,6 +13,7 @@ from saturant.engine.language.helpers.registry import Function, Number, helper
 from saturant.engine.language.vocabulary import elementwise_op
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
+from saturant.graph.sizes.expr import Shape
 
 _SAMPLES = 4096
 
@@ -20,8 +21,10 @@ _SAMPLES = 4096
 class Contents:
     """A constant's elements. Only its statistics are kept, since weights are large."""
 
-    def __init__(self, evaluate: Callable[[], Any]) -> None:
+    def __init__(self, evaluate: Callable[[], Any], spread: Shape | None = None) -> None:
         self._evaluate = evaluate
+        self.spread = spread
+        """Its shape, if that is symbolic. It repeats along such axes, and `array` has them as 1."""
 
     def __repr__(self) -> str:
         return "a constant's elements"
@@ -111,7 +114,9 @@ def typical_magnitude(x: Contents) -> Number | None:
 
 
 @helper()
-def combine(function: Function, a: Contents, b: Contents) -> Contents:
+def combine(function: Function, a: Contents, b: Contents) -> Contents | None:
     """An elementwise function of two constants with as many elements, whatever their shapes."""
+    if a.spread != b.spread:
+        return None
     op = elementwise_op(function)
-    return Contents(lambda: op.evaluate({}, a.array().ravel(), b.array().ravel()))
+    return Contents(lambda: op.evaluate({}, a.array().ravel(), b.array().ravel()), a.spread)
