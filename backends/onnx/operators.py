@@ -18,12 +18,14 @@ from saturant.backends.onnx.functions import apply
 from saturant.backends.onnx.idioms import WrittenGraph
 from saturant.graph.definitions import functions, moves, norms, windows
 from saturant.graph.definitions.resize import Resize
-from saturant.graph.definitions.sampling import Stretch
+from saturant.graph.definitions.sampling import Stretch, scales_as_float
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.graph import Node
+from saturant.graph.notation.layout import ENDLESS
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 
 def whole(writer: WrittenGraph, node: Node) -> str | None:
@@ -89,9 +91,16 @@ def _log_sum_exp(writer: WrittenGraph, node: Node, op: named.ReduceLogSumExp) ->
     return writer.draft.add(op.name, x, writer.draft.literal(op.axes)) if op.axes else x
 
 
-def _log_softmax(writer: WrittenGraph, node: Node, op: norms.PreciseLogSoftmax) -> str:
-    ensure(len(op.axes) == 1, "ONNX takes one axis")
-    return writer.draft.add("LogSoftmax", writer.full(node.inputs[0]), axis=op.axes[0])
+def _softmax(
+    writer: WrittenGraph, node: Node, op: named.Softmax | named.LogSoftmax | norms.PreciseLogSoftmax
+) -> str:
+    """ONNX takes one axis, so adjacent ones are merged."""
+    first, end = min(op.axes, default=0), max(op.axes, default=0) + 1
+    ensure(len(op.axes) == end - first, "ONNX takes one axis")
+    shape, draft = node.type.shape, writer.draft
+    merged = (*shape[:first], product(shape[first:end]), *shape[end:])
+    x = draft.reshape(writer.full(node.inputs[0]), shape, merged)
+    return draft.reshape(draft.add(op.name.removeprefix("Precise"), x, axis=first), merged, shape)
 
 
 def _arg_extreme(writer: WrittenGraph, node: Node, op: functions.ArgMax) -> str:
@@ -101,16 +110,22 @@ def _arg_extreme(writer: WrittenGraph, node: Node, op: functions.ArgMax) -> str:
 def _pad(writer: WrittenGraph, node: Node, op: moves.Pad) -> str:
     ensure(op.mode != "symmetric", "ONNX has no symmetric padding")
     shape, draft = writer.graph.nodes[node.inputs[0]].type.shape, writer.draft
-    for size, *widths in zip(shape, op.before, op.after, strict=True):
+    (x, value), before, after = map(writer.full, node.inputs), op.before, op.after
+    starts, cuts = (tuple(ar.maximum(-n, 0) for n in side) for side in (before, after))
+    if op.mode != "constant" and any(n != 0 for n in starts + cuts):
+        # Runtimes differ in whether they crop before they take the padding from x.
+        ends = [size - n if n != 0 else ENDLESS for size, n in zip(shape, cuts, strict=True)]
+        x = draft.add("Slice", x, draft.sizes(starts), draft.sizes(ends))
+        shape = tuple(size - a - b for size, a, b in zip(shape, starts, cuts, strict=True))
+        before, after = (tuple(ar.maximum(n, 0) for n in side) for side in (before, after))
+    for size, *widths in zip(shape, before, after, strict=True):
         cropped = sum(ar.maximum(-n, 0) for n in widths)
-        may_crop = op.mode == "constant" and ar.at_most(cropped + 1, size)
-        ensure(cropped == 0 or may_crop, "runtimes differ in how they crop")
+        ensure(cropped == 0 or ar.at_most(cropped + 1, size), "runtimes differ in how they crop")
         for width in (n for n in widths if n != 0):
             is_wide = op.mode == "reflect" and ar.at_most(size, width)
             is_wide |= op.mode == "wrap" and not ar.at_most(width, size)
             ensure(not is_wide, "runtimes go round an axis only once")
-    x, value = map(writer.full, node.inputs)
-    widths_of, opset = draft.sizes(op.before + op.after), 19 * (op.mode == "wrap")
+    widths_of, opset = draft.sizes(before + after), 19 * (op.mode == "wrap")
     return draft.add("Pad", x, widths_of, value, mode=op.mode, opset=opset)
 
 
@@ -175,7 +190,8 @@ def _scale(s: Stretch) -> np.float32:
     if isinstance(s.old, int):
         fits = s.new == int(np.float32(s.old) * scale) and (s.new != s.old or up == down)
     else:
-        fits = s.new == ar.floordiv(s.old * up, down) and float(scale) * down == up
+        is_alike = float(scale) * down == up or scales_as_float(up, down)
+        fits = s.new == ar.floordiv(s.old * up, down) and is_alike
     ensure(fits, "no float gives its size")
     return scale
 
@@ -203,6 +219,7 @@ _WRITERS: Mapping[type[Op], Callable[[WrittenGraph, Node, Any], str]] = {
     **dict.fromkeys((moves.DepthToSpace, moves.SpaceToDepth), _shuffle),
     **dict.fromkeys((windows.AveragePool, windows.LpPool, windows.MaxPool), idioms.pool),
     **dict.fromkeys((named.LayerNorm, named.RmsNorm), lambda w, node, _: idioms.norm(w, node)),
+    **dict.fromkeys((named.Softmax, named.LogSoftmax, norms.PreciseLogSoftmax), _softmax),
     named.Clip: _clip,
     named.Elu: _elu,
     named.HardSigmoid: _hard_sigmoid,
@@ -213,7 +230,6 @@ _WRITERS: Mapping[type[Op], Callable[[WrittenGraph, Node, Any], str]] = {
     moves.Trilu: lambda w, node, op: _same(w, node, op, upper=int(op.side == "upper")),
     norms.BatchNorm: _batch_norm,
     norms.LRN: _response_norm,
-    norms.PreciseLogSoftmax: _log_softmax,
     windows.ConvTranspose: lambda w, node, _: idioms.convolution(w, node),
     Resize: _resize,
 }
@@ -221,6 +237,7 @@ _WRITERS: Mapping[type[Op], Callable[[WrittenGraph, Node, Any], str]] = {
 #: What runtimes take beside f32.
 _DTYPES: Mapping[type[Op], frozenset[DType]] = {
     **dict.fromkeys((named.Clip, windows.AveragePool, windows.MaxPool), FLOATS),
+    **dict.fromkeys((named.Softmax, named.LogSoftmax), FLOATS),
     **dict.fromkeys((moves.Tile, moves.Trilu), FLOATS | {DType.i64}),
     moves.Pad: FLOATS | {DType.i32, DType.i64, DType.i8, DType.u8},
 }

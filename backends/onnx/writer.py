@@ -95,8 +95,6 @@ class Writer(WrittenGraph):
                 return pooled or functions.reduce(draft, function, dtype, names[0], axes)
             case named.ReduceMean(axes):
                 return functions.reduce(draft, "ReduceMean", dtype, names[0], axes)
-            case named.Softmax((axis,)) | named.LogSoftmax((axis,)):
-                return draft.add(op.name, names[0], axis=axis)
             case core.Gather(axis):
                 is_wide = types[1].dtype in (DType.i32, DType.i64)
                 places = names[1] if is_wide else draft.cast(names[1], DType.i64)

@@ -53,7 +53,10 @@ class Sweep:
         end = self.before + extent
         count = ar.ceildiv(end + self.after - self.span, self.stride) + 1
         count = ar.minimum(count, ar.ceildiv(end, self.stride))
-        return replace(self, after=ar.maximum(self.reach(count) - end, 0))
+        after = ar.maximum(self.reach(count) - end, 0)
+        if not isinstance(after, int):  # The most that any extent needs gives as many windows.
+            after = ar.minimum(self.after + self.stride - 1, self.span - 1)
+        return replace(self, after=after)
 
 
 Sweeps: TypeAlias = Sequence[Sweep]

@@ -8,10 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
+
+#: Up to this size, a fraction must give the sizes that its float gives, to take its place.
+_TRIED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,13 @@ class Stretch:
         """A distance in the result as a distance in the input."""
         up, down = self.ratio
         return distance / self.rounded(distance) if self.is_rounded else distance * down / up
+
+
+def scales_as_float(up: int, down: int) -> bool:
+    """Whether sizes times a fraction round down as they do times the nearest f32."""
+    tried = np.arange(_TRIED)
+    in_floats = np.floor(tried.astype("f") * np.float32(up / down))
+    return np.array_equal(in_floats, tried * float(up) // down)
 
 
 def _half_pixel(i: Tensor, s: Stretch) -> Tensor:

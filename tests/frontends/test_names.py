@@ -214,6 +214,38 @@ def test_images_of_any_size_are_written_whole():
     assert_written(from_onnx(calls, "1,4,h,w_"), None, wanted, *images)
 
 
+CEILING = "kernel_shape = [3, 2], strides = [2, 3], pads = [1, 0, 1, 1], ceil_mode = 1"
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        (f"y = MaxPool<{CEILING}>(x)", 19),
+        (f"y = AveragePool<{CEILING}>(x)", 19),
+        (f"y = AveragePool<{CEILING}, count_include_pad = 1>(x)", 19),
+        (
+            's = Constant<value_floats = [1.0, 1.0, 0.6, 1.7]>() y = Resize<mode="cubic">(x, , s)',
+            19,
+        ),
+        (f'{ints(p=[0, 0, 2, -1, 0, 0, -1, 2])} y = Pad<mode = "reflect">(x, p)', 19),
+        ("y = LogSoftmax<axis = 1>(x)", 11),
+        ("y = Softmax<axis = 2>(x)", 11),
+    ],
+    ids=["max", "average", "counted", "cubic", "crop", "log-softmax", "softmax"],
+)
+@pytest.mark.parametrize("sides", ["7,9", pytest.param("h,w_", marks=pytest.mark.slow)])
+def test_awkward_forms_are_written_whole_too(body, opset, sides):
+    built = model(f"float[1,2,{sides}] x", body, opset)
+    shapes = [(7, 9)] if sides == "7,9" else [(7, 9), (4, 4), (5, 5), (6, 10)]
+    images = [RANDOM.normal(size=(1, 2, *shape)).astype("f") for shape in shapes]
+    found = assert_written(built, None, [built.graph.node[-1].op_type], *images)
+    assert sides != "7,9" or found.total() <= 3
+    reference = st.compile(built, target="reference")
+    for x in images[1:]:
+        fixed = model(f"float{list(x.shape)} x", body, opset)
+        assert_same(reference(x), st.compile(fixed, target="reference")(x), 1e-4, 1e-5)
+
+
 def test_a_log_softmax_is_written_whole_where_no_rule_may_rename_it():
     assert operators(st.optimize(from_onnx(["LogSoftmax(x)"]), math="exact")) == {"LogSoftmax": 1}
 

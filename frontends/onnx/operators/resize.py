@@ -16,7 +16,13 @@ import numpy as np
 
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.definitions.resize import MODES, Resize, interpolate
-from saturant.graph.definitions.sampling import COORDINATES, ROUNDINGS, Sampling, Stretch
+from saturant.graph.definitions.sampling import (
+    COORDINATES,
+    ROUNDINGS,
+    Sampling,
+    Stretch,
+    scales_as_float,
+)
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
@@ -27,8 +33,6 @@ from saturant.graph.sizes.expr import Size
 
 #: A scale that is the nearest float to a fraction with at most this denominator is that fraction.
 _SIMPLE = 4096
-#: Up to this size, a fraction must give the sizes that its float gives, to take its place.
-_TRIED = 1 << 14
 
 _POLICIES = {None: None, "stretch": None, "not_larger": min, "not_smaller": max}
 _CROP = "tf_crop_and_resize"
@@ -49,8 +53,7 @@ def _scaled_size(call: OnnxCall, old: Size, scale: float) -> Size:
         return ar.floordiv(old * exact.numerator, exact.denominator)
     if isinstance(old, int):
         return int(np.float32(old) * np.float32(scale))
-    tried = np.arange(_TRIED)
-    if np.array_equal(np.floor(tried.astype("f") * np.float32(scale)), tried * float(up) // down):
+    if scales_as_float(up, down):
         return ar.floordiv(old * up, down)
     size = (scalar(call.builder, old, DType.i64).cast(DType.f32) * scale).cast(DType.i64)
     return call.builder.count(size.node, ar.floordiv(old * up, down))
