@@ -29,12 +29,7 @@ _KEY = "saturant.weight"
 
 def without_weights(file: BinaryIO, weights: list[Array]) -> bytes:
     """A model's bytes, less those of its large initialisers, which are added to `weights`."""
-    try:
-        return _message(file, os.fstat(file.fileno()).st_size, _PATH, weights)
-    except DecodeError:
-        weights.clear()
-        file.seek(0)
-        return file.read()  # It is for protobuf to say whether this is a model.
+    return _message(file, os.fstat(file.fileno()).st_size, _PATH, weights)
 
 
 def bytes_of(tensor: onnx.TensorProto, weights: Sequence[Array]) -> Array | None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
+from saturant.graph import in_place
 from saturant.lowering.memory import overwriting
 from saturant.tools.verify.schedules import ScheduleFault
 from tests.api.models import normal, parse
@@ -85,7 +86,7 @@ def test_a_sum_and_its_norm_each_take_a_place(target, cost):
 
 
 def test_the_checker_knows_whose_row_is_read(monkeypatch):
-    monkeypatch.setattr(overwriting, "reads_own_row", lambda *_: True)
+    monkeypatch.setattr(in_place, "reads_own_row", lambda *_: True)
     with pytest.raises(ScheduleFault, match="can overlap"):
         run(UNSAFE["another row's sum"], "cpu", cost="launches", cache=False)
 

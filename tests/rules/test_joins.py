@@ -1,5 +1,8 @@
 """Folds along a long concatenation, as folds of its parts."""
 
+import numpy as np
+
+import saturant as st
 from tests.rules.cases import table_test
 
 ROWS, COLUMNS = "(Concat 1 a:4xn b:4x2)", "(Concat 0 a:nx4 b:2x4)"
@@ -29,3 +32,10 @@ CASES = {
 }
 
 test_rule = table_test("joins", CASES, folder="slices")
+
+
+def test_so_many_symbolic_parts_that_their_sum_is_one_size():
+    specs = tuple(st.Spec("f4", (f"n{number}", 2)) for number in range(40))
+    program = st.compile(lambda *parts: np.concatenate(parts).max(0), specs)
+    parts = [np.full((number % 3, 2), number, "f4") for number in range(40)]
+    np.testing.assert_array_equal(program(*parts), [38, 38])

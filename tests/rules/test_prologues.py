@@ -117,4 +117,6 @@ def test_attention_is_one_kernel_by_default(length, target, threads):
     space = st.saturate(
         lambda q, k, v: softmax(q @ k.mT / 8) @ v, (heads,) * 3, target=target, threads=threads
     )
-    assert space.extract().summary.pool_bytes == 0
+    *packing, (attention,) = (launch.kernels for launch in space.extract().launches)
+    assert attention.ops.count("Contract") == 2
+    assert all(kernel.kind == "encode" for kernels in packing for kernel in kernels)

@@ -16,7 +16,7 @@ class Machine:
 
 
 def rows_of(function, *arguments, seconds):
-    plan = st.compile(function, arguments).plan
+    plan = st.compile(function, arguments, without="encoding").plan
     return roofline(plan, [seconds] * len(plan.launches), Machine()).rows
 
 
