@@ -85,7 +85,10 @@ class Roofline:
         launches = min(node.launches, 1) + max(node.launches - 1, 0) * crowd
         if node.spilled_bytes:
             busy += node.spilled_bytes / self._bandwidth(node.scratch_bytes * device.cores)
-        if cached := node.bytes_packed + node.bytes_reread * _REREAD_SHARE:
+        cached = node.bytes_packed + node.bytes_reread * _REREAD_SHARE
+        if node.bytes_reread and all(node.bytes_read > x.bytes for x in device.caches):
+            busy += node.bytes_reread * _EXPOSED / device.memory_bytes_per_second
+        if cached:
             busy += cached / self._bandwidth(max((x.bytes for x in device.caches[:2]), default=0))
         work = (busy + node.scattered / device.scattered_per_second) / share
         gained = node.bytes_written * max(node.growth - 1, 0) * (node.kind == "store")

@@ -5,8 +5,10 @@ They are expressions in a kernel's sizes, and give numbers for numbers.
 
 from __future__ import annotations
 
-from functools import partial
-from typing import NamedTuple
+import heapq
+import itertools
+from functools import lru_cache, partial
+from typing import NamedTuple, cast
 
 from saturant.graph.dtypes import DType
 from saturant.graph.sizes.arithmetic import content
@@ -32,6 +34,14 @@ _FEWEST_PANELS = 4
 _MOST_PANELS = 4
 #: With fewer panels than this, one such tile more or less unbalances two or four threads.
 _NARROW = 64
+#: With fewer blocks than this for each thread, one more or less leaves a thread idle for long.
+_UNEVEN = 8
+#: What a block spends on its right operand, in rows: to read it in panels, and to pack it first.
+_READING_ROWS, _PACKING_ROWS = 3, 12
+#: What it spends to pack its left operand, in panels.
+_PACKING_PANELS = 0.25
+#: The share of the time that a finer cut must save.
+_WORTH_CUTTING = 0.04
 #: The most register tiles in the rows of a stream's block, and in all workers' blocks together.
 _MOST_STREAM_STRIPS, _ALL_STREAM_STRIPS = 16, 64
 
@@ -153,7 +163,37 @@ class ProductCut(NamedTuple):
             along = maximum(along, ceildiv(panels, maximum(fitting, _FEWEST_PANELS)))
         _, abreast, applies = low_tile(self.m, panels, target)
         group = applies * (abreast - 1) + 1
-        return share(self.m, down, target.tile_rows), share(n, along * group, panel) * group
+        height, width = (
+            share(self.m, down, target.tile_rows),
+            share(n, along * group, panel) * group,
+        )
+        if group == 1 and all(isinstance(x, int) for x in (self.batch, self.m, n, height, width)):
+            return _evened(self, n, height, width, panel)
+        return height, width
+
+
+@lru_cache(1 << 10)
+def _evened(cut: ProductCut, n: int, height: int, width: int, panel: int) -> tuple[int, int]:
+    """A block's height and width, or slightly less where the threads then finish sooner."""
+    batch, m = cast(int, cut.batch), cast(int, cut.m)
+
+    def sides(extent: int, tile: int) -> list[int]:
+        return [min(tile, extent - start) for start in range(0, extent, tile)]
+
+    def time(tile: tuple[int, int]) -> float:
+        ends = [0.0] * cut.threads
+        for _, rows, columns in itertools.product(range(batch), *map(sides, (m, n), tile)):
+            rows += _READING_ROWS if cut.is_packed else _PACKING_ROWS
+            spent = rows * (columns / panel + _PACKING_PANELS * (not cut.left_in_place))
+            heapq.heapreplace(ends, ends[0] + spent)
+        return max(ends)
+
+    down, along = -(-m // height), -(-n // width)
+    if not cut.threads < batch * down * along < _UNEVEN * cut.threads:
+        return height, width
+    heights = (cast(int, share(m, down + more, cut.target.tile_rows)) for more in range(3))
+    best = min(itertools.product(heights, range(width, 0, -panel)[:3]), key=time)
+    return best if time(best) < (1 - _WORTH_CUTTING) * time((height, width)) else (height, width)
 
 
 def stream_height(
@@ -161,9 +201,9 @@ def stream_height(
 ) -> Size:
     """The rows in a CPU's block of a stream with products, for so many matrices or pieces of them.
 
-    Each block packs its own tiles of the right operands, so blocks are few and tall. None has more
-    register tiles than `strips`, if that is given.
+    Each block packs its own tiles of the right operands, so blocks are few and tall, and as many
+    for each thread. None has more register tiles than `strips`, if that is given.
     """
     most = min(max(_ALL_STREAM_STRIPS // threads, FEWEST_STRIPS), strips or _MOST_STREAM_STRIPS)
     needed, wanted = ceildiv(rows, most * target.tile_rows), ceildiv(threads, maximum(matrices, 1))
-    return share(rows, maximum(needed, wanted), target.tile_rows)
+    return share(rows, maximum(ceildiv(needed, wanted), 1) * wanted, target.tile_rows)

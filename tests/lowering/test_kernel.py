@@ -1,8 +1,11 @@
 import pytest
 
+from saturant.graph.dtypes import DType
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.blocks import ProductCut
 from saturant.graph.sizes.expr import evaluate, symbol
+from saturant.graph.target import TARGETS
 from saturant.lowering.ir import ContractPhase, MapPhase, ReducePhase, Slot
 from tests.backends.cpu.kernels.harness import Writer, packed
 
@@ -138,3 +141,10 @@ def test_scratch_across_few_rows_is_no_more_than_they_need():
     j, i = w.axes(S, B)
     lowered = w.finish(w.softmax(w.input(j, i), j), [j, i], [i]).lower()
     assert evaluate(lowered.scratch_bytes, {"B": 2, "S": 10**6}) < 9 * 10**6
+
+
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(257, 384, 1536), (257, 1536, 384)])
+def test_a_few_large_blocks_are_as_many_for_each_thread(rows, columns, depth):
+    cut = ProductCut(1, rows, columns * depth, False, True, TARGETS["cpu:avx512"], threads=2)
+    height, width = cut.rectangle(columns, depth, DType.f32)
+    assert columns % width == 0 and -(-rows // height) * (columns // width) % 2 == 0

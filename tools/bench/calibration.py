@@ -63,9 +63,8 @@ def _functions(x: Any) -> Any:
 
 
 def _single_elements(x: Any) -> Any:
-    """Rows so short that finishing their reductions is most of the work, and a sparse load."""
-    weights = np.exp(x - x.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True), x.reshape(-1)[::5] + 1
+    """Elements so far apart that each is loaded alone, as a window across channels is."""
+    return np.maximum(np.maximum(x[:, 0], x[:, 1]), np.maximum(x[:, 2], x[:, 3]))
 
 
 def _passes(steps: int, x: Any) -> Any:
@@ -86,7 +85,7 @@ def _probes(nominal: DeviceProfile) -> Iterator[tuple[str, _Probe]]:
 
     yield "product_flops", _products()
     yield "map_flops", _Probe(_functions, (nominal.cores << 7, 768))
-    yield "scattered_per_second", _Probe(_single_elements, (nominal.cores << 12, 16))
+    yield "scattered_per_second", _Probe(_single_elements, (nominal.cores << 14, 5))
     yield "launch_seconds", passes(nominal.cores * _SHARE_BYTES, 4 * _STEPS)
     _, own, shared = (level.bytes for level in nominal.caches)
     yield "cache 1", passes(own / 4, _STEPS)
