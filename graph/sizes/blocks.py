@@ -138,7 +138,10 @@ class ProductCut(NamedTuple):
         """
         strips = ceildiv(self.m, self.target.tile_rows)
         needed = ceildiv(strips, fitting_strips(row_bytes, self.target, self.most_strips))
-        height = share(self.m, maximum(needed, self._parts), self.target.tile_rows)
+        # Each block reads all the weights, so low ones are free only while those stay in cache.
+        is_far = isinstance(self.row_work, int) and 4 * self.row_work > self.target.caches[1]
+        parts = (self._replace(left_in_place=False) if is_far else self)._parts
+        height = share(self.m, maximum(needed, parts), self.target.tile_rows)
         if self.is_packed:
             return height, 1
         runs = ceildiv(self.threads * _RUNS_PER_THREAD, maximum(self.batch, 1))
