@@ -45,7 +45,7 @@ from saturant.graph.types import Encoding, TensorType
 _OUTSIDE_EPILOGUE = 0.8
 #: The wait for each weight that is packed from beyond the core, as scattered elements. A panel's
 #: rows are short, and so are no stream to the processor.
-_FAR_PACKING = 1.0
+_FAR_PACKING = 0.6
 #: Single elements cost so many times as much in a tensor that is far too large for the core's
 #: caches, where each is a miss.
 _FAR_ELEMENTS = 2
