@@ -11,7 +11,7 @@ import inspect
 from typing import Any
 
 from saturant.engine.language.model import Declaration, Kind, Sort
-from saturant.graph.definitions import base, functions, moves, norms, resize
+from saturant.graph.definitions import base, functions, grids, moves, norms, quantisation, resize
 from saturant.graph.definitions import windows as pools
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, lists, mixes, named, windows
@@ -82,8 +82,10 @@ _CLASSES = [
         pools,
         moves,
         resize,
+        grids,
         norms,
         functions,
+        quantisation,
         mixes,
         jagged,
         lists,

@@ -17,20 +17,12 @@ def checked(indices: Tensor, extent: Size) -> Tensor:
     return iota(indices.builder, extent).then(core.Gather(0), indices)
 
 
-def gather_points(x: Tensor, axis: int, positions: Sequence[Tensor]) -> Tensor:
-    """Index consecutive axes from `axis` by positions that broadcast and are known in range."""
-    flat, stop = positions[0], axis + len(positions)
-    for position, size in zip(positions[1:], x.shape[axis + 1 : stop], strict=True):
-        flat = flat * size + position
-    return layout.merge(x, axis, stop).then(core.Gather(axis), flat)
-
-
 def gather(x: Tensor, axis: int, indices: Sequence[Tensor]) -> Tensor:
     """Index consecutive axes from `axis` by indices that broadcast, each checked by itself."""
     if len(indices) == 1:
         return x.then(core.Gather(axis), *indices)
     sizes = x.shape[axis : axis + len(indices)]
-    return gather_points(x, axis, list(map(checked, indices, sizes)))
+    return layout.gather_points(x, axis, list(map(checked, indices, sizes)))
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -38,13 +30,13 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     require(x.rank == indices.rank, f"the indices have rank {indices.rank}, not {x.rank}")
     positions = [iota(x.builder, size, x.rank - 1 - at) for at, size in enumerate(x.shape)]
     positions[axis] = checked(indices, x.shape[axis])
-    return gather_points(x, 0, positions)
+    return layout.gather_points(x, 0, positions)
 
 
 def diagonal(x: Tensor, first: int, second: int) -> Tensor:
     """The elements whose positions on two axes of one size agree, along a new last axis."""
     square = layout.move_axes(x, [first, second], [-2, -1]).resize(x.rank - 1, x.shape[first])
-    return gather_points(square, x.rank - 2, [iota(x.builder, x.shape[first])] * 2)
+    return layout.gather_points(square, x.rank - 2, [iota(x.builder, x.shape[first])] * 2)
 
 
 def diagonal_band(x: Tensor, offset: int, first: int, second: int) -> tuple[int, int, Size]:

@@ -251,3 +251,11 @@ def steps(builder: Builder, start: Size, stop: Size, step: int) -> Tensor:
     positions = iota(builder, ar.ceildiv(ar.maximum(span, 0), abs(step)))
     scaled = positions if step == 1 else positions * step
     return scaled if start == 0 else scaled + start
+
+
+def gather_points(x: Tensor, axis: int, positions: Sequence[Tensor]) -> Tensor:
+    """Index consecutive axes from `axis` by positions that broadcast and are known in range."""
+    flat, stop = positions[0], axis + len(positions)
+    for position, size in zip(positions[1:], x.shape[axis + 1 : stop], strict=True):
+        flat = flat * size + position
+    return merge(x, axis, stop).then(core.Gather(axis), flat)

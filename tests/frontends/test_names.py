@@ -34,6 +34,7 @@ POOL = "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"
 ONE, NONE, WIDTHS = "(dims 1 1)", "(dims 0 0)", "(dims 0 0 1 2) (dims 0 0 0 1)"
 NEAREST = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
 SHIFTED = "(s := x - x.max(3, keepdims=True))"
+ATTEND = "F.scaled_dot_product_attention(x, x, x"
 
 # fmt: off
 CASES = [
@@ -116,26 +117,55 @@ CASES = [
     Case('(Resize "cubic" "align_corners" _ _ _ x)', "Resize",
          'Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, , twice)',
          "F.interpolate(x, scale_factor=2, mode='bicubic', align_corners=True)"),
+    Case('(GridSample "linear" "border" "half_pixel" x _)',
+         onnx='GridSample<padding_mode = "border">(x, grid)'),
+    Case('(QuantizeLinear "unshifted" _ 0 x _ _)', onnx="QuantizeLinear(x, six)"),
+    Case('(DequantizeLinear "shifted" 3 0 _ _ _)',
+         onnx="DequantizeLinear<axis = -1>(bytes, row, bytes_zero)"),
+]
+#: Names that only rules have, and that a written model shows as their parts.
+SYNONYMS = [
+    Case("(CumSum 3 x)", onnx="CumSum(x, three)", numpy="x.cumsum(3)"),
+    Case('(CumSum 3 (Cast "f64" x))', torch="x.cumsum(3)"),
+    Case("(CumProd 3 _)", torch="x.cumprod(3)", numpy="x.cumprod(3)"),
+    Case("(Rsqrt x)", torch="x.rsqrt()", numpy="1 / np.sqrt(x)"),
+    Case("(Square x)", onnx="Mul(x, x)", torch="x.square()", numpy="np.square(x)"),
+    Case("(Gemm x _ _)", "", "Gemm(x, matrix, row)", "F.linear(x, matrix, row)",
+         "x @ matrix + row"),
+    Case("(SwiGLU x _)", "", "SwiGLU(x, x)", "F.silu(x) * row",
+         "x * (1 / (1 + np.exp(-x))) * row"),
+    Case("(SafeAttention _ _ x)", onnx="Attention(x, x, x)"),
+    Case("(SafeAttention _ _ x)", onnx="Attention<is_causal = 1>(x, x, x)"),
+    Case("(SafeAttention _ _ x)", onnx="Attention(x, x, x, mask)"),
+    Case("(Attention (Mul (MatMul x (flipped x)) _) x)", torch=f"{ATTEND})",
+         numpy="(e := np.exp((s := x @ x.mT * 0.5) - s.max(3, keepdims=True)))"
+               " / e.sum(3, keepdims=True) @ x"),
+    Case("(Attention x _)", onnx="MatMul(weights, matrix)"),
+    Case("(Attention (Where _ _ _) x)", torch=f"{ATTEND}, is_causal=True)"),
+    Case("(Attention (Add _ _) x)", torch=f"{ATTEND}, mask)"),
 ]
 # fmt: on
 FRONT_ENDS = ("onnx", "torch", "numpy")
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(0, 3, (1, 4, 4, 6)).astype("f")
-WEIGHTS = {
-    name: RANDOM.uniform(0.5, 1, shape).astype("f")
-    for name, shape in {"v": 4, "row": 6, "w": (4, 4, 3, 3)}.items()
-}
+SHAPES = {"v": 4, "row": 6, "w": (4, 4, 3, 3), "matrix": (6, 6), "mask": (4, 4)}
+SHAPES["grid"] = (1, 3, 5, 2)
+WEIGHTS = {name: RANDOM.uniform(0.5, 1, shape).astype("f") for name, shape in SHAPES.items()}
 
 
-def cases_of(front_end):
-    return [case for case in CASES if getattr(case, front_end)]
+def cases_of(front_end, cases=CASES):
+    return [case for case in cases if getattr(case, front_end)]
 
 
 def from_onnx(calls, shape="1,4,4,6", opset=24):
     from onnx.numpy_helper import from_array
 
     given = ints(last=[3], pads=[0, 0, 1, 2, 0, 0, 0, 1], repeats=[1, 1, 2, 3], sizes=[1, 4, 7, 9])
+    given += f"""
+        {ints(three=3)} bytes = Cast<to = 3>(x) weights = Softmax(x)
+        bytes_zero = Constant<value = int8[6] {{0, 1, 2, 3, 4, 5}}>()
+    """
     body = " ".join(f"y{at} = {call}" for at, call in enumerate(calls))
     outputs = " ".join(f"y{at}" for at in range(len(calls)))
     built = model(f"float[{shape}] x", f"{given} {body}", opset, outputs)
@@ -144,10 +174,10 @@ def from_onnx(calls, shape="1,4,4,6", opset=24):
     return built
 
 
-def source(front_end, texts):
+def source(front_end, texts, opset=24):
     """A program with an output for each text, and its arguments."""
     if front_end == "onnx":
-        return from_onnx(texts), (X,)
+        return from_onnx(texts, opset=opset), (X,)
     scope = {"np": np, "F": torch.nn.functional, "widths": ((0, 0), (0, 0), (1, 0), (2, 1))}
     if front_end == "numpy":
         return eval(f"lambda x: ({', '.join(texts)},)", scope | WEIGHTS), (X,)
@@ -156,9 +186,16 @@ def source(front_end, texts):
 
 
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
-def test_each_name_matches_its_operator(front_end):
-    cases = cases_of(front_end)
-    program, arguments = source(front_end, [getattr(case, front_end) for case in cases])
+@pytest.mark.parametrize(
+    ("table", "opset"),
+    [
+        pytest.param(CASES, 24, id="names"),
+        pytest.param(SYNONYMS, 29, id="synonyms", marks=pytest.mark.slow),
+    ],
+)
+def test_each_name_matches_its_operator(front_end, table, opset):
+    cases = cases_of(front_end, table)
+    program, arguments = source(front_end, [getattr(case, front_end) for case in cases], opset)
     graph = pipeline.load(program, (arguments, {}), Options()).model.graph
     is_input = f"(= (position x) {graph.inputs[0].node})"
     rules = "(relation seen (Tensor))" + "".join(

@@ -15,6 +15,8 @@ from saturant.tools.check.suite import Suite
 from tests.frontends.onnx.models import ints, model
 from tests.rules.cases import assert_same
 
+#: How the names of the operations that give integers begin.
+INTEGRAL = ("Arg", "Quantize")
 RESIZE = '(Resize "nearest" coordinates along sizes how {})'
 EARLY_SINE = f"""
 (rewrite (Sin {RESIZE.format("x")}) {RESIZE.format("(Sin x)")} :name "resize-last" :ruleset exact)
@@ -32,6 +34,21 @@ def test_a_rule_builds_one_and_the_plan_holds_its_definition(size, tmp_path):
     kernels = [kernel for launch in program.plan.launches for kernel in launch.kernels]
     assert [kernel.ops[-1] for kernel in kernels] == ["Sin", "Gather"]
     assert_same(program(x), st.compile(built, target="reference")(x))
+
+
+@pytest.mark.slow
+def test_a_rule_moves_a_transpose_onto_quantised_bytes(tmp_path):
+    rule = """
+    (rewrite (Transpose order (DequantizeLinear form _ 0 q scale zero))
+             (DequantizeLinear form 0 0 (Transpose order q) scale zero)
+      :when ((= 1 (elements scale)) (= 1 (elements zero))) :name "move-bytes" :ruleset exact)
+    """
+    assert [x.verdict.status for x in verdicts(rule, tmp_path)] == ["passed"]
+    given = "s = Constant<value_float = 0.3>() z = Constant<value = int8 {0}>()"
+    built = model("int8[n,5] q", f"{given} x = DequantizeLinear(q, s, z) y = Transpose(x)")
+    program, q = st.compile(built, rules=tmp_path / "mine.egg"), np.int8([range(-2, 3)] * 3)
+    assert "move-bytes" in program.plan.rules_fired
+    assert_same(program(q), q.T * np.float32(0.3))
 
 
 def test_a_file_may_declare_such_a_name_itself(tmp_path):
@@ -83,7 +100,7 @@ def test_check_draws_each_alone_and_as_an_operand(name, tmp_path):
     (rewrite {call} (Neg (Neg {call})) :when ((is-float {call})) :name "alone" :ruleset exact)
     (rewrite (Neg (Neg {call})) {call} :name "inner" :ruleset exact)
     """
-    if name.startswith("Arg"):
+    if name.startswith(INTEGRAL):
         rules = rules.replace("is-float", "is-integer")
     for report in verdicts(rules, tmp_path):
         assert report.ok and report.verdict.instances > 0, report.explain()
@@ -96,13 +113,13 @@ def spellings():
         words = [{x: f'"{word}"'} for x, choices in cls.choices.items() for word in choices]
         for given in words or [{}]:
             call = f"({name} {' '.join(given.get(x, f'{x}1') for x in parameters)})"
-            marks = () if given == {"mode": '"linear"'} else pytest.mark.slow
+            marks = () if (name, given) == ("Resize", {"mode": '"linear"'}) else pytest.mark.slow
             yield pytest.param(call, id="-".join([name, *given.values()]), marks=marks)
 
 
 @pytest.mark.parametrize("call", list(spellings()))
 def test_check_has_a_say_on_each_name_in_each_mode(call, tmp_path):
-    guard = f":when (({'is-integer' if call.startswith('(Arg') else 'is-float'} {call}))"
+    guard = f":when (({'is-integer' if call[1:].startswith(INTEGRAL) else 'is-float'} {call}))"
     rules = f"""
     (rewrite {call} (Neg (Neg {call})) {guard} :name "true" :ruleset rounding)
     (rewrite {call} (Add {call} {call}) {guard} :name "false" :ruleset rounding)

@@ -220,12 +220,16 @@ class Estimator:
         inner.negative, inner.ties = self.negative, self.ties
         found = [x._replace(radius=_unmarked(x)) for x in operands]
         places: dict[int, Array] = {}
+        casts = (i for i, x in enumerate(nodes) if x.op == core.Cast(DType.i64))
+        indexing = set(needed(nodes, *casts))
         for part, step in enumerate(nodes[len(operands) :], len(operands)):
             if part in placing:
                 places[part] = meaning(step.op, self.symbols, [places[x] for x in step.inputs])
                 found.append(Estimate(inner._held(places[part], step.type.dtype)))
             else:
-                found.append(inner.estimate(part, [found[x] for x in step.inputs]))
+                found.append(inner.estimate(part, terms := [found[x] for x in step.inputs]))
+                if part in indexing and step.op.name in ("Add", "Sub"):
+                    found[-1] = _exact_where_whole(found[-1], terms)
         if owner in self.ties:
             value = np.where((value == 0) & (found[-1].value == 0), found[-1].value, value)
         return Estimate(value, _unmarked(found[-1]))
@@ -287,7 +291,10 @@ class Estimator:
         radii = [x.radii for x in operands]
         if isinstance(op, core.Gather):
             moved = self._meaning(op, radii[0], operands[1].value)
-            return np.full_like(moved, np.inf) if radii[1].any() else moved
+            # Within a definition, such as a grid's, one doubtful index spoils only what it takes.
+            doubts = radii[1] != 0 if self.owner is not None else np.asarray(radii[1].any())
+            later = (1,) * (radii[0].ndim - 1 - op.axis)
+            return np.where(doubts.reshape(doubts.shape + later), np.inf, moved)
         if isinstance(op, jagged.Search) and not radii[0].any():
             places = partial(self._meaning, op, operands[0].value)
             return np.where(radii[1] == np.inf, np.inf, _spread(places, value, operands[1:]))
@@ -456,6 +463,12 @@ class Estimator:
             signed = self._meaning(op, *(np.copysign(1.0, x) for x in values))
             return (signed < 0) & (signed == -self._meaning(op, *map(np.ones_like, values)))
         return False
+
+
+def _exact_where_whole(total: Estimate, terms: Sequence[Estimate]) -> Estimate:
+    """A sum of small whole numbers does not round, so an index that it gives is in no doubt."""
+    whole = [(x.radii == 0) & (x.value % 1 == 0) & (x.magnitude < 2**23) for x in terms]
+    return total._replace(radius=np.where(np.logical_and.reduce(whole), 0, total.radii))
 
 
 def _unmarked(x: Estimate) -> Array | None:

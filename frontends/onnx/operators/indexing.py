@@ -92,7 +92,7 @@ def _gather_nd(call: OnnxCall) -> Tensor:
         return gathers.gather(table, 0, columns)
     rows = [iota(call.builder, table.shape[axis], last - 1 - axis) for axis in range(batch)]
     positions = map(gathers.checked, columns, table.shape[batch:])
-    return gathers.gather_points(table, 0, [*rows, *positions])
+    return layout.gather_points(table, 0, [*rows, *positions])
 
 
 def _one_hot(call: OnnxCall) -> Tensor:

@@ -11,35 +11,17 @@ from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import type_named
 from saturant.frontends.onnx.narrow import Format
 from saturant.frontends.onnx.operators.windows import convolved
-from saturant.graph.dtypes import HALVES, INTEGERS, DType
-from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, where
+from saturant.graph.definitions.quantisation import (
+    DequantizeLinear,
+    QuantizeLinear,
+    along,
+    spread,
+    whole_steps,
+)
+from saturant.graph.dtypes import FLOATS, HALVES, INTEGERS, DType
+from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops.base import require
-from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product
-
-
-def along(parameter: Tensor, rank: int, axis: int) -> Tensor:
-    """A scale or a zero point, of which a vector lies along this axis of some rank."""
-    if product(parameter.shape) == 1:
-        return single(parameter)
-    return layout.trailed(parameter, rank - 1 - axis) if parameter.rank == 1 else parameter
-
-
-def _spread(call: OnnxCall, parameter: Tensor) -> Tensor:
-    """A scale or a zero point for the whole input, for each slice or for each block."""
-    x, block, axis = call.x, call["block_size"] or 0, call["axis"]
-    require(block >= 0, "its 'block_size' is negative")
-    if product(parameter.shape) == 1:
-        return single(parameter)
-    require(axis is not None, "before opset 13 it takes one scale")
-    axis = x.axis(axis)
-    require(parameter.rank == (x.rank if block else 1), "its scale does not fit its input")
-    if block:
-        blocks = parameter.resize(axis, ar.ceildiv(x.shape[axis], block))
-        whole = layout.repeat(blocks, axis, block, whole=False)
-        parameter = layout.crop(whole, axis, 0, whole.shape[axis] - x.shape[axis])
-    return along(parameter, x.rank, axis).broadcast(x.shape)
 
 
 def _held(x: Tensor, dtype: DType) -> Tensor:
@@ -50,14 +32,27 @@ def _held(x: Tensor, dtype: DType) -> Tensor:
 
 def rounded(x: Tensor, zero: Tensor | None, type: DType | Format) -> Tensor:
     """Scaled floats as integers. The cast saturates."""
-    y = x.apply("Round") if zero is None else x.apply("Round") + zero.cast(x.dtype)
+    y = whole_steps(x, zero)
     if isinstance(type, Format):
         y = functions.clip(y, *type.limits)
     return narrow.typed(y.cast(narrow.carrier(type)), type)
 
 
+def _blocks(call: OnnxCall) -> tuple[int, int]:
+    """The axis along which the scales and zero points vary, and how many elements each serves."""
+    block, axis = call["block_size"] or 0, call["axis"]
+    if all(product(parameter.shape) == 1 for parameter in call.inputs[1:]):
+        return 0, block
+    require(axis is not None, "before opset 13 it takes one scale")
+    return call.x.axis(axis), block
+
+
+def _form(zero: Tensor | None) -> str:
+    return "unshifted" if zero is None else "shifted"
+
+
 def _quantize(call: OnnxCall) -> Tensor:
-    x, scale = call.inputs[:2]
+    (x, scale), blocks = call.inputs[:2], _blocks(call)
     zero, saturate = call.optional("y_zero_point"), call["saturate"] != 0
     type = DType.u8 if zero is None else narrow.type_of(zero)
     if call["output_dtype"]:
@@ -65,8 +60,12 @@ def _quantize(call: OnnxCall) -> Tensor:
         type = type_named(call["output_dtype"])
     precision = narrow.carrier(type_named(call["precision"])) if call["precision"] else scale.dtype
     precision = DType.f64 if precision in INTEGERS else precision
-    y = _held(_held(x, precision) / _spread(call, _held(scale, precision)), precision)
-    zero = None if zero is None else _spread(call, zero.cast(y.dtype))
+    x, scale = _held(x, precision), _held(scale, precision)
+    if precision in FLOATS and isinstance(type, DType):
+        op = QuantizeLinear(_form(zero), *blocks)
+        return x.then(op, scale, zero or scalar(call.builder, 0, type))
+    y = _held(x / spread(scale, x, *blocks), precision)
+    zero = None if zero is None else spread(zero.cast(y.dtype), x, *blocks)
     if narrow.carrier(type) in INTEGERS:
         return rounded(y, zero, type)
     require(isinstance(type, Format), "its output is not of a quantised type")
@@ -74,15 +73,12 @@ def _quantize(call: OnnxCall) -> Tensor:
 
 
 def _dequantize(call: OnnxCall) -> Tensor:
-    x, scale = call.inputs[:2]
+    (x, scale), zero = call.inputs[:2], call.optional("x_zero_point")
     dtype = (
         narrow.carrier(type_named(call["output_dtype"])) if call["output_dtype"] else scale.dtype
     )
-    scale = _held(scale, dtype)
-    y = x.cast(scale.dtype)
-    if (zero := call.optional("x_zero_point")) is not None:
-        y -= _spread(call, zero.cast(y.dtype))
-    return (y * _spread(call, scale)).cast(dtype)
+    op = DequantizeLinear(_form(zero), *_blocks(call))
+    return x.then(op, _held(scale, dtype), zero or x.like(0)).cast(dtype)
 
 
 def centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from saturant.frontends.common import fold, functions, gathers, products
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
-from saturant.graph.definitions.resize import keys_kernel
+from saturant.graph.definitions.grids import (
+    NEIGHBOURS,
+    PADDINGS,
+    GridSample,
+    PointSampler,
+    over_neighbours,
+)
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
@@ -17,70 +20,16 @@ from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product
 
-#: How many neighbours each mode weighs along an axis.
-_MODES = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
-
-
-class _Sampler(NamedTuple):
-    neighbours: int
-    outside: str | None
-    """One of `layout.PAD_MODES`, or None for zeros."""
-
-    def terms(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
-        """Each neighbour of each point times its weight, as [points..., neighbours..., channels].
-
-        `images` and each spatial axis's coordinates broadcast to the points.
-        """
-        count = len(coordinates)
-        positions, weights, masks = [layout.trailed(images, count)], [], []
-        for axis, (at, size) in enumerate(zip(coordinates, x.shape[2:], strict=True)):
-            at = layout.trailed(at, count)
-            if self.neighbours == 1:
-                near = at.apply("Round")
-            else:
-                offsets = iota(x.builder, self.neighbours, count - 1 - axis).cast(at.dtype)
-                near = at.apply("Floor") + (offsets - (self.neighbours // 2 - 1))
-                gap = abs(near - at)
-                weights.append(1 - gap if self.neighbours == 2 else keys_kernel(gap, -0.75))
-            if self.outside is None:
-                masks.append((near > -1) & (near < size))
-            positions.append(layout.PAD_MODES[self.outside or "edge"](near.cast(DType.i64), size))
-        terms = gathers.gather_points(layout.move_axes(x, [1], [-1]), 0, positions)
-        for weight in weights:
-            terms *= layout.unsqueeze(weight.cast(x.dtype), [-1])
-        for mask in masks:
-            terms = where(layout.unsqueeze(mask, [-1]), terms, 0)
-        return terms
-
-    def values(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
-        """[points..., channels]."""
-        return _folded("Add", self.terms(x, images, coordinates), len(coordinates))
-
-
-def _folded(function: str, x: Tensor, count: int) -> Tensor:
-    """Without the `count` axes before the last."""
-    axes = tuple(range(x.rank - 1 - count, x.rank - 1))
-    return fold.collapse(function, x, axes)
+_MODES = {**{mode: mode for mode in NEIGHBOURS}, "bilinear": "linear", "bicubic": "cubic"}
 
 
 def _grid_sample(call: OnnxCall) -> Tensor:
-    x, grid = call.inputs
-    require(x.rank == grid.rank >= 3 and grid.dtype in FLOATS, "its grid does not fit its input")
-    aligned, neighbours = call["align_corners"], call.choose("mode", _MODES)
-    require(x.dtype in FLOATS or neighbours == 1, "interpolating integers is not supported")
-    paddings = {
-        "zeros": None,
-        "border": "edge",
-        "reflection": "reflect" if aligned else "symmetric",
-    }
-    parts = layout.unstack(grid.resize(0, x.shape[0]), x.rank - 1, x.rank - 2)[::-1]
-    coordinates = [
-        (at + 1) * 0.5 * (size - 1) if aligned else ((at + 1) * size - 1) * 0.5
-        for at, size in zip(parts, x.shape[2:], strict=True)
-    ]
-    sampler = _Sampler(neighbours, call.choose("padding_mode", paddings))
-    y = sampler.values(x, iota(call.builder, x.shape[0], x.rank - 2), coordinates)
-    return layout.move_axes(y, [-1], [1])
+    mode, padding = (
+        call.choose("mode", _MODES),
+        call.choose("padding_mode", {x: x for x in PADDINGS}),
+    )
+    coordinates = "align_corners" if call["align_corners"] else "half_pixel"
+    return call.x.then(GridSample(mode, padding, coordinates), call.inputs[1])
 
 
 def _deform_conv(call: OnnxCall) -> Tensor:
@@ -98,7 +47,7 @@ def _deform_conv(call: OnnxCall) -> Tensor:
         start = iota(call.builder, counts[axis], axes - 1 - axis) * sweep.stride - sweep.before
         coordinates.append(move.reshape(points) + (tap + start).cast(x.dtype))
     table = x.reshape((points[0], ar.floordiv(channels, sets), *x.shape[2:]))
-    y = _Sampler(2, None).values(table, iota(call.builder, points[0], 2 * axes), coordinates)
+    y = PointSampler(2, None).values(table, iota(call.builder, points[0], 2 * axes), coordinates)
     if (mask := call.optional("mask")) is not None:
         y *= mask.reshape((*points, 1))
     depth, filters = weights.shape[1] * taps, weights.shape[0]
@@ -137,10 +86,10 @@ def _roi_align(call: OnnxCall) -> Tensor:
         counts.append(count)
     function = call.choose("mode", {"avg": "Add", "max": "Max"})
     images = gathers.checked(images.resize(0, regions), x.shape[0]).reshape((regions, 1, 1, 1, 1))
-    y = _folded(function, _Sampler(2, "edge").terms(x, images, coordinates), 2)
+    y = over_neighbours(function, PointSampler(2, "edge").terms(x, images, coordinates), 2)
     y = where(layout.unsqueeze(inside[0] & inside[1], [-1]), y, 0)
     spare = 0 if function == "Add" else -float("inf")
-    y = _folded(function, where(layout.unsqueeze(wanted[0] & wanted[1], [-1]), y, spare), 2)
+    y = over_neighbours(function, where(layout.unsqueeze(wanted[0] & wanted[1], [-1]), y, spare), 2)
     total = (counts[0] * counts[1]).broadcast((regions, 1, 1, 1, 1)).reshape((regions, 1, 1, 1))
     y = where(total > 0, y / total if function == "Add" else y, 0)
     return layout.move_axes(y, [-1], [1])

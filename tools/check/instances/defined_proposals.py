@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from saturant.graph.definitions.grids import GridSample
 from saturant.graph.definitions.resize import MODES
 from saturant.graph.definitions.sampling import COORDINATES, ROUNDINGS, Sampling
 from saturant.graph.dtypes import DType, Scalar
@@ -161,6 +162,28 @@ def _arg_extreme(draw: Palette, wanted: PatternRequest) -> Arguments:
     return axis, draw.pick(("first", "last")), replace(x, dtype=draw.dtype(wanted.dtypes[0]))
 
 
+def _grid_sample(draw: Palette, wanted: PatternRequest) -> Arguments:
+    batch, channels, *points = _shape(draw, wanted, 3)
+    x = wanted.shaped((batch, channels, *(draw.size() + 1 for _ in points)))
+    grid = TensorType(draw.dtype(wanted.dtypes[1]), (batch, *points, len(points)))
+    return *(draw.pick(list(words)) for words in GridSample.choices.values()), x, grid
+
+
+def _linear(to_integers: bool, draw: Palette, wanted: PatternRequest) -> Arguments:
+    """The arguments of `QuantizeLinear`, or of its inverse."""
+    shape, given = wanted.result.shape, wanted.result.dtype
+    axis = wanted.given(1, lambda: draw.pick(range(max(len(shape), 1))))
+    block = wanted.given(2, lambda: draw.pick((0, 0, 0, 2)))
+    sizes: Shape = ()
+    if 0 <= axis < len(shape) and not draw.chance(2):
+        count = ar.ceildiv(shape[axis], max(block, 1))
+        sizes = with_size(shape, axis, count) if block else (count,)
+    x = draw.dtype(wanted.dtypes[0])
+    scale, zero = (x, given) if to_integers else (given, x)
+    types = map(TensorType, (x, scale, zero), (shape, sizes, sizes))
+    return draw.pick(("shifted", "unshifted")), axis, block, *types
+
+
 PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     **dict.fromkeys(("Acosh", "Asinh", "Atanh"), lambda _, wanted: (wanted.result,)),
     **dict.fromkeys(("AdaptiveAveragePool", "AdaptiveMaxPool"), _adaptive_pool),
@@ -169,12 +192,15 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "BatchNorm": _batch_norm,
     "ConvTranspose": _conv_transpose,
     "DepthToSpace": partial(_shuffle, True),
+    "DequantizeLinear": partial(_linear, False),
+    "GridSample": _grid_sample,
     "GroupNorm": _group_norm,
     "LRN": _response_norm,
     "LogAddExp": lambda _, wanted: (wanted.result,) * 2,
     "LpPool": _lp_pool,
     "Pad": _pad,
     "PreciseLogSoftmax": _log_softmax,
+    "QuantizeLinear": partial(_linear, True),
     "Resize": _resize,
     "SpaceToDepth": partial(_shuffle, False),
     "Tile": _tile,

@@ -340,6 +340,14 @@ def _dtype_limits(atom: RuleAtom) -> Iterator[tuple[Sequence[Term], frozenset[DT
     elif name in ("ArgMax", "ArgMin", "Trilu"):
         yield [group.pop(1)], _I64
         yield group, ALL
+    elif name == "GridSample":
+        yield [group.pop(1)], FLOATS
+        yield group, ALL
+    elif name in ("QuantizeLinear", "DequantizeLinear"):
+        x, scale, zero, result = group
+        real, whole = (x, result) if name == "QuantizeLinear" else (result, x)
+        yield [real, scale], FLOATS
+        yield [whole, zero], INTEGERS
     elif name == "Search":
         yield [group.pop()], _I64
         yield group, NUMBERS
