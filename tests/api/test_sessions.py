@@ -90,6 +90,7 @@ def copies_of(session, *names):
     return [x.reads for x in kernels if x.kind == "copy" and x.reads[0] in names]
 
 
+@pytest.mark.slow
 def test_without_its_rule_a_cache_is_copied_onto_itself(program):
     session = st.compile(decoder(), without="append-in-place").session(STATE)
     assert len(copies_of(session, "keys", "values")) == 2
@@ -97,6 +98,7 @@ def test_without_its_rule_a_cache_is_copied_onto_itself(program):
 
 
 @pytest.mark.parametrize("cost", ["memory", "flops"])
+@pytest.mark.slow
 def test_any_cost_appends_in_place(program, cost):
     session = st.compile(decoder(), cost=cost).session(STATE)
     assert copies_of(session, "keys", "values") == []

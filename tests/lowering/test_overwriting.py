@@ -113,6 +113,7 @@ def residual_blocks(side):
 
 
 @pytest.mark.parametrize("side", [28, 27])
+@pytest.mark.slow
 def test_winograds_last_transform_works_in_place(side):
     model, x = residual_blocks(side), normal(1, 64, side, side)
     program = st.compile(model, threads=2)

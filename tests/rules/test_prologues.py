@@ -98,6 +98,7 @@ def llama_block(x):
     return x + linear(gate / (1 + np.exp(-gate)) * up, width, 6)
 
 
+@pytest.mark.slow
 def test_cost_models_disagree_about_a_llama_block():
     x = normal(64, 256)
     space = st.saturate(llama_block, (x,), target="cpu:avx2", threads=2)

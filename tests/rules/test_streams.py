@@ -429,6 +429,7 @@ def assert_all_agree(program, function, *arguments):
 @pytest.mark.parametrize(
     "function", [*TOGETHER, three_results, with_totals, some_rows, one_needs_the_other]
 )
+@pytest.mark.slow
 def test_several_results_of_long_scores_are_right(function, form, target, force):
     q, k, v = normal(2, 13, 16), normal(2, 9_011, 16, seed=1), normal(2, 9_011, 16, seed=2)
     q[0, 3, 0], v[1, 9, 2] = np.nan, np.inf

@@ -40,6 +40,8 @@ class _Effort(NamedTuple):
 
 #: A rule is given up after so many programs in a row that were drawn for it in vain.
 _PATIENCE = 60
+#: The same for a built-in rule with no example yet. It is known to fire, so that is only bad luck.
+_SHIPPED_PATIENCE = 400
 #: A rule gets a program for every so many examples, however many each one yields.
 _EXAMPLES_PER_PROGRAM = 10
 #: A rule's first programs are small and have several plans. The rest serve more rules at once.
@@ -143,7 +145,7 @@ class _KernelCheck:
             return Verdict(
                 rule, "untested", 0, "it fired, but no plan that ran could hold its node"
             )
-        return Verdict(rule, "untested", 0, f"it fired on none of {_PATIENCE} programs")
+        return Verdict(rule, "untested", 0, f"it fired on none of {self._misses[rule]} programs")
 
     def _wanted(self) -> list[Rule]:
         """The rules that need more examples, those with the fewest first."""
@@ -152,9 +154,14 @@ class _KernelCheck:
             rule
             for rule in self._rules
             if self._counts[rule] < self._examples or self._programs[rule] < programs
-            if self._misses[rule] < _PATIENCE and rule not in self._failures
+            if not self._is_given_up(rule) and rule not in self._failures
         )
         return sorted(wanted, key=self._counts.__getitem__)
+
+    def _is_given_up(self, rule: Rule) -> bool:
+        if (misses := self._misses[rule]) < _PATIENCE:
+            return False
+        return misses >= _SHIPPED_PATIENCE or self._counts[rule] > 0 or not _is_shipped(rule)
 
     def _source(self, rule: Rule) -> _Source:
         """Mostly one that has served the rule. Until one has, mostly its own patterns."""

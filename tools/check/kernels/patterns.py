@@ -211,7 +211,12 @@ def _long_run(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
 
 
 def _appended(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
-    return motifs.concat(d, x)
+    """x beside something else, or after a corner of itself."""
+    if not (shape := d.shape(x)) or d.chance(2):
+        return motifs.concat(d, x)
+    domain = (ar.maximum(shape[0] - 1, 0), *shape[1:])
+    corner = d.add(core.View(IndexMap(domain, shape, shape_index(domain))), x)
+    return d.add(core.Concat(0), corner, x)
 
 
 def _half(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
