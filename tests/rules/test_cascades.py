@@ -173,8 +173,9 @@ def test_a_cascade_of_long_scores_is_right(function, form, target, force):
     rows = 300 if function in (all_scores, smoothed_cross_entropy) else 13
     q, k, v = normal(rows, 16) / 2, normal(17_011, 16, seed=1), normal(17_011, 16, seed=2)
     force(form)
-    plan = assert_agrees(function, (q, k, v), target=target).plan
-    assert plan.summary.pool_bytes < rows * len(k) * 4
+    scores = rows * len(k) * 4  # So few may be cheapest to store, which the limit rules out.
+    options = {"target": target, "max_memory": scores - 1, "without": "chains"}
+    assert assert_agrees(function, (q, k, v), **options).plan.summary.pool_bytes < scores
 
 
 @pytest.mark.slow
