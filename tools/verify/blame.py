@@ -69,8 +69,10 @@ class Blame:
             variant = self._variant(chosen)
             return variant.is_graph_wrong if in_graph else variant.is_wrong
 
-        fired = [r for r in rules if r.name in whole.space.run.matches or not in_graph]
-        candidates = sorted(fired, key=lambda rule: rule.builtin)
+        # Kernel rules cannot change a graph's values, but their costs decide which graph is chosen.
+        matched = whole.space.run.matches
+        fired = [r for r in rules if r.name in matched or KERNEL.holds(r) or not in_graph]
+        candidates = sorted(fired, key=lambda rule: (rule.builtin, KERNEL.holds(rule)))
         needed: list[Rule] = []
         while candidates and not fails(needed):
             last = bisect.bisect_left(
