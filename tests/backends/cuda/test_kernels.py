@@ -81,7 +81,8 @@ def test_attention_is_one_kernel():
 
 @pytest.mark.slow
 def test_scratch_that_outgrows_shared_memory_goes_to_device_memory():
-    program = agrees(attention, normal(3, 40, 8), normal(3, 1500, 8), normal(3, 1500, 8))
+    arguments = normal(3, 40, 8), normal(3, 1500, 8), normal(3, 1500, 8)
+    program = agrees(attention, *arguments, cost="launches", without="streams")
     assert any(grid.scratch_bytes for grid in program.plan.gpu.grids)
 
 
