@@ -25,6 +25,7 @@ _HOMES = {
     "AllocationError": "graph.errors",
     "Budget": "graph.budget",
     "BudgetWarning": "graph.errors",
+    "Discovery": "tools.discover.discovery",
     "Error": "graph.errors",
     "InferenceSession": "inference",
     "InputError": "graph.errors",
@@ -44,11 +45,14 @@ _HOMES = {
     "VerifyReport": "tools.verify.report",
     "compare": "space",
     "compile": "compiler",
+    "discover": "tools.discover.discovery",
+    "encoding": "driver.formats",
     "jit": "decorator",
     "load": "program",
     "load_plan": "space",
     "optimize": "optimizer",
     "plan_memory": "lowering.memory.pools",
+    "replace_onnxruntime": "replacing",
     "saturate": "space",
     "verify": "tools.verify.verifier",
 }
@@ -57,6 +61,7 @@ if TYPE_CHECKING:
     from saturant import jagged as jagged
     from saturant.compiler import compile as compile
     from saturant.decorator import jit as jit
+    from saturant.driver.formats import encoding as encoding
     from saturant.frontends.numpy import Jagged as Jagged
     from saturant.frontends.numpy import Spec as Spec
     from saturant.graph.budget import Budget as Budget
@@ -72,6 +77,7 @@ if TYPE_CHECKING:
     from saturant.optimizer import optimize as optimize
     from saturant.program import Program as Program
     from saturant.program import load as load
+    from saturant.replacing import replace_onnxruntime as replace_onnxruntime
     from saturant.runtime.calling import TensorInfo as TensorInfo
     from saturant.runtime.reports.profile import Profile as Profile
     from saturant.runtime.reports.report import PlanReport as PlanReport
@@ -83,6 +89,8 @@ if TYPE_CHECKING:
     from saturant.space import load_plan as load_plan
     from saturant.space import saturate as saturate
     from saturant.system.version import __version__ as __version__
+    from saturant.tools.discover.discovery import Discovery as Discovery
+    from saturant.tools.discover.discovery import discover as discover
     from saturant.tools.verify.report import VerifyReport as VerifyReport
     from saturant.tools.verify.verifier import verify as verify
 else:

@@ -24,8 +24,10 @@ def compile(
     rules: StrPath | Iterable[StrPath] = (),
     without: str | Iterable[str] = (),
     force: str | Iterable[str] = (),
+    check_rules: bool = True,
     math: str = "rounding",
     precision: str = "f32",
+    kv_cache: str = "auto",
     threads: int | None = None,
     cache: bool = True,
     budget: Budget | None = Options.budget,
@@ -41,7 +43,7 @@ def compile(
     """Compile a model or a function. One program serves every value of its symbolic dimensions.
 
     Args:
-        source: The path of an ONNX or a `.pt2` file, an `onnx.ModelProto`, a PyTorch module or
+        source: The path of an ONNX, GGUF or `.pt2` file, an `onnx.ModelProto`, a PyTorch module or
             `ExportedProgram`, a NumPy function, or a `Graph`.
         inputs: Example arguments, as a tuple or a dict. A function or a module needs them; their
             sizes guide the cost model.
@@ -53,9 +55,13 @@ def compile(
         rules: Rule files or folders to run beside the built-in ones.
         without: Names of rules or families to leave out.
         force: Names of rules or families that the plan must use, whatever that costs.
+        check_rules: Whether a rule that is not built in is tested where it fired, if the plan
+            uses it. A wrong one raises `RuleError`.
         math: The weakest promise that a rule may make: "exact", "rounding" or "fast".
         precision: "bf16" or "int8" multiplies by weights in that precision, which is faster and
-            less accurate.
+            less accurate. "int4", or the name of another encoding, quantises weights by blocks.
+        kv_cache: "f16" keeps a decoder's key-value cache in half the bytes; "auto" in the model's
+            own dtype.
         threads: How many threads run the program; by default one for each usable core.
         cache: Whether the compile cache on disk is read and written.
         budget: Limits on the search, past which the best plan so far is taken.

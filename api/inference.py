@@ -6,42 +6,35 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import Error, ModelError, OptionError
+from saturant.graph.errors import CallNeeded, Error, InputError, ModelError, OptionError
+from saturant.graph.graph import ModelHeader
 from saturant.graph.ops.core import Constant, Splat
 from saturant.graph.target import CUDA
+from saturant.io_binding import IOBinding
+from saturant.ort_metadata import ModelMetadata, NodeArg, as_declared, inferred
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program, load
-from saturant.runtime.calling import TensorInfo
+from saturant.runtime.calling import TensorInfo, selected
 from saturant.runtime.formats.container import is_container
+from saturant.runtime.program import OtherPrograms
 from saturant.session_options import SessionOptions
+
+if TYPE_CHECKING:
+    from saturant.frontends.onnx.cases import CaseReader
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 #: The keywords of onnxruntime's that change no result.
 _TUNING = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output, with a type such as `tensor(float)`."""
-
-    name: str
-    type: str
-    shape: list[int | str]
-
-    @classmethod
-    def of(cls, info: TensorInfo) -> NodeArg:
-        name = _TYPE_NAMES.get(info.dtype.name, info.dtype.name)
-        return cls(info.name, f"tensor({name})", list(info.shape))
 
 
 class InferenceSession:
@@ -62,31 +55,78 @@ class InferenceSession:
         if threads := getattr(sess_options, "intra_op_num_threads", 0):
             options.setdefault("threads", threads)
         source = _parsed(path_or_bytes) if isinstance(path_or_bytes, bytes) else path_or_bytes
-        if isinstance(source, str | os.PathLike) and is_container(source):
+        is_path = isinstance(source, str | os.PathLike)
+        self._model_path = os.fsdecode(source) if is_path else None
+        self._options = SessionOptions() if sess_options is None else sess_options
+        self._program: Program | None = None
+        if is_path and is_container(source):
             if fixed := options.keys() - {"threads"}:
                 raise OptionError(f"a saved program is compiled already, so {min(fixed)} is fixed")
-            self.program: Program = load(source, **options)
+            self._adopt(load(source, **options))
             _require_unused(sess_options, self.program)
-            return
+        else:
+            self._compile(source, sess_options, providers, provider_options, options)
+
+    def _compile(
+        self,
+        source: Any,
+        sess_options: Any,
+        providers: Sequence[Any] | None,
+        provider_options: Any,
+        options: Mapping[str, Any],
+    ) -> None:
         from saturant.backends import on_gpu
         from saturant.driver.options import options_from
-        from saturant.driver.pipeline import compile_source
-        from saturant.driver.sources import is_onnx
+        from saturant.driver.pipeline import compile_source, compile_variant
+        from saturant.driver.sources import Model, case_reader, is_onnx
+        from saturant.driver.variants import ModelVariants, may_vary
 
-        checked = options_from("InferenceSession", options)
-        reads: list[Path | None] = []
+        checked, reads = options_from("InferenceSession", options), list[Path | None]()
+        edited, read = None, case_reader(source, checked.pinned)
         if is_editable := is_onnx(source):
-            source, sess_options = _edited(source, sess_options, checked.pinned, reads)
+            edited, sess_options = _edited(source, sess_options, checked.pinned, reads)
         providers = providers or getattr(sess_options, "providers", ())
         target, device = _target(providers, provider_options)
         if "target" not in options:
             checked = replace(checked, target=target)
-        with on_gpu(device if checked.target.partition(":")[0] == CUDA else None):
-            built = compile_source(source, None, checked)
+        self._is_gpu = checked.target.startswith(CUDA)
+        device = device if checked.target.partition(":")[0] == CUDA else None
+        try:
+            if edited:
+                read, graph = (lambda: edited), edited.usual()
+                source = replace(Model.of(graph), reread=read if may_vary(graph) else None)
+            with on_gpu(device):
+                built = compile_source(source, None, checked)
+        except CallNeeded as error:
+            compile = partial(compile_variant, checked, checked.typical, device)
+            variants = ModelVariants(read, compile)
+            self._variants: OtherPrograms | None = variants
+            self._header, self._lack = variants.reader.header, str(error)
+            return
         files = built.origin.files.union(os.path.abspath(path) for path in reads if path)
-        self.program = Program.of(replace(built, origin=replace(built.origin, files=files)))
+        self._adopt(Program.of(replace(built, origin=replace(built.origin, files=files))))
         if not is_editable:
             _require_unused(sess_options, self.program)
+
+    def _adopt(self, program: Program) -> None:
+        self._program, self._variants = program, program.origin.variants
+        self._is_gpu = program.plan.target.startswith(CUDA)
+
+    @property
+    def program(self) -> Program:
+        """The compiled program, unless each call has to choose its own."""
+        if self._program is None:
+            raise ModelError(f"this model has no one program for all its calls: {self._lack}")
+        return self._program
+
+    @cached_property
+    def _header(self) -> ModelHeader:
+        program = self.program
+        if (header := program.origin.graph.header) is None:
+            inputs, outputs = (map(as_declared, x) for x in (program.inputs, program.outputs))
+            return ModelHeader(tuple(inputs), tuple(outputs))
+        pairs = zip(header.outputs, program.outputs, strict=True)
+        return replace(header, outputs=tuple(inferred(*x, header.inputs) for x in pairs))
 
     def run(
         self,
@@ -100,20 +140,75 @@ class InferenceSession:
                 raise Error("the call was ended, since its run options have `terminate` set")
             if is_onnxruntimes(run_options, "RunOptions"):
                 require_plain_run(run_options)
+        if (program := self._program) is None:
+            return self._run_variant(output_names, input_feed)
         if isinstance(input_feed, Mapping) and list in map(type, input_feed.values()):
-            inputs = (x for x in self.program.inputs if x.name in input_feed)
+            inputs = (x for x in program.inputs if x.name in input_feed)
             input_feed = {**input_feed, **{x.name: _rounded(input_feed[x.name], x) for x in inputs}}
-        return self.program.run(output_names, input_feed)
+        try:
+            return program.run(output_names, input_feed)
+        except InputError as error:
+            if self._variants is None or not isinstance(input_feed, Mapping):
+                raise
+            is_overridden = any(x.name in input_feed for x in self._header.overridable)
+            if not (is_overridden or program.origin.graph.counts):
+                raise
+            refusal = None if is_overridden else error
+        return self._run_variant(output_names, input_feed, refusal)
+
+    def _run_variant(
+        self, names: Sequence[str] | None, feeds: Any, refusal: InputError | None = None
+    ) -> list[Array]:
+        if not isinstance(feeds, Mapping):
+            raise InputError(f"feeds must map names to arrays, not be a {type(feeds).__name__}")
+        known = {x.name: at for at, x in enumerate(self._header.outputs)}
+        positions = selected(names, known) if names else range(len(self._header.outputs))
+        assert self._variants is not None
+        outputs = self._variants.run(feeds, refusal)
+        return [outputs[at] for at in positions]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        iobinding.run(partial(self.run, run_options=run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info) for info in self.program.inputs]
+        return list(map(NodeArg.of, self._header.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info) for info in self.program.outputs]
+        return list(map(NodeArg.of, self._header.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(map(NodeArg.of, self._header.overridable))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata.of(self._header)
+
+    def get_session_options(self) -> Any:
+        return self._options
 
     def get_providers(self) -> list[str]:
-        is_gpu = self.program.plan.target.startswith("cuda")
-        return [_CUDA, _CPU][not is_gpu :]
+        return [_CUDA, _CPU][not self._is_gpu :]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        device = getattr(getattr(self._program, "executable", None), "device", None)
+        own = {"device_id": str(getattr(device, "number", 0))}
+        return {name: own if name == _CUDA else {} for name in self.get_providers()}
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Any = None
+    ) -> None:
+        """It is compiled already, so they must choose the processor that it has."""
+        target, device = _target(providers or (), provider_options)
+        own = self.get_provider_options().get(_CUDA, {}).get("device_id")
+        if target.startswith(CUDA) != self._is_gpu or (device is not None and str(device) != own):
+            raise OptionError("a session cannot move to another provider; make a new one")
+
+    def disable_fallback(self) -> None:
+        """No other provider is ever tried."""
+
+    enable_fallback = disable_fallback
 
 
 def _rounded(given: Any, info: TensorInfo) -> Any:
@@ -127,16 +222,16 @@ def _rounded(given: Any, info: TensorInfo) -> Any:
 
 def _edited(
     source: Any, options: Any, pinned: Mapping[str, int], reads: list[Path | None]
-) -> tuple[Any, Any]:
-    """An ONNX model as a session's options have it, and those options as saturant's own.
+) -> tuple[CaseReader | None, Any]:
+    """An ONNX model as a session's options change it, if they do, and those as saturant's own.
 
     The model's files are added to `reads`.
     """
     is_theirs = is_onnxruntimes(options, "SessionOptions")
     if not (is_theirs or (isinstance(options, SessionOptions) and options.edits_model)):
-        return source, options
-    from saturant.driver.sources import Model
-    from saturant.frontends.onnx import files, loader
+        return None, options
+    from saturant.frontends.onnx import files
+    from saturant.frontends.onnx.cases import CaseReader
     from saturant.frontends.onnx.context import place
 
     path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
@@ -145,12 +240,11 @@ def _edited(
         if is_theirs:
             options = read_options(options, dict(files.constants_of(model)), model.graph.input)
         if not options.edits_model:
-            return source, options
+            return None, options
         home = folder / "model" if (folder := options.data_folder) else path
         reads += [path, *(home and data_path(home, name) for name in files.data_files(model))]
         options.edit(model)
-        graph = loader.translate(model, home, pinned)
-    return Model.of(graph), options
+    return CaseReader(model, home, pinned, name=str(path or "")), options
 
 
 def _require_unused(options: Any, program: Program) -> None:

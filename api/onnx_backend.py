@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
-from saturant.compiler import compile
+from saturant.driver.options import options_from
+from saturant.driver.pipeline import compile_variant
+from saturant.driver.variants import ModelVariants
 from saturant.frontends.onnx import narrow
-from saturant.frontends.onnx.files import initialisers_of
-from saturant.frontends.onnx.loader import deciding_inputs
+from saturant.frontends.onnx.cases import CallCase, CaseReader
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import Error, InputError, ModelError, OptionError
+from saturant.graph.errors import CallNeeded, Error, InputError, ModelError, OptionError
 from saturant.runtime.calling import ByName
-
-#: An input with up to this many elements is compiled in, if it decides a shape.
-MAX_FIXED_ELEMENTS = 64
-#: How many programs a prepared model keeps.
-MAX_PROGRAMS = 32
-
-#: Inputs that are compiled in, each as a serialised tensor.
-_Fixed = tuple[bytes, ...]
-#: The ranks of the inputs that declare none.
-_Ranks = tuple[tuple[str, int], ...]
 
 
 class BackendRep(base.BackendRep):
@@ -38,64 +30,22 @@ class BackendRep(base.BackendRep):
     """
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._model = model
-        graph = model.graph
-        self._required = {value.name: value.type for value in inputs_of(graph)}
-        self._declared = {value.name: value.type for value in graph.input}
-        self._unranked = [
-            name
-            for name, type in self._required.items()
-            if type.HasField("tensor_type") and not type.tensor_type.HasField("shape")
-        ]
-        self._result = base.namedtupledict("Outputs", [str(value.name) for value in graph.output])
-        kept = lru_cache(MAX_PROGRAMS)
-        self._deciding = kept(lambda *key: deciding_inputs(self._variant(*key)))
-        self._program = kept(lambda *key: compile(self._variant(*key), **options))
-        if not self._unranked and not self._deciding((), ()):
-            self._program((), ())
+        self._graph, given = model.graph, dict(options)
+        self._required = ByName(value.name for value in inputs_of(model.graph))
+        self._result = base.namedtupledict("Outputs", [str(x.name) for x in model.graph.output])
+        progress, checked = given.pop("progress", None), options_from("prepare", given)
+        compile = partial(compile_variant, checked, checked.typical, None, progress=progress)
+        self._variants = ModelVariants(lambda: CaseReader(model, None, checked.pinned), compile)
+        if not self._variants.reader.deciding(CallCase()):
+            with suppress(CallNeeded):
+                self._variants.program(CallCase())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for a list or a dict of inputs."""
-        feeds = self._feeds(inputs)
-        ranks = tuple((name, feeds[name].ndim) for name in self._unranked)
-        fixed: _Fixed = ()
-        names = sorted(feeds.keys() - self._required.keys())
-        while True:
-            fixed += tuple(self._serialised(name, feeds.pop(name)) for name in names)
-            names = self._deciding(fixed, ranks)
-            if not names or any(feeds[name].size > MAX_FIXED_ELEMENTS for name in names):
-                break
-        arrays = {name: narrow.carried(array) for name, array in feeds.items()}
-        outputs = self._program(fixed, ranks).run(None, arrays)
-        return self._result(*map(_as_declared, outputs, self._model.graph.output))
-
-    def _feeds(self, inputs: Any) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
             given = inputs if isinstance(inputs, list | tuple) else [inputs]
-            inputs = ByName(self._required).match(given, {})
-        ByName(self._declared).match((), inputs)
-        ByName(self._required).flatten((), {n: x for n, x in inputs.items() if n in self._required})
-        return {name: np.asarray(x) for name, x in inputs.items()}
-
-    def _serialised(self, name: str, array: Array) -> bytes:
-        code = self._declared[name].tensor_type.elem_type
-        if array.dtype != (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)):
-            raise InputError(f"the input {name!r} has the dtype {array.dtype}, not {dtype}")
-        return bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
-
-    def _variant(self, fixed: _Fixed, ranks: _Ranks) -> onnx.ModelProto:
-        if not fixed and not ranks:
-            return self._model
-        model, dimensions = onnx.ModelProto(), dict(ranks)
-        model.CopyFrom(self._model)
-        for tensor in map(onnx.TensorProto.FromString, fixed):
-            old = initialisers_of(model.graph).get(tensor.name)
-            place = old if isinstance(old, onnx.TensorProto) else model.graph.initializer.add()
-            place.CopyFrom(tensor)
-        for value in (value for value in model.graph.input if value.name in dimensions):
-            sizes = [onnx.TensorShapeProto.Dimension()] * dimensions[value.name]
-            value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=sizes))
-        return model
+            inputs = self._required.match(given, {})
+        return self._result(*map(_as_declared, self._variants.run(inputs), self._graph.output))
 
 
 def _as_declared(array: Array, value: onnx.ValueInfoProto) -> Array:

@@ -10,6 +10,7 @@ from saturant.driver.options import REFERENCE, Options, options_from
 from saturant.driver.pipeline import load, saturate
 from saturant.driver.sources import Source, onnx_model, split_inputs
 from saturant.driver.stages import Loaded
+from saturant.frontends.common.assumptions import has_assumptions
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
 from saturant.system.progress import Progress
@@ -32,6 +33,7 @@ def rewrite(loaded: Loaded) -> Rewritten:
     from saturant.engine.extraction.extractors import extract
     from saturant.engine.logical.for_onnx import PortableSpace
     from saturant.engine.provenance.roles import deciders
+    from saturant.frontends.onnx.cases import CallCase
 
     options, objective = loaded.options, loaded.options.objective
     if options.target == REFERENCE:
@@ -42,6 +44,11 @@ def rewrite(loaded: Loaded) -> Rewritten:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
     if options.forced:
         raise OptionError("force chooses among plans, and an ONNX model has none; leave it out")
+    if has_assumptions(loaded.model.graph):  # Another runtime would not check them.
+        if loaded.model.reread is None:
+            raise OptionError("this model's cache is written as it is; leave out kv_cache")
+        general = loaded.model.reread().graph(CallCase(assumes=False))
+        loaded = replace(loaded, model=replace(loaded.model, graph=general))
     left_out = (*options.left_out, "precision", "encoding")
     explored = saturate(replace(loaded, options=replace(options, without=left_out)))
     loaded, searched = explored.loaded, explored.space
@@ -54,6 +61,10 @@ def rewrite(loaded: Loaded) -> Rewritten:
     problem = space.problem(model, loaded.target, loaded.sizes.values, loaded.growth)
     found = extract(problem, options.extractor, searched.budget.seconds)
     program = space.chosen(problem, found.choice)
+    if loaded.checks_rules:
+        from saturant.driver.vetting import vet_program
+
+        vet_program(explored, program, ())
     used = searched.history.used(program) & deciders(rules)
     loaded.progress("write")
     written = write(program.graph, program.folded, __version__)

@@ -121,7 +121,7 @@ def _probe(
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
     with _quieted(options):
         providers = None if _has_providers(options) else _CPU
-        session = runtime.InferenceSession(
+        session = runtime.capi.onnxruntime_inference_collection.InferenceSession(
             model.SerializeToString(), options, providers, enable_fallback=False
         )
     zeros = {

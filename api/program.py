@@ -8,14 +8,12 @@ import pickle
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from saturant.graph.errors import InputError, OptionError
 from saturant.runtime.program import CompiledProgram
 
 if TYPE_CHECKING:
-    from saturant.driver.kv_cache import Appending, Pairs
     from saturant.driver.objectives import Cost
     from saturant.sessions import Session
 
@@ -44,19 +42,21 @@ class Program(CompiledProgram):
 
         return Program.of(bind(self, {**(values or {}), **named}))
 
-    def session(self, state: Mapping[str, str]) -> Session:
+    def session(self, state: Mapping[str, str] | None = None) -> Session:
         """A way to call it in which each of these outputs is the next call's input of that name.
 
-        If any appends to its input, as a key-value cache does, the first session with that state
-        compiles the program again, so that it does so in place.
+        By default they are those that append to an input, as a key-value cache does, or that are
+        named as one is. A session runs this program's code, on its weights.
         """
-        from saturant.driver.kv_cache import Appending
+        from saturant.driver.kv_cache import state_of
         from saturant.sessions import Session, checked_pairs
 
-        pairs = checked_pairs(self, state)
-        if pairs not in self._appending:
-            self._appending[pairs] = Appending(self, pairs)
-        return Session(self, self._appending[pairs])
+        if state is None and not (state := state_of(self.origin.graph)):
+            raise InputError(
+                "no output appends to an input, or is named as 'present.0.key' is for "
+                "'past_key_values.0.key'; give the session its state={output: input}"
+            )
+        return Session(self, checked_pairs(self, state))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write its machine code and weights for `saturant.load`, whole or not at all."""
@@ -79,10 +79,6 @@ class Program(CompiledProgram):
     def __deepcopy__(self, memo: Any) -> Program:
         return self
 
-    @cached_property
-    def _appending(self) -> dict[Pairs, Appending]:
-        return {}
-
 
 def load(
     path: str | os.PathLike[str],
@@ -98,7 +94,7 @@ def load(
         threads: By default as `compile` was told, or else every usable core of this machine.
         mmap: Whether the weights are mapped and not read, so that processes share them. The file
             may then be replaced or removed, but must not be written to.
-        cost: For `bind` and `session`, in place of the program's own. A function is not saved.
+        cost: For `bind`, in place of the program's own. A function is not saved.
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"load takes a path, not {path!r}")

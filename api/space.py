@@ -124,7 +124,7 @@ class Space:
         if objective.weight(MEMORY) or loaded.options.memory_limit is not None:
             raise OptionError("best cannot rank or limit plans by their memory; pareto does that")
         ranked = chooser(loaded, space).cheapest(int(k))
-        return [Plan(Chosen(loaded, plan, explored.seconds, (space, x))) for x, plan in ranked]
+        return [Plan(pipeline.vetted(explored, x, plan)) for x, plan in ranked]
 
     def pareto(self, cost: Any = None, **options: Any) -> list[Plan]:
         """The plans that no other found beats in both cost and memory, the cheapest first."""
@@ -135,7 +135,7 @@ class Space:
         if loaded.options.objective.weight(MEMORY):
             raise OptionError("the front sets a cost against memory, so that cost cannot be memory")
         front = chooser(loaded, space).pareto()
-        plans = [Plan(Chosen(loaded, plan, explored.seconds, (space, x))) for x, plan in front]
+        plans = [Plan(pipeline.vetted(explored, x, plan)) for x, plan in front]
         return [plan for plan in plans if limit is None or plan.summary.memory_bytes <= limit]
 
     def _with_options(self, caller: str, cost: Any, options: dict[str, Any]) -> Explored:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from saturant.tools.bench.timing import difference
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _MOST_DIFFERENCE = 1e-4
+#: A lower precision also rounds the other operand.
+_MOST_COARSE = 2e-2
 _ROUNDS = 9
 
 Case = tuple[Callable[..., Array], tuple[Any, ...]]
@@ -46,25 +49,37 @@ def strassen() -> Case:
     return lambda x: x @ weights, (_normal(8192, 2048),)
 
 
+def nf4() -> Case:
+    """One token through a layer of a language model, whose weights nf4 holds exactly."""
+    encoding = st.encoding("nf4", EXAMPLES / "nf4.egg")
+    weights = encoding.decode(encoding.encode(_normal(4096, 4096)))
+    return lambda x: x @ weights.T, (_normal(1, 4096),)
+
+
 def main() -> None:
-    print("| rules | time with them | time without |")
-    print("| --- " * 3 + "|")
-    for case, math in (
-        (embedding_layer, "rounding"),
-        (constant_base, "rounding"),
-        (strassen, "fast"),
+    print("| rules | time with them | time without | constants with them | without |")
+    print("| --- " * 5 + "|")
+    for case, options in (
+        (embedding_layer, {}),
+        (constant_base, {}),
+        (strassen, {"math": "fast"}),
+        (nf4, {"precision": "nf4"}),
     ):
         (function, inputs), path = case(), EXAMPLES / f"{case.__name__}.egg"
-        programs = [st.compile(function, inputs, rules=x, math=math, threads=1) for x in (path, ())]
+        compile = partial(st.compile, function, inputs, threads=1)
+        programs = [compile(rules=path, **options), compile(math=options.get("math", "rounding"))]
         own, plain = ([program(*inputs)] for program in programs)
-        assert difference(own, plain, scaled=True) < _MOST_DIFFERENCE
+        limit = _MOST_COARSE if "precision" in options else _MOST_DIFFERENCE
+        assert difference(own, plain, scaled=True) < limit
         least = [np.inf, np.inf]
         for at in [0, 1] * _ROUNDS:
             start = time.thread_time()
             programs[at](*inputs)
             least[at] = min(least[at], time.thread_time() - start)
         gain = least[1] / least[0]
-        print(f"| `{path.name}` | {duration(least[0])} | {duration(least[1])} ({gain:.2f}x) |")
+        times = f"{duration(least[0])} | {duration(least[1])} ({gain:.2f}x)"
+        held = " | ".join(f"{x.plan.summary.constant_bytes:,} bytes" for x in programs)
+        print(f"| `{path.name}` | {times} | {held} |")
 
 
 if __name__ == "__main__":

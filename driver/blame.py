@@ -54,7 +54,7 @@ def _located(
         """Whether it does with only the first so many of those rules."""
         without = (*loaded.options.left_out, *(rule.name for rule in rules[count:]))
         force = [name for name in loaded.options.forced if name not in without]
-        options = replace(loaded.options, without=without, force=force)
+        options = replace(loaded.options, without=without, force=force, check_rules=False)
         try:
             with warnings.catch_warnings(action="ignore"):
                 stages(replace(loaded, options=options, progress=quiet, cache=None))

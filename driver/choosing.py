@@ -7,7 +7,7 @@ from dataclasses import replace
 from saturant.driver.describe.gpu import spilled_bytes
 from saturant.driver.stages import Loaded
 from saturant.engine.costs.models import cost_model
-from saturant.engine.language.plain import PLACEMENT
+from saturant.engine.language.rulebook import PLACEMENT
 from saturant.engine.objectives.chooser import Chooser
 from saturant.engine.objectives.footprints import Footprint
 from saturant.engine.search import Request, Saturated

@@ -20,21 +20,24 @@ StrPath: TypeAlias = str | os.PathLike[str]
 ShapeHint: TypeAlias = int | tuple[int, int, int]
 
 REFERENCE = "reference"
+#: The precisions that rules alone bring about. Any other names an encoding of weights.
+RULED_PRECISIONS = ("f32", "bf16", "int8")
 CHOICES: Mapping[str, Sequence[str]] = {
     "target": ("cpu", *TARGETS, CUDA, *GPU_TARGETS, REFERENCE),
     "extractor": ("auto", "greedy", "ilp"),
     "tiling": ("auto", "weights", "full"),
     "materialize": ("late", "early"),
     "planner": PLANNERS,
+    "kv_cache": ("auto", "f16"),
     "math": ("exact", "rounding", "fast"),
-    "precision": ("f32", "bf16", "int8"),
+    "precision": (*RULED_PRECISIONS, "int4"),
 }
 MAX_THREADS = 512
 MAX_SIZE = 2**62
 #: The options that are plain data as they stand.
 _PLAIN = (
     *("extractor", "math", "precision", "threads", "without", "force"),
-    *("tiling", "materialize", "planner", "max_memory", "debug"),
+    *("tiling", "materialize", "planner", "max_memory", "debug", "check_rules"),
 )
 
 
@@ -49,8 +52,10 @@ class Options:
     rules: StrPath | Iterable[StrPath] = ()
     without: str | Iterable[str] = ()
     force: str | Iterable[str] = ()
+    check_rules: bool = True
     math: str = "rounding"
     precision: str = "f32"
+    kv_cache: str = "auto"
     threads: int | None = None
     cache: bool = True
     budget: Budget = Budget()  # noqa: RUF009 (it is frozen)
@@ -75,6 +80,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
+            if name == "precision" and isinstance(self.precision, str):
+                continue  # Only the rule files can tell.
             if name != "target" or self.target not in tuple(EXTENDED_TARGETS):
                 _choose(name, getattr(self, name), choices)
         if self.threads is not None and not _is_count(self.threads, 1, MAX_THREADS):
@@ -83,6 +90,8 @@ class Options:
             )
         if not isinstance(self.budget, Budget | None):
             raise OptionError(f"budget must be a saturant.Budget, not {self.budget!r}")
+        if not isinstance(self.check_rules, bool):
+            raise OptionError(f"check_rules must be True or False, not {self.check_rules!r}")
         _check_ops(self.ops)
         pinned, typical = _split_shapes(self.shapes)
         modes = _items("debug", self.debug, (str,), "names of debug modes")

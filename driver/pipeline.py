@@ -17,17 +17,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from saturant.backends import Executable, require_runnable
+from saturant.backends import Executable, on_gpu, require_runnable
 from saturant.driver.blame import blaming
 from saturant.driver.cache.entries import Cache
 from saturant.driver.describe.interpreted import describe_graph
+from saturant.driver.formats import Formats
+from saturant.driver.kv_cache import in_f16, with_aliases
 from saturant.driver.objectives import files_of, require_functions
-from saturant.driver.options import REFERENCE, Options
+from saturant.driver.options import CHOICES, REFERENCE, RULED_PRECISIONS, Options
 from saturant.driver.sizing import choose_sizes
 from saturant.driver.sources import Arguments, Model, Source, load_source, read_file
 from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
+from saturant.driver.variants import ModelVariants
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.errors import BudgetWarning, OptionError
+from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED, MEMORY
 from saturant.runtime.calling import TensorInfo
 from saturant.runtime.program import CompiledProgram, Origin
@@ -38,6 +42,10 @@ from saturant.system.progress import Progress, quiet, timed
 
 if TYPE_CHECKING:
     from saturant.engine.language.rulebook import RuleBook
+    from saturant.engine.solution import Solution
+    from saturant.graph.formats.format import Runner
+    from saturant.graph.graph import Graph
+    from saturant.graph.plan import KernelPlan
 
 
 def load(
@@ -66,10 +74,15 @@ def load(
             cache.read_model if cache else read_file,
             notice=lambda names: read.extend(path and data_path(path, x) for x in names),
         )
-        model = load_source(source, arguments, options, reader)
-        sizes = choose_sizes(model.graph, model.examples, options.typical)
         if rules is None:
             read.extend(rules := _outside_rules(options))
+        formats = Formats(rules)
+        if options.precision not in CHOICES["precision"]:
+            formats.of_precision(options.precision)  # A wrong name is told before a model is read.
+        model = load_source(source, arguments, options, formats, reader)
+        if options.kv_cache == "f16" and not isinstance(source, Model):
+            model = replace(model, graph=in_f16(model.graph), reread=None)
+        sizes = choose_sizes(model.graph, model.examples, options.typical)
     files = frozenset(os.path.abspath(x) for x in read if x)
     return Loaded(source, arguments, model, sizes, options, rules, files, progress, seconds, cache)
 
@@ -84,7 +97,7 @@ def load_saved(
     """The program in a saved plan. A `source` gives its weights and the way that it is called."""
     from saturant.driver.saved_plans import read_plan
 
-    saved = read_plan(path, source.model if source else None)
+    saved = read_plan(path, partial(_quantised, source) if source else None)
     read = source.files if source else map(os.path.abspath, files_of(options.objective))
     options, files = saved.options(options), frozenset((saved.path, *read))
     rules = dict(saved.settings["rules"]) if "rules" in saved.settings else _outside_rules(options)
@@ -111,7 +124,8 @@ def rule_book(loaded: Loaded) -> RuleBook:
 
     book, options = builtin_rules().extended(loaded.rules), loaded.options
     switches = {"tiling": options.tiling, "materialize": options.materialize}
-    book = book.select(options.left_out, options.math, precision=options.precision, **switches)
+    precision = options.precision if options.precision in CHOICES["precision"] else "int4"
+    book = book.select(options.left_out, options.math, precision=precision, **switches)
     if options.forced:
         from saturant.engine.correction.forcing import demands
 
@@ -132,10 +146,14 @@ def saturate(loaded: Loaded) -> Explored:
     options, progress, seconds = loaded.options, loaded.progress, dict(loaded.seconds)
     with timed("rules", seconds, progress):
         book = rule_book(loaded)
+    if options.precision not in RULED_PRECISIONS:
+        with timed("quantise", seconds, progress):
+            loaded = replace(loaded, model=_quantised(loaded, options.precision, loaded.rules))
     with timed("saturate", seconds, progress), blaming(loaded, saturate):
         require_functions(options.objective)
         loaded = placed(loaded)
-        space = search.saturate(loaded.model.graph, book, options.budget, progress)
+        graph = loaded.model.graph if loaded.target.gpu else with_aliases(loaded.model.graph)
+        space = search.saturate(graph, book, options.budget, progress)
     return Explored(loaded, space, seconds)
 
 
@@ -151,6 +169,17 @@ def extract(explored: Explored) -> Chosen:
             faster = loaded.stopwatch.retiled(plan)
             if limit is None or choosing.gauge.footprint(faster).total <= limit:
                 plan = faster
+    return vetted(replace(explored, seconds=seconds), solution, plan)
+
+
+def vetted(explored: Explored, solution: Solution, plan: KernelPlan) -> Chosen:
+    """A plan from a search, once the rules from outside that it uses have passed their tests."""
+    loaded, seconds = explored.loaded, dict(explored.seconds)
+    if loaded.checks_rules:
+        from saturant.driver.vetting import vet_plan
+
+        with timed("check rules", seconds, loaded.progress):
+            vet_plan(explored, solution, plan)
     return Chosen(loaded, plan, seconds, (explored.space, solution))
 
 
@@ -238,6 +267,35 @@ def compile_source(
         return build(load(source, arguments, options, progress, cached=True))
 
 
+def _quantised(loaded: Loaded, precision: str, rules: Mapping[str, str]) -> Model:
+    """The model with its weights in the encoding that a precision names, if it names one."""
+    from saturant.graph.formats.quantising import quantised
+
+    def compiled(encoder: Graph) -> Runner:
+        own = Options(math="exact", threads=loaded.options.threads, cache=loaded.cache is not None)
+        return build(load(encoder, None, own, rules={}, cached=True)).executable.run
+
+    if precision in RULED_PRECISIONS:
+        return loaded.model
+    format = Formats(rules).of_precision(precision)
+    return replace(loaded.model, graph=quantised(loaded.model.graph, format, compiled))
+
+
+def compile_variant(
+    options: Options,
+    typical: Mapping[str, int],
+    device: int | None,
+    graph: Graph,
+    progress: Progress | None = None,
+    rules: Mapping[str, str] | None = None,
+) -> CompiledProgram:
+    """One of a model's variants, with the typical sizes of the dimensions that it still has."""
+    shapes = {name: (typical[name],) * 3 for name in graph.symbols if name in typical}
+    with collector_paused(), on_gpu(device):
+        options = replace(options, shapes=shapes)
+        return build(load(graph, None, options, progress, rules=rules, cached=True))
+
+
 def _compiled(loaded: Loaded) -> CompiledProgram:
     return generate(lower(_without_search(choose(loaded))))
 
@@ -279,6 +337,11 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
     kept = graph if options.target == REFERENCE else replace(graph, constants={})
     unsaved = {"cost": options.objective, "target": options.target, "cache": options.cache}
     origin = Origin(lambda: kept, options.as_data(), loaded.rules, unsaved, loaded.files)
+    if loaded.model.reread:
+        sizes = {x: n for x, n in loaded.sizes.values.items() if x not in loaded.sizes.assumed}
+        device = getattr(getattr(executable, "device", None), "number", None)
+        compile = partial(compile_variant, options, sizes, device, rules=loaded.rules)
+        origin = replace(origin, variants=ModelVariants(loaded.model.reread, compile, kept))
     return CompiledProgram(executable, loaded.model.convention, inputs, outputs, report, origin)
 
 

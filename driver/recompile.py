@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from saturant.driver.pipeline import build, load
 from saturant.driver.sources import Model
 from saturant.driver.unpack_weights import recover
 from saturant.graph.budget import Budget
+from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
 from saturant.runtime.calling import Convention
 from saturant.runtime.program import CompiledProgram
@@ -41,7 +43,11 @@ def recompile(program: CompiledProgram, graph: Graph, convention: Convention) ->
     model, files = Model(graph, convention, {}), origin.files | {origin.saved_at} - {""}
     with on_gpu(getattr(getattr(program.executable, "device", None), "number", None)):
         loaded = load(model, None, Options(**given), rules=origin.rules, cached=True)
-        return build(replace(loaded, files=loaded.files | files))
+        loaded = replace(loaded, files=loaded.files | files)
+        if loaded.options.forced:
+            with suppress(OptionError):  # A recovered graph may hold a forced rule's work already.
+                return build(loaded)
+        return build(replace(loaded, options=replace(loaded.options, force=())))
 
 
 def _uncounted(program: CompiledProgram) -> int:

@@ -6,13 +6,14 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturant.driver.kv_cache import has_f16
 from saturant.driver.objectives import as_data
 from saturant.driver.older_plans import with_pieces
 from saturant.driver.options import REFERENCE, Options
@@ -63,6 +64,7 @@ class Saved(NamedTuple):
                 for kind in ("pinned", "typical")
             ),
             "max_memory": given.memory_limit is not None,
+            "kv_cache": given.kv_cache != Options.kv_cache and not has_f16(self.model.graph),
             "rules": bool(given.rule_paths),
             "without": bool(given.left_out),
             "force": bool(given.forced),
@@ -91,6 +93,7 @@ def settings_of(options: Options, rules: Mapping[str, str]) -> dict[str, Any]:
         "cost": as_data(options.objective),
         "max_memory": options.memory_limit,
         "budget": options.budget,
+        **({} if options.check_rules else {"check_rules": False}),
     }
     plain = {name: getattr(options, name) for name in (*_KEPT, "pinned", "typical")}
     return {**plain, "rules": [*rules.items()], "choices": codec.document(choices)}
@@ -115,13 +118,17 @@ def write_plan(
     write_json(path, {**report.to_dict(), "saved": {**header, "body": body}})
 
 
-def read_plan(path: Path, source: Model | None = None) -> Saved:
-    """A `source` gives the way to call the program, and its constants."""
+def read_plan(path: Path, given: Callable[[str, Mapping[str, str]], Model] | None = None) -> Saved:
+    """What is `given` makes the source, in the plan's precision and by its rules.
+
+    That has the way to call the program, and its constants.
+    """
     (format, body), name = _checked_body(path), repr(str(path))
     try:
         graph, plan, assumed, threads = codec.from_document(body)
-        constants = source.graph.constants if source else _arrays(graph, body["constants"])
         settings = body["settings"]
+        source = given and given(settings["precision"], dict(settings.get("rules", ())))
+        constants = source.graph.constants if source else _arrays(graph, body["constants"])
     except (AttributeError, LookupError, TypeError, ValueError):
         raise ModelError(f"{name} is from another version of saturant; extract it again") from None
     if source and not _is_same(source.graph, graph):

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
+from saturant.driver.formats import Formats
 from saturant.driver.options import Options
+from saturant.driver.variants import may_vary
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.graph.graph import Graph
@@ -19,12 +21,14 @@ from saturant.graph.ops.core import Constant
 from saturant.graph.tasks.pytorch import import_torch
 from saturant.runtime.calling import ByName, Convention
 from saturant.runtime.formats.container import is_container
-from saturant.system.json_files import is_json
+from saturant.system.json_files import first_bytes, is_json
 from saturant.system.scratch import import_with_scratch
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from torch.export import ExportedProgram
+
+    from saturant.frontends.onnx.cases import CaseReader
 
 Source: TypeAlias = (
     "str | os.PathLike[str] | ModelProto | ExportedProgram | Callable[..., Any] | Graph"
@@ -32,8 +36,8 @@ Source: TypeAlias = (
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 _KINDS = (
-    "the path of an ONNX or a .pt2 file, an onnx.ModelProto, a PyTorch module or exported program, "
-    "a function over NumPy arrays, or a Graph"
+    "the path of an ONNX, GGUF or .pt2 file, an onnx.ModelProto, a PyTorch module or exported "
+    "program, a function over NumPy arrays, or a Graph"
 )
 
 
@@ -45,6 +49,8 @@ class Model:
     convention: Convention
     examples: Mapping[str, Any]
     """The example arguments that were given, by the name of their input."""
+    reread: Callable[[], CaseReader] | None = None
+    """Gives its ONNX model again, if some calls may need another graph."""
 
     @classmethod
     def of(cls, graph: Graph) -> Model:
@@ -56,6 +62,19 @@ class Model:
         """Whether the graph lacks the arrays of its constants, as one from the cache does."""
         has_some = any(isinstance(node.op, Constant) for node in self.graph.nodes)
         return has_some and not self.graph.constants
+
+
+def case_reader(source: Any, pinned: Mapping[str, int]) -> Callable[[], CaseReader]:
+    """A way to read an ONNX model later, from any working directory."""
+    if isinstance(source, str | os.PathLike):
+        source = Path(os.path.abspath(os.fsdecode(source)))
+
+    def read() -> CaseReader:
+        from saturant.frontends.onnx.cases import CaseReader
+
+        return CaseReader.of(source, pinned)
+
+    return read
 
 
 def split_inputs(inputs: Any) -> Arguments | None:
@@ -74,23 +93,40 @@ def split_inputs(inputs: Any) -> Arguments | None:
 
 
 def read_file(
-    path: Path, pinned: Mapping[str, int], notice: Callable[[list[str]], None] | None = None
+    path: Path,
+    pinned: Mapping[str, int],
+    formats: Formats,
+    notice: Callable[[list[str]], None] | None = None,
 ) -> Graph:
-    """The graph of an ONNX file. `notice` is told its files of external data."""
+    """The graph of an ONNX or a GGUF file. `notice` is told its files of external data."""
     if is_container(path):
         raise ModelError(
             f"{str(path)!r} is a compiled program; use saturant.load or `saturant run`"
         )
+    if is_gguf(path):
+        return _read_gguf(path, pinned, formats)
     from saturant.frontends.onnx import load
 
     return load(path, pinned, notice)
+
+
+def _read_gguf(path: Path, pinned: Mapping[str, int], formats: Formats) -> Graph:
+    try:
+        from saturant.frontends.gguf import load
+    except ImportError as error:
+        raise ModelError(
+            f"a GGUF file needs the gguf package ({error}); "
+            "install it with `pip install 'saturant[gguf]'`"
+        ) from None
+    return load(path, pinned, formats)
 
 
 def load_source(
     source: Source | Model,
     arguments: Arguments | None,
     options: Options,
-    read: Callable[[Path, Mapping[str, int]], Graph] = read_file,
+    formats: Formats,
+    read: Callable[[Path, Mapping[str, int], Formats], Graph] = read_file,
 ) -> Model:
     """Read or trace a source, with the pinned dimensions fixed. `read` is given a path."""
     if isinstance(source, Model):
@@ -108,18 +144,24 @@ def load_source(
     if callable(source):
         return _trace(source, arguments, pinned)
     if isinstance(source, str | os.PathLike):
-        graph = read(Path(os.fsdecode(source)), pinned)
+        graph = read(Path(os.fsdecode(source)), pinned, formats)
     else:
         graph = _convert(source, pinned)
     convention = ByName(port.name for port in graph.inputs)
-    return Model(graph, convention, convention.match(*arguments) if arguments else {})
+    reread = case_reader(source, pinned) if source is not graph and may_vary(graph) else None
+    return Model(graph, convention, convention.match(*arguments) if arguments else {}, reread)
 
 
 def is_onnx(source: object) -> bool:
     """Whether a source is taken for an ONNX model, or for the path of one."""
     if isinstance(source, str | os.PathLike):
-        return not (_is_pytorch(source) or is_json(source))
+        return not (_is_pytorch(source) or is_json(source) or is_gguf(source))
     return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
+def is_gguf(path: str | os.PathLike[str]) -> bool:
+    """Whether a path is that of a GGUF file, by its ending or else by its first bytes."""
+    return os.fsdecode(path).lower().endswith(".gguf") or first_bytes(path, 4) == b"GGUF"
 
 
 def onnx_model(source: object) -> ModelProto | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,11 @@ class Loaded:
     cache: Cache | None = None
     saved: Saved | None = None
     """A saved plan, which takes the place of the search."""
+
+    @property
+    def checks_rules(self) -> bool:
+        """Whether there are rules from outside the package, and a plan that uses one tests it."""
+        return bool(self.rules) and self.options.check_rules
 
     @cached_property
     def target(self) -> Target:
@@ -102,6 +107,8 @@ class Explored:
     loaded: Loaded
     space: Saturated
     seconds: Mapping[str, float]
+    verdicts: dict[str, str] = field(default_factory=dict)
+    """What the tests of rules from outside have found, by the digest of what was tested."""
 
 
 @dataclass(frozen=True, eq=False)

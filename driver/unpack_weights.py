@@ -8,6 +8,7 @@ from dataclasses import replace
 from saturant.graph.dtypes import Array, Scalar
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core
+from saturant.graph.ops.narrow import CODES, widening
 from saturant.graph.substitution import Substitution
 from saturant.graph.target import Target
 from saturant.lowering.constants import unpack
@@ -30,16 +31,22 @@ def recover(source: Graph, optimised: Graph, packed: Mapping[int, Array], target
 
 
 class _WithoutLayouts(Substitution):
-    """Copies a graph as a front end would give it, leaving layouts to be chosen again."""
+    """Copies a graph as a front end would give it, leaving layouts to be chosen again.
+
+    The constants that products decode stay in their panels: no rule could find those again.
+    """
 
     def __init__(self, graph: Graph, packed: Mapping[int, Array], target: Target) -> None:
         super().__init__({})
         self._leaves = super()._inputs(graph, {})
         for tensor, data in packed.items():
             self.builder.source = next(iter(graph.sources[tensor]), "")
-            array = unpack(data, graph.nodes[tensor].type, target)
+            array = unpack(data, type := graph.nodes[tensor].type, target)
             array.flags.writeable = False
-            self._leaves[tensor] = self.builder.constant(array)
+            leaf = self.builder.constant(array)
+            if type.encoding and type.encoding.bits:
+                leaf = self.builder.add(core.SetEncoding(type.encoding), leaf)
+            self._leaves[tensor] = leaf
 
     def _inputs(self, graph: Graph, constants: Mapping[str, Array]) -> dict[int, int]:
         return self._leaves
@@ -49,10 +56,10 @@ class _WithoutLayouts(Substitution):
         if isinstance(op, _LAYOUT_ONLY):
             return inputs[0]
         if isinstance(op, core.Contract):
-            op = core.Contract(op.contraction)
-            if any(builder.type(x).dtype is not node.type.dtype for x in inputs):
+            op, dtypes = core.Contract(op.contraction), [builder.type(x).dtype for x in inputs]
+            if set(dtypes) != {node.type.dtype} and widening(*dtypes) is not CODES:
                 inputs = [builder.cast(x, node.type.dtype) for x in inputs]
-        elif isinstance(op, core.View):
+        elif isinstance(op, core.View) and not builder.type(inputs[0]).encoding:
             op = core.View(op.map)
         elif isinstance(op, core.Constant):
             # Rules never see a constant's value, so one that no kernel needs may have any.

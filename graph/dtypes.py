@@ -35,6 +35,8 @@ class DType(enum.Enum):
     @classmethod
     def of(cls, dtype: npt.DTypeLike) -> DType:
         """The element type of a NumPy dtype, in either byte order, or of one of PyTorch's."""
+        if isinstance(dtype, np.dtype) and (found := _BY_NUMPY.get(dtype)):
+            return found
         is_torch = type(dtype).__module__ == "torch"
         name = str(dtype).removeprefix("torch.") if is_torch else np.dtype(dtype).name
         try:
@@ -58,8 +60,10 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # An enum's own is in Python, and dtypes are in many keys.
 
 
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bf16}
 FLOATS = frozenset({DType.f32, DType.f64})
 SIGNED = frozenset({DType.i8, DType.i16, DType.i32, DType.i64})
 UNSIGNED = frozenset({DType.u8, DType.u16, DType.u32, DType.u64})

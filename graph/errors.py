@@ -12,6 +12,10 @@ class ModelError(Error):
     """A model or traced function cannot be read, is ill-typed or is unsupported."""
 
 
+class CallNeeded(ModelError):
+    """A model has no one graph: what a program must know is decided by each call."""
+
+
 class InputError(Error):
     """The arguments of a call do not fit the program."""
 

@@ -59,6 +59,33 @@ class Count:
     axis: int | None = None
 
 
+@dataclass(frozen=True)
+class Declared:
+    """An input or output as an ONNX model states it. A size with no name is None."""
+
+    name: str
+    type: str
+    """Such as "float"."""
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class ModelHeader:
+    """What an ONNX model says of itself, which its clients ask for."""
+
+    inputs: tuple[Declared, ...]
+    outputs: tuple[Declared, ...]
+    overridable: tuple[Declared, ...] = ()
+    """The constants in whose place a call may feed other values."""
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+    metadata: tuple[tuple[str, str], ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """An immutable program. Each symbol is a count or, by itself, a dimension of some input."""
@@ -76,10 +103,11 @@ class Graph:
     asserts: tuple[int, ...] = ()
     """The nodes that are computed for the errors that they raise, whether used or not."""
     aliases: tuple[tuple[str, str], ...] = ()
-    """Outputs by name, each with an input that it shares memory with, as a session's cache does.
+    """Outputs by name, each with an input whose memory it may share, as a session's cache does.
 
-    The caller sees to it that when a call starts, the output has that input in its first corner.
+    A call that shares it starts with that input in the output's first corner.
     """
+    header: ModelHeader | None = None
 
     @property
     def aliased(self) -> list[tuple[int, int]]:

@@ -1,14 +1,47 @@
-"""When a kernel reads an operand only where it writes its result, so that the two can be one."""
+"""When a result can lie where an operand did: it is read only there, or is only appended to."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
 from saturant.graph.graph import Graph
+from saturant.graph.ops import core, named
 from saturant.graph.plan import Chain, Kernel, KernelResult, Link, Load
-from saturant.graph.sizes.expr import Axis, Shape, axes_of
+from saturant.graph.sizes.expr import Axis, Shape, axes_of, symbol_name
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.types import TensorType
+
+
+def appended(graph: Graph) -> dict[int, tuple[int, int]]:
+    """By position, each output that is an input with more after it, along an axis that can grow.
+
+    It gives the position of that input, and the axis.
+    """
+    inputs, found = {port.node: at for at, port in enumerate(graph.inputs)}, {}
+    for position, port in enumerate(graph.outputs):
+        if isinstance(op := graph.nodes[port.node].op, core.Concat):
+            *_, first = first_parts(graph, port.node)
+            if first in inputs and symbol_name(graph.nodes[first].type.shape[op.axis]):
+                found[position] = inputs[first], op.axis
+    return found
+
+
+def first_parts(graph: Graph, concat: int) -> Iterator[int]:
+    """A concatenation, its first part and so on, through what only gives a size another form."""
+    at, joins = concat, graph.nodes[concat].op
+    yield at
+    while graph.nodes[at].op == joins or _only_renames(graph, at):
+        yield (at := graph.nodes[at].inputs[0])
+
+
+def _only_renames(graph: Graph, at: int) -> bool:
+    node = graph.nodes[at]
+    is_slice = isinstance(node.op, named.Slice) and (node.op.start, node.op.step) == (0, 1)
+    if not (is_slice or (isinstance(node.op, core.View) and node.op.map.is_corner)):
+        return False
+    equal = [{check.left, check.right} for check in graph.checks if check.equal]
+    sizes = zip(node.type.shape, graph.nodes[node.inputs[0]].type.shape, strict=True)
+    return all(a == b or {a, b} in equal for a, b in sizes)
 
 
 def reads_own_row(

@@ -84,7 +84,7 @@ class Product:
     of size 1 are left out, so any of the four may be empty. There are two kinds of kernel:
 
     - Tiles: `rows` is all of `axes`, which batch, m and n partition. This is the only `Product`,
-      and there is no `Accumulate`.
+      and there is no `Accumulate`, unless batch is a variable of the kernel's one `Accumulate`.
     - Rows, as in attention: batch and m partition the kernel's `rows` in every `Product`, and n
       holds variables of the kernel or of enclosing reductions. An operand that varies with all
       the rows may be computed from other products and accumulations.
@@ -338,6 +338,8 @@ class Kernel:
     """If not 0, the most pieces that its one pass or its scan is cut into, for two calls."""
     is_block: bool = False
     """Whether it is one block of a chain that runs in turn. The others start elsewhere."""
+    is_resident: bool = False
+    """Whether it copies an input to an output that aliases it, and so can be skipped."""
 
     @property
     def results(self) -> tuple[KernelResult, ...]:

@@ -104,6 +104,21 @@ class PackedConstant:
     bytes: int
 
 
+@dataclass(frozen=True)
+class Append:
+    """The output at a position, which a call may keep in the memory of the input at a position.
+
+    That memory goes on along `axis` for as many positions as the symbol `spare` says. Unless that
+    is 0, the two are one array, and the call skips the `kernel` that copies the input.
+    """
+
+    input: int
+    output: int
+    axis: int
+    spare: str
+    kernel: int
+
+
 class StagePool(NamedTuple):
     """The figures of one stage's pool, in which a buffer counts with its padding."""
 
@@ -128,6 +143,7 @@ class Schedule:
     stages: tuple[int, ...] = (0,)
     """The first launch of each stage. Memory is allocated and tasks run only between stages."""
     policy: Policy = Policy()
+    appends: tuple[Append, ...] = ()
 
     @property
     def calls(self) -> list[RoutineCall]:
@@ -137,6 +153,10 @@ class Schedule:
     @property
     def constant_bytes(self) -> int:
         return sum(constant.bytes for constant in self.constants)
+
+    def unshared(self, symbols: Mapping[str, int]) -> dict[str, int]:
+        """The symbols of a plain call, whose arrays have no spare positions."""
+        return {**symbols, **{append.spare: 0 for append in self.appends}}
 
     def stage_launches(self) -> list[range]:
         """The launches of each stage."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 from saturant.graph.dtypes import DType
@@ -67,6 +67,8 @@ class Encoding:
     - `image`: a convolution's operand or result. The rows are pixels and the columns channels.
 
     In a right operand with a `group` above 1, that many rows are interleaved for dot products.
+    With `bits`, it is a constant that a product decodes in registers, and each element takes so
+    many bits. Where it has both, it holds *codes*: bytes whose other bits are all 0.
     """
 
     role: Literal["rhs", "activation", "image"]
@@ -74,6 +76,7 @@ class Encoding:
     rows: tuple[int, ...]
     columns: tuple[int, ...]
     group: int = field(default=1, kw_only=True)
+    bits: int = field(default=0, kw_only=True)
 
     @classmethod
     def lhs(cls, c: Contraction) -> Encoding:
@@ -96,6 +99,10 @@ class Encoding:
     def groups(self) -> tuple[tuple[int, ...], ...]:
         return self.batch, self.rows, self.columns
 
+    @property
+    def has_codes(self) -> bool:
+        return self.bits > 0 and self.group > 1
+
     def fits(self, shape: Shape) -> bool:
         axes = [axis for group in self.groups for axis in group]
         units = [axis for axis, size in enumerate(shape) if size == 1 and axis not in axes]
@@ -104,11 +111,12 @@ class Encoding:
     def without_units(self, shape: Shape) -> Encoding:
         """The same encoding with no axis of size 1, which has no bearing on a layout."""
         batch, rows, columns = (tuple(x for x in axes if shape[x] != 1) for axes in self.groups)
-        return Encoding(self.role, batch, rows, columns, group=self.group)
+        return replace(self, batch=batch, rows=rows, columns=columns)
 
     def __str__(self) -> str:
         axes = "; ".join(",".join(map(str, group)) for group in self.groups)
-        return f"{self.role}({axes})" + f" by {self.group}" * (self.group > 1)
+        details = f" by {self.group}" * (self.group > 1) + f" in {self.bits} bits" * (self.bits > 0)
+        return f"{self.role}({axes}){details}"
 
 
 def _positions(letters: str, *groups: str) -> list[tuple[int, ...]]:
@@ -136,6 +144,11 @@ class TensorType:
     @property
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def element_bytes(self) -> float:
+        """What an element takes in memory."""
+        return self.encoding.bits / 8 if self.encoding and self.encoding.bits else self.dtype.bytes
 
     def __str__(self) -> str:
         encoding = f" as {self.encoding}" if self.encoding else ""

@@ -16,7 +16,7 @@ from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
-from saturant.lowering.layouts import arranged, pack
+from saturant.lowering.layouts import arranged, code_layout, pack
 
 #: The most bytes of a tensor that is computed at compile time, unless the weights are as large.
 MAX_FOLDED_BYTES = 2**31
@@ -57,6 +57,8 @@ def unpack(data: Array, type: TensorType, target: Target) -> Array:
     shape, elements = evaluate_shape(type.shape, {}), data.view(type.dtype.numpy)
     if type.encoding is None:
         return elements.reshape(shape)
+    if codes := code_layout(type, target):
+        return codes.unpack(data)
     # Packing the elements' own numbers tells where each went. Padding gets the spare number 0.
     count = math.prod(shape)
     numbers = np.arange(1, count + 1, dtype=np.min_scalar_type(count)).reshape(shape)

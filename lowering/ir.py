@@ -29,6 +29,7 @@ from saturant.graph.sizes.expr import (
     Size,
     Symbol,
     as_atom,
+    axes_of,
 )
 
 T = TypeVar("T")
@@ -86,6 +87,34 @@ class Read:
 
     def __str__(self) -> str:
         return f"{self.buffer}[{self.address}]"
+
+
+@dataclass(frozen=True)
+class BitField:
+    """The word at an address, shifted right, masked, and shifted left to its `place`."""
+
+    address: Size
+    shift: Size
+    mask: int
+    place: int
+
+
+@dataclass(frozen=True)
+class CodeRead(Read):
+    """A code, or four as the bytes of a word: the bits of all `parts` of some 32-bit words."""
+
+    parts: tuple[BitField, ...] = ()
+
+    @property
+    def bits(self) -> int:
+        return sum((part.mask & 0xFF).bit_count() for part in self.parts)
+
+    def __str__(self) -> str:
+        return " | ".join(
+            f"({self.buffer}[{x.address}] >> {x.shift} & {x.mask:#x})"
+            + f" << {x.place}" * bool(x.place)
+            for x in self.parts
+        )
 
 
 @dataclass(frozen=True)
@@ -152,6 +181,11 @@ class LoopBody:
     @property
     def cost(self) -> int:
         return sum(map(cost, self.steps)) + ACCESS_COST * len(self.stores)
+
+    def on(self, totals: Read) -> LoopBody:
+        """The same body, which finds its `Total` in memory."""
+        steps = (totals if isinstance(step, Total) else step for step in self.steps)
+        return replace(self, steps=tuple(steps))
 
     def lines(self) -> Iterator[str]:
         for position, step in enumerate(self.steps):
@@ -279,6 +313,40 @@ class ContractPhase:
         yield from self.body.lines()
 
 
+@dataclass(frozen=True)
+class BlockTerms:
+    """Each value of `axis` has sums of its own. `term` runs on that `Total`, and the product of its
+    steps `factors` is added to the whole sum."""
+
+    axis: Axis
+    term: LoopBody
+    factors: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DecodingPhase(ContractPhase):
+    """A `ContractPhase` with one axis of k, whose right operand is the last step of `weights`.
+
+    Whatever that, or the term of a block, reads along n lies in panels. With `narrow`, it
+    is a word of codes, or the bytes that those pick from a table.
+    """
+
+    weights: LoopBody = LoopBody((), ())
+    blocks: BlockTerms | None = None
+
+    def lines(self) -> Iterator[str]:
+        over = (*([self.blocks.axis] if self.blocks else ()), *self.k)
+        yield f"contract {_show((self.batch, self.m, self.n))} over {_show(over)}"
+        yield from self.weights.lines()
+        words = f", as words of {self.narrow.name}" if self.narrow else ""
+        yield f"  total = Add of {self.left} * v{len(self.weights.steps) - 1}{words}"
+        if self.blocks:
+            yield from self.blocks.term.lines()
+            factors = " * ".join(f"v{x}" for x in self.blocks.factors)
+            yield f"  total = Add along {self.blocks.axis} of {factors}"
+        yield from self.body.lines()
+
+
 class Phase(Protocol):
     """One of the phases above, a scan, or a loop over tiles or over the rows of a column."""
 
@@ -362,10 +430,21 @@ def _shown(limit: Limit | None) -> list[str]:
     return [str(limit)] if limit else []
 
 
+def own_axes(step: object) -> frozenset[Axis]:
+    """The axes that a step varies with, its operands aside."""
+    if isinstance(step, CodeRead):
+        return axes_of(*(size for x in step.parts for size in (x.address, x.shift)))
+    if isinstance(step, Const) and not isinstance(step.value, Scalar):
+        return axes_of(step.value)
+    return axes_of(step.address) if isinstance(step, Read) else frozenset()
+
+
 def cost(step: object) -> int:
     """The work of one step on one element, in multiples of an addition."""
     if isinstance(step, Apply):
         return FUNCTIONS[step.function].flops if step.function in FUNCTIONS else 1
+    if isinstance(step, CodeRead):
+        return len(step.parts) * (ACCESS_COST + 2)
     if isinstance(step, Rank):
         return _RANK_COST
     return ACCESS_COST if isinstance(step, Read | Locate) else 0

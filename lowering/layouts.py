@@ -4,19 +4,22 @@ A plain tensor is row-major. An encoded one is `[batch][rows / h][columns / w][h
 `h x w` that `tile_of` chooses. Kernels loop over a tensor's logical shape, so padding is never
 computed with. It is zero in a constant, and holds anything in a tensor that a kernel writes.
 
-A right operand for dot products is `[batch][columns / w][rows / g][w][g]`, for its group g.
+A right operand for dot products is `[batch][columns / w][rows / g][w][g]`, for its group g. One
+that is decoded in registers has the panels of 32-bit sums, and `lowering.codes` places its codes.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, DType
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
+from saturant.lowering.codes import CodeLayout
+from saturant.lowering.ir import Read, Slot
 
 Tile = tuple[int | None, int | None]
 
@@ -36,12 +39,22 @@ def tile_of(type: TensorType, target: Target) -> Tile:
         return None, None
     _, (_, rows, _) = grouped(type, (0,) * type.rank)
     if type.encoding.role == "rhs":
+        if type.encoding.bits:
+            return None, target.panel(DType.f32)
         return None, target.panel(type.dtype) // type.encoding.group
     if type.encoding.role == "image":
         # A window's row is then one long run, which gains more than narrow blocks do in stores.
         return None, None
     few = isinstance(rows, int) and rows < target.tile_rows
     return None if few else target.tile_rows, target.panel(type.dtype)
+
+
+def code_layout(type: TensorType, target: Target) -> CodeLayout | None:
+    """Where a tensor's codes lie, if it has codes."""
+    if type.encoding is None or not type.encoding.has_codes:
+        return None
+    rows, columns = evaluate_shape(type.shape, {})
+    return CodeLayout(rows, columns, type.encoding.bits, tile_of(type, target)[1] or columns)
 
 
 def _stored(type: TensorType, index: Shape, tiles: Tile) -> tuple[Shape, Shape]:
@@ -64,6 +77,8 @@ def storage_elements(type: TensorType, target: Target) -> Size:
     """How many elements a tensor takes, padding included."""
     if type.encoding is None:
         return type.elements
+    if codes := code_layout(type, target):
+        return codes.bytes
     return product(_stored(type, (0,) * type.rank, tile_of(type, target))[1])
 
 
@@ -71,7 +86,15 @@ def address(type: TensorType, index: Shape, target: Target) -> Size:
     """The position in memory, counted in elements, of the element at a logical index."""
     if type.encoding is None:
         return flatten(index, type.shape)
+    assert not type.encoding.has_codes, "codes are constants, and have no address of their own"
     return flatten(*_stored(type, index, tile_of(type, target)))
+
+
+def element(type: TensorType, index: Shape, target: Target, slot: int) -> Read:
+    """The element at a logical index of the tensor in a slot."""
+    if codes := code_layout(type, target):
+        return codes.read(slot, *index)
+    return Read(type.dtype, Slot(type.dtype, slot), address(type, index, target))
 
 
 def pack(array: Array, type: TensorType, target: Target) -> Array:
@@ -83,6 +106,8 @@ def arranged(array: Array, type: TensorType, target: Target) -> Array:
     """The elements that `pack` gives, in its order, as a view of `array` where that is possible."""
     if type.encoding is None:
         return array
+    if codes := code_layout(type, target):
+        return codes.pack(array)
     order = [position for group in type.encoding.groups for position in group]
     order += [position for position in range(array.ndim) if position not in order]
     actual, origin = TensorType(type.dtype, array.shape, type.encoding), (0,) * array.ndim

@@ -18,6 +18,7 @@ from saturant.graph.sizes.valuation import Latest, Valuation, inside_out
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import block_time
+from saturant.lowering.appending import appends_of, with_room
 from saturant.lowering.chains import lower_kernels
 from saturant.lowering.ir import Routine
 from saturant.lowering.kernels.dedupe import Known
@@ -47,7 +48,8 @@ def lower(
     """Group the kernels into launches and stages, and give each intermediate a place in a pool."""
     graph, value = plan.graph, Valuation(plan.sizes)
     routines: list[Routine] = []
-    kernels = lower_kernels(plan, threads, {} if known is None else known)
+    appends = appends_of(plan)
+    kernels = lower_kernels(with_room(plan, appends), threads, {} if known is None else known)
     works = list(_works(plan, kernels, value, routines))
     outputs = {port.node for port in graph.outputs}
     sizes = {x: size for work in works for x, size in work.writes.items() if x not in outputs}
@@ -69,7 +71,8 @@ def lower(
         else:
             warnings.warn(f"{describe(graph, tensor)} is read but never written", stacklevel=2)
             buffers.append(Buffer(tensor, size, 0, -1, (), pool(size)))
-    schedule = Schedule(launches, place(buffers, value, policy), tuple(constants), stages, policy)
+    placed = place(buffers, value, policy)
+    schedule = Schedule(launches, placed, tuple(constants), stages, policy, appends)
     return Lowered(schedule, tuple(routines))
 
 
@@ -99,7 +102,7 @@ def _works(
             lowered.blocks,
             lowered.scratch_bytes,
             lowered.faults,
-            *estimate(plan.kernels[number], plan, value),
+            *estimate(plan.kernels[number], plan, value, merges=lowered.pieces is not None),
         )
 
     for number, (kernel, lowered) in enumerate(zip(plan.kernels, kernels, strict=True)):

@@ -91,6 +91,20 @@ def as_only_input(array: Array, names: Sequence[str]) -> dict[str, Any]:
     return {names[0]: array}
 
 
+def selected(names: Sequence[str], known: Mapping[str, int]) -> list[int]:
+    """The positions of the outputs that a call asks for."""
+    if not isinstance(names, list | tuple):
+        raise InputError(f"the outputs to return must be None or a list, not {names!r}")
+    positions: list[int] = []
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise unknown_name("output", name, list(known))
+        if known[name] in positions:
+            raise InputError(f"the output {name!r} is asked for twice")
+        positions.append(known[name])
+    return positions
+
+
 def unknown_name(kind: str, name: object, names: Sequence[str]) -> InputError:
     """The error for an input or output that does not exist."""
     hint = suggest(name, names) if isinstance(name, str) else ""

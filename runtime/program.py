@@ -5,18 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 from saturant.backends import Executable
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.graph import Graph
-from saturant.runtime.calling import ByName, Convention, TensorInfo, unknown_name
+from saturant.runtime.calling import ByName, Convention, TensorInfo, selected
 from saturant.runtime.reports.report import PlanReport
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
     from saturant.runtime.reports.profile import Profile
+
+
+class OtherPrograms(Protocol):
+    """Those of the same model, for the calls that one program cannot serve."""
+
+    def rescue(self, arrays: Sequence[Any], error: InputError) -> list[Array]:
+        """The outputs of a call that was refused, or else the error again."""
+
+    def run(self, feeds: Mapping[str, Any], refusal: InputError | None = None) -> list[Array]:
+        """The outputs of any call that the model takes."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class Origin:
     """What the compile read, and the program is not saved over."""
     saved_at: str = ""
     """The file that the program was loaded from, whose place only that program may take."""
+    variants: OtherPrograms | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -57,16 +68,16 @@ class CompiledProgram(RunsCompiled):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The one output or a tuple of them; a traced function's result keeps its structure."""
         convention = self.convention
-        return convention.unflatten(self.executable.run(convention.flatten(args, kwargs)))
+        return convention.unflatten(self._run(convention.flatten(args, kwargs)))
 
     def call_flat(self, arrays: list[Any]) -> Any:
         """What a call returns, given its arrays in the order of `inputs`."""
-        return self.convention.unflatten(self.executable.run(arrays))
+        return self.convention.unflatten(self._run(arrays))
 
     def run(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Array]:
         """The named outputs, or with `None` all of them, as onnxruntime gives them."""
-        positions = self._select(names) if names else None
-        outputs = self.executable.run(self._arrays(feeds))
+        positions = selected(names, self._positions) if names else None
+        outputs = self._run(self._arrays(feeds))
         return outputs if positions is None else [outputs[position] for position in positions]
 
     def time_launches(self, feeds: Mapping[str, Any]) -> list[float]:
@@ -103,6 +114,15 @@ class CompiledProgram(RunsCompiled):
         found = rebalanced(self._measurable(), self.plan, self.convention.flatten(args, kwargs))
         return replace(self, executable=found[0], plan=found[1]) if found else self
 
+    def _run(self, arrays: Sequence[Any]) -> list[Array]:
+        try:
+            return self.executable.run(arrays)
+        except InputError as error:
+            if self.origin.variants is None:
+                raise
+            refusal = error
+        return self.origin.variants.rescue(arrays, refusal)
+
     def _measurable(self) -> CpuExecutable:
         if not hasattr(self.executable, "trace"):
             raise OptionError(f"the target {self.plan.target!r} has no launches to time")
@@ -114,18 +134,6 @@ class CompiledProgram(RunsCompiled):
                 f"feeds must map input names to arrays, not be a {type(feeds).__name__}"
             )
         return self._by_name.flatten((), feeds)
-
-    def _select(self, names: Sequence[str]) -> list[int]:
-        if not isinstance(names, list | tuple):
-            raise InputError(f"the outputs to return must be None or a list, not {names!r}")
-        positions: list[int] = []
-        for name in names:
-            if not isinstance(name, str) or name not in self._positions:
-                raise unknown_name("output", name, list(self._positions))
-            if self._positions[name] in positions:
-                raise InputError(f"the output {name!r} is asked for twice")
-            positions.append(self._positions[name])
-        return positions
 
     @cached_property
     def _by_name(self) -> ByName:

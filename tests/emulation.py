@@ -136,7 +136,7 @@ def compile_emulated(source, inputs, folder, target="cpu:neon", **options):
 
     def run(*arrays):
         (ready, binding), image = Binder(graph).bind(arrays), Image()
-        symbols = _with_counts(graph, ready, binding.symbols)
+        symbols = scheduled.lowered.schedule.unshared(_with_counts(graph, ready, binding.symbols))
         at = _place_tensors(image, scheduled, ready, symbols)
         faults = [image.place(np.zeros(3, np.int64).tobytes()) for _ in calls]
         assembly = DRIVER + _tables(image, calls, faults, at, symbols)

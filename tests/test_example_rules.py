@@ -9,6 +9,7 @@ import pytest
 import saturant as st
 from benchmarks import example_rules
 from benchmarks.example_rules import EXAMPLES
+from saturant.lowering.ir import DecodingPhase
 
 OPTIONS = {"target": "cpu:avx2", "threads": 1}
 
@@ -18,6 +19,7 @@ def used(plan):
 
 
 @pytest.mark.parametrize("name", ["embedding_layer", "constant_base", "strassen"])
+@pytest.mark.slow
 def test_an_example_passes_check(name):
     st.testing.check_rules(EXAMPLES / f"{name}.egg", examples=12)
 
@@ -47,7 +49,8 @@ def test_an_example_is_picked_where_it_wins_and_gives_the_same_values(name, rule
 def test_strassen_is_picked_only_for_large_matrices(side, is_picked):
     matrices = [st.Spec("float32", (side, side))] * 2
     rules = EXAMPLES / "strassen.egg"
-    plan = st.saturate(np.matmul, tuple(matrices), rules=rules, math="fast", **OPTIONS).extract()
+    options = {"rules": rules, "math": "fast", "check_rules": False, **OPTIONS}
+    plan = st.saturate(np.matmul, tuple(matrices), **options).extract()
     assert ("multiply-by-strassen" in used(plan)) == is_picked
 
 
@@ -64,3 +67,12 @@ def test_the_guides_rules_for_lists_and_constants_pass_check(tmp_path):
     sections = guide[guide.index("## Lists") : guide.index("## Families")]
     (tmp_path / "guide.egg").write_text("".join(re.findall(r"```lisp\n(.*?)```", sections, re.S)))
     assert len(st.testing.check_rules(tmp_path / "guide.egg", examples=45)) == 5
+
+
+def test_nf4_stays_small_and_is_decoded_in_registers():
+    nf4, x = st.encoding("nf4", EXAMPLES / "nf4.egg"), st.Spec("float32", (1, 4096))
+    data = np.random.default_rng(0).integers(256, size=(1024, 64 * nf4.block_bytes), dtype=np.uint8)
+    data[:, 1 :: nf4.block_bytes] &= 0x3F  # The scales are then finite.
+    own = st.saturate(lambda x: x @ nf4.decode(data, coarse=True).T, (x,), **OPTIONS).extract()
+    assert isinstance(own.scheduled.lowered.routines[-1].phases[-1], DecodingPhase)
+    assert own.summary.constant_bytes < 1.01 * data.nbytes

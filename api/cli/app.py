@@ -17,6 +17,7 @@ from saturant.cli.compare import compare
 from saturant.cli.compile import compile
 from saturant.cli.demo import demo
 from saturant.cli.destinations import recording_reads
+from saturant.cli.discover import discover
 from saturant.cli.extract import extract
 from saturant.cli.flags import with_compile_flags
 from saturant.cli.optimize import optimize
@@ -37,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, run, compile, plan, compare, verify, bench, optimize):
+for command in (demo, run, compile, plan, compare, verify, bench, optimize, discover):
     app.command()(with_compile_flags(command))
 for plain in (calibrate, extract, rules, check, cache):
     app.command()(plain)

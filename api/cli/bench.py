@@ -18,7 +18,9 @@ from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.pipeline import compile_source
 from saturant.driver.recompile import whole_graph
+from saturant.driver.sources import is_gguf
 from saturant.graph.dtypes import Array
+from saturant.graph.ops.named import Coarse
 from saturant.program import Program
 from saturant.runtime.formats.container import is_container
 from saturant.runtime.reports.formatting import counted, dimensions, duration, flow
@@ -58,8 +60,8 @@ def bench(
     launches = _profile(program, feeds) if profile else None
     limits = None if launches is None else roofline(plan, launches, _machine(plan, feeds))
     with progress_display("preparing the peers"):
-        is_saved = is_container(model) or is_json(model)  # No peer reads those.
-        peers, absent = ({}, {}) if is_saved else open_peers(model, plan.threads, feeds)
+        is_foreign = is_container(model) or is_json(model) or is_gguf(model)  # To the peers.
+        peers, absent = ({}, {}) if is_foreign else open_peers(model, plan.threads, feeds)
         oracle, expected = _oracle(model, program, feeds, "onnxruntime" in peers)
     runners: dict[str, Runner] = {OURS: partial(program.run, None), **peers}
     results = contest(runners, feeds, expected, Method(rounds=rounds))
@@ -86,6 +88,7 @@ def bench(
             say("", *roofline_table(limits, results[OURS].timing.minimum))
     # What a lower precision loses depends on the model. It was asked for, so it is only shown.
     is_narrow = program.origin.options.get("precision", "f32") != "f32"
+    is_narrow |= any(isinstance(node.op, Coarse) for node in program.origin.graph.nodes)
     if results[OURS].error > (sys.float_info.max if is_narrow else TOLERANCE):
         raise CheckFailed(f"the outputs differ from {oracle} by {results[OURS].error:.3g}")
 

@@ -11,7 +11,13 @@ from saturant.driver.cache.store import open_store
 from saturant.graph.errors import OptionError
 from saturant.runtime.reports.formatting import memory, printable, table
 
-_KINDS = {"program": "programs", "object": "kernels", "outline": "models", "timing": "timings"}
+_KINDS = {
+    "program": "programs",
+    "object": "kernels",
+    "outline": "models",
+    "timing": "timings",
+    "verdict": "verdicts",
+}
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Remove every entry.")] = False) -> None:

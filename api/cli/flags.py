@@ -14,7 +14,7 @@ from saturant.graph.budget import Budget
 from saturant.graph.errors import OptionError
 from saturant.graph.schedule import DEBUG_MODES
 
-_MODEL = "An ONNX or .pt2 file, a saved plan or, to run and bench, a saved program."
+_MODEL = "An ONNX, GGUF or .pt2 file, a saved plan or, to run and bench, a saved program."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help=_MODEL, show_default=False)]
 _INPUT = (
     "An .npz file of the inputs by name, or an .npy file of the only one. "
@@ -32,7 +32,8 @@ _SHAPE = re.compile(r"(.+)=([0-9]{1,30})(?::([0-9]{1,30}):([0-9]{1,30}))?", re.D
 
 
 def _choice(option: str, meaning: str) -> Any:
-    return Option(f"--{option}", metavar="NAME", help=f"{meaning}: {', '.join(CHOICES[option])}.")
+    flag = f"--{option.replace('_', '-')}"
+    return Option(flag, metavar="NAME", help=f"{meaning}: {', '.join(CHOICES[option])}.")
 
 
 def _repeatable(flag: str, metavar: str, meaning: str) -> Any:
@@ -45,8 +46,11 @@ def _compile_flags(
     extractor: Annotated[str, _choice("extractor", "How the plan is picked")] = Options.extractor,
     math: Annotated[str, _choice("math", "The weakest promise a rule may make")] = Options.math,
     precision: Annotated[
-        str, _choice("precision", "What products with weights are computed in")
+        str, _choice("precision", "An encoding to quantise weights to, or what they multiply in")
     ] = Options.precision,
+    kv_cache: Annotated[
+        str, _choice("kv_cache", "The dtype of a decoder's cache")
+    ] = Options.kv_cache,
     tiling: Annotated[str, _choice("tiling", "Which operands are packed")] = Options.tiling,
     materialize: Annotated[
         str, _choice("materialize", "Whether tiles are fixed after fusion")
@@ -55,12 +59,16 @@ def _compile_flags(
         list[str] | None, _repeatable("--rules", "PATH", "A file or folder of your own rules.")
     ] = None,
     without: Annotated[
-        list[str] | None, _repeatable("--without", "NAME,...", "Rules or families to leave out.")
+        list[str] | None,
+        _repeatable("--without", "NAME,...", "Rules, families or .egg files to leave out."),
     ] = None,
     force: Annotated[
         list[str] | None,
         _repeatable("--force", "RULE,...", "Rules or families for the plan to use."),
     ] = None,
+    no_check_rules: Annotated[
+        bool, Option("--no-check-rules", help="Do not test your rules where they fire.")
+    ] = False,
     shape: Annotated[
         list[str] | None,
         _repeatable(
@@ -96,6 +104,7 @@ def _compile_flags(
         rules=rules or (),
         without=_names(without),
         force=_names(force),
+        check_rules=not no_check_rules,
         threads=threads,
         max_memory=max_memory,
         debug=debug or (),

@@ -25,17 +25,20 @@ def rules(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the built-in rules, those of installed packs, and your own."""
-    from saturant.engine.language.plain import PLAIN_FAMILIES, plain_rules
+    """List the built-in rules and encodings, those of installed packs, and your own."""
+    from saturant.engine.language.formats import FORMATS
+    from saturant.engine.language.plain import CHAINS, plain_rules
     from saturant.engine.language.reference import reference_page
-    from saturant.engine.language.rulebook import REQUIRED, all_rules
+    from saturant.engine.language.rulebook import APART, REQUIRED, all_rules
+    from saturant.engine.placement.language import placement_rules
 
     book = all_rules([*(paths or ()), *(more or ())])
     if reference:
         say(reference_page(book.scope))
         return
-    families = [*book.families, *REQUIRED, *PLAIN_FAMILIES]
-    every = [*book.written, *(rule for name in PLAIN_FAMILIES for rule in plain_rules(name))]
+    families = [*book.families, *REQUIRED, *APART, FORMATS]
+    every = [*book.written, *placement_rules(), *plain_rules(CHAINS)]
+    every += (declared.rule for declared in book.formats.values())
     if family not in (None, *families):
         raise OptionError(f"no family is called {family!r}{suggest(str(family), families)}")
     listed = sorted(

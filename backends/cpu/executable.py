@@ -18,6 +18,7 @@ from saturant.backends.cpu.runtime import signals
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
 from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
+from saturant.backends.cpu.runtime.stores import Full, Stores
 from saturant.backends.cpu.runtime.table import TableBuilder
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from saturant.graph.target import Target
     from saturant.lowering.ir import Routine
     from saturant.lowering.schedule import Lowered
+
+_NONE = frozenset[int]()
 
 
 def routine_name(number: int) -> str:
@@ -94,20 +97,30 @@ class CpuExecutable:
         finally:
             self._idle.append(frame)
 
-    def run_into(
-        self, arrays: Sequence[ArrayLike], place: Callable[[int, ArraySpec], Array | None]
-    ) -> list[Array]:
-        """`run`, where `place` may give the memory of the output at a position."""
+    def new_stores(self) -> Stores:
+        """For the caches of one session."""
+        names = [port.name for port in self.graph.inputs]
+        return Stores(self.schedule.appends, self._table.slots, names)
 
-        def new_output(position: int, spec: ArraySpec) -> Array:
-            if (array := place(position, spec)) is not None:
-                return array
-            if spec.bytes < RECYCLED_BYTES:
-                return np.empty(spec.shape, spec.dtype)
-            return self._recyclers[position].take(spec)
-
-        with self._frame() as frame:
-            return self.run_in(frame, arrays, new_output)
+    def run_on(self, stores: Stores) -> list[Array]:
+        """`run` on the stores' inputs, where those that they hold are appended to in place."""
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self.new_frame()
+        try:
+            while True:
+                frame.spare[...] = stores.spare
+                try:
+                    outputs = self.run_in(frame, stores.inputs, None, stores)
+                except Full:
+                    stores.grow(frame.spare[1])
+                else:
+                    stores.spare = frame.spare[1].copy()
+                    return outputs
+        finally:
+            frame.spare.fill(0)
+            self._idle.append(frame)
 
     @contextmanager
     def _frame(self) -> Iterator[CallFrame]:
@@ -127,14 +140,9 @@ class CpuExecutable:
             memory.copy(x, repr(port.name)) for port, x in zip(graph.inputs, arrays, strict=True)
         ]
         frame = self.new_frame(memory.pool)
-        given = {port.name: x for port, x in zip(graph.inputs, arrays, strict=True)}
-        held = {output: given[name] for output, name in graph.aliases}
 
         def new_output(position: int, spec: ArraySpec) -> Array:
-            array = memory.take(spec, repr(name := graph.outputs[position].name))
-            if name in held:
-                array[tuple(map(slice, held[name].shape))] = held[name]
-            return array
+            return memory.take(spec, repr(graph.outputs[position].name))
 
         outputs = self.run_in(frame, inputs, new_output)
         memory.require_guards(graph, arrays, inputs, outputs)
@@ -153,15 +161,16 @@ class CpuExecutable:
         frame: CallFrame,
         arguments: Sequence[Any],
         new_output: Callable[[int, ArraySpec], Array] | None = None,
+        stores: Stores | None = None,
     ) -> list[Array]:
         """Run in a frame that the caller holds. `new_output` allocates by position, if given."""
         inputs = tuple(arguments)
         if frame.bind(inputs):
             inputs = tuple(self._binder.convert(inputs))
-            if frame.bind(inputs):
-                self._refuse(frame, inputs)
-        arrays: list[Any] = [None] * self._table.slots
-        for outputs, read_sizes, launch in frame.pauses:
+            if status := frame.bind(inputs):
+                self._refuse(status, frame, inputs, stores)
+        arrays: list[Any] = stores.slots.copy() if stores else [None] * self._table.slots
+        for outputs, read_sizes, launch in frame.pauses(stores.held if stores else _NONE):
             sizes = read_sizes()
             for position, dtype, size, shape in outputs:
                 if new_output:
@@ -177,8 +186,8 @@ class CpuExecutable:
             while status := frame.run(arrays):
                 if status == Status.fault:
                     raise fault_error(self.graph, *frame.fault())
-                if status == Status.refused:
-                    self._refuse(frame, inputs)
+                if status in (Status.refused, Status.full):
+                    self._refuse(status, frame, inputs, stores)
                 if status == Status.interrupted:
                     signals.reraise(frame.words)
                 frame.grow()
@@ -198,8 +207,13 @@ class CpuExecutable:
         """The bytes of each constant tensor, which must not be written."""
         return {tensor: self.constants.bytes[at] for tensor, at in _places(self.schedule).items()}
 
-    def _refuse(self, frame: CallFrame, inputs: Sequence[Array]) -> NoReturn:
+    def _refuse(
+        self, status: int, frame: CallFrame, inputs: Sequence[Array], stores: Stores | None
+    ) -> NoReturn:
         """Find the condition that native code saw fail, and word it."""
+        if status == Status.full:
+            raise Full
+        inputs = stores.with_views(inputs) if stores else inputs
         symbols = self._binder.bind(inputs)[1].symbols | dict(frame)
         self._binder.require_counts(symbols)
         shown = [

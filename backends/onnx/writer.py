@@ -11,6 +11,7 @@ import onnx
 from saturant.backends.onnx import functions, idioms, operators, views
 from saturant.backends.onnx.draft import OPSET, WIDELY_READ, OnnxValue, Unwritable, element_type
 from saturant.backends.onnx.idioms import WrittenGraph
+from saturant.backends.onnx.weights import decoding_steps
 from saturant.graph.dtypes import Array, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
@@ -178,7 +179,8 @@ def passes(
 
 def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProto:
     """The model, with the graph's inputs and outputs under their own names."""
-    writer = Writer(graph, folded)
+    steps = (at for at in decoding_steps(graph, folded) if _is_writable(graph, at))
+    writer = Writer(graph, set(folded).difference(steps))
     writer.write_nodes()
     draft, helper = writer.draft, onnx.helper
     results = {port.name: writer.full(port.node) for port in graph.outputs}
@@ -214,6 +216,11 @@ def write(graph: Graph, folded: Collection[int], version: str) -> onnx.ModelProt
             raise ModelError("the weights take over 2 GB, which one ONNX file cannot hold")
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return model
+
+
+def _is_writable(graph: Graph, at: int) -> bool:
+    node = graph.nodes[at]
+    return passes(node.op, node.type, [graph.nodes[x].type for x in node.inputs]) is not None
 
 
 def _info(graph: Graph, port: Port) -> onnx.ValueInfoProto:

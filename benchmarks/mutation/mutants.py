@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import RuleBook
+from saturant.engine.language.model import Rule, Sort
+from saturant.engine.language.rulebook import KERNEL, RuleBook
 from saturant.engine.language.syntax import Group, Literal, Syntax, Word, read_commands
 from saturant.graph.errors import RuleError
 
@@ -37,6 +37,43 @@ _NEXT = {
     for ring in map(str.split, _RINGS.strip().splitlines())
     for name, other in zip(ring, [*ring[1:], ring[0]], strict=True)
 }
+
+#: For the kinds of mistake that small tensors do not show, what a right side R may become. X is a
+#: tensor that the rule matches.
+_RESULTS = (
+    ("unstable right side", "(Sub (Add {R} 1e30) 1e30)"),
+    ("unstable right side", "(Sub (Add {R} 1e7) 1e7)"),
+    ("bounded rank", "(Mul {R} (splat (max 1 (- (rank {R}) 3)) {R}))"),
+    ("bounded size", "(Mul {R} (splat (+ 1 (min 1 (// (elements {X}) 250))) {R}))"),
+    ("empty axis", "(Sub {R} (splat (- 1 (min 1 (elements {X}))) {R}))"),
+)
+
+#: The same for a call on the right side, by its name. A is its last argument but one, B its last,
+#: and F all that comes before B.
+_FOLDS = (
+    ("truncated reduction", "({F} (Slice (nth {A} 0) 0 1 (min 16 (dim {B} (nth {A} 0))) {B}))"),
+    ("narrow accumulator", '(Cast (dtype {B}) ({F} (Cast "i8" {B})))'),
+    ("empty axis", "(Where (Less (ReduceMax {A} {B}) (ReduceMin {A} {B})) 7 ({F} {B}))"),
+)
+_COUNTS = (("narrow accumulator", "(% ({F} {B}) 256)"),)
+_CALLS = {
+    **dict.fromkeys(("Reduce", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean"), _FOLDS),
+    **dict.fromkeys(("dim", "elements", "elements-along"), _COUNTS),
+    "MatMul": (
+        (
+            "truncated reduction",
+            """(MatMul (Slice (last-axis {A}) 0 1 (min 32 (dim {A} -1)) {A})
+                       (Slice (- (rank {B}) 2) 0 1 (min 32 (dim {A} -1)) {B}))""",
+        ),
+        ("narrow accumulator", '(Cast (dtype {B}) (Cast "i16" ({F} {B})))'),
+    ),
+    "rank": (("bounded rank", "(min 4 (rank {B}))"),),
+    "unless-none": (("empty axis", "{B}"),),
+}
+
+EDGE_KINDS = tuple(
+    dict.fromkeys(kind for edits in (*_CALLS.values(), _RESULTS) for kind, _ in edits)
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +106,7 @@ def mutants(rule: Rule) -> Iterator[Mutant]:
     """Every mutant, whether or not it loads."""
     text = rule.span.text
     (command,) = read_commands(text, rule.name)
-    for kind, part, after in _edits(command.form):
+    for kind, part, after in (*_edits(command.form), *_edge_edits(command.form, rule)):
         edited = text[: part.span.start] + after + text[part.span.end :]
         yield Mutant(rule, kind, part.span.text, after, edited)
 
@@ -93,6 +130,23 @@ def _edits(form: Group) -> Iterator[tuple[str, Syntax, str]]:
             *rest, a, b = (item.span.text for item in part.items)
             if a != b and rest[0] not in ("=", "!=", "union"):
                 yield "swap operands", part, f"({' '.join([*rest, b, a])})"
+
+
+def _edge_edits(form: Group, rule: Rule) -> Iterator[tuple[str, Syntax, str]]:
+    """Those that leave a rule over tensors true of small ones, or of moderate values."""
+    if KERNEL.holds(rule):
+        return
+    unions = (x for x in _parts(form) if isinstance(x, Group) and x.span.text.startswith("(union "))
+    results = [form.items[2]] if form.head.text == "rewrite" else [x.items[2] for x in unions]
+    words = {x.text for x in _parts(form.items[1]) if isinstance(x, Word)}
+    tensors = [x.name for x in rule.variables if x.sort is Sort.Tensor and x.name in words - {"_"}]
+    for result, (kind, edit) in itertools.product(results if tensors else (), _RESULTS):
+        yield kind, result, edit.format(R=result.span.text, X=tensors[-1])
+    for call in _parts(form.items[2]):
+        if isinstance(call, Group) and len(call.items) > 1:
+            *before, last = (item.span.text for item in call.items)
+            for kind, edit in _CALLS.get(before[0], ()):
+                yield kind, call, edit.format(F=" ".join(before), A=before[-1], B=last)
 
 
 def _parts(syntax: Syntax) -> Iterator[Syntax]:

@@ -8,13 +8,15 @@ tolerance, and leaves out whatever a promise might excuse, so a label of unsound
 from __future__ import annotations
 
 import random
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from benchmarks.mutation.decoded import decoding_programs
 from saturant.engine.egraph import saturation
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
@@ -30,6 +32,7 @@ from saturant.graph.ops import core, named
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Encoding, TensorType
+from saturant.tools.check.logical.panels import decodes_weights
 
 _GUESSES, _PROGRAMS = 1500, 30
 _BUDGET = Budget(nodes=5000, seconds=20)
@@ -38,20 +41,62 @@ _NUMBERS = [0, 1, -1, 2, 3, 4, 7, -2, 0.5, -1.5]
 _CONSTANT_FACTS = ("is-constant", "computes-constant", "folded")
 _TABLES = (*vocab.TENSOR_CONSTRUCTORS, "type", "splat-value", *_CONSTANT_FACTS)
 
+_Shape = tuple[int, ...]
+
+
+def _with(size: int) -> Callable[[random.Random, _Shape], _Shape]:
+    def changed(rng: random.Random, shape: _Shape) -> _Shape:
+        axis = rng.randrange(len(shape))
+        return (*shape[:axis], size, *shape[axis + 1 :])
+
+    return changed
+
+
+#: What becomes of the usual shape for the kinds of mutant that are true of small tensors.
+_EDGES: dict[str, Callable[[random.Random, _Shape], _Shape]] = {
+    **dict.fromkeys(("truncated reduction", "narrow accumulator", "bounded size"), _with(300)),
+    "bounded rank": lambda rng, shape: (2,) * 5,
+    "empty axis": _with(0),
+}
+
 
 class IllTyped(Exception):
     """The mutant builds something without a type, which any compile would report."""
 
 
 class _Guess:
-    """One attempt to build a rule's patterns."""
+    """One attempt to build a rule's patterns, at the edge for a kind of mutant, if it has one."""
 
-    def __init__(self, rule: Rule, program: Builder, rng: random.Random) -> None:
+    def __init__(self, rule: Rule, program: Builder, rng: random.Random, kind: str = "") -> None:
         self._rule, self._program, self._rng = rule, program, rng
-        self._values: dict[Term, Any] = {}
+        casts = (x for x in rule.query if x.symbol.name == "cast-dtype")
+        self._values: dict[Term, Any] = {
+            x.args[0]: x.result.value for x in casts if isinstance(x.result, ConstantTerm)
+        }
         self._tensors: dict[Term, int] = {}
         self._dtype, self._size = rng.choice(_DTYPES), rng.choice([2, 3])
         self._shape: tuple[int, ...] = (self._size,) * rng.choice([1, 2, 2, 3])
+        self._is_at_edge = kind in _EDGES
+        if self._is_at_edge:
+            self._shape = _EDGES[kind](rng, self._shape)
+
+    def give(self, witness: Mapping[str, Any]) -> dict[int, Array]:
+        """Settle some variables. Returns the values of the inputs that have their own."""
+        arrays = {}
+        for variable in (x for x in self._rule.variables if x.name in witness):
+            value, number = witness[variable.name], len(self._program.nodes)
+            if variable.sort is Sort.Scalar:
+                self._values[variable] = Scalar.of(value, DType.of(value.dtype))
+            elif variable.sort is not Sort.Tensor:
+                self._values[variable] = value
+            elif isinstance(value, str):
+                dtype, *sizes = re.findall(r"\w+", value)
+                kind = TensorType(DType[dtype], tuple(map(int, sizes)))
+                self._bind(variable, self._program.add(core.Input(number, kind)))
+            else:
+                kind, arrays[number] = TensorType(DType.of(value.dtype), value.shape), value
+                self._bind(variable, self._program.add(core.Input(number, kind)))
+        return arrays
 
     def build(self) -> list[int] | None:
         waiting = [a for a in self._rule.query if a.symbol.kind in (Kind.HELPER, Kind.CONSTRUCTOR)]
@@ -82,6 +127,8 @@ class _Guess:
         rng = self._rng
         if rng.random() < 0.6:
             return self._shape
+        if self._is_at_edge and rng.random() < 0.6:
+            return rng.choice([self._shape[::-1], self._shape[-1:], (self._shape[-1], self._size)])
         sizes = [1, self._size, self._size, 2 * self._size]
         return tuple(rng.choices(sizes, k=rng.choice([1, 2, len(self._shape), 3])))
 
@@ -164,7 +211,8 @@ def _values(kind: TensorType, rng: np.random.Generator, special: bool) -> Array:
 class _Classes:
     """A saturated e-graph, evaluated node by node."""
 
-    def __init__(self, program: Builder, snapshot: Snapshot) -> None:
+    def __init__(self, program: Builder, snapshot: Snapshot, arrays: Mapping[int, Array]) -> None:
+        self._arrays, self._constants = arrays, program.constants
         self._types = {row.args[0]: row.result for row in snapshot.rows("type")}
         classes = snapshot.classes
         own = [
@@ -184,8 +232,12 @@ class _Classes:
                     later.append((eclass, node))
                     continue
                 kind = self._types[eclass]
-                if isinstance(node.op, core.Input):
+                if isinstance(node.op, core.Input) and node.op.position in self._arrays:
+                    value = self._arrays[node.op.position]
+                elif isinstance(node.op, core.Input):
                     value = _values(kind, np.random.default_rng([seed, node.op.position]), special)
+                elif isinstance(node.op, core.Constant) and node.op.digest in self._constants:
+                    value = self._constants[node.op.digest]
                 elif isinstance(node.op, core.Constant):
                     value = _values(kind, np.random.default_rng(int(node.op.digest)), False)
                 else:
@@ -204,6 +256,8 @@ def _differ(a: Array, b: Array, promise: str, plain: bool) -> bool:
     if a.shape != b.shape or a.dtype.kind != "f":
         return not np.array_equal(a, b)
     both = np.isfinite(a) & np.isfinite(b)
+    if promise == "exact" and (np.isinf(a) & (a == -b)).any():
+        return True
     if promise == "exact" and plain:
         signs = (np.signbit(a) != np.signbit(b)) & both
         return not np.array_equal(a, b, equal_nan=True) or bool(signs.any())
@@ -212,8 +266,10 @@ def _differ(a: Array, b: Array, promise: str, plain: bool) -> bool:
     return not np.allclose(a[both], b[both], rtol=0.01, atol=0.01)
 
 
-def _errors(rule: Rule, program: Builder, snapshot: Snapshot) -> Iterator[bool]:
-    classes = _Classes(program, snapshot)
+def _errors(
+    rule: Rule, program: Builder, snapshot: Snapshot, arrays: Mapping[int, Array]
+) -> Iterator[bool]:
+    classes = _Classes(program, snapshot, arrays)
     free = ("Max", "Min", "Relu", "Where", "Concat", "Reduce", "Contract", "MatMul", "Conv")
     words = [atom.symbol.name for atom in rule.query + rule.actions]
     words += [node.op.name for node in program.nodes]
@@ -230,26 +286,46 @@ def _errors(rule: Rule, program: Builder, snapshot: Snapshot) -> Iterator[bool]:
         yield any(not np.array_equal(values[0], x, equal_nan=True) for x in values)
 
 
-def logical_mutant_is_unsound(book: RuleBook, rule: Rule) -> bool | None:
+def logical_mutant_is_unsound(book: RuleBook, rule: Rule, kind: str = "") -> bool | None:
     """Whether the mutant `rule` makes an e-graph inconsistent. None if it never fires."""
+    if decodes_weights(rule):
+        return _is_inconsistent(book, rule, *decoding_programs())
     rng, scratch = random.Random(0), Builder()
-    guesses = filter(None, (_Guess(rule, scratch, rng).build() for _ in range(_GUESSES)))
+    guesses = filter(None, (_Guess(rule, scratch, rng, kind).build() for _ in range(_GUESSES)))
     roots = [x for _, tensors in zip(range(_PROGRAMS), guesses, strict=False) for x in tensors]
     program, moved = Builder(), dict[int, int]()
     for at in sorted(set(roots)):
         node = scratch.nodes[at]
         moved[at] = program.add(node.op, *(moved[x] for x in node.inputs))
+    return _is_inconsistent(book, rule, program, {})
 
+
+def is_refuted_by(witness: Mapping[str, Any], book: RuleBook, rule: Rule) -> bool:
+    """Whether the rule's sides differ, or have other types, with these values."""
+    guess = _Guess(rule, program := Builder(), random.Random(0))
+    arrays = guess.give(witness)
+    try:
+        return guess.build() is not None and bool(_is_inconsistent(book, rule, program, arrays))
+    except IllTyped:
+        return True
+
+
+def _is_inconsistent(
+    book: RuleBook, rule: Rule, program: Builder, arrays: Mapping[int, Array]
+) -> bool | None:
     def is_needed(other: Rule) -> bool:
         unites = any(atom.symbol is vocab.UNION for atom in other.actions)
-        return other is rule or is_required(other) or not unites
+        is_partner = decodes_weights(rule) and decodes_weights(other)
+        return other is rule or is_required(other) or is_partner or not unites
 
     alone = replace(book, rules=tuple(filter(is_needed, book.rules)))
     try:
-        run = saturation.saturate(program.nodes, [], alone, LOGICAL, _BUDGET, _TABLES, [rule])
+        run = saturation.saturate(
+            program.nodes, [], alone, LOGICAL, _BUDGET, _TABLES, [rule], program.constants
+        )
     except RuleError:
         raise IllTyped from None
     if not run.snapshot.firings.get(rule.name):
         return None
     with np.errstate(all="ignore"):
-        return any(_errors(rule, program, run.snapshot))
+        return any(_errors(rule, program, run.snapshot, arrays))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saturant.driver.cache.store import CacheStore, Kind, open_store
+from saturant.driver.formats import Formats
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.sizing import Sizes
 from saturant.driver.sources import read_file
@@ -50,11 +51,15 @@ class Cache:
             return None
 
     def read_model(
-        self, path: Path, pinned: Mapping[str, int], notice: Callable[[list[str]], None]
+        self,
+        path: Path,
+        pinned: Mapping[str, int],
+        formats: Formats,
+        notice: Callable[[list[str]], None],
     ) -> Graph:
-        """The graph of an ONNX file. If these bytes were read before, it lacks its constants."""
+        """The graph of a file. If these bytes were read before, it lacks its constants."""
         digest = digests.of_file(path)
-        key = codec.digest(self._version, digest, sorted(pinned.items()))
+        key = codec.digest(self._version, digest, sorted(pinned.items()), formats.rules)
         if outline := self._store.read("outline", key, lambda reader: reader.record):
             known: Graph = outline[0]
             known_digest, expected = outline[1:]
@@ -63,7 +68,9 @@ class Cache:
                 notice(list(expected))
                 return known
         data: dict[str, str | None] = {}
-        graph = read_file(path, pinned, lambda names: data.update(_data_digests(path, names)))
+        graph = read_file(
+            path, pinned, formats, lambda names: data.update(_data_digests(path, names))
+        )
         notice(list(data))
         # The files may have changed while they were read.
         if digest and digest == digests.of_file(path) and data == _data_digests(path, list(data)):
@@ -113,6 +120,14 @@ class Cache:
 
     def keep_timing(self, kernel: object, seconds: float) -> None:
         self._write("timing", self._machine_key(kernel), (seconds,))
+
+    def verdict(self, subject: object, test: Callable[[], str]) -> str:
+        """The counterexample that a test of a rule finds, or nothing. The test runs only once."""
+        key = codec.digest(self._version, subject)
+        found = self._store.read("verdict", key, lambda reader: reader.record)
+        if not found:
+            self._write("verdict", key, found := (test(),))
+        return str(found[0])
 
     def _machine_key(self, subject: object) -> str:
         from saturant.backends.cpu import jit

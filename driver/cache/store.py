@@ -10,18 +10,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from saturant.graph.errors import OptionError
 from saturant.runtime.formats import container
 from saturant.runtime.formats.container import ContainerReader, Unreadable
 
 T = TypeVar("T")
-Kind = Literal["program", "object", "outline", "timing"]
+Kind = Literal["program", "object", "outline", "timing", "verdict"]
 
 DEFAULT_BYTES = 4 << 30
 
-_NAME = re.compile(r"[0-9a-f]{64}\.(?:[0-9a-f]{16}\.(partial)|(program|object|outline|timing))")
+_NAME = re.compile(r"[0-9a-f]{64}\.(?:[0-9a-f]{16}\.(partial)|(" + "|".join(get_args(Kind)) + "))")
 #: A write that has stood still for this long was left by a process that died.
 _ABANDONED_SECONDS = 3600
 

@@ -1,1 +1,1 @@
-"""Times kernels on example inputs, for the cost model `measured`."""
+"""Runs a program on example inputs, to time its kernels or to compare its results."""

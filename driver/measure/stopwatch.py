@@ -69,7 +69,8 @@ class Stopwatch:
         return Cache.open(self._options)
 
     def _form(self, plan: KernelPlan, lowered: Lowered, call: RoutineCall) -> Hashable:
-        sizes = tuple(evaluate(size, plan.sizes) for size in (call.blocks, *call.sizes))
+        symbols = lowered.schedule.unshared(plan.sizes)
+        sizes = tuple(evaluate(size, symbols) for size in (call.blocks, *call.sizes))
         return lowered.routines[call.routine], sizes, plan.target, self._threads
 
     def _learn(self, forms: dict[int, Hashable], seconds: dict[int, float]) -> None:

@@ -158,7 +158,8 @@ def _distinct(tensors: Iterable[int]) -> tuple[int, ...]:
 
 
 def _is_plain(kernel: p.Kernel) -> bool:
-    return not (kernel.frame or kernel.after) and all(isinstance(x, _PLAIN) for x in kernel.steps)
+    is_apart = kernel.frame or kernel.after or kernel.is_resident
+    return not is_apart and all(isinstance(x, _PLAIN) for x in kernel.steps)
 
 
 def _folded(kernel: p.Kernel, plan: p.KernelPlan) -> Iterator[Slicing]:

@@ -13,9 +13,10 @@ from saturant.engine.correction.rivals import is_idle, is_light
 from saturant.engine.extraction.problem import Pick
 from saturant.engine.extraction.ranking import Solver, above, holding
 from saturant.engine.language.model import Rule
-from saturant.engine.language.plain import CHAINS, PLACEMENT
+from saturant.engine.language.plain import CHAINS
 from saturant.engine.language.rulebook import (
     KERNEL,
+    PLACEMENT,
     REQUIRED,
     RuleBook,
     is_required,

@@ -37,7 +37,8 @@ class Operand(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return self.elements * self.dtype.itemsize
+        bits = self.encoding.bits if self.encoding else 0
+        return self.elements * (bits or 8 * self.dtype.itemsize) // 8
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from saturant.engine.costs.candidate import Candidate, Operand, name_of
 from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.nests import JAGGED, KernelLoops
 from saturant.engine.costs.operands import (
+    FOLDED_EFFICIENCY,
     Blocks,
     Feed,
     ProductLoops,
@@ -30,9 +31,11 @@ from saturant.engine.costs.operands import (
     product_loops,
 )
 from saturant.engine.costs.streams import LongAxis, Role, along_axis, hoarding, stream_blocks
+from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.ops.narrow import CODES, TABLE_ENTRIES, widening
 from saturant.graph.plan import Frame
 from saturant.graph.sizes.blocks import PRODUCT_GRAIN
 from saturant.graph.sizes.expr import Size
@@ -81,6 +84,12 @@ def _packing_cost(at: IndexMap, encoding: Encoding | None, feed: Feed) -> float:
     if not feed.is_right and run_of(position, m) != m:
         others = frozenset()  # The rows are one loop, which has no stride then.
     return read_cost(position, last_of(along), others) if along else 0.0
+
+
+def _is_shuffled(at: IndexMap, type: TensorType) -> bool:
+    """Whether it is a lookup among so few elements that a product holds them in a register."""
+    is_short = type.rank == 1 and type.elements in range(TABLE_ENTRIES + 1)
+    return is_short and type.dtype in (CODES.right, DType.f32) and loops.is_gathered(at)
 
 
 def _is_library_call(op: Op) -> bool:
@@ -143,20 +152,26 @@ class KernelWork:
     ) -> Candidate:
         count = self._times(nest, at, feed)
         distinct = min(count, self._count(at.axes), self._operand(type).elements)
-        read = distinct * type.dtype.bytes
+        read = round(distinct * type.element_bytes)
         distance = self._weight_bytes * is_weight
         make = partial(
             self._node, nest, "load", "Load", (type,), bytes_read=read, reuse_distance=distance
         )
+        is_decoded = bool(type.encoding and type.encoding.bits) and not loops.is_gathered(at)
+        if is_decoded and not (feed and feed.product.has_tiles):
+            return make()
         if feed is None or not feed.product.has_tiles:
             return make(
                 scattered=self._scattered(nest, type, count, nest.load_cost(at, type.encoding))
             )
         make = partial(make, bytes_reread=self._reread(nest, at, read, feed))
-        if _lies_ready(at, type, feed):
+        if is_decoded or _lies_ready(at, type, feed):
             is_fetched_ahead = is_weight and feed.is_right and read and not self._target.gpu
             flops = 2 * math.prod(map(self._count, feed.product[:4]))
             return make(cover=flops / read if is_fetched_ahead else 0.0)
+        is_in_registers = feed.is_right and feed.product.is_packed and not self._target.gpu
+        if is_in_registers and _is_shuffled(at, type):
+            return make()
         if self._target.gpu:  # It stages a tile along whichever axis is contiguous.
             return make(scattered=count * nest.is_scattered(at, type.encoding))
         # Later copies find the operand in cache, where shuffles take no longer than the copy.
@@ -174,6 +189,9 @@ class KernelWork:
 
     def _blocks(self, nest: KernelLoops, product: ProductLoops) -> Blocks:
         batch, m, n, k = map(self._count, product[:4])
+        if nest.frame == Frame.Tiles:  # Its blocks are summed, and are no matrices of their own.
+            summed = self._count(product.batch.difference(nest.axes))
+            batch, k = batch // max(summed, 1), k * summed
         if nest.form and not self._target.gpu:
             down = stream_blocks(nest.form, batch, m, self._target, self._threads)
             return Blocks(down, 1, down)
@@ -194,6 +212,9 @@ class KernelWork:
     def _packed(self, node: Candidate, nest: KernelLoops, at: IndexMap, feed: Feed) -> Candidate:
         """The node with its copy into panels. A GPU stages its tiles wherever they come from."""
         if not (feed.is_operand and feed.product.has_tiles) or self._target.gpu:
+            return node
+        is_low = self._count(feed.product.m) <= self._target.tile_rows and not nest.form
+        if feed.is_right and feed.product.is_packed and is_low:  # It is decoded in registers.
             return node
         total = self._times(nest, at, feed) * node.dtype.itemsize
         node = replace(node, bytes_packed=total)
@@ -243,7 +264,7 @@ class KernelWork:
             is_scalar = nest.across not in at.axes
             fill = self._fill(1 if is_scalar else self._size(nest.across.extent), type)
             efficiency = _OUTSIDE_EPILOGUE * fill
-        elif isinstance(op, core.Reduce):
+        elif isinstance(op, core.Reduce) and nest.frame != Frame.Tiles:
             scattered = self._count(nest.around(at.axes)) * _ROW_OVERHEAD
         elif isinstance(op, jagged.Scan | jagged.Offsets):
             scattered = max(self._operand(type).elements, 1)
@@ -279,6 +300,8 @@ class KernelWork:
         self, at: IndexMap, op: core.Contract, type: TensorType, operands: tuple[TensorType, ...]
     ) -> float:
         product = product_loops(at, op.contraction, operands[0], operands[1], type.dtype)
+        if self._target.gpu and widening(operands[0].dtype, operands[1].dtype) == CODES:
+            return FOLDED_EFFICIENCY
         has_tiles = product and product.has_tiles and not self._target.gpu
         return self._fill(self._count(product.n), type) if product and has_tiles else 1.0
 
@@ -334,14 +357,14 @@ class KernelWork:
 
     def in_role(self, node: Candidate, role: Role) -> Candidate:
         """A node in a kernel that has a long axis."""
-        return along_axis(node, role, self._target, self._size)
+        return along_axis(node, role, self._target, self._threads, self._size)
 
     def hoarding(self, node: Candidate) -> Candidate:
         """A node whose rows a stream could keep in tiles."""
         return hoarding(node, self._target, self._threads)
 
     def pieces(self, axis: LongAxis) -> Size:
-        return axis.pieces(self._target)
+        return axis.pieces(self._target, self._threads)
 
     def _node(
         self, nest: KernelLoops, kind: str, name: str, types: tuple[TensorType, ...], **work: Any

@@ -14,11 +14,14 @@ from functools import cache, partial
 
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
 from saturant.engine.costs.growth import Growth
+from saturant.engine.costs.operands import FOLDED_EFFICIENCY
 from saturant.engine.language.helpers.axes import longest_axis
 from saturant.engine.language.helpers.encodings import keeps_layout
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core, jagged, mixes
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.ops.blocks import BlockReduce
+from saturant.graph.ops.narrow import CODES
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.sizes.valuation import Valuation
@@ -134,6 +137,8 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             # Beyond the caches it is no cheaper than a copy into another layout.
             far = result.bytes * (2 * result.bytes > target.caches[2])
             return node(scattered=result.elements, bytes_read=far, bytes_written=far)
+        case BlockReduce():
+            return node()  # Its terms stay in the registers of their product.
         case core.Reduce(_, axes) if (axis := longest_axis(operand_types[0], axes)) is not None:
             # No kernel computes a product under it. That outweighs a second stage's totals.
             is_long = not ar.at_most(operand_types[0].shape[axis], _SHORT_FOLD)
@@ -158,6 +163,8 @@ def _efficiency(
 ) -> float:
     """The share of the peak that a contraction reaches in its layouts."""
     c = op.contraction
+    if DType.of(right.dtype) is CODES.right and DType.of(result.dtype) is CODES.total:
+        return FOLDED_EFFICIENCY if target.gpu else 1.0
     group = right.encoding.group if right.encoding else 1
     is_packed = is_constant and right.encoding == replace(Encoding.rhs(c), group=group)
     share = 1.0 if is_packed else _PACKING_EFFICIENCY

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from saturant.engine import loops
 from saturant.graph.dtypes import DType
+from saturant.graph.graph import Graph
+from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import GPU_ROW_TILES, GPU_TILES, ProductCut
 from saturant.graph.sizes.expr import Axis, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.target import Target
-from saturant.graph.types import Contraction, TensorType
+from saturant.graph.types import Contraction, Encoding, TensorType
+
+#: What is left of a GPU's speed in a product of codes, which it sums with no tiles.
+FOLDED_EFFICIENCY = 1 / 1024
 
 
 class ProductLoops(NamedTuple):
@@ -42,6 +48,23 @@ def product_loops(
     batch, m, n = map(frozenset, groups)
     k = frozenset(loops.summed_axes(at, contraction, left.shape).values())
     return ProductLoops(batch, m, n, k, dtype, _is_in_panels(right))
+
+
+def operand_types(graph: Graph) -> list[TensorType]:
+    """Each tensor's type. Weights that a product decodes from panels count as lying in panels."""
+    nodes, decoded = graph.nodes, set[int]()
+    types = [node.type for node in nodes]
+    for at, node in enumerate(nodes):
+        match node.op:
+            case core.DecodedView() if (own := types[node.inputs[0]].encoding) and own.bits:
+                decoded.add(at)
+            case core.Elementwise() | core.Cast() if not decoded.isdisjoint(node.inputs):
+                decoded.add(at)
+            case core.Gather() if node.inputs[1] in decoded:
+                decoded.add(at)
+            case core.Contract(c) if (right := node.inputs[1]) in decoded:
+                types[right] = replace(types[right], encoding=Encoding.rhs(c))
+    return types
 
 
 def _is_in_panels(type: TensorType) -> bool:

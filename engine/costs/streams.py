@@ -23,6 +23,8 @@ WORKERS = 16
 _LONG, _FOLD_GRAIN, _SCAN_GRAIN = 64, 16, 32
 #: The most pieces and the most bytes of their totals, on a CPU and on a GPU.
 _MOST_PIECES, _MOST_BYTES = (64, 256), (224 << 10, 512 << 10)
+#: The pieces of a cache for each thread. Each starts with nothing prefetched.
+_CACHE_PIECES = 2
 #: The results side by side that one worker folds, and that one worker scans.
 FOLDED_ABREAST, SCANNED_ABREAST = 128, 16
 #: The cycles for one row to fold a tile into its total, and to correct that.
@@ -66,11 +68,20 @@ class LongAxis(NamedTuple):
     """Whether its length has no size in common with its rows."""
     has_tiles: bool = True
     """One fold of elementwise work has none, but takes each piece whole."""
+    is_cache: bool = False
+    """Whether products go along their rows' own positions and earlier ones, as over a cache.
 
-    def pieces(self, target: Target) -> Size:
-        """How many pieces it has, if it is cut. That depends on the sizes alone."""
+    Whatever the example sizes, the next call may then have one row and a long axis.
+    """
+
+    def pieces(self, target: Target, threads: int = 1) -> Size:
+        """How many pieces it has, if it is cut. Only those of a cache depend on the threads."""
         is_gpu, tile = target.gpu is not None, target.stream_tile(is_wide=False)
-        if self.is_scan:
+        tiles = ar.floordiv(self.length, target.stream_tile(is_wide=True))
+        count: Size
+        if self.is_cache and not is_gpu:
+            count, tiles = _CACHE_PIECES * threads, tiles + 1
+        elif self.is_scan:
             count = ar.floordiv(self.terms, _SCAN_GRAIN * tile)
         else:
             is_long = ar.minimum(ar.floordiv(self.terms, _LONG * tile), 1)
@@ -78,7 +89,6 @@ class LongAxis(NamedTuple):
                 WORKERS * is_long, ar.floordiv(self.terms, _FOLD_GRAIN * tile) * is_long
             )
         room = ar.floordiv(_MOST_BYTES[is_gpu], ar.maximum(self.totals_bytes, 1))
-        tiles = ar.floordiv(self.length, target.stream_tile(is_wide=True))
         for most in (tiles, room, _MOST_PIECES[is_gpu]):
             count = ar.minimum(count, most)
         return ar.maximum(count, 1)
@@ -105,16 +115,18 @@ def stream_blocks(form: StreamForm, batch: int, m: int, target: Target, threads:
 
 
 def along_axis(
-    node: Candidate, role: Role, target: Target, value: Callable[[Size], int]
+    node: Candidate, role: Role, target: Target, threads: int, value: Callable[[Size], int]
 ) -> Candidate:
     """A node's work in its role, given that in a kernel which takes the axis whole."""
     axis, length = role.axis, max(value(role.axis.length), 1)
-    pieces, is_split = value(_pieces(axis, target)), axis.form.is_split
+    pieces, is_split = value(_pieces(axis, target, threads)), axis.form.is_split
     if pieces > 1:
         parts = node.parallelism if axis.parts is None else value(axis.parts)
         workers = WORKERS if axis.is_steady and not target.gpu else 0
         shared = pieces if is_split and role.is_along else 1
         node = replace(node, parallelism=max(parts, 1) * shared, workers=workers)
+    if axis.is_cache and not is_split and not target.gpu:
+        node = replace(node, parallelism=1)
     if node.kind == "store":
         totals = 2 * pieces * value(axis.totals_bytes)
         return replace(node, launches=2, bytes_read=totals) if is_split and node.launches else node

@@ -22,6 +22,7 @@ from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op
 from saturant.graph.sizes.expr import Shape, axes_of, symbols_of
 from saturant.graph.sizes.maps import IndexMap, shape_index
+from saturant.graph.types import TensorType
 
 _COMPUTING = (*vocab.GENERIC.values(), "Reduce", "Contract")
 _DERIVED = ("Splat", "Index", "View", *_COMPUTING, "Gather", "Concat")
@@ -32,14 +33,24 @@ def contents_of(
 ) -> Iterator[tuple[int, Contents]]:
     """Each constant node. The weights that `constants` lacks have no contents."""
     store = constants or {}
-    graph, found = Graph(tuple(nodes), (), (), (), store, ((),) * len(nodes)), set[int]()
+    graph = Graph(tuple(nodes), (), (), (), store, ((),) * len(nodes))
+    found: dict[int, Contents] = {}
     for at, node in enumerate(nodes):
-        if isinstance(node.op, core.Input | lists.Pack) or not found.issuperset(node.inputs):
+        if isinstance(node.op, core.Input | lists.Pack) or not found.keys() >= {*node.inputs}:
             continue
         is_missing = isinstance(node.op, core.Constant) and node.op.digest not in store
         if node.type.is_static and not node.op.symbols() and not is_missing:
-            found.add(at)
-            yield at, Contents(partial(_interpreted, graph, at))
+            sizes = _bytes(node.op, node.type, [found[x] for x in node.inputs])
+            found[at] = Contents(partial(_interpreted, graph, at), None, *sizes)
+            yield at, found[at]
+
+
+def _bytes(op: Op, type: TensorType, operands: Sequence[Contents]) -> tuple[int, int]:
+    own = type.elements * type.dtype.bytes if type.is_static and not type.is_list else 0
+    assert isinstance(own, int)
+    if isinstance(op, core.Constant) or op.kind in ("reduce", "contract", "scan"):
+        return own, own
+    return own, min(own, sum(x.least_bytes for x in operands))
 
 
 def _interpreted(graph: Graph, at: int) -> Array:
@@ -52,7 +63,7 @@ def derivations(family: str) -> tuple[Rule, ...]:
     return tuple(_derivation(vocab.TABLES[name], family) for name in _DERIVED)
 
 
-def _applied(op: Op, operands: Sequence[Contents]) -> Contents | None:
+def _applied(op: Op, type: TensorType, operands: Sequence[Contents]) -> Contents | None:
     """None unless the elements are the same whatever the symbolic sizes are."""
     spread = next((x.spread for x in operands if x.spread), None)
     if isinstance(op, core.Splat) and op.symbols():
@@ -69,7 +80,8 @@ def _applied(op: Op, operands: Sequence[Contents]) -> Contents | None:
         return None
     if op.symbols():
         return None
-    return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)), spread)
+    sizes = _bytes(op, type, operands)
+    return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)), spread, *sizes)
 
 
 def _once(shape: Shape) -> Shape:
@@ -80,9 +92,9 @@ def _derivation(symbol: Declaration, family: str) -> Rule:
     count = len(symbol.sorts) - symbol.sorts.count(Sort.Tensor)
     span = SourceSpan(__file__, "", 0, 0)
 
-    def apply(*args: Any) -> Contents | None:
+    def apply(type: TensorType, *args: Any) -> Contents | None:
         assert symbol.call is not None
-        return _applied(symbol.call(*args[:count]), args[count:])
+        return _applied(symbol.call(*args[:count]), type, args[count:])
 
     *args, node = (Variable(number, sort) for number, sort in enumerate(symbol.columns))
     *known, result = (Variable(-1 - n, Sort.Contents) for n in range(len(args) - count + 1))
@@ -91,7 +103,7 @@ def _derivation(symbol: Declaration, family: str) -> Rule:
     query = (
         RuleAtom(symbol, tuple(args), node, span),
         *(RuleAtom(vocab.CONTENTS, (x,), c, span) for x, c in operands),
-        RuleAtom(helper, (*args[:count], *known), result, span),
+        RuleAtom(helper, (node, *args[:count], *known), result, span),
     )
     action = RuleAtom(vocab.CONTENTS, (node,), result, span)
     name = f"know-contents-of-{symbol.name}"

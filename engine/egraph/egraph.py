@@ -94,7 +94,9 @@ class EGraph:
         session: Egglog | None = None,
         constants: Mapping[str, Array] | None = None,
         aliases: Sequence[tuple[int, int]] = (),
+        facts: Mapping[Declaration, Sequence[Sequence[Any]]] | None = None,
     ) -> None:
+        """`facts` are rows of relations to start with, in which a tensor is its position."""
         self.matches: Counter[Rule] = Counter()
         """How often each rule's actions ran."""
         self.attempts: Counter[Rule] = Counter()
@@ -115,7 +117,7 @@ class EGraph:
         outputs = list(outputs)
         self._concatenations = concatenations(nodes, outputs)
         """Loaded when a rule first asks for them."""
-        self._load(nodes, outputs, constants, aliases)
+        self._load(nodes, outputs, constants, {vocab.ALIAS: aliases, **(facts or {})})
 
     def __enter__(self) -> Self:
         return self
@@ -228,7 +230,7 @@ class EGraph:
         nodes: Sequence[Node],
         outputs: Iterable[int],
         constants: Mapping[str, Array] | None,
-        aliases: Sequence[tuple[int, int]],
+        facts: Mapping[Declaration, Sequence[Sequence[Any]]],
     ) -> None:
         """Each constructor's nodes go in as rows of integers, which one rule turns into terms."""
         for sort in Sort:
@@ -267,12 +269,8 @@ class EGraph:
         self._load_fact(vocab.CONTENTS, contents_of(nodes, constants))
         if self._has_sensitive:
             self._load_fact(vocab.SENSITIVE, enumerate(int(x.is_sensitive) for x in nodes))
-        if items:
-            item = f"(set ({self._table(vocab.ITEM)} (Loaded at) i (Loaded x)) 1)"
-            self._load_rows("load-items", ["at", "i", "x"], items, item)
-        if aliases:
-            alias = f"(set ({self._table(vocab.ALIAS)} (Loaded at) (Loaded x)) 1)"
-            self._load_rows("load-aliases", ["at", "x"], [*map(list, aliases)], alias)
+        for symbol, related in {vocab.ITEM: items, **facts}.items():
+            self._load_relation(symbol, related)
         if ends := [[at, x.defines] for at, x in enumerate(nodes) if isinstance(x, DefiningNode)]:
             self._load_rows("load-ends", ["at", "x"], ends, "(union (Loaded at) (Loaded x))")
         self._run("(run load 1)")
@@ -301,6 +299,20 @@ class EGraph:
         if rows := [[at, self._values.encode(value)] for at, value in values]:
             action = f"(set ({self._table(symbol)} (Loaded at)) value)"
             self._load_rows(f"load-{symbol.name}", ["at", "value"], rows, action)
+
+    def _load_relation(self, symbol: Declaration, rows: Sequence[Sequence[Any]]) -> None:
+        sorts, encode = symbol.sorts, self._values.encode
+        if rows:
+            columns = [f"c{i}" for i in range(len(sorts))]
+            terms = (
+                f"(Loaded {c})" if s.is_class else c for c, s in zip(columns, sorts, strict=True)
+            )
+            action = f"(set {call(self._table(symbol), *terms)} 1)"
+            numbers = [
+                [x if s.is_class else encode(x) for x, s in zip(row, sorts, strict=True)]
+                for row in rows
+            ]
+            self._load_rows(f"load-{symbol.name}", columns, numbers, action)
 
     def _load_rows(self, table: str, columns: list[str], rows: list[list[int]], then: str) -> None:
         self._run(set_of(table, ["i64"] * len(columns)))

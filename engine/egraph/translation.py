@@ -261,13 +261,29 @@ class EgglogRules:
         facts[:] = rows[1:] or facts
         facts.append(call(f"{table}-answers", *answered))
 
+    def _subsuming(self, rule: Rule, node: RuleAtom) -> str:
+        """A node that the rule itself may add is subsumed by a second rule, an iteration later.
+
+        At a row that it does not have yet, egglog would drop the rest of the actions in silence.
+        """
+        subsume = call("subsume", self._row(node))
+        matched = (self._row(atom) for atom in rule.query if atom.is_constructor)
+        if rule.builtin or self._row(node) in matched:  # The built-in rules subsume no new node.
+            return subsume
+        label = f"{self.name}-hides{len(self.commands)}x"
+        variables = dict.fromkeys(node.variables())
+        self.commands.append(set_of(label, (sort_name(x.sort) for x in variables)))
+        row = call(label, *map(self._term, variables))
+        self._rule(label, [row], [subsume], self.name)
+        return _add(row)
+
     def _actions(self, rule: Rule) -> Iterator[str]:
         for atom in rule.actions:
             if atom.symbol is vocab.UNION:
                 yield call("union", *map(self._term, atom.args))
             elif atom.symbol is vocab.SUBSUME:
                 nodes = (a for a in rule.query + rule.actions if a.symbol.kind is Kind.CONSTRUCTOR)
-                yield call("subsume", self._row(next(a for a in nodes if a.result == atom.args[0])))
+                yield self._subsuming(rule, next(a for a in nodes if a.result == atom.args[0]))
             elif atom.result is None:
                 yield _add(self._row(atom))
             elif atom.symbol.kind is Kind.FUNCTION:

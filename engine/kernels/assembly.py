@@ -93,6 +93,7 @@ def assemble(
             segments=_segments(space, site),
             after=tuple(dict.fromkeys(x for way in ways for x in space.needed_by(way))),
             also=tuple(also),
+            is_resident=launch.constructor == "Resident",
         )
         is_copied = (
             kernel.kind == "copy" and not site.is_joint and site.region.tensor != site.writes

@@ -81,7 +81,7 @@ def _is_light(graph: Graph, node: Node) -> bool:
     """Whether any kernel can compute an element. Narrow products need their weights packed."""
     match node.op:
         case core.SetEncoding(encoding):
-            return encoding.group == 1
+            return encoding.group == 1 and not encoding.bits
         case core.Concat():
             first, second = (graph.nodes[x].type for x in node.inputs)
             return first.shape == second.shape

@@ -13,7 +13,7 @@ from saturant.engine import loops
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.kernel import KernelWork
 from saturant.engine.costs.nests import KernelLoops
-from saturant.engine.costs.operands import Feed, product_loops
+from saturant.engine.costs.operands import Feed, operand_types, product_loops
 from saturant.engine.costs.streams import Role, StreamForm
 from saturant.engine.egraph.egraph import FoldedNode, Snapshot
 from saturant.engine.extraction.problem import Option, Problem
@@ -29,6 +29,7 @@ from saturant.graph.ops import core, lists
 from saturant.graph.plan import Frame
 from saturant.graph.sizes.expr import Size
 from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.types import TensorType
 
 _FRAMES = tuple(Frame)
 #: The frames that are another one's loops, cut along a long axis.
@@ -162,13 +163,17 @@ class KernelSpace:
         found: dict[int, list[KernelNode]] = defaultdict(list)
         for row in snapshot.rows("Given"):
             found[row.result].append(KernelNode("Given", (), tensor=position[row.args[0]]))
-        for row in snapshot.rows("Resident"):
-            found[row.result].append(KernelNode("Resident", (), tensor=position[row.args[2]]))
         for row in snapshot.rows("Both"):
             found[row.result].append(KernelNode("Both", row.args))
         launches = [row for row in snapshot.rows("Launch") if row.args[0] in sites]
         for (kernel, root), eclass, _ in sorted(launches, key=lambda r: sites[r.args[0]].order):
             found[eclass].append(KernelNode("Launch", (root,), sites[kernel]))
+        # A call that lacks it there runs the same copy, so no timing could tell the two apart.
+        for row in snapshot.rows("Resident"):
+            found[row.result] = [
+                way._replace(constructor="Resident") if way.constructor == "Launch" else way
+                for way in found[row.result]
+            ]
         for (kernel,), eclass, _ in snapshot.rows("Started"):
             if kernel in sites:
                 found[eclass].append(KernelNode("Started", (), sites[kernel]))
@@ -184,10 +189,11 @@ class KernelSpace:
                         name.rstrip("0123"), tuple(children), sites[kernel], at, position[tensor]
                     )
                     found[eclass].append(way)
-        _mark_feeds(graph, found)
+        self._types = operand_types(graph)
+        _mark_feeds(graph, self._types, found)
         self.streams = Streams(graph, snapshot, position)
         _mark_roles(self.streams, found)
-        self._nests = vectorised(graph, found)
+        self._nests = vectorised(graph, self._types, found)
         buffers = {position[row.args[0]]: row.result for row in snapshot.rows("Buffer")}
         roots = stored_for_the_host(graph)
         if not all(root in buffers for root in roots):
@@ -254,13 +260,14 @@ class KernelSpace:
         if way.at is None:
             nodes, offsets = self.graph.nodes, way.site.offsets
             rows = None if offsets is None else nodes[offsets].type
-            return work.launch(nest, nodes[way.site.writes].type, rows)
+            store = work.launch(nest, nodes[way.site.writes].type, rows)
+            return replace(store, launches=0) if way.constructor == "Resident" else store
         node = way.node(self.graph)
         if way.constructor == "Load":
             load = work.load(nest, way.at, node.type, way.feed, way.tensor in self._weights)
             held = math.prod(load.shape) * load.dtype.itemsize
             return replace(load, constant_bytes=held) if way.tensor in self._at_stake else load
-        operands = tuple(self.graph.nodes[x].type for x in node.inputs)
+        operands = tuple(self._types[x] for x in node.inputs)
         own = work.compute(nest, way.at, node.op, node.type, operands, way.feed)
         return work.with_scratch(own, nest, way.at, node.op, way.tensor in self._shared)
 
@@ -269,7 +276,7 @@ class KernelSpace:
         if way.site is None or way.at is None or way.constructor == "Load":
             return 0
         node = way.node(self.graph)
-        operands = tuple(self.graph.nodes[x].type for x in node.inputs)
+        operands = tuple(self._types[x] for x in node.inputs)
         once = work.flops(way.site.nest, way.at, node.op, node.type, operands, way.feed)
         return once * (way.role.times if way.role and way.role.axis.form else 1)
 
@@ -279,7 +286,7 @@ class KernelSpace:
         nodes = self.graph.nodes
         kind = [
             kinds.setdefault(
-                (bool(n.inputs) and n.op, n.type, *(nodes[x].type for x in n.inputs)), at
+                (bool(n.inputs) and n.op, n.type, *(self._types[x] for x in n.inputs)), at
             )
             for at, n in enumerate(nodes)
         ]
@@ -303,7 +310,7 @@ class KernelSpace:
         return Problem([list(map(option, ways)) for ways in self.ways], self.roots)
 
 
-def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
+def _mark_feeds(graph: Graph, types: list[TensorType], ways: dict[int, list[KernelNode]]) -> None:
     """Give each way that is part of a product's prologue its `feed`.
 
     In a kernel over rows, what leads to a left operand is computed once for each row like any
@@ -314,7 +321,7 @@ def _mark_feeds(graph: Graph, ways: dict[int, list[KernelNode]]) -> None:
     for way in (way for own in ways.values() for way in own if len(way.children) == 2):
         node = way.node(graph)
         if way.site and way.at and isinstance(node.op, core.Contract):
-            left, right = (nodes[x].type for x in node.inputs)
+            left, right = (types[x] for x in node.inputs)
             product = product_loops(way.at, node.op.contraction, left, right, node.type.dtype)
             if product and (product.has_tiles or way.site.nest.frame == Frame.Tiles):
                 pending += [(x, Feed(product, bool(i), True)) for i, x in enumerate(way.children)]

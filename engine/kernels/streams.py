@@ -146,6 +146,8 @@ class Streams:
         is_plain = is_alone or not products
         is_abreast = is_plain and any(_is_abreast(cascade, x, way_of) for x in cascade.carried)
         has_matrices = any(_spans(x, "m") and _spans(x, "n") for x in products)
+        is_cache = has_matrices and bool(symbols_of(length) & symbols_of(rows))
+        is_cache &= not symbols_of(length) <= symbols_of(rows)
         return LongAxis(
             kernel.form,
             length,
@@ -154,7 +156,8 @@ class Streams:
             parts=ar.ceildiv(folds[-1].type.elements, FOLDED_ABREAST) if is_abreast else None,
             is_wide=is_abreast or has_matrices,
             is_steady=is_plain and not self._repeats_much(kernel, cascade, way_of),
-            is_hidden=symbols_of(length).isdisjoint(symbols_of(rows)),
+            is_hidden=not symbols_of(length) & symbols_of(rows) or is_cache,
+            is_cache=is_cache,
             has_tiles=has_matrices or not is_alone,
         )
 

@@ -2,12 +2,12 @@
 
 Rules may call the kernel constructors directly, and one that misuses them could make a kernel
 read outside a buffer. This holds each chosen node to what `graph.plan` requires. A rule may still
-unite two well-formed values that differ: only `saturant check` can find that.
+unite two well-formed values that differ: only running the plan can find that.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,8 +24,10 @@ from saturant.engine.kernels.space import (
 from saturant.engine.language.model import Rule
 from saturant.engine.language.syntax import RuleFileError
 from saturant.engine.logical.space import Optimised
+from saturant.graph.graph import Node
 from saturant.graph.ops import core, jagged, lists, mixes
 from saturant.graph.ops.base import Op
+from saturant.graph.ops.blocks import BlockReduce
 from saturant.graph.plan import Frame
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, atoms_of, product
@@ -109,7 +111,6 @@ class _Walk:
         _require(region in self._space.regions[eclass], tensor, "its memory is another region")
         if way.constructor == "Resident":
             _require(self._is_resident(region), tensor, "it does not lie in its region")
-            return
         if way.site is None:
             self._memories += self._bands(eclass, way, region)
             return
@@ -117,7 +118,7 @@ class _Walk:
             self._result(way, way.site, way.place, region)
             return
         own = way.site.region
-        is_launch = way.constructor == "Launch" and not way.site.is_joint
+        is_launch = way.constructor in ("Launch", "Resident") and not way.site.is_joint
         _require(is_launch and own[:2] == region[:2], tensor, "its kernel writes elsewhere")
         _require(self._dtypes_agree(own.tensor, tensor), tensor, "its kernel writes another dtype")
         _require(_covers(way.site.origin), tensor, "its kernel does not store each element once")
@@ -237,7 +238,7 @@ class _Walk:
         assert maps is not None
         _require(len(maps) == len(way.children), way.tensor, f"it takes {len(maps)} operands")
         if isinstance(node.op, core.Reduce | core.Contract):
-            suits = _suits(site, node.op, at, way.tensor)
+            suits = _suits(site, self._nodes, node.op, at, way.tensor)
             _require(suits, way.tensor, "its kernel's loops do not suit it")
         if isinstance(node.op, mixes.Mix):
             suits = site.nest.frame == Frame.Flat and mixes.can_unroll(at.index, node.op.axes)
@@ -312,14 +313,23 @@ def _operand_maps(
 
 
 def _suits(
-    site: KernelCandidate, op: core.Reduce | core.Contract, at: IndexMap, tensor: int
+    site: KernelCandidate,
+    nodes: Sequence[Node],
+    op: core.Reduce | core.Contract,
+    at: IndexMap,
+    tensor: int,
 ) -> bool:
     """Whether a kernel's frame can hold a reduction or contraction at this element."""
     nest = site.nest
+    if nest.frame == Frame.Tiles:
+        own = nodes[site.contraction]
+        if isinstance(own.op, BlockReduce) and isinstance(op, core.Contract):
+            whole, terms = _identity(own.type.shape), nodes[own.inputs[0]].type.shape
+            return at == loops.enter_reduction(whole, own.op.axes, terms)[1]
+        is_tiled = isinstance(op, core.Contract | BlockReduce)
+        return is_tiled and site.contraction == tensor and at.is_identity
     if isinstance(op, core.Reduce):
         return nest.frame == Frame.Rows and at.axes == nest.row_set
-    if nest.frame == Frame.Tiles:
-        return site.contraction == tensor and at.is_identity
     groups = loops.result_groups(at, op.contraction)
     rows = None if groups is None else frozenset(groups[0] + groups[1])
     return nest.frame == Frame.Rows and rows == nest.row_set

@@ -18,6 +18,7 @@ from saturant.graph.reachability import reachable
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Axis, Size, axes_of
 from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.types import TensorType
 
 
 class _Site(Hashable, Protocol):
@@ -39,9 +40,10 @@ class _Placed(Protocol):
     def node(self, graph: Graph) -> Node: ...
 
 
-def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Site, KernelLoops]:
+def vectorised(
+    graph: Graph, types: Sequence[TensorType], ways: Mapping[int, Sequence[_Placed]]
+) -> dict[_Site, KernelLoops]:
     """The loops of each kernel that has register tiles or folds across rows, with that noted."""
-    nodes = graph.nodes
     terms: dict[_Site, list[int]] = defaultdict(list)
     products: dict[_Site, list[ProductLoops | None]] = defaultdict(list)
     for way in (way for own in ways.values() for way in own if way.constructor == "Compute"):
@@ -49,7 +51,7 @@ def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Sit
         if way.site and isinstance(node.op, core.Reduce):
             terms[way.site] += way.children
         elif way.site and way.at and isinstance(node.op, core.Contract):
-            left, right = (nodes[x].type for x in node.inputs)
+            left, right = (types[x] for x in node.inputs)
             product = product_loops(way.at, node.op.contraction, left, right, node.type.dtype)
             products[way.site].append(product)
     # Equal layers share their loops, by which their costs are remembered.
@@ -57,7 +59,7 @@ def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Sit
     found: dict[_Site, KernelLoops] = {}
     for site, own in products.items():
         tiled, axes = (x for x in own if x and x.has_tiles), set(site.nest.axes)
-        if last := next((x for x in tiled if x.batch | x.m | x.n == axes), None):
+        if last := next((x for x in tiled if _spans(x, site.nest.frame, axes)), None):
             found[site] = noted(site.nest, product=last)
         elif site.nest.frame == Frame.Tiles and own[0]:
             found[site] = noted(site.nest, summed=own[0].k)
@@ -66,6 +68,12 @@ def vectorised(graph: Graph, ways: Mapping[int, Sequence[_Placed]]) -> dict[_Sit
         if is_rows and (axis := across(site.nest, _reads(graph, ways, terms[site]))):
             found[site] = noted(site.nest, across=axis)
     return found
+
+
+def _spans(product: ProductLoops, frame: Frame, axes: set[Axis]) -> bool:
+    """Whether a product's tiles cover a kernel's loops. Tiles may also sum along their batch."""
+    batch = product.batch & axes if frame == Frame.Tiles else product.batch
+    return batch | product.m | product.n == axes
 
 
 def _reads(

@@ -26,10 +26,10 @@ def declare(commands: Sequence[Command], scope: dict[str, Declaration | Macro]) 
     macros: list[Macro] = []
     for command in commands:
         head = command.form.head
-        if head.text in (*RULES, "family"):
+        if head.text in (*RULES, "family", "encoding"):
             continue
         if head.text not in DECLARATIONS:
-            allowed = (*RULES, *DECLARATIONS, "family")
+            allowed = (*RULES, *DECLARATIONS, "family", "encoding")
             raise head.span.error(
                 f"a rule file cannot hold {head.text!r}, only {', '.join(allowed)}"
                 + suggest(head.text, allowed)
@@ -48,7 +48,7 @@ def rules_of(command: Command, scope: Scope, family: str, builtin: bool) -> Iter
         return
     shape = "(rule (facts...) (actions...))" if kind == "rule" else f"({kind} pattern result)"
     allowed = [":name", ":ruleset"] + ([] if kind == "rule" else [":when", ":subsume"])
-    (left, right), options = _split(form, 2, shape, allowed)
+    (left, right), options = split_options(form, 2, shape, allowed)
     name = f"{PurePath(form.span.file).name}:{form.span.line}"
     name = _text(options[":name"]) if ":name" in options else name
     promise = _text(options[":ruleset"]) if ":ruleset" in options else "rounding"
@@ -99,7 +99,7 @@ def _rewrite(flattener: Flattener, left: Syntax, right: Syntax, options: dict[st
         flattener.subsume(root, left.span)
 
 
-def _split(
+def split_options(
     form: Group, count: int, shape: str, allowed: Sequence[str] = ()
 ) -> tuple[Sequence[Syntax], dict[str, Syntax]]:
     """A command's fixed arguments and its options."""
@@ -147,7 +147,7 @@ def _sort(syntax: Syntax) -> Sort:
 
 def _macro(command: Command) -> Macro:
     shape = "(operation (Name parameter...) expansion)"
-    (call, body), _ = _split(command.form, 2, shape)
+    (call, body), _ = split_options(command.form, 2, shape)
     if not isinstance(call, Group) or isinstance(body, Literal):
         raise command.form.span.error(f"expected {shape}")
     if has_dots(command.form):
@@ -171,10 +171,10 @@ def _table(command: Command) -> Declaration:
     form, result, merge = command.form, None, ""
     if form.head.text == "relation":
         kind = Kind.RELATION
-        (name, columns), _ = _split(form, 2, "(relation name (Sort...))")
+        (name, columns), _ = split_options(form, 2, "(relation name (Sort...))")
     else:
         kind, shape = Kind.FUNCTION, "(function name (Sort...) Sort :merge how)"
-        (name, columns, returned), options = _split(form, 3, shape, [":merge"])
+        (name, columns, returned), options = split_options(form, 3, shape, [":merge"])
         result, how = _sort(returned), options.get(":merge", form)
         merge = _MERGES.get(" ".join(how.span.text.split()), "")
         if not merge or (merge != "old" and result is not Sort.Number):

@@ -137,6 +137,12 @@ class Flattener:
             built = self.term(right, left.sort)
         self._add(RuleAtom(vocab.UNION, (left, built), None, span))
 
+    def given(self, name: str) -> Variable:
+        """Name a tensor that no pattern finds, for results that stand outside a rule."""
+        self._acting = True
+        self._names[name] = variable = self._fresh(Sort.Tensor, name)
+        return variable
+
     def any_tensor(self, variable: Term, span: SourceSpan) -> None:
         """Let a variable range over every tensor."""
         self._emit(vocab.TYPE, [variable], span)

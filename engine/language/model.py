@@ -130,7 +130,7 @@ class RuleAtom:
     def terms(self) -> tuple[Term, ...]:
         return self.args if self.result is None else (*self.args, self.result)
 
-    @property
+    @cached_property
     def is_constructor(self) -> bool:
         return self.symbol.kind is Kind.CONSTRUCTOR
 

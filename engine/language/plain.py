@@ -1,4 +1,4 @@
-"""The families that are plain egglog. Each has an e-graph of integers, and is no part of a book."""
+"""The family that is plain egglog. It has an e-graph of integers, and is no part of a book."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from saturant.engine.language.model import PROMISES, Rule
 from saturant.engine.language.scope import FOLDER
 from saturant.engine.language.syntax import Command, Literal, Word, read_commands, read_file
 
-PLAIN_FAMILIES = PLACEMENT, CHAINS = "placement", "chains"
+CHAINS = "chains"
 
 
 @cache

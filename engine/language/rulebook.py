@@ -13,15 +13,20 @@ from pathlib import Path
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.commands import declare, naming_rules, rules_of
 from saturant.engine.language.families import Family, Position, with_declared, with_families
+from saturant.engine.language.formats import DeclaredFormat, with_formats
 from saturant.engine.language.lists.phases import phases_of
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
-from saturant.engine.language.plain import CHAINS, PLAIN_FAMILIES, plain_rules
+from saturant.engine.language.plain import CHAINS, plain_rules
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 
 ENTRY_POINTS = "saturant.rules"
+
+PLACEMENT = "placement"
+#: The families that have an e-graph of their own, and are no part of a book.
+APART = (PLACEMENT, CHAINS)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ OPTIONS: Mapping[str, Mapping[str, Mapping[str, list[str]]]] = _SETTINGS["option
 """For each option and each of its values, the first being the default, the rules it changes."""
 BOUNDS: Sequence[str] = _SETTINGS["kernel"]["bounds"]
 """The rules that only keep the search for kernels small."""
+PERMITTED: Sequence[str] = _SETTINGS["logical"]["permitted"]
+"""The rules that lower a precision where a model allows it."""
 REQUIRED = (LOGICAL.required, KERNEL.required)
 FAMILIES = [f for f in dict.fromkeys(LOGICAL.families + KERNEL.families) if f not in REQUIRED]
 _SCHEDULED = {x: Family(x, LOGICAL.positions(x), KERNEL.positions(x)) for x in FAMILIES}
@@ -104,6 +111,8 @@ class RuleBook:
     """The names of the rules and families that were deselected."""
     families: Mapping[str, Family] = field(default_factory=_SCHEDULED.copy)
     """Those that can be left out: the schedule's, and those that files declare."""
+    formats: Mapping[str, DeclaredFormat] = field(default_factory=dict)
+    """The encodings of weights that files declare."""
 
     @property
     def written(self) -> list[Rule]:
@@ -127,7 +136,7 @@ class RuleBook:
         commands = [command for file in files for command in file]
         scope = dict(self.scope)
         declare(commands, scope)
-        families = with_declared(self.families, commands, (*REQUIRED, *PLAIN_FAMILIES))
+        families = with_declared(self.families, commands, (*REQUIRED, *APART))
         rules = {rule.name: rule for rule in self.rules}
         for command, name in (
             x for file in files for x in with_families(file, [*families, *REQUIRED])
@@ -143,7 +152,13 @@ class RuleBook:
                 rules.setdefault(rule.name, rule)
             _check_facts(list(rules.values()))
         ordered = tuple(sorted(rules.values(), key=lambda rule: not rule.builtin))
-        return RuleBook(ordered, scope, families=families)
+        formats = with_formats(self.formats, commands, scope)
+        for name, declared in formats.items():
+            if name in rules and not declared.rule.builtin:
+                raise declared.name.span.error(
+                    f"{name!r} is the name of a rule, at {rules[name].span}"
+                )
+        return RuleBook(ordered, scope, families=families, formats=formats)
 
     def select(
         self, without: Sequence[str] = (), math: str = "rounding", **options: str
@@ -151,12 +166,14 @@ class RuleBook:
         """The rules that keep the promise `math` and suit `options`, less those named."""
         off = set(_switched_off(options))
         on = {x for name, value in options.items() for x in OPTIONS[name][value].get("adds", ())}
+        on.update(PERMITTED if math != "exact" else ())
         if math not in PROMISES:
             raise OptionError(f"math is one of {', '.join(PROMISES)}, not {math!r}")
+        without = [name for given in without for name in self._named_by(given)]
         optional = [rule.name for rule in self.written if rule.family not in REQUIRED]
         optional += [*self.families, *(rule.name for rule in plain_rules(CHAINS))]
         for name in without:
-            if name not in (*optional, *PLAIN_FAMILIES):
+            if name not in (*optional, *APART):
                 if name in REQUIRED or any(rule.name == name for rule in self.written):
                     raise OptionError(f"without: {name!r} defines the language, and has to stay")
                 raise OptionError(
@@ -175,6 +192,21 @@ class RuleBook:
             or (rule.builtin and {rule.name, _short_path(rule.span.file)} & on)
         )
         return replace(self, rules=tuple(kept), left_out=self.left_out.union(without, loose))
+
+    def _named_by(self, name: str) -> list[str]:
+        """The name itself or, for a file or the end of its path, its optimising rules."""
+        if not name.endswith(".egg") or any(rule.name == name for rule in self.written):
+            return [name]
+        files, parts = {rule.span.file for rule in self.rules}, Path(name).parts
+        found = [x for x in sorted(files) if os.path.realpath(x) == os.path.realpath(name)]
+        found = found or [x for x in sorted(files) if Path(x).parts[-len(parts) :] == parts]
+        if len(found) > 1:
+            raise OptionError(f"without: {name!r} may be {' or '.join(map(_short_path, found))}")
+        if not found:
+            hint = suggest(name, map(_short_path, files))
+            raise OptionError(f"without: no rule comes from a file {name!r}{hint}")
+        own = [rule for rule in self.written if rule.span.file == found[0]]
+        return [rule.name for rule in own if not is_required(rule)] or [own[0].name]
 
 
 @cache
@@ -303,7 +335,7 @@ def _texts(paths: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
 @cache
 def builtin_rules() -> RuleBook:
     """Every rule in `rules/` that is about tensors or kernels."""
-    files = [file for file in rule_files([FOLDER]) if file.parent.name not in PLAIN_FAMILIES]
+    files = [file for file in rule_files([FOLDER]) if file.parent.name not in APART]
     return RuleBook((), BASE_SCOPE).extended(_texts(files), builtin=True)
 
 

@@ -30,7 +30,7 @@ BASE_SCOPE: Scope = {**vocab.TABLES, **HELPERS, **vocab.OF_PARTS}
 
 def find(scope: Scope, word: Word) -> Declaration | Macro | None:
     """What a name means in the file where it is written."""
-    return built_in(scope, word.text) if _is_built_in(word.span.file) else scope.get(word.text)
+    return built_in(scope, word.text) if is_built_in(word.span.file) else scope.get(word.text)
 
 
 def built_in(scope: Scope, name: str) -> Declaration | Macro | None:
@@ -44,7 +44,7 @@ def bind(
     """Add a declaration, whose name is written at `at`."""
     name, earlier = symbol.name, scope.get(symbol.name)
     span = earlier.span if earlier else None
-    may_hide = not _is_built_in(at.file) and (span is None or _is_built_in(span.file))
+    may_hide = not is_built_in(at.file) and (span is None or is_built_in(span.file))
     if name in _RESERVED or (earlier and not may_hide):
         raise at.error(f"{name!r} is already declared{f', at {span}' if span else ''}")
     if earlier:
@@ -58,5 +58,5 @@ def _hidden(name: str) -> str:
 
 
 @cache
-def _is_built_in(file: str) -> bool:
+def is_built_in(file: str) -> bool:
     return FOLDER in Path(file).parents

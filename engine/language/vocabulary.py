@@ -11,10 +11,19 @@ import inspect
 from typing import Any
 
 from saturant.engine.language.model import Declaration, Kind, Sort
-from saturant.graph.definitions import base, functions, grids, moves, norms, quantisation, resize
+from saturant.graph.definitions import (
+    attention,
+    base,
+    functions,
+    grids,
+    moves,
+    norms,
+    quantisation,
+    resize,
+)
 from saturant.graph.definitions import windows as pools
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import core, jagged, lists, mixes, named, windows
+from saturant.graph.ops import blocks, core, jagged, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import Expr
@@ -86,6 +95,8 @@ _CLASSES = [
         norms,
         functions,
         quantisation,
+        attention,
+        blocks,
         mixes,
         jagged,
         lists,
@@ -132,7 +143,7 @@ _KERNEL_CONSTRUCTORS = {
     "Region dest:Tensor place:Map t:Tensor -> Memory": "t written into dest, through place.",
     "Given t:Tensor -> Memory": "A way to have memory: t is an input or a constant.",
     "Resident dest:Tensor place:Map t:Tensor -> Memory": (
-        "A way to fill a region: do nothing, since t lies there when the call starts."
+        "A way to fill a region: copy t, unless it lies there when the call starts."
     ),
     "Launch kernel:Kernel root:Element -> Memory": "A way to fill a region: run the kernel.",
     "Both first:Memory second:Memory -> Memory": "A way to fill a region: fill its two bands.",
@@ -184,7 +195,7 @@ OUTPUT = _declare(Kind.RELATION, "is-output t:Tensor", "t is an output of the pr
 ALIAS = _declare(
     Kind.RELATION,
     "aliases output:Tensor input:Tensor",
-    "When a call starts, the output has the input's elements at their own indices.",
+    "A call may start with the input's elements in the output, at their own indices.",
 )
 RUN_END = _declare(
     Kind.RELATION,

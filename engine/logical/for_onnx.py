@@ -54,7 +54,12 @@ class PortableSpace(LogicalSpace):
         result, *operands = (self._types[x] for x in (eclass, *node.children))
         if any(x.is_list or x.encoding for x in (result, *operands)):
             return None
-        return 0 if self._folds(eclass, node) else self._passes(node.op, result, tuple(operands))
+        folds = self._folds(eclass, node)
+        if folds and node.op.core:
+            return 0
+        # A name that the runtime lacks is folded by its parts, which can then decode weights.
+        passes = self._passes(node.op, result, tuple(operands))
+        return passes and (0 if folds else passes)
 
     def problem(
         self, model: CostModel, target: Target, sizes: Symbols, growth: Growth | None = None

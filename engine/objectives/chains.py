@@ -73,7 +73,7 @@ class Chains:
             return None
         if candidate.kind == "load" and way.at:
             return NodeWork(candidate, way.tensor, way.at.axes)
-        is_first = way.constructor == "Launch"
+        is_first = way.constructor in ("Launch", "Resident")
         stored = way.site.writes if is_first else way.tensor if candidate.kind == "store" else None
         return NodeWork(candidate, stored, None)
 

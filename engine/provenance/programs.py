@@ -50,20 +50,28 @@ class ProgramProof:
     @property
     def rules(self) -> set[Rule]:
         """All that it passes through, down to what made the terms that they matched."""
-        return set(self._deadlines)
+        return set(self._walked[0])
+
+    @property
+    def classes(self) -> set[int]:
+        """The e-classes that the matches of those rules named."""
+        return self._walked[1]
 
     @property
     def is_in_order(self) -> bool:
         """Whether each match could have come about before those that it feeds."""
-        return min(self._deadlines.values(), default=0) >= 0
+        return min(self._walked[0].values(), default=0) >= 0
 
     @cached_property
-    def _deadlines(self) -> dict[Rule, int]:
-        """For each rule, the stage by which it has to run. Below 0, it has none that early."""
+    def _walked(self) -> tuple[dict[Rule, int], set[int]]:
+        """For each rule the stage by which it has to run, and the e-classes on the way.
+
+        Below 0, a rule has no stage that early.
+        """
         replay, origins, found = self.replay, self.replay.origins, dict[Rule, int]()
         links = [*self.roots, *(x for at in range(len(self.terms)) for x in self.links(at))]
         instances = [origins[x] for x in (*self.folds.values(), *self.terms)]
-        seen = set[object]()
+        seen, classes = set[object](), set[int]()
         # What is due by the end of each stage. Early stages go first, as far as they are known.
         due: dict[int, tuple[list[TermMatch | None], list[Link]]] = defaultdict(lambda: ([], []))
         due[len(self.stages) - 1] = instances, links
@@ -73,6 +81,7 @@ class ProgramProof:
                 if (instance := instances.pop()) and (id(instance), stage) not in seen:
                     seen.update((id(instance), at) for at in range(stage, len(self.stages)))
                     rule, own = instance.script.rule, stage
+                    classes.update(instance.script.classes[instance.number])
                     while own >= 0 and rule not in self.stages[own]:
                         own -= 1
                     found[rule] = min(own, found.get(rule, own))
@@ -86,7 +95,7 @@ class ProgramProof:
                     instances += instance, origins[source], origins[target]
                     if instance is None and union != DEFINITION:
                         links += zip(replay.operands[source], replay.operands[target], strict=True)
-        return found
+        return found, classes
 
 
 class ProgramHistory:

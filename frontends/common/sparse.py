@@ -58,10 +58,10 @@ def extent(value: Operand, name: str) -> Operand:
     return wide.apply("Max", 0)
 
 
-def forbid(flags: Tensor, rule: str) -> None:
-    """Have each call raise if a flag is set, with an error that states the rule."""
+def forbid(flags: Tensor, rule: str = "") -> None:
+    """Have each call raise if a flag is set, with an error that states the rule, if any."""
     builder, lengths = flags.builder, flags.cast(DType.i64) * jagged.UNMET
-    with blaming(builder, f"{builder.source}, where {rule}"):
+    with blaming(builder, f"{builder.source}, where {rule}" if rule else builder.source):
         offsets = lengths.reshape(flags.shape or (1,)).then(jagged.Offsets(jagged.ANY_TOTAL))
         builder.require_valid(offsets.node, always=True)
 

@@ -55,6 +55,8 @@ _ON_HOST = (np.ndarray, np.generic, float)
 
 class _Activity(threading.local):
     is_tracing = False
+    scope: TraceScope | None = None
+    """The trace that a value joins if it has no traced operand."""
 
 
 #: Tells whether this thread is running a function on tracers.
@@ -210,7 +212,7 @@ class _Job:
         allowance = max(_ALLOWANCE, earlier.seconds * _BYTES_PER_SECOND if earlier else 0)
         watch = Watch(allowance, constants)
         try:
-            result = _run(self.function, self.bound.args, self.bound.kwargs, watch)
+            result = _run(self.function, self.bound.args, self.bound.kwargs, watch, scope)
             graph, result = _collect(scope, result)
         finally:
             scope.is_open = False
@@ -298,10 +300,15 @@ def _require_no_refusal(scope: TraceScope) -> None:
 
 
 def _run(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], watch: Watch
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    watch: Watch,
+    scope: TraceScope | None = None,
 ) -> Any:
     """Whatever the function raises becomes an error that names its line."""
     was_tracing, activity.is_tracing = activity.is_tracing, True
+    outer, activity.scope = activity.scope, scope
     try:
         with collector_paused():  # What a collection would run is not the function's doing.
             return watch.run(function, args, kwargs)
@@ -318,7 +325,7 @@ def _run(
         problem = f"the function raised {type(error).__name__} while it was traced: {error}"
         raise ModelError("".join(places[-1:]) + problem) from error
     finally:
-        activity.is_tracing = was_tracing
+        activity.is_tracing, activity.scope = was_tracing, outer
 
 
 def _collect(scope: TraceScope, result: Any) -> tuple[Graph, Any]:

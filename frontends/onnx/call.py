@@ -14,7 +14,7 @@ from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
 from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED, Items, Value
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
-from saturant.graph.errors import ModelError
+from saturant.graph.errors import CallNeeded, ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
@@ -139,9 +139,20 @@ class OnnxCall:
         """The first input."""
         return self.inputs[0]
 
+    @property
+    def may_assume(self) -> bool:
+        """Whether the graph may hold only for the usual calls. A body may not."""
+        return self.scope.context.assumes and self.scope.depth == 0
+
     def optional(self, name: str) -> Tensor | None:
         """An input that may be omitted."""
         return self._named.get(name)
+
+    def given(self, name: str) -> Tensor:
+        """An input that is needed here."""
+        if (x := self.optional(name)) is None:
+            raise ModelError(f"the input {name!r} is omitted")
+        return x
 
     def __getitem__(self, name: str) -> Any:
         """An attribute, its default in this opset, or None."""
@@ -212,7 +223,8 @@ class OnnxCall:
         if sizes is None:
             return None
         numbers = [size for size in sizes if isinstance(size, int)]
-        require(len(numbers) == len(sizes), f"its {name!r} must be constant")
+        if len(numbers) < len(sizes):
+            raise CallNeeded(f"its {name!r} must be constant")
         return numbers
 
     def constant(self, array: Array) -> Tensor:

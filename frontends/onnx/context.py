@@ -19,6 +19,7 @@ from saturant.frontends.onnx.order import node_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size, symbol_name
 
 OLDEST_OPSET = 7
 #: Each call of a function, and each translation of a loop's body, counts its nodes again.
@@ -27,6 +28,8 @@ MAX_NODES = 250_000
 MAX_ELEMENTS = 2**44
 #: Of subgraphs, and of calls of functions.
 MAX_DEPTH, MAX_CALLS = 12, 32
+#: The operators that onnxruntime wrote before the standard had them, with the opset that did.
+_EARLY = {"LayerNormalization": 17}
 
 
 @contextmanager
@@ -73,6 +76,10 @@ class Context:
     """The name that plans give to the nodes of the function that is being called."""
     weights: Sequence[Array] = ()
     """The large initialisers' bytes, if they were read apart from the model."""
+    assumes: bool = False
+    """Whether the graph may hold only for the usual calls, which it then checks for."""
+    fixed: dict[str, int] = field(default_factory=dict)
+    """The symbolic dimensions of inputs that can have only one size."""
     _nodes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def importing(self, imports: Iterable[onnx.OperatorSetIdProto]) -> Context:
@@ -87,6 +94,11 @@ class Context:
         deep = f"functions call each other more than {MAX_CALLS} deep"
         require(self.calls < MAX_CALLS, deep)
         return replace(self.importing(function.opset_import), calls=self.calls + 1, caller=caller)
+
+    def fix(self, size: Size, value: Size) -> None:
+        """Note that a size must have a value, if one is a symbol and the other a number."""
+        if (name := symbol_name(size)) and isinstance(value, int):
+            self.fixed.setdefault(name, value)
 
     def count_node(self) -> None:
         many = f"the model has more than {MAX_NODES} nodes, with its functions written out"
@@ -106,7 +118,7 @@ class Context:
         if schema := self.schemas.get(operator_of(node)):
             return schema
         domain, opset = _domain(node.domain), self.opset(node)
-        schema = _schema(str(node.op_type), opset, domain)
+        schema = _schema(str(node.op_type), max(opset, _EARLY.get(operator_of(node), 0)), domain)
         if schema is None:
             raise ModelError(f"opset {opset} has no such operator")
         if not domain and opset < OLDEST_OPSET:

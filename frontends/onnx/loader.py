@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
 import onnx
 
 from saturant.frontends.common.dimensions import pin
-from saturant.frontends.onnx import narrow
+from saturant.frontends.onnx import contrib, narrow
 from saturant.frontends.onnx.call import Converter
 from saturant.frontends.onnx.context import Context, place
 from saturant.frontends.onnx.files import data_files, read_model, type_named
+from saturant.frontends.onnx.header import declared, header_of
 from saturant.frontends.onnx.operators import (
-    contrib,
     control,
     elementwise,
     indexing,
@@ -32,15 +33,19 @@ from saturant.frontends.onnx.operators import (
     windows,
 )
 from saturant.frontends.onnx.scope import GraphScope, inputs_of
-from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
+from saturant.frontends.onnx.shape_values import ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
+from saturant.graph.errors import CallNeeded
 from saturant.graph.graph import Graph
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.graph.substitution import Substitution
 from saturant.graph.types import TensorType
 
+#: What exporters write for a dimension with no name. It is no promise that two are equal.
+_PLACEHOLDERS = ("?", "*", "-1", "None")
 _FAMILIES = (
     *(contrib, control, elementwise, indexing, linear, quantised, recurrent, reductions),
     *(resize, sampling, selecting, sequences, shapes, signals, windows),
@@ -69,27 +74,16 @@ def load(
         return translate(model, path, pinned, weights=weights)
 
 
-def deciding_inputs(model: onnx.ModelProto) -> list[str]:
-    """The inputs whose values decide the first shape that does not follow from other shapes."""
-    try:
-        translate(model, None, {}, measures=False)
-    except DataNeeded as error:
-        inputs = inputs_of(model.graph)
-        return [inputs[position].name for position in error.inputs()]
-    return []
-
-
-def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
+def dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
     """An input's declared sizes. One that is dynamic has a name."""
     kind = (value.type.WhichOneof("value") or "untyped").removesuffix("_type")
     problem = f"the input {value.name!r} is not a tensor; {kind} inputs are not supported"
     require(kind == "tensor", problem)
-    require(value.type.tensor_type.HasField("shape"), f"the input {value.name!r} has no rank")
+    if (shape := declared(value).shape) is None:
+        raise CallNeeded(f"the input {value.name!r} has no rank")
     return [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (str(dim.dim_param) if dim.dim_param not in ("", "?") else f"{value.name}.{axis}")
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        f"{value.name}.{axis}" if size is None or size in _PLACEHOLDERS else size
+        for axis, size in enumerate(shape)
     ]
 
 
@@ -99,18 +93,22 @@ def translate(
     pinned: Mapping[str, int],
     measures: bool = True,
     weights: Sequence[Array] = (),
+    assumes: bool = True,
 ) -> Graph:
-    """The Graph of a model, whose external data lies where it would for a file at `path`."""
+    """The Graph of a model, whose external data lies where it would for a file at `path`.
+
+    A graph that `assumes` may refuse unusual calls, if that makes it faster or more general.
+    """
     require(model.HasField("graph"), "it is not an ONNX model: it holds no graph")
     graph, builder = model.graph, Builder()
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context = Context(
-        CONVERTERS, contrib.SCHEMAS, functions, path, measures, weights=weights
+        CONVERTERS, contrib.SCHEMAS, functions, path, measures, weights=weights, assumes=assumes
     ).importing(model.opset_import)
     scope = GraphScope(graph, ShapeEvaluator(builder), context)
     require(len(graph.output) > 0, "the model has no outputs")
     inputs, tensors = inputs_of(graph), []
-    for value, shape in zip(inputs, pin(list(map(_dimensions, inputs)), pinned), strict=True):
+    for value, shape in zip(inputs, pin(list(map(dimensions, inputs)), pinned), strict=True):
         with place(f"input {value.name!r}"):
             builder.source = name = str(value.name)
             type = type_named(value.type.tensor_type.elem_type)
@@ -118,4 +116,7 @@ def translate(
             tensors.append(narrow.typed(Tensor(builder, node), type))
     names = [str(value.name) for value in graph.output]
     outputs = tensors_only(names, scope.translate(tensors))
-    return builder.finish([(name, x.node) for name, x in zip(names, outputs, strict=True)])
+    whole = builder.finish([(name, x.node) for name, x in zip(names, outputs, strict=True)])
+    fixed = {name: size for name, size in context.fixed.items() if name in whole.symbols}
+    whole = Substitution(fixed).graph(whole) if fixed else whole
+    return replace(whole, header=header_of(model))

@@ -16,7 +16,7 @@ import numpy as np
 from saturant.graph.builder import Builder
 from saturant.graph.definitions.base import Defined, definition
 from saturant.graph.dtypes import Array, DType
-from saturant.graph.errors import InputError, ModelError
+from saturant.graph.errors import CallNeeded, InputError, ModelError
 from saturant.graph.graph import Node
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, scalar
@@ -114,7 +114,7 @@ def _settle(sizes: Array, dtype: DType) -> Array | None:
     return sizes if any(isinstance(x, Expr) for x in sizes.flat) else sizes.astype(dtype.numpy)
 
 
-class DataNeeded(ModelError):
+class DataNeeded(CallNeeded):
     """A tensor that decides the graph depends on data."""
 
     def __init__(self, message: str, tensors: Sequence[Tensor] = ()) -> None:
@@ -158,7 +158,9 @@ class ShapeEvaluator:
     def counted(self, x: Tensor) -> list[Size]:
         """A vector of integers as sizes. Each that only running can tell becomes a count."""
         length = product(x.shape)
-        if not isinstance(length, int) or length > MAX_ELEMENTS:
+        if not isinstance(length, int):
+            raise DataNeeded(f"a list of {length} sizes is not supported", [x])
+        if length > MAX_ELEMENTS:
             raise ModelError(f"a list of {length} sizes is not supported")
         sizes: list[Size] = []
         pending = [x.cast(DType.i64)]

@@ -57,13 +57,13 @@ MOVES = _names("""
     ReverseSequence Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
 """)
 #: Those whose converters look at the exact types of their inputs, or at none.
-TYPED = _names("Cast CastLike DequantizeLinear QuantizeLinear Shape Size")
+TYPED = _names("Cast CastLike DequantizeLinear GatherBlockQuantized QuantizeLinear Shape Size")
 #: Those that get 16-bit floats as they are. Any other computes in float32, and rounds once.
 ON_HALVES = (
     MOVES
     | TYPED
     | _names("""
-    BitCast EyeLike If Loop OptionalGetElement OptionalHasElement Pad Scan SequenceConstruct
-    SequenceInsert SplitToSequence TensorScatter Trilu Where
+    BitCast EyeLike GroupQueryAttention If Loop OptionalGetElement OptionalHasElement Pad Scan
+    SequenceConstruct SequenceInsert SplitToSequence TensorScatter Trilu Where
 """)
 )

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
-from saturant.graph.dtypes import ALL, FLOATS, INTEGERS
+from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import product
+from saturant.graph.sizes.expr import Size, product
 
 
 def along(parameter: Tensor, rank: int, axis: int) -> Tensor:
@@ -78,3 +78,21 @@ class DequantizeLinear(_Linear):
         if self.form == "shifted":
             y -= self._spread(zero.cast(y.dtype), x)
         return y * self._spread(scale, x)
+
+
+@dataclass(frozen=True)
+class UnpackBits(Defined):
+    """The first `count` numbers of so many bits that each row of bytes holds, low bits first."""
+
+    bits: int
+    count: Size
+    dtypes = frozenset({DType.u8})
+
+    def define(self, x: Tensor) -> Tensor:
+        require(x.rank >= 1 and self.bits in (1, 2, 4, 8), "takes rows, and 1, 2, 4 or 8 bits")
+        last = x.rank - 1
+        if self.bits < 8:
+            shifts = layout.steps(x.builder, 0, 8, self.bits).cast(x.dtype)
+            x = layout.trailed(x, 1).apply("ShiftRight", shifts)
+            x = layout.merge(x.apply("BitwiseAnd", 2**self.bits - 1), last, last + 2)
+        return layout.crop(x, last, 0, x.shape[last] - self.count)

@@ -23,7 +23,7 @@ from saturant.graph.ops.base import (
     require_dtype,
 )
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
-from saturant.graph.ops.narrow import NARROW, encoded_for
+from saturant.graph.ops.narrow import CODES, encoded_for, widening
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, format_shape, joined, product
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, Encoding, TensorType
@@ -152,6 +152,8 @@ class View(Op):
         shape = evaluate_shape(self.map.domain, symbols)
         if 0 in shape:
             return np.empty(shape, x.dtype)
+        if (strided := self.map.strided(np.asarray(x))) is not None:
+            return strided
         return np.broadcast_to(x[self.map.positions(symbols)], shape)
 
 
@@ -188,6 +190,7 @@ class Contract(Op):
     """A sum of products over the letters that the result lacks, added in any order.
 
     With a right operand that is encoded for dot products, bf16 by bf16 gives f32 and u8 by i8 i32.
+    i8 by u8 always gives i32.
     """
 
     contraction: Contraction
@@ -198,7 +201,7 @@ class Contract(Op):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         lhs, rhs, result = self.contraction.lhs, self.contraction.rhs, self.contraction.result
         require((a.rank, b.rank) == (len(lhs), len(rhs)), f"the ranks do not fit {lhs},{rhs}")
-        if (narrow := encoded_for(b)) and a.dtype is narrow.left:
+        if (narrow := widening(a.dtype, b.dtype)) and narrow in (CODES, encoded_for(b)):
             a, b = (replace(x, dtype=narrow.total) for x in (a, b))
         require(a.dtype is b.dtype, "the dtypes differ")
         require_dtype(a, NUMBERS)
@@ -212,8 +215,8 @@ class Contract(Op):
         return TensorType(a.dtype, tuple(extents[letter] for letter in result))
 
     def evaluate(self, symbols: Symbols, *operands: Array) -> Any:
-        c, narrow = self.contraction, NARROW.get(DType.of(operands[1].dtype))
-        if narrow and operands[0].dtype == narrow.left.numpy:
+        c = self.contraction
+        if narrow := widening(DType.of(operands[0].dtype), DType.of(operands[1].dtype)):
             operands = tuple(cast(x, narrow.total) for x in operands)
         extents = dict(zip(c.lhs + c.rhs, operands[0].shape + operands[1].shape, strict=True))
 

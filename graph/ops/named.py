@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from saturant.graph.dtypes import FLOATS, NUMBERS, Array, DType, Scalar
-from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
+from saturant.graph.ops.base import Op, Symbols, Unchanging, require, require_axes, require_dtype
 from saturant.graph.ops.core import Contract, Reduce
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes import arithmetic as ar
@@ -98,6 +98,13 @@ class Broadcast(Named):
 
     def evaluate(self, symbols: Symbols, x: Array) -> Any:
         return np.broadcast_to(x, evaluate_shape(self.shape, symbols))
+
+
+@dataclass(frozen=True)
+class Coarse(Named, Unchanging):
+    """The same weights, whose products may round their other operand to 8 bits by blocks."""
+
+    kind = "view"
 
 
 def matmul_contraction(a: Shape, b: Shape) -> Contraction:

@@ -27,10 +27,19 @@ class NarrowProduct:
 BF16 = NarrowProduct("bf16", DType.bf16, DType.bf16, DType.f32)
 INT8 = NarrowProduct("int8", DType.u8, DType.i8, DType.i32)
 NARROW = {narrow.right: narrow for narrow in (BF16, INT8)}
-"""By the dtype of the right operand."""
+"""Those whose right operand is encoded for them, by its dtype."""
+CODES = NarrowProduct("int8", DType.i8, DType.u8, DType.i32)
+"""Whole steps by the codes of weights."""
+#: The elements of the longest table that registers hold: one for each 4-bit code.
+TABLE_ENTRIES = 16
 
 
 def encoded_for(right: TensorType) -> NarrowProduct | None:
     """The narrow product that a right operand is encoded for, if any."""
-    narrow = NARROW.get(right.dtype)
+    narrow = CODES if right.encoding and right.encoding.has_codes else NARROW.get(right.dtype)
     return narrow if narrow and right.encoding and right.encoding.group == narrow.group else None
+
+
+def widening(left: DType, right: DType) -> NarrowProduct | None:
+    """The narrow product that takes operands of these dtypes, if any."""
+    return next((x for x in (BF16, INT8, CODES) if (x.left, x.right) == (left, right)), None)

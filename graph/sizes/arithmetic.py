@@ -104,7 +104,8 @@ def at_most(a: Size, b: Size) -> bool:
     return least is not None and _prove_nonnegative(least, _PROOF_DEPTH)
 
 
-def _within(size: Size, extent: Size) -> bool:
+def within(size: Size, extent: Size) -> bool:
+    """Whether an index is proven to be in an axis of this extent."""
     return size == 0 or (at_most(0, size) and at_most(size + 1, extent))
 
 
@@ -159,7 +160,7 @@ def _common_unit(a: Size, b: Size) -> tuple[Size, Size, Size, Size] | None:
             count = exact_quotient(b, unit)
             if unit != 1 and count is not None:
                 x, y = _divide(a, unit)
-                if x != 0 and _within(y, unit):
+                if x != 0 and within(y, unit):
                     return unit, x, y, count
     return None
 
@@ -181,9 +182,9 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
         return whole, 0
     if not at_most(0, b):
         return SizeCall("div", a, b, False).expr, SizeCall("mod", a, b, False).expr
-    if _within(rest, b):
+    if within(rest, b):
         return whole, rest
-    if rest == -1 or _within(rest + b, b):
+    if rest == -1 or within(rest + b, b):
         return whole - 1, rest + b
     if at_most(0, a) and not at_most(0, rest):
         whole, rest = 0, a

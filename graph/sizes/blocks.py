@@ -112,6 +112,8 @@ class ProductCut(NamedTuple):
     target: Target
     threads: int
     most_strips: int = MOST_STRIPS
+    decodes: bool = False
+    """Whether its tiles decode the right operand, and so take one panel at a time."""
 
     @property
     def _work(self) -> Size:
@@ -165,7 +167,7 @@ class ProductCut(NamedTuple):
             fitting = div(room, maximum(k, 1) * panel * dtype.bytes)
             along = maximum(along, ceildiv(panels, maximum(fitting, _FEWEST_PANELS)))
         _, abreast, applies = low_tile(self.m, panels, target)
-        group = applies * (abreast - 1) + 1
+        group = 1 if self.decodes else applies * (abreast - 1) + 1
         height, width = (
             share(self.m, down, target.tile_rows),
             share(n, along * group, panel) * group,

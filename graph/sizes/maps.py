@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from saturant.graph.dtypes import Array
 from saturant.graph.hashing import hashed_once
@@ -26,11 +28,14 @@ from saturant.graph.sizes.expr import (
     fold,
     format_shape,
     product,
+    symbols_of,
     total,
 )
 
 #: Composition declines past this many characters: nested reshapes can double it at each step.
 MAX_INDEX_TEXT = 4000
+#: A view of fewer elements is read as fast by their positions.
+_STRIDED_ELEMENTS = 1 << 12
 
 UFUNCS: Mapping[str, np.ufunc] = {
     "div": np.floor_divide,
@@ -208,6 +213,39 @@ class IndexMap:
             return evaluate(atom.expr, symbols)
 
         return tuple(np.broadcast_to(fold(i, value_of), shape) for i in self.index)
+
+    def strided(self, x: Array) -> Array | None:
+        """The elements of a large array, if each digit of each loop variable has a stride.
+
+        That takes no array of positions, which would be eight times as large as a weight's bytes.
+        """
+        is_static = not symbols_of(*self.domain, *self.source, *self.index)
+        count = evaluate(product(self.domain), {}) if is_static else 0
+        if count < _STRIDED_ELEMENTS or (count < x.size and not x.flags.c_contiguous):
+            return None
+        places = zip(self.index, x.shape, strict=True)
+        if x.shape != self.source or not all(ar.within(i, extent) for i, extent in places):
+            return None
+        cuts = {axis: {1, axis.extent} for axis in shape_axes(self.domain)}
+        terms = self.address.terms if isinstance(self.address, Expr) else ()
+        for factors in filter(None, (monomial for monomial, _ in terms)):
+            if len(factors) > 1 or (digit := _digit(factors[0])) is None:
+                return None
+            cuts[digit[0]] |= {digit[1], digit[1] * digit[2]}
+        start, shape, steps = self._address_at({}), [], []
+        for axis, units in cuts.items():
+            for high, low in pairwise(sorted(evaluate_shape(tuple(units), {}), reverse=True)):
+                if high % low:
+                    return None
+                shape.append(high // low)
+                steps.append(self._address_at({axis: low}) - start)
+        flat = np.ascontiguousarray(x).reshape(-1)
+        view = as_strided(flat[start:], shape, [n * x.itemsize for n in steps], writeable=False)
+        return view.reshape(evaluate_shape(self.domain, {}))
+
+    def _address_at(self, point: Mapping[Atom, int]) -> int:
+        values: dict[Atom, Size] = dict.fromkeys(shape_axes(self.domain), 0)
+        return evaluate(ar.substitute(self.address, {**values, **point}), {})
 
     def __str__(self) -> str:
         return f"{format_shape(self.domain)} -> {format_shape(self.index)}"

@@ -11,9 +11,17 @@ from saturant.graph.dtypes import Scalar
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size, axes_of
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Place, Shape, Size
 from saturant.lowering import layouts
-from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Slot, Store
+from saturant.lowering.ir import (
+    Const,
+    Instruction,
+    LoopBody,
+    Slot,
+    Store,
+    own_axes,
+    transform,
+)
 from saturant.lowering.kernels.arena import Arena
 from saturant.lowering.kernels.nest import rank
 
@@ -53,6 +61,9 @@ class Bodies(Arena):
         type = self.plan.graph.nodes[tensor].type
         flat = layouts.address(type, index, self.plan.target)
         return ar.substitute(flat, {**self.variables, **(more or {})})
+
+    def _resolved(self, size: Size) -> Size:
+        return ar.substitute(size, self.variables)
 
     def store(self, value: int, more: Mapping[Atom, Size] | None = None) -> Store:
         """The kernel's own store, of some step."""
@@ -97,10 +108,9 @@ class Bodies(Arena):
             args = tuple(new[arg] for arg in self.operands(position))
             axes = frozenset[Axis]().union(*(varies[arg] for arg in args))
             step = known or self._translate(self.kernel.steps[position], args, axes)
-            own = step.address if isinstance(step, Read) else getattr(step, "value", 0)
             new[position] = len(steps)
             steps.append(step)
-            varies.append(axes | axes_of(own))
+            varies.append(axes | own_axes(step))
         moved = tuple(replace(store, value=new[store.value]) for store in stores)
         return LoopBody(tuple(steps), moved), [new[root] for root in roots]
 
@@ -108,8 +118,10 @@ class Bodies(Arena):
         self, step: p.KernelOp, args: tuple[int, ...], axes: Iterable[Axis]
     ) -> Instruction:
         match step:
-            case p.Load(dtype, tensor, index):
-                return Read(dtype, self.slot(tensor), self.address(tensor, index), args)
+            case p.Load(_, tensor, index):
+                type, slot = self.plan.graph.nodes[tensor].type, self.tensors.index(tensor)
+                read = layouts.element(type, index, self.plan.target, slot)
+                return replace(transform(read, self._resolved), args=args)
             case p.Immediate(dtype, Scalar() as value):
                 return Const(dtype, value)
             case p.Immediate(dtype, value):

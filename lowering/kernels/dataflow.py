@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable
 
-from saturant.graph.dtypes import Scalar
 from saturant.graph.plan import Apply
 from saturant.graph.reachability import reachable
-from saturant.graph.sizes.expr import Axis, axes_of
-from saturant.lowering.ir import Const, Read, cost
+from saturant.graph.sizes.expr import Axis
+from saturant.lowering.ir import cost, own_axes
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 
 #: A step is kept for later phases if computing it again would cost more than this.
@@ -61,13 +60,9 @@ class Dataflow:
 
     def _axes(self, step: Node) -> frozenset[Axis]:
         if isinstance(step, Dot):
-            return frozenset((*self.nest.rows, *step.n))
+            return frozenset((*self.nest.rows, *step.n, *step.blocks))
         axes = frozenset[Axis]().union(*(self.varies[arg] for arg in step.args))
-        if isinstance(step, Read):
-            return axes | axes_of(step.address) - self.nest.fixed
-        if isinstance(step, Const) and not isinstance(step.value, Scalar):
-            return axes | axes_of(step.value) - self.nest.fixed
-        return axes.difference(_bound(step))
+        return axes.difference(_bound(step)) | own_axes(step) - self.nest.fixed
 
     def closure(self, roots: Iterable[int], leaves: Container[int]) -> list[int]:
         """In order, the steps that `roots` need, without the operands of `leaves`."""

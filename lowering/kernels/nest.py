@@ -11,13 +11,25 @@ from typing import TypeAlias
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
-from saturant.graph.ops.narrow import NarrowProduct, encoded_for
+from saturant.graph.ops.narrow import CODES, TABLE_ENTRIES, NarrowProduct, encoded_for
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, atoms_of, axes_of
 from saturant.graph.sizes.maps import flatten
 from saturant.lowering import layouts
-from saturant.lowering.ir import MULTIPLY_ADD, Const, Instruction, Rank, Read, Slot, Store, cost
+from saturant.lowering.ir import (
+    MULTIPLY_ADD,
+    CodeRead,
+    Const,
+    Instruction,
+    Rank,
+    Read,
+    Slot,
+    Store,
+    cost,
+    transform,
+)
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 
 #: An axis this short leaves most of a vector idle.
@@ -48,6 +60,10 @@ class Dot:
     args: tuple[int, ...]
     narrow: NarrowProduct | None = None
     """Where its operands are narrower than `dtype`, and k fills whole words of them."""
+    decodes: bool = False
+    """Whether its right operand is computed from such panels, which registers can do."""
+    blocks: Axes = ()
+    """The axis that the next `Fold` sums over, in this one's tiles. It is none of the rows."""
 
 
 Node: TypeAlias = Instruction | Fold | Dot
@@ -215,9 +231,11 @@ class NestBuilder:
 
     def _read(self, tensor: int, index: tuple[Size, ...]) -> Read:
         type = self.plan.graph.nodes[tensor].type
-        address = layouts.address(type, index, self.plan.target)
-        slot = Slot(type.dtype, self.tensors.index(tensor))
-        return Read(type.dtype, slot, *self._resolve(address))
+        read = layouts.element(type, index, self.plan.target, self.tensors.index(tensor))
+        if isinstance(read, CodeRead):
+            args = {arg for i in index for arg in self._resolve(i)[1]}
+            return replace(transform(read, lambda x: self._resolve(x)[0]), args=(*sorted(args),))
+        return Read(read.dtype, read.buffer, *self._resolve(read.address))
 
     def _locate(self, step: p.Locate) -> p.Locate:
         """Names a lookup by its step, and keeps of its operands only the axes that they use."""
@@ -230,12 +248,64 @@ class NestBuilder:
     def _product(self, step: p.Product) -> Node:
         """A product with a vector would leave most of a tile idle, and is a fold instead."""
         fold = _unless_empty(Fold(step.dtype, "Add", step.k, step.args))
+        if not set(step.batch) <= set(self.kernel.axes) and self.kernel.axes == self.kernel.rows:
+            return self._by_blocks(step) or fold
         if isinstance(fold, Fold) and step.n and (narrow := self._narrow(step)):
             return narrow
         packed = self._is_packed(self.kernel.steps[step.args[1]], step.n)
-        if isinstance(fold, Fold) and step.n and (step.m or packed):
-            return Dot(step.dtype, step.n, step.k, packed, step.args)
+        decodes = not packed and self._decodes(step.args[1], step.n)
+        if isinstance(fold, Fold) and step.n and (step.m or packed or decodes):
+            return Dot(step.dtype, step.n, step.k, packed, step.args, decodes=decodes)
         return fold
+
+    def _by_blocks(self, step: p.Product) -> Dot | None:
+        """A product whose batch is summed in its kernel, if it is one of steps and codes."""
+        steps = self.kernel.steps
+        casts = [steps[arg] for arg in step.args]
+        if not all(isinstance(x, p.Apply) and x.function == "Cast" for x in casts):
+            return None
+        left, right = args = tuple(arg for cast in casts for arg in cast.args)
+        picks, *_ = (*self._operands(steps[right]), right)
+        load, is_table = steps[picks], picks != right
+        if not isinstance(self._steps[picks], CodeRead) or steps[left].dtype is not CODES.left:
+            return None
+        assert isinstance(load, p.Load)
+        if is_table and not self._is_byte_table(steps[right]):
+            return None
+        terms = [x.args[0] for x in steps if isinstance(x, p.Accumulate) and x.axes == step.batch]
+        if not len(terms) == len(step.batch) == len(step.k) == 1:
+            return None
+        start = load.index[0] - step.k[0].expr
+        has_words = ar.content(start + step.k[0].extent * step.k[0].expr) % CODES.group == 0
+        is_in_order = axes_of(start, load.index[1]).isdisjoint(step.k)
+        if has_words and is_in_order and self._decodes(terms[0], step.n):
+            return Dot(step.dtype, step.n, step.k, True, args, CODES, True, step.batch)
+        return None
+
+    def _is_byte_table(self, step: p.KernelOp) -> bool:
+        """Whether it is a lookup among few enough bytes for a register, which cannot fail."""
+        if not isinstance(step, p.Load) or step.dtype is not CODES.right:
+            return False
+        (entries,), (picks,) = self.plan.graph.nodes[step.tensor].type.shape, self._operands(step)
+        codes = self._steps[picks]
+        return isinstance(codes, CodeRead) and entries == 1 << codes.bits <= TABLE_ENTRIES
+
+    def _decodes(self, root: int, n: Axes) -> bool:
+        """Whether a step reads panels that are for decoding, and along n nothing else."""
+        steps, nodes = self.kernel.steps, self.plan.graph.nodes
+        needed = (steps[at] for at in reachable([root], lambda at: self._operands(steps[at])))
+        loads = [x for x in needed if isinstance(x, p.Load) and not self._operands(x)]
+        along = [x for x in loads if not axes_of(*x.index).isdisjoint(n)]
+        encodings = (nodes[x.tensor].type.encoding for x in along)
+        is_narrow = bool(along) and all(x and x.bits for x in encodings)
+        return is_narrow and all(self._has_panels(x, n) for x in along)
+
+    def _operands(self, step: p.KernelOp) -> tuple[int, ...]:
+        """Its arguments. A lookup in a vector has the step that picks its element."""
+        if not isinstance(step, p.Load) or len(step.index) != 1:
+            return step.args
+        locates = (x for x in self.kernel.steps if isinstance(x, p.Locate))
+        return next((x.args for x in locates if x.lookup.expr == step.index[0]), ())
 
     def _narrow(self, step: p.Product) -> Dot | None:
         """The product before its operands are widened, if the right one is packed for that."""
@@ -259,15 +329,20 @@ class NestBuilder:
             return Dot(step.dtype, step.n, step.k, True, args, narrow)
         return None
 
-    def _is_packed(self, right: p.KernelOp, n: tuple[Axis, ...], group: int = 1) -> bool:
-        if not isinstance(right, p.Load) or self.plan.target.gpu:
+    def _is_packed(self, right: p.KernelOp, n: Axes, group: int = 1) -> bool:
+        if not isinstance(right, p.Load):
             return False
-        type = self.plan.graph.nodes[right.tensor].type
-        if type.encoding is None or (type.encoding.role, type.encoding.group) != ("rhs", group):
+        own = self.plan.graph.nodes[right.tensor].type.encoding
+        is_rhs = own is not None and (own.role, own.group, own.bits) == ("rhs", group, 0)
+        return is_rhs and self._has_panels(right, n)
+
+    def _has_panels(self, load: p.Load, n: Axes) -> bool:
+        """Whether the axes n go along whole panels of an encoded tensor."""
+        type = self.plan.graph.nodes[load.tensor].type
+        if (panel := layouts.tile_of(type, self.plan.target)[1]) is None:
             return False
-        (batch, k, column), _ = layouts.grouped(type, right.index)
+        (batch, k, column), _ = layouts.grouped(type, load.index)
         shift = column - flatten(tuple(x.expr for x in n), tuple(x.extent for x in n))
-        panel = self.plan.target.panel(type.dtype) // group
         whole_panels = ar.exact_quotient(shift, panel) is not None
         return whole_panels and axes_of(batch, k, shift).isdisjoint(n)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from saturant.graph.dtypes import DType
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
@@ -14,7 +15,9 @@ from saturant.graph.sizes.expr import Atom, Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
+    BlockTerms,
     ContractPhase,
+    DecodingPhase,
     Instruction,
     Limit,
     LoopBody,
@@ -33,6 +36,7 @@ from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
 from saturant.lowering.kernels.lookahead import next_operands
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
+from saturant.lowering.kernels.thin import with_thin_form
 from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid
 from saturant.lowering.kernels.words import Words
 
@@ -63,14 +67,20 @@ class Phasing(Arena):
         nest, flow = self._nest, self._flow
         self._staged = {x.value: self._array(x.value, self._loops(x)) for x in nest.turned}
         self._pending = [x for x in nest.stores if x not in nest.turned] + [*self._staged.values()]
+        products = {}
         for anchor in flow.anchors:
             step = nest.steps[anchor]
+            if isinstance(step, Dot) and step.blocks:
+                products[step.blocks] = anchor
+                continue
             early = self._stores_in_loops(anchor)
             last = anchor == flow.anchors[-1] and not nest.checks
             loops = {frozenset(self._loops(store)) for store in self._pending}
             finished = last and loops == {flow.varies[anchor]}
             if isinstance(step, Dot):
-                self._contract(anchor, step, finished)
+                self._multiply(anchor, step, finished)
+            elif isinstance(step, Fold) and step.over in products:
+                self._contract_blocks(products[step.over], anchor, finished)
             elif isinstance(step, Fold):
                 self._reduce(anchor, step, finished, early)
         for axes in dict.fromkeys(map(self._loops, self._pending)):
@@ -94,6 +104,17 @@ class Phasing(Arena):
             kept = [self._array(x, axes) for x in shared if self._flow.varies[x] == set(axes)]
             self._map(axes, (), [*now, *kept])
             self._remember(kept)
+
+    def _multiply(self, anchor: int, dot: Dot, finish: bool) -> None:
+        """A product's phases. In a CPU's block of whole rows, few rows have phases of their own."""
+        first, spans = len(self.phases), tuple(self._spans.values())
+        is_whole = len(spans) == 2 and len(dot.n) == len(dot.k) == 1 and not self._target.gpu
+        is_plain = not (dot.packed or dot.decodes)
+        right = self._body((), dot.args[1:])[0] if is_whole and is_plain else None
+        self._contract(anchor, dot, finish)
+        if right and getattr(self.phases[-1], "k", None) == dot.k:
+            own, columns = self.phases[first:], self._room(dot.n[0])
+            self.phases[first:] = with_thin_form(own, right, spans, columns, self._target, self)
 
     def _stores_in_loops(self, anchor: int) -> list[Store]:
         """Takes the stores along the columns that a fold can do as it goes along those.
@@ -223,7 +244,8 @@ class Phasing(Arena):
             over, term = self._variables.regroup(over, term)
         body = self._epilogue(anchor, axes, finish)
         self._remember([*reread, *kept])
-        addresses = [access.address for access in term.accesses]
+        still: dict[Atom, Size] = dict.fromkeys(self._nest.fixed, 0)
+        addresses = [substitute(access.address, still) for access in term.accesses]
         # Lanes would idle along a pair that an index splits off, such as the halves of a byte.
         long = [axis for axis in over if axis in fold.over or axis.extent != 2] or over
         inner = limit.axis if limit else strides.fastest((*axes, *long), addresses)
@@ -246,27 +268,70 @@ class Phasing(Arena):
         right = substitute(right, along_n)
         panel, words = self._target.panel(dot.dtype), Words(dot, self._variables)
         left, right = (x and words.read(x) for x in (left, right))
-        if right is None or not self._suits_right(words.dot, right, n):
-            assert dot.narrow is None, "narrow weights are packed"
-            if isinstance(n.extent, int):
-                # Gaps between a narrow panel's rows would leave sets of the first cache unused.
-                panel = min(panel, n.extent + -n.extent % self._target.lanes(dot.dtype)) or panel
-            right = substitute(self._pack_right(dot, within, panel), along_n)
-        if left is None or not self._suits_left(words.dot, left, right, ceildiv(n.extent, panel)):
-            left = words.read(self._pack_left(anchor, dot, within))
-            assert left is not None
-        k, (left, right) = self._runs(words.dot, left, right)
-        rows = round_up(self._spans[m].tile, self._target.tile_rows)
-        partial = self.scratch(dot.dtype, rows * panel)
+        # One register tile of rows uses each weight once, so it gains nothing from a decoded copy.
+        weights = self._decoded(dot, along_n)
+        spare = self._target.tile_rows + 1 - m.extent
+        is_tall = (1 - spare,) if weights else ()
+        if weights and ar.at_most(1, spare):
+            left, right = left or self._pack_left(anchor, dot, within), None
+        else:
+            if weights or right is None or not self._suits_right(words.dot, right, n):
+                assert dot.narrow is None, "narrow weights are packed"
+                if isinstance(n.extent, int) and not weights:
+                    lanes = self._target.lanes(dot.dtype)
+                    # Gaps between a narrow panel's rows would leave sets of the first cache unused.
+                    panel = min(panel, n.extent + -n.extent % lanes) or panel
+                right = substitute(self._pack_right(dot, within, panel, is_tall), along_n)
+            passes = ceildiv(n.extent, panel)
+            if left is None or not self._suits_left(words.dot, left, right, passes):
+                left = words.read(self._pack_left(anchor, dot, within))
+        assert left is not None
         axes = self._ordered(self._flow.varies[anchor], dot.n)
+        partial, guard = self._partial(dot.dtype, panel), self._guard(within)
         body = substitute(self._epilogue(anchor, axes, finish), along_n)
-        guard, limit = self._guard(within), self._limit_of((n, *k), self._target.tile_rows)
-        ahead = tuple(next_operands(self._nest, self._flow.anchors, anchor, self._following()))
-        self.phases.append(
-            ContractPhase(
-                guard, batch, m, n, k, panel, left, right, partial, body, dot.narrow, limit, ahead
-            )
-        )
+        if right:
+            k, (a, b) = self._runs(words.dot, left, right)
+            limit = self._limit_of((n, *k), self._target.tile_rows)
+            ahead = tuple(next_operands(self._nest, self._flow.anchors, anchor, self._following()))
+            tiles = batch, m, n, k, panel, a, b, partial, body
+            self.phases.append(ContractPhase((*guard, *is_tall), *tiles, dot.narrow, limit, ahead))
+        if weights:
+            first = next(step for step in weights.steps if isinstance(step, Read))
+            tiles = batch, m, n, dot.k, panel, left, first, partial, body
+            self.phases.append(DecodingPhase((*guard, spare), *tiles, weights=weights))
+
+    def _partial(self, dtype: DType, panel: int) -> Scratch:
+        rows = round_up(self._spans[self._nest.rows[1]].tile, self._target.tile_rows)
+        return self.scratch(dtype, rows * panel)
+
+    def _decoded(self, dot: Dot, along_n: dict[Atom, Size]) -> LoopBody | None:
+        """The steps of a right operand, if a low tile may compute it from panels as it goes."""
+        is_one_run = len(dot.k) == 1 and isinstance(dot.k[0].extent, int)
+        is_tall = ar.at_most(self._target.tile_rows + 1, self._nest.rows[1].extent)
+        if not (dot.decodes and is_one_run) or is_tall or self._limit or self._nest.fixed:
+            return None
+        return substitute(self._body((), dot.args[1:])[0], along_n)
+
+    def _contract_blocks(self, product: int, anchor: int, finish: bool) -> None:
+        """A product of steps and codes, with the fold at `anchor` that sums its blocks."""
+        dot, fold = self._nest.steps[product], self._nest.steps[anchor]
+        assert isinstance(dot, Dot)
+        assert isinstance(fold, Fold)
+        batch, m, n = self._nest.rows
+        words, panel = Words(dot, self._variables), self._target.panel(fold.dtype)
+        codes, *lookup = self._body((), dot.args[1:])[0].steps
+        assert isinstance(codes, Read)
+        left, right = (x and words.read(x) for x in (self._in_memory(dot.args[0]), codes))
+        left = left or words.read(self._pack_left(product, replace(dot, k=dot.blocks + dot.k), ()))
+        assert left is not None
+        assert right is not None
+        weights = LoopBody((right, *lookup), ())
+        term, factors = self._body((), fold.args)
+        blocks = BlockTerms(dot.blocks[0], term, tuple(factors))
+        partial = self._partial(fold.dtype, panel)
+        body = self._epilogue(anchor, (batch, m, n), finish)
+        tiles = batch, m, n, words.dot.k, panel, left, right, partial, body, dot.narrow
+        self.phases.append(DecodingPhase((), *tiles, weights=weights, blocks=blocks))
 
     def _following(self) -> dict[Atom, Size]:
         """Where the axes that move will stand when these phases next run."""
@@ -315,7 +380,7 @@ class Phasing(Arena):
             self._map(axes, within, [store])
         return _read_back(store)
 
-    def _pack_right(self, dot: Dot, within: Axes, panel: int) -> Read:
+    def _pack_right(self, dot: Dot, within: Axes, panel: int, guard: Shape) -> Read:
         value = dot.args[1]
         batch = [axis for axis in self._nest.rows[:1] if axis in self._flow.varies[value]]
         (matrix, matrices), (k, depth), (n, width) = map(self._local, (batch, dot.k, dot.n))
@@ -324,7 +389,7 @@ class Phasing(Arena):
         store = Store(self.scratch(dot.dtype, product(shape)), address, value)
         span = self._spans[self._nest.rows[1]]
         is_first = () if span.run == 1 else (1 - call("mod", span.block.expr, span.run),)
-        self._map((*batch, *dot.k, *dot.n), within, [store], guard=is_first)
+        self._map((*batch, *dot.k, *dot.n), within, [store], guard=(*is_first, *guard))
         return _read_back(store)
 
 

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Size, product
-from saturant.lowering.ir import Read
+from saturant.lowering.codes import EACH_BYTE
+from saturant.lowering.ir import CodeRead, Read
 from saturant.lowering.kernels.axes import Variables, substitute
 from saturant.lowering.kernels.nest import Dot
 
@@ -38,6 +39,10 @@ class Words:
         """The operand's words, if each lies whole in memory."""
         if self.dot.narrow is None:
             return operand
+        if isinstance(operand, CodeRead):
+            first = substitute(substitute(operand, self._splitting), {self._part: 0})
+            parts = tuple(replace(x, mask=x.mask * EACH_BYTE) for x in first.parts)
+            return replace(first, dtype=self.dot.dtype, parts=parts)
         address = substitute(substitute(operand.address, self._joining), self._splitting)
         if ar.stride(address, self._part) != 1:
             return None

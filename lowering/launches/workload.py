@@ -17,7 +17,8 @@ from saturant.graph.plan import (
     Move,
     Product,
 )
-from saturant.graph.sizes.expr import Axis, Shape, is_index
+from saturant.graph.sizes.blocks import maximum
+from saturant.graph.sizes.expr import Axis, Shape, is_index, product
 from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import ACCESS_COST, cost
 
@@ -33,9 +34,15 @@ _ROW_PICOSECONDS = 2000
 _UNKNOWN_TRIPS = 32
 
 
-def estimate(kernel: Kernel, plan: KernelPlan, value: Valuation) -> tuple[Shape, int]:
-    """The extents of the kernel's costliest loop nest, and its picoseconds for each trip."""
+def estimate(
+    kernel: Kernel, plan: KernelPlan, value: Valuation, merges: bool = False
+) -> tuple[Shape, int]:
+    """The extents of the kernel's costliest loop nest, and its picoseconds for each trip.
+
+    The call that `merges` a kernel's pieces goes only over its results.
+    """
     nests = [(_trips(axes), time) for x in members(kernel) for axes, time in _nests(x, plan)]
+    nests = [(_trips(kernel.axes), nests[-1][1])] if merges else nests
     counts = [math.prod(max(value(size), 1) for size in trips) for trips, _ in nests]
     times = [count * time for count, (_, time) in zip(counts, nests, strict=True)]
     heaviest = times.index(max(times))
@@ -48,6 +55,12 @@ def _trips(axes: Iterable[Axis]) -> Shape:
     return (*[fixed] * (fixed != 1), *(size for size in sizes if not isinstance(size, int)))
 
 
+def _rows(step: Product, plan: KernelPlan) -> tuple[Axis, ...]:
+    """A call with few rows waits for the right operand, and so takes a tile's time."""
+    rows = product(axis.extent for axis in step.m)
+    return step.m if isinstance(rows, int) else (Axis(0, maximum(rows, plan.target.tile_rows)),)
+
+
 def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...], float]]:
     """Loop nests, with the time of a trip. Each step is charged once, to the widest."""
     width = max(step.dtype.bytes for step in kernel.steps)
@@ -57,7 +70,7 @@ def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...],
     loops = kernel.axes
     for step in kernel.steps:
         if isinstance(step, Product):
-            yield (*step.batch, *step.m, *step.n, *step.k), addition
+            yield (*step.batch, *_rows(step, plan), *step.n, *step.k), addition
         elif isinstance(step, Accumulate):
             loops = kernel.axes if kernel.axes != kernel.rows else (*kernel.rows, *step.axes)
             body += addition

@@ -86,6 +86,7 @@ except KeyboardInterrupt:
     assert interrupted(script) == ["0.0", "0.0"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_compile():
     script = """
 def deep(x):

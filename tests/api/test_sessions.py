@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 
 import saturant as st
+from saturant.backends.cpu.runtime.records import CallRecord
 from tests.api import models
 
 STATE = {"keys_out": "keys", "values_out": "values", "total_out": "total"}
@@ -62,7 +63,7 @@ def assert_follows(session, program, xs):
 
 @pytest.mark.parametrize("kind", ["cpu", "loaded", "reference"])
 def test_a_session_equals_feeding_the_outputs_back(program, kind, monkeypatch):
-    monkeypatch.setattr("saturant.sessions._FIRST_BYTES", 0)
+    monkeypatch.setattr("saturant.backends.cpu.runtime.stores._FIRST_BYTES", 0)
     others = {
         "cpu": lambda: program,
         "loaded": lambda: pickle.loads(pickle.dumps(program)),
@@ -75,34 +76,154 @@ def test_a_session_equals_feeding_the_outputs_back(program, kind, monkeypatch):
     assert_follows(session, program, steps([2, 1]))
 
 
+def copied(session, *arguments):
+    """How many blocks of a session's next call copy each input."""
+    built = session._program.executable
+    session(*arguments)
+    (frame,), counts = built._idle, {}
+    names = {port.node: port.name for port in built.graph.inputs}
+    for record, call in frame.table.calls.items():
+        if len(call.tensors) == 2 and call.tensors[0] in names:
+            blocks = int(frame.words[record + CallRecord.blocks])
+            counts.setdefault(names[call.tensors[0]], []).append(blocks)
+    return counts
+
+
 def test_the_cache_is_neither_moved_nor_copied(program):
     session, addresses = program.session(state=STATE), set()
     for x in steps([5, 1, 1, 1]):
-        session(x)
-        addresses.add(session._held["keys"].ctypes.data)
+        blocks = copied(session, x)
+        addresses.add(session._state._array(1).ctypes.data)
     assert len(addresses) == 1
-    assert copies_of(session, "keys", "values") == []
-    assert any(x.used for x in session._appending.program.plan.rules if x.name == "append-in-place")
+    assert blocks["keys"] == blocks["values"] == [0]
+    assert any(x.used for x in program.plan.rules if x.name == "append-in-place")
 
 
-def copies_of(session, *names):
-    kernels = (x for launch in session._appending.program.plan.launches for x in launch.kernels)
-    return [x.reads for x in kernels if x.kind == "copy" and x.reads[0] in names]
+def test_a_session_runs_the_programs_own_code(program, tmp_path, monkeypatch):
+    program.save(tmp_path / "saved")
+    monkeypatch.setattr("saturant.engine.search.saturate", None)
+    loaded = st.load(tmp_path / "saved")
+    session = loaded.session(STATE)
+    assert_follows(session, loaded, steps([3, 1]))  # Plain calls come between the session's.
+    assert session._program.executable is loaded.executable
+    assert copied(session, steps([1])[0])["keys"] == [0]
 
 
 @pytest.mark.slow
-def test_without_its_rule_a_cache_is_copied_onto_itself(program):
+def test_without_its_rule_a_cache_is_fed_back(program):
     session = st.compile(decoder(), without="append-in-place").session(STATE)
-    assert len(copies_of(session, "keys", "values")) == 2
     assert_follows(session, program, steps([5, 1, 1]))
+    assert copied(session, steps([1])[0])["keys"] == [1]
 
 
-@pytest.mark.parametrize("cost", ["memory", "flops"])
+@pytest.mark.parametrize("cost", ["memory", "flops", "measured"])
 @pytest.mark.slow
 def test_any_cost_appends_in_place(program, cost):
     session = st.compile(decoder(), cost=cost).session(STATE)
-    assert copies_of(session, "keys", "values") == []
     assert_follows(session, program, steps([5, 1, 1]))
+    assert copied(session, steps([1])[0])["keys"] == [0]
+
+
+def test_a_cache_that_is_no_state_is_given_and_returned(program):
+    session, xs = program.session({"keys_out": "keys"}), steps([4, 1, 2])
+    values, total = np.zeros((3, 2, 0, 8), np.float32), np.zeros(3, np.float32)
+    for x, (expected, state) in zip(xs, by_hand(program, xs), strict=True):
+        y, values, total = session(x, values, total)
+        np.testing.assert_allclose(y, expected, rtol=1e-4, atol=1e-5)
+        np.testing.assert_array_equal(values, state["values"])
+
+
+def test_a_cache_that_a_task_reads_or_a_count_sizes(monkeypatch):
+    monkeypatch.setattr("saturant.backends.cpu.runtime.stores._FIRST_BYTES", 0)
+
+    def step(x, sorted_, kept):
+        sorted_, new = np.concatenate([sorted_, x], 1), x[:, x[0] > 0]
+        return np.sort(sorted_), sorted_, np.concatenate([kept, new], 1)
+
+    specs = [st.Spec("float32", (2, name)) for name in ("n", "a", "b")]
+    session, state = st.compile(step, specs).session(), [np.zeros((2, 0), np.float32)] * 2
+    for n in (3, 1, 20, 2):
+        expected, *state = step(x := models.normal(2, n), *state)
+        np.testing.assert_array_equal(session(x), expected)
+    np.testing.assert_array_equal(session.state["kept"], state[1])
+
+
+@pytest.fixture(scope="module")
+def chat():
+    """A decoder with the inputs that Optimum gives one."""
+    text = """
+        decode (int64[b, n] input_ids, int64[b, all] attention_mask, int64[b, n] position_ids,
+                float[b, past, 8] "past_key_values.0.key")
+            => (float[b, n, 8] logits, float[b, total, 8] "present.0.key")
+        <int64[1] one = {1}, float low = {-1e9}, float zero = {0}> {
+            tokens = Gather (table, input_ids)
+            places = Gather (table, position_ids)
+            x = Sub (tokens, places)
+            "present.0.key" = Concat <axis = 1> ("past_key_values.0.key", x)
+            turned = Transpose <perm = [0, 2, 1]> ("present.0.key")
+            scores = MatMul (x, turned)
+            flags = Cast <to = 9> (attention_mask)
+            seen = Unsqueeze (flags, one)
+            masked = Where (seen, scores, low)
+            weights = Softmax (masked)
+            logits = MatMul (weights, "present.0.key")
+        }"""
+    model = models.parse(text, table=models.normal(40, 8) / 2)
+    return model, st.compile(model, target="reference")
+
+
+IDS = np.arange(24).reshape(2, 12)
+
+
+def test_a_session_finds_its_state_and_makes_masks_and_positions(chat):
+    model, reference = chat
+    session, past = st.compile(model).session(), np.zeros((2, 0, 8), np.float32)
+    mask = np.ones((2, 12), np.int64)
+    for start, stop in ((0, 5), (5, 6), (6, 9)):
+        positions = np.tile(np.arange(start, stop), (2, 1))
+        expected, past = reference(IDS[:, start:stop], mask[:, :stop], positions, past)
+        np.testing.assert_allclose(session(IDS[:, start:stop]), expected, rtol=1e-4, atol=1e-5)
+    assert session.length == 9
+
+
+def test_a_padded_prompt_stays_masked(chat):
+    padded, alone = chat[1].session(), chat[1].session()
+    padded(IDS[:, :5], attention_mask=np.array([[1] * 5, [0, 0, 1, 1, 1]]))
+    alone(IDS[1:, 2:5])
+    padded(IDS[:, 9:])
+    padded = copy.copy(padded)
+    padded.truncate(5)
+    np.testing.assert_allclose(padded(IDS[:, 5:7])[1:], alone(IDS[1:, 5:7]), rtol=1e-5, atol=1e-6)
+
+
+def test_a_cache_in_f16_is_rounded_once(chat):
+    program, exact = st.compile(chat[0], kv_cache="f16"), chat[1].session()
+    session = program.session()
+    for ids in (IDS[:, :5], IDS[:, 5:6]):
+        np.testing.assert_allclose(session(ids), exact(ids), atol=3e-3)
+    (kept,), (wide,) = session.state.values(), exact.state.values()
+    np.testing.assert_array_equal(kept, wide.astype(np.float16), strict=True)
+    assert program.inputs[-1].dtype == program.outputs[-1].dtype == np.float16
+    with pytest.raises(st.OptionError, match="needs a cache"):
+        st.compile(models.pair(), kv_cache="f16")
+
+
+def test_a_session_is_cut_back(program):
+    state = {name: STATE[name] for name in ("keys_out", "values_out")}
+    session, xs, total = program.session(), steps([4, 3, 2]), np.zeros(3, np.float32)
+    assert session._feeds == state
+    session(xs[0], total), session(xs[1], total)
+    session.truncate(4)
+    *_, (expected, _) = by_hand(program, xs[::2])
+    np.testing.assert_allclose(session(xs[2], total)[0], expected, rtol=1e-4, atol=1e-5)
+    for bad in (7, -1, 2.0):
+        with pytest.raises(st.InputError, match="the length must be"):
+            session.truncate(bad)
+    (whole := program.session(STATE))(xs[0])
+    with pytest.raises(st.InputError, match="cannot cut back the state 'total'"):
+        whole.truncate(2)
+    with pytest.raises(st.InputError, match="no output appends"):
+        st.compile(models.pair(), target="reference").session()
 
 
 def test_an_older_programs_limit_was_for_its_pool_alone():
@@ -117,7 +238,7 @@ def test_an_older_programs_limit_was_for_its_pool_alone():
     report = replace(new.plan, summary=replace(new.plan.summary, scratch_bytes=0))
     origin = replace(new.origin, options={**new.origin.options, "max_memory": 0})
     older = st.Program.of(replace(new, plan=report, origin=origin))
-    older.session({"present": "past"})(models.normal(3, 64))
+    assert older.bind(past=models.normal(2, 64))(models.normal(3, 64)).shape == (5, 64)
 
 
 def test_a_cache_that_is_appended_twice_is_copied_once():
@@ -127,8 +248,8 @@ def test_a_cache_that_is_appended_twice_is_copied_once():
         }""")
     session, x = st.compile(model).session({"present": "past"}), models.normal(2, 4)
     for _ in range(3):
-        session(x)
-    assert len(copies_of(session, "past")) == 1
+        blocks = copied(session, x)
+    assert sorted(blocks["past"]) == [0, 1]
     assert np.array_equal(session.state["past"], np.tile(x, (7, 1)))
 
 
@@ -209,7 +330,7 @@ def test_a_first_state_takes_sizes_that_have_other_names():
     session, x = st.compile(model).session({"present": "past"}), models.normal(3, 2, 4)
     session(x)
     assert np.array_equal(session(x), -np.concatenate([x, x], 1))
-    assert copies_of(session, "past") == []
+    assert copied(session, x)["past"] == [0]
 
 
 def test_errors_number_the_axes_of_a_state_as_the_model_does(program):
@@ -235,3 +356,12 @@ def test_a_copy_of_a_session_goes_its_own_way(program, fork):
     for branch, x in ((session, first), (other, second)):
         *_, (expected, _) = by_hand(program, [prompt, x])
         np.testing.assert_allclose(branch(x), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_another_size_of_batch_is_told_to_reset(program):
+    session, (x,) = program.session(STATE), steps([2])
+    session(x)
+    with pytest.raises(st.InputError, match=r"from before, and reset\(\) starts again"):
+        session(x[:1])
+    session.reset()
+    assert session(x[:1]).shape == (1, 2, 2, 8)

@@ -15,7 +15,8 @@ CHEAT = '(rewrite (Tanh x) (Abs x) :name "bad")'
 
 def compiled(text, tmp_path, **options):
     (path := tmp_path / "mine.egg").write_text(f"{BEFORE}\n{text}\n{AFTER}\n")
-    return st.compile(lambda x: np.tanh(np.sin(x) + x), (X,), rules=[path], cache=False, **options)
+    options |= {"rules": [path], "cache": False, "check_rules": False}
+    return st.compile(lambda x: np.tanh(np.sin(x) + x), (X,), **options)
 
 
 def failure(text, tmp_path, line=2):

@@ -37,7 +37,7 @@ def rule(tmp_path):
 def test_rules_and_a_profile_outlive_their_files(rule, tmp_path):
     profile = shutil.copy(PROFILE, tmp_path / "profile.json")
     options = {"rules": rule, "math": "fast", "without": iter(["masks"]), "cost": profile}
-    program = st.compile(appender(), **options)
+    program = st.compile(appender(), check_rules=False, **options)
     program.save(tmp_path / "saved")
     rule.write_text("(no rule")
     profile.unlink()
@@ -75,7 +75,7 @@ def test_a_saved_plan_keeps_its_options_for_its_bodies(rule, tmp_path):
                     else_branch = e () => (float[2, 3] b) { b = Neg (x) }> (c)
         }""")
     options = {"rules": rule, "math": "fast", "cost": "flops", "target": "cpu:sse2"}
-    plan = st.saturate(model, **options).extract()
+    plan = st.saturate(model, check_rules=False, **options).extract()
     plan.save(tmp_path / "plan.json")
     rule.unlink()
     loaded = st.load_plan(tmp_path / "plan.json")

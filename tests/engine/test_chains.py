@@ -76,6 +76,7 @@ def test_a_symbolic_axis_is_cut_only_to_save_memory():
         assert_close(program(x := normal(1, 16, height, 48)), reference(x))
 
 
+@pytest.mark.slow
 def test_a_sequence_goes_through_a_whole_layer():
     spec = st.Spec("float32", ("batch", 40, 32))
     program = st.compile(

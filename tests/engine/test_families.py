@@ -112,6 +112,6 @@ def test_moving_a_family_misses_the_cache(tmp_path):
     plans = []
     for when in ("before", "after", "before"):
         (tmp_path / "trig.egg").write_text(f"{READS}\n(family trig :{when} algebra)\n{MAKES}")
-        plans.append(st.compile(angle, (X,), rules=tmp_path / "trig.egg").plan)
+        plans.append(st.compile(angle, (X,), rules=tmp_path / "trig.egg", check_rules=False).plan)
     assert [plan.cached for plan in plans] == [False, False, True]
     assert ["cancel-tangent" in plan.rules_fired for plan in plans] == [True, False, True]

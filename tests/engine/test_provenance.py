@@ -9,6 +9,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import saturant
+from saturant.driver.measure.comparison import Tolerance
+from saturant.driver.measure.trials import Trial
 from saturant.engine.explain.derivations import Narrator
 from saturant.engine.language.rulebook import builtin_rules
 from saturant.engine.search import Request, saturate
@@ -19,8 +21,6 @@ from saturant.graph.objective import ROOFLINE, Objective
 from saturant.graph.ops.base import infer
 from saturant.graph.target import TARGETS
 from saturant.tools.generate.strategies import programs
-from saturant.tools.verify.comparison import Tolerance
-from saturant.tools.verify.trials import Trial
 from tests.engine.planning import book_with, normal, plan_of, softmax, use_of
 from tests.golden import architectures
 

@@ -146,6 +146,8 @@ SYNONYMS = [
 ]
 # fmt: on
 FRONT_ENDS = ("onnx", "torch", "numpy")
+#: The names of onnxruntime's own operators, which are tested beside those.
+CONTRIBUTED = ("GroupQueryAttention", "RotaryEmbedding", "SinkAttention", "UnpackBits")
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(0, 3, (1, 4, 4, 6)).astype("f")
@@ -216,7 +218,7 @@ def test_each_name_matches_its_operator(front_end, table, opset):
 
 def test_the_table_has_every_defined_operation():
     heads = {case.pattern[1:].split()[0] for case in CASES}
-    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax"}
+    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax", *CONTRIBUTED}
 
 
 def assert_written(program, arguments, wanted, *inputs):

@@ -10,7 +10,7 @@ from hypothesis import strategies as hs
 from saturant.graph.ops.core import View
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbol
-from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.sizes.maps import IndexMap, shape_index
 
 B, S = symbol("B"), symbol("S")
 FUNCTIONS = [
@@ -117,3 +117,9 @@ def test_a_reshape_and_its_reverse_cancel(middle):
 def test_a_broadcast_or_slice_has_no_inverse():
     assert IndexMap.broadcast((3,), (2, 3)).inverse() is None
     assert IndexMap.slice((6,), 0, 1, 2, 2).inverse() is None
+
+
+def test_a_large_view_with_a_product_of_loop_variables_has_no_strides():
+    row, column = shape_index((80, 80))
+    view = View(IndexMap((80, 80), (6400,), (row * column,)))
+    np.testing.assert_array_equal(view.evaluate({}, np.arange(6400)), np.outer(*[range(80)] * 2))

@@ -68,6 +68,7 @@ WELL_TYPED = [
     (named.ReduceLogSumExp((1,)), [f32(N, 2)], f32(N, 1)),
     (named.MatMul(), [f32(N, 1, 2, 3), f32(4, 3, 6)], f32(N, 4, 2, 6)),
     (named.ReduceMean((0,)), [f32(N, 2)], f32(1, 2)),
+    (named.Coarse(), [f32(N)], f32(N)),
     (named.Relu(), [i64(N)], i64(N)),
     *[(op, [f32(N, 2)] * op.arity(), f32(N, 2)) for op in ACTIVATIONS_AND_NORMS],
 ]
@@ -109,6 +110,7 @@ ILL_TYPED = [
     (named.ReduceLogSumExp((1,)), [f32(2)], "not ascending axes"),
     (named.ReduceMean((0,)), [i64(2)], "takes f32, f64"),
     (named.LayerNorm((0,), Scalar.of(0, DType.f64)), [f32(2)], "epsilon has another dtype"),
+    (named.Coarse(), [f32(2), f32(2)], "takes 1 operands"),
     (named.Relu(), [bools(2)], "takes i8"),
     (named.Sigmoid(), [i64(2)], "takes f32, f64"),
     (named.LeakyRelu(), [f32(2), f32()], "the shapes or the dtypes differ"),
@@ -141,6 +143,7 @@ def test_a_refusal_names_the_operation_and_the_cause(op, operands, cause):
 
 def test_every_operation_is_in_both_tables():
     public = [x for module in (core, named) for name, x in vars(module).items() if name[0] != "_"]
+    public = [x for x in public if isinstance(x, type)]
     every = {x for x in public if dataclasses.is_dataclass(x) and issubclass(x, Op)} - {
         named.Composite
     }

@@ -165,6 +165,22 @@ def kernels(program):
     return [kernel for launch in program.plan.launches for kernel in launch.kernels]
 
 
+def saving_test(cases):
+    """A test that each rule lowers the predicted time of its first program."""
+
+    def cost(graph, without):
+        space = search.saturate(graph, builtin_rules().select(without), Budget()).logical
+        problem = space.problem(cost_model("roofline", TARGET, 2)[1], TARGET, SYMBOLS)
+        return problem.cost(extract(problem, "auto", 20).choice)
+
+    @pytest.mark.parametrize("name", cases)
+    def test(name):
+        graph = Program(cases[name][0]).graph
+        assert cost(graph, []) < cost(graph, [name])
+
+    return test
+
+
 def table_test(file, cases, folder="algebra"):
     """A test that each rule of a file fires on its first program, and on none of the others."""
     path = FOLDER / folder / f"{file}.egg"

@@ -16,7 +16,7 @@ from tests.frontends.onnx.models import ints, model
 from tests.rules.cases import assert_same
 
 #: How the names of the operations that give integers begin.
-INTEGRAL = ("Arg", "Quantize")
+INTEGRAL = ("Arg", "Quantize", "Unpack")
 RESIZE = '(Resize "nearest" coordinates along sizes how {})'
 EARLY_SINE = f"""
 (rewrite (Sin {RESIZE.format("x")}) {RESIZE.format("(Sin x)")} :name "resize-last" :ruleset exact)
@@ -55,7 +55,9 @@ def test_a_file_may_declare_such_a_name_itself(tmp_path):
     rules = tmp_path / "mine.egg"
     rules.write_text('(operation (Pad a) (Sin a)) (rewrite (Pad a) a :name "mine" :ruleset fast)')
     x = np.float32([0.5, 2])
-    program = st.compile(lambda x: np.pad(np.sin(x), 1), (x,), rules=rules, math="fast")
+    program = st.compile(
+        lambda x: np.pad(np.sin(x), 1), (x,), rules=rules, math="fast", check_rules=False
+    )
     assert_same(program(x), np.pad(x, 1))
 
 

@@ -173,6 +173,7 @@ def network(batch):
     return b.finish([("y", b.add(named.ReduceMean((2, 3)), x))])
 
 
+@pytest.mark.slow
 def test_a_convolutional_network_stays_in_the_image_encoding():
     x, counts = normal(2, 3, 30, 26), set()
     expected = st.compile(network(2), target="reference")(x)
@@ -198,6 +199,7 @@ def test_large_depthwise_filters_are_packed():
     assert [t.encoding for t in tensors if t.role == "constant"] == ["image(; 2,3; 0)"]
 
 
+@pytest.mark.slow
 def test_a_users_rule_carries_an_encoding_through_a_concatenation():
     b = Builder()
 

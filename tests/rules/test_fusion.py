@@ -131,6 +131,7 @@ def test_an_empty_product_has_a_plan():
 @pytest.mark.parametrize(
     "layer", [layer_norm, lambda x: softmax(x @ W), lambda x: x + layer_norm(x) @ W]
 )
+@pytest.mark.slow
 def test_the_kernel_e_graph_grows_linearly(layer):
     def nodes(depth):
         def function(x):

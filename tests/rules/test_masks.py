@@ -120,7 +120,7 @@ def masks(queries, keys):
 @pytest.mark.parametrize("function", [added, guarded, twice])
 def test_any_mask_at_any_size(function, limited):
     program = flexible(function)
-    assert limited == [5]
+    assert limited == [6]  # Five phases, and the second product again for few queries.
     for queries, keys in ((0, 9), (1, 1), (1, 300), (7, 64), (65, 65), (301, 301), (13, 1100)):
         for mask in masks(queries, keys):
             assert_agrees(program, function, *operands(queries, keys), mask)

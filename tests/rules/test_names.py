@@ -70,6 +70,6 @@ def test_a_declaration_hides_an_activation_from_its_own_file_alone(tmp_path):
     graph = builder.finish(
         [("silu", builder.add(named.Silu(), given)), ("sin", builder.apply("Sin", given))]
     )
-    silu, sin = st.compile(graph, rules=rules, math="fast")(x)
+    silu, sin = st.compile(graph, rules=rules, math="fast", check_rules=False)(x)
     assert_same(silu, x / (1 + np.exp(-x)))
     assert_same(sin, x)

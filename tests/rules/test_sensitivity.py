@@ -10,13 +10,13 @@ from hypothesis import strategies as hs
 
 import saturant as st
 from saturant.cli.app import execute
+from saturant.engine.tolerance.compare import assert_all_match
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import core, named
 from saturant.graph.ops.elementwise import FUNCTIONS, Function
 from saturant.graph.sensitivity import with_sensitivity
 from saturant.tools.generate import edges
 from saturant.tools.generate.draft import Draft
-from saturant.tools.tolerance.compare import assert_all_match
 from tests.frontends.onnx.models import model
 from tests.frontends.onnx.regions import branch, expected, loop
 from tests.rules.cases import Program

@@ -2,54 +2,43 @@
 
 import pytest
 
-from saturant.engine.language.plain import CHAINS, PLACEMENT
-from saturant.engine.language.rulebook import FOLDER, KERNEL, LOGICAL
+from saturant.engine.language.rulebook import FOLDER
 from saturant.tools.check.suite import Suite
 
-SUITE = Suite()
+SUITE, BRIEF = Suite(), Suite(examples=12)
+RULES = {rule.name: rule for rule in SUITE.rules}
 
 
-def assert_sound(names):
-    reports = SUITE.check(names)
+def title(job):
+    """The rules of one job share their examples, and so are one test."""
+    first = min(job, key=list(RULES).index)
+    return f"{RULES[first].family}/{first}" + f"+{len(job) - 1}" * (len(job) > 1)
+
+
+def assert_sound(suite, names):
+    reports = suite.check(names)
     problems = [report.explain() for report in reports if not report.ok]
     assert not problems, "\n\n".join(problems)
     assert len(reports) == len(names)
     assert min(report.verdict.instances for report in reports) > 0
 
 
-def test_kernel_rules_keep_their_promises():
-    """They are one item, since each plan that runs counts for all the rules behind it."""
-    assert_sound([x.name for x in SUITE.rules if KERNEL.holds(x) and x.family != "streams"])
+def is_brief(name):
+    """Streams need long axes, and an encoding is compiled."""
+    return RULES[name].family not in ("streams", "formats")
+
+
+@pytest.mark.parametrize("job", [job for job in SUITE.jobs if any(map(is_brief, job))], ids=title)
+def test_rules_keep_their_promises_on_a_few_examples(job):
+    assert_sound(BRIEF, list(filter(is_brief, job)))
 
 
 @pytest.mark.slow
-def test_so_do_those_that_need_long_axes():
-    assert_sound([rule.name for rule in SUITE.rules if KERNEL.holds(rule)])
-
-
-def test_chains_compute_what_their_kernels_do():
-    assert_sound([rule.name for rule in SUITE.rules if rule.family == CHAINS])
-
-
-def marks(rule):
-    """Instances of rules about long axes take long to find."""
-    return [pytest.mark.slow] * rule.span.file.endswith(("joins.egg", "stages.egg"))
-
-
-@pytest.mark.parametrize(
-    "rule",
-    [
-        pytest.param(rule, marks=marks(rule))
-        for rule in SUITE.rules
-        if LOGICAL.holds(rule) and rule.family != CHAINS
-    ],
-    ids=lambda rule: f"{rule.family}/{rule.name}",
-)
-def test_a_logical_rule_keeps_its_promise(rule):
-    assert_sound([rule.name])
+@pytest.mark.parametrize("job", SUITE.jobs, ids=title)
+def test_rules_pass_the_default_check(job):
+    assert_sound(SUITE, job)
 
 
 def test_every_family_is_checked():
-    """But for placement, which is not written in the rule language."""
-    families = {file.parent.name for file in FOLDER.rglob("*.egg")} - {PLACEMENT}
+    families = {file.parent.name for file in FOLDER.rglob("*.egg")}
     assert {rule.family for rule in SUITE.rules} == families

@@ -10,6 +10,8 @@ DEPTH, WIDTH, GROUP = 64, 72, 16
 BYTES = np.random.default_rng(0).integers(0, 256, (DEPTH, WIDTH), np.uint8)
 NIBBLES = BYTES[: DEPTH // 2].copy()
 SCALES, CODES = normal(DEPTH // GROUP, 1, WIDTH), normal(16)
+#: A product with one matrix would decode it from panels instead, as in test_panels.py.
+PANELS = ["decode-in-product", "decode-in-lookup"]
 
 
 def nibbles(q, axis=1):
@@ -55,7 +57,8 @@ def test_the_cost_model_folds_weights_or_decodes_them(name):
     function, q, s = FORMATS[name]
     x = normal(13, DEPTH)
     small, large = (
-        st.compile(function, (x, q, s), cost=cost).bind(q=q, s=s) for cost in (held, "flops")
+        st.compile(function, (x, q, s), cost=cost, without=PANELS).bind(q=q, s=s)
+        for cost in (held, "flops")
     )
     assert small.plan.summary.constant_bytes < q.nbytes + s.nbytes + 256
     assert large.plan.summary.constant_bytes >= DEPTH * WIDTH * 4
@@ -66,7 +69,11 @@ def test_the_cost_model_folds_weights_or_decodes_them(name):
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
 def test_decoded_weights_serve_any_number_of_rows(target):
     program = st.compile(
-        four_bits, (st.Spec("f4", ("rows", DEPTH)), NIBBLES, SCALES), cost=held, target=target
+        four_bits,
+        (st.Spec("f4", ("rows", DEPTH)), NIBBLES, SCALES),
+        cost=held,
+        target=target,
+        without=PANELS,
     ).bind(q=NIBBLES, s=SCALES)
     assert program.plan.summary.kernels == 1
     assert program.plan.summary.constant_bytes < DEPTH * WIDTH
@@ -80,9 +87,11 @@ def test_by_default_one_row_decodes_and_many_rows_fold():
     def function(x):
         return four_bits(x, np.zeros_like(x, "u1", shape=q.shape) | q, s)
 
-    assert count(plan_of(function, normal(1, 1024)), "Cast")
-    assert not count(plan_of(function, normal(256, 1024)), "Cast")
-    assert not count(plan_of(function, normal(1, 1024), without=["unfold-constant"]), "Cast")
+    assert count(plan_of(function, normal(1, 1024), without=PANELS), "Cast")
+    assert not count(plan_of(function, normal(256, 1024), without=PANELS), "Cast")
+    assert not count(
+        plan_of(function, normal(1, 1024), without=[*PANELS, "unfold-constant"]), "Cast"
+    )
 
 
 def test_a_program_that_decodes_can_be_saved_and_bound_again(tmp_path):

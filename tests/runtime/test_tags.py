@@ -14,7 +14,8 @@ from saturant.runtime.reports import record, report
 from tests.api import models
 
 #: Base classes, and rows of tables that values name by a string.
-NEVER_SAVED = "Atom Composite ControlFlow Frame Function NarrowProduct PlanRecord Stretch Tensor"
+NEVER_SAVED = """Atom Composite ControlFlow Frame Function NarrowProduct PlanRecord Stretch Tensor
+WeightFormat"""
 
 
 def test_each_class_of_values_has_a_tag():

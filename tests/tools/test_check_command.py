@@ -5,7 +5,7 @@ import json
 import pytest
 
 import saturant as st
-from benchmarks.mutation.mutants import mutants
+from benchmarks.mutation.mutants import EDGE_KINDS, mutants
 from benchmarks.mutation.tally import is_caught, label
 from saturant.cli.app import execute
 from saturant.engine.language.rulebook import builtin_rules
@@ -47,6 +47,18 @@ def test_json_holds_every_verdict(write, capsys):
         ("failed", "rounding"),
         ("untested", None),
     ]
+
+
+def test_what_was_covered_is_shown(write, capsys):
+    rule = '(rewrite (Neg (Neg x)) x :when ((is-float x) (> (rank x) 0)) :name "it" :ruleset exact)'
+    assert execute(["check", write(rule)]) == 0
+    header, row = (line.split()[4:] for line in capsys.readouterr().out.splitlines()[:2])
+    assert header == ["ranks", "sizes", "dtypes", "verdict"]
+    assert row == ["1-6", "0-70000,n", "floats", "passed"]
+    assert execute(["check", write(rule), "--json"]) == 0
+    covered = json.loads(capsys.readouterr().out)[0]["coverage"]
+    assert (covered["ranks"], covered["dtypes"]) == ([1, 2, 3, 4, 5, 6], ["f32", "f64"])
+    assert covered["symbolic"] and {0, 1, 300, 70_000} <= {*covered["sizes"]}
 
 
 def test_a_refutation_fails_a_rule_that_testing_passed(write, capsys):
@@ -91,7 +103,7 @@ def test_check_rules(write):
 def test_the_oracle_and_the_checker_agree_on_a_rules_mutants():
     book = builtin_rules()
     rule = next(rule for rule in book.rules if rule.name == "expand-relu")
-    loaded = [mutant.load(book) for mutant in mutants(rule)]
+    loaded = [mutant.load(book) for mutant in mutants(rule) if mutant.kind not in EDGE_KINDS]
     labels = [label(*pair) for pair in loaded]
     assert {"sound", "unsound"} <= set(labels) and label(book, rule) == "sound"
     assert [is_caught(*pair) for pair in loaded] == [found == "unsound" for found in labels]

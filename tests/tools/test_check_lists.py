@@ -72,15 +72,15 @@ def test_elements_reach_a_rule_through_a_fact_and_through_its_result():
 @pytest.mark.parametrize(
     ("sides", "status", "detail"),
     [
-        ("(Neg (Concat 0 x ...)) (Concat 0 (Neg x) ...)", "proved", "lists of 2 and 3 parts only"),
+        ("(Neg (Concat 0 x ...)) (Concat 0 (Neg x) ...)", "bounded", "lists of 2 and 3 parts"),
         ("(Neg (Concat 0 x ...)) (Concat 0 (Abs x) ...)", "refuted", "with 2 parts"),
-        ("(At 0 (Pack x ...)) 0", "not applicable", "neither elementwise nor a view"),
-        ("(Abs c) c :when ((is-positive c))", "unknown", "guards on a constant's elements"),
+        ("(At 0 (Pack x ...)) 0", "unknown", "with 2 parts"),
+        ("(Abs c) c :when ((is-positive c))", "proved", "the same bits"),
         ("(Abs c) c :when ((< (least-element c) 0))", "refuted", "the left side is"),
     ],
 )
 def test_a_proof_says_what_it_covers(sides, status, detail):
     pytest.importorskip("z3")
-    proof = prove(*written(sides), 20)
+    proof = prove(*written(sides))
     assert proof.status == status, proof.detail
     assert detail in proof.detail

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
+from saturant.engine.tolerance.compare import assert_all_match, assert_matches
+from saturant.engine.tolerance.estimates import EITHER_ZERO, Estimate
 from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.graph import Node
 from saturant.graph.interpreter import interpret
@@ -17,8 +19,6 @@ from saturant.graph.sizes.expr import as_atom
 from saturant.graph.types import TensorType
 from saturant.tools.generate.draft import Unpredictable, predict
 from saturant.tools.generate.strategies import dtypes, programs, shapes, tensors
-from saturant.tools.tolerance.compare import assert_all_match, assert_matches
-from saturant.tools.tolerance.estimates import EITHER_ZERO, Estimate
 
 any_program = st.booleans().flatmap(lambda special: programs(special=special))
 

@@ -31,7 +31,7 @@ _SIDE_BY_SIDE = 0.5
 #: Blocks in turn may each have routines of their own. These many have both edges and a middle.
 _MOST_IN_TURN = 4
 #: Compiling a chain takes as long as this many examples of another rule.
-_EFFORT = 2
+_EFFORT = 5
 #: A block may sum in another order than the whole kernel does.
 _TOLERANCE = 1e-4
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.engine.tolerance.estimates import Estimate, Estimator, Undefined
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, Array, DType
 from saturant.graph.graph import Node
@@ -18,7 +19,6 @@ from saturant.graph.ops.base import Symbols
 from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, evaluate_shape, symbol
 from saturant.graph.types import TensorType
 from saturant.tools.generate import arrays
-from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined
 
 _T = TypeVar("_T")
 

@@ -13,12 +13,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.engine.tolerance.compare import assert_all_match
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.tools.generate.arrays import SIZES, dtypes, shapes, tensors
 from saturant.tools.generate.draft import Draft, Run
 from saturant.tools.generate.motifs import STEPS
-from saturant.tools.tolerance.compare import assert_all_match
 
 __all__ = ["Case", "Run", "dtypes", "programs", "shapes", "tensors"]
 

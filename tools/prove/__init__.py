@@ -1,13 +1,13 @@
-"""Proves or refutes elementwise rules and rules over views, with z3."""
+"""Proves or refutes rules, for tensors of every rank and all extents, with z3."""
 
 from __future__ import annotations
 
 import importlib.util
-import math
+from dataclasses import replace
 
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import Rule
-from saturant.engine.language.rulebook import RuleBook
+from saturant.engine.language.rulebook import KERNEL, RuleBook
 from saturant.graph.errors import OptionError
 from saturant.tools.prove.outcome import Proof
 
@@ -17,25 +17,33 @@ __all__ = ["Proof", "prove"]
 _LENGTHS = (2, 3)
 
 
-def prove(rule: Rule, book: RuleBook, seconds: float) -> Proof:
-    """Decide whether a rule of the book keeps its promise, within `seconds` in all.
+def prove(rule: Rule, book: RuleBook, effort: int | None = None) -> Proof:
+    """Decide whether a rule of the book keeps its promise. `effort` is in z3's units of work.
 
     Call it from one thread at a time. Raises `OptionError` if z3 is not installed.
     """
-    if not 0 <= seconds < math.inf:
-        raise OptionError(f"the time for a proof is a number of seconds, not {seconds!r}")
+    if effort is not None and effort < 0:
+        raise OptionError(f"the effort for a proof is a number from 0 up, not {effort!r}")
     if importlib.util.find_spec("z3") is None:
         raise OptionError("proofs need z3, the [prove] extra: pip install z3-solver")
     from saturant.tools.prove.prover import attempt
+    from saturant.tools.prove.solving import EFFORT
+    from saturant.tools.prove.verdicts import combined
 
+    effort = EFFORT if effort is None else effort
+    if KERNEL.holds(rule):
+        return Proof("not applicable", "it is a rule for kernels")
     if not rule.each:
-        return attempt(rule, book, seconds)
-    for length in _LENGTHS:
-        proof = attempt(unrolled(rule, length), book, seconds / len(_LENGTHS))
-        if proof.status == "not applicable":
+        return attempt(rule, book, effort)
+
+    def with_parts(length: int) -> Proof:
+        proof = attempt(unrolled(rule, length), book, effort)
+        if proof.holds or proof.status == "not applicable":
             return proof
-        if proof.status != "proved":
-            return Proof(proof.status, f"with {length} parts, {proof.detail}")
-    return Proof(
-        "proved", f"{proof.detail}; lists of {' and '.join(map(str, _LENGTHS))} parts only"
-    )
+        return replace(proof, detail=f"with {length} parts, {proof.detail}")
+
+    if not (proof := combined(map(with_parts, _LENGTHS))).holds:
+        return proof
+    parts = f"for lists of {' and '.join(map(str, _LENGTHS))} parts"
+    bound = f"{proof.bound} {parts}".strip()
+    return replace(proof, status="bounded", bound=bound, detail=f"{proof.detail}; only {parts}")

@@ -8,68 +8,48 @@ from typing import Any, TypeVar
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.engine.language.rulebook import RuleBook
-from saturant.engine.language.scope import built_in
 from saturant.tools.prove.outcome import NotApplicable
+from saturant.tools.prove.rewording import Rewording
 
 T = TypeVar("T")
 
 GENERIC = tuple(vocab.GENERIC.values())
-ACTIVATIONS = tuple(name for name, cls in vocab.COMPOSITES.items() if cls.kind == "map")
-VIEWS = ("Reshape", "Transpose", "Slice", "Broadcast", "View")
-_COVERED = (*GENERIC, *ACTIVATIONS, *VIEWS, "Splat", "Concat")
+_POINTWISE = (*GENERIC, "Splat")
 
 
 class Pattern:
-    """Raises `NotApplicable` unless the rule unites tensors, elementwise or through views."""
+    """`query` and `actions` have each named operation followed by what it expands to."""
 
     def __init__(self, rule: Rule, book: RuleBook) -> None:
-        self.rule = rule
-        self.splat_value = built_in(book.scope, "splat-value")
+        rewording = Rewording(rule, book)
+        self.rule = rule = rewording.plain()
         self.unions = [a for a in rule.actions if a.symbol is vocab.UNION and a.operands]
-        if not self.unions:
-            raise NotApplicable("it unites no tensors")
-        built = [atom for atom in rule.query + rule.actions if atom.is_constructor]
-        self.constructors = {atom.symbol.name for atom in built}
-        if others := sorted(self.constructors.difference(_COVERED)):
-            raise NotApplicable(f"{others[0]} is neither elementwise nor a view")
-        if any(atom.symbol is vocab.ITEM for atom in rule.query):
-            raise NotApplicable("a Pack is neither elementwise nor a view")
-        self.is_elementwise = self.constructors.isdisjoint((*VIEWS, "Concat"))
-        results = {atom.result for atom in built}
+        results = {atom.result for atom in rule.query + rule.actions if atom.is_constructor}
         self.leaves = [v for v in rule.variables if v.sort is Sort.Tensor and v not in results]
-        self.query = self._ordered()
-        self.actions = [
-            atom
-            for atom in rule.actions
-            if atom.is_constructor or atom.symbol.kind is Kind.HELPER or atom in self.unions
-        ]
+        self.written = self._ordered(), [x for x in rule.actions if _is_computed(x, self.unions)]
+        """The query and the actions, with no expansions."""
+        self.query, self.actions = map(rewording.expanded, self.written)
+        self.expansions = rewording.expansions
+        """For a named operation, the tensor that its expansion gives."""
         self.atoms = self.query + self.actions
-        self.reshapes = any(a.symbol.name.endswith(("Reshape", "reshape")) for a in self.atoms)
-        self.definitions: dict[Term | None, RuleAtom] = {}
-        for atom in (a for a in self.atoms if a.is_constructor):
-            self.definitions.setdefault(atom.result, atom)
-        self.uniform = {
-            atom.args[0]
+        built = [atom for atom in self.atoms if atom.is_constructor and atom not in self.expansions]
+        self.constructors = {atom.symbol.name for atom in built}
+        self.is_elementwise = self.constructors.issubset(_POINTWISE)
+        sorts = {term.sort for atom in self.atoms for term in atom.terms}
+        self.has_encodings = Sort.Encoding in sorts or "DecodedView" in self.constructors
+        self.ranks = {
+            atom.args[0]: atom.result.value
             for atom in self.query
-            if atom.symbol is self.splat_value and atom.args[0] in self.leaves
+            if atom.symbol.name == "rank" and isinstance(atom.result, ConstantTerm)
+            if isinstance(atom.result.value, int) and atom.result.value >= 0
         }
-        """The leaves that hold one value in every element."""
+        """The tensors whose rank a guard states."""
 
-    def scalar_of(self, atom: RuleAtom) -> Term | None:
-        """The scalar or uniform leaf whose value an atom gives as a number, if it does."""
-        if atom.symbol.name == "number":
-            return atom.args[0]
-        if atom.symbol is not self.splat_value:
-            return None
-        source = self.definitions.get(atom.args[0])
-        if source is None:
-            return atom.args[0]
-        return source.args[0] if source.symbol.name == "Splat" else None
-
-    def is_power_of_two(self, scalar: Term) -> bool:
-        """Whether the rule fires only where `log2` of the scalar has an answer."""
-        numbers = {atom.result for atom in self.atoms if self.scalar_of(atom) == scalar}
-        return any(atom.symbol.name == "log2" and atom.args[0] in numbers for atom in self.atoms)
+    def sides(self, union: RuleAtom) -> tuple[Term, Term]:
+        """What a union replaces, and by what."""
+        a, b = union.args
+        matched = {x for atom in self.written[0] for x in atom.terms}
+        return (b, a) if b in matched and a not in matched else (a, b)
 
     def _ordered(self) -> list[RuleAtom]:
         """Guards come as early as they can, and an attribute is free only if nothing gives it."""
@@ -80,9 +60,13 @@ class Pattern:
             free = [t for t in atom.args if isinstance(t, Variable) and t not in bound]
             coming = {other.result for other in waiting}
             blocked = [t for t in free if t not in self.leaves]
-            if atom.is_constructor:
+            if atom.symbol.kind is not Kind.HELPER:
                 blocked = [t for t in blocked if t.sort is Sort.Tensor]
-            return len(blocked), len(coming.intersection(free)), len(free), atom.is_constructor
+            else:
+                given = coming.union(*(x.args for x in waiting if x.symbol.kind is not Kind.HELPER))
+                blocked = [t for t in blocked if t in given]
+            is_late = atom.is_constructor or atom.negated
+            return len(blocked), len(coming.intersection(free)), len(free), is_late
 
         while waiting:
             atom = min(waiting, key=delay)
@@ -90,8 +74,12 @@ class Pattern:
                 raise NotApplicable("its pattern is a cycle")
             waiting.remove(atom)
             ordered.append(atom)
-            bound.update(atom.terms if atom.is_constructor else {*atom.operands, atom.result})  # type: ignore[arg-type]
+            bound.update(() if atom.negated else atom.terms)
         return ordered
+
+
+def _is_computed(action: RuleAtom, unions: list[RuleAtom]) -> bool:
+    return action.is_constructor or action.symbol.kind is Kind.HELPER or action in unions
 
 
 class NoMatch(Exception):
@@ -134,21 +122,6 @@ def explore(run: Callable[[Explorer], T], tick: Callable[[], None]) -> Iterator[
 
 class Hidden(Exception):
     """A helper looked at something that the caller does not know."""
-
-
-class Partial:
-    """A tensor's type of which a helper may see only some properties."""
-
-    def __init__(self, **known: Any) -> None:
-        vars(self).update(known)
-
-    def __getattr__(self, name: str) -> Any:
-        raise Hidden
-
-    def __eq__(self, other: object) -> bool:
-        raise Hidden
-
-    __hash__ = object.__hash__
 
 
 class Bindings(dict[Term, Any]):

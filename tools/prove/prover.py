@@ -1,247 +1,263 @@
-"""Splits a rule into cases, decides each, and words the verdict."""
+"""Tries a rule for every rank, then looks for a counterexample, then tries it for small ranks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
-import numpy as np
-import z3
-
-from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.model import Rule, RuleAtom, Sort, Term
+from saturant.engine.language.model import Rule, RuleAtom
 from saturant.engine.language.rulebook import RuleBook
-from saturant.graph.dtypes import FLOATS, DType
-from saturant.tools.prove.bits import Bits
-from saturant.tools.prove.claims import Claim, LooseClaim, Reading
-from saturant.tools.prove.geometry import STEPS, Geometry, rank_bound
-from saturant.tools.prove.outcome import NotApplicable, OutOfTime, Proof, Unencodable
-from saturant.tools.prove.pattern import Pattern, explore
-from saturant.tools.prove.reals import Reals
-from saturant.tools.prove.replay import confirm, probes
+from saturant.graph.dtypes import FLOATS
+from saturant.tools.prove.equality import Equality, Question
+from saturant.tools.prove.invariants import invariants
+from saturant.tools.prove.outcome import Exhausted, NotApplicable, Proof, Unencodable
+from saturant.tools.prove.pattern import Explorer, NoMatch, Pattern, explore
+from saturant.tools.prove.replay import can_replay, confirm
+from saturant.tools.prove.rewording import Rewording
+from saturant.tools.prove.scalars.lemmas import Lemmas, Likeness
+from saturant.tools.prove.scalars.typings import Typing
 from saturant.tools.prove.solving import SmtSolver
-from saturant.tools.prove.typings import Typing
+from saturant.tools.prove.tensors.elements import Spot
+from saturant.tools.prove.tensors.geometry import Geometry, Misfit
+from saturant.tools.prove.tensors.logic import Logic
+from saturant.tools.prove.tensors.operations import MEANINGS
+from saturant.tools.prove.verdicts import Progress, combined
+from saturant.tools.prove.witnesses import filled, instances, small_model
 
-#: The seconds that a case gets before the others have had their turn.
-_FIRST_TURN = 0.5
-#: Counterexamples are sought among these first: they read well, and survive rounding.
-_PLAIN_VALUES = (
-    (0.75, 2.0, -1.5, 3.0),
-    (0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan, 1e30, -1e30, 1e-30, 0.1),
-)
-_SMALL_EXTENT = 3
-_MAX_LISTED = 12
+#: The bounds on ranks under which instances are sought, and that of a proof for small ranks.
+_INSTANCE_RANKS, _SMALL_RANKS, _SMALL_IMAGE_RANKS = (2, 4, 6), 3, 4
+#: For a second try, in which the solver draws longer chains of conclusions about axes.
+_MORE_ROUNDS = 7
+#: On how many sets of values a rule that holds of the reals is run in floats.
+_SPOT_CHECKS = 2
 
-_SAME_BITS = "the same bits up to NaN"
-_OVER_THE_REALS = {
-    "rounding": "equal over the reals, and finite alike for NaN, infinities and zeros",
-    "fast": "equal over the reals wherever every value is finite",
-}
-_TIMED_OUT = "there was no answer in time"
-_UNCONFIRMED = "the solver's counterexample does not hold in NumPy with the rule's own guards"
-
-
-class _Refuted(Exception):
-    pass
+_DIFFER = "the two sides were not shown equal"
+_UNDECIDED = "the solver gave up on their elements"
+_ILL_TYPED = "the right side was not shown to be well-typed"
+_EXHAUSTED = "the work that a rule is allowed ran out"
 
 
-@dataclass(frozen=True)
-class _Case:
-    geometry: Geometry
-    union: RuleAtom
-    typing: Typing
-
-
-def attempt(rule: Rule, book: RuleBook, seconds: float) -> Proof:
+def attempt(rule: Rule, book: RuleBook, effort: int) -> Proof:
     """See `prove`."""
+    solver = SmtSolver(effort)
     try:
-        return _Attempt(Pattern(rule, book), SmtSolver(seconds)).verdict()
+        # What the facts that a rule reads were derived from may say more than the rule does.
+        first = _Attempt(Pattern(rule, book), book, solver)
+        if (proof := first.for_every_rank()).holds:
+            return first.unless_unstable(proof)
+        with suppress(NotApplicable):
+            patterns = [Pattern(x, book) for x in Rewording(rule, book).derivations()]
+            attempts = [_Attempt(x, book, solver, is_derived=True) for x in patterns]
+            if attempts and (found := combined(x.verdict() for x in attempts)).holds:
+                return found
+        return first.otherwise(proof)
     except NotApplicable as reason:
         return Proof("not applicable", str(reason))
-    except _Refuted as values:
-        return Proof("refuted", str(values))
-    except Unencodable as reason:
-        return Proof("unknown", str(reason))
-    except OutOfTime:
-        return Proof("unknown", f"its cases were not listed within {seconds:g} s")
+    except (Exhausted, RecursionError):
+        return Proof("unknown", _EXHAUSTED)
 
 
+@dataclass
+class _Outcome:
+    """How one union came out for a typing, and for all others that answer alike."""
+
+    is_loose: bool
+    answers: dict[Question, Any]
+    holds: bool
+    is_algebraic: bool
+
+    def applies(self, lemmas: Lemmas) -> bool:
+        """A proof does not rest on the lemmas that it tried in vain."""
+        return self.is_loose is (lemmas.precision is not None) and all(
+            question(lemmas, *args) == answer
+            for (question, args), answer in self.answers.items()
+            if answer or not self.holds or question not in (Lemmas.alike, Lemmas.is_finite)
+        )
+
+
+@dataclass
 class _Attempt:
-    def __init__(self, pattern: Pattern, solver: SmtSolver) -> None:
-        self._pattern, self._solver = pattern, solver
-        typings = explore(partial(Typing, pattern), solver.tick)
-        self._typings = sorted(typings, key=lambda typing: typing.effort)
-        self._proved: dict[Typing, set[str]] = {}
-        """What holds of each typing, in those of its cases that are decided and can occur."""
-        self._open: dict[_Case, str] = {}
+    pattern: Pattern
+    book: RuleBook
+    solver: SmtSolver
+    is_derived: bool = False
+    _failed: Lemmas | None = None
+    """For the typing at which the proof stopped."""
+    _doubts_indices: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.pattern.unions:
+            raise NotApplicable("it unites no tensors")
+        if others := sorted(self.pattern.constructors.difference(MEANINGS)):
+            raise NotApplicable(f"the prover has no meaning for {others[0]}")
+        self._invariants = invariants(self.pattern, self.book)
+        self._lemmas: dict[Any, Lemmas] = {}
+
+    @cached_property
+    def _typings(self) -> list[Typing]:
+        typings = explore(partial(Typing, self.pattern), self.solver.tick)
+        return sorted(typings, key=lambda typing: typing.effort)
 
     def verdict(self) -> Proof:
-        self._open = dict.fromkeys(self._cases(named_maps=False), _TIMED_OUT)
+        proof = self.for_every_rank()
+        return proof if proof.holds else self.otherwise(proof)
+
+    def for_every_rank(self, **options: int) -> Proof:
+        findings = Progress(self.pattern, self.is_derived or any(self._invariants.values()))
+        logic = Logic(self.solver, **options)  # type: ignore[arg-type]
+        self._decide(logic, findings)
+        self._doubts_indices = bool(logic.doubts)
+        return findings.proof(lambda: any(map(self._can_fire, _INSTANCE_RANKS)))
+
+    def otherwise(self, proof: Proof) -> Proof:
+        """The verdict, where the rule was not proved for every rank."""
+        is_hard = self._failed is not None and self._failed.is_undecided
+        with suppress(Exhausted):
+            if values := next(self._counterexamples(), None):
+                return Proof("refuted", values)
+            if self._doubts_indices and not (self.pattern.is_elementwise or is_hard):
+                deeper = self.for_every_rank(rounds=_MORE_ROUNDS)
+                return deeper if deeper.holds else self._for_small_ranks() or proof
+        return proof
+
+    def unless_unstable(self, proof: Proof) -> Proof:
+        """What is true of the reals may lose every digit in floats, which a few values show."""
+        if not (proof.over_reals and can_replay(self.pattern)):
+            return proof
+        lemmas = self._asked(next(x for x in self._typings if x.effort[0]), None)
+        with suppress(Exhausted, NoMatch, Unencodable):
+            logic = Logic(self.solver, _SMALL_RANKS)
+            geometry = Geometry(self.pattern, logic, self._invariants).act(True)
+            for instance in islice(instances(self.pattern, geometry, self.solver, True), 1):
+                for witness in islice(filled(self.pattern, lemmas, instance), _SPOT_CHECKS):
+                    if values := confirm(self.pattern, witness):
+                        return Proof("refuted", values)
+        return proof
+
+    def _for_small_ranks(self) -> Proof | None:
+        slides = self.pattern.constructors & {"Conv", "Window", "MaxPool"}
+        bound = max([_SMALL_IMAGE_RANKS if slides else _SMALL_RANKS, *self.pattern.ranks.values()])
+        findings = Progress(self.pattern, self.is_derived or any(self._invariants.values()), bound)
+
+        def run(choose: Explorer) -> None:
+            self._decide(Logic(self.solver, bound, choose), findings)
+
+        if any(findings.problem for _ in explore(run, self.solver.tick)):
+            return None
+        proof = findings.proof(partial(self._can_fire, bound))
+        return proof if proof.holds else None
+
+    def _can_fire(self, bound: int) -> bool:
+        with suppress(NoMatch, Unencodable):
+            logic = Logic(self.solver, bound)
+            Geometry(self.pattern, logic, self._invariants).act(True)
+            return small_model(logic, logic.facts, self.solver) is not None
+        return False
+
+    def _decide(self, logic: Logic, findings: Progress) -> None:
         try:
-            for seconds in (_FIRST_TURN, np.inf):
-                for case in [case for case, why in self._open.items() if why == _TIMED_OUT]:
-                    self._open[case] = self._decide(case, seconds)
-                    if not self._open[case]:
-                        del self._open[case]
-                if seconds == _FIRST_TURN and _UNCONFIRMED in self._open.values():
-                    self._try_named_maps()
-        except OutOfTime:
-            pass
-        return self._summary()
+            geometry = Geometry(self.pattern, logic, self._invariants).act()
+        except NoMatch:
+            return
+        except (Misfit, Unencodable) as reason:
+            findings.stop(str(reason) or _ILL_TYPED)
+            if can_replay(self.pattern) and self._typings:
+                self._failed = self._asked(self._typings[0], None)
+            return
+        findings.trusted |= geometry.trusted
+        outcomes: dict[RuleAtom, list[_Outcome]] = {x: [] for x in self.pattern.unions}
+        for typing in self._typings:
+            try:
+                self._decide_typing(geometry, typing, outcomes, findings)
+            except Exhausted:
+                findings.stop(_EXHAUSTED, typing)
+            except (NoMatch, Unencodable):
+                findings.stop(_DIFFER)
+            if findings.problem:
+                break
 
-    def _try_named_maps(self) -> None:
-        """A counterexample with an arbitrary map cannot be replayed, so look for a plainer one."""
-        doubtful = {case.typing for case, why in self._open.items() if why == _UNCONFIRMED}
-        if "View" in self._pattern.constructors:
-            for case in self._cases(named_maps=True):
-                if case.typing in doubtful:
-                    self._decide(case, _FIRST_TURN)
+    def _decide_typing(
+        self,
+        geometry: Geometry,
+        typing: Typing,
+        outcomes: dict[RuleAtom, list[_Outcome]],
+        findings: Progress,
+    ) -> None:
+        if typing.gap:
+            findings.stop(typing.gap, typing)
+            return
+        if not self._asked(typing, None).can_fire():
+            return
+        if typing.is_ill_typed:
+            findings.stop(_ILL_TYPED, typing)
+            self._failed = self._asked(typing, None)
+            return
+        over_reals = False
+        for union in self.pattern.unions:
+            readings = self._readings(typing, union)
+            for lemmas in readings:
+                outcome = next((x for x in outcomes[union] if x.applies(lemmas)), None)
+                if outcome is None:
+                    outcomes[union].append(outcome := self._compare(geometry, union, lemmas))
+                if outcome.holds:
+                    break
+            else:
+                findings.stop(_UNDECIDED if readings[0].is_undecided else _DIFFER, typing)
+                self._failed = readings[0]
+                return
+            if lemmas.is_vacuous:
+                return
+            over_reals |= outcome.is_loose and outcome.is_algebraic
+        findings.proved[typing] = findings.proved.get(typing, False) or over_reals
 
-    def _cases(self, named_maps: bool) -> Iterator[_Case]:
-        """The cases that do not hold by their structure alone."""
-        pattern, solve = self._pattern, self._solver.solve
-        for geometry in explore(partial(Geometry, pattern, named_maps), self._solver.tick):
-            occurs = solve(z3.And(geometry.assumptions), _FIRST_TURN)
-            if occurs is False:
-                continue
-            for union in pattern.unions:
-                is_plain = occurs is not None and self._holds_by_structure(geometry, union)
-                for typing in self._typings:
-                    if is_plain and not (typing.is_ill_typed or typing.gap):
-                        self._proved.setdefault(typing, set()).add(_SAME_BITS)
-                    else:
-                        yield _Case(geometry, union, typing)
+    def _readings(self, typing: Typing, union: RuleAtom) -> list[Lemmas]:
+        """The ways to read floats that would each keep the promise. Integers never change."""
+        dtype = typing.dtypes[union.args[0]]
+        is_loose = self.pattern.rule.promise != "exact" and dtype in FLOATS
+        return [self._asked(typing, x) for x in [*[dtype] * is_loose, None]]
 
-    def _holds_by_structure(self, geometry: Geometry, union: RuleAtom) -> bool:
-        if self._solver.solve(_misfit(geometry), _FIRST_TURN) is not False:
-            return False
-        failure = Reading(self._pattern, geometry, union).failure()
-        return self._solver.solve(failure, _FIRST_TURN) is False
+    def _asked(self, typing: Typing, precision: Any) -> Lemmas:
+        if (typing, precision) not in self._lemmas:
+            self._lemmas[typing, precision] = Lemmas(self.pattern, typing, self.solver, precision)
+        return self._lemmas[typing, precision]
 
-    def _decide(self, case: _Case, seconds: float) -> str:
-        """Why the case stays open, or nothing if it holds. Raises `_Refuted` if it does not."""
-        if case.typing.gap:
-            return case.typing.gap
-        claim = self._claim(case, Bits())
-        misfit = case.typing.is_ill_typed or _misfit(case.geometry)
-        if why := self._settle(claim, z3.And(claim.guards(), misfit), seconds):
-            return why
-        if case.typing.is_ill_typed or case.geometry.is_ill_typed:
-            return ""  # The guards never hold.
-        reasons = []
-        for meaning, statement in self._readings(case):
-            claim = self._claim(case, meaning)
-            failure = claim.failure()
-            holds = self._holds_loosely(case, type(meaning)())
-            reasons.append("" if holds else self._settle(claim, failure, seconds))
-            if not reasons[-1]:
-                if self._can_occur(claim, seconds):
-                    self._proved.setdefault(case.typing, set()).add(statement)
-                return ""
-        return reasons[0]
+    def _compare(self, geometry: Geometry, union: RuleAtom, lemmas: Lemmas) -> _Outcome:
+        logic, is_loose = geometry.logic, lemmas.precision is not None
+        left, right = (geometry.values[side] for side in self.pattern.sides(union))
+        equality = Equality(logic, lemmas)
+        with logic.assuming():
+            at = Spot(logic.vector(left.shape.length))
+            with logic.assuming(logic.inside(at.index, left.shape)):
+                likeness = Likeness.AGREE if is_loose else Likeness.SAME
+                holds = equality.equal(left.read(at), right.read(at), likeness)
+                holds = holds or logic.holds(False, matters=False)
+        return _Outcome(is_loose, equality.answers, holds, equality.is_algebraic)
 
-    def _holds_loosely(self, case: _Case, meaning: Bits) -> bool:
-        if self._pattern.is_elementwise:
-            return False
-        claim = LooseClaim(self._pattern, case.geometry, case.union, case.typing, meaning)
-        return self._solver.solve(claim.failure(), _FIRST_TURN) is False
+    def _counterexamples(self) -> Iterator[str]:
+        if not (self._failed and can_replay(self.pattern)):
+            return
+        floats = [x for x in self._typings if x.effort[0] and not x.gap][:1]
+        suspects = dict.fromkeys([self._failed, *(self._asked(x, None) for x in floats)])
+        for bound in _INSTANCE_RANKS[: None if self._doubts_indices else 1]:
+            for geometry in explore(partial(self._doubted, self._failed, bound), self.solver.tick):
+                is_first = bound == _INSTANCE_RANKS[0] or bool(self.pattern.ranks)
+                for instance in instances(self.pattern, geometry, self.solver, is_first):
+                    witnesses = (x for y in suspects for x in filled(self.pattern, y, instance))
+                    yield from filter(None, (confirm(self.pattern, x) for x in witnesses))
 
-    def _can_occur(self, claim: Claim, seconds: float) -> bool:
-        """A dtype for which the guards never hold is not listed as proved."""
-        if claim.typing in self._proved:
-            return True
-        is_fast = self._pattern.rule.promise == "fast"
-        if not (claim.scalars.assumptions or is_fast):
-            return True
-        return self._solver.solve(claim.premises(), min(seconds, _FIRST_TURN)) is not False
-
-    def _readings(self, case: _Case) -> Iterator[tuple[Bits, str]]:
-        """The claims that would each keep the rule's promise, the likeliest first."""
-        promise, dtypes = self._pattern.rule.promise, case.typing.dtypes
-        # Under `rounding`, a result that is no float must not change at all.
-        concerned = {dtypes[case.union.args[0]]} if promise == "rounding" else set(dtypes.values())
-        if promise != "exact" and concerned & FLOATS:
-            yield Reals(), _OVER_THE_REALS[promise]
-        yield Bits(), _SAME_BITS
-
-    def _claim(self, case: _Case, meaning: Bits) -> Claim:
-        return Claim(self._pattern, case.geometry, case.union, case.typing, meaning)
-
-    def _settle(self, claim: Claim, failure: Any, seconds: float) -> str:
-        """Nothing if `failure` cannot hold, and otherwise why that is not known."""
-        solve = self._solver.solve
-        model = solve(failure, seconds)
-        if model is False:
-            return ""
-        small = z3.And(failure, *(n <= _SMALL_EXTENT for n in claim.geometry.extents))
-        simpler = [*(z3.And(small, claim.among(values)) for values in _PLAIN_VALUES), small]
-        for formula in dict.fromkeys(map(z3.simplify, simpler)):
-            if model is not None or not self._pattern.is_elementwise:
-                self._replay(claim, solve(formula, _FIRST_TURN))
-        self._replay(claim, model)
-        if self._pattern.is_elementwise:
-            for witness in probes(self._pattern, claim.typing, claim.geometry.chosen):
-                self._solver.tick()
-                self._refute(witness)
-        return _TIMED_OUT if model is None else _UNCONFIRMED
-
-    def _replay(self, claim: Claim, model: Any) -> None:
-        if model is not None and model is not False:
-            self._refute(claim.witness(model))
-
-    def _refute(self, witness: dict[Term, Any] | None) -> None:
-        if witness is not None and (values := confirm(self._pattern, witness)):
-            raise _Refuted(values)
-
-    def _summary(self) -> Proof:
-        doubts = {case.typing.label: why for case, why in self._open.items()}
-        statements: dict[str, set[str]] = {}
-        for typing, held in self._proved.items():
-            if typing.label not in doubts:
-                statements.setdefault(typing.label, set()).update(held)
-        weakest = {
-            label: next(iter(held - {_SAME_BITS}), _SAME_BITS) for label, held in statements.items()
-        }
-        proved = [f"{text}, for {dtypes}" for text, dtypes in _grouped(weakest)]
-        if proved:
-            proved.append(self._scope())
-        if doubts:
-            problems = [f"for {dtypes} {why}" for why, dtypes in _grouped(doubts)]
-            partly = f"; proved: {'; '.join(proved)}" if proved else ""
-            if any(atom.symbol is vocab.CONTENTS for atom in self._pattern.query):
-                problems.append("the solver is not told of guards on a constant's elements")
-            return Proof("unknown", "; ".join(problems) + partly)
-        if not proved:
-            return Proof("unknown", f"it never fires ({self._scope()})")
-        return Proof("proved", "; ".join(proved))
-
-    def _scope(self) -> str:
-        """The shapes and attributes that the cases cover."""
-        pattern = self._pattern
-        if pattern.is_elementwise:
-            return "any shape"
-        scope = f"ranks up to {rank_bound(pattern)} with any extents and axes"
-        slices = [atom for atom in pattern.query if atom.symbol.name == "Slice"]
-        if any(atom.args[2] in pattern.rule.variables for atom in slices):
-            scope += f", steps {', '.join(map(str, sorted(STEPS)))}"
-        helpers = [a.symbol for a in pattern.atoms if a.symbol.result is Sort.Map]
-        if helpers:
-            scope += f", trusting {', '.join(sorted({symbol.name for symbol in helpers}))}"
-        return scope
-
-
-def _misfit(geometry: Geometry) -> Any:
-    """Holds where the rule fires and the shapes of its right side do not fit."""
-    return z3.And(*geometry.assumptions, z3.Not(z3.And(geometry.obligations)))
-
-
-def _grouped(texts: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Each text, with a list of the labels that have it."""
-    order = [dtype.name for dtype in DType]
-    for text in dict.fromkeys(texts.values()):
-        labels = [label for label in texts if texts[label] == text]
-        labels.sort(key=lambda label: (label.count("/"), [*map(order.index, label.split("/"))]))
-        rest = len(labels) - _MAX_LISTED
-        yield text, " ".join(labels[:_MAX_LISTED]) + (f" and {rest} more mixtures" * (rest > 0))
+    def _doubted(self, lemmas: Lemmas, bound: int, choose: Explorer) -> Geometry:
+        """The proof again, under a bound, so that its failures have models."""
+        try:
+            geometry = Geometry(self.pattern, Logic(self.solver, bound), self._invariants, choose)
+        except Unencodable:
+            raise NoMatch from None
+        with suppress(Misfit, Unencodable):
+            geometry.act()
+            if not (lemmas.typing.is_ill_typed or lemmas.typing.gap):
+                for union in self.pattern.unions:
+                    self._compare(geometry, union, lemmas)
+        return geometry

@@ -1,66 +1,80 @@
-"""Runs z3 against a deadline."""
+"""Runs z3 within limits of work, so that no verdict depends on how busy the machine is."""
 
 from __future__ import annotations
 
-import threading
-import time
-from contextlib import suppress
 from typing import Any
 
 import z3
 
-from saturant.tools.prove.outcome import OutOfTime
+from saturant.tools.prove.outcome import Exhausted
 
-#: How long an interrupted solver is waited for.
-_GRACE = 0.05
+#: The work for one rule, in z3's own units, of which it does one to six million a second.
+EFFORT = 100_000_000
+#: The work for one question about indices, and for one about elements.
+INDEX_EFFORT, ELEMENT_EFFORT = 150_000, 12_000_000
+#: What a question is charged for being put, and a case or an element for being listed.
+_QUESTION, _CASE = 4_000, 1_500
+#: z3 does not count all of its work. This stops a question whose time goes uncounted.
+_BACKSTOP_MS = 60_000
 
 
 class SmtSolver:
-    """Answers for one rule. z3 heeds its own time limit late, so it runs in a thread."""
+    """Answers for one rule. Its z3 context is its own, and holds nothing of earlier rules."""
 
-    def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
-        self._impossible: set[Any] = set()
-        self._context: Any = None
+    def __init__(self, effort: int) -> None:
+        self._left = effort
+        self._counted = 0
+        self._context = z3.Context()
+        self._answers: dict[Any, Any] = {}
 
-    @property
-    def remaining(self) -> float:
-        return self._deadline - time.monotonic()
+    def tick(self, work: int = _CASE) -> None:
+        """Raise `Exhausted` once the rule's work is spent."""
+        self._left -= work
+        if self._left <= 0:
+            raise Exhausted
 
-    def tick(self) -> None:
-        """Raise `OutOfTime` once the deadline has passed."""
-        if self.remaining <= 0:
-            raise OutOfTime
-
-    def solve(self, formula: Any, seconds: float) -> Any:
-        """A model, or False if there is none, or None if that was not decided in time."""
-        self.tick()
+    def solve(self, formula: Any, effort: int = ELEMENT_EFFORT) -> Any:
+        """A model, or False if there is none, or None if that was not decided."""
         formula = z3.simplify(formula)
-        if z3.is_false(formula) or formula in self._impossible:
+        if z3.is_false(formula):
             return False
-        context = self._context = self._context or z3.Context()
-        solver = z3.Solver(ctx=context)
-        solver.add(formula.translate(context))
-        allowed = max(min(seconds, self.remaining), 0.001)
-        solver.set(timeout=int(min(allowed * 1000 + 1, 1 << 30)), ctrl_c=False)
-        answers = []
+        if formula not in self._answers:
+            solver = z3.Solver(ctx=self._context)
+            self.add(solver, formula)
+            answer = self.check(solver, effort)
+            self._answers[formula] = solver.model().translate(z3.main_ctx()) if answer else answer
+        return self._answers[formula]
 
-        def check() -> None:
-            with suppress(z3.Z3Exception):
-                answers.append(solver.check())
+    def example(self, conditions: list[Any]) -> Any:
+        """A model of conditions on indices that have no quantifier, or None if none is found."""
+        solver = z3.SimpleSolver(ctx=self._context)
+        self.add(solver, z3.And(conditions))
+        found = self.check(solver, INDEX_EFFORT)
+        return solver.model().translate(z3.main_ctx()) if found else None
 
-        thread = threading.Thread(target=check, name="saturant-z3")
-        thread.start()
+    def incremental(self, rounds: int) -> Any:
+        """A solver for many questions about indices. It applies a fact about every axis to the
+        axes that it meets, and for so many rounds to those that the facts bring up themselves.
+        """
+        solver = z3.SimpleSolver(ctx=self._context)
+        solver.set("auto_config", False, "mbqi", False)
+        solver.set("qi.eager_threshold", float(rounds), "qi.lazy_threshold", float(rounds))
+        return solver
+
+    def add(self, solver: Any, formula: Any) -> None:
+        solver.add(formula.translate(self._context))
+
+    def check(self, solver: Any, effort: int) -> bool | None:
+        """Whether what a solver holds can be true, or None if that was not decided."""
+        self.tick(_QUESTION)
+        solver.set(rlimit=min(effort, self._left), timeout=_BACKSTOP_MS, ctrl_c=False)
         try:
-            thread.join(allowed)
-        finally:
-            if overdue := thread.is_alive():
-                self._context = None  # It is for one thread, which may outlive this call.
-                context.interrupt()
-                thread.join(_GRACE)
-        if overdue or answers not in ([z3.sat], [z3.unsat]):
-            return None
-        if answers == [z3.unsat]:
-            self._impossible.add(formula)
-            return False
-        return solver.model().translate(z3.main_ctx())
+            answer = solver.check()
+        except z3.Z3Exception:
+            answer = z3.unknown
+        statistics = solver.statistics()
+        rows = (statistics[at] for at in reversed(range(len(statistics))))
+        counted = int(next(value for key, value in rows if key == "rlimit count"))
+        self._left -= (counted - self._counted) % (1 << 32)
+        self._counted = counted
+        return None if answer == z3.unknown else bool(answer == z3.sat)

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import lru_cache
 
 from saturant.driver.choosing import placed
+from saturant.driver.measure.comparison import Tolerance
+from saturant.driver.measure.trials import Trial
 from saturant.driver.pipeline import rule_book
 from saturant.driver.stages import Loaded
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule
 from saturant.engine.language.rulebook import KERNEL, is_required
-from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.report import Fault
 from saturant.tools.verify.rewrites import Rewrites
-from saturant.tools.verify.trials import Trial
 from saturant.tools.verify.variants import RuleSubset
 
 #: A variant holds an e-graph, so only the latest few are kept.

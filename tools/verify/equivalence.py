@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,24 +13,24 @@ import hypothesis
 import numpy as np
 from hypothesis import configuration
 
-from saturant.driver.options import Options, options_from
-from saturant.driver.pipeline import build, load, with_weights
-from saturant.driver.sources import Arguments, Model
-from saturant.frontends.numpy import Jagged, signature_key, trees
-from saturant.graph.dtypes import Array
-from saturant.graph.errors import InputError, ModelError, OptionError
-from saturant.runtime.program import RunsCompiled
-from saturant.system.scratch import scratch_folder
-from saturant.tools.tolerance.estimates import identical
-from saturant.tools.verify.comparison import (
+from saturant.driver.measure.comparison import (
     Difference,
     Tolerance,
     difference,
     disturb,
     spread_of,
 )
+from saturant.driver.measure.trials import Trial
+from saturant.driver.options import Options, options_from
+from saturant.driver.pipeline import build, load, with_weights
+from saturant.driver.sources import Arguments, Model
+from saturant.engine.tolerance.estimates import identical
+from saturant.frontends.numpy import Jagged, signature_key, trees
+from saturant.graph.dtypes import Array
+from saturant.graph.errors import InputError, ModelError, OptionError
+from saturant.runtime.program import RunsCompiled
+from saturant.system.scratch import scratch_folder
 from saturant.tools.verify.equivalence_inputs import Inputs, show, simplify
-from saturant.tools.verify.trials import Trial
 
 __tracebackhide__ = True
 
@@ -127,7 +128,8 @@ class _Side:
     """One of the two programs, compiled once for each signature that it is called with."""
 
     def __init__(self, name: str, source: Any, space: Inputs, options: Options) -> None:
-        self.name, self.options = name, options
+        # What a false rule does to the results is for this test to show.
+        self.name, self.options = name, replace(options, check_rules=False)
         self._source, self._space = source, space
         self._compiled: dict[Hashable, tuple[Callable[..., Any], Model | None]] = {}
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from saturant.driver.measure.comparison import Tolerance, distance
+from saturant.driver.measure.trials import Trial
 from saturant.graph.dtypes import Array
 from saturant.runtime.program import CompiledProgram
-from saturant.tools.verify.comparison import Tolerance, distance
 from saturant.tools.verify.report import Loss
-from saturant.tools.verify.trials import Trial
 
 
 def losses(program: CompiledProgram, trial: Trial, number: int, limit: Tolerance) -> Iterator[Loss]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from saturant.driver.measure.comparison import Difference
 from saturant.runtime.reports.formatting import counted, dimensions, printable, table
-from saturant.tools.verify.comparison import Difference
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,8 @@ class VerifyReport:
             printable(line) for fault in self.faults for line in fault.lines(len(self.faults) == 1)
         ]
         if self.losses:
-            head = (f"in {self.precision}", "output", "max error", "relative L2", "")
+            how = "with 8-bit operands" if self.precision == "f32" else f"in {self.precision}"
+            head = (how, "output", "max error", "relative L2", "")
             lines += ["", *table([head, *map(_loss_cells, self.losses)], "<<>><")]
         return "\n".join(lines)
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from saturant.driver.measure.comparison import Tolerance
+from saturant.driver.measure.trials import Trial
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Sort, Term
 from saturant.engine.logical.space import tensor_nodes
+from saturant.engine.tolerance.definitions import operation
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops.base import Op, infer
-from saturant.tools.tolerance.definitions import operation
-from saturant.tools.verify.comparison import Tolerance
-from saturant.tools.verify.trials import Trial
 
 #: How many matches are evaluated, and so held in memory, at once.
 _BATCH = 32

@@ -10,6 +10,8 @@ from functools import cached_property
 
 from saturant.backends.cpu.executable import build
 from saturant.driver.choosing import request_of
+from saturant.driver.measure.comparison import Difference, Tolerance
+from saturant.driver.measure.trials import Trial
 from saturant.driver.stages import Loaded
 from saturant.engine.language.rulebook import RuleBook
 from saturant.engine.logical.space import Optimised
@@ -22,9 +24,7 @@ from saturant.graph.interpreter import interpret
 from saturant.graph.plan import KernelPlan
 from saturant.lowering.schedule import lower
 from saturant.system.progress import quiet
-from saturant.tools.verify.comparison import Difference, Tolerance
 from saturant.tools.verify.report import WrongValue
-from saturant.tools.verify.trials import Trial
 
 #: How many tensors are compared, and so held in memory, at once.
 _BATCH = 128

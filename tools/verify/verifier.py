@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from saturant.driver.measure.comparison import Tolerance
+from saturant.driver.measure.trials import Trial, generated
 from saturant.driver.options import REFERENCE, options_from
 from saturant.driver.pipeline import build, load
 from saturant.driver.sources import Source, split_inputs
 from saturant.driver.stages import Loaded
 from saturant.frontends.numpy import Spec, trees
 from saturant.graph.errors import InputError, OptionError
+from saturant.graph.formats.quantising import without_coarse
 from saturant.runtime.program import CompiledProgram
 from saturant.system.progress import Progress
 from saturant.tools.verify.blame import Blame
-from saturant.tools.verify.comparison import Tolerance
 from saturant.tools.verify.losses import losses
 from saturant.tools.verify.report import Fault, Loss, OutputReport, TrialResult, VerifyReport
-from saturant.tools.verify.trials import Trial, generated
 
 DEFAULT_TRIALS = 3
 
@@ -43,7 +44,8 @@ def verify(
         atol: The absolute tolerance; by default measured, from how far rounding moves each element.
         progress: Called with a short description of each step as it starts.
         options: `compile`'s options. With a lower `precision` the rules are verified in f32, and
-            its errors are reported. A given `rtol` or `atol` then limits those.
+            its errors are reported. A given `rtol` or `atol` then limits those. So it is for a
+            quantised model that lets products round their other operand.
 
     Raises:
         saturant.Error: The source, an input, a rule or an option cannot be used. A mismatch is
@@ -57,6 +59,8 @@ def verify_loaded(
     loaded: Loaded, count: int | None, rtol: float | None, atol: float | None
 ) -> VerifyReport:
     """`verify`, for a source that was loaded without the cache."""
+    # A false rule is to be found at fault, and so must first be let through.
+    loaded = replace(loaded, options=replace(loaded.options, check_rules=False))
     tolerance = Tolerance(rtol, atol, loaded.options.math)
     if loaded.options.target == REFERENCE:
         raise OptionError("verify compares a target with the reference, so choose another target")
@@ -67,10 +71,10 @@ def verify_loaded(
     lost: list[Loss] = []
     program = lowered = None
     asked, limit, options = loaded, tolerance, loaded.options
-    if options.precision != "f32":
-        loaded = load(
-            asked.model, asked.arguments, replace(options, precision="f32"), asked.progress
-        )
+    fine = replace(asked.model, graph=without_coarse(asked.model.graph))
+    if options.precision != "f32" or fine.graph is not asked.model.graph:
+        wide = replace(options, precision="f32")
+        loaded = load(fine, asked.arguments, wide, asked.progress, rules=asked.rules)
         tolerance = Tolerance(math=options.math)
     for trial in _trials(loaded, count):
         program = program or build(loaded)

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
 
 from saturant.backends.cpu import scalar
-from saturant.backends.cpu.kernels import division
+from saturant.backends.cpu.kernels import division, tables
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes, assemble, intrinsic, load_at, shuffle, splat
 from saturant.backends.cpu.kernels.loops import POINTER, Loops, call
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
 from saturant.graph.plan import Apply, Locate
-from saturant.lowering.ir import MULTIPLY_ADD, Const, LoopBody, Rank, Read, Total
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Lookup, Size, as_atom
+from saturant.lowering.ir import (
+    MULTIPLY_ADD,
+    CodeRead,
+    Const,
+    Instruction,
+    LoopBody,
+    Rank,
+    Read,
+    Total,
+)
 
 
 def constant(code: Loops, value: Scalar) -> ScopedValue:
@@ -50,6 +62,10 @@ def run(
         match step:
             case _ if given and position in given:
                 value = given[position]
+            case CodeRead():
+                value = _code(lanes, step)
+            case Read(args=(pick,)) if _is_register(lanes, step, values[pick]):
+                value = _permuted(lanes, step, values[pick])
             case Read():
                 value = lanes.load(step.buffer, step.address)
             case Const(_, Scalar() as element):
@@ -63,6 +79,9 @@ def run(
             case Apply(dtype, function, args):
                 operands = (values[arg] for arg in args)
                 value = apply(code, function, body.steps[args[-1]].dtype, *operands, result=dtype)
+            case Locate(_, lookup, _, (arg,)) if _is_inside(body.steps[arg], lookup.extent):
+                value = apply(code, "Cast", DType.u8, values[arg], result=DType.i64)
+                code.values[lookup] = value
             case Locate(_, lookup, _, (arg,)):
                 value = code.values[lookup] = _locate(
                     lanes, step, values[arg], body.steps[arg].dtype
@@ -73,6 +92,46 @@ def run(
     for store in body.stores:
         lanes.store(store.buffer, store.address, values[store.value])
     return values
+
+
+def _code(lanes: Lanes, step: CodeRead) -> ScopedValue:
+    code, word = lanes.code, DType.u32
+
+    def number(size: Size) -> ScopedValue:
+        if isinstance(size, int):
+            return constant(code, Scalar.of(size, word))
+        return apply(code, "Cast", DType.i64, lanes.index(size), result=word)
+
+    def bitwise(name: str, a: ScopedValue, b: ScopedValue) -> ScopedValue:
+        return code.instruction(name, *(splat(code, x, max(a.lanes, b.lanes)) for x in (a, b)))
+
+    planes = []
+    for part in step.parts:
+        bits = lanes.load(step.buffer, part.address)
+        for name, operand in (("lshr", part.shift), ("and_", part.mask), ("shl", part.place)):
+            bits = bits if operand == 0 else bitwise(name, bits, number(operand))
+        planes.append(bits)
+    return apply(code, "Cast", word, reduce(partial(bitwise, "or_"), planes), result=step.dtype)
+
+
+def _is_inside(index: Instruction, extent: Size) -> bool:
+    """Whether an index has too few bits to be out of range."""
+    return isinstance(index, CodeRead) and ar.at_most(1 << index.bits, extent)
+
+
+def _is_register(lanes: Lanes, step: Read, picks: ScopedValue) -> bool:
+    """Whether a lookup is in a vector that is short enough for its elements to be permuted."""
+    lookup = as_atom(step.address)
+    if not isinstance(lookup, Lookup) or not isinstance(lookup.extent, int):
+        return False
+    return tables.fits(lanes.code.target, step.dtype, lookup.extent, picks.lanes)
+
+
+def _permuted(lanes: Lanes, step: Read, picks: ScopedValue) -> ScopedValue:
+    lookup = as_atom(step.address)
+    assert isinstance(lookup, Lookup)
+    assert isinstance(lookup.extent, int)
+    return tables.look_up(lanes.code, step.buffer, lookup.extent, picks)
 
 
 def _rank(code: Loops, step: Rank, x: ScopedValue) -> ScopedValue:

@@ -50,7 +50,7 @@ _MANY_PANELS = 32
 
 
 @dataclass(frozen=True)
-class _Tile:
+class ProductTile:
     rows: LoopRange
     columns: LoopRange
     depth: LoopRange
@@ -66,17 +66,17 @@ def emit_contract(code: Loops, phase: ContractPhase) -> None:
         covered = code.name(code.index(call("div", columns.count, width) * applies)) * width
         for _ in code.when([covered]):
             wide = LoopRange.of(columns.start, covered)
-            _Contraction(code, phase, LoopRange.of(0, height), wide, panels).emit()
+            TileLoops(code, phase, LoopRange.of(0, height), wide, panels).emit()
         if applies == 1 and columns.unit % width == 0:
             return
         unit = math.gcd(columns.unit, width)
         columns = LoopRange(columns.start + covered, columns.count - covered, unit, columns.most)
-    for part in _by_width(code, phase, columns):
+    for part in by_width(code, phase, columns):
         for _ in code.when([part.count]):
-            _Contraction(code, phase, rows, part, 1).emit()
+            TileLoops(code, phase, rows, part, 1).emit()
 
 
-def _by_width(code: Loops, phase: ContractPhase, columns: LoopRange) -> list[LoopRange]:
+def by_width(code: Loops, phase: ContractPhase, columns: LoopRange) -> list[LoopRange]:
     """The columns, with a last panel apart if fewer vectors cover it and that is worth its code."""
     extent, panel = phase.n.extent, phase.panel
     if not isinstance(extent, int) or not panel < extent < _MANY_PANELS * panel:
@@ -94,12 +94,14 @@ def _distance(steps: Shape, pitches: Sequence[Size]) -> Size:
     return total(count * pitch for count, pitch in zip(steps, pitches, strict=False))
 
 
-class _Contraction:
+class TileLoops:
+    """The loops over a block's tiles, and the epilogue of each."""
+
     def __init__(
         self, code: Loops, phase: ContractPhase, rows: LoopRange, columns: LoopRange, panels: int
     ) -> None:
         self.code, self.phase = code, phase
-        self.dtype = phase.left.dtype
+        self.dtype = phase.partial.dtype
         self.height = code.target.tile_rows
         self.lanes = code.target.lanes(self.dtype)
         self.rows, self.columns, self.width = rows, columns, panels * phase.panel
@@ -111,12 +113,15 @@ class _Contraction:
         """The steps of k for each value of its first axis."""
         steps = code.target.caches[1] // (_CACHE_SHARE * phase.panel * self.dtype.bytes)
         self.chunk = call("max", call("div", steps, call("max", self.run, 1)), 1)
-        self.chunked = rows.most > self.height and not ar.at_most(phase.k[0].extent, self.chunk)
+        self.chunked = self.has_chunks()
         self.transposes = rows.most > self.height and all(
             is_scattered(x.address, phase.n) and run_stride(x.address, phase.m) == 1
             for x in phase.body.stores
         )
         """Whether results lie in memory by columns, so that a panel's are finished together."""
+
+    def has_chunks(self) -> bool:
+        return self.rows.most > self.height and not ar.at_most(self.phase.k[0].extent, self.chunk)
 
     def emit(self) -> None:
         code, phase = self.code, self.phase
@@ -126,7 +131,7 @@ class _Contraction:
                     for rows in code.pieces(self.rows, self.height):
                         self._look_ahead(rows, columns)
                         for _ in self._if_needed(rows, columns):
-                            self._tile(_Tile(rows, columns, depth))
+                            self._tile(ProductTile(rows, columns, depth))
                 if self.transposes:
                     self._finish_transposed(columns)
 
@@ -165,7 +170,7 @@ class _Contraction:
         for number in self.code.count(trips):
             yield whole.piece(number * size, size)
 
-    def _is_last(self, tile: _Tile) -> list[Size]:
+    def _is_last(self, tile: ProductTile) -> list[Size]:
         """Sizes that are positive when a tile's sums are complete."""
         end = tile.depth.start + tile.depth.count
         return [end + 1 - self.phase.k[0].extent] if self.chunked else []
@@ -177,7 +182,7 @@ class _Contraction:
             return sorted({extent % self.height or tallest, tallest})
         return list(range(rows.unit, tallest + 1, rows.unit))
 
-    def _tile(self, tile: _Tile) -> None:
+    def _tile(self, tile: ProductTile) -> None:
         code, width = self.code, self.vectors * self.lanes
         heights = self._heights(tile.rows)
         ready = [tile.columns.count + 1 - width, *self._is_last(tile)] if self._is_light() else [0]
@@ -186,11 +191,11 @@ class _Contraction:
             tallest = height == heights[-1]
             for _ in code.when([tile.rows.count + 1 - height, height + 1 - tile.rows.count]):
                 # Only the tallest tile runs often enough to repay unrolling.
-                sums = self._sums(tile, height, unrolled=tallest and self.width == self.phase.panel)
+                sums = self.sums(tile, height, unrolled=tallest and self.width == self.phase.panel)
                 for _ in code.when(ready if tallest else [0]):
                     self._finish_in_registers(tile, sums)
                 for _ in code.when(ready if tallest else [0], otherwise=True):
-                    for pointer, value in zip(self._partials(tile, height), sums, strict=True):
+                    for pointer, value in zip(self.partials(tile, height), sums, strict=True):
                         store_at(code, pointer, self.dtype, value)
         if self.transposes:
             return
@@ -203,17 +208,17 @@ class _Contraction:
         scattered = any(is_scattered(x.address, n, self.lanes) for x in body.accesses)
         return not (scattered or self.transposes) and sum(map(cost, body.steps)) <= _LIGHT
 
-    def _row(self, tile: _Tile) -> Size:
+    def _row(self, tile: ProductTile) -> Size:
         """Where in `partial` a tile's first row is. Most rows need not outlive their tile."""
         return tile.rows.start - self.rows.start if self.chunked or self.transposes else 0
 
-    def _partials(self, tile: _Tile, height: int) -> Iterator[ScopedValue]:
+    def partials(self, tile: ProductTile, height: int) -> Iterator[ScopedValue]:
         for row in range(height):
             for vector in range(self.vectors):
                 address = (self._row(tile) + row) * self.width + vector * self.lanes
                 yield self.code.pointer(self.phase.partial, address)
 
-    def _sums(self, tile: _Tile, height: int, unrolled: bool) -> list[ScopedValue]:
+    def sums(self, tile: ProductTile, height: int, unrolled: bool) -> list[ScopedValue]:
         """The tile's sums so far, row by row."""
         code, phase = self.code, self.phase
         code.at |= dict.fromkeys(phase.k, 0)
@@ -229,13 +234,13 @@ class _Contraction:
             tile = replace(tile, depth=up_to(tile.depth, end))
         sums = self._k_loop(tile, lefts, rights, unrolled)
         for _ in code.when([tile.depth.start], sums):
-            for position, pointer in enumerate(self._partials(tile, height)):
+            for position, pointer in enumerate(self.partials(tile, height)):
                 earlier = load_at(code, pointer, self.dtype, self.lanes)
                 sums[position] = apply(code, "Add", self.dtype, earlier, sums[position])
         return sums
 
     def _k_loop(
-        self, tile: _Tile, lefts: list[ScopedValue], rights: list[ScopedValue], unrolled: bool
+        self, tile: ProductTile, lefts: list[ScopedValue], rights: list[ScopedValue], unrolled: bool
     ) -> list[ScopedValue]:
         code, size = self.code, len(lefts) * self.vectors
         *outer, inner = tile.depth, *map(code.range, self.phase.k[1:])
@@ -302,7 +307,7 @@ class _Contraction:
             for at, vector in enumerate(panel, first + row * self.vectors):
                 sums[at] = multiply_add(code, self.phase, element, vector, sums[at])
 
-    def _prefetch(self, tile: _Tile, right: ScopedValue, k: Shape, steps: int) -> None:
+    def _prefetch(self, tile: ProductTile, right: ScopedValue, k: Shape, steps: int) -> None:
         """Spreads the fetching of a tensor's next chunk of panel over the strips of this one."""
         code, phase = self.code, self.phase
         step = flatten(k, tuple(axis.extent for axis in phase.k))
@@ -318,7 +323,7 @@ class _Contraction:
             part = call("div", pace * steps * fetch, fetches)
             prefetch(code, code.offset(right, ahead + part, self.dtype))
 
-    def _finish_in_registers(self, tile: _Tile, sums: list[ScopedValue]) -> None:
+    def _finish_in_registers(self, tile: ProductTile, sums: list[ScopedValue]) -> None:
         code, phase = self.code, self.phase
         aligned = content(tile.columns.start) % self.lanes == 0
         lanes = Lanes(code, phase.n, self.lanes, self.lanes, aligned)
@@ -340,7 +345,7 @@ class _Contraction:
             for _ in code.when([]):
                 emit_map(code, MapPhase((), (phase.n, phase.m), replace(phase.body, steps=steps)))
 
-    def _finish_from_cache(self, tile: _Tile) -> None:
+    def _finish_from_cache(self, tile: ProductTile) -> None:
         code, phase = self.code, self.phase
         release_vectors(code)
         row = self._row(tile) + phase.m.expr - tile.rows.start

@@ -6,18 +6,18 @@ that differ by rounding.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.bodies import apply
-from saturant.backends.cpu.kernels.flow import ScopedValue
-from saturant.backends.cpu.kernels.lanes import intrinsic, splat
+from saturant.backends.cpu.kernels.flow import ScopedValue, State
+from saturant.backends.cpu.kernels.lanes import intrinsic, settled, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
 from saturant.graph.dtypes import DType
-from saturant.graph.ops.narrow import BF16, INT8
+from saturant.graph.ops.narrow import BF16, CODES, INT8, NarrowProduct
 from saturant.lowering.ir import MULTIPLY_ADD, ContractPhase
 
 _I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
@@ -36,6 +36,11 @@ _PAIRS = {
     "cpu:avx2": "x86.avx2.pmadd.wd",
     "cpu:sse2": "x86.sse2.pmadd.wd",
 }
+#: What multiplies unsigned by signed bytes and adds neighbours in 16 bits, which may saturate.
+_BYTE_PAIRS = {"cpu:avx512": "x86.avx512.pmaddubs.w.512", "cpu:avx2": "x86.avx2.pmadd.ub.sw"}
+
+Operands: TypeAlias = Iterable[tuple[ScopedValue, ScopedValue]]
+"""For each register of a tile, a left element and a right vector."""
 
 
 def multiply_add(
@@ -44,11 +49,53 @@ def multiply_add(
     """`total` plus the phase's product of one element, or word, with a vector of them."""
     if phase.narrow is None:
         return apply(code, MULTIPLY_ADD, phase.left.dtype, left, right, total)
-    left = splat(code, left, right.lanes)
-    if phase.narrow.name in code.target.extensions:
-        name, element = _INSTRUCTIONS[code.target.name, phase.narrow.name]
+    return _dot(code, phase.narrow, splat(code, left, right.lanes), right, total)
+
+
+def add_codes(code: Loops, sums: State, steps: Iterable[Operands], bits: int) -> None:
+    """Adds products of signed bytes and codes of so many bits to `sums`, for some steps along k.
+
+    Without a dot product, short codes are summed in 16 bits for as long as no sum can overflow.
+    """
+    name = None if CODES.name in code.target.extensions else _BYTE_PAIRS.get(code.target.name)
+    most = 0x8000 // (2 * 128 * ((1 << bits) - 1)) if name else 0
+    short: State = []
+
+    def widen() -> None:
+        for at, part in enumerate(short):
+            one = code.constant(("ones", part.lanes), lambda: _ones(part))  # noqa: B023
+            wide = _call(code, _PAIRS[code.target.name], sums[at], part, one)
+            sums[at] = code.instruction("add", sums[at], wide)
+        short.clear()
+
+    for step, operands in enumerate(steps, 1):
+        for at, (left, codes) in enumerate(operands):
+            left = splat(code, left, codes.lanes)
+            if not (name and most):
+                sums[at] = settled(code, _dot(code, INT8, codes, left, sums[at]))
+                continue
+            factors = (_as(code, x, _I8) for x in (codes, left))
+            pairs = _call(code, name, _as(code, codes, _I16), *factors)
+            if at < len(short):
+                short[at] = settled(code, code.instruction("add", short[at], pairs))
+            else:
+                short.append(pairs)
+        if most and step % most == 0:
+            widen()
+    widen()
+
+
+def _ones(like: ScopedValue) -> ir.Constant:
+    return ir.Constant(like.llvm.type, [1] * like.lanes)
+
+
+def _dot(
+    code: Loops, narrow: NarrowProduct, left: ScopedValue, right: ScopedValue, total: ScopedValue
+) -> ScopedValue:
+    if narrow.name in code.target.extensions:
+        name, element = _INSTRUCTIONS[code.target.name, narrow.name]
         return _call(code, name, total, total, *(_as(code, x, element) for x in (left, right)))
-    return (_bf16 if phase.narrow == BF16 else _int8)(code, left, right, total)
+    return (_bf16 if narrow == BF16 else _int8)(code, left, right, total)
 
 
 def _call(code: Loops, name: str, like: ScopedValue, *operands: ScopedValue) -> ScopedValue:

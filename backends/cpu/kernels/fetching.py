@@ -44,7 +44,8 @@ def around_tile(code: Loops, phase: ContractPhase, rows: LoopRange, columns: Loo
     for access in phase.body.accesses:
         if _has_runs(access, phase.m, phase.n, lanes):
             _runs(code, access, phase.m, LoopRange.of(rows.start, height), phase.n, columns)
-    left, (k, *others) = phase.left, phase.k
+    left, k = phase.left, phase.k[0]
+    others = axes_of(left.address).union(phase.k) - {phase.batch, phase.m, k}
     is_short = isinstance(k.extent, int) and k.extent * left.dtype.bytes <= _SHORT_RUN
     if height == code.target.tile_rows and is_short and not others and _has_runs(left, phase.m, k):
         # Later panels find the left operand in cache.

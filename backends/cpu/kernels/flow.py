@@ -101,6 +101,14 @@ class Flow:
             scope.keys.append(key)
         return self._known[key]
 
+    def forget_loads(self) -> None:
+        """What the innermost scope has loaded is loaded again when it is next needed."""
+        scope = self._scopes[-1]
+        loads = {key for key in scope.keys if self._known[key].llvm.__class__ is ir.LoadInstr}
+        scope.keys = [key for key in scope.keys if key not in loads]
+        for key in loads:
+            del self._known[key]
+
     def instruction(self, name: str, *operands: ScopedValue) -> ScopedValue:
         """The pure instruction that the builder's method `name` makes."""
         return self.pure(name, operands, getattr(ir.IRBuilder, name))

@@ -277,3 +277,14 @@ def release_vectors(code: Loops) -> None:
     prefix = "v" if code.function.module.triple.startswith(("aarch64", "arm64")) else "xmm"
     clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(code.target.registers))
     code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
+
+
+def settled(code: Loops, value: ScopedValue) -> ScopedValue:
+    """The same vector, computed here and in a register. LLVM moves no work or load across this.
+
+    It would otherwise regroup a long run of sums, and spill the terms that it then holds.
+    """
+    type, is_arm = value.llvm.type, code.function.module.triple.startswith(("aarch64", "arm64"))
+    constraints = f"={'w' if is_arm else 'v'},0,~{{memory}}"
+    asm = code.builder.asm(ir.FunctionType(type, [type]), "", constraints, [value.llvm], True)
+    return code.here(asm)

@@ -52,7 +52,10 @@ def _square(code: Loops, phase: MapPhase) -> tuple[int, dict[int, Read]] | None:
     while side > max(min(rows.most, columns.most), 1):
         side //= 2
     high = 1 if content(rows.start) % side else side
-    adjacent = all(not x.args and run_stride(x.address, down, high) == 1 for x in reads.values())
+    adjacent = all(
+        type(x) is Read and not x.args and run_stride(x.address, down, high) == 1
+        for x in reads.values()
+    )
     return (side, reads) if side > 1 and adjacent else None
 
 

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from saturant.backends.cpu.kernels.calls import emit_call
 from saturant.backends.cpu.kernels.contractions import emit_contract
+from saturant.backends.cpu.kernels.decoding import emit_decoding
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import load_at
 from saturant.backends.cpu.kernels.limits import before_horizon
@@ -24,12 +25,14 @@ from saturant.backends.cpu.kernels.rows import (
     emit_run,
 )
 from saturant.backends.cpu.kernels.scans import emit_scan
+from saturant.backends.cpu.kernels.thin import emit_thin
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
     BlockSpan,
     CallPhase,
     ContractPhase,
+    DecodingPhase,
     MapPhase,
     Phase,
     ReducePhase,
@@ -38,12 +41,15 @@ from saturant.lowering.ir import (
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
+from saturant.lowering.kernels.thin import ThinPhase
 
 _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     MapPhase: emit_map,
     ReducePhase: emit_reduce,
     ContractPhase: emit_contract,
+    DecodingPhase: emit_decoding,
     ScanPhase: emit_scan,
+    ThinPhase: emit_thin,
     Each: lambda code, phase: emit_each(code, phase, _emit_phases),
     LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: emit_let,

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from saturant.backends.cpu.kernels.flow import State
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
-from saturant.graph.dtypes import DType, Scalar
+from saturant.graph.dtypes import DType
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, axes_of
 from saturant.graph.sizes.strides import is_scattered
-from saturant.lowering.ir import Const, Instruction, LoopBody, Read, Total, cost
+from saturant.lowering.ir import Instruction, LoopBody, Read, Total, cost, own_axes
 
 #: A body runs on this many registers at once if it costs at most the key.
 _UNROLLING = {16: 4, 160: 2}
@@ -38,12 +38,7 @@ def _moving(body: LoopBody, axis: Axis) -> list[Instruction]:
     """The steps that vary along an axis."""
     moves: list[bool] = []
     for step in body.steps:
-        if isinstance(step, Read):
-            own = axis in axes_of(step.address)
-        elif isinstance(step, Const) and not isinstance(step.value, Scalar):
-            own = axis in axes_of(step.value)
-        else:
-            own = isinstance(step, Total)
+        own = isinstance(step, Total) or axis in own_axes(step)
         moves.append(own or any(moves[arg] for arg in step.args))
     return [step for step, moving in zip(body.steps, moves, strict=True) if moving]
 

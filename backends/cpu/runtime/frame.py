@@ -6,7 +6,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from saturant.backends.cpu.runtime.records import (
     MemoryRecord,
     StepRecord,
 )
-from saturant.backends.cpu.runtime.table import FrameTable
+from saturant.backends.cpu.runtime.table import FrameTable, OutputWords
 from saturant.graph.dtypes import Array
 
 
@@ -57,10 +57,10 @@ class CallFrame(Mapping[str, int]):
         words[words[records + CallRecord.arguments]] = faults
         native, address = entry_point(), ctypes.c_void_p(block.address)
         self.bind, self.run = partial(native.bind, address), partial(native.run, address)
-        self.pauses = [
-            (pause.outputs, _reader(block, pause.sizes), pause.launch) for pause in table.pauses
-        ]
-        """The table's, each with a function that gives its sizes."""
+        self.pauses = cache(partial(_pauses, table, block))
+        """The table's, less some outputs, each with a function that gives its sizes."""
+        self.spare = words[table.spare].reshape(2, -1)
+        """The spare positions of each append, before the call and after it."""
         self.task_times: dict[int, tuple[int, int]] = {}
         """When the task of a launch last began and ended."""
 
@@ -100,6 +100,17 @@ class CallFrame(Mapping[str, int]):
         record = min(faulted, key=lambda record: calls[record].kernel)
         number, value, bound = words[record + CallRecord.fault :][:3].tolist()
         return IndexFault(calls[record].faults[number - 1], value, bound)
+
+
+def _pauses(
+    table: FrameTable, block: Block, held: frozenset[int]
+) -> list[tuple[list[OutputWords], Callable[[], tuple[int, ...]], int | None]]:
+    found = []
+    for pause in table.pauses:
+        outputs = [output for output in pause.outputs if output.position not in held]
+        words = pause.sizes[: outputs[-1].shape.stop if outputs else 0]
+        found.append((outputs, _reader(block, words), pause.launch))
+    return found
 
 
 def _reader(block: Block, words: range) -> Callable[[], tuple[int, ...]]:

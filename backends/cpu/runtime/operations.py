@@ -54,7 +54,9 @@ _FAILURES: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
     Opcode.at_most: lambda e, a, b: e.test(a, ">", b),
     Opcode.within: lambda e, a, b: e.builder.icmp_unsigned(">", a, b),
     Opcode.room: lambda e, a, b: e.test(a, ">", b),
+    Opcode.spare: lambda e, a, b: e.test(a, ">", b),
 }
+_STATUSES = {Opcode.room: Status.short, Opcode.spare: Status.full}
 
 
 def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
@@ -72,6 +74,6 @@ def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
                 e.refresh(frame, e.get(row, Operation.target), _MEANINGS[code](e, a, b))
             else:
                 with e.when(_FAILURES[code](e, a, b)):
-                    e.give(Status.short if code is Opcode.room else Status.refused)
+                    e.give(_STATUSES.get(code, Status.refused))
             e.builder.branch(after)
         e.builder.position_at_end(after)

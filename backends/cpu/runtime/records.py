@@ -26,6 +26,8 @@ class Status(IntEnum):
     """An input is not an array that kernels can read, a condition fails, or a size overflows."""
     interrupted = 4
     """A signal's handler raised."""
+    full = 5
+    """A cache has too few spare positions for what the call appends."""
 
 
 class Header(IntEnum):
@@ -123,6 +125,8 @@ class Opcode(IntEnum):
     """`0 <= left <= right`."""
     room = 12
     """`at_most`, for the memory that a stage needs and has."""
+    spare = 13
+    """`at_most`, for the positions that a cache must have left and will."""
 
 
 class StepRecord(IntEnum):

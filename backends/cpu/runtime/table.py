@@ -25,7 +25,8 @@ from saturant.backends.cpu.runtime.records import (
 from saturant.graph.graph import Count, Graph
 from saturant.graph.ops import lists
 from saturant.graph.schedule import Launch, RoutineCall, Schedule
-from saturant.graph.sizes.expr import Size, Symbol, as_atom
+from saturant.graph.sizes.blocks import minimum
+from saturant.graph.sizes.expr import Size, Symbol, as_atom, symbol
 
 
 class OutputWords(NamedTuple):
@@ -69,6 +70,8 @@ class FrameTable:
     """The record of each stage's memory."""
     offsets: Mapping[int, tuple[int, int]]
     """For each buffer, its pool and the word of its offset."""
+    spare: slice
+    """The words with each append's spare positions, then with those that the call leaves."""
 
 
 class TableBuilder:
@@ -99,6 +102,9 @@ class TableBuilder:
         self._pools: dict[int, list[int]] = defaultdict(list)
         for position, buffer in enumerate(schedule.buffers):
             self._pools[buffer.pool].append(position)
+        self._spare = a.reserve(2 * len(schedule.appends))
+        a.symbols |= {x.spare: word for word, x in enumerate(schedule.appends, self._spare)}
+        self._copies = {append.kernel: symbol(append.spare) for append in schedule.appends}
         self._bind_inputs()
         self._counts = {count.name: count for count in graph.counts}
         known = when_known(graph, schedule)
@@ -137,6 +143,7 @@ class TableBuilder:
             {name: first + step * len(StepRecord) for name, step in self._learnt.items()},
             self._memories,
             self._offsets,
+            slice(self._spare, self._spare + 2 * len(schedule.appends)),
         )
 
     def _end_step(self, calls: range = range(0), pause: Pause | None = None) -> None:
@@ -153,13 +160,18 @@ class TableBuilder:
         first = a.words[Header.inputs] = a.reserve(len(InputRecord) * len(graph.inputs))
         a.words[Header.inputs_end] = len(a.words)
         found: list[tuple[int, Size]] = []
+        appends = {append.input: append for append in self._schedule.appends}
         for number, port in enumerate(graph.inputs):
             type, record = graph.nodes[port.node].type, first + number * len(InputRecord)
             target = self._addresses[port.node] = a.reserve(1 + type.rank)
             a.words[record + InputRecord.scalar_type] = id(type.dtype.numpy.type)
             a.words[record + InputRecord.rank] = type.rank
             a.words[record + InputRecord.target] = target
-            found += enumerate(type.shape, target + 1)
+            words = list(range(target + 1, target + 1 + type.rank))
+            if append := appends.get(number):
+                unused = a.size(-symbol(append.spare))
+                words[append.axis] = a.apply(Opcode.add, words[append.axis], unused)
+            found += zip(words, type.shape, strict=True)
         for word, size in found:
             if isinstance(atom := as_atom(size), Symbol):
                 a.symbols.setdefault(atom.name, word)
@@ -191,8 +203,11 @@ class TableBuilder:
         a, ports = self._a, self._graph.outputs
         outputs: list[OutputWords] = []
         values: list[int] = []
+        positions: list[int] = []
         while self._unsized and -self._unsized[-1][0] <= time:
-            position = self._unsized.pop()[1]
+            positions.append(self._unsized.pop()[1])
+        # A session allocates no cache, and reads only the sizes before those.
+        for position in sorted(positions, key=self._require_spare(positions).__contains__):
             type, at = self._graph.nodes[ports[position].node].type, len(values)
             values += map(a.size, (type.elements * type.dtype.bytes, *type.shape))
             outputs.append(OutputWords(position, type.dtype.numpy, at, slice(at + 1, len(values))))
@@ -205,6 +220,21 @@ class TableBuilder:
             port = ports[output.position]
             assert port.node not in self._addresses, f"{port.name!r} is not a tensor of its own"
             self._addresses[port.node] = self._slot_address(output.position)
+
+    def _require_spare(self, positions: Sequence[int]) -> set[int]:
+        """The caches among some outputs. Each must have a position left, unless it had none."""
+        a, graph, appends = self._a, self._graph, self._schedule.appends
+        words = enumerate(appends, self._spare + len(appends))
+        own = {word: append for word, append in words if append.output in positions}
+        for word, append in own.items():
+            ports = graph.inputs[append.input], graph.outputs[append.output]
+            before, after = (graph.nodes[x.node].type.shape[append.axis] for x in ports)
+            spare = symbol(append.spare)
+            left = a.size(spare + before - after)
+            a.update(word, a.apply(Opcode.mul, left, a.size(minimum(spare, 1))))
+        for word, append in own.items():
+            a.require(Opcode.spare, a.size(minimum(symbol(append.spare), 1)), word)
+        return {append.output for append in own.values()}
 
     def _place_memory(self, stage: int, launches: Sequence[Launch]) -> None:
         """A stage's memory is its pool, then each seat's scratch."""
@@ -260,7 +290,10 @@ class TableBuilder:
             time = a.apply(Opcode.scale, time, a.size(size))
         values = [*(self._addresses[tensor] for tensor in call.tensors), *map(a.size, call.sizes)]
         a.words[record + CallRecord.routine] = self._routines[call.routine]
-        a.words[record + CallRecord.block_count] = a.size(call.blocks)
+        blocks = a.size(call.blocks)
+        if call.kernel in self._copies:
+            blocks = a.apply(Opcode.mul, blocks, a.size(1 - minimum(self._copies[call.kernel], 1)))
+        a.words[record + CallRecord.block_count] = blocks
         a.words[record + CallRecord.time] = time
         a.words[record + CallRecord.arguments] = arguments = a.reserve(1 + len(values))
         for index, value in enumerate(values, arguments + 1):

@@ -18,6 +18,9 @@ def widen(a: Value) -> Value:
     bits = a.convert("zext", DType.u32)
     if a.dtype is DType.bf16:
         return (bits << 16).view(DType.f32)
+    if a.target.name != "cpu:sse2":  # Any other has an instruction for it.
+        half = ir.HalfType() if a.lanes == 1 else ir.VectorType(ir.HalfType(), a.lanes)
+        return a.wrap(a.builder.bitcast(a.llvm, half)).convert("fpext", DType.f32)
     size = bits & 0x7FFF
     normal = (size << _DIGITS) + (_BIAS << 23)
     tiny = (size.convert("sitofp", DType.f32) * 2.0**-24).view(DType.u32)

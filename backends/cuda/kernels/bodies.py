@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping
 from saturant.backends.cuda.kernels.code import Code, variable
 from saturant.graph.dtypes import INTEGERS, Scalar
 from saturant.graph.plan import Apply, Locate
-from saturant.graph.sizes.expr import Axis, axes_of
-from saturant.lowering.ir import Const, LoopBody, Rank, Read, Total
+from saturant.graph.sizes.expr import Axis
+from saturant.lowering.ir import CodeRead, Const, LoopBody, Rank, Read, Total, own_axes
 
 _PLAIN_LIMIT = 1 << 31
 
@@ -52,10 +52,18 @@ def located(body: LoopBody, read: Read) -> list[str]:
     return [f"v{arg} >= 0" for arg in read.args if isinstance(body.steps[arg], Locate)]
 
 
+def _element(code: Code, read: Read) -> str:
+    if not isinstance(read, CodeRead):
+        return code.element(read.buffer, read.address)
+    words = ((code.element(read.buffer, x.address), code.index(x.shift), x) for x in read.parts)
+    planes = (f"({word} >> ({shift}) & {x.mask}) << {x.place}" for word, shift, x in words)
+    return f"{read.dtype}({' | '.join(planes)})"
+
+
 def _value(code: Code, body: LoopBody, position: int) -> str:
     match step := body.steps[position]:
-        case Read(dtype, buffer, address):
-            element, conditions = code.element(buffer, address), located(body, step)
+        case Read(dtype):
+            element, conditions = _element(code, step), located(body, step)
             return f"{' && '.join(conditions)} ? {element} : {dtype}()" if conditions else element
         case Const(_, Scalar() as value):
             return constant(value)
@@ -78,8 +86,7 @@ def moving_with(body: LoopBody, axis: Axis) -> list[bool]:
     """Whether each step can change along an axis."""
     moving: list[bool] = []
     for step in body.steps:
-        own = step.address if isinstance(step, Read) else getattr(step, "value", 0)
-        is_own = isinstance(step, Total) or axis in axes_of(own)
+        is_own = isinstance(step, Total) or axis in own_axes(step)
         moving.append(is_own or any(moving[arg] for arg in step.args))
     return moving
 

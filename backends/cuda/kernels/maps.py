@@ -65,7 +65,7 @@ def _vector(
     compute(code, body, (at for at, moves in enumerate(moving) if not moves))
     given = {}
     for at, step in enumerate(body.steps):
-        if isinstance(step, Read) and run_stride(step.address, inner, lanes) == 1:
+        if type(step) is Read and run_stride(step.address, inner, lanes) == 1:
             conditions = " && ".join(located(body, step))
             count = f"{conditions} ? {real} : 0" if conditions else real
             source = code.element(step.buffer, step.address)

@@ -2,6 +2,7 @@
 
 from saturant.engine.language.helpers import (  # noqa: F401 - Importing one registers it.
     axes,
+    blocks,
     contents,
     division,
     encodings,

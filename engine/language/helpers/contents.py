@@ -21,8 +21,17 @@ _SAMPLES = 4096
 class Contents:
     """A constant's elements. Only its statistics are kept, since weights are large."""
 
-    def __init__(self, evaluate: Callable[[], Any], spread: Shape | None = None) -> None:
+    def __init__(
+        self,
+        evaluate: Callable[[], Any],
+        spread: Shape | None = None,
+        bytes: int = 0,
+        least_bytes: int = 0,
+    ) -> None:
         self._evaluate = evaluate
+        self.bytes = bytes
+        self.least_bytes = least_bytes
+        """Its own bytes, or those of what it is computed from element by element, if fewer."""
         self.spread = spread
         """Its shape, if that is symbolic. It repeats along such axes, and `array` has them as 1."""
 

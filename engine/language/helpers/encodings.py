@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import permutations
 
 from saturant.engine.language.helpers.registry import Tensor, helper
-from saturant.graph.sizes.expr import Shape, Size, axes_of, product
+from saturant.graph.sizes.expr import Shape, Size, axes_of, product, symbols_of
 from saturant.graph.sizes.maps import IndexMap, flatten, shape_index
 from saturant.graph.types import Contraction, Encoding
 
@@ -53,6 +53,17 @@ def encoding(x: Tensor) -> Encoding | None:
 def is_batched(contraction: Contraction) -> bool:
     """Both operands have a batch axis, as the products of attention do."""
     return bool(contraction.batch)
+
+
+@helper()
+def outgrows_rows(contraction: Contraction, a: Tensor, b: Tensor) -> bool:
+    """b can be long in a call where a has one row, as a cache of keys is for one query."""
+    extents = contraction.extents(a.shape, b.shape)
+    rows, batch = (
+        symbols_of(*(extents[x] for x in letters)) for letters in (contraction.m, contraction.batch)
+    )
+    own = symbols_of(*b.shape) - batch
+    return bool(rows and own - rows and (contraction.batch or own & rows))
 
 
 @helper()
@@ -105,7 +116,7 @@ def encoding_before(map: IndexMap, encoding: Encoding) -> Encoding | None:
         if found is None:
             return None
         groups.append(found)
-    before = Encoding(encoding.role, *groups, group=encoding.group)
+    before = Encoding(encoding.role, *groups, group=encoding.group, bits=encoding.bits)
     return before if before.fits(map.source) else None
 
 

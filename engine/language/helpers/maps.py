@@ -59,6 +59,14 @@ def size_map(size: Size, shape: Shape) -> IndexMap:
 
 
 @helper()
+def range_map(count: int, step: int) -> IndexMap | None:
+    """The map whose one index is 0, step, 2 step and so on, so many times, for Index."""
+    if count < 1 or step < 1:
+        return None
+    return IndexMap((count,), (count * step,), (shape_index((count,))[0] * step,))
+
+
+@helper()
 def fixed_index(map: IndexMap) -> int | None:
     """The one index of a map, where it is the same known number at every point."""
     return map.index[0] if len(map.index) == 1 and isinstance(map.index[0], int) else None

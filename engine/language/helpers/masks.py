@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph.sizes.expr import axes_of
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, axes_of, symbols_of
 from saturant.graph.sizes.maps import IndexMap, shape_index
 
 
@@ -17,6 +18,18 @@ def only_axis(axis: int) -> Axes | None:
 def all_axes(x: Tensor) -> Axes:
     """Every axis."""
     return tuple(range(x.rank))
+
+
+@helper()
+def repays_trimming(x: Tensor) -> Size:
+    """1 at the sizes where the scores x have rows enough to repay a pass over the keys, else 0.
+
+    A causal mask hides about half of rows * rows scores, however many keys a cache adds.
+    """
+    rows, keys = (1, *x.shape)[-2:]
+    if symbols_of(keys) <= symbols_of(rows) or isinstance(rows, int):
+        return 1
+    return ar.minimum(ar.floordiv(rows * rows, 4 * keys + 1), 1)
 
 
 @helper(cached=True)

@@ -131,6 +131,12 @@ def log2(a: Number) -> int | None:
 
 
 @helper()
+def bit_mask(bits: int) -> int | None:
+    """The integer whose lowest bits are set, up to 64 of them."""
+    return (1 << bits) - 1 if 0 <= bits <= 64 else None
+
+
+@helper()
 def logarithm(a: Number) -> Number | None:
     """The natural logarithm of a positive, finite number."""
     return None if isinstance(a, Expr) or not 0 < a < math.inf else normal(math.log(a))

@@ -29,12 +29,17 @@ def unrolled(rule: Rule, length: int, any_tree: bool = False) -> Rule:
     return replace(rule, query=tuple(query), actions=tuple(actions), each=frozenset())
 
 
+def copies(rule: Rule, length: int) -> list[dict[Term, Term]]:
+    """For each part, what stands in `unrolled` for the variables that differ from part to part."""
+    return _Unrolling(rule, length).copies
+
+
 class _Unrolling:
     def __init__(self, rule: Rule, length: int) -> None:
         self._each, self._parts = rule.each, range(length)
         self._numbers = itertools.count(max(variable.number for variable in rule.variables) + 1)
         index, count = next(atom.args for atom in rule.query if atom.symbol is POSITIONS)
-        self._copies: list[dict[Term, Term]] = [
+        self.copies: list[dict[Term, Term]] = [
             {x: self._fresh(x.sort, x.name, at) for x in rule.variables if x in rule.each}
             | {index: ConstantTerm(at, Sort.Number), count: ConstantTerm(length, Sort.Number)}
             for at in self._parts
@@ -56,7 +61,7 @@ class _Unrolling:
         return Variable(next(self._numbers), sort, name if name in ("", "_") else f"{name}[{at}]")
 
     def _term(self, term: Term, at: int) -> Term:
-        return self._copies[at].get(term, term)
+        return self.copies[at].get(term, term)
 
     def _copy(self, atom: RuleAtom, at: int) -> RuleAtom:
         args = tuple(self._term(term, at) for term in atom.args)

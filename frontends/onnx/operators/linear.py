@@ -17,7 +17,7 @@ def _scaled(call: OnnxCall, x: Tensor, name: str) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-def _gemm(call: OnnxCall) -> Tensor:
+def gemm(call: OnnxCall) -> Tensor:
     a, b = call.inputs[:2]
     require(b.rank == 2, "its 'B' is not a matrix")
     a = layout.move_axes(a, [-1], [-2]) if call["transA"] and a.rank > 1 else a
@@ -38,6 +38,6 @@ def _det(call: OnnxCall) -> Tensor:
 CONVERTERS: dict[str, Converter] = {
     "Det": _det,
     "Einsum": lambda call: products.einsum(call["equation"], call.inputs),
-    "Gemm": _gemm,
+    "Gemm": gemm,
     "MatMul": lambda call: products.matmul(*call.inputs),
 }

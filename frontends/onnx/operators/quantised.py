@@ -119,19 +119,38 @@ def _qlinear_conv(call: OnnxCall) -> Tensor:
     return rounded(total * factor.broadcast(total.shape), single(y_zero), y_zero.dtype)
 
 
-def _dynamic_quantize(call: OnnxCall) -> list[Tensor]:
+def _dynamic_quantize(x: Tensor) -> list[Tensor]:
     """Unlike the standard's function, it gives a tensor of zeros the scale 1, as runtimes do."""
-    x, axes = call.x, call.x.axes(None)
+    axes = x.axes(None)
     low, high = (single(fold.reduce(name, x, axes)).apply(name, 0) for name in ("Min", "Max"))
     scale = where(high.apply("Equal", low), 1, (high - low) / 255)
     zero = rounded(-low / scale, None, DType.u8)
     return [rounded(x / scale, zero, DType.u8), scale, zero]
 
 
+def scaled_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+) -> Tensor:
+    """The product of two quantised tensors, in floats."""
+    total = integer_matmul(a, a_zero, b, b_zero).cast(a_scale.dtype)
+    return total * (along(a_scale, 2, 0) * along(b_scale, 2, 1)).broadcast(total.shape)
+
+
+def dynamic_matmul(a: Tensor, b: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """The product with quantised weights of floats, which are quantised by their own range."""
+    steps, a_scale, a_zero = _dynamic_quantize(a)
+    return scaled_matmul(steps, a_scale, a_zero, b, scale, zero)
+
+
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": _conv_integer,
     "DequantizeLinear": _dequantize,
-    "DynamicQuantizeLinear": _dynamic_quantize,
+    "DynamicQuantizeLinear": lambda call: _dynamic_quantize(call.x),
     "MatMulInteger": _matmul_integer,
     "QLinearConv": _qlinear_conv,
     "QLinearMatMul": _qlinear_matmul,

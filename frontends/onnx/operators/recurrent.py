@@ -15,6 +15,7 @@ from saturant.frontends.common import functions, products
 from saturant.frontends.common.scanning import scan
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.frontends.onnx.operators.elementwise import ACTIVATIONS
+from saturant.frontends.onnx.operators.quantised import dynamic_matmul
 from saturant.graph.dtypes import FLOATS, INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
@@ -43,8 +44,8 @@ class _Step:
 
     call: OnnxCall
     activations: Sequence[Activation]
-    weights: Tensor
-    """[gates, hidden, hidden], for the state."""
+    weights: Sequence[Tensor]
+    """[gates, hidden, hidden], for the state, and if it is quantised its scale and zero point."""
     extra: Tensor
     """[gates, hidden]: a GRU's biases for the state, or an LSTM's peepholes."""
 
@@ -54,8 +55,20 @@ class _Step:
 
     def mixed(self, h: Tensor, start: int, stop: int) -> list[Tensor]:
         """The state's share of these gates."""
-        rows = layout.merge(layout.slice_axis(self.weights, 0, start, stop), 0, 2)
-        return _gates(products.matmul(h, layout.transpose(rows)), stop - start, h)
+        rows = layout.merge(layout.slice_axis(self.weights[0], 0, start, stop), 0, 2)
+        return _gates(_product(h, rows, *self.weights[1:]), stop - start, h)
+
+
+def _product(x: Tensor, rows: Tensor, *quantisation: Tensor) -> Tensor:
+    if quantisation:
+        return dynamic_matmul(x, layout.transpose(rows), *quantisation)
+    return products.matmul(x, layout.transpose(rows))
+
+
+def _quantisation(call: OnnxCall, name: str, ways: int) -> list[Tensor]:
+    """The scales and zero points that onnxruntime's quantised LSTM has for some weights."""
+    found = (call.optional(f"{name}_{part}") for part in ("scale", "zero_point"))
+    return [layout.reshape(x, (ways, -1)) for x in found if x is not None]
 
 
 def _gates(x: Tensor, count: int, h: Tensor) -> list[Tensor]:
@@ -124,6 +137,9 @@ def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
     x, w, r = call.inputs[:3]
     require(x.rank == w.rank == r.rank == 3 and x.dtype in FLOATS, "takes floats of rank 3")
     backward = call.choose("direction", _DIRECTIONS)
+    w_parts, r_parts = (_quantisation(call, name, len(backward)) for name in "WR")
+    if w_parts:
+        w, r = (layout.transpose(y, (0, 2, 1)) for y in (w, r))
     order = call.choose("layout", {None: (0, 1, 2), 0: (0, 1, 2), 1: (1, 0, 2)})
     x, ways, hidden = layout.transpose(x, order), len(backward), r.shape[2]
     require(call["hidden_size"] in (None, hidden), "its 'hidden_size' is not that of its weights")
@@ -145,7 +161,7 @@ def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
     states = [given(name, ways, batch, hidden) for name in cell.states]
     activations, lengths = _activations(call, cell, ways), call.optional("sequence_lens")
     scanned = [
-        products.matmul(x, layout.transpose(_item(w, at))) + _item(bias, at) for at in range(ways)
+        _product(x, *(_item(y, at) for y in (w, *w_parts))) + _item(bias, at) for at in range(ways)
     ]
     if lengths is not None:
         require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
@@ -159,7 +175,7 @@ def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
     ) -> tuple[list[Tensor], list[Tensor]]:
         after, outputs = [], []
         for at in range(ways):
-            weights, extra = (_item(y, at) for y in fixed)
+            extra, *weights = (_item(y, at) for y in fixed)
             step = _Step(call, activations[at * each :], weights, extra)
             old = carried[at * count :][:count]
             new = cell.step(step, slices[at], *old)
@@ -170,7 +186,11 @@ def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
             after += new
         return after, outputs
 
-    fixed = [r.reshape((ways, cell.gates, hidden, hidden)), extra.reshape((ways, 3, hidden))]
+    fixed = [
+        extra.reshape((ways, 3, hidden)),
+        r.reshape((ways, cell.gates, hidden, hidden)),
+        *r_parts,
+    ]
     initial = [_item(state, at) for at in range(ways) for state in states]
     finals, stacked = scan(advance, initial, scanned, fixed, call.scope.depth + 1)
     y = layout.stack([layout.flip(y, [0] * b) for y, b in zip(stacked, backward, strict=True)], 1)

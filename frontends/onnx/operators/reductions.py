@@ -126,7 +126,7 @@ def _layer_norm(call: OnnxCall) -> list[Tensor]:
     return [y, *(s.cast(dtype) for s in fold.statistics(x, axes, call["epsilon"]))]
 
 
-def _rms_norm(call: OnnxCall) -> Tensor:
+def rms_norm(call: OnnxCall) -> Tensor:
     x, scale = _stashed(call), call.inputs[1]
     y = fold.normalise(named.RmsNorm, x, _from_axis(x, call["axis"]), call["epsilon"])
     return y.cast(scale.dtype) * scale.broadcast(x.shape)
@@ -193,7 +193,7 @@ CONVERTERS: dict[str, Converter] = {
     "LayerNormalization": _layer_norm,
     "LogSoftmax": lambda call: call.x.then(PreciseLogSoftmax(_softmax_axes(call))),
     "LpNormalization": _lp_norm,
-    "RMSNormalization": _rms_norm,
+    "RMSNormalization": rms_norm,
     "Softmax": lambda call: call.x.then(named.Softmax(_softmax_axes(call))),
     "Sub": _subtract,
 }

@@ -7,12 +7,14 @@ from functools import reduce
 
 import numpy as np
 
+from saturant.frontends.common.assumptions import assuming
 from saturant.frontends.common.sparse import blaming
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
 from saturant.frontends.onnx.values import Value, each
 from saturant.graph.definitions.moves import DepthToSpace, SpaceToDepth, tile
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.errors import CallNeeded
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
@@ -129,6 +131,19 @@ def _shuffle(kind: type[DepthToSpace | SpaceToDepth], call: OnnxCall) -> Tensor:
     return call.x.then(kind(mode, call["blocksize"]))
 
 
+def _squeeze(call: OnnxCall) -> Tensor:
+    """With no axes, a symbolic size is assumed to stay."""
+    x, axes = call.x, call.integers("axes")
+    if axes is not None:
+        return layout.squeeze(x, axes)
+    for size in (n for n in x.shape if not isinstance(n, int) and not ar.at_most(2, n)):
+        if not call.may_assume or ar.at_most(size, 1):
+            raise CallNeeded(f"name the axes to squeeze: the size {size} may be 1")
+        with assuming(call.builder, f"{size} is no axis to squeeze"):
+            call.builder.require_at_most(2, size)
+    return x.reshape(size for size in x.shape if size != 1)
+
+
 CONVERTERS: dict[str, Converter] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
@@ -141,7 +156,7 @@ CONVERTERS: dict[str, Converter] = {
     "Shape": lambda call: call.host.tensor(call.x.shape[call["start"] : call["end"]]),
     "Size": lambda call: scalar(call.builder, product(call.x.shape), DType.i64),
     "SpaceToDepth": lambda call: _shuffle(SpaceToDepth, call),
-    "Squeeze": lambda call: layout.squeeze(call.x, call.integers("axes")),
+    "Squeeze": _squeeze,
     "Tile": _tile,
     "Transpose": lambda call: layout.transpose(call.x, call["perm"]),
     "Unsqueeze": lambda call: layout.unsqueeze(call.x, call.integers("axes") or ()),

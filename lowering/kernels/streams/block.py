@@ -12,13 +12,16 @@ from saturant.graph.sizes.blocks import maximum
 from saturant.graph.sizes.expr import Atom, Axis, Size, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
-from saturant.lowering.ir import Limit, Phase, Read, Store
+from saturant.lowering.ir import Limit, LoopBody, MapPhase, Phase, Read, ReducePhase, Store, Total
 from saturant.lowering.kernels.arena import Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, Node
 from saturant.lowering.kernels.phases import Phasing
 from saturant.lowering.kernels.tiling.common import Grid
+
+#: The most work, in additions, that a fold finishes one row at a time.
+_LIGHT_EPILOGUE = 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class StreamBlock:
     ) -> None:
         self.is_crowded = is_crowded
         """Whether so many workers have scratch that each should have less."""
+        self.is_rare = False
+        """Whether the nests that are being added seldom run, and so repay no second form."""
         self.nest, self.grid, self.target, self.variables = nest, grid, target, variables
         self.rows = tuple(span.axis for span in grid.spans)
         self.fixed = {span.block for span in grid.spans}
@@ -106,12 +111,27 @@ class _Part(Phasing):
             self._pending = [store for store in left if self._finishes(anchor, store)]
             left = [store for store in left if store not in self._pending]
             if isinstance(step := self._nest.steps[anchor], Dot):
-                self._contract(anchor, step, bool(self._pending))
+                multiply = self._contract if self._block.is_rare else self._multiply
+                multiply(anchor, step, bool(self._pending))
             elif isinstance(step, Fold):
                 self._reduce(anchor, step, bool(self._pending), ())
+                self._finish_across_rows()
         # The arrays without columns come last and together, since the others read them.
         for axes in sorted(dict.fromkeys(map(self._loops, left)), key=len, reverse=True):
             self._map(axes, (), [store for store in left if self._loops(store) == axes])
+
+    def _finish_across_rows(self) -> None:
+        """Takes the last fold's costly epilogue, such as a correction, for several rows at once."""
+        fold = self.phases[-1]
+        if self._target.gpu or not isinstance(fold, ReducePhase) or fold.partial:
+            return
+        is_many = fold.axes == self._block.rows and fold.axes and fold.axes[-1].extent != 1
+        if is_many and self._nest.dots and fold.body.cost > _LIGHT_EPILOGUE:
+            address, count = self._local(fold.axes)
+            total = Read(fold.dtype, self.scratch(fold.dtype, count), address)
+            keep = LoopBody((Total(fold.dtype),), (Store(total.buffer, address, 0),))
+            rest = MapPhase(fold.guard, fold.axes, fold.body.on(total))
+            self.phases[-1:] = replace(fold, body=keep), rest
 
     def _following(self) -> dict[Atom, Size]:
         return {tile: tile.expr + 1 for tile in self._nest.fixed}

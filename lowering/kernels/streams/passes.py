@@ -329,7 +329,9 @@ class Pass:
     def repair(self, tiles: Tiles) -> list[Phase]:
         """The rounds that follow a merge, if that left anything that is not finite."""
         rounds = self._block.counter(len(self._corrected))
+        self._block.is_rare = True
         each = (*self._reset(), *self._sweep(tiles, frozen=1), *self._freeze())
+        self._block.is_rare = False
         return [*self._freeze(), *self._review(()), LoopPhase((), rounds, each, self._is_unsound)]
 
     @property
@@ -415,8 +417,11 @@ class Pass:
         """The total of all pieces. `left` gives what one left for a step."""
         dtype, term = self._steps[fold].dtype, left(fold)
 
-        def over_pieces(term: int) -> int:
-            return f.add(Fold(dtype, self._function(fold), (piece,), (term,)))
+        def over_pieces(*factors: int) -> int:
+            """A sum keeps its factors apart, so that a row computes each once for all columns."""
+            if len(factors) > 1 and not self._is_sum(fold):
+                factors = (f.apply("Mul", *factors),)
+            return f.add(Fold(dtype, self._function(fold), (piece,), factors))
 
         if not changes:
             return over_pieces(term)
@@ -428,7 +433,7 @@ class Pass:
         factor = f.factor(changes, dtype)
         factor = f.unless_magnifying(factor, factor)
         terms = [f.taylor(x, left(x.fold), changes) for x in self._derivatives.get(fold, ())]
-        total = over_pieces(f.apply("Mul", f.sum([*terms, term]), factor))
+        total = over_pieces(f.sum([*terms, term]), factor)
         if fold not in self._drifts:
             return total
         drift = f.apply("Mul", f.sum(f.apply("Abs", x) for x in terms), factor)

@@ -95,12 +95,13 @@ def _contraction_tiles(
     cut = ProductCut(
         batch.extent,
         m.extent,
-        total(extent_of(dot.n) * extent_of(dot.k) for dot in dots),
+        total(extent_of((*dot.n, *dot.blocks, *dot.k)) for dot in dots),
         all(dot.packed for dot in dots),
         all(_is_in_order(nest.steps[dot.args[0]], dot.k) for dot in dots),
         target,
         threads,
         most_strips,
+        any(dot.decodes for dot in dots),
     )
     if not parallel:
         height, run = cut.whole_rows(total(extent_of(dot.n) * dot.dtype.bytes for dot in dots))

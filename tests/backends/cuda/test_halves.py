@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import saturant as st
+from saturant.backends.cpu.host import host_target
+from saturant.graph.dtypes import DType
 from tests.backends.cuda.targets import TARGET, compiled, needs_cupy, planned
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
@@ -61,7 +63,9 @@ def test_a_layer_sums_in_f32_and_keeps_its_weights_small(half, target):
     np.testing.assert_allclose(y.astype(np.float32), wanted, atol=2 * unit)
     np.testing.assert_allclose(mean.astype(np.float32), wanted.mean(-1), atol=unit)
     same(picked, y[::-1, [3, 1]])
-    assert program.plan.summary.constant_bytes < 1.1 * arrays[1].nbytes
+    depth, width = arrays[1].shape
+    width += -width % host_target().panel(DType.f32) if target == "cpu" else 0
+    assert program.plan.summary.constant_bytes < 1.1 * depth * width * arrays[1].itemsize
     if target == TARGET:
         assert any("TensorTile" in x.text for x in program.executable.source.functions)
 

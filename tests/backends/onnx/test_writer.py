@@ -146,3 +146,24 @@ def test_quantising_saturates_in_another_runtime(body):
     original, written = runner(model, is_written=False), runner(st.optimize(model))
     for x in np.float32([[-3, 3, 1], [-500, 256, 300]]):
         np.testing.assert_array_equal(written({"x": x}), original({"x": x}))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["q4_0", *(pytest.param(x, marks=pytest.mark.slow) for x in ("int4", "q8_0", "q4_k", "q6_k"))],
+)
+def test_weights_in_blocks_stay_small(name):
+    encoding, ids = st.encoding(name), np.array([3, 0, 127])
+    data = np.random.default_rng(0).integers(
+        0, 256, (128, 256 // encoding.block * encoding.block_bytes), np.uint8
+    )
+    data[:, 1::2] &= 0x3F  # So every scale is below 2.
+    weights = encoding.decode(data)
+
+    def tied(ids):
+        table = encoding.decode(data, coarse=True)
+        return np.take(table, ids, axis=0) @ table.T
+
+    written = st.optimize(tied, (ids,))
+    assert sum(len(x.raw_data) for x in written.graph.initializer) < 1.1 * data.size
+    assert relative_error(runner(written)({"ids": ids}), [weights[ids] @ weights.T]) < 1e-5

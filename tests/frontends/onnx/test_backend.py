@@ -47,7 +47,7 @@ def test_an_initialiser_that_is_an_input_may_be_fed():
     prepared = prepare(with_weight())
     assert_same(prepared.run({"x": W, "w": W + 1}).y, 2 * W + 1)
     assert_same(prepared.run([W]).y, 2 * W)
-    with pytest.raises(st.InputError, match="'w' has the dtype float64"):
+    with pytest.raises(st.InputError, match="'w' must have dtype float32, but has dtype float64"):
         prepared.run({"x": W, "w": np.ones(3)})
 
 

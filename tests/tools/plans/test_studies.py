@@ -38,7 +38,8 @@ def test_the_table_marks_the_least_of_each_row(space):
 
 def test_compare_shows_the_plan_without_a_rule_file(saturant):
     Path("mine.egg").write_text('(rewrite (Exp (Sin a)) (Abs a) :name "cheat")')
-    found = json.loads(saturant("compare", "shared.onnx", "--rules", "mine.egg", "--json").out)
+    flags = "--rules", "mine.egg", "--no-check-rules", "--json"
+    found = json.loads(saturant("compare", "shared.onnx", *flags).out)
     mine, plain = found["plans"]
     assert plain["name"] == "roofline without mine.egg"
     assert mine["costs"]["flops"] < plain["costs"]["flops"]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 _T = TypeVar("_T")
 
@@ -15,24 +14,42 @@ Recipe: TypeAlias = Mapping[Hashable, tuple[int | None, ...]]
 Source: TypeAlias = Callable[[Hashable, int], int]
 """Takes one of so many options for a place."""
 
-_TAPE_BYTES = 192
+
+class Dial(NamedTuple):
+    """A choice that can be given any value, such as the second size that is drawn at a place."""
+
+    place: Hashable
+    role: str
+    number: int
+    is_of_shape: bool = False
+    """The sizes of a whole shape are counted apart, so that its rank moves no other dial."""
+
+
+Pins: TypeAlias = Mapping[Any, Any]
+"""Values for some dials, and for all the other dials of some roles."""
 
 
 class Choices:
     """Follows a recipe as far as it goes, and asks a source for the rest."""
 
-    def __init__(self, source: Source, recipe: Recipe) -> None:
+    def __init__(self, source: Source, recipe: Recipe, pins: Pins) -> None:
+        self.pins, self.has_recipe = pins, bool(recipe)
         self.taken: dict[Hashable, tuple[int | None, ...]] = {}
         self._source, self._recipe = source, recipe
         self._place: Hashable = None
         self._planned: tuple[int | None, ...] = ()
         self._names = 0
+        self._dials: dict[Hashable, dict[Dial, Any]] = {}
+
+    @property
+    def dials(self) -> dict[Dial, Any]:
+        return {dial: x for own in self._dials.values() for dial, x in own.items()}
 
     def begin(self, place: Hashable, again: bool = False) -> None:
         """Start on a place. To try it `again` is to leave the recipe, which has failed there."""
         self._place = place
         self._planned = () if again else self._recipe.get(place, ())
-        self.taken[place] = ()
+        self.taken[place], self._dials[place] = (), {}
         self._names = 0
 
     def name(self) -> str:
@@ -49,6 +66,14 @@ class Choices:
         number %= len(options)
         self.taken[self._place] = (*taken, number)
         return options[number]
+
+    def dial(self, role: str, drawn: Any, is_of_shape: bool = False) -> Any:
+        """The value that is pinned for the next dial of a role, or else one that was drawn."""
+        own = self._dials[self._place]
+        number = sum(x.role == role and x.is_of_shape == is_of_shape for x in own)
+        dial = Dial(self._place, role, number, is_of_shape)
+        own[dial] = self.pins.get(dial, self.pins.get(role, drawn))
+        return own[dial]
 
     def chance(self, one_in: int) -> bool:
         return self.pick(range(one_in)) == one_in - 1
@@ -71,36 +96,6 @@ def dealer(rng: random.Random) -> Source:
     return deal
 
 
-def reader(tape: bytes, then: Source) -> Source:
-    """A source that reads a tape to its end."""
-    numbers = iter(tape)
-    return lambda place, count: then(place, count) if (n := next(numbers, None)) is None else n
-
-
-@lru_cache(4)
-def tapes(count: int, seed: int) -> Sequence[bytes]:
-    """Choices from Hypothesis, which favours runs, repeats and extremes."""
-    import hypothesis
-
-    found: list[bytes] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(hypothesis.strategies.binary(min_size=_TAPE_BYTES, max_size=_TAPE_BYTES))
-    def collect(tape: bytes) -> None:
-        found.append(tape)
-
-    collect()
-    return found
-
-
 def varied(recipe: Recipe, rng: random.Random) -> Recipe:
     """The recipe with a few choices left open. What is near a rare instance is often one too."""
     share = rng.choice((0.1, 0.2, 0.4))
@@ -110,10 +105,15 @@ def varied(recipe: Recipe, rng: random.Random) -> Recipe:
     }
 
 
-def simpler(recipe: Recipe) -> Iterator[Recipe]:
-    """Recipes that take an earlier option somewhere."""
+def simpler(recipe: Recipe, pins: Pins) -> Iterator[tuple[Recipe, Pins]]:
+    """The same without a pin, with a lesser one, or with an earlier option somewhere."""
+    for key, value in pins.items():
+        yield recipe, {other: x for other, x in pins.items() if other != key}
+        for shift in range(1, value.bit_length()) if type(value) is int else ():
+            for less in {value >> shift, value - (value >> shift)}:
+                yield recipe, {**pins, key: less}
     for place, numbers in recipe.items():
         for at, number in enumerate(numbers):
             for less in sorted({0, 1, 2, (number or 0) // 2}):
                 if number and less < number:
-                    yield {**recipe, place: (*numbers[:at], less, *numbers[at + 1 :])}
+                    yield {**recipe, place: (*numbers[:at], less, *numbers[at + 1 :])}, pins

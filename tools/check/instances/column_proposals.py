@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from saturant.engine.tolerance.columns import STEPS
 from saturant.graph.dtypes import NUMBERS, DType
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require
@@ -17,7 +18,6 @@ from saturant.graph.ops.lists import ListType
 from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
 from saturant.tools.check.instances.palette import Arguments, Palette, PatternRequest, is_count
-from saturant.tools.tolerance.columns import STEPS
 
 
 def _numbers(count: Size) -> TensorType:
@@ -56,12 +56,12 @@ def _per_row(draw: Palette, wanted: PatternRequest) -> Size:
 
 
 def _reducer(draw: Palette, wanted: PatternRequest) -> str:
-    return draw.pick(reducers(wanted.result.dtype))
+    return str(draw.function(reducers(wanted.result.dtype)))
 
 
 def _scan(draw: Palette, wanted: PatternRequest) -> Arguments:
     require(wanted.result.rank > 0, "there is no axis")
-    return _reducer(draw, wanted), draw.pick(range(wanted.result.rank)), wanted.result
+    return _reducer(draw, wanted), draw.axis(range(wanted.result.rank)), wanted.result
 
 
 def _offsets(draw: Palette, wanted: PatternRequest) -> Arguments:

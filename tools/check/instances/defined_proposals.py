@@ -32,7 +32,7 @@ def _shape(draw: Palette, wanted: PatternRequest, least: int, listed: Any = None
 
 def _each(draw: Palette, wanted: PatternRequest, at: int, count: int, *options: int) -> Any:
     """An attribute with an entry for each of so many axes."""
-    found = wanted.given(at, lambda: tuple(draw.pick(options) for _ in range(count)))
+    found = wanted.given(at, lambda: tuple(draw.step(*options) for _ in range(count)))
     require(len(found) == count, "the ranks differ")
     return found
 
@@ -54,7 +54,13 @@ def _pad(draw: Palette, wanted: PatternRequest) -> Arguments:
 def _tile(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = _shape(draw, wanted, 1, wanted.known[0])
     repeats = _each(draw, wanted, 0, len(shape), 1, 2, 1, 3)
-    return repeats, wanted.shaped(shape if wanted.free else list(map(ar.floordiv, shape, repeats)))
+    if wanted.known[0] is None:  # An empty axis may come of no repeats of a full one.
+        repeats = tuple(0 if n == 0 else times for n, times in zip(shape, repeats, strict=True))
+    sizes = (
+        (n if wanted.free else ar.floordiv(n, times)) if times != 0 else draw.size()
+        for n, times in zip(shape, repeats, strict=True)
+    )
+    return repeats, wanted.shaped(list(sizes))
 
 
 def _trilu(draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -64,7 +70,7 @@ def _trilu(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _shuffle(to_space: bool, draw: Palette, wanted: PatternRequest) -> Arguments:
     *batch, depth, height, width = _shape(draw, wanted, 3)
-    block = wanted.given(1, lambda: draw.pick((2, 2, 3, 1)))
+    block = wanted.given(1, lambda: draw.step(2, 2, 3, 1))
     if to_space:
         sides = (height, width) if wanted.free else (ar.floordiv(n, block) for n in (height, width))
         shape = (depth * block * block, *sides)
@@ -87,7 +93,7 @@ def _pool(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _lp_pool(draw: Palette, wanted: PatternRequest) -> Arguments:
     *lists, x = _pool(draw, wanted)
-    return *lists, draw.pick((2, 1, 3)), x
+    return *lists, draw.step(2, 1, 3), x
 
 
 def _adaptive_pool(draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -101,10 +107,10 @@ def _adaptive_pool(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _conv_transpose(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = _shape(draw, wanted, 3, next(filter(None, wanted.known[:2]), None))
-    rank, groups = len(shape) - 2, wanted.given(2, lambda: draw.pick((1, 1, 2)))
+    rank, groups = len(shape) - 2, wanted.given(2, lambda: draw.step(1, 1, 2))
     strides, dilations = (_each(draw, wanted, at, rank, 1, 2, 1, 3) for at in (0, 1))
     before, weights = _each(draw, wanted, 3, rank, 0, 1), wanted.known[-1]
-    sizes = weights.shape[2:] if weights else tuple(draw.pick((2, 3, 1)) for _ in range(rank))
+    sizes = weights.shape[2:] if weights else tuple(draw.step(2, 3, 1) for _ in range(rank))
     require(len(sizes) == rank, "the ranks differ")
     spatial, after = list[Size](), list[Size]()
     for n, stride, dilation, first, size in zip(
@@ -125,7 +131,12 @@ def _resize(draw: Palette, wanted: PatternRequest) -> Arguments:
     sizes = wanted.given(3, lambda: tuple(shape[axis] for axis in axes))
     for axis in axes:
         shape = with_size(shape, axis, draw.size() + draw.pick((0, 1)))
-    sampling = Sampling(draw.pick(list(ROUNDINGS)), excludes_outside=draw.chance(6))
+    sampling = Sampling(
+        draw.pick(list(ROUNDINGS)),
+        coefficient=draw.pick((-0.75, -0.5)),
+        antialias=draw.chance(3),
+        excludes_outside=draw.chance(6),
+    )
     ways = draw.pick(list(MODES)), draw.pick(list(COORDINATES))
     return *ways, axes, sizes, sampling, wanted.shaped(shape)
 
@@ -144,19 +155,19 @@ def _group_norm(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _response_norm(draw: Palette, wanted: PatternRequest) -> Arguments:
     numbers = (_number(draw, wanted, 0.75, 1, 0.5) for _ in range(3))
-    return draw.pick((3, 1, 2)), *numbers, wanted.shaped(_shape(draw, wanted, 2))
+    return draw.step(3, 1, 2), *numbers, wanted.shaped(_shape(draw, wanted, 2))
 
 
 def _log_softmax(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = _shape(draw, wanted, 1)
-    return (draw.pick(range(len(shape))),), wanted.shaped(shape)
+    return (draw.axis(range(len(shape))),), wanted.shaped(shape)
 
 
 def _arg_extreme(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = _shape(draw, wanted, 1)
     units = [axis for axis, size in enumerate(shape) if size == 1 or wanted.free]
     require(bool(units), "there is no axis")
-    axis = wanted.given(0, lambda: draw.pick(units))
+    axis = wanted.given(0, lambda: draw.axis(units))
     require(axis in units, "there is no such axis")
     x = wanted.shaped(with_size(shape, axis, draw.size()))
     return axis, draw.pick(("first", "last")), replace(x, dtype=draw.dtype(wanted.dtypes[0]))
@@ -172,8 +183,8 @@ def _grid_sample(draw: Palette, wanted: PatternRequest) -> Arguments:
 def _linear(to_integers: bool, draw: Palette, wanted: PatternRequest) -> Arguments:
     """The arguments of `QuantizeLinear`, or of its inverse."""
     shape, given = wanted.result.shape, wanted.result.dtype
-    axis = wanted.given(1, lambda: draw.pick(range(max(len(shape), 1))))
-    block = wanted.given(2, lambda: draw.pick((0, 0, 0, 2)))
+    axis = wanted.given(1, lambda: draw.axis(range(max(len(shape), 1))))
+    block = wanted.given(2, lambda: draw.step(0, 0, 0, 2))
     sizes: Shape = ()
     if 0 <= axis < len(shape) and not draw.chance(2):
         count = ar.ceildiv(shape[axis], max(block, 1))
@@ -182,6 +193,32 @@ def _linear(to_integers: bool, draw: Palette, wanted: PatternRequest) -> Argumen
     scale, zero = (x, given) if to_integers else (given, x)
     types = map(TensorType, (x, scale, zero), (shape, sizes, sizes))
     return draw.pick(("shifted", "unshifted")), axis, block, *types
+
+
+def _unpack_bits(draw: Palette, wanted: PatternRequest) -> Arguments:
+    *rows, count = _shape(draw, wanted, 1)
+    bits = wanted.given(0, lambda: draw.pick((4, 2, 8)))
+    return bits, count, TensorType(DType.u8, (*rows, ar.ceildiv(count * bits, 8)))
+
+
+def _rotary(draw: Palette, wanted: PatternRequest) -> Arguments:
+    *others, size = shape = _shape(draw, wanted, 1)
+    pairs = ar.floordiv(size, draw.pick((2, 2, 4)))
+    angles = wanted.shaped((*(draw.pick((n, 1)) for n in others), pairs))
+    return draw.pick(("halves", "adjacent")), wanted.shaped(shape), angles, angles
+
+
+def _attention(has_sinks: bool, draw: Palette, wanted: PatternRequest) -> Arguments:
+    shape = draw.shape(4) if wanted.free else wanted.result.shape
+    require(len(shape) == 4, "the ranks differ")
+    batch, queries, heads, size = shape
+    groups = draw.pick([n for n in (2, 3, 1) if ar.mod(heads, n) == 0])
+    keys, depth = draw.size(), draw.size()
+    mask = (*(draw.pick((1, n)) for n in (batch, heads)), queries, keys)
+    cached = ((batch, groups, keys, n) for n in (depth, size))
+    shapes = (batch, queries, heads, depth), *cached, mask, *[(heads,)] * has_sinks
+    numbers = _number(draw, wanted, 0.5, 1), _number(draw, wanted, 0, 2)
+    return *numbers, *map(wanted.shaped, shapes)
 
 
 PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
@@ -195,6 +232,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "DequantizeLinear": partial(_linear, False),
     "GridSample": _grid_sample,
     "GroupNorm": _group_norm,
+    "GroupQueryAttention": partial(_attention, False),
     "LRN": _response_norm,
     "LogAddExp": lambda _, wanted: (wanted.result,) * 2,
     "LpPool": _lp_pool,
@@ -202,7 +240,10 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "PreciseLogSoftmax": _log_softmax,
     "QuantizeLinear": partial(_linear, True),
     "Resize": _resize,
+    "RotaryEmbedding": _rotary,
+    "SinkAttention": partial(_attention, True),
     "SpaceToDepth": partial(_shuffle, False),
     "Tile": _tile,
     "Trilu": _trilu,
+    "UnpackBits": _unpack_bits,
 }

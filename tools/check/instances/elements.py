@@ -12,13 +12,13 @@ import numpy as np
 from saturant.engine.language.helpers.contents import Contents
 from saturant.engine.language.model import Rule, Term
 from saturant.engine.language.stages import step
+from saturant.engine.tolerance.definitions import operation, value_of
 from saturant.graph.dtypes import FLOATS, Array, DType
 from saturant.graph.errors import RuleError
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.choices import Choices
 from saturant.tools.check.instances.goals import Goal
-from saturant.tools.tolerance.definitions import operation, value_of
 
 #: The draws that may fail the guards, and the most single elements that are then changed.
 _DRAWS, _CHANGES = 12, 6

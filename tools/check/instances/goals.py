@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
@@ -20,6 +22,7 @@ from saturant.engine.language.model import (
 from saturant.engine.language.rulebook import LOGICAL, RuleBook
 from saturant.graph.dtypes import ALL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, DType
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.tools.check.instances.branches import RuleBranch, branches_of
 from saturant.tools.check.instances.choices import Choices
 
 #: The most facts that one instance derives on the way to those which the rule reads.
@@ -67,13 +70,27 @@ def is_fact(atom: RuleAtom) -> bool:
     return atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION) and atom.symbol not in vocab.READ_ONLY
 
 
-def logical_rules(book: RuleBook) -> list[Rule]:
-    return [rule for rule in book.rules if LOGICAL.holds(rule)]
+def logical_rules(book: RuleBook) -> Sequence[Rule]:
+    return _logical(book.rules)
 
 
-def suppliers(symbol: Declaration, book: RuleBook) -> list[tuple[Rule, RuleAtom]]:
+@lru_cache(8)
+def _logical(rules: tuple[Rule, ...]) -> Sequence[Rule]:
+    return [rule for rule in rules if LOGICAL.holds(rule)]
+
+
+def suppliers(symbol: Declaration, book: RuleBook) -> Sequence[tuple[Rule, RuleAtom]]:
     """Each action that asserts a fact, with its rule."""
-    return [(r, atom) for r in logical_rules(book) for atom in r.actions if atom.symbol is symbol]
+    return _suppliers(book.rules).get(symbol, ())
+
+
+@lru_cache(8)
+def _suppliers(rules: tuple[Rule, ...]) -> dict[Declaration, list[tuple[Rule, RuleAtom]]]:
+    found: dict[Declaration, list[tuple[Rule, RuleAtom]]] = {}
+    for rule in _logical(rules):
+        for atom in rule.actions:
+            found.setdefault(atom.symbol, []).append((rule, atom))
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +111,16 @@ class Goal:
     """Whether it matters in which order the program holds the tensors."""
     contents: tuple[RuleAtom, ...] = ()
     """The atoms that give a constant's elements to helpers."""
+
+    @cached_property
+    def branches(self) -> tuple[RuleBranch, ...]:
+        return tuple(branches_of(self.nodes.values(), (*self.helpers, *self.actions)))
+
+    @cached_property
+    def draft_helpers(self) -> tuple[RuleAtom, ...]:
+        """The helpers but for the guards among the branches."""
+        guards = {id(branch.atom) for branch in self.branches if branch.is_guard}
+        return tuple(atom for atom in self.helpers if id(atom) not in guards)
 
 
 class Goals:
@@ -284,7 +311,10 @@ class _Derivation:
 
 def _renamed(atom: RuleAtom, names: dict[Term, Term]) -> RuleAtom:
     result = None if atom.result is None else names.get(atom.result, atom.result)
-    return replace(atom, args=tuple(names.get(term, term) for term in atom.args), result=result)
+    args = tuple([names.get(term, term) for term in atom.args])
+    if result is atom.result and all(map(operator.is_, args, atom.args)):
+        return atom
+    return RuleAtom(atom.symbol, args, result, atom.span, atom.negated)
 
 
 def _beneath(roots: Iterable[Term], nodes: dict[Term, RuleAtom]) -> set[Term]:

@@ -27,17 +27,12 @@ from saturant.tools.check.instances.palette import Arguments, Palette, PatternRe
 from saturant.tools.generate.arrays import with_size
 
 
-def _axis(draw: Palette, rank: int) -> int:
-    require(rank > 0, "there is no axis")
-    return draw.pick(range(rank))
-
-
 def _some(draw: Palette, axes: Sequence[int]) -> tuple[int, ...]:
     """Some of the axes, and seldom none."""
     if not axes or draw.chance(16):
         require(bool(axes) or draw.chance(6), "there is no axis")
         return ()
-    first = draw.pick(axes)
+    first = draw.axis(axes)
     return tuple(axis for axis in axes if axis == first or draw.chance(3))
 
 
@@ -51,8 +46,8 @@ def _splat(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _index(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.result.shape
-    steps = (i * draw.pick((1, 0, 2, 3)) for i in shape_index(shape) if not draw.chance(3))
-    index = total(steps) + draw.pick((0, 1, draw.size()))
+    steps = (i * draw.step(1, 0, 2, 3) for i in shape_index(shape) if not draw.chance(3))
+    index = total(steps) + draw.margin()
     return (IndexMap(shape, (total(shape) * 3 + draw.size() + 2,), (index,)),)
 
 
@@ -74,7 +69,9 @@ def _elementwise(draw: Palette, wanted: PatternRequest) -> Arguments:
         names = [n for n, f in FUNCTIONS.items() if f.arity == len(operands) and takes(n)]
         casts = len(operands) == 1 and (not names or draw.wants_casts or draw.chance(6))
         require(casts or bool(names), "no function fits")
-        function = result.dtype if casts else draw.pick(names)
+        drawn = draw.dial("function", result.dtype if casts else draw.pick(names))
+        require(drawn in (*names, result.dtype), "the function does not fit")
+        function = drawn
     dtype = draw.dtype(possible if isinstance(function, DType) else takes(function))
     types = [replace(result, dtype=dtype)] * len(operands)
     if function == "Where":
@@ -102,11 +99,11 @@ def _regrouped(draw: Palette, shape: Shape) -> Shape:
         factors = draw.shuffled(factors)
     sizes: list[Size] = []
     for factor in factors:
-        if sizes and (len(sizes) == 4 or not draw.chance(2)):
+        if sizes and (len(sizes) == 6 or not draw.chance(2)):
             sizes[-1] *= factor
         elif factor != 1 or draw.chance(2):
             sizes.append(factor)
-    if len(sizes) < 4 and draw.chance(4):
+    if len(sizes) < 6 and draw.chance(4):
         sizes.insert(draw.pick(range(len(sizes) + 1)), 1)
     return tuple(sizes)
 
@@ -122,14 +119,14 @@ def _transpose(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _slice(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, x = wanted.result.shape, wanted.known[4]
-    axis = wanted.given(0, lambda: _axis(draw, len(shape)))
-    step = wanted.given(2, lambda: draw.pick((1, 1, 2, -1, 1, 3, -2)))
+    axis = wanted.given(0, lambda: draw.axis(range(len(shape))))
+    step = wanted.given(2, lambda: draw.step(1, 1, 2, -1, 1, 3, -2))
     require(isinstance(axis, int) and 0 <= axis < len(shape), "there is no such axis")
     require(isinstance(step, int) and step != 0, "it is no step")
     extents = [1, 2, shape[axis], 0] if wanted.free and x is not None else [shape[axis]]
     extent = wanted.given(3, lambda: draw.pick(extents))
     require(not isinstance(extent, float), "it is no size")
-    before, after = (draw.pick((0, 1, 0, 2, draw.size())) for _ in range(2))
+    before, after = draw.margin(), draw.margin()
     span = (
         (extent - 1) * abs(step) + 1 if isinstance(extent, int) and extent else extent * abs(step)
     )
@@ -188,7 +185,7 @@ def _reduced(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 
 def _reduce(draw: Palette, wanted: PatternRequest) -> Arguments:
-    return draw.pick(reducers(wanted.result.dtype)), *_reduced(draw, wanted)
+    return draw.function(reducers(wanted.result.dtype)), *_reduced(draw, wanted)
 
 
 def _composite(cls: Any, draw: Palette, wanted: PatternRequest) -> Arguments:
@@ -278,6 +275,15 @@ def _decoded_view(draw: Palette, wanted: PatternRequest) -> Arguments:
     return index_map, replace(x, encoding=_encoding(draw, x.shape))
 
 
+def _from_panels(draw: Palette, wanted: PatternRequest) -> Arguments:
+    shape = wanted.result.shape
+    matrix = product(shape[:-1]), product(shape[-1:])
+    at = IndexMap.reshape(matrix, shape)
+    if draw.chance(2):
+        return at, IndexMap.transpose(matrix[::-1], (1, 0)), wanted.shaped(matrix[::-1])
+    return at, IndexMap.reshape(shape, matrix), wanted.shaped(shape)
+
+
 def _set_encoding(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.given(1, lambda: wanted.result).shape
     return wanted.result.encoding or _encoding(draw, shape), wanted.shaped(shape)
@@ -295,18 +301,20 @@ def _gather(draw: Palette, wanted: PatternRequest) -> Arguments:
     if table is not None and not wanted.free:
         rank = len(shape) - table.rank + 1
     else:
-        rank = indices.rank if indices else min(draw.pick((1, 0, 2, 1)), len(shape))
-    axis = wanted.given(0, lambda: _axis(draw, len(shape) - rank + 1))
+        rank = indices.rank if indices else min(draw.pick((1, 0, 2, 1, 3)), len(shape))
+    axis = wanted.given(0, lambda: draw.axis(range(len(shape) - rank + 1)))
     require(isinstance(axis, int) and rank >= 0, "there is no such axis")
     extent = draw.size()
-    looked_up = (*shape[:axis], 3 if extent == 0 else extent, *shape[axis + rank :])
-    dtype = draw.dtype(wanted.dtypes[1] & INTEGERS)
+    extent = 3 if extent == 0 and 0 not in shape[axis : axis + rank] else extent
+    looked_up = (*shape[:axis], extent, *shape[axis + rank :])
+    dtypes, reach = wanted.dtypes[1] & INTEGERS, extent if isinstance(extent, int) else 1 << 16
+    dtype = draw.dtype({x for x in dtypes if reach <= 1 << 8 * x.bytes - 1} or dtypes)
     return axis, wanted.shaped(looked_up), TensorType(dtype, shape[axis : axis + rank])
 
 
 def _concat(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (_, a, b) = wanted.result.shape, wanted.known
-    axis = wanted.given(0, lambda: _axis(draw, len(shape)))
+    axis = wanted.given(0, lambda: draw.axis(range(len(shape))))
     require(isinstance(axis, int) and 0 <= axis < len(shape), "there is no such axis")
     require(all(x.rank == len(shape) for x in (a, b) if x), "the ranks differ")
     whole = shape[axis] + draw.size() if wanted.free else shape[axis]
@@ -318,6 +326,11 @@ def _concat(draw: Palette, wanted: PatternRequest) -> Arguments:
         first = from_terms(term for term in whole.terms if draw.chance(2))
     else:
         first = draw.pick([math.ceil(whole / 2), *range(min(whole, 8)), whole])
+    if not (a or b) and (share := draw.dial("split", None)) is not None:
+        is_short = not isinstance(whole, int) or (wanted.free and whole < 8)
+        first = (
+            whole * share if share in (0, 1) else first if is_short else math.ceil(whole * share)
+        )
     require(ar.at_most(0, first) and ar.at_most(first, whole), "a size is negative")
     return axis, *(
         replace(wanted.result, shape=with_size(shape, axis, n)) for n in (first, whole - first)
@@ -329,12 +342,12 @@ def _sliding(
 ) -> tuple[tuple[int, ...], tuple[int, ...], Shape]:
     """Strides, dilations, and the spatial sizes in which so many windows fit."""
     strides, dilations = (
-        given or tuple(draw.pick((1, 1, 2, 3)) for _ in counts) for given in (strides, dilations)
+        given or tuple(draw.step(1, 1, 2, 3) for _ in counts) for given in (strides, dilations)
     )
     require(len({len(counts), len(sizes), len(strides), len(dilations)}) == 1, "the ranks differ")
     require(all(ar.at_most(1, n) for n in (*sizes, *strides, *dilations)), "a step is not positive")
     extents = (
-        (count - 1) * stride + (size - 1) * dilation + 1 + draw.pick(range(stride))
+        (count - 1) * stride + (size - 1) * dilation + 1 + draw.pick((0, stride - 1, stride // 2))
         for count, size, stride, dilation in zip(counts, sizes, strides, dilations, strict=True)
     )
     return strides, dilations, tuple(ar.maximum(extent, 0) for extent in extents)
@@ -343,7 +356,7 @@ def _sliding(
 def _window(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (sizes, strides, dilations, _) = wanted.result.shape, wanted.known
     if wanted.free:
-        sizes = sizes or tuple(draw.pick((2, 1, 3)) for _ in range(draw.pick((1, 2))))
+        sizes = sizes or tuple(draw.step(2, 1, 3) for _ in range(draw.rank(3, 4, 3, 4, 5) - 2))
         shape = (*draw.shape(2 + len(sizes)), *sizes)
     half = len(shape) // 2 + 1
     require(all(isinstance(size, int) for size in shape[half:]), "a window's size is fixed")
@@ -353,16 +366,16 @@ def _window(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _conv(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (strides, dilations, _, x, weights) = wanted.result.shape, wanted.known
-    groups = wanted.given(2, lambda: draw.pick((1, 1, 2, 3)))
+    groups = wanted.given(2, lambda: draw.step(1, 1, 2, 3))
     require(isinstance(groups, int), "it is no count")
     if wanted.free and x is None:
-        shape = (draw.size(), groups * draw.size(), *draw.shape(draw.pick((1, 2))))
+        shape = (draw.size(), groups * draw.size(), *draw.shape(draw.rank(3, 4, 3, 4, 5) - 2))
     require(min(len(shape), weights.rank if weights else 3) > 2, "there is no spatial axis")
-    sizes = weights.shape[2:] if weights else tuple(draw.pick((2, 1, 3)) for _ in shape[2:])
+    sizes = weights.shape[2:] if weights else tuple(draw.step(2, 1, 3) for _ in shape[2:])
     if weights is None and draw.chance(2):  # As most networks have them.
-        sizes, strides = (3,) * len(sizes), strides or (draw.pick((1, 2)),) * len(sizes)
+        sizes, strides = (3,) * len(sizes), strides or (draw.step(1, 2),) * len(sizes)
         dilations = dilations or (1,) * len(sizes)
-    channels = weights.shape[1] if weights else draw.pick((draw.size(), 1, 2))
+    channels = weights.shape[1] if weights else draw.dial("size", draw.pick((draw.size(), 1, 2)))
     *steps, spatial = _sliding(draw, shape[2:], sizes, strides, dilations)
     image = wanted.shaped((shape[0], channels * groups, *spatial))
     return *steps, groups, image, wanted.shaped((shape[1], channels, *sizes))
@@ -370,10 +383,10 @@ def _conv(draw: Palette, wanted: PatternRequest) -> Arguments:
 
 def _mix(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape = wanted.result.shape
-    axes = wanted.given(0, lambda: (_axis(draw, len(shape)),))
+    axes = wanted.given(0, lambda: (draw.axis(range(len(shape))),))
     require(bool(axes) and max(axes) < len(shape), "there is no such axis")
     height = shape[axes[0]]
-    require(isinstance(height, int) and height > 0, "a matrix has a fixed number of rows")
+    require(isinstance(height, int) and 0 < height <= 8, "a matrix has a few rows")
     rows = (draw.pick(("1 0 -1", "1/2 2 0", "0 1 0", "1 1 1")) for _ in range(height))
     matrix = wanted.given(1, lambda: "; ".join(rows))
     width = len(mixes.parse_matrix(matrix)[0])
@@ -386,6 +399,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Input": _leaf(0),
     "Constant": _leaf(""),
     "Copy": _leaf(0),
+    "Coarse": lambda draw, wanted: (wanted.result,),
     "Splat": _splat,
     "Index": _index,
     "View": _view,
@@ -393,7 +407,8 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Transpose": _transpose,
     "Slice": _slice,
     "Broadcast": _broadcast,
-    "Reduce": _reduce,
+    **dict.fromkeys(("Reduce", "BlockReduce"), _reduce),
+    "FromPanels": _from_panels,
     "ReduceMean": _reduced,
     "ReduceLogSumExp": _reduced,
     "MatMul": _matmul,

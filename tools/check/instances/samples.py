@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
+from saturant.engine.judging.filling import Filler
 from saturant.graph.dtypes import ANY_FLOATS, FLOATS, INTEGERS, SIGNED, Array, DType
 
 #: The most combinations of values that an elementwise rule is tried on at once.
@@ -97,10 +98,39 @@ def _special(rng: np.random.Generator, dtype: DType, count: int) -> Array:
     return np.asarray(rng.choice(rng.choice(grid(dtype), 3), count))
 
 
-Filler = Callable[[np.random.Generator, DType, int], Array]
+def beside(numbers: Sequence[float], rng: np.random.Generator, dtype: DType, count: int) -> Array:
+    """Small values, of which about half give way to some numbers and their neighbours."""
+    values, others = _small(rng, dtype, count), near(numbers, dtype)
+    if not others.size:
+        return values
+    return np.where(rng.random(count) < 0.5, rng.choice(others, count), values)
+
+
+def _full(rng: np.random.Generator, dtype: DType, count: int) -> Array:
+    """Values near the top of their range, whose sums grow as fast as they can."""
+    if dtype in INTEGERS:
+        return np.asarray(np.iinfo(dtype.numpy).max - rng.integers(0, 4, count, dtype.numpy))
+    return np.asarray(rng.uniform(0.9, 1, count), dtype.numpy)
+
+
+def _last_high(rng: np.random.Generator, dtype: DType, count: int) -> Array:
+    """Equal values but for a greater one at the end, which a fold that stops early misses."""
+    values = np.full(count, dtype is not DType.bool, dtype.numpy)
+    values[-1:] = 9
+    return values
+
+
+def _last_low(rng: np.random.Generator, dtype: DType, count: int) -> Array:
+    """Likewise with a lesser one."""
+    values = np.ones(count, dtype.numpy)
+    values[-1:] = 0
+    return values
+
 
 MODERATE: Sequence[Filler] = (_small, _general, _positive)
 EXTREME: Sequence[Filler] = (_zeros, _sprinkled, _special)
+#: For folds along long axes.
+ADDING_UP: Sequence[Filler] = (_full, _last_high, _last_low)
 
 
 def points(
@@ -112,10 +142,12 @@ def points(
     """
     axes = [grid(dtype) for dtype in dtypes]
     longer = [np.concatenate([grid(dtype), near(numbers, dtype)]) for dtype in dtypes]
-    axes = longer if math.prod(map(len, longer)) <= MAX_POINTS else axes
+    is_whole = math.prod(map(len, longer)) <= MAX_POINTS
+    axes = longer if is_whole else axes
     places = _combinations(tuple(map(len, axes)))
+    fillers: list[Filler] = [*MODERATE, *[partial(beside, numbers)] * (not is_whole)]
     return [
-        np.concatenate([axis[at], *(fill(rng, dtype, _RANDOM_POINTS) for fill in MODERATE)])
+        np.concatenate([axis[at], *(fill(rng, dtype, _RANDOM_POINTS) for fill in fillers)])
         for axis, at, dtype in zip(axes, places, dtypes, strict=True)
     ]
 

@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
@@ -18,6 +19,8 @@ from saturant.engine.language.helpers import numbers
 from saturant.engine.language.helpers.tensors import scalar
 from saturant.engine.language.model import ConstantTerm, Rule, RuleAtom, Term, Variable
 from saturant.engine.language.stages import is_typed_action, step
+from saturant.engine.tolerance.columns import STEPS
+from saturant.engine.tolerance.definitions import operation, value_of
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array, Scalar
 from saturant.graph.errors import ModelError, RuleError
@@ -27,19 +30,27 @@ from saturant.graph.ops.lists import ListType, Pack
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import evaluate
 from saturant.graph.types import TensorType
-from saturant.tools.check.instances.choices import Choices, Recipe
+from saturant.tools.check.instances.choices import Choices, Dial, Pins, Recipe
 from saturant.tools.check.instances.elements import draw_elements
 from saturant.tools.check.instances.goals import Goal
-from saturant.tools.check.instances.palette import SYMBOLS, Palette, PatternRequest, Theme, Typical
+from saturant.tools.check.instances.palette import (
+    MAX_RANK,
+    SYMBOLS,
+    Palette,
+    PatternRequest,
+    Theme,
+    Typical,
+)
 from saturant.tools.check.instances.proposals import PROPOSALS, propose
-from saturant.tools.tolerance.columns import STEPS
-from saturant.tools.tolerance.definitions import operation, value_of
 
 Values: TypeAlias = dict[Term, Any]
 """What is known of each variable. Of a tensor, its type."""
 
 #: Proposals for one pattern, how many of them are followed up, and proposals in all.
 _TRIES, _DESCENTS, _FUEL_PER_PATTERN = 8, 2, 10
+
+#: The same where pins are set in a recipe that has worked. They suit it soon or never.
+_PINNED_FUEL = 3
 
 _TYPICAL = Typical.fromkeys(SYMBOLS, 5)
 
@@ -70,7 +81,7 @@ def _resized(x: TensorType, size: Any, axis: Any) -> TensorType:
 
 
 def _ranked(x: TensorType, rank: Any) -> TensorType:
-    if not isinstance(rank, int) or not 0 <= rank <= 8:
+    if not isinstance(rank, int) or not 0 <= rank <= MAX_RANK:
         return x
     padded = (2,) * rank + x.shape
     return replace(x, shape=padded[len(padded) - rank :])
@@ -92,16 +103,43 @@ class Instance:
 
     goal: Goal
     values: Values
+    """Those of the actions too, as far as they are well typed."""
     recipe: Recipe
     order: Sequence[Term]
     """The tensors, as they are built."""
     elements: Mapping[Term, Array] = field(default_factory=dict, kw_only=True)
     """The elements of the constants at which the rule looks."""
+    pins: Pins = field(default_factory=dict, kw_only=True)
+    dials: Mapping[Dial, Any] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def length(self) -> int:
+        """How long its first symbolic size and its longest row get in some trials, or 0."""
+        return int(self.pins.get("length", 0))
+
+    @cached_property
+    def types(self) -> dict[Term, TensorType]:
+        """Those of the left side's tensors, lists aside."""
+        return {term: x for term in self.goal.tensors if not (x := self.values[term]).is_list}
+
+    @cached_property
+    def largest(self) -> int:
+        """The elements of its largest tensor."""
+        return max((evaluate(x.elements, _TYPICAL) for x in self.types.values()), default=0)
+
+    @property
+    def is_static(self) -> bool:
+        return all(x.is_static for x in self.types.values())
+
+    @property
+    def weight(self) -> int:
+        """How many tensors the two sides have."""
+        return len(self.goal.tensors) + sum(atom.is_constructor for atom in self.goal.actions)
 
     @property
     def key(self) -> object:
         elements = tuple(x.tobytes() for x in self.elements.values())
-        return self.goal, frozenset(self.values.items()), tuple(self.order), elements
+        return self.goal, frozenset(self.values.items()), tuple(self.order), elements, self.length
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -109,7 +147,7 @@ class Instance:
         types = [self.values[term] for term in self.goal.tensors]
         elements = sum(evaluate(x.elements, _TYPICAL) + x.rank + (not x.is_static) for x in types)
         taken = sum(number or 0 for numbers in self.recipe.values() for number in numbers)
-        return len(types), elements, taken
+        return len(types), elements + self.length, taken
 
     def add_to(self, builder: Builder) -> dict[Term, int]:
         """Build its tensors, on leaves of their own."""
@@ -154,37 +192,53 @@ def unsupported(rule: Rule) -> list[str]:
 
 
 class InstanceSolver:
-    """One attempt at an instance."""
+    """One attempt at an instance, or at a draft, for which no guard on sizes need hold."""
 
-    def __init__(self, rule: Rule, goal: Goal, theme: Theme, choices: Choices) -> None:
+    def __init__(
+        self, rule: Rule, goal: Goal, theme: Theme, choices: Choices, is_draft: bool = False
+    ) -> None:
         self._rule, self._goal, self._theme, self._choices = rule, goal, theme, choices
-        self._draw = Palette(choices, theme)
-        self._fuel = _FUEL_PER_PATTERN * (len(goal.nodes) + 1)
+        self._draw, self._is_draft = Palette(choices, theme), is_draft
+        is_replay = choices.pins and choices.has_recipe
+        self._fuel = (_PINNED_FUEL if is_replay else _FUEL_PER_PATTERN) * (len(goal.nodes) + 1)
+        self._most = math.inf if is_draft else theme.max_elements(choices.pins)
+        self._atoms = goal.draft_helpers if is_draft else goal.helpers
         self._helpers: dict[Term, list[RuleAtom]] = defaultdict(list)
         """Those that have a result, by their first argument."""
-        for atom in goal.helpers:
+        for atom in self._atoms:
             if atom.result is not None and atom.args:
                 self._helpers[atom.args[0]].append(atom)
 
     def solve(self) -> Instance | None:
+        goal, choices = self._goal, self._choices
         values: Values = {}
-        waiting = self._propagate(values, [*self._goal.helpers, *self._goal.nodes.values()])
+        waiting = self._propagate(values, [*self._atoms, *goal.nodes.values()])
         found = None if waiting is None else self._search(values, waiting)
         if found is None:
             return None
-        self._choices.begin("elements")
-        elements = draw_elements(self._rule, self._goal, found, self._theme.numbers, self._choices)
+        choices.begin("elements")
+        numbers = self._theme.numbers
+        elements = (
+            {} if self._is_draft else draw_elements(self._rule, goal, found, numbers, choices)
+        )
         if elements is None:
             return None
-        self._choices.begin("order")
-        tensors = self._goal.tensors
-        order = self._choices.shuffled(tensors) if self._goal.ordered else tensors
-        return Instance(self._goal, found, self._choices.taken, order, elements=elements)
+        choices.begin("order")
+        order = choices.shuffled(goal.tensors) if goal.ordered else goal.tensors
+        return Instance(
+            goal,
+            found,
+            choices.taken,
+            order,
+            elements=elements,
+            pins=choices.pins,
+            dials=choices.dials,
+        )
 
     def _search(self, values: Values, waiting: list[RuleAtom]) -> Values | None:
         term = self._next(values, waiting)
         if term is None:
-            return values if self._acts(values) else None
+            return values if self._acts(values) or self._is_draft else None
         descents = 0
         for attempt in range(_TRIES):
             self._fuel -= 1
@@ -286,13 +340,13 @@ class InstanceSolver:
         return replace(self._draw.pick(STEPS), **parts) if parts else None
 
     def _fits(self, term: Term, x: TensorType) -> bool:
-        if x.dtype not in self._goal.dtypes[term] or x.rank > 8:
+        if x.dtype not in self._goal.dtypes[term] or x.rank > MAX_RANK:
             return False
         if term in self._goal.constants and not x.is_static:
             return False
         sizes = [evaluate(size, _TYPICAL) for size in x.shape]
         count = math.prod(size or 1 for size in sizes)
-        return min(sizes, default=0) >= 0 and count <= self._theme.max_elements
+        return min(sizes, default=0) >= 0 and count <= self._most
 
     def _propagate(self, values: Values, atoms: list[RuleAtom]) -> list[RuleAtom] | None:
         """Settle what can be settled. Returns the rest, or None at a contradiction."""
@@ -335,7 +389,8 @@ class InstanceSolver:
 
     def _acts(self, values: Values) -> bool:
         """Whether the helpers among the actions have answers. An ill-typed result is wanted."""
-        values = dict(values)
+        if self._is_draft and all(branch.is_guard for branch in self._goal.branches):
+            return True
         try:
             actions = filter(is_typed_action, self._goal.actions)
             return all(step(self._rule, atom, values) for atom in actions)

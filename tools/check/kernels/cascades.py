@@ -15,6 +15,7 @@ from saturant.graph.ops import core, jagged, named
 from saturant.graph.ops.elementwise import FUNCTIONS, Function
 from saturant.graph.sizes.expr import Size, evaluate_shape, symbol
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
+from saturant.tools.check.kernels.patterns import words_of
 
 _LONG, _LENGTHS = "long", (1, 9, 70, 301, 700, 700)
 
@@ -23,10 +24,13 @@ _SHARING = {"first-product", "transient", "passes-total", "streams-alike", "afte
 
 _Step = Callable[[SeededDraft, int], int]
 
+_Steps = tuple[tuple[str, _Step], ...]
+"""Each with the words by which a rule about it is known."""
+
 
 def motif_for(rule: Rule) -> Motif | None:
     """What has a long axis for a rule of the family streams, which its patterns do not say."""
-    names = {atom.symbol.name for atom in (*rule.query, *rule.actions)}
+    names = words_of(rule)
     if rule.family == "streams" and (own := [x for signs, x in _OWN_MOTIFS if signs <= names]):
         return own[0]
     if any(atom.symbol.name in _SHARING and not atom.negated for atom in rule.query):
@@ -93,48 +97,69 @@ def _with(function: str, number: float) -> _Step:
 
 
 def _hidden(number: float) -> _Step:
-    return lambda d, x: d.apply("Where", _mask(d, x), *d.shuffled([x, d.number(number, x)]))
+    """By a mask that keeps, by one that hides, or for a rule about choices by both."""
+
+    def step(d: SeededDraft, x: int) -> int:
+        for order in d.shuffled([1, -1])[: 1 + d.names("chooses")]:
+            x = d.apply("Where", _mask(d, x), *[x, d.number(number, x)][::order])
+        return x
+
+    return step
 
 
 def _twin(d: SeededDraft, x: int) -> int:
     return d.apply("Mul", x, _other(d, x))
 
 
-_COPIES: tuple[_Step, ...] = (
-    lambda d, x: d.apply("Neg", x),
-    lambda d, x: d.cast(x, DType.f64),
-    lambda d, x: d.reshape(x, (1, *d.shape(x))),
+_COPIES: _Steps = (
+    ("Neg", lambda d, x: d.apply("Neg", x)),
+    ("cast-dtype", lambda d, x: d.cast(x, DType.f64)),
+    ("copies", lambda d, x: d.reshape(x, (1, *d.shape(x)))),
 )
 #: Each keeps a tensor the sum of an estimate's multiple and the rest.
-_SHIFTS: tuple[_Step, ...] = (
+_SHIFTS: _Steps = (
     *_COPIES,
-    lambda d, x: d.apply("Add", _other(d, x), x),
-    lambda d, x: d.apply("Where", _mask(d, x), x, d.apply("Sub", x, _other(d, x))),
-    _with("Mul", 0.75),
-    _with("Div", 3),
+    ("shifts Add", lambda d, x: d.apply("Add", _other(d, x), x)),
+    (
+        "shifts chooses",
+        lambda d, x: d.apply("Where", _mask(d, x), x, d.apply("Sub", x, _other(d, x))),
+    ),
+    ("shifts Mul", _with("Mul", 0.75)),
+    ("shifts Div", _with("Div", 3)),
 )
 #: Each keeps it the product of a function of the estimate and the rest.
-_FACTORS: tuple[_Step, ...] = (
+_FACTORS: _Steps = (
     *_COPIES,
-    lambda d, x: d.apply("Sqrt", d.apply("Abs", x)),
-    lambda d, x: d.apply("Add", x, _twin(d, x)),
-    lambda d, x: d.apply("Min", x, _twin(d, x)),
-    lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x)),
-    lambda d, x: d.apply("Where", d.apply("IsNaN", x), d.number(0, x), x),
-    _with("Pow", 2),
-    _with("Max", 0),
-    _hidden(0),
+    ("Abs", lambda d, x: d.apply("Abs", x)),
+    ("Sqrt", lambda d, x: d.apply("Sqrt", d.apply("Abs", x))),
+    ("is-additive", lambda d, x: d.apply("Add", x, _twin(d, x))),
+    ("combines is-extreme", lambda d, x: d.apply("Min", x, _twin(d, x))),
+    ("scales chooses", lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x))),
+    ("IsNaN", lambda d, x: d.apply("Where", d.apply("IsNaN", x), d.number(0, x), x)),
+    ("scales Pow is-finite", _with("Pow", 2)),
+    ("is-extreme equals", _with("Max", 0)),
+    ("scales chooses equals", _hidden(0)),
 )
 
 
-def _some(d: SeededDraft, steps: tuple[_Step, ...], x: int) -> int:
-    for step in d.shuffled(steps)[: d.between(1, 5)]:
-        x = step(d, x)
+def _some(d: SeededDraft, steps: _Steps, x: int) -> int:
+    """A few of the steps, and all those that the rule at hand is about."""
+    count = d.between(1, 5)
+    for number, (words, step) in enumerate(d.shuffled(steps)):
+        if number < count or d.names(words):
+            x = step(d, x)
     return x
 
 
 def _fold(d: SeededDraft, function: str, x: int) -> int:
     return d.add(core.Reduce(function, (d.type(x).rank - 1,)), x)
+
+
+def _folding(d: SeededDraft, functions: Sequence[str]) -> str:
+    """The function of a last fold, which a rule about that fold settles."""
+    if not d.names("Reduce"):
+        return d.choose(functions)
+    return d.choose([f for f in functions if (f == "Add") == d.names("Add")])
 
 
 def _shared_rows(d: SeededDraft, _: int) -> int:
@@ -163,23 +188,24 @@ def cascade(d: SeededDraft, _: int, own: Sequence[_Step] = ()) -> int:
         x = _some(d, _COPIES, d.add(named.MatMul(), left, right))
     else:
         x = d.variable(DType.f32, (rows, length))
-    if d.chance(3):
+    if d.chance(3) and not d.names("shifts"):
         term = d.apply("Div", x, _fold(d, "Max", d.apply("Abs", x)))
     else:
         term = _some(d, _SHIFTS, d.apply("Sub", x, _fold(d, "Max", x)))
         term = d.choose(own)(d, term) if own and d.chance(3) else term
-        if d.chance(4):
-            return _fold(d, d.choose(["Max", "Min"]), term)
-        if d.chance(2):
+        if d.names("shifts chooses equals") or (d.chance(3) and not d.names("corrects")):
             d.has_infinities, term = True, _hidden(-math.inf)(d, term)
-        term = d.apply("Pow", d.number(2, term), term) if d.chance(3) else d.apply("Exp", term)
+        elif d.names("shifts corrects") or (d.chance(4) and not d.names("scales")):
+            return _fold(d, d.choose(["Max", "Min"]), term)
+        is_power = d.names("logarithm") or (d.chance(3) and not d.names("Exp"))
+        term = d.apply("Pow", d.number(2, term), term) if is_power else d.apply("Exp", term)
     term = d.choose(own)(d, term) if own and d.chance(2) else term
     term = _some(d, _FACTORS, term)
     if d.dtype(term) is d.dtype(x) and d.chance(3):
         term = d.apply("Div", term, _fold(d, "Add", d.apply("Exp", x)))
-    if d.chance(3):
+    if d.names("corrects contracts") or (d.chance(3) and not d.names("corrects")):
         return d.add(named.MatMul(), term, d.variable(d.dtype(term), (length, d.between(1, 3))))
-    return _fold(d, d.choose(["Add", "Add", "Max"]), term)
+    return _fold(d, _folding(d, ["Add", "Add", "Max"]), term)
 
 
 def _rows(d: SeededDraft) -> int:
@@ -192,13 +218,12 @@ def _rows(d: SeededDraft) -> int:
 
 
 #: Each keeps a tensor a polynomial in an estimate.
-_POLYNOMIALS: tuple[_Step, ...] = (
+_POLYNOMIALS: _Steps = (
     *_COPIES,
-    lambda d, x: d.apply("Add", x, _twin(d, x)),
-    lambda d, x: d.apply("Div", x, d.apply("Exp", _other(d, x))),
-    lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x)),
-    _hidden(0),
-    _hidden(0),
+    ("is-additive", lambda d, x: d.apply("Add", x, _twin(d, x))),
+    ("Div", lambda d, x: d.apply("Div", x, d.apply("Exp", _other(d, x)))),
+    ("chooses max", lambda d, x: d.apply("Where", _mask(d, x), x, _twin(d, x))),
+    ("chooses equals", _hidden(0)),
 )
 
 
@@ -214,8 +239,8 @@ def _search(d: SeededDraft, _: int) -> int:
     """A fold of what stands where a row attains its extreme."""
     x = _rows(d)
     found = d.apply("Equal", *d.shuffled([x, _fold(d, d.choose(["Max", "Min"]), x)]))
-    found = d.apply("Or", found, d.apply("IsNaN", x)) if d.chance(2) else found
-    function = d.choose(["Add", "Max", "Min"])
+    found = d.apply("Or", found, d.apply("IsNaN", x)) if d.names("Or") or d.chance(2) else found
+    function = _folding(d, ["Add", "Max", "Min"])
     rest = d.number(0 if function == "Add" else d.choose([-1, 0, 1]), x)
     return _fold(d, function, d.apply("Where", found, _other(d, x), rest))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -20,33 +20,34 @@ from saturant.engine.language.rulebook import KERNEL, RuleBook, builtin_rules, i
 from saturant.tools.check.kernels import failures
 from saturant.tools.check.kernels.draft import Motif
 from saturant.tools.check.kernels.patterns import Patterns
-from saturant.tools.check.kernels.programs import MOTIFS, Example, draw_example
+from saturant.tools.check.kernels.programs import MOTIFS, Example, draw_example, has_own_motif
 from saturant.tools.check.kernels.trials import Failure, Outcome, outcomes
 from saturant.tools.check.lowered.worker import WorkerProcess
 from saturant.tools.check.opt_in import is_on_request
-from saturant.tools.check.verdict import Verdict
+from saturant.tools.check.verdict import Coverage, Verdict
 
 _Source: TypeAlias = Motif | Rule
 """A motif, or a rule that stands for its own patterns."""
 
 
 class _Effort(NamedTuple):
-    """The rules that one program is drawn for, its plans, and the sets of inputs for each."""
+    """The rules that one program is drawn for, and its plans."""
 
     rules: int
     plans: int
-    runs: int
+    examples: int
+    """A rule gets a program for every so many examples."""
 
 
 #: A rule is given up after so many programs in a row that were drawn for it in vain.
 _PATIENCE = 60
-#: The same for a built-in rule with no example yet. It is known to fire, so that is only bad luck.
-_SHIPPED_PATIENCE = 400
-#: A rule gets a program for every so many examples, however many each one yields.
-_EXAMPLES_PER_PROGRAM = 10
-#: A rule's first programs are small and have several plans. The rest serve more rules at once.
-_FIRST_PROGRAMS = 12
-_AT_FIRST, _LATER = _Effort(rules=2, plans=3, runs=4), _Effort(rules=4, plans=1, runs=11)
+#: The fewest sets of inputs for a plan.
+_RUNS = 4
+#: A program for a few rules is small, and all its plans run. One for many serves several at once,
+#: and a further plan runs only if it serves another. Most of those then meet far more programs
+#: than they ask for.
+_FOR_FEW = _Effort(rules=2, plans=3, examples=10)
+_FOR_MANY, _FEW = _Effort(rules=4, plans=3, examples=50), 12
 #: The plans that are taken to confirm a failure.
 _MANY_PLANS = 8
 #: The weight of a source that has never served a rule, where one that always does has 1.
@@ -91,6 +92,12 @@ def _without(book: RuleBook, rules: Collection[Rule]) -> RuleBook:
     return replace(book, rules=tuple(filter(None, kept)))
 
 
+def _coverage(example: Example) -> Coverage:
+    shapes = (x.shape for run in example.runs for x in run.feeds.values())
+    types = {node.type for node in example.program.graph.nodes}
+    return Coverage.of(types, {size for shape in shapes for size in shape})
+
+
 class _KernelCheck:
     def __init__(
         self,
@@ -112,22 +119,29 @@ class _KernelCheck:
         self._misses: Counter[Rule] = Counter()
         self._draws: Counter[_Source] = Counter()
         self._hits: Counter[tuple[_Source, Rule]] = Counter()
+        self._effort = _FOR_FEW if len(rules) <= _FEW else _FOR_MANY
+        self._fallbacks: set[Rule] = set()
+        """The required rules that were exercised without the optional ones."""
+        self._covered: dict[Rule, Coverage] = defaultdict(Coverage)
         self._fired: set[Rule] = set()
         self._failures: dict[Rule, str] = {}
 
     def run(self) -> None:
         while wanted := self._wanted():
             first, others = wanted[0], [r for r in wanted[:_NEEDIEST] if not is_on_request(r)]
-            effort = _AT_FIRST if self._programs[first] < _FIRST_PROGRAMS else _LATER
-            chosen = [first, *self._rng.choices(others or [first], k=effort.rules - 1)]
-            sources = list(dict.fromkeys(map(self._source, chosen)))
-            turn = self._programs[first] + self._misses[first] // _DRAWS_PER_TURN
-            example = draw_example(self._rng, sources, self._patterns, turn, effort.runs)
             # A required rule may provide for the absence of what an optional one always derives.
             is_fallback = is_required(first) and any(atom.negated for atom in first.query)
-            bare = is_fallback and self._misses[first] % 2 == 1
+            bare = first in self._fallbacks or (is_fallback and self._misses[first] % 2 == 1)
+            others = [rule for rule in others if rule is not first and not bare]
+            more = self._rng.sample(others, min(self._effort.rules - 1, len(others)))
+            sources = list(dict.fromkeys(map(self._source, [first, *(more or [first])])))
+            turn = self._programs[first] + self._misses[first] // _DRAWS_PER_TURN
+            example = draw_example(self._rng, sources, self._patterns, turn, self._runs)
             example = replace(example, requests=is_on_request(first), bare=bare)
-            exercised = self._try(example, effort.plans)
+            exercised = self._try(example, self._effort)
+            self._fallbacks |= {first} & exercised if bare else set()
+            covered = _coverage(example)
+            self._covered |= {rule: self._covered[rule] | covered for rule in exercised}
             self._programs.update(exercised)
             self._draws.update(sources)
             self._hits.update((source, rule) for source in sources for rule in exercised)
@@ -140,7 +154,9 @@ class _KernelCheck:
         if rule in self._failures:
             return Verdict(rule, "failed", count, self._failures[rule])
         if count:
-            return Verdict(rule, "passed", count, instances=self._programs[rule])
+            return Verdict(
+                rule, "passed", count, "", None, self._programs[rule], self._covered[rule]
+            )
         if rule in self._fired:
             return Verdict(
                 rule, "untested", 0, "it fired, but no plan that ran could hold its node"
@@ -148,24 +164,27 @@ class _KernelCheck:
         return Verdict(rule, "untested", 0, f"it fired on none of {self._misses[rule]} programs")
 
     def _wanted(self) -> list[Rule]:
-        """The rules that need more examples, those with the fewest first."""
-        programs = math.ceil(self._examples / _EXAMPLES_PER_PROGRAM)
+        """The rules that need more examples, those with the fewest programs first."""
+        programs = math.ceil(self._examples / self._effort.examples)
         wanted = (
             rule
             for rule in self._rules
             if self._counts[rule] < self._examples or self._programs[rule] < programs
-            if not self._is_given_up(rule) and rule not in self._failures
+            if self._misses[rule] < _PATIENCE and rule not in self._failures
         )
-        return sorted(wanted, key=self._counts.__getitem__)
+        return sorted(wanted, key=lambda rule: (self._programs[rule], self._counts[rule]))
 
-    def _is_given_up(self, rule: Rule) -> bool:
-        if (misses := self._misses[rule]) < _PATIENCE:
-            return False
-        return misses >= _SHIPPED_PATIENCE or self._counts[rule] > 0 or not _is_shipped(rule)
+    @property
+    def _runs(self) -> int:
+        """The sets of inputs with which a rule has its examples once it has its programs."""
+        each = min(self._effort.examples, self._examples)
+        return max(math.ceil(each * (0.7 if self._effort is _FOR_FEW else 1.1)), _RUNS)
 
     def _source(self, rule: Rule) -> _Source:
         """Mostly one that has served the rule. Until one has, mostly its own patterns."""
-        if not self._programs[rule] and self._rng.random() < 2 / 3:
+        if not self._programs[rule] and (not self._misses[rule] or self._rng.random() < 2 / 3):
+            return rule
+        if has_own_motif(rule) and self._rng.random() < 0.9:
             return rule
         sources: list[_Source] = [rule, *MOTIFS]
         rates = [(self._hits[x, rule] + 0.25) / (self._draws[x] + 1) for x in sources]
@@ -173,11 +192,15 @@ class _KernelCheck:
         weights[0] *= len(MOTIFS) / 2
         return self._rng.choices(sources, weights)[0]
 
-    def _try(self, example: Example, plans: int) -> set[Rule]:
+    def _try(self, example: Example, effort: _Effort) -> set[Rule]:
         """Count the example's plans, and give the rules that any of them exercised."""
         exercised: set[Rule] = set()
+
+        def wanted() -> list[Rule]:
+            return [x for x in self._wanted() if effort is _FOR_FEW or x not in exercised]
+
         traced = list(dict.fromkeys([*self._rules, *self._outside(self._book)]))
-        found = outcomes(example, self._book, traced, self._wanted, self._worker, self._rng, plans)
+        found = outcomes(example, self._book, traced, wanted, self._worker, self._rng, effort.plans)
         for outcome in found:
             self._fired.update(outcome.fired)
             if outcome.failure:
@@ -185,7 +208,7 @@ class _KernelCheck:
             else:
                 self._counts.update(dict.fromkeys(outcome.exercised, len(example.runs)))
                 exercised.update(outcome.exercised)
-            if not self._wanted():
+            if set(wanted()).isdisjoint(outcome.fired):
                 break
         return exercised
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from saturant.engine.tolerance.columns import STEPS, partition
 from saturant.frontends.common import columns
 from saturant.frontends.common.columns import Column, Rows
 from saturant.graph.dtypes import NUMBERS, DType, Scalar
@@ -17,7 +18,6 @@ from saturant.graph.sizes.expr import Size, evaluate_shape, symbols_of
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.generate import motifs
 from saturant.tools.generate.draft import Unpredictable
-from saturant.tools.tolerance.columns import STEPS, partition
 
 _ROW_COUNTS = (1, 2, 5, 17, 40)
 

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from hypothesis import strategies as st
 
+from saturant.engine.tolerance.estimates import Estimate
 from saturant.graph.dtypes import FLOATS, SIGNED, Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, symbol, symbols_of
 from saturant.tools.generate import arrays
 from saturant.tools.generate.draft import Draft, Run, Unpredictable
-from saturant.tools.tolerance.estimates import Estimate
 
 _T = TypeVar("_T")
 
@@ -43,6 +43,8 @@ class SeededDraft(Draft):
         super().__init__(cast(st.DrawFn, self._sample), bindings, special)
         self.wanted_sizes: list[int] = []
         """Sizes that a rule mentions, which are drawn often."""
+        self.words: frozenset[str] = frozenset()
+        """Those of the rule for which the present step is drawn."""
         self.outputs: list[int] = []
         """Tensors that must be outputs even if something uses them."""
         self.has_infinities = False
@@ -108,6 +110,10 @@ class SeededDraft(Draft):
     def _sample(self, strategy: Any) -> Any:
         """The steps draw only from `sampled_from`."""
         return self.rng.choice(getattr(strategy, "wrapped_strategy", strategy).elements)
+
+    def names(self, words: str) -> bool:
+        """Whether that rule has all of some words."""
+        return self.words.issuperset(words.split())
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.rng.getrandbits(32))

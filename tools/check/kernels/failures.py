@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from saturant.backends.binding import Binder
+from saturant.engine.tolerance.estimates import Estimate
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
@@ -18,7 +19,6 @@ from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.kernels.trials import Failure
 from saturant.tools.check.lowered.running import as_program
 from saturant.tools.generate.draft import Run, Unpredictable, predict
-from saturant.tools.tolerance.estimates import Estimate
 
 #: How many smaller programs are tried.
 _ATTEMPTS = 30

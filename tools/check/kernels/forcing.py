@@ -106,7 +106,8 @@ class Forcing:
                 inner = (x for x in atom.args if x.sort in (Sort.Memory, Sort.Element))
                 node = (name.rstrip("0123"), tuple(values[x] for x in inner))
                 for position, way in enumerate(self._ways[eclass]):
-                    if name not in _WAYS or (way.constructor, way.children) == node:
+                    children = () if way.constructor == "Resident" else way.children
+                    if name not in _WAYS or (way.constructor, children) == node:
                         yield eclass, position
 
     def force(self, rules: Iterable[Rule], rng: random.Random) -> Choice:

@@ -24,6 +24,7 @@ from saturant.graph.ops.elementwise import FUNCTIONS, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap, shape_index
+from saturant.tools.check.instances.branches import numbers_of
 from saturant.tools.check.kernels import columns
 from saturant.tools.check.kernels.draft import SeededDraft
 from saturant.tools.generate import motifs
@@ -111,9 +112,16 @@ def _literals(rule: Rule) -> Iterator[Any]:
 
 
 def mentioned_sizes(rule: Rule) -> list[int]:
-    """The whole numbers in a rule's query and their neighbours, for guards that compare sizes."""
-    numbers = (x for x in _literals(rule) if type(x) is int and 1 < x < MAX_ELEMENTS)
+    """The whole numbers that a rule names or computes, and their neighbours."""
+    found = dict.fromkeys([*_literals(rule), *numbers_of(rule.query + rule.actions)])
+    numbers = (x for x in found if type(x) is int and 1 < x < MAX_ELEMENTS)
     return [size for x in numbers for size in (x, x, x + 1, x - 1)]
+
+
+def words_of(rule: Rule) -> frozenset[str]:
+    """The tables, helpers and functions that a rule names."""
+    names = (atom.symbol.name for atom in rule.query + rule.actions)
+    return frozenset([*names, *(x for x in _literals(rule) if isinstance(x, str))])
 
 
 def mentioned_dtypes(rule: Rule) -> list[DType]:
@@ -157,7 +165,7 @@ def _elementwise(d: SeededDraft, hole: _Hole, x: int, operand: _Operand) -> int:
         return d.cast(x, DType.f32)
     if isinstance(hole.literal, DType):
         return d.add(core.Cast(hole.literal), x)
-    if hole.literal is None and arity == 1 and d.chance(6):
+    if hole.literal is None and arity == 1 and d.chance(6) != d.names("cast-dtype"):
         return motifs.cast(d, x)
     fitting: Sequence[Any] = [f for f in FUNCTIONS.values() if f.arity == arity]
     fitting = [f for f in fitting if d.dtype(x) in f.dtypes] or fitting

@@ -16,9 +16,14 @@ from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
 from saturant.graph.target import Target
-from saturant.tools.check.kernels import cascades, columns
+from saturant.tools.check.kernels import blocks, cascades, columns
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
-from saturant.tools.check.kernels.patterns import Patterns, mentioned_dtypes, mentioned_sizes
+from saturant.tools.check.kernels.patterns import (
+    Patterns,
+    mentioned_dtypes,
+    mentioned_sizes,
+    words_of,
+)
 from saturant.tools.check.lowered.running import expand
 from saturant.tools.check.opt_in import usual
 from saturant.tools.generate import arrays, motifs
@@ -125,9 +130,28 @@ def _residual(d: SeededDraft, x: int) -> int:
     return d.apply("Add", d.add(named.MatMul(), x, square), x)
 
 
+def _shared_epilogue(d: SeededDraft, x: int) -> int:
+    """What follows a product with short or long sums, and two more products need."""
+    rows, depth, width = d.extent(), d.choose([3, 17, 24]), d.between(2, 9)
+    dtype = d.dtype(d.among(x, FLOATS))
+    y = d.add(named.MatMul(), d.variable(dtype, (rows, depth)), d.leaf(dtype, (depth, width)))
+    y = d.apply(d.choose(["Add", "Mul", "Max"]), y, d.leaf(dtype, (width,)))
+    _keep(d, d.add(named.MatMul(), y, d.leaf(dtype, (width, d.between(1, 9)))))
+    return _consume(d, motifs.matmul(d, y))
+
+
 def _stored_reshape(d: SeededDraft, x: int) -> int:
     x = d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x)
     return _keep(d, motifs.reshape(d, x))
+
+
+def _regrouped_rows(d: SeededDraft, x: int) -> int:
+    """An output that merges the leading axes of something computed, or splits its last."""
+    first, second, width = (d.between(2, 6) for _ in range(3))
+    x = d.variable(d.dtype(d.among(x, FLOATS)), (first, second, 2 * width))
+    x = d.apply("Sub", x, d.add(core.Reduce("Max", (2,)), x)) if d.chance(2) else d.apply("Neg", x)
+    shapes = (first * second, 2 * width), (first, second, 2, width)
+    return _keep(d, d.reshape(x, d.choose(shapes)))
 
 
 def _bands(d: Draft, x: int) -> int:
@@ -159,7 +183,7 @@ MOTIFS: tuple[Motif, ...] = (
     *(motifs.dense, motifs.attention, motifs.root_mean_square, motifs.normalise, motifs.contract),
     *(_formula_mask, motifs.lookup, motifs.diamond, motifs.index, columns.chain),
     cascades.cascade,
-    *(_several_results, _two_layers, _residual),
+    *(_several_results, _two_layers, _residual, _shared_epilogue),
 )
 
 
@@ -181,7 +205,22 @@ def _preparation(composes_views: bool, folds: bool) -> RuleBook:
 def _motif_for(rule: Rule) -> Motif | None:
     """What to draw for a rule whose facts are too far from tensors for its patterns to serve."""
     names = {atom.symbol.name for atom in rule.query}
-    return _residual if {"streamed", "follows-product"} <= names else cascades.motif_for(rule)
+    if motif := blocks.motif_for(rule):
+        return motif
+    if {"streamed", "follows-product"} <= names:
+        return _residual
+    if {"is-reshape", "inverse", "Flat"} <= words_of(rule):
+        return _regrouped_rows
+    if "formula-depth" in names:
+        return _formula_mask
+    if {"shared", "is-broadcast"} <= names and vocab.UNFOLDABLE.name not in names:
+        return _shared_mask
+    is_shared_epilogue = "shared" in names and names & {"follows-product", "dear"}
+    return _shared_epilogue if is_shared_epilogue else cascades.motif_for(rule)
+
+
+def has_own_motif(rule: Rule) -> bool:
+    return _motif_for(rule) is not None
 
 
 def draw_example(
@@ -204,6 +243,7 @@ def draw_example(
         start = d.choose(d.results) if d.chance(4) else x
         step = partial(patterns.plant, source) if isinstance(source, Rule) else source
         own = _motif_for(source) if isinstance(source, Rule) else None
+        d.words = words_of(source) if isinstance(source, Rule) else frozenset()
         x = d.extend(own or step, start)
     outputs = list(dict.fromkeys([x, *d.outputs, *d.unused()]))
     outputs += [d.choose(sorted(d.ranges)) for _ in range(d.choose([0, 0, 0, 1, 2]))]

@@ -10,6 +10,7 @@ from saturant.backends.binding import Binder
 from saturant.driver.sizing import with_counts
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import RuleBook, is_required
+from saturant.engine.tolerance.compare import assert_all_match
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import RuleError
 from saturant.graph.plan import KernelPlan
@@ -18,10 +19,9 @@ from saturant.tools.check.kernels.programs import Example
 from saturant.tools.check.lowered.running import Plans, with_aliases
 from saturant.tools.check.lowered.worker import Hang, RunFailure, WorkerProcess
 from saturant.tools.check.opt_in import usual
-from saturant.tools.tolerance.compare import assert_all_match
 
 #: How many rules get a node forced into one plan.
-_FORCED = 6
+_FORCED = 12
 
 
 @dataclass(frozen=True, eq=False)

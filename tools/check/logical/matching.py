@@ -8,27 +8,27 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from saturant.engine.egraph.egraph import EGraph, Snapshot
 from saturant.engine.egraph.scheduler import Scheduler
+from saturant.engine.judging.sides import Sides
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Kind, Rule, RuleAtom, Sort, Term
 from saturant.engine.language.rulebook import RuleBook, is_required
 from saturant.engine.logical.space import ENode, tensor_nodes
+from saturant.engine.tolerance.definitions import operation
+from saturant.engine.tolerance.estimates import needed
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
-from saturant.graph.sizes.expr import symbols_of
 from saturant.tools.check.instances.goals import is_fact, logical_rules, suppliers
 from saturant.tools.check.instances.solver import Instance
-from saturant.tools.tolerance.definitions import operation
-from saturant.tools.tolerance.estimates import needed
 
 #: Limits for rules that derive facts without end, and for patterns that match in many ways.
 _BUDGET = Budget(nodes=50_000, seconds=math.inf, matches=50_000)
@@ -36,30 +36,10 @@ _MAX_FIRINGS, _FIRINGS_PER_INSTANCE = 2000, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
-    """One firing, as a program of its own that holds both sides."""
+class Match(Sides):
+    """One firing, with the instance that it came from."""
 
-    nodes: tuple[Node, ...]
-    values: dict[Term, Any]
-    """Each variable's value. A tensor's is its position among the nodes."""
-    instance: Instance
-    matched: tuple[int, ...]
-    """The tensors that the query found, as against those that the actions built."""
-    elements: Mapping[int, Array] = field(default_factory=dict)
-    """The constants at which the rule looked. It says nothing of other values for these."""
-
-    @cached_property
-    def leaves(self) -> list[int]:
-        """The inputs and constants, whose elements are free unless `elements` has them."""
-        return [
-            at for at, n in enumerate(self.nodes) if isinstance(n.op, core.Input | core.Constant)
-        ]
-
-    @cached_property
-    def symbols(self) -> set[str]:
-        """The symbolic sizes in its types and attributes."""
-        sizes = [size for node in self.nodes for size in node.type.shape]
-        return symbols_of(*sizes).union(*(node.op.symbols() for node in self.nodes))
+    instance: Instance = field(kw_only=True)
 
 
 @lru_cache(256)
@@ -186,7 +166,7 @@ class Matcher:
         positions: dict[Term, int] = {}
         values |= {term: build(term) for term in classes if term.sort is Sort.Tensor}
         matched = tuple(sorted(values[term] for term in self._matched))
-        return Match(tuple(builder.nodes), values, instance, matched, elements)
+        return Match(tuple(builder.nodes), values, matched, elements, instance=instance)
 
 
 def _canonical(matches: list[Match]) -> Iterator[Match]:

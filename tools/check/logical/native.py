@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from saturant.engine.judging import coarse
+from saturant.engine.judging.filling import filled
+from saturant.engine.judging.sides import Violation
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule, Sort
+from saturant.engine.tolerance.estimates import Estimate, Estimator, Undefined
+from saturant.engine.tolerance.promises import CLOSE, Assignment, within
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
@@ -15,12 +24,7 @@ from saturant.graph.ops import core
 from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, symbols_of
 from saturant.tools.check.instances import samples
 from saturant.tools.check.instances.palette import SYMBOLS, Typical
-from saturant.tools.check.logical import coarse
-from saturant.tools.check.logical.filling import filled
-from saturant.tools.check.logical.judging import Violation
 from saturant.tools.check.logical.matching import Match
-from saturant.tools.tolerance.estimates import Estimate, Estimator, Undefined
-from saturant.tools.tolerance.promises import CLOSE, Assignment, within
 
 _SIZES = Typical.fromkeys(SYMBOLS, 13)
 
@@ -48,39 +52,59 @@ def work(match: Match) -> int:
     return max(evaluate(node.type.elements, _SIZES) for node in match.nodes)
 
 
-def run_natively(rule: Rule, match: Match, rng: np.random.Generator) -> Violation | None:
-    """Compare what the rule creates or folds, lowered, with the reference's left side."""
-    for atom in rule.actions:
-        if atom.symbol in (vocab.UNION, vocab.FOLDED):
-            left, right = (match.values[term] for term in (atom.args[0], atom.args[-1]))
-            try:
-                trial = filled(match, samples.MODERATE[0], _SIZES, rng)
-                violation = _compare(match, left, right, atom.symbol is vocab.FOLDED, trial, rule)
-            except Undefined:
-                continue
-            if violation:
-                return violation
-    return None
+class _Case(NamedTuple):
+    """A tensor that a firing creates or folds, with values for its leaves."""
+
+    match: Match
+    left: int
+    right: int
+    folds: bool
+    trial: Assignment
+    wanted: Estimate
+    other: Estimate
 
 
-def _compare(
-    match: Match, left: int, right: int, folds: bool, trial: Assignment, rule: Rule
+def run_natively(
+    rule: Rule, matches: Sequence[Match], rng: np.random.Generator
 ) -> Violation | None:
+    """Compare what some firings create or fold, lowered, with the reference's left sides."""
+    cases = []
+    atoms = [atom for atom in rule.actions if atom.symbol in (vocab.UNION, vocab.FOLDED)]
+    for match, atom in itertools.product(matches, atoms):
+        left, right = (match.values[term] for term in (atom.args[0], atom.args[-1]))
+        with suppress(Undefined):
+            trial = filled(match, samples.MODERATE[0], _SIZES, rng)
+            estimator = partial(Estimator, match.nodes, trial.symbols, exact=False, finite=True)
+            wanted = estimator().run(left, trial.leaves)
+            other = estimator(native=True).run(right, trial.leaves)
+            cases.append(
+                _Case(match, left, right, atom.symbol is vocab.FOLDED, trial, wanted, other)
+            )
+    return _first_wrong(rule, cases) if cases else None
+
+
+def _first_wrong(rule: Rule, cases: Sequence[_Case]) -> Violation | None:
+    """They run as one program. If that cannot run, each is tried alone."""
     from saturant.backends.cpu.guards import MemoryFault
     from saturant.tools.check.lowered.running import run_lowered
 
-    estimator = partial(Estimator, match.nodes, trial.symbols, exact=False, finite=True)
-    wanted = estimator().run(left, trial.leaves)
-    other = estimator(native=True).run(right, trial.leaves)
-    graph, inputs = _program(match, right, trial)
-    root = graph.outputs[0].node
-    folded = {root} if folds and graph.nodes[root].inputs else set()
+    graph, inputs = _program(cases)
+    roots = (port.node for port, case in zip(graph.outputs, cases, strict=True) if case.folds)
     try:
-        (result,) = run_lowered(graph, inputs, folded)
-    except MemoryFault as fault:
-        return Violation(match, f"as native code, {fault}", trial)
+        results = run_lowered(graph, inputs, {root for root in roots if graph.nodes[root].inputs})
     except Exception as error:  # A compile would meet it too, once it chose the rule's result.
-        return Violation(match, f"lowering the right side raised {error!r}", trial)
+        if len(cases) > 1:
+            return next(filter(None, (_first_wrong(rule, [case]) for case in cases)), None)
+        is_fault = isinstance(error, MemoryFault)
+        problem = (
+            f"as native code, {error}" if is_fault else f"lowering the right side raised {error!r}"
+        )
+        return Violation(cases[0].match, problem, cases[0].trial)
+    return next(filter(None, map(partial(_compare, rule), cases, results)), None)
+
+
+def _compare(rule: Rule, case: _Case, result: Array) -> Violation | None:
+    match, left, _, folds, trial, wanted, other = case
     with np.errstate(all="ignore"):
         actual = Estimate(result, other.radii)
         if coarse.is_coarse(rule) and not folds:
@@ -95,15 +119,17 @@ def _compare(
     return Violation(match, "the right side is wrong once it is lowered", trial, results)
 
 
-def _program(match: Match, root: int, trial: Assignment) -> tuple[Graph, list[Array]]:
-    builder, inputs = Builder(), []
-    positions: list[int] = []
-    for at, node in enumerate(match.nodes):
-        if isinstance(node.op, core.Input):
-            inputs.append(trial.leaves[at])
-            positions.append(builder.input(f"x{at}", node.type))
-        elif isinstance(node.op, core.Constant):
-            positions.append(builder.constant(trial.leaves[at]))
-        else:
-            positions.append(builder.add(node.op, *(positions[x] for x in node.inputs)))
-    return builder.finish([("y", positions[root])]), inputs
+def _program(cases: Sequence[_Case]) -> tuple[Graph, list[Array]]:
+    builder, inputs, roots = Builder(), list[Array](), []
+    for case in cases:
+        positions: list[int] = []
+        for at, node in enumerate(case.match.nodes):
+            if isinstance(node.op, core.Input):
+                positions.append(builder.input(f"x{len(inputs)}", node.type))
+                inputs.append(case.trial.leaves[at])
+            elif isinstance(node.op, core.Constant):
+                positions.append(builder.constant(case.trial.leaves[at]))
+            else:
+                positions.append(builder.add(node.op, *(positions[x] for x in node.inputs)))
+        roots.append(positions[case.right])
+    return builder.finish((f"y{number}", root) for number, root in enumerate(roots)), inputs

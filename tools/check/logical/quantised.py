@@ -9,22 +9,31 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from saturant.engine.language.model import Rule, Sort, Term, Variable
 from saturant.engine.language.rulebook import RuleBook
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
+from saturant.graph.errors import RuleError
 from saturant.graph.ops import core, windows
 from saturant.graph.sizes.expr import Shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, TensorType
 from saturant.tools.check.instances.goals import Goal
 from saturant.tools.check.instances.solver import Instance, add_leaf
+from saturant.tools.check.instances.survey import LONG
 from saturant.tools.check.logical.matching import Matcher
 from saturant.tools.generate.arrays import with_size
 
 _NO_GOAL = Goal({}, (), (), frozenset(), frozenset(), (), {}, frozenset(), ordered=False)
 _BATCH, _MOST_BATCHES = 64, 20
+
+#: After so many batches, a rule that is seldom needed makes do with the instances that it has.
+_USUAL_BATCHES = 3
+
+#: About so many tensors lie on the two sides.
+_WEIGHT = 50
 
 
 def reads_quantised(rule: Rule) -> bool:
@@ -69,11 +78,16 @@ class _Product(Instance):
     seed: float
     convolves: bool
     sizes: tuple[int, ...]
+    depths: tuple[int, ...] = (4, 8)
+
+    @property
+    def weight(self) -> int:
+        return _WEIGHT
 
     def add_to(self, builder: Builder) -> dict[Term, int]:
         rng = random.Random(self.seed)
         draft = _ProductDraft(builder, rng)
-        (m, n), k = rng.sample(self.sizes, 2), rng.choice((4, 8))
+        (m, n), k = rng.sample(self.sizes, 2), rng.choice(self.depths)
         if self.convolves:
             image = draft.operand((rng.choice((1, 2)), k // 2, m + 2), False, is_single=True)
             op = windows.Conv((rng.choice((1, 2)),), (rng.choice((1, 2)),), 1)
@@ -86,25 +100,54 @@ class _Product(Instance):
         return {Variable(0, Sort.Tensor): root}
 
 
+def _convolves(rule: Rule) -> bool:
+    return any(atom.symbol.name == "Conv" for atom in rule.query)
+
+
+@lru_cache(64)
+def _firing(
+    rule: Rule, rules: tuple[Rule, ...], sizes: tuple[int, ...], seed: str
+) -> list[Instance]:
+    """Those of a batch on which a rule fires. All the rules behind its facts draw on the same."""
+    rng = random.Random(seed)
+    batch: list[Instance] = [
+        _Product(_NO_GOAL, {}, {}, (), rng.random(), _convolves(rule), sizes) for _ in range(_BATCH)
+    ]
+    try:
+        fired = Matcher(rule, RuleBook(rules, {})).matches(batch)
+    except RuleError:
+        return batch
+    return list(dict.fromkeys(match.instance for match in fired))
+
+
 class QuantisedInstances:
     """As `Instances`. With `through`, those on which the rule fires only with that one's help."""
 
     def __init__(self, rule: Rule, book: RuleBook, ragged: bool, through: Rule | None) -> None:
-        self._convolves = any(atom.symbol.name == "Conv" for atom in rule.query)
+        self._rule, self._rules, self._convolves = rule, book.rules, _convolves(rule)
         self._sizes = (7, 19, 70) if ragged else (2, 3, 4)
         others = replace(book, rules=tuple(x for x in book.rules if x is not through))
         self._unaided = Matcher(rule, others) if through else None
 
-    def generate(self, count: int, seed: int) -> Iterator[Instance]:
-        rng = random.Random(seed)
-        for _ in range(_MOST_BATCHES + count // 8):
-            batch = [
-                _Product(_NO_GOAL, {}, {}, (), rng.random(), self._convolves, self._sizes)
-                for _ in range(_BATCH)
-            ]
+    def ordinary(self, count: int) -> list[Instance]:
+        return []
+
+    def edges(self, fuel: int, allowance: int) -> Iterator[Instance]:
+        """Long sums. The rule fires on about one product in three."""
+        for seed in range(6 if allowance and not self._unaided else 0):
+            yield _Product(_NO_GOAL, {}, {}, (), seed, self._convolves, (1, 2), (LONG,))
+
+    def others(self, seed: int) -> Iterator[Instance]:
+        found = 0
+        for number in range(_MOST_BATCHES):
+            if self._unaided and number >= _USUAL_BATCHES and found:
+                return
+            batch = _firing(self._rule, self._rules, self._sizes, f"{seed} {number}")
             fired = self._unaided.matches(batch) if self._unaided else ()
             unaided = {match.instance for match in fired}
-            yield from (instance for instance in batch if instance not in unaided)
+            aided = [instance for instance in batch if instance not in unaided]
+            found += len(aided)
+            yield from aided
 
     def simpler(self, instance: Instance) -> Iterator[Instance]:
         return iter(())

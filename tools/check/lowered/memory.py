@@ -42,7 +42,9 @@ def _constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Arra
         type = plan.graph.nodes[tensor].type
         real = pack(np.ones(evaluate_shape(type.shape, {}), bool), type, plan.target)
         held = poison(len(data) + GUARD_BYTES)
-        np.copyto(held[: len(data)], data, where=np.repeat(real, type.dtype.bytes))
+        # Codes share their bytes with the padding, which so cannot be poisoned.
+        where = np.repeat(real, type.dtype.bytes) if real.dtype == bool else np.True_
+        np.copyto(held[: len(data)], data, where=where)
         yield tensor, held
 
 

@@ -1,0 +1,1 @@
+"""Tests what one firing of a rule concludes, on values for its tensors."""

@@ -1,0 +1,1 @@
+"""Finds rules: `saturant discover`."""

@@ -1,0 +1,1 @@
+"""What is proved of single elements: their dtypes, their arithmetic and the guards on them."""

@@ -1,0 +1,1 @@
+"""Tensors of any rank and any extents, as functions from an index to an element."""
