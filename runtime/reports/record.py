@@ -9,6 +9,8 @@ from typing import Any
 from saturant.graph.plan import RuleUse
 
 FORMAT = 1
+NATIVE = "native"
+"""The device of a branch or a loop whose control is in machine code."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,13 @@ class PlanRecord:
     def rules_fired(self) -> dict[str, int]:
         """The matches of each optimising rule that had any."""
         return {rule.name: rule.matches for rule in self.rules if rule.matches}
+
+    @property
+    def python_tasks(self) -> tuple[str, ...]:
+        """The name of each task for which a call stops in Python, those in bodies included."""
+        launches = (launch for launch in self.launches if launch.device != NATIVE)
+        own = (k.ops[0] for launch in launches for k in launch.kernels if k.kind == "task")
+        return (*own, *(name for region in self.regions for name in region.plan.python_tasks))
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON's types. It holds no timings, so equal plans give equal dicts."""
