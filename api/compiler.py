@@ -38,6 +38,7 @@ def compile(
     debug: str | Iterable[str] = (),
     ops: Mapping[str, Callable[..., Any]] | None = None,
     dynamic_shapes: Any = None,
+    seed: int | None = None,
     progress: Progress | None = None,
 ) -> Program:
     """Compile a model or a function. One program serves every value of its symbolic dimensions.
@@ -75,6 +76,8 @@ def compile(
             reuse, with poisoned buffers and guard bytes).
         ops: For a PyTorch operator, by "namespace::name", a NumPy function to trace in its place.
         dynamic_shapes: For a module, `torch.export`'s argument of that name.
+        seed: For a model that draws random numbers. Each call draws afresh, and programs with one
+            seed draw the same in their first calls, in their second, and so on.
         progress: Called with a short description of each step as it starts.
 
     Raises:

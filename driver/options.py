@@ -15,6 +15,7 @@ from saturant.graph.errors import OptionError, suggest
 from saturant.graph.objective import Objective
 from saturant.graph.schedule import DEBUG_MODES, PLANNERS, Policy
 from saturant.graph.target import CUDA, EXTENDED_TARGETS, GPU_TARGETS, TARGETS
+from saturant.runtime.seeds import checked_seed
 
 StrPath: TypeAlias = str | os.PathLike[str]
 ShapeHint: TypeAlias = int | tuple[int, int, int]
@@ -66,6 +67,7 @@ class Options:
     debug: str | Iterable[str] = ()
     ops: Mapping[str, Callable[..., Any]] | None = None
     dynamic_shapes: Any = None
+    seed: int | None = None
 
     pinned: Mapping[str, int] = field(init=False)
     """The dimensions that `shapes` fixes."""
@@ -106,6 +108,7 @@ class Options:
             # What was given is held as it was read, so that `replace` reads no file again.
             "cost": objective,
             "rules": rules,
+            "seed": checked_seed(self.seed),
             "without": without,
             "force": force,
             "forced": force,
@@ -125,7 +128,9 @@ class Options:
     def as_data(self) -> dict[str, Any]:
         """What a saved program keeps. It names no rule file, and its cost has no function."""
         budget = {"budget": asdict(self.budget)} if self.budget != Budget() else {}
-        return {x: getattr(self, x) for x in _PLAIN} | budget | {"cost": as_data(self.objective)}
+        seed = {} if self.seed is None else {"seed": self.seed}
+        plain = {x: getattr(self, x) for x in _PLAIN}
+        return plain | budget | seed | {"cost": as_data(self.objective)}
 
 
 KEYWORDS = [option.name for option in fields(Options) if option.init]

@@ -36,6 +36,7 @@ from saturant.graph.objective import MEASURED, MEMORY
 from saturant.runtime.calling import TensorInfo
 from saturant.runtime.program import CompiledProgram, Origin
 from saturant.runtime.reports.report import PlanReport
+from saturant.runtime.seeds import Seeds
 from saturant.system.forks import collector_paused
 from saturant.system.json_files import is_json
 from saturant.system.progress import Progress, quiet, timed
@@ -332,7 +333,7 @@ def _cached(loaded: Loaded, cache: Cache) -> CompiledProgram:
 
 def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> CompiledProgram:
     graph, options = loaded.model.graph, loaded.options
-    inputs = tuple(TensorInfo.of(graph, port) for port in graph.inputs)
+    inputs = tuple(TensorInfo.of(graph, port) for port in graph.arguments)
     outputs = tuple(TensorInfo.of(graph, port) for port in graph.outputs)
     kept = graph if options.target == REFERENCE else replace(graph, constants={})
     unsaved = {"cost": options.objective, "target": options.target, "cache": options.cache}
@@ -342,7 +343,8 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
         device = getattr(getattr(executable, "device", None), "number", None)
         compile = partial(compile_variant, options, sizes, device, rules=loaded.rules)
         origin = replace(origin, variants=ModelVariants(loaded.model.reread, compile, kept))
-    return CompiledProgram(executable, loaded.model.convention, inputs, outputs, report, origin)
+    convention, seeds = loaded.model.convention, Seeds.of(graph, options.seed)
+    return CompiledProgram(executable, convention, inputs, outputs, report, origin, seeds)
 
 
 def _outside_rules(options: Options) -> dict[str, str]:

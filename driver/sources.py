@@ -55,7 +55,7 @@ class Model:
     @classmethod
     def of(cls, graph: Graph) -> Model:
         """A graph that takes its inputs by position or name, with no examples."""
-        return cls(graph, ByName(port.name for port in graph.inputs), {})
+        return cls(graph, ByName(port.name for port in graph.arguments), {})
 
     @property
     def is_outline(self) -> bool:
@@ -147,7 +147,7 @@ def load_source(
         graph = read(Path(os.fsdecode(source)), pinned, formats)
     else:
         graph = _convert(source, pinned)
-    convention = ByName(port.name for port in graph.inputs)
+    convention = ByName(port.name for port in graph.arguments)
     reread = case_reader(source, pinned) if source is not graph and may_vary(graph) else None
     return Model(graph, convention, convention.match(*arguments) if arguments else {}, reread)
 

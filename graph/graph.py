@@ -13,6 +13,10 @@ from saturant.graph.ops.lists import At
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.types import TensorType
 
+#: The last input of a graph that draws random numbers, which the program gives and not its caller.
+#: It is a u64[2]: a seed, and the number of the call.
+SEED = "#seed"
+
 
 @dataclass(frozen=True)
 class Node:
@@ -108,6 +112,15 @@ class Graph:
     A call that shares it starts with that input in the output's first corner.
     """
     header: ModelHeader | None = None
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.inputs) and self.inputs[-1].name == SEED
+
+    @property
+    def arguments(self) -> tuple[Port, ...]:
+        """The inputs that a caller gives."""
+        return self.inputs[:-1] if self.is_random else self.inputs
 
     @property
     def aliased(self) -> list[tuple[int, int]]:

@@ -13,6 +13,7 @@ from saturant.graph.errors import InputError, OptionError
 from saturant.graph.graph import Graph
 from saturant.runtime.calling import ByName, Convention, TensorInfo, selected
 from saturant.runtime.reports.report import PlanReport
+from saturant.runtime.seeds import Seeds
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
@@ -64,6 +65,8 @@ class CompiledProgram(RunsCompiled):
     outputs: tuple[TensorInfo, ...]
     plan: PlanReport
     origin: Origin
+    seeds: Seeds | None = None
+    """If it draws random numbers."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The one output or a tuple of them; a traced function's result keeps its structure."""
@@ -82,13 +85,14 @@ class CompiledProgram(RunsCompiled):
 
     def time_launches(self, feeds: Mapping[str, Any]) -> list[float]:
         """Run once, and give the seconds that each launch of the plan took."""
-        return self._measurable().profile(self._arrays(feeds))
+        return self._measurable().profile(self.seeded(self._arrays(feeds)))
 
     def time_kernels(self, feeds: Mapping[str, Any]) -> list[float]:
         """Run once, and divide each launch's seconds among its kernels as their blocks took."""
         from saturant.runtime.reports.profile import describe_trace
 
-        profile = describe_trace(self.plan, self._measurable().trace(self._arrays(feeds)))
+        arrays = self.seeded(self._arrays(feeds))
+        profile = describe_trace(self.plan, self._measurable().trace(arrays))
         return [
             launch.seconds * kernel.seconds / (sum(launch.busy) or 1)
             for launch in profile.launches
@@ -100,7 +104,7 @@ class CompiledProgram(RunsCompiled):
         from saturant.runtime.rebalance import traces
         from saturant.runtime.reports.profile import describe_trace
 
-        arrays = self.convention.flatten(args, kwargs)
+        arrays = self.seeded(self.convention.flatten(args, kwargs))
         profile = describe_trace(self.plan, traces(self._measurable(), arrays)[0])
         return replace(profile, files=(*self.origin.files, *filter(None, [self.origin.saved_at])))
 
@@ -111,10 +115,16 @@ class CompiledProgram(RunsCompiled):
         """
         from saturant.runtime.rebalance import rebalanced
 
-        found = rebalanced(self._measurable(), self.plan, self.convention.flatten(args, kwargs))
+        arrays = self.seeded(self.convention.flatten(args, kwargs))
+        found = rebalanced(self._measurable(), self.plan, arrays)
         return replace(self, executable=found[0], plan=found[1]) if found else self
 
+    def seeded(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        """What `executable` takes for the next call with these inputs."""
+        return arrays if self.seeds is None else [*arrays, next(self.seeds)]
+
     def _run(self, arrays: Sequence[Any]) -> list[Array]:
+        arrays = self.seeded(arrays)
         try:
             return self.executable.run(arrays)
         except InputError as error:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 #: The options that enter a key in another form.
 _KEYED_APART = ("shapes", "rules", "rule_paths", "without", "force", "threads", "cost")
 #: With them, those that do not change what is made of a graph.
-_UNKEYED = (*_KEYED_APART, "cache", "ops", "dynamic_shapes")
+_UNKEYED = (*_KEYED_APART, "seed", "cache", "ops", "dynamic_shapes")
 #: The budgets that run out at the same point in every compile, as those of time do not.
 _COUNTED_LIMIT = re.compile(r"budget of [\d,.e+]+ (nodes|matches|iterations)")
 

@@ -59,7 +59,10 @@ class Scope(Protocol):
         graph: onnx.GraphProto,
         host: ShapeEvaluator,
         capture: Callable[[Tensor], Tensor] = ...,
+        iteration: Tensor | None = None,
     ) -> Scope: ...
+
+    def seed(self) -> Tensor: ...
 
     def translate(self, arguments: Sequence[Value]) -> list[Value]: ...
 

@@ -72,7 +72,8 @@ class CaseReader:
         try:
             self._translated(model := self._edited(case), case, measures=False)
         except DataNeeded as error:
-            return [inputs_of(model.graph)[position].name for position in error.inputs()]
+            positions = error.inputs()  # The seed's is after those of the model's inputs.
+            return [x.name for at, x in enumerate(inputs_of(model.graph)) if at in positions]
         except CallNeeded:
             pass
         return []

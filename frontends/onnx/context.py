@@ -81,6 +81,7 @@ class Context:
     fixed: dict[str, int] = field(default_factory=dict)
     """The symbolic dimensions of inputs that can have only one size."""
     _nodes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    _draws: Iterator[int] = field(default_factory=itertools.count)
 
     def importing(self, imports: Iterable[onnx.OperatorSetIdProto]) -> Context:
         """With the opsets that a model or a function names."""
@@ -103,6 +104,10 @@ class Context:
     def count_node(self) -> None:
         many = f"the model has more than {MAX_NODES} nodes, with its functions written out"
         require(next(self._nodes) <= MAX_NODES, many)
+
+    def count_draw(self) -> int:
+        """A number that no other random node has."""
+        return next(self._draws)
 
     def function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self.functions.get((node.domain, node.op_type, node.overload))
@@ -150,5 +155,5 @@ class Context:
 
 
 def is_expanded(schema: onnx.defs.OpSchema) -> bool:
-    """Whether an operator can enter by the standard's function. These need what is refused."""
-    return has_body(schema) and schema.name not in ("Bernoulli", "SequenceMap")
+    """Whether an operator can enter by the standard's function. This one needs what is refused."""
+    return has_body(schema) and schema.name != "SequenceMap"

@@ -18,6 +18,7 @@ from saturant.frontends.onnx.files import data_files, read_model, type_named
 from saturant.frontends.onnx.header import declared, header_of
 from saturant.frontends.onnx.operators import (
     control,
+    draws,
     elementwise,
     indexing,
     linear,
@@ -38,7 +39,7 @@ from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded
-from saturant.graph.graph import Graph
+from saturant.graph.graph import SEED, Graph
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.substitution import Substitution
@@ -47,7 +48,7 @@ from saturant.graph.types import TensorType
 #: What exporters write for a dimension with no name. It is no promise that two are equal.
 _PLACEHOLDERS = ("?", "*", "-1", "None")
 _FAMILIES = (
-    *(contrib, control, elementwise, indexing, linear, quantised, recurrent, reductions),
+    *(contrib, control, draws, elementwise, indexing, linear, quantised, recurrent, reductions),
     *(resize, sampling, selecting, sequences, shapes, signals, windows),
 )
 CONVERTERS: Mapping[str, Converter] = {
@@ -111,6 +112,7 @@ def translate(
     for value, shape in zip(inputs, pin(list(map(dimensions, inputs)), pinned), strict=True):
         with place(f"input {value.name!r}"):
             builder.source = name = str(value.name)
+            require(name != SEED, "that name is kept for the seed of random numbers")
             type = type_named(value.type.tensor_type.elem_type)
             node = builder.input(name, TensorType(narrow.carrier(type), shape))
             tensors.append(narrow.typed(Tensor(builder, node), type))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import onnx
 
+from saturant.frontends.common.draws import derived
 from saturant.frontends.onnx import bodies, narrow
 from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.context import MAX_DEPTH, MAX_ELEMENTS, Context, operator_of, place
@@ -14,10 +16,13 @@ from saturant.frontends.onnx.files import initialisers_of, read_tensor
 from saturant.frontends.onnx.order import in_order, node_name
 from saturant.frontends.onnx.shape_values import ShapeEvaluator
 from saturant.frontends.onnx.values import Items, Value, each
+from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
+from saturant.graph.graph import SEED
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import format_shape
+from saturant.graph.types import TensorType
 
 
 def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -43,9 +48,11 @@ class GraphScope:
         depth: int = 0,
         outer: GraphScope | None = None,
         capture: Callable[[Tensor], Tensor] = lambda x: x,
+        seed: Callable[[], Tensor] | None = None,
     ) -> None:
         self.host, self.context, self.depth = host, context, depth
         self._graph, self._outer, self._capture = graph, outer, capture
+        self._seed = cache(seed or self._seed_input)
         self._values: dict[str, Value] = {}
         self._initialisers = initialisers_of(graph)
         require(depth <= MAX_DEPTH, f"subgraphs are nested more than {MAX_DEPTH} deep")
@@ -56,9 +63,26 @@ class GraphScope:
         graph: onnx.GraphProto,
         host: ShapeEvaluator,
         capture: Callable[[Tensor], Tensor] = lambda x: x,
+        iteration: Tensor | None = None,
     ) -> GraphScope:
-        """The scope of a subgraph, whose nodes go to this host's builder."""
-        return GraphScope(graph, host, self.context, self.depth + 1, self, capture)
+        """The scope of a subgraph, whose nodes go to this host's builder.
+
+        A loop's body is given the number of its `iteration`, so that each draws afresh.
+        """
+
+        def seed() -> Tensor:
+            outer = capture(self.seed())
+            return outer if iteration is None else derived(outer, iteration.cast(DType.u64))
+
+        return GraphScope(graph, host, self.context, self.depth + 1, self, capture, seed)
+
+    def seed(self) -> Tensor:
+        """The input `SEED`, as it is in this graph. A model has it once a node has asked."""
+        return self._seed()
+
+    def _seed_input(self) -> Tensor:
+        builder = self.host.builder
+        return Tensor(builder, builder.input(SEED, TensorType(DType.u64, (2,))))
 
     def translate(self, arguments: Sequence[Value]) -> list[Value]:
         """The graph's outputs for these inputs."""
@@ -141,7 +165,8 @@ class GraphScope:
         source: str,
     ) -> list[Value | None]:
         context = self.context.calling(function, source)
-        scope = GraphScope(bodies.instance(function, node), self.host, context, self.depth)
+        graph = bodies.instance(function, node)
+        scope = GraphScope(graph, self.host, context, self.depth, seed=self.seed)
         outputs = iter(scope.translate([x for x in inputs if x is not None]))
         self.host.builder.source = source
         return [next(outputs) if name else None for name in node.output]

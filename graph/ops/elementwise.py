@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -66,6 +66,31 @@ def _pow(a: Array, b: Array) -> Any:
     return np.where(b < 0, np.where((a == 1) | (a == -1), unit, 0), np.power(a, np.maximum(b, 0)))
 
 
+#: Threefry-2x32-20, of Salmon, Moraes, Dror and Shaw: the rotations of each four rounds, and the
+#: constant that makes the key's third word.
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24)) * 2 + ((13, 15, 26, 6),)
+_PARITY = 0x1BD11BDA
+
+
+def threefry(counter: Sequence[Any], key: Sequence[Any]) -> tuple[Any, Any]:
+    """Two random words from two pairs of u32, in any type that has the operators."""
+    keys = [*key, key[0] ^ key[1] ^ _PARITY]
+    a, b = counter[0] + keys[0], counter[1] + keys[1]
+    for step, rotations in enumerate(_ROTATIONS, 1):
+        for rotation in rotations:
+            a = a + b
+            b = (b << rotation | b >> 32 - rotation) ^ a
+        a, b = a + keys[step % 3], b + (keys[(step + 1) % 3] + step)
+    return a, b
+
+
+def _threefry(a: Array, b: Array) -> Any:
+    counter, key = ([x.astype(np.uint32), (x >> 32).astype(np.uint32)] for x in (a, b))
+    low, high = (x.astype(np.uint64) for x in threefry(counter, key))
+    return high << 32 | low
+
+
+_RANDOM = "64 random bits for the counter a and the key b, by Threefry-2x32-20"
 _DIV = "a / b; integers truncate, a/0 is 0, MIN/-1 is MIN"
 _REMAINDER = "the remainder with {}'s sign; integer a%0 is 0"
 _BEFORE = "a < b, for a place and its row's end; a product may skip the terms that it makes zero"
@@ -126,6 +151,7 @@ _ROWS = [
     Function("BitwiseXor", 2, INTEGERS, np.bitwise_xor, 1, "a ^ b"),
     Function("ShiftLeft", 2, INTEGERS, np.left_shift, 2, "a << b; 0 if b is out of range"),
     Function("ShiftRight", 2, INTEGERS, np.right_shift, 2, "a >> b; a's sign if b is out of range"),
+    Function("Threefry", 2, frozenset({DType.u64}), _threefry, 70, _RANDOM),
     _continuous("Where", 3, ALL, np.where, 1, "b where a is true, otherwise c", ulps=0),
 ]
 

@@ -32,7 +32,7 @@ def as_data(convention: Convention) -> tuple[Any, ...]:
 
 def from_data(data: tuple[Any, ...], graph: Graph) -> Convention:
     if data[0] == _NAMES:
-        return ByName(port.name for port in graph.inputs)
+        return ByName(port.name for port in graph.arguments)
     if data[0] == _MODULE:
         return _SavedModule(data[1:])
     from saturant.frontends.numpy import Traced

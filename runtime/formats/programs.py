@@ -25,6 +25,7 @@ from saturant.runtime.calling import TensorInfo
 from saturant.runtime.formats import codec, container, conventions, images
 from saturant.runtime.program import CompiledProgram, Origin
 from saturant.runtime.reports.record import PlanRecord
+from saturant.runtime.seeds import Seeds
 from saturant.system.version import __version__
 from saturant.system.writing import require_unread, write_file
 
@@ -107,7 +108,8 @@ def read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> Compiled
     convention = conventions.from_data(record["convention"], executable.graph)
     origin = Origin(source, options, record.get("rules"))
     report = replace(report, threads=threads)
-    return CompiledProgram(executable, convention, inputs, outputs, report, origin)
+    seeds = Seeds.of(executable.graph, options.get("seed"))
+    return CompiledProgram(executable, convention, inputs, outputs, report, origin, seeds)
 
 
 def _require_usable(record: dict[str, Any], name: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from saturant.backends.cpu.scalar.values import Value, outlined
 from saturant.graph.dtypes import SIGNED, DType
+from saturant.graph.ops.elementwise import threefry
 
 
 def sign(a: Value) -> Value:
@@ -52,6 +53,12 @@ def shift_right(a: Value, b: Value) -> Value:
     if a.dtype in SIGNED:
         return a >> _unsigned(b).at_most(a.width - 1)
     return (a >> (b & (a.width - 1))).where(b >= a.width, 0)
+
+
+def random_bits(a: Value, b: Value) -> Value:
+    counter, key = ([y.convert("trunc", DType.u32) for y in (x, x >> 32)] for x in (a, b))
+    low, high = (x.convert("zext", DType.u64) for x in threefry(counter, key))
+    return high << 32 | low  # type: ignore[no-any-return]
 
 
 def power(a: Value, b: Value) -> Value:

@@ -75,6 +75,7 @@ EMITTERS: dict[str, Emitter] = {
     "BitwiseXor": operator.xor,
     "ShiftLeft": integers.shift_left,
     "ShiftRight": integers.shift_right,
+    "Threefry": integers.random_bits,
     "Where": lambda condition, a, b: b.where(condition, a),
 }
 

@@ -140,6 +140,20 @@ GENERIC T Pow(T a, T b) {
 GENERIC T ShiftLeft(T a, T b) { return Bits<T>(b) < 8 * sizeof(T) ? T(Word<T>(a) << b) : T(0); }
 GENERIC T ShiftRight(T a, T b) { return Bits<T>(b) < 8 * sizeof(T) ? T(a >> b) : T(-negative(a)); }
 
+DEVICE u64 Threefry(u64 counter, u64 key) {
+    const u32 keys[] = {u32(key), u32(key >> 32), u32(key) ^ u32(key >> 32) ^ 0x1BD11BDAu};
+    const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+    u32 a = u32(counter) + keys[0], b = u32(counter >> 32) + keys[1];
+#pragma unroll
+    for (u32 round = 1; round <= 20; round++) {
+        const int rotation = rotations[(round - 1) % 8];
+        a += b;
+        b = (b << rotation | b >> (32 - rotation)) ^ a;
+        if (round % 4 == 0) a += keys[round / 4 % 3], b += keys[(round / 4 + 1) % 3] + round / 4;
+    }
+    return u64(b) << 32 | a;
+}
+
 DEVICE f32 widen(bf16 a) { return from_bits<f32>(u32(a.bits) << 16); }
 
 #ifndef EMULATED

@@ -11,7 +11,7 @@ from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.graph.definitions.functions import Acosh, Asinh, Atanh
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
-from saturant.graph.notation.tensor import Tensor, scalar, where
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op, require
 from saturant.graph.tasks import numerics
@@ -82,16 +82,6 @@ def _is_inf(call: OnnxCall) -> Tensor:
     return found if call["detect_negative"] else found & (call.x > 0)
 
 
-def _dropout(call: OnnxCall) -> list[Tensor]:
-    call.allow("ratio", "seed")
-    if (training := call.optional("training_mode")) is not None:
-        ratio, trains = call.optional("ratio"), call.known(training, "training_mode").any()
-        drops = trains and (ratio is None or call.known(ratio, "ratio").any())
-        require(not drops, "training_mode=True is not supported: it draws random numbers")
-    mask = scalar(call.builder, 1, DType.bool if call.version >= 10 else call.x.dtype)
-    return [call.x, mask.broadcast(call.x.shape)]
-
-
 def _activate(function: Callable[..., Tensor], attributes: str, call: OnnxCall) -> Tensor:
     return function(call.x, *(call[name] for name in attributes.split()))
 
@@ -136,7 +126,6 @@ CONVERTERS: dict[str, Converter] = {
     "CastLike": lambda call: _cast(call, narrow.type_of(call.inputs[1])),
     "Clip": _clip,
     "Div": functools.partial(_divide, "Div"),
-    "Dropout": _dropout,
     "Gelu": lambda call: call.x.then(call.choose("approximate", _GELUS)),
     "IsInf": _is_inf,
     "Max": lambda call: _fold("Max", call),

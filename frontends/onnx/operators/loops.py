@@ -56,7 +56,8 @@ class Iteration:
 
     def translate(self) -> None:
         form, count = self.form, len(self.form.carried)
-        outputs = self.body.translate(self._arguments())
+        number, arguments = self._arguments()
+        outputs = self.body.translate(arguments, number)
         require(len(outputs) >= count + form.is_counted, "its body has too few outputs")
         if form.is_counted:
             flag = condition(outputs.pop(0))
@@ -86,7 +87,8 @@ class Iteration:
     def outputs(self) -> list[Tensor]:
         return [*self.carried, *self.stacked, *self.flag]
 
-    def _arguments(self) -> list[Tensor]:
+    def _arguments(self) -> tuple[Tensor, list[Tensor]]:
+        """The iteration's number, and what the body is given."""
         form, closure, declared = self.form, self.body.closure, inputs_of(self.body.graph)
         skipped = 2 * form.is_counted
         wanted = skipped + len(form.carried) + len(form.scanned)
@@ -108,7 +110,7 @@ class Iteration:
                 else:
                     sizes.append(closure.inside(size))
             arguments.append(closure.argument(str(value.name), x.dtype, tuple(sizes)))
-        return arguments
+        return number, arguments
 
     def _number(self, name: str) -> Tensor:
         closure = self.body.closure

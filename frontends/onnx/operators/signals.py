@@ -47,7 +47,8 @@ def _dft(call: OnnxCall) -> Tensor:
 
 def _stft(call: OnnxCall) -> Tensor:
     x, window = call.x, call.optional("window")
-    require(x.rank == 3 and (window is None or window.rank == 1), "takes signals of rank 3")
+    x = layout.trailed(x, 1) if x.rank == 2 else x  # PyTorch's exporter leaves out the parts.
+    require(x.rank == 3 and (window is None or window.rank == 1), "takes signals of rank 2 or 3")
     step, length = _number(call, "frame_step"), _number(call, "frame_length")
     if length is None:
         length = x.shape[1] if window is None else window.shape[0]

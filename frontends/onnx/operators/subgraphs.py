@@ -37,10 +37,12 @@ class Subgraph:
         self.host = ShapeEvaluator(self.closure.builder)
         self._call, self._source = call, call.builder.source
 
-    def translate(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def translate(
+        self, arguments: Sequence[Tensor], iteration: Tensor | None = None
+    ) -> list[Tensor]:
         """Its outputs for these inputs."""
         with place(f"its {self.name}"):
-            scope = self._call.scope.inner(self.graph, self.host, self._capture)
+            scope = self._call.scope.inner(self.graph, self.host, self._capture, iteration)
             try:
                 values = scope.translate(arguments)
             except DataNeeded as error:  # A captured input's position is its outer node, inverted.
