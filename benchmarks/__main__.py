@@ -12,10 +12,10 @@ from benchmarks import jagged
 from benchmarks.chart import chart
 from benchmarks.compiles import fresh
 from benchmarks.report import markdown
-from benchmarks.workloads import fusion, minilm
+from benchmarks.workloads import fusion, minilm, speech
 from benchmarks.workloads.exports import Unavailable
 from benchmarks.workloads.models import HELD_OUT, LONG_GPT2, MOBILENET, MODELS
-from benchmarks.workloads.workload import MAX_ERROR, measure
+from benchmarks.workloads.workload import measure
 from saturant.backends.cpu.host import default_threads
 from saturant.tools.bench.timing import Method
 
@@ -25,6 +25,8 @@ WORKLOADS = {
     "resnet-50-fast": partial(MODELS["resnet-50"].workload, math="fast"),
     "distilgpt2-long": LONG_GPT2.workload,
     "mobilenet-v2": MOBILENET.workload,
+    **{name: partial(speech.piper, voice) for name, voice in speech.VOICES.items()},
+    **{name: partial(speech.kokoro, name) for name in speech.KOKORO_FILES},
     "gelu-norm": fusion.gelu_norm,
     "masked-softmax": fusion.masked_softmax,
 }
@@ -37,6 +39,9 @@ def main() -> int:
     parser.add_argument("--threads", type=int, help="by default, every usable core")
     parser.add_argument("--rounds", type=int, default=Method.rounds, help="turns for each runtime")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios too")
+    parser.add_argument(
+        "--quick", action="store_true", help="time no compile, and no peer but onnxruntime"
+    )
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(NAMES):
         parser.error(f"there is no workload {name!r}; they are {', '.join(NAMES)}")
@@ -54,7 +59,9 @@ def main() -> int:
         print(f"measuring {name}", file=sys.stderr)
         try:
             # No workload's threads or memory outlive it.
-            outcomes[name] = fresh(measure, WORKLOADS[name], arguments.threads, method)
+            outcomes[name] = fresh(
+                measure, WORKLOADS[name], arguments.threads, method, arguments.quick
+            )
         except Unavailable as error:
             print(f"skipped {name}: {error}", file=sys.stderr)
     if not outcomes:
@@ -62,8 +69,8 @@ def main() -> int:
     print(markdown(outcomes))
     if arguments.chart:
         arguments.chart.write_text(chart(outcomes))
-    errors = [error for outcome in outcomes.values() for error in outcome.errors.values()]
-    return int(max(errors) >= MAX_ERROR or status == 1)
+    is_wrong = any(max(x.errors.values()) >= x.max_error for x in outcomes.values())
+    return int(is_wrong or status == 1)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import platform
 import subprocess
 import sys
@@ -40,12 +41,16 @@ def _ratio(a: int, b: int) -> str:
     return f"{a / b:.3f}" if b else "-"
 
 
+def _seconds(seconds: float) -> str:
+    return "-" if math.isnan(seconds) else f"{seconds:.2f} s"
+
+
 def _compile_figures(outcome: Outcome) -> dict[str, str]:
     total = outcome.plan.summary
     kinds = [kernel.kind for launch in outcome.plan.launches for kernel in launch.kernels]
     return {
-        "cold compile": f"{outcome.compile_seconds:.2f} s",
-        "from the cache": f"{outcome.cached_seconds:.2f} s",
+        "cold compile": _seconds(outcome.compile_seconds),
+        "from the cache": _seconds(outcome.cached_seconds),
         "kernels": f"{total.kernels} ({total.distinct_kernels} distinct)",
         "encode": _of_kind(kinds, "encode"),
         "copy": _of_kind(kinds, "copy"),
@@ -90,7 +95,8 @@ def markdown(outcomes: Mapping[str, Outcome]) -> str:
         "inside if it runs between the first contraction and the last.",
         table(("workload", "input", "error", *runtimes), _cases(outcomes, runtimes)),
         "Times are minimum / median in ms, and in brackets that minimum over saturant's. The error "
-        "is saturant's relative L2 error against onnxruntime with its optimisations off.",
+        "is saturant's relative L2 error against onnxruntime with its optimisations off. For "
+        "Kokoro it is the mean difference of the spectra, in decibels.",
         *sorted(absent),
     ]
     return "\n\n".join(paragraphs)

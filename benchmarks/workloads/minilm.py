@@ -16,10 +16,10 @@ SIZES = ((1, 1), (1, 16), (3, 37), (1, 128), (8, 128))
 TIMED_SIZES = ((1, 16), (1, 128), (8, 128))
 
 
-def download() -> Path:
-    """The model's file, which is fetched only if it is not in the Hugging Face cache."""
-    cached = try_to_load_from_cache(REPOSITORY, FILE)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(REPOSITORY, FILE))
+def download(repository: str = REPOSITORY, file: str = FILE) -> Path:
+    """A published file, which is fetched only if it is not in the Hugging Face cache."""
+    cached = try_to_load_from_cache(repository, file)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
 
 
 def sentences(batch: int, length: int) -> dict[str, Array]:

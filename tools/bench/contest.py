@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,7 @@ from saturant.tools.bench.peers import Feeds, Runner
 from saturant.tools.bench.timing import Method, Timing, difference, race
 
 OURS = "saturant"
+scaled_difference = partial(difference, scaled=True)
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,14 @@ class Result:
 
 
 def contest(
-    runners: Mapping[str, Runner], feeds: Feeds, expected: Sequence[Array], method: Method
+    runners: Mapping[str, Runner],
+    feeds: Feeds,
+    expected: Sequence[Array],
+    method: Method,
+    error: Callable[[Sequence[Array], Sequence[Array]], float] = scaled_difference,
 ) -> dict[str, Result]:
     """Check and time each of `runners`, one of which is `OURS`."""
-    errors = {name: difference(run(feeds), expected, scaled=True) for name, run in runners.items()}
+    errors = {name: error(run(feeds), expected) for name, run in runners.items()}
     timings = race({name: partial(run, feeds) for name, run in runners.items()}, method)
     return {
         name: Result(errors[name], timing, timing.minimum / timings[OURS].minimum)

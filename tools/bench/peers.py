@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -56,17 +56,17 @@ PEERS: Mapping[str, Callable[[StrPath, int], Runner]] = {
 
 
 def open_peers(
-    model: StrPath, threads: int, feeds: Feeds
+    model: StrPath, threads: int, feeds: Feeds, names: Iterable[str] = PEERS
 ) -> tuple[dict[str, Runner], dict[str, str]]:
     """The peers that can run the model on `feeds`, and for each of the others the reason."""
     ready: dict[str, Runner] = {}
     absent: dict[str, str] = {}
-    for name, open_peer in PEERS.items():
+    for name in names:
         if importlib.util.find_spec(name) is None:
             absent[name] = "not installed"
             continue
         try:
-            runner = open_peer(model, threads)
+            runner = PEERS[name](model, threads)
             runner(feeds)
         except Exception as error:  # Peers share no narrower base class.
             absent[name] = "failed: " + " ".join(str(error).split())[:200]

@@ -1,0 +1,84 @@
+"""The published files of two text-to-speech models: Piper's voices, and Kokoro."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workloads.minilm import download
+from benchmarks.workloads.workload import Case, Workload
+from saturant.graph.dtypes import Array
+
+PIPER, KOKORO = "rhasspy/piper-voices", "onnx-community/Kokoro-82M-v1.0-ONNX"
+VOICES = {
+    "piper": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+    "piper-high": "en/en_GB/cori/high/en_GB-cori-high.onnx",
+}
+KOKORO_FILES = {"kokoro": "onnx/model.onnx", "kokoro-quantised": "onnx/model_quantized.onnx"}
+
+#: "The train leaves at noon." and "If the rain has stopped by then, we can walk along the river to
+#: the old bridge, and be home before dark."
+TEXTS = {
+    "short": "ðə tɹˈeɪn lˈiːvz æt nˈuːn.",  # noqa: RUF001
+    "long": "ɪf ðə ɹˈeɪn hæz stˈɑːpt baɪ ðˈɛn, wiː kæn wˈɔːk əlˈɔŋ ðə ɹˈɪvɚ "  # noqa: RUF001
+    "tə ðɪ ˈoʊld bɹˈɪdʒ, ænd biː hˈoʊm bᵻfˌɔːɹ dˈɑːɹk.",  # noqa: RUF001
+}
+
+#: Samples in a frame of a spectrum, which are 43 ms of Kokoro's.
+FRAME = 1024
+BANDS = 32
+#: The power in a bin of noise that is 80 dB below full scale.
+SILENCE = 4e-6
+MAX_SPECTRAL_ERRORS = {"kokoro": 3.0, "kokoro-quantised": 4.0}
+
+
+def piper_feeds(voice: str, phonemes: str, noise: Sequence[float] = (0, 0)) -> dict[str, Array]:
+    """As Piper's client makes them: a start, a pad after each phoneme, and an end."""
+    ids = json.loads(download(PIPER, f"{voice}.json").read_text("utf-8"))["phoneme_id_map"]
+    tokens = [n for phoneme in f"^{'_'.join(['', *phonemes, '$'])}" for n in ids[phoneme]]
+    return {
+        "input": np.array([tokens], np.int64),
+        "input_lengths": np.array([len(tokens)], np.int64),
+        "scales": np.array([noise[0], 1, noise[1]], np.float32),
+    }
+
+
+def piper(voice: str, folder: Path) -> Workload:
+    """With its noise scaled to 0, so that the outputs can be compared. It is still drawn."""
+    cases = (Case(label, piper_feeds(voice, text)) for label, text in TEXTS.items())
+    return Workload(download(PIPER, voice), tuple(cases), max_error=1e-3)
+
+
+def kokoro_feeds(phonemes: str) -> dict[str, Array]:
+    """The voice is a random one. Of the first 20 seeds, this one's sound has the lowest peak."""
+    ids = json.loads(download(KOKORO, "tokenizer.json").read_text("utf-8"))["model"]["vocab"]
+    return {
+        "input_ids": np.array([[0, *(ids[phoneme] for phoneme in phonemes), 0]], np.int64),
+        "style": np.random.default_rng(17).normal(0, 0.15, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+
+
+def levels(sound: Array) -> Array:
+    """The decibels in each band of each frame."""
+    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), FRAME)[:: FRAME // 4]
+    power = np.abs(np.fft.rfft(frames * np.hanning(FRAME))[:, 1:]) ** 2
+    return 10 * np.log10(power.reshape(len(frames), BANDS, -1).mean(-1) + SILENCE)
+
+
+def spectral_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The mean difference of `levels`. It is infinite for another length or a NaN."""
+    (a,), (e,) = actual, expected
+    if a.shape != e.shape or not np.isfinite(a).all():
+        return math.inf
+    return float(np.abs(levels(a) - levels(e)).mean())
+
+
+def kokoro(name: str, folder: Path) -> Workload:
+    cases = tuple(Case(label, kokoro_feeds(text)) for label, text in TEXTS.items())
+    path = download(KOKORO, KOKORO_FILES[name])
+    return Workload(path, cases, error=spectral_error, max_error=MAX_SPECTRAL_ERRORS[name])
