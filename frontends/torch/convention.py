@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from saturant.graph.errors import InputError, suggest
 from saturant.graph.tasks.pytorch import array_of, tensor_of
 
 _LEAF = pytree.tree_structure(0)
+
+_Gatherer: TypeAlias = Callable[[Any, list[Any]], None]
 
 
 class ArgumentLeaf(NamedTuple):
@@ -40,6 +43,30 @@ def _is_row(spec: Any) -> bool:
     return spec.type in (list, tuple) and all(child.is_leaf() for child in spec.children())
 
 
+def _is_keyed(spec: Any) -> bool:
+    """Whether it is TorchRec's column, or its columns by key."""
+    kind = spec.type
+    return str(kind.__module__).startswith("torchrec.") and hasattr(kind, "offsets_or_none")
+
+
+def _keyed_gatherer(spec: Any, path: str, wanted: Sequence[ArgumentLeaf]) -> _Gatherer:
+    """TorchRec keeps lengths or offsets, and the other once it is asked. A call may have either."""
+    fields = [name.removeprefix("_") for name in spec.type._fields]
+    rows = [(fields.index(name), name) for name in ("lengths", "offsets")]
+
+    def gather(given: Any, leaves: list[Any]) -> None:
+        parts = list(_parts(spec, given, path))
+        for at, name in rows:
+            parts[at] = None if wanted[at].is_fixed else getattr(given, name)()
+        for name, part, leaf in zip(fields, parts, wanted, strict=True):
+            if (part is None) != leaf.is_fixed:
+                having = "no " * leaf.is_fixed + name
+                raise InputError(f"the argument {path} must have {having}, like the example")
+        leaves += parts
+
+    return gather
+
+
 def _parts(spec: Any, given: Any, path: str) -> Sequence[Any]:
     """The children of a container that must have this structure."""
     if spec.type in (list, tuple):
@@ -57,6 +84,9 @@ def _parts(spec: Any, given: Any, path: str) -> Sequence[Any]:
             is_same = context == spec.context or hasattr(given, "_fields")
             if is_same and len(children) == spec.num_children:
                 return list(children)
+            if _is_keyed(spec):
+                keys = f"the keys {spec.context} in that order, not {context}"
+                raise InputError(f"the argument {path} must have {keys}")
         wanted = f"a {spec.type.__name__} like the example"
     sized = isinstance(given, list | tuple)
     found = f"a {type(given).__name__}{f' of {len(given)}' if sized else ''}"
@@ -64,20 +94,29 @@ def _parts(spec: Any, given: Any, path: str) -> Sequence[Any]:
     raise InputError(f"the argument {path} must be {wanted}, not {found}")
 
 
-def _gatherer(spec: Any, path: str) -> Callable[[Any, list[Any]], None]:
+def _gatherer(spec: Any, path: str, wanted: Sequence[ArgumentLeaf]) -> _Gatherer:
     """A function that adds an argument's leaves to a list."""
     if spec.is_leaf():
         return lambda given, leaves: leaves.append(given)
+    if _is_keyed(spec):
+        return _keyed_gatherer(spec, path, wanted)
     if _is_row(spec):
         return lambda given, leaves: leaves.extend(_parts(spec, given, path))
     keys = spec.context if spec.type is dict else range(spec.num_children)
-    inner = [_gatherer(x, f"{path}[{key!r}]") for key, x in zip(keys, spec.children(), strict=True)]
+    inner = _gatherers(spec.children(), [f"{path}[{key!r}]" for key in keys], wanted)
 
     def gather(given: Any, leaves: list[Any]) -> None:
         for function, part in zip(inner, _parts(spec, given, path), strict=True):
             function(part, leaves)
 
     return gather
+
+
+def _gatherers(
+    specs: Iterable[Any], paths: Iterable[str], wanted: Sequence[ArgumentLeaf]
+) -> list[_Gatherer]:
+    unread, pairs = iter(wanted), zip(specs, paths, strict=True)
+    return [_gatherer(spec, path, [*islice(unread, spec.num_leaves)]) for spec, path in pairs]
 
 
 def _nester(spec: Any, start: int = 0) -> Callable[[list[Any]], Any]:
@@ -220,8 +259,8 @@ class Calling:
         return [leaf.name for leaf in self.inputs if not leaf.is_fixed]
 
     @cached_property
-    def _gatherers(self) -> list[Callable[[Any, list[Any]], None]]:
-        return [_gatherer(spec, name) for name, spec in self.parameters.items()]
+    def _gatherers(self) -> list[_Gatherer]:
+        return _gatherers(self.parameters.values(), self.parameters, self.inputs)
 
     @cached_property
     def _nest(self) -> Callable[[list[Any]], Any]:

@@ -11,6 +11,7 @@ import re
 from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import torch
@@ -38,14 +39,17 @@ _ARGUMENT = re.compile(r"L(?:\[[^]]*\]|\.(?!size\()\w+)+")
 
 def _names(program: Any, inputs: Mapping[str, Any], parameters: Sequence[str]) -> dict[str, Size]:
     """Each way in which a guard may spell an int among the inputs, or an axis of one."""
-    args, kwargs = program.call_spec.in_spec.unflatten(list(inputs))
+    args, kwargs = (spec.children() for spec in program.call_spec.in_spec.children())
     paths = {f"L['flat_args'][{at}]": name for at, name in enumerate(inputs)}
-    for parameter, nest in zip(parameters, (*args, *kwargs.values()), strict=True):
+    unread = iter(inputs)
+    for parameter, spec in zip(parameters, (*args, *kwargs), strict=True):
         stem, _, number = parameter.rpartition("_")
         roots = [f"L[{parameter!r}]", f"L['kwargs'][{parameter!r}]", f"L[{stem!r}][{number}]"]
-        for path, name in pytree.tree_leaves_with_path(nest):
-            paths |= {root + pytree.keystr(path): name for root in roots}
-    # A stand-in for a class lacks its keys, but an input is named after its path.
+        own = list(islice(unread, spec.num_leaves))
+        with suppress(Exception):  # A class may raise anything at names in place of tensors.
+            for path, name in pytree.tree_leaves_with_path(spec.unflatten(own)):
+                paths |= {root + pytree.keystr(path): name for root in roots}
+    # Such a class gives no keys, and nor does a stand-in. But an input is named after its path.
     for path in _ARGUMENT.findall("\n".join(getattr(program, "_guards_code", ()))):
         name = "_".join(re.findall(r"\w+", path)[1:]).lower()
         if name in inputs:
