@@ -329,7 +329,8 @@ class Saturated:
 
 def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet) -> Saturated:
     """Apply the logical rules to a graph."""
-    return _saturate(for_rules(graph), book, budget, progress)
+    graph = for_rules(graph)
+    return _saturate(*with_expansions(graph, book) or (graph, book), budget, progress)
 
 
 def _saturate(

@@ -47,16 +47,27 @@ def for_rules(graph: Graph) -> Graph:
 
 
 def with_expansions(
-    graph: Graph, book: RuleBook, snapshot: Snapshot
+    graph: Graph, book: RuleBook, snapshot: Snapshot | None = None
 ) -> tuple[Graph, RuleBook] | None:
-    """What to saturate to expand the defined operations that rules built. None if none is new."""
+    """What to saturate to expand the defined operations that rules built. None if none is new.
+
+    Before any rule has run, those are the variants that they will build, which spares a restart.
+    """
+    wanted = _unwritten(graph, snapshot) if snapshot else _variants(graph)
     rules, known = [], {rule.name for rule in book.rules}
-    for op, types in sorted(set(_unwritten(graph, snapshot)), key=repr):
+    for op, types in sorted(set(wanted), key=repr):
         name = f"expand-{op.name}#{zlib.crc32(repr((op, types)).encode()):08x}"
         if name not in known:
             rules.append(_expansion(op, types, name))
             graph = _with_arithmetic(graph, definition(op, *types))
     return (graph, replace(book, rules=(*rules, *book.rules))) if rules else None
+
+
+def _variants(graph: Graph) -> Iterator[tuple[Defined, tuple[TensorType, ...]]]:
+    for node in graph.nodes:
+        if isinstance(node.op, Defined):
+            types = tuple(graph.nodes[x].type for x in node.inputs)
+            yield from ((variant, types) for variant in node.op.variants(*types))
 
 
 def _unwritten(

@@ -50,6 +50,10 @@ class Defined(Named):
         nodes = (graph.nodes[at] for at in varying(graph) if graph.nodes[at].inputs)
         return total(x.op.flops(x.type, *(graph.nodes[at].type for at in x.inputs)) for x in nodes)
 
+    def variants(self, *operands: TensorType) -> Iterable[Defined]:
+        """Other defined operations of the same operands, which a built-in rule offers for it."""
+        return ()
+
 
 @lru_cache(1024)
 def definition(op: Defined, *operands: TensorType | Splat) -> Graph:

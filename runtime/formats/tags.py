@@ -86,6 +86,7 @@ _CLASSES = {
     "named.AdaptiveAveragePool": "saturant.graph.definitions.windows:AdaptiveAveragePool",
     "named.AdaptiveMaxPool": "saturant.graph.definitions.windows:AdaptiveMaxPool",
     "named.ConvTranspose": "saturant.graph.definitions.windows:ConvTranspose",
+    "named.PhasedConvTranspose": "saturant.graph.definitions.windows:PhasedConvTranspose",
     "named.BatchNorm": "saturant.graph.definitions.norms:BatchNorm",
     "named.GroupNorm": "saturant.graph.definitions.norms:GroupNorm",
     "named.LRN": "saturant.graph.definitions.norms:LRN",

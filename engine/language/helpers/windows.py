@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
+from saturant.graph.definitions import windows as defined
 from saturant.graph.definitions.sampling import ROUNDINGS, Sampling
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.windows import window_counts
@@ -117,3 +118,17 @@ def channel_map(map: IndexMap) -> IndexMap | None:
 def column_shape(vector: Tensor, rank: int) -> Shape:
     """The shape of this rank that has a vector's elements along its first axis."""
     return (vector.elements, *[1] * (rank - 1))
+
+
+@helper()
+def has_phases(strides: Axes, dilations: Axes, weights: Tensor) -> bool:
+    """A ConvTranspose has a stride above 1, and at most 64 convolutions compute its phases."""
+    fits = len(strides) == len(dilations) == weights.rank - 2 > 0
+    return fits and defined.has_phases(strides, dilations, weights.shape[2:])
+
+
+@helper(cached=True)
+def is_crop(map: IndexMap) -> bool:
+    """The map reads a box of adjacent elements, with each axis in its place."""
+    offsets = (at - own for at, own in zip(map.index, shape_index(map.domain), strict=False))
+    return len(map.index) == len(map.domain) and not axes_of(*offsets) and not map.is_identity

@@ -227,7 +227,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
     **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
     "BatchNorm": _batch_norm,
-    "ConvTranspose": _conv_transpose,
+    **dict.fromkeys(("ConvTranspose", "PhasedConvTranspose"), _conv_transpose),
     "DepthToSpace": partial(_shuffle, True),
     "DequantizeLinear": partial(_linear, False),
     "GridSample": _grid_sample,
