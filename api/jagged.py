@@ -4,7 +4,14 @@ In a traced function they become part of its program. On plain columns NumPy com
 once, with nothing compiled.
 """
 
-from saturant.frontends.jagged.elements import bucketize, embedding_bag, hash, pool, segment_sum
+from saturant.frontends.jagged.elements import (
+    bucketize,
+    embedding_bag,
+    hash,
+    pool,
+    segment_sum,
+    softmax,
+)
 from saturant.frontends.jagged.layouts import (
     chunks,
     from_keyed,
@@ -44,6 +51,7 @@ __all__ = [
     "repeat_interleave",
     "segment_sum",
     "slice",
+    "softmax",
     "step",
     "to_padded_dense",
 ]

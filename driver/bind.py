@@ -80,7 +80,8 @@ def _prune(pattern: Any, is_bound: Iterator[bool]) -> Any:
     if not kept:
         return _BOUND
     if isinstance(pattern, Jagged):
-        return pattern if len(kept) == len(items) else next(iter(kept.values()))
+        parts = [*kept.values()]
+        return trees.refilled(pattern, parts) if len(parts) == len(items) else parts[0]
     if hasattr(pattern, "_fields"):
         return pattern._make(map(kept.get, items))
     return type(pattern)(kept if isinstance(pattern, dict) else kept.values())

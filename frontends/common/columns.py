@@ -173,6 +173,12 @@ def shortest(columns: Sequence[Column]) -> Tensor:
     return lengths[0]
 
 
+def longest(rows: Rows) -> Size:
+    """The length of the longest row, or 0 if there is none."""
+    most = rows.lengths.then(core.Reduce("Max", (0,))).apply("Max", 0)
+    return most.builder.count(most.node, ar.ceildiv(2 * rows.total, ar.maximum(rows.count, 1)))
+
+
 def guard(columns: Sequence[Column]) -> list[Column]:
     """The columns with each row cut to its least length in any of them. They share their rows."""
     least = shortest(columns)

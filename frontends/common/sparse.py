@@ -11,7 +11,7 @@ import numpy as np
 from saturant.frontends.common import columns
 from saturant.frontends.common.columns import Column, Rows
 from saturant.graph.builder import Builder
-from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array, DType, Scalar
+from saturant.graph.dtypes import ANY_FLOATS, FLOATS, HALVES, INTEGERS, Array, DType, Scalar
 from saturant.graph.errors import suggest
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Operand, Tensor, scalar, where
@@ -64,6 +64,21 @@ def forbid(flags: Tensor, rule: str = "") -> None:
     with blaming(builder, f"{builder.source}, where {rule}" if rule else builder.source):
         offsets = lengths.reshape(flags.shape or (1,)).then(jagged.Offsets(jagged.ANY_TOTAL))
         builder.require_valid(offsets.node, always=True)
+
+
+def sized(x: Tensor, size: Size, name: str, items: str) -> Tensor:
+    """A tensor with an element along its first axis for each of `size` items."""
+    differ = isinstance(size, int) and isinstance(x.shape[0], int) and size != x.shape[0]
+    require(not differ, f"{name} has {x.shape[0]} elements, but there are {size} {items}")
+    return x.resize(0, size)
+
+
+def in_rows(source: Column, rows: Rows, name: str, owner: str) -> Tensor:
+    """The values of a column that must have these rows."""
+    if source.rows is not rows:
+        lengths = sized(source.rows.lengths, rows.count, f"{name}.lengths", f"rows in {owner}")
+        forbid(~lengths.apply("Equal", rows.lengths), f"{name} must have the lengths of {owner}")
+    return source.values.resize(0, rows.total)
 
 
 def require_nonzero(divisor: Tensor, known: Array | None, count: Size = 1) -> None:
@@ -186,8 +201,16 @@ def length_guard(sources: Sequence[Column]) -> list[Column]:
 
 
 def sliced(source: Column, start: Operand, length: Operand | None) -> Column:
-    """At most `length` elements of each row, from position `start`."""
-    (rest,) = columns.take([source], [row_steps.DROP], [extent(start, "start")])
+    """At most `length` elements of each row, from position `start`, which may count back."""
+    step, rows = row_steps.DROP, source.rows
+    if isinstance(start, int) and start < 0:
+        step, start = row_steps.FLIPS["flip_before_and_after"], extent(-start, "start")
+    elif isinstance(start, Expr) or (isinstance(start, Tensor) and start.dtype.numpy.kind == "i"):
+        each = columns.per_row(rows, start)
+        start = where(each < 0, each + rows.lengths, each)
+    else:
+        start = extent(start, "start")
+    (rest,) = columns.take([source], [step], [start])
     if length is None:
         return rest
     return columns.take([rest], [row_steps.FLIPS["none"]], [extent(length, "length")])[0]
@@ -233,6 +256,26 @@ def hashed(x: Tensor, seed: int = 0) -> Tensor:
     for shift, multiplier in _ROUNDS:
         z = z.apply("BitwiseXor", z.apply("ShiftRight", shift)) * multiplier
     return z.apply("BitwiseXor", z.apply("ShiftRight", 31)).apply("ShiftRight", 1).cast(DType.i64)
+
+
+def fingerprints(strings: Column) -> Tensor:
+    """For each row of bytes, the wrapped sum of the hashes of 256 j + byte j, as a u64."""
+    placed = columns.positions(strings.rows) * 256 + strings.values.cast(DType.i64)
+    return columns.pool(Column(hashed(placed).cast(DType.u64), strings.rows), "Add")
+
+
+def softmax(source: Column) -> Tensor:
+    """The softmax of each row, and for vectors that of each of their components."""
+    values, rows = source.values, source.rows
+    wide = values.cast(DType.f32) if values.dtype in HALVES else values
+    wide = wide if wide.dtype in FLOATS else wide.cast(DType.f64)
+
+    def folded(x: Tensor, function: str) -> Tensor:
+        return columns.repeat(columns.pool(Column(x, rows), function), rows)
+
+    powers = (wide - folded(wide, "Max")).apply("Exp")
+    shares = powers / folded(powers, "Add")
+    return shares.cast(values.dtype) if values.dtype in HALVES else shares
 
 
 def pool(source: Column, mode: str, empty: Pad = 0) -> Tensor:

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
-from saturant.frontends.common.columns import Column
+import numpy as np
+
+from saturant.frontends.common import columns, sparse
+from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.common.sparse import Pad
 from saturant.frontends.numpy import arrow, trees
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter, lifter
+from saturant.frontends.numpy.values import NumpyValue
+from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Operand, Tensor
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size
@@ -20,9 +26,18 @@ def operation(name: str, *arguments: Any) -> AbstractContextManager[Lifter]:
     return lifter(name, *(x for _, x in trees.leaves(arguments, "")))
 
 
-def as_column(x: Any, name: str) -> Jagged:
-    """A column, or an Arrow array as one."""
-    column: Jagged = from_foreign(x, name)
+def _is_matrix(x: Any) -> bool:
+    return isinstance(x, np.ndarray | NumpyValue) and np.ndim(x) >= 2
+
+
+def as_column(lift: Lifter, x: Any, name: str) -> Jagged:
+    """A column, or an Arrow array or a matrix as one. Lists of a fixed size are traced as that."""
+    if _is_matrix(x):
+        even = columns.of_dense(lift.tensor(x, name))
+        lengths = sparse.grown_lengths(even.rows, DType.i32)
+        return unchecked(lift.array(even.values), lift.array(lengths))
+    is_fixed = arrow.is_array(x) and not arrow.is_ragged(x.type)
+    column: Jagged = from_foreign(x, name, np.int32 if is_fixed else None)
     require(isinstance(column, Jagged), f"{name} must be a Jagged, not a {type(x).__name__}")
     return column
 
@@ -37,12 +52,12 @@ class ColumnGroup:
 
     def __init__(self, lift: Lifter, given: Any) -> None:
         self._lift, self._is_list = lift, isinstance(given, list | tuple)
-        is_one = isinstance(given, Jagged) or arrow.is_array(given)
+        is_one = isinstance(given, Jagged) or arrow.is_array(given) or _is_matrix(given)
         kind = type(given).__name__
         require(self._is_list or is_one, f"columns must be a list of Jagged, not a {kind}")
         items = list(given) if self._is_list else [given]
         self.names = [f"columns[{at}]" for at in range(len(items))] if self._is_list else ["column"]
-        self.given = list(map(as_column, items, self.names))
+        self.given = list(map(partial(as_column, lift), items, self.names))
         self.columns = list(map(lift.column, self.given, self.names))
 
     def require_rows(self, count: Size | None = None, owner: str = "columns[0]") -> None:
@@ -53,6 +68,12 @@ class ColumnGroup:
             differ = isinstance(found, int) and isinstance(count, int) and found != count
             require(not differ, f"{name} has {found} rows, but {owner} has {count}")
             self._lift.builder.require_equal(count, found)
+
+    def shared(self) -> tuple[Rows, list[Tensor]]:
+        """The rows of columns that must have equal lengths, and the values of each."""
+        self.require_rows()
+        rows, pairs = self.columns[0].rows, zip(self.columns, self.names, strict=True)
+        return rows, [sparse.in_rows(x, rows, name, self.names[0]) for x, name in pairs]
 
     def each(self, given: Any, name: str) -> list[Any]:
         """One for each column, from those or from one for all."""
@@ -71,7 +92,7 @@ class ColumnGroup:
 
 def one_column(lift: Lifter, given: Any) -> tuple[Jagged, Column]:
     """The column of an operation that takes just one."""
-    column = as_column(given, "column")
+    column = as_column(lift, given, "column")
     return column, lift.column(column, "column")
 
 
@@ -85,7 +106,8 @@ def pad_of(lift: Lifter, given: Any, name: str = "pad_value") -> Pad:
 def for_rows(lift: Lifter, given: Any, name: str, column: Column) -> Operand:
     """One number, or one for each row."""
     value = lift.number(given, name)
-    if isinstance(value, Tensor) and value.rank == 1:
+    if isinstance(value, Tensor) and value.rank:
+        require(value.rank == 1, f"{name} must be one number, or one for each row")
         return sized(value, column.rows.count, name, "rows")
     return value
 
@@ -93,6 +115,14 @@ def for_rows(lift: Lifter, given: Any, name: str, column: Column) -> Operand:
 def sized(x: Tensor, size: Size, name: str, items: str) -> Tensor:
     """A vector with an element for each of `size` items."""
     require(x.rank == 1, f"{name} must have one axis, not {x.rank}")
-    differ = isinstance(size, int) and isinstance(x.shape[0], int) and size != x.shape[0]
-    require(not differ, f"{name} has {x.shape[0]} elements, but there are {size} {items}")
-    return x.resize(0, size)
+    return sparse.sized(x, size, name, items)
+
+
+def for_values(lift: Lifter, given: Any, name: str, rows: Rows, owner: str, empty: Any) -> Tensor:
+    """A number for each value in these rows: a vector, or a column that has them too."""
+    given = from_foreign(given, name)
+    if isinstance(given, Jagged):
+        values = sparse.in_rows(lift.column(given, name), rows, name, owner)
+    else:
+        values = lift.tensor(given, name, empty)
+    return sized(values, rows.total, name, "values")

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common import sparse
-from saturant.frontends.jagged.arguments import one_column, operation, pad_of, sized
+from saturant.frontends.common.columns import Column
+from saturant.frontends.jagged.arguments import as_jagged, for_values, one_column, operation, pad_of
 from saturant.frontends.numpy import Jagged
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter, as_array
@@ -54,6 +55,8 @@ def hash(x: Any, buckets: Any = None, seed: int = 0) -> Any:
 
     It is the top 63 bits of output number `seed` of SplitMix64, from the state x, modulo `buckets`.
     So it is the same for equal integers of any dtype, on any machine and in any version.
+
+    For one of Arrow's strings, x is the sum of `hash(256 * j + byte)` over its bytes, from j = 0.
     """
     with operation("hash", x, buckets) as lift:
         modulus = None if buckets is None else lift.number(buckets, "buckets")
@@ -69,7 +72,26 @@ def hash(x: Any, buckets: Any = None, seed: int = 0) -> Any:
             hashes = sparse.hashed(values, operator.index(seed))
             return hashes if modulus is None else hashes.apply("Mod", modulus)
 
-        return _mapped(lift, x, bucket)
+        return _mapped(lift, _fingerprinted(lift, from_foreign(x, "x")), bucket)
+
+
+def _fingerprinted(lift: Lifter, x: Any) -> Any:
+    """With an integer in place of each string."""
+    if not isinstance(x, Jagged) or not x.holds_text:
+        return x
+    if x.is_text:
+        return lift.array(sparse.fingerprints(lift.rows(x, "x")))
+    return unchecked(_fingerprinted(lift, x.values), x.lengths)
+
+
+def softmax(column: Jagged) -> Jagged:
+    """The softmax of each row, or of each component along a row of vectors.
+
+    Floats keep their dtype, and anything else gives float64.
+    """
+    with operation("softmax", column) as lift:
+        given, source = one_column(lift, column)
+        return as_jagged(lift, Column(sparse.softmax(source), source.rows), given.lengths)
 
 
 def pool(column: Jagged, mode: str = "sum", empty: Any = 0) -> Any:
@@ -91,13 +113,13 @@ def segment_sum(column: Jagged) -> Any:
 def embedding_bag(table: Any, column: Jagged, mode: str = "sum", weights: Any = None) -> Any:
     """For each row of ids, `table[ids]` pooled as by `pool`. An empty row gives zeros.
 
-    `weights` has a factor for each id, which is converted to the table's dtype.
+    `weights` has a factor for each id, as a vector or a column. It takes the table's dtype.
     """
     with operation("embedding_bag", table, column, weights) as lift:
         vectors, (_, ids) = lift.tensor(table, "table"), one_column(lift, column)
         factors = None
         if weights is not None:
-            factors = sized(lift.tensor(weights, "weights"), ids.rows.total, "weights", "ids")
+            factors = for_values(lift, weights, "weights", ids.rows, "column", vectors.dtype.numpy)
             is_safe = np.can_cast(factors.dtype.numpy, vectors.dtype.numpy, "same_kind")
             require(
                 is_safe, f"{factors.dtype.value} weights do not suit a {vectors.dtype.value} table"

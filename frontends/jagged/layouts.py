@@ -47,11 +47,15 @@ def positions(column: Jagged) -> Any:
         return lift.array(columns.positions(one_column(lift, column)[1].rows))
 
 
-def to_padded_dense(column: Jagged, width: Any, pad_value: Any = 0) -> Any:
-    """The array of the shape [B, width, ...] whose rows are these, cut or padded at the end."""
+def to_padded_dense(column: Jagged, width: Any = None, pad_value: Any = 0) -> Any:
+    """The array of the shape [B, width, ...] whose rows are these, cut or padded at the end.
+
+    By default the width is the length of the longest row.
+    """
     with operation("to_padded_dense", column, width, pad_value) as lift:
         _, source = one_column(lift, column)
-        size = sparse.extent(lift.number(width, "width"), "width")
+        given = columns.longest(source.rows) if width is None else lift.number(width, "width")
+        size = sparse.extent(given, "width")
         require(isinstance(size, int | Expr), "width must be an int or a size")
         assert isinstance(size, int | Expr)
         rows = columns.even_rows(source.values, source.rows.count, size)

@@ -13,6 +13,7 @@ from saturant.frontends.jagged.arguments import (
     ColumnGroup,
     as_jagged,
     for_rows,
+    for_values,
     one_column,
     operation,
     pad_of,
@@ -60,7 +61,7 @@ def flip_and_truncate(
         if adaptive_max_len is not None:
             adaptive = lift.number(adaptive_max_len, "adaptive_max_len")
         if adaptive_mask is not None:
-            flags = _flags(lift, adaptive_mask, "adaptive_mask")
+            flags = _flags(lift.tensor(adaptive_mask, "adaptive_mask", np.bool_), "adaptive_mask")
             group.require_rows(flags.shape[0], "adaptive_mask")
         group.require_rows()
         each = group.each(modes, "modes")
@@ -68,8 +69,7 @@ def flip_and_truncate(
         return group.result(cut, grown=pads is not None)
 
 
-def _flags(lift: Lifter, given: Any, name: str) -> Tensor:
-    flags = lift.tensor(given, name, np.bool_)
+def _flags(flags: Tensor, name: str) -> Tensor:
     require(flags.dtype not in ANY_FLOATS, f"{name} must hold bools, not {flags.dtype.value}")
     require(flags.rank == 1, f"{name} must have one axis, not {flags.rank}")
     return flags.cast(DType.bool)
@@ -80,19 +80,17 @@ def masked_select(columns: Jagged, mask: Any) -> Jagged: ...
 @overload
 def masked_select(columns: Sequence[Jagged], mask: Any) -> list[Jagged]: ...
 def masked_select(columns: Any, mask: Any) -> Any:
-    """The values whose flag is set, of columns with equal lengths. `mask` flags each value."""
+    """The values whose flag is set, of columns with equal lengths.
+
+    `mask` has a flag for each value, as a vector or as a column.
+    """
     with operation("masked_select", columns, mask) as lift:
         group = ColumnGroup(lift, columns)
         if not group.columns:
             return []
-        group.require_rows()
-        rows = group.columns[0].rows
-        for name, column in zip(group.names, group.columns, strict=True):
-            if column.rows is not rows:
-                differ = ~column.rows.lengths.resize(0, rows.count).apply("Equal", rows.lengths)
-                sparse.forbid(differ, f"{name} must have the lengths of columns[0]")
-        flags = sized(_flags(lift, mask, "mask"), rows.total, "mask", "values")
-        return group.result(select([c.values for c in group.columns], rows, flags))
+        rows, values = group.shared()
+        flags = for_values(lift, mask, "mask", rows, group.names[0], np.bool_)
+        return group.result(select(values, rows, _flags(flags, "mask")))
 
 
 def length_guard(columns: Sequence[Jagged]) -> list[Jagged]:
@@ -121,7 +119,7 @@ def slice(columns: Jagged, start: Any, length: Any = None) -> Jagged: ...
 @overload
 def slice(columns: Sequence[Jagged], start: Any, length: Any = None) -> list[Jagged]: ...
 def slice(columns: Any, start: Any, length: Any = None) -> Any:
-    """`row[start : start + length]` for each row. Both are one number, or one for each row."""
+    """`row[start:][:length]` for each row. Both are one number, or one for each row."""
     with operation("slice", columns, start, length) as lift:
         group = ColumnGroup(lift, columns)
         group.require_rows()

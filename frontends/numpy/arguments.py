@@ -150,7 +150,7 @@ def _shown(tree: Any) -> str:
     if isinstance(tree, Known):
         return tree.name
     if isinstance(tree, Jagged):
-        return "a Jagged"
+        return "strings" if tree.is_text else "a Jagged" + " of strings" * tree.holds_text
     if isinstance(tree, dict):
         return f"a dict with the keys {list(tree)}"
     if items is not None:
@@ -199,7 +199,9 @@ def match(pattern: Any, given: Any, path: str) -> Iterator[Array]:
 def _alike(a: Any, b: Any) -> bool:
     if hasattr(b, "_fields"):  # A saved program has the fields of a named tuple, but not its class.
         return bool(getattr(a, "_fields", None) == b._fields)
-    return isinstance(a, Jagged) if isinstance(b, Jagged) else type(a) is type(b)
+    if isinstance(b, Jagged):
+        return isinstance(a, Jagged) and (a.is_text, a.holds_text) == (b.is_text, b.holds_text)
+    return type(a) is type(b)
 
 
 def same(a: Any, b: Any) -> bool:

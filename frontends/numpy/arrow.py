@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from saturant.graph.errors import AllocationError, Error, InputError
 
 #: The most values in a list array that is not large.
 MAX_SMALL = 2**31 - 1
+
+#: What stands for a null value, if anything may.
+Null: TypeAlias = float | str | bytes | None
 
 
 def pyarrow() -> Any:
@@ -30,17 +33,33 @@ def is_array(x: Any) -> bool:
     return pa is not None and isinstance(x, (pa.Array, pa.ChunkedArray))
 
 
-def is_list(array: Any) -> bool:
-    pa = pyarrow()
-    return isinstance(array.type, (pa.ListType, pa.LargeListType))
+def _is(kind: Any, *names: str) -> bool:
+    return any(getattr(pyarrow().types, f"is_{name}")(kind) for name in names)
+
+
+def is_ragged(kind: Any) -> bool:
+    """Whether a type is of lists that may differ in length."""
+    return _is(kind, "list", "large_list", "list_view", "large_list_view")
+
+
+def is_list(kind: Any) -> bool:
+    return is_ragged(kind) or _is(kind, "fixed_size_list")
+
+
+def is_text(kind: Any) -> bool:
+    """Whether a type is of strings or byte strings, perhaps through a dictionary."""
+    if _is(kind, "dictionary"):
+        return is_text(kind.value_type)
+    forms = "{}", "large_{}", "{}_view"
+    names = (form.format(name) for form in forms for name in ("string", "binary"))
+    return _is(kind, "fixed_size_binary", *names)
 
 
 def holds_numbers(kind: Any) -> bool:
     """Whether a type is of numbers or bools, perhaps within lists."""
-    types = pyarrow().types
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+    if is_list(kind):
         return holds_numbers(kind.value_type)
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
+    return _is(kind, "integer", "floating", "boolean")
 
 
 def _chunks(array: Any) -> list[Any]:
@@ -72,55 +91,105 @@ def values_of(array: Any, name: str) -> Array:
         return _joined([_values(chunk, name, None) for chunk in _chunks(array)])
 
 
-def _values(array: Any, name: str, null: float | None) -> Array:
-    pa = pyarrow()
-    kind, types = array.type, pa.types
-    if types.is_fixed_size_list(kind):
+def _values(array: Any, name: str, null: Null) -> Array:
+    kind = array.type
+    if _is(kind, "fixed_size_list"):
         if array.null_count:
             raise InputError(f"{name} holds a null in place of a vector")
         inner = _values(array.flatten(), name, null)
         return inner.reshape(len(array), kind.list_size, *inner.shape[1:])
-    if is_list(array) or not holds_numbers(kind):
+    if is_list(kind) or not holds_numbers(kind):
         raise InputError(f"{name} must hold numbers or bools, not {kind}")
-    if array.null_count:
-        if null is None:
-            raise InputError(
-                f"{name} holds a null value; say what it is with Jagged.from_arrow(array, null=0) "
-                "or Arrow's fill_null"
-            )
-        try:
-            array = array.fill_null(pa.scalar(null).cast(kind))
-        except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"{name}: {kind} cannot hold null={null!r}: {error}") from None
-    values: Array = array.to_numpy(zero_copy_only=False)
+    values: Array = _filled(array, name, null).to_numpy(zero_copy_only=False)
     return values
 
 
-def split(array: Any, name: str, null: float | None = None) -> tuple[Array, Array]:
-    """The values of a list array, and its lengths in the dtype of its offsets."""
-    if not (is_array(array) and is_list(array)):
+def _filled(array: Any, name: str, null: Null) -> Any:
+    pa = pyarrow()
+    if not array.null_count:
+        return array
+    if null is None:
+        raise InputError(
+            f"{name} holds a null value; say what it is with Jagged.from_arrow(array, null=...) "
+            "or Arrow's fill_null"
+        )
+    try:
+        return array.fill_null(pa.scalar(null).cast(array.type))
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"{name}: {array.type} cannot hold null={null!r}: {error}") from None
+
+
+def split(array: Any, name: str, null: Null = None) -> tuple[Any, Array]:
+    """The values of a list array, and its lengths in the dtype of its offsets.
+
+    In place of values, lists of strings have the pair that `bytes_of` gives.
+    """
+    if not (is_array(array) and is_list(array.type)):
         found = array.type if is_array(array) else f"a {type(array).__name__}"
-        raise InputError(f"{name} must be an Arrow list or large-list array, not {found}")
+        raise InputError(f"{name} must be an Arrow array of lists, not {found}")
+    kind = array.type.value_type
     with _converting(name):
-        values, lengths = zip(*(_split(x, name, null) for x in _chunks(array)), strict=True)
-        return _joined(values), _joined(lengths)
+        items, lengths = zip(*(_rows(x, name) for x in _chunks(array)), strict=True)
+        if is_text(kind):
+            return bytes_of(pyarrow().chunked_array(items, kind), name, null), _joined(lengths)
+        return _joined([_values(x, name, null) for x in items]), _joined(lengths)
 
 
-def _split(array: Any, name: str, null: float | None) -> tuple[Array, Array]:
-    dtype = np.dtype(np.int64 if isinstance(array.type, pyarrow().LargeListType) else np.int32)
-    offsets = np.zeros(1, dtype)
-    if len(array):
-        start = array.offset * dtype.itemsize
-        offsets = np.frombuffer(array.buffers()[1], dtype, len(array) + 1, start)
-    lengths, first, last = offsets[1:] - offsets[:-1], int(offsets[0]), int(offsets[-1])
-    if first < 0 or last > len(array.values) or (offsets[1:] < offsets[:-1]).any():
+def _numbers(array: Any, buffer: int, count: int) -> Array:
+    """An array's offsets or sizes."""
+    is_large = _is(array.type, "large_list", "large_list_view", "large_string", "large_binary")
+    dtype = np.dtype(np.int64 if is_large else np.int32)
+    if not len(array):
+        return np.zeros(count, dtype)
+    return np.frombuffer(array.buffers()[buffer], dtype, count, array.offset * dtype.itemsize)
+
+
+def _run(array: Any, name: str, most: int) -> tuple[int, int, Array]:
+    """Where an array's rows start and end, and their lengths."""
+    offsets = _numbers(array, 1, len(array) + 1)
+    first, last = int(offsets[0]), int(offsets[-1])
+    if first < 0 or last > most or (offsets[1:] < offsets[:-1]).any():
         raise InputError(f"the offsets of {name} are out of order, or outside its values")
-    values = array.values.slice(first, last - first)
+    return first, last, offsets[1:] - offsets[:-1]
+
+
+def _rows(array: Any, name: str) -> tuple[Any, Array]:
+    """The items of a list array, row after row, and its lengths."""
+    items = None
+    if _is(array.type, "fixed_size_list"):
+        lengths = np.full(len(array), array.type.list_size, np.int32)
+    elif _is(array.type, "list", "large_list"):
+        first, last, lengths = _run(array, name, len(array.values))
+        items = array.values.slice(first, last - first)
+    else:
+        starts, lengths = (_numbers(array, at, len(array)).copy() for at in (1, 2))
+        room = len(array.values) - starts.astype(np.int64)
+        if ((starts < 0) | (lengths < 0) | (lengths > room)).any():
+            raise InputError(f"a row of {name} lies outside its values")
     if array.null_count:
         is_null = array.is_null().to_numpy(zero_copy_only=False)
         if lengths[is_null].any():  # Arrow lets a null row span values, which mean nothing.
-            values, lengths[is_null] = array.flatten(), 0
-    return _values(values, name, null), lengths
+            items, lengths[is_null] = None, 0
+    return array.flatten() if items is None else items, lengths
+
+
+def bytes_of(array: Any, name: str, null: Null = None) -> tuple[Array, Array]:
+    """The bytes of some strings, one after another, and how many each has, as int64."""
+    with _converting(name):
+        data, lengths = zip(*(_bytes(x, name, null) for x in _chunks(array)), strict=True)
+        return _joined(data), _joined(lengths)
+
+
+def _bytes(array: Any, name: str, null: Null) -> tuple[Array, Array]:
+    large = pyarrow().large_binary()
+    if _is(array.type, "dictionary"):
+        array = array.dictionary.cast(large).take(array.indices)
+    elif not _is(array.type, "string", "large_string", "binary", "large_binary"):
+        array = array.cast(large)
+    array = _filled(array, name, null)
+    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    first, last, lengths = _run(array, name, len(data))
+    return data[first:last], lengths.astype(np.int64, copy=False)
 
 
 def join(values: Array, offsets: Array, large: bool, type: Any = None) -> Any:

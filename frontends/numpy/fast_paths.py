@@ -53,7 +53,12 @@ def _read_column(pattern: Jagged, given: Any, arrays: list[Any]) -> bool:
             return False
         if not isinstance(given, Jagged):
             return False
-    arrays += _PARTS(given)
+    if given.is_text != pattern.is_text or given.holds_text != pattern.holds_text:
+        return False
+    if isinstance(pattern.values, Jagged):
+        arrays += (*_PARTS(given.values), given.lengths)
+    else:
+        arrays += _PARTS(given)
     return True
 
 
@@ -73,7 +78,7 @@ def _items_reader(patterns: Sequence[Any]) -> Reader:
     """For a sequence that is known to have the right length."""
     if all(map(_is_array, patterns)):
         return _read_arrays
-    if all(isinstance(pattern, Jagged) for pattern in patterns):
+    if all(isinstance(pattern, Jagged) and not pattern.holds_text for pattern in patterns):
         return partial(_read_columns, patterns)
     readers = [_reader(pattern) for pattern in patterns]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.numpy import arrow
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import NumpyValue, TraceScope
+from saturant.frontends.numpy.values import NumpyValue, RaggedArray, TraceScope
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, InputError, ModelError
@@ -102,7 +102,13 @@ class Lifter:
         array = as_array(x, name, np.int64)
         return self.tensor(array, name) if array.ndim else array.item()
 
-    def column(self, x: Any, name: str) -> Column:
+    def column(self, x: RaggedArray, name: str) -> Column:
+        """A column of numbers."""
+        require(not x.holds_text, f"{name} holds strings; make ids of them with st.jagged.hash")
+        return self.rows(x, name)
+
+    def rows(self, x: RaggedArray, name: str) -> Column:
+        """A column of numbers, or of the bytes of strings."""
         with sparse.blaming(self.builder, f"{name} at {self.builder.source}"):
             return self._column(x, name)
 
@@ -133,7 +139,7 @@ class _Eager(Lifter):
             self._seen[id(array)] = array, Tensor(self.builder, self.builder.given(array))
         return self._seen[id(array)][1]
 
-    def column(self, x: Any, name: str) -> Column:
+    def rows(self, x: RaggedArray, name: str) -> Column:
         with sparse.blaming(self.builder, f"{self.builder.source}: {name}"):
             column = self._column(x, name) if self._fits(x) else None
             if column is None:
@@ -185,3 +191,38 @@ def from_offsets(values: Any, offsets: Any) -> tuple[Any, Any]:
         is_short = ~end.cast(DType.i64).apply("Equal", total)
         sparse.forbid(is_short, "the last offset must be the number of values")
         return values, lift.array(columns.lengths_as(rows, given.dtype))
+
+
+def aligned(name: str, operands: Sequence[Any]) -> list[Any]:
+    """Operands that broadcast with the values of the columns among them, which have equal lengths.
+
+    An array broadcasts as with the shape [B, *, ...]. A column with fewer axes gains them last.
+    """
+    parts = [(x.values, x.lengths) if isinstance(x, RaggedArray) else (x,) for x in operands]
+    with lifter(name, *(x for part in parts for x in part)) as lift:
+        given = ((at, x) for at, x in enumerate(operands) if isinstance(x, RaggedArray))
+        found = {at: lift.column(x, f"operand {at}") for at, x in given}
+        first, rank = min(found), max(column.values.rank for column in found.values())
+        rows = found[first].rows
+
+        def spread(at: int, x: Any) -> Any:
+            label = f"operand {at}"
+            if at in found:
+                values = sparse.in_rows(found[at], rows, label, f"operand {first}")
+                return lift.array(layout.trailed(values, rank - values.rank))
+            if isinstance(x, list | tuple):
+                x = as_array(x, label)
+            if not isinstance(x, np.ndarray | NumpyValue) or np.ndim(x) < rank:
+                return x
+            dense = layout.at_least(lift.tensor(x, label), rank + 1)
+            require(
+                dense.rank == rank + 1 and dense.shape[1] == 1,
+                f"{label} does not broadcast with rows of any length; write x[:, None] for an "
+                "element for each row, or st.Jagged(x, column.lengths) for one for each value",
+            )
+            each = layout.squeeze(dense, [1])
+            if each.shape[0] == 1:
+                return lift.array(each)
+            return lift.array(columns.repeat(sparse.sized(each, rows.count, label, "rows"), rows))
+
+        return [spread(at, x) for at, x in enumerate(operands)]

@@ -25,6 +25,7 @@ from saturant.frontends.numpy.operators import (
 from saturant.frontends.numpy.stand_ins import StandIn
 from saturant.frontends.numpy.values import (
     NumpyValue,
+    RaggedArray,
     Storage,
     TraceScope,
     python_type,
@@ -165,6 +166,8 @@ class Tracer(StandIn):
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         self.forget_probes(sys._getframe(1))
+        if _has_column(args):
+            return NotImplemented
         if function in _QUERIES:
             with self.scope.operation(f"numpy.{function.__name__}"):
                 return _QUERIES[function](*args, **kwargs)
@@ -187,6 +190,8 @@ class Tracer(StandIn):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         self.forget_probes(sys._getframe(1))
+        if _has_column(operands):
+            return NotImplemented
         if method == "reduce" and ufunc in reductions.UFUNC_REDUCTIONS:
             return self.call(reductions.UFUNC_REDUCTIONS[ufunc], *operands, **{"axis": 0} | options)
         with self.scope.operation(ufunc.__name__):
@@ -270,7 +275,13 @@ def _on_numbers(scope: TraceScope, ufunc: np.ufunc, operands: Sequence[Any]) -> 
     return number
 
 
+def _has_column(operands: Sequence[Any]) -> bool:
+    return any(isinstance(x, RaggedArray) for x in operands)
+
+
 def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
+    if _has_column(operands):
+        return NotImplemented
     if any(x is None or isinstance(x, str) for x in operands):
         if self.weak or ufunc not in (np.equal, np.not_equal):
             return NotImplemented

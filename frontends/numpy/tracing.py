@@ -265,7 +265,10 @@ class _Job:
             if isinstance(leaf, Jagged):
                 column = trees.map_leaves(declare, leaf, path)
                 builder.source = path
-                columns.column_of(column.values.tensor, column.lengths.tensor)
+                items = (
+                    column.values.lengths if isinstance(column.values, Jagged) else column.values
+                )
+                columns.column_of(items.tensor, column.lengths.tensor)
                 return column
             if not isinstance(leaf, InputSlot):
                 return leaf

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from saturant.frontends.numpy.jagged import Jagged, unchecked
+from saturant.frontends.numpy.jagged import Jagged, Strings, unchecked
 from saturant.graph.errors import InputError
 
 #: Deeper nesting is taken for a container that holds itself.
@@ -38,7 +38,8 @@ def refilled(tree: Any, items: Iterable[Any]) -> Any:
     if isinstance(tree, dict):
         return type(tree)(zip(tree, items, strict=True))
     if isinstance(tree, Jagged):
-        return unchecked(*items)
+        values, lengths = items
+        return unchecked(values, lengths, Strings if tree.is_text else Jagged)
     return tree._make(items) if hasattr(tree, "_fields") else type(tree)(items)
 
 

@@ -97,6 +97,23 @@ class NumpyValue:
         return dtype.numpy.type if self.is_scalar else self.memory.kind
 
 
+class RaggedArray:
+    """What `Jagged` is to the modules beneath it. A traced operand leaves an operation to it."""
+
+    __slots__ = ("lengths", "values")
+
+    values: Any
+    """All rows, one after another along the first axis."""
+    lengths: Any
+    """An integer for each row."""
+    is_text = False
+    """Whether each row is the bytes of a string."""
+
+    @property
+    def holds_text(self) -> bool:
+        return self.is_text or isinstance(self.values, RaggedArray)
+
+
 def python_type(x: Any) -> type | None:
     """The type of Python number that `x` is or stands for."""
     if isinstance(x, NumpyValue):

@@ -12,7 +12,7 @@ import numpy as np
 from saturant.frontends.numpy import Jagged, Spec
 from saturant.frontends.numpy.arguments import InputSlot, Known
 from saturant.frontends.numpy.fast_paths import ResultSlot
-from saturant.frontends.numpy.jagged import unchecked
+from saturant.frontends.numpy.jagged import Strings, unchecked
 from saturant.graph.errors import OptionError
 
 _KINDS = {kind.__name__: kind for kind in (np.ndarray, np.generic, float)}
@@ -38,7 +38,7 @@ def as_data(x: Any, *, known: bool = False) -> Any:
         case tuple() if hasattr(x, "_fields"):
             return "record", type(x).__name__, x._fields, each(x)
         case Jagged():
-            return "column", each((x.values, x.lengths))
+            return "strings" if x.is_text else "column", each((x.values, x.lengths))
         case InputSlot():
             return "slot", x.spec.dtype.name, x.spec.shape, x.kind.__name__
         case ResultSlot():
@@ -60,6 +60,8 @@ def from_data(data: Any) -> Any:
             return _record(name, fields)._make(map(from_data, items))
         case ("column", parts):
             return unchecked(*map(from_data, parts))
+        case ("strings", (values, lengths)):
+            return unchecked(from_data(values), from_data(lengths), Strings)
         case ("slot", dtype, shape, kind):
             return InputSlot(Spec(dtype, shape), _KINDS[kind])
         case ("output", position, is_scalar, weak):

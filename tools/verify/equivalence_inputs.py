@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from hypothesis import strategies as st
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from saturant.driver.measure.lengths import random_lengths
 from saturant.driver.sources import Arguments, split_inputs
 from saturant.frontends.numpy import Jagged, Spec, trees
-from saturant.frontends.numpy.jagged import from_foreign, unchecked
+from saturant.frontends.numpy.jagged import from_foreign
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError
 from saturant.graph.tasks.pytorch import array_of, is_tensor
@@ -74,7 +74,7 @@ class Inputs:
                 given = leaf.lengths
                 key = len(values), given if isinstance(given, Spec) else (*given.tolist(),)
                 rows.setdefault(key, random_lengths(len(lengths), len(values), random))
-                return unchecked(values, rows[key].astype(lengths.dtype))
+                return cast(Jagged, trees.refilled(leaf, (values, rows[key].astype(lengths.dtype))))
 
             def fill(path: str, leaf: Any) -> Any:
                 if isinstance(leaf, Jagged):

@@ -207,7 +207,7 @@ class StateReader:
             self._follow(record, "__self__", record.name)
         elif kind is types.BuiltinFunctionType and _is_bound(x):
             self._read(record, "__self__", Location(None, x.__self__, record.name), ())
-        elif package_of(kind.__module__) == "saturant" and kind is not Jagged:
+        elif package_of(kind.__module__) == "saturant" and not issubclass(kind, Jagged):
             if hasattr(x, "__wrapped__"):
                 self._follow(record, "__wrapped__", record.name)
         elif package_of(kind.__module__) not in ("logging", "threading") or issubclass(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from saturant.frontends.common import columns, sparse, tasks
+from saturant.frontends.common import columns, products, sparse, tasks
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
 from saturant.frontends.torch.operators.indexing import from_front, leading, rows_between
@@ -70,6 +71,17 @@ def _permute_2d(
     return [new.reshape((picks.shape[0], batch)), *parts]
 
 
+def _permute_2d_of_flat(
+    call: AtenCall, picks: Tensor, lengths: Tensor, values: Tensor, batch: Size, *rest: Any
+) -> list[Any]:
+    new, *parts = _permute_2d(call, picks, layout.reshape(lengths, (-1, batch)), values, *rest)
+    return [flat(new), *parts]
+
+
+def _group_select(call: AtenCall, xs: Sequence[Tensor], picks: Sequence[Tensor]) -> list[Tensor]:
+    return [x.then(core.Gather(0), from_front(at)) for x, at in zip(xs, picks, strict=True)]
+
+
 def _index_select(
     call: AtenCall, values: Tensor, lengths: Tensor, picks: Tensor, total: Any
 ) -> Any:
@@ -105,9 +117,8 @@ def _to_dense(
     """The innermost level first, whose padded rows are then the values of the next."""
     filler = Scalar.of(pad, values.dtype)
     for level, width in zip(offsets[::-1], widths[::-1], strict=True):
-        rows = rows_between(level, values.shape[0])
         (width,) = layout.checked_shape(call.builder, [width])
-        values = columns.to_dense(Column(values.resize(0, rows.total), rows), width, filler)
+        values = columns.to_dense(_column_at(values, level), width, filler)
     return values
 
 
@@ -129,13 +140,80 @@ def _from_dense(call: AtenCall, x: Tensor, offsets: Sequence[Tensor], total: Siz
     return x
 
 
+def _column_at(values: Tensor, offsets: Tensor) -> Column:
+    rows = rows_between(offsets, values.shape[0])
+    return Column(values.resize(0, rows.total), rows)
+
+
+def _with_dense(function: str) -> Converter:
+    """Jagged values, combined with dense tensors that count as 0 beyond their widths."""
+
+    def convert(call: AtenCall, x: Tensor, offsets: Sequence[Tensor], *dense: Tensor) -> Tensor:
+        for y in dense:
+            x = x.apply(function, _from_dense(call, y, offsets, x.shape[0]))
+        return x
+
+    return convert
+
+
+def _add_to_dense(call: AtenCall, x: Tensor, offsets: Sequence[Tensor], y: Tensor) -> Tensor:
+    return _to_dense(call, x, offsets, y.shape[1 : 1 + len(offsets)]) + y
+
+
+def _softmax(call: AtenCall, x: Tensor, offsets: Tensor, most: Size) -> Tensor:
+    """Of the first `most` values of each row. The others give 0."""
+    source = _column_at(x, offsets)
+    counts = layout.trailed(columns.positions(source.rows) < most, x.rank - 1)
+    shares = sparse.softmax(Column(where(counts, source.values, -math.inf), source.rows))
+    return where(counts, shares, 0)
+
+
+def _matrices(source: Column, most: Size) -> Tensor:
+    """The rows cut to `most` vectors, and filled up with zeros to the longest that remains."""
+    width = ar.minimum(columns.longest(source.rows), ar.maximum(most, 0))
+    return columns.to_dense(source, width, Scalar.of(0, source.values.dtype))
+
+
+def _jagged_by_jagged(call: AtenCall, x: Tensor, y: Tensor, offsets: Tensor, most: Size) -> Tensor:
+    left, right = (_matrices(_column_at(values, offsets), most) for values in (x, y))
+    return products.matmul(layout.transpose(left, (0, 2, 1)), right)
+
+
+def _jagged_by_dense(call: AtenCall, x: Tensor, offsets: Tensor, y: Tensor, most: Size) -> Tensor:
+    source = _column_at(x, offsets)
+    dense = products.matmul(_matrices(source, most), y.resize(0, source.rows.count))
+    return sparse.padded(columns.of_dense(dense), source.rows, 0).values
+
+
+def _vectors_by_jagged(call: AtenCall, v: Tensor, x: Tensor, offsets: Tensor) -> Tensor:
+    """Each row has several heads, each with a vector in v and a band of the components of x."""
+    source = _column_at(x, offsets)
+    count, dense = source.rows.count, _matrices(source, v.shape[1])
+    width, band = dense.shape[1], call.node.meta["val"].shape[1]
+    if isinstance(band, int):
+        heads = ar.floordiv(x.shape[1], band)
+    else:
+        heads = ar.maximum(ar.floordiv(v.shape[0], ar.maximum(count, 1)), 1)
+        band = ar.floordiv(x.shape[1], heads)
+    vectors = layout.reshape(leading(v, [v.shape[0], width]), (count, heads, 1, width))
+    bands = layout.transpose(layout.reshape(dense, (count, width, heads, band)), (0, 2, 1, 3))
+    # What v has beyond a row's end is never read, and may be NaN.
+    is_read = iota(call.builder, width) < layout.trailed(source.rows.lengths, 3)
+    return layout.merge(products.matmul(where(is_read, vectors, 0), bands), 0, 3)
+
+
+def _with_offsets(convert: Converter) -> Converter:
+    """The form of an operator that also gives back its second argument."""
+    return lambda call, x, offsets, *rest: [convert(call, x, offsets, *rest), offsets]
+
+
 def _slice(
     call: AtenCall, values: Tensor, lengths: Tensor, start: Tensor, most: Size
 ) -> list[Tensor]:
     source = column(values, lengths)
     start = start.cast(DType.i64).resize(0, source.rows.count)
     sparse.forbid(start > source.rows.lengths, "start must be at most the row's length")
-    cut = sparse.sliced(source, start, most)
+    cut = sparse.sliced(source, sparse.extent(start, "start"), most)
     return [cut.values, columns.lengths_as(cut.rows, lengths.dtype)]
 
 
@@ -226,6 +304,15 @@ def _block_bucketize(
     return [new, *parts, tasks.argsort(order, 0)[1] if is_sequence else None]
 
 
+#: Each gives back its offsets too, but for the form whose name ends in `_forward`.
+_KEEPING_ROWS: dict[str, Converter] = {
+    "dense_to_jagged": _from_dense,
+    "jagged_dense_bmm": _jagged_by_dense,
+    "jagged_dense_dense_elementwise_add_jagged_output": _with_dense("Add"),
+    "jagged_dense_elementwise_mul": _with_dense("Mul"),
+    "jagged_softmax": _softmax,
+}
+
 CONVERTERS: dict[str, Converter] = {
     **each("jagged_to_padded_dense jagged_to_padded_dense_forward", _to_dense),
     **each("jagged_1d_to_dense jagged_2d_to_dense", _level_to_dense),
@@ -233,15 +320,23 @@ CONVERTERS: dict[str, Converter] = {
     **each(
         "jagged_index_select_2d_forward jagged_index_select_2d_forward_v2", _index_select_by_ends
     ),
+    **each("jagged_jagged_bmm jagged_jagged_bmm_forward", _jagged_by_jagged),
+    **each(
+        "batched_dense_vec_jagged_2d_mul batched_dense_vec_jagged_2d_mul_forward",
+        _vectors_by_jagged,
+    ),
+    **{f"{name}_forward": convert for name, convert in _KEEPING_ROWS.items()},
+    **{name: _with_offsets(convert) for name, convert in _KEEPING_ROWS.items()},
     "asynchronous_complete_cumsum": _complete_cumsum,
     "asynchronous_exclusive_cumsum": lambda call, x: (_ends(flat(x)) - flat(x)).reshape(x.shape),
     "asynchronous_inclusive_cumsum": lambda call, x: _ends(flat(x)).reshape(x.shape),
     "block_bucketize_sparse_features": _block_bucketize,
     "bucketize_sparse_features": _bucketize,
-    "dense_to_jagged": lambda call, x, offsets, n: [_from_dense(call, x, offsets, n), offsets],
-    "dense_to_jagged_forward": _from_dense,
     "expand_into_jagged_permute": _expand_permute,
+    "group_index_select_dim0": _group_select,
     "invert_permute": _invert,
+    "jagged_dense_elementwise_add": _add_to_dense,
+    "jagged_dense_elementwise_add_jagged_output": _with_offsets(_with_dense("Add")),
     "jagged_index_select": _index_select,
     "jagged_slice": _slice,
     "keyed_jagged_index_select_dim1": _keyed_index_select,
@@ -250,5 +345,6 @@ CONVERTERS: dict[str, Converter] = {
     "offsets_range": lambda call, starts, n: columns.positions(sparse.rows_from_starts(starts, n)),
     "pack_segments": _pack_segments,
     "permute_1D_sparse_data": _permute_1d,
+    "permute_2D_sparse_data_input1D": _permute_2d_of_flat,
     "segment_sum_csr": _segment_sum,
 }

@@ -6,6 +6,7 @@ import pytest
 
 import saturant as st
 from saturant import jagged
+from tests.frontends.jagged.running import every_way, lists, runner
 
 ROWS = [[1, 2, 3], [], [4, 5, 6, 7], [8]]
 
@@ -73,9 +74,82 @@ def test_rows_of_vectors_survive_the_round_trip():
     assert st.Jagged.from_arrow(column.to_arrow()).tolist() == column.tolist()
 
 
-def test_strings_are_refused():
-    with pytest.raises(st.InputError, match="numbers or bools, not string"):
-        st.Jagged.from_arrow(pa.array([["a"]]))
+def test_dates_are_refused():
+    with pytest.raises(st.InputError, match="numbers or bools, not date32"):
+        st.Jagged.from_arrow(pa.array([[1]], pa.list_(pa.date32())))
+
+
+def test_list_views_may_overlap_and_lie_in_any_order():
+    nulls = pa.array([False, False, True, False])
+    program = st.compile(last_two, (pa.array(ROWS),), target="reference")
+    for kind in (pa.ListViewArray, pa.LargeListViewArray):
+        views = kind.from_arrays([3, 0, 1, 2], [2, 4, 3, 0], [1, 2, 3, 4, 5], mask=nulls)
+        assert st.Jagged.from_arrow(views).tolist() == [[4, 5], [1, 2, 3, 4], [], []]
+        assert st.Jagged.from_arrow(views.slice(1, 1)).tolist() == [[1, 2, 3, 4]]
+        assert lists(program(views)) == lists(last_two(st.Jagged.from_arrow(views)))
+        assert len(st.Jagged.from_arrow(views.slice(0, 0))) == 0
+    in_order = pa.array(ROWS, pa.list_view(pa.int64()))
+    assert np.shares_memory(st.Jagged.from_arrow(in_order).values, in_order.values.to_numpy())
+    with pytest.raises(st.InputError, match="lies outside its values"):
+        st.Jagged.from_arrow(pa.ListViewArray.from_arrays([2], [2], [1, 2, 3]))
+
+
+def test_lists_of_a_fixed_size_serve_as_a_column_or_a_matrix():
+    rows = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    fixed, wanted = pa.array(rows, pa.list_(pa.int64(), 3)), last_two(st.Jagged.from_rows(rows))
+    assert st.Jagged.from_arrow(fixed.slice(1)).tolist() == rows[1:]
+    assert st.Jagged.from_arrow(pa.array([None, rows[0]], fixed.type)).tolist() == [[], rows[0]]
+    assert lists(last_two(fixed)) == lists(wanted)
+    for example in (pa.array(ROWS), fixed.slice(1)):
+        assert lists(st.compile(last_two, (example,), target="reference")(fixed)) == lists(wanted)
+    assert st.compile(lambda x: x.T, (fixed,), target="reference")(fixed)[0].tolist() == [1, 4, 7]
+
+
+WORDS = [["ab", "", "ba"], [], ["ü", "ab", "\0", "x" * 300]]
+
+
+def string_hash(text, buckets=2**63, seed=0):
+    """As the manual gives it."""
+
+    def mix(x, seed=0):
+        z = (x + (seed + 1) * 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        return (z ^ z >> 31) >> 1
+
+    return mix(sum(mix(256 * j + byte) for j, byte in enumerate(text.encode())), seed) % buckets
+
+
+@every_way
+def test_strings_hash_alike_in_any_of_arrows_forms(way):
+    def ids(tags, country):
+        return jagged.slice(jagged.hash(tags, 1000, seed=3), -3), jagged.hash(country)
+
+    flat = [word for row in WORDS for word in row]
+    run = runner(way, ids, pa.array([["a"], ["b", "c"]]), pa.array(["a", "b"]))
+    wanted = [[string_hash(word, 1000, 3) for word in row[-3:]] for row in WORDS]
+    kinds = pa.string(), pa.large_string(), pa.binary(), pa.string_view()
+    for kind in (*kinds, pa.dictionary(pa.int32(), pa.string())):
+        tags, words = pa.array([["q"], *WORDS], pa.list_(kind)), pa.array(["q", *flat], kind)
+        found = run(tags.slice(1), pa.chunked_array([words.slice(1, 2), words.slice(3)]))
+        assert lists(found) == [wanted, [*map(string_hash, flat)]]
+    assert lists(run(pa.array([], pa.list_(kinds[0])), pa.array([], kinds[0]))) == [[], []]
+
+
+def test_strings_are_good_for_nothing_but_a_hash(tmp_path):
+    tags, ids = pa.array(WORDS), st.Jagged(np.zeros(2, np.uint8), [2])
+    for refused in (lambda x: jagged.slice(x, 1), lambda x: st.Jagged.from_arrow(x) * 2):
+        with pytest.raises(st.InputError, match="holds strings; make ids of them"):
+            refused(tags)
+    with pytest.raises(st.InputError, match="holds a null value"):
+        jagged.hash(pa.array(["a", None]))
+    filled = st.Jagged.from_arrow(pa.array([["a", None]]), null="b")
+    assert jagged.hash(filled).tolist() == [[string_hash("a"), string_hash("b")]]
+    for example, other in [(tags, ids), (ids, tags), (tags.values, ids), (ids, tags.values)]:
+        with pytest.raises(st.InputError, match=r"must be .*, not "):
+            st.compile(lambda x: jagged.hash(x), (example,), target="reference")(other)
+    st.compile(lambda x: jagged.hash(x), (tags,)).save(tmp_path / "hash.saturant")
+    assert lists(st.load(tmp_path / "hash.saturant")(tags)) == lists(jagged.hash(tags))
 
 
 def test_the_keyed_layout_becomes_views():

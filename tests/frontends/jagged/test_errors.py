@@ -109,15 +109,15 @@ def test_bad_arguments(call, message):
 
 @every_way
 def test_an_unmet_condition_is_not_called_a_negative_length(way):
-    def kept(a, b, starts):
-        return jagged.slice(jagged.masked_select([a, b], a.values > 1), starts)
+    def kept(a, b, caps):
+        return jagged.slice(jagged.masked_select([a, b], a.values > 1), 0, caps)
 
-    starts = np.array([0, 0, 1, 0])
-    run = runner(way, kept, GOOD, GOOD, starts)
+    caps = np.array([0, 0, 1, 0])
+    run = runner(way, kept, GOOD, GOOD, caps)
     with pytest.raises(st.InputError, match=r"lengths of columns\[0\].*not so at position 1"):
-        run(GOOD, st.Jagged(GOOD.values, np.array([3, 1, 3, 1])), starts)
-    with pytest.raises(st.InputError, match=r"start must be 0 or more.*not so at position 2"):
-        run(GOOD, GOOD, -starts)
+        run(GOOD, st.Jagged(GOOD.values, np.array([3, 1, 3, 1])), caps)
+    with pytest.raises(st.InputError, match=r"length must be 0 or more.*not so at position 2"):
+        run(GOOD, GOOD, -caps)
 
 
 @pytest.mark.parametrize("way", ["plain", "reference"])

@@ -30,6 +30,7 @@ def arguments(rows, seed):
 FLIP = "ops.saturant.batch_flip_and_truncate_sparse"
 OFFSETS = "ops.fbgemm.asynchronous_complete_cumsum"
 STARTS = "ops.fbgemm.asynchronous_exclusive_cumsum"
+DENSE = "(n[:, None, None] + torch.arange(6.0).view(2, 3))"
 GROUPS = {
     "saturant": f"""
         {FLIP}([n] * 4, [a] * 4, [2, 3, 0, 4], ["none", "flip_before", "flip_after", "flip_before_and_after"])
@@ -49,6 +50,14 @@ GROUPS = {
     "permutations": """
         ops.fbgemm.permute_1D_sparse_data(picks.int(), n, a), ops.fbgemm.permute_1D_sparse_data(picks.int(), n, a, w)
         ops.fbgemm.permute_2D_sparse_data(torch.tensor([1, 0, 1]).int(), torch.stack([n, n.flip(0)]), torch.cat([a, -a]), w.repeat(2))
+    """,
+    "arithmetic": f"""
+        ops.fbgemm.jagged_2d_to_dense(*ops.fbgemm.jagged_softmax(b, {OFFSETS}(m), 3), 3), ops.fbgemm.jagged_softmax(w[:, None], {OFFSETS}(n), 9)
+        ops.fbgemm.jagged_jagged_bmm(b, b[:, :2].sin(), {OFFSETS}(m), 3), ops.fbgemm.jagged_dense_bmm(b, {OFFSETS}(m), {DENSE}.mT, 3)
+        ops.fbgemm.batched_dense_vec_jagged_2d_mul({DENSE}.flatten(0, 1), b.repeat(1, 2).cumsum(1), {OFFSETS}(m))
+        ops.fbgemm.jagged_dense_elementwise_add(b, [{OFFSETS}(m)], {DENSE}), ops.fbgemm.jagged_dense_elementwise_mul(b, [{OFFSETS}(m)], {DENSE})
+        ops.fbgemm.jagged_dense_elementwise_add_jagged_output(b, [{OFFSETS}(m)], {DENSE})
+        ops.fbgemm.jagged_dense_dense_elementwise_add_jagged_output(b, [{OFFSETS}(m)], {DENSE}, {DENSE}.cos())
     """,
     "ranges": f"""
         ops.fbgemm.jagged_to_padded_dense(b, [{OFFSETS}(m)], [3], 0.5), ops.fbgemm.jagged_to_padded_dense(a, [F.pad(n.cumsum(0), (1, 0))], [4])
