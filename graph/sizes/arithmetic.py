@@ -77,9 +77,10 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
         return True
     if isinstance(size, int) or depth == 0:
         return False
-    for atom in size.atoms:
-        if not isinstance(atom, SizeCall):
-            continue
+    calls = _calls(size)
+    # A call that is also inside another waits until that is opened, and then settles both uses.
+    inner = factors(*(operand for call in calls for operand in call.operands))
+    for atom in sorted(calls, key=inner.__contains__):
         slope, rest = split(size, atom)
         if atom in factors(slope):
             continue

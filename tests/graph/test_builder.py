@@ -7,8 +7,10 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
-from saturant.graph.sizes.arithmetic import minimum
+from saturant.graph.sizes.arithmetic import floordiv, maximum, minimum
 from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
@@ -101,6 +103,14 @@ def test_a_size_that_is_at_most_one_stretches():
     graph = b.finish([("y", b.apply("Add", row, table))])
     assert graph.nodes[-1].type.shape == (M, 3)
     assert graph.checks == (Check(first, 1, True, ""),)
+
+
+def test_the_last_row_stretches_whatever_the_size():
+    rows = maximum(floordiv(N - 1, 2) + 1, 0)
+    b, table = with_inputs((rows, 3))
+    last = layout.slice_axis(Tensor(b, table), 0, -1, None)
+    graph = b.finish([("y", b.apply("Div", table, last.node))])
+    assert graph.checks == (Check(last.shape[0], 1, True, ""),)
 
 
 def test_an_equality_is_checked_once():
