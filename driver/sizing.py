@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,24 @@ import numpy as np
 
 from saturant.graph.errors import InputError, OptionError, suggest
 from saturant.graph.graph import Graph
-from saturant.graph.sizes.expr import Symbol, as_atom, evaluate, format_shape, product, symbols_of
+from saturant.graph.sizes.expr import (
+    Size,
+    Symbol,
+    as_atom,
+    evaluate,
+    format_shape,
+    product,
+    symbols_of,
+)
 
 #: The size of a dimension about which nothing is known.
 DEFAULT_SIZE = 128
 #: A batch is taken to hold one item only if an item has this many rows.
 MIN_ITEM_ROWS = 32
+#: A dimension that the model divides is taken to leave at least this much of an axis.
+MIN_DIVIDED = 16
 
+_DOUBLED_SIZES = tuple(DEFAULT_SIZE << times for times in range(10))
 _TRIED_SIZES = (DEFAULT_SIZE, 64, 32, 16, 8, 4, 2, 1, 256, 512, 1024)
 
 
@@ -105,10 +116,25 @@ def _batches(graph: Graph) -> set[str]:
     }
 
 
+def _before_division(name: str, axes: Iterable[Size]) -> int:
+    """The least size at which each axis that grows with a symbol is of a typical length.
+
+    Strides leave 4 by 4 positions of an image of 128 by 128, and none of as many audio samples.
+    """
+
+    def least(axis: Size) -> int:
+        fitting = (n for n in _DOUBLED_SIZES if evaluate(axis, {name: n}) >= MIN_DIVIDED)
+        return next(fitting, DEFAULT_SIZE)
+
+    return max((least(x) for x in axes if symbols_of(x) == {name}), default=DEFAULT_SIZE)
+
+
 def _guesses(graph: Graph, assumed: tuple[str, ...]) -> Iterator[dict[str, int]]:
     """Values for the assumed symbols, best first."""
     batches = _batches(graph) if assumed else set()
     required = [n for c in graph.checks for n in (c.left, c.right) if isinstance(n, int) and n > 0]
+    axes = {size for node in graph.nodes for size in node.type.shape}
+    yield {name: 1 if name in batches else _before_division(name, axes) for name in assumed}
     for size in dict.fromkeys((*_TRIED_SIZES, *required)):
         yield {name: 1 if name in batches else size for name in assumed}
         yield dict.fromkeys(assumed, size)

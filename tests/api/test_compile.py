@@ -18,6 +18,7 @@ from saturant.frontends.onnx import load
 from saturant.graph.target import TARGETS
 from tests.api import models
 from tests.api.models import normal
+from tests.frontends.onnx.models import model as onnx_model
 
 
 def reference(source, inputs=None, **options):
@@ -129,6 +130,13 @@ def test_example_sizes(model, hints, sizes, assumed):
     plan = reference(model(), **hints).plan
     assert (plan.sizes, plan.assumed) == (sizes, assumed)
     assert ("assumed sizes" in str(plan)) == bool(assumed)
+
+
+@pytest.mark.parametrize(("stride", "size"), [(8, 128), (32, 512), (320, 8192)])
+def test_an_assumed_size_outlasts_its_strides(stride, size):
+    body = f"y = MaxPool<kernel_shape = [{stride}, 1], strides = [{stride}, 1]>(x)"
+    plan = reference(onnx_model("float[1, 3, h, w] x", body)).plan
+    assert plan.sizes == {"h": size, "w": 128}
 
 
 @pytest.mark.parametrize(
