@@ -21,6 +21,7 @@ from saturant.graph.graph import Node
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops import core, named
+from saturant.graph.ops.jagged import Scan
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Size, evaluate_shape, product, terms_of
@@ -32,6 +33,8 @@ MAX_SIZE_TEXT = 1000
 
 #: The guess, for costs, at a size or a number of iterations that only running can tell.
 GUESS = 16
+#: The same at each term of a total that is a size, such as the frames that a phoneme lasts.
+_TYPICAL_TERM = 3
 
 _SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
 _MOVES = (named.Reshape, named.Transpose, named.Slice, named.Broadcast, core.Concat)
@@ -177,8 +180,32 @@ class ShapeEvaluator:
             else:
                 self.wanted.append(part)
                 picks = (layout.pick(part.reshape((length,)), 0, at) for at in range(length))
-                sizes += [self.builder.count(y.node, GUESS) for y in picks]
+                sizes += [self.builder.count(y.node, self._guess(y)) for y in picks]
         return sizes
+
+    def _guess(self, x: Tensor) -> Size:
+        """The likely value of a size from data. A total, as of durations, grows with its terms."""
+        nodes = self.builder.nodes
+
+        def terms(at: int) -> Size:
+            match nodes[at].op:
+                case core.Reduce("Add", axes):
+                    return product(self.builder.shape(nodes[at].inputs[0])[i] for i in axes)
+                case Scan("Add", axis):
+                    return self.builder.shape(at)[axis]
+            return 1
+
+        def operands(at: int) -> Sequence[int]:
+            is_small = product(nodes[at].type.shape[1:]) == 1
+            return nodes[at].inputs if is_small and terms(at) == 1 else ()
+
+        totals = [at for at in reachable([x.node], operands) if terms(at) != 1]
+        if not totals:
+            return GUESS
+        summed = nodes[nodes[max(totals)].inputs[0]]
+        while isinstance(summed.op, (*_MOVES, core.Cast)):
+            summed = nodes[summed.inputs[0]]
+        return terms(max(totals)) * (1 if summed.type.dtype is DType.bool else _TYPICAL_TERM)
 
     def whole(self, x: Tensor) -> Size | None:
         """A tensor's one element, if it is a whole number or a size, even one cast to a float."""

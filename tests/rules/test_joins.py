@@ -7,10 +7,13 @@ from tests.rules.cases import table_test
 
 ROWS, COLUMNS = "(Concat 1 a:4xn b:4x2)", "(Concat 0 a:nx4 b:2x4)"
 SHORT = "(Concat 1 a:4x3 b:4x2)"
+PADDED = "(Exp (Concat 1 a:4xn (splat 0 b:4x2)))"
 
 CASES = {
     "know-returned-join": [f"(Transpose (1 0) {ROWS})", f"(Exp {ROWS})"],
-    "cut-at-join": [f"(Exp {ROWS})", f"(Exp {SHORT})", ROWS, f"(Transpose (1 0) {ROWS})"],
+    "know-padded-before": ["(Exp (Concat 1 (splat 0 b:4x2) a:4xn))", f"(Exp {ROWS})"],
+    "know-padded-after": [PADDED, f"(Exp {ROWS})"],
+    "cut-at-join": [f"(Exp {ROWS})", f"(Exp {SHORT})", ROWS, f"(Transpose (1 0) {ROWS})", PADDED],
     "cut-view": [f"(Exp (Transpose (1 0) {ROWS}))", f"(Exp (Slice 1 0 1 2 {ROWS}))"],
     "cut-product": [f"(MatMul x:3x4 {ROWS})", f"(MatMul {COLUMNS} x:4x3)"],
     "cut-unary": [f"(Exp {ROWS})"],
