@@ -70,7 +70,7 @@ class Binder:
         if binding is None:
             if len(self._memo) >= _MEMO_ENTRIES:
                 self._memo.clear()
-            binding = self._memo[key] = self._solve(key)
+            binding = self._memo[key] = self.solve(key)
         return ready, binding
 
     def convert(self, arrays: Sequence[ArrayLike]) -> list[Array]:
@@ -112,7 +112,8 @@ class Binder:
         except MemoryError:
             raise InputError(f"{self._input(position)} is too large to copy") from None
 
-    def _solve(self, shapes: Sequence[tuple[int, ...]]) -> Binding:
+    def solve(self, shapes: Sequence[tuple[int, ...]]) -> Binding:
+        """The binding of arguments with these shapes."""
         for position, (type, shape) in enumerate(zip(self._types, shapes, strict=True)):
             if len(shape) != type.rank:
                 raise InputError(

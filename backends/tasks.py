@@ -25,12 +25,11 @@ def run_task(
     """Give `keep` the results, contiguous and aligned. It adds their counts to `symbols`."""
     op, types = graph.nodes[host].op, graph.nodes[host].type
     assert isinstance(op, Host) and isinstance(types, ListType)
-    name = f"the task {op.task.name!r} of {describe(graph, host)}"
     try:
         given = call_as(graph, host, op.task.run, *operands)
         results = [np.require(np.asarray(x), None, ["C", "A"]) for x in given]
     except MemoryError as error:
-        raise AllocationError(f"{name} ran out of memory: {error}") from None
+        raise AllocationError(f"{_name(graph, host)} ran out of memory: {error}") from None
     if [(x.dtype, x.ndim) for x in results] == [(x.dtype.numpy, x.rank) for x in types.items]:
         keep(results)
         value = Valuation(symbols)
@@ -42,4 +41,15 @@ def run_task(
         ):
             return
     shown = ", ".join(f"{x.dtype}{format_shape(x.shape)}" for x in results)
-    raise ModelError(f"{name} must give {types}, but gave [{shown}]")
+    raise wrong_results(graph, host, f"[{shown}]")
+
+
+def wrong_results(graph: Graph, host: int, given: str) -> ModelError:
+    """The error for a task whose results are not of its node's type."""
+    return ModelError(f"{_name(graph, host)} must give {graph.nodes[host].type}, but gave {given}")
+
+
+def _name(graph: Graph, host: int) -> str:
+    op = graph.nodes[host].op
+    assert isinstance(op, Host)
+    return f"the task {op.task.name!r} of {describe(graph, host)}"

@@ -16,6 +16,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import describe, interpret
 from saturant.graph.ops import core, lists
 from saturant.graph.plan import KernelPlan
+from saturant.graph.schedule import Schedule
 from saturant.graph.sensitivity import with_sensitive_outputs
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
@@ -40,6 +41,24 @@ def with_bodies(plan: KernelPlan, options: Options) -> tuple[KernelPlan, list[Bo
     for pack, regions in users.items():
         intake.take_in(pack, regions)
     return replace(plan, graph=replace(plan.graph, nodes=tuple(intake.nodes))), intake.sources
+
+
+def with_native_regions(
+    plan: KernelPlan, schedule: Schedule, bodies: Mapping[Body, Schedule]
+) -> Schedule:
+    """The schedule in which a CPU runs each region natively, unless a body needs Python.
+
+    To debug memory, Python calls the bodies one by one, each in guarded memory of its own.
+    """
+    if plan.target.gpu or "memory" in schedule.policy.debug or not bodies:
+        return schedule
+    native = {
+        host
+        for host, region in regions_of(plan.graph)
+        if all(x.host is None or x.is_native for y in region.bodies for x in bodies[y].launches)
+    }
+    launches = (replace(x, is_native=x.host in native) for x in schedule.launches)
+    return replace(schedule, launches=tuple(launches))
 
 
 class _Intake:

@@ -186,7 +186,7 @@ def vetted(explored: Explored, solution: Solution, plan: KernelPlan) -> Chosen:
 
 def lower(chosen: Chosen) -> Scheduled:
     """Make the routines, launches and pools, and plan the bodies of any regions."""
-    from saturant.driver.control_flow import with_bodies
+    from saturant.driver.control_flow import with_bodies, with_native_regions
     from saturant.lowering import schedule
 
     loaded, seconds = chosen.loaded, dict(chosen.seconds)
@@ -197,6 +197,10 @@ def lower(chosen: Chosen) -> Scheduled:
             inner = load(model, None, options, partial(_in_region, loaded), rules=loaded.rules)
             bodies.append((name, body, lower(_without_search(choose(inner)))))
         lowered = schedule.lower(plan, loaded.threads, loaded.options.policy)
+        inner_schedules = {body: x.lowered.schedule for _, body, x in bodies}
+        lowered = replace(
+            lowered, schedule=with_native_regions(plan, lowered.schedule, inner_schedules)
+        )
     return Scheduled(loaded, chosen, plan, lowered, tuple(bodies), seconds)
 
 

@@ -26,6 +26,11 @@ def appended(graph: Graph) -> dict[int, tuple[int, int]]:
     return found
 
 
+def is_outermost(type: TensorType, axis: int) -> bool:
+    """Whether a tensor's elements stay where they are as this axis grows."""
+    return all(size == 1 for size in type.shape[:axis])
+
+
 def first_parts(graph: Graph, concat: int) -> Iterator[int]:
     """A concatenation, its first part and so on, through what only gives a size another form."""
     at, joins = concat, graph.nodes[concat].op

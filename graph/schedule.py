@@ -68,6 +68,8 @@ class Launch:
     """The counts that are known once it has run. Those of no launch are known from the start."""
     host: int | None = None
     """The `Host` node that it runs. Only such launches follow it in its stage."""
+    is_native: bool = False
+    """Whether that is a branch or a loop that runs without Python."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from saturant.graph.chains import members
-from saturant.graph.in_place import appended
+from saturant.graph.in_place import appended, is_outermost
 from saturant.graph.ops.lists import Pack
 from saturant.graph.plan import Bisect, KernelPlan
 from saturant.graph.schedule import Append
@@ -26,11 +26,12 @@ def appends_of(plan: KernelPlan) -> tuple[Append, ...]:
         return ()
     steps = (step for kernel in plan.kernels for x in members(kernel) for step in x.steps)
     dense = {*graph.count_nodes.values(), *(x.tensor for x in steps if isinstance(x, Bisect))}
-    dense.update(x for node in graph.nodes if isinstance(node.op, Pack) for x in node.inputs)
+    operands = {x for node in graph.nodes if isinstance(node.op, Pack) for x in node.inputs}
     prefix, found = "#" * max(map(len, graph.symbols), default=1), []
     for position, (input, axis) in appended(graph).items():
         nodes = graph.inputs[input].node, graph.outputs[position].node
-        if nodes[1] in copies and dense.isdisjoint(nodes):
+        suits_tasks = operands.isdisjoint(nodes) or is_outermost(graph.nodes[nodes[0]].type, axis)
+        if nodes[1] in copies and dense.isdisjoint(nodes) and suits_tasks:
             found.append(Append(input, position, axis, f"{prefix}spare{input}", copies[nodes[1]]))
             dense.update(nodes)
     return tuple(found)

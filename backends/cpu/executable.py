@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saturant.backends.binding import ArraySpec, Binder, fault_error
+from saturant.backends.binding import ArraySpec, Binder
 from saturant.backends.cpu import guards, host, jit
-from saturant.backends.cpu.runtime import signals
+from saturant.backends.cpu.runtime.failures import fail
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
+from saturant.backends.cpu.runtime.layout import lay_out
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
 from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
 from saturant.backends.cpu.runtime.stores import Full, Stores
-from saturant.backends.cpu.runtime.table import TableBuilder
+from saturant.backends.cpu.runtime.table import LinkedProgram
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
 from saturant.graph.dtypes import Array
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from saturant.lowering.schedule import Lowered
 
 _NONE = frozenset[int]()
+_PAUSED, _SHORT = int(Status.paused), int(Status.short)
 
 
 def routine_name(number: int) -> str:
@@ -71,7 +72,9 @@ class CpuExecutable:
         addresses = {t: self.constants.address + at.start for t, at in _places(schedule).items()}
         self.threads = 1 if "blocks" in schedule.policy.debug else threads
         self._is_guarded = "memory" in schedule.policy.debug
-        self._table = TableBuilder(graph, schedule, routines, addresses, self.threads).table()
+        owners = self._library, self.constants
+        self.linked = LinkedProgram(self._binder, schedule, routines, addresses, owners)
+        self._table = lay_out(self.linked, self.threads)
         self._tasks = Tasks(self.graph, schedule, self._table, self.packed_constants())
         # Concurrent callers get a team each for as long as there are cores for them.
         self._reach = min(max(threads, host.default_threads()), MAX_THREADS) - 1
@@ -152,8 +155,8 @@ class CpuExecutable:
             )
         return outputs
 
-    def new_frame(self, allocate: Callable[[int], Array] = new_pool) -> CallFrame:
-        """`allocate` gives so many aligned bytes for a stage's pool and the scratch after it."""
+    def new_frame(self, allocate: Callable[[int, str], Array] = new_pool) -> CallFrame:
+        """`allocate` gives so many aligned bytes for a purpose, such as a stage's pool."""
         return CallFrame(self._table, self._reach, allocate)
 
     def run_in(
@@ -165,32 +168,31 @@ class CpuExecutable:
     ) -> list[Array]:
         """Run in a frame that the caller holds. `new_output` allocates by position, if given."""
         inputs = tuple(arguments)
-        if frame.bind(inputs):
+        if (status := frame.bind(inputs)) < _PAUSED:
             inputs = tuple(self._binder.convert(inputs))
-            if status := frame.bind(inputs):
-                self._refuse(status, frame, inputs, stores)
+            status = frame.bind(inputs)
         arrays: list[Any] = stores.slots.copy() if stores else [None] * self._table.slots
-        for outputs, read_sizes, launch in frame.pauses(stores.held if stores else _NONE):
-            sizes = read_sizes()
-            for position, dtype, size, shape in outputs:
-                if new_output:
-                    spec = ArraySpec(sizes[shape], dtype, sizes[size])
-                    arrays[position] = new_output(position, spec)
-                elif sizes[size] < RECYCLED_BYTES:
-                    arrays[position] = np.empty(sizes[shape], dtype)
-                else:
-                    spec = ArraySpec(sizes[shape], dtype, sizes[size])
-                    arrays[position] = self._recyclers[position].take(spec)
-            if launch is not None:
-                self._tasks.run(launch, frame, inputs, arrays)
-            while status := frame.run(arrays):
-                if status == Status.fault:
-                    raise fault_error(self.graph, *frame.fault())
-                if status in (Status.refused, Status.full):
-                    self._refuse(status, frame, inputs, stores)
-                if status == Status.interrupted:
-                    signals.reraise(frame.words)
-                frame.grow()
+        pauses = frame.pauses(stores.held if stores else _NONE)
+        while status:
+            if status >= _PAUSED:
+                outputs, read_sizes, launch = pauses[status - _PAUSED]
+                sizes = read_sizes()
+                for position, dtype, size, shape in outputs:
+                    if new_output:
+                        spec = ArraySpec(sizes[shape], dtype, sizes[size])
+                        arrays[position] = new_output(position, spec)
+                    elif sizes[size] < RECYCLED_BYTES:
+                        arrays[position] = np.empty(sizes[shape], dtype)
+                    else:
+                        spec = ArraySpec(sizes[shape], dtype, sizes[size])
+                        arrays[position] = self._recyclers[position].take(spec)
+                if launch is not None:
+                    self._tasks.run(launch, frame, inputs, arrays)
+            elif status == _SHORT:
+                arrays.append(frame.grow())
+            else:
+                fail(status, frame, stores.with_views(inputs) if stores else inputs)
+            status = frame.run(arrays)
         del arrays[len(self._recyclers) :]
         return arrays
 
@@ -206,21 +208,6 @@ class CpuExecutable:
     def packed_constants(self) -> dict[int, Array]:
         """The bytes of each constant tensor, which must not be written."""
         return {tensor: self.constants.bytes[at] for tensor, at in _places(self.schedule).items()}
-
-    def _refuse(
-        self, status: int, frame: CallFrame, inputs: Sequence[Array], stores: Stores | None
-    ) -> NoReturn:
-        """Find the condition that native code saw fail, and word it."""
-        if status == Status.full:
-            raise Full
-        inputs = stores.with_views(inputs) if stores else inputs
-        symbols = self._binder.bind(inputs)[1].symbols | dict(frame)
-        self._binder.require_counts(symbols)
-        shown = [
-            f"{name!r} is {symbols[name]}"
-            for name in heapq.nlargest(4, symbols, symbols.__getitem__)
-        ]
-        raise AllocationError(f"the program's sizes overflow 64 bits ({', '.join(shown)})")
 
 
 def constant_block(size: int) -> Block:

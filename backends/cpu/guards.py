@@ -47,8 +47,8 @@ class GuardedMemory:
         copy[...] = array
         return copy
 
-    def pool(self, size: int) -> Array:
-        return self.take(ArraySpec((size,), POISON.dtype, size), "the pool")
+    def pool(self, size: int, purpose: str) -> Array:
+        return self.take(ArraySpec((size,), POISON.dtype, size), purpose)
 
     def require_guards(
         self, graph: Graph, given: Sequence[Array], inputs: list[Array], outputs: list[Array]

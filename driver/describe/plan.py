@@ -29,6 +29,7 @@ from saturant.graph.sizes.valuation import Valuation
 from saturant.graph.types import TensorType
 from saturant.graph.work_sharing import load_figures
 from saturant.runtime.reports.record import (
+    NATIVE,
     BufferReport,
     CostReport,
     KernelReport,
@@ -194,7 +195,8 @@ def _launches(
     for stage, numbers in enumerate(schedule.stage_launches()):
         for launch in schedule.launches[numbers.start : numbers.stop]:
             if (host := launch.host) is not None:
-                yield _task(names[host], host, results[host], stage, catalogue)
+                task = _task(names[host], host, results[host], stage, catalogue)
+                yield replace(task, device=NATIVE) if launch.is_native else task
                 continue
             members = tuple(islice(kernels, len(launch.calls)))
             figures = load_figures(launch, catalogue.value, threads)

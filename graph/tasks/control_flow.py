@@ -6,7 +6,7 @@ operand of the region, so it stays live until the region has run.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Protocol
@@ -17,7 +17,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Port
 from saturant.graph.interpreter import describe, interpret, require_check
-from saturant.graph.ops.lists import Host, Task
+from saturant.graph.ops.lists import At, Host, Task
 from saturant.graph.sizes.expr import Shape, evaluate_shape, format_shape, symbol_name, symbols_of
 from saturant.graph.sizes.valuation import Valuation
 
@@ -91,12 +91,23 @@ class ControlFlow(Task):
         """The shapes with which it would first run a body, given those of its operands."""
         return [operands[position] for position in body.captures]
 
+    def passed(self, result: int) -> list[int]:
+        """The positions of the operands in whose memory a result may be left, with no copy."""
+        return []
+
 
 @dataclass(frozen=True)
 class If(ControlFlow):
     """The outputs of the first body if the first operand is true, otherwise of the second."""
 
     own_operands = 1
+
+    def passed(self, result: int) -> list[int]:
+        found: dict[int, None] = {}
+        for body in self.bodies:
+            sources = with_passed(body.graph, [body.graph.outputs[result].node])
+            found |= {at: None for at, port in body.captured if port.node in sources}
+        return list(found)
 
     def run(self, *operands: Array) -> Sequence[Array]:
         body = self.bodies[0 if operands[0] else 1]
@@ -145,6 +156,9 @@ class Loop(ControlFlow):
         number, slices = (0, 0) * self.numbers_by_size, [x[1:] for x in scanned[: self.scanned]]
         return [number, *state, *slices, *super().input_shapes(body, operands)]
 
+    def passed(self, result: int) -> list[int]:
+        return [1 + result] * (result < self.carried)
+
     def run(self, *operands: Array) -> Sequence[Array]:
         trips, *rest = operands[: self.own_operands]
         state: Sequence[Array] = rest[: self.carried]
@@ -172,11 +186,29 @@ class Loop(ControlFlow):
 
 def _push(stack: list[Array], x: Array, body: Body, output: int) -> None:
     if stack and x.shape != stack[0].shape:
-        raise InputError(
-            f"the scan output {body.graph.outputs[output].name!r} has the shape "
-            f"{format_shape(x.shape)}, but had {format_shape(stack[0].shape)} before"
-        )
+        raise uneven_stack(body, output, x.shape, stack[0].shape)
     stack.append(x)
+
+
+def uneven_stack(body: Body, output: int, shape: Shape, earlier: Shape) -> InputError:
+    """The error for a slice that cannot be stacked on the earlier ones."""
+    return InputError(
+        f"the scan output {body.graph.outputs[output].name!r} has the shape "
+        f"{format_shape(shape)}, but had {format_shape(earlier)} before"
+    )
+
+
+def with_passed(graph: Graph, tensors: Iterable[int]) -> tuple[int, ...]:
+    """Some tensors, and then each in whose memory a region may have left one of them."""
+    found, passed = list(tensors), set[int]()
+    for tensor in found:
+        if tensor < len(graph.nodes) and isinstance(op := graph.nodes[tensor].op, At):
+            host = graph.nodes[tensor].inputs[0]
+            if isinstance(region := getattr(graph.nodes[host].op, "task", None), ControlFlow):
+                operands = {graph.task_operands(host)[at] for at in region.passed(op.position)}
+                found += sorted(operands - passed)
+                passed |= operands
+    return tuple(found)
 
 
 def regions_of(graph: Graph) -> Iterator[tuple[int, ControlFlow]]:

@@ -11,6 +11,7 @@ from saturant.graph.ops import lists
 from saturant.graph.schedule import RoutineCall
 from saturant.graph.sizes.expr import Atom, Size, Symbol, symbols_of
 from saturant.graph.sizes.valuation import factors, inside_out, parts
+from saturant.graph.tasks.control_flow import with_passed
 
 
 class Work(NamedTuple):
@@ -33,6 +34,7 @@ class Job:
     work: Work | None = None
     host: int | None = None
     reads: tuple[int, ...] = ()
+    """With each operand of a region that one of them may lie in."""
     needs: list[Job] = field(default_factory=list)
     """What must have ended before it starts."""
     sizers: list[Job] = field(default_factory=list)
@@ -89,7 +91,7 @@ class _Linker:
         self._unlinked: list[Job] = []
         self._gates: dict[tuple[int, int], Job] = {}
         self._atoms: dict[Atom, Job | None] = {}
-        calls = [Job(work, reads=work.reads) for work in works]
+        calls = [Job(work, reads=with_passed(graph, work.reads)) for work in works]
         for job in calls:
             for tensor in job.writes:
                 self._writers.setdefault(tensor, []).append(job)
@@ -130,7 +132,8 @@ class _Linker:
         if (host := host_of(self._graph, tensor)) is None:
             return None
         if host not in self._hosts:
-            self._hosts[host] = Job(host=host, reads=self._graph.task_operands(host))
+            reads = with_passed(self._graph, self._graph.task_operands(host))
+            self._hosts[host] = Job(host=host, reads=reads)
             self._unlinked.append(self._hosts[host])
         return self._hosts[host]
 

@@ -47,11 +47,10 @@ def restore(
             reader.read_into(number, constants.bytes.data)
         objects = [reader.read(next(sections)) for _ in names]
         read.append((graph, schedule, objects, constants, threads or report.threads, names))
-    executables = [CpuExecutable(*arguments) for arguments in read]
-    bodies = (body for executable in executables for body in bodies_of(executable.graph))
-    for body, executable in zip(bodies, executables[1:], strict=True):
-        body.link(executable)
-    return executables[0], report
+    bodies = [body for graph, *_ in parts for body in bodies_of(graph)]
+    for body, arguments in zip(bodies[::-1], read[:0:-1], strict=True):  # Inner ones first.
+        body.link(CpuExecutable(*arguments))
+    return CpuExecutable(*read[0]), report
 
 
 def _with_bodies(executable: CpuExecutable) -> list[CpuExecutable]:

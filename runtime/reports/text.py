@@ -19,7 +19,7 @@ from saturant.runtime.reports.formatting import (
     table,
     work,
 )
-from saturant.runtime.reports.record import GpuReport, KernelReport, PlanRecord
+from saturant.runtime.reports.record import NATIVE, GpuReport, KernelReport, PlanRecord
 
 #: The longest run of launches that is looked for again, and the fewest launches worth hiding.
 MAX_PERIOD, MIN_HIDDEN = 64, 4
@@ -158,7 +158,8 @@ def _launch_rows(
             estimate = _estimate(plan, sum(kernel.cost for kernel in hidden))
             yield "", "...", "", "", estimate, f"{len(hidden)} more like it, on other tensors"
     if launch.kernels and launch.kernels[0].kind == "task":
-        yield "", "", "", "", "", f"  runs in {launch.device}, between stages"
+        where = {NATIVE: "native code", "region": "Python"}.get(launch.device, launch.device)
+        yield "", "", "", "", "", f"  runs in {where}, between stages"
     elif len(launch.kernels) > 1:
         team = f"{counted(launch.blocks, 'block')} for {counted(launch.workers, 'worker')}"
         even = f", {launch.utilisation:.0%} utilisation expected" * (launch.workers > 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
@@ -17,12 +18,13 @@ from saturant.graph.work_sharing import MAX_TIME
 _FOLDED: Mapping[Opcode, Callable[[int, int], int]] = {
     Opcode.add: operator.add,
     Opcode.mul: operator.mul,
+    Opcode.less: lambda a, b: int(a < b),
     Opcode.scale: lambda a, b: min(a * max(b, 0), MAX_TIME),
     **{Opcode[name]: function for name, function in expr.CALLS.items()},
 }
 
 #: Memory changes between launches: a later buffer may hold its count where an earlier one did.
-_READS = (Opcode.load, Opcode.last)
+_READS = (Opcode.load, Opcode.last, Opcode.flag)
 
 
 def _fits(number: int) -> bool:
@@ -35,14 +37,41 @@ class Arithmetic:
     def __init__(self) -> None:
         self.words = [0] * HEADER_WORDS
         self.operations: list[int] = []
-        self.symbols: dict[str, int] = {}
-        """The value of each symbol that is known so far."""
+        """Those of the step that is being written."""
         self._literals: dict[int, int] = {}
         self._numbers: dict[int, int] = {}
+        self._zero = self.literal(0)
+        self._start(None)
+
+    def _start(self, hoisted: list[int] | None) -> None:
+        self.symbols: dict[str, int] = {}
+        """The value of each symbol that is known so far."""
+        self.invariants: set[int] = set()
+        """In a loop's body, the words that no iteration changes."""
+        self._hoisted = hoisted
         self._results: dict[tuple[Opcode, int, int], int] = {}
         self._atoms: dict[Atom, int] = {}
         self._sizes: dict[Size, int] = {}
-        self._zero = self.literal(0)
+
+    def inner(self, hoisted: list[int] | None = None) -> Arithmetic:
+        """That of a body. For a loop's, operations on invariants are added to `hoisted`."""
+        inner = copy.copy(self)
+        inner._start(hoisted)
+        return inner
+
+    def is_literal(self, word: int) -> bool:
+        return word in self._numbers
+
+    def is_invariant(self, word: int) -> bool:
+        return word in self._numbers or word in self.invariants
+
+    def _emit(self, code: Opcode, target: int, a: int, b: int) -> bool:
+        """Add an operation, and give whether it could go before the loop."""
+        if self._hoisted is None or code in _READS or not all(map(self.is_invariant, (a, b))):
+            self.operations += (code, target, a, b)
+            return False
+        self._hoisted += (code, target, a, b)
+        return True
 
     def reserve(self, count: int) -> int:
         """The index of the first of `count` new words."""
@@ -69,14 +98,22 @@ class Arithmetic:
             return a + b - self._zero
         if code in _READS or (code, a, b) not in self._results:
             result = self._results[code, a, b] = self.reserve(1)
-            self.operations += (code, result, a, b)
+            if self._emit(code, result, a, b):
+                self.invariants.add(result)
         return self._results[code, a, b]
 
-    def require(self, code: Opcode, a: int, b: int) -> None:
-        """End the call here unless one of the conditions holds."""
+    def read(self, code: Opcode, address: int) -> int:
+        return self.apply(code, address, self._zero)
+
+    def avoid(self, pair: int, address: int) -> None:
+        """Have the first of two `MemoryRecord`s be the one that is not at an address."""
+        self.operations += (Opcode.avoid, pair, address, self._zero)
+
+    def require(self, code: Opcode, a: int, b: int, note: int = 0) -> None:
+        """End the call here, with a note for Python, unless one of the conditions holds."""
         if a != b and (code, a, b) not in self._results:
             self._results[code, a, b] = self._zero
-            self.operations += (code, self._zero, a, b)
+            self._emit(code, note, a, b)
 
     def fold(self, code: Opcode, values: Iterable[int]) -> int:
         """The values combined by an operation, or 0 if there are none."""
@@ -87,11 +124,11 @@ class Arithmetic:
         if value in self._numbers:
             self.words[target] = self._numbers[value]
         else:
-            self.update(target, value)
+            self._emit(Opcode.move, target, value, self._zero)
 
     def update(self, target: int, value: int) -> None:
         """Give a word a value from here on."""
-        self.operations += (Opcode.add, target, value, self._zero)
+        self.operations += (Opcode.move, target, value, self._zero)
 
     def size(self, size: Size) -> int:
         if isinstance(size, int):

@@ -67,6 +67,11 @@ class Emitter:
     def get(self, record: Value, index: Value = 0) -> Value:
         return self.builder.load(self.pointer(record, index), typ=WORD)
 
+    def field(self, address: Value, offset: int, type: ir.Type = WORD) -> Value:
+        """The unsigned integer that lies so many bytes from an address."""
+        value = self.builder.load(self.pointer(self.add(address, offset)), typ=type)
+        return value if type is WORD else self.builder.zext(value, WORD)
+
     def put(self, record: Value, index: Value, value: Value) -> None:
         self.builder.store(word(value), self.pointer(record, index))
 

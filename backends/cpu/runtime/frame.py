@@ -20,8 +20,10 @@ from saturant.backends.cpu.runtime.records import (
     MemoryRecord,
     StepRecord,
 )
-from saturant.backends.cpu.runtime.table import FrameTable, OutputWords
+from saturant.backends.cpu.runtime.table import FrameTable, OutputWords, ProgramWords
 from saturant.graph.dtypes import Array
+
+_NOTHING = np.empty(0, np.uint8)
 
 
 class IndexFault(NamedTuple):
@@ -30,8 +32,8 @@ class IndexFault(NamedTuple):
     bound: int
 
 
-def new_pool(size: int) -> Array:
-    return Block(size, "the pool of intermediate tensors").bytes
+def new_pool(size: int, purpose: str) -> Array:
+    return Block(size, purpose).bytes
 
 
 class CallFrame(Mapping[str, int]):
@@ -41,16 +43,17 @@ class CallFrame(Mapping[str, int]):
     """
 
     def __init__(
-        self, table: FrameTable, reach: int, allocate: Callable[[int], Array] = new_pool
+        self, table: FrameTable, reach: int, allocate: Callable[[int, str], Array] = new_pool
     ) -> None:
         self.table = table
         self._allocate = allocate
-        self.memories: list[Array] = [np.empty(0, np.uint8)] * len(table.memories)
-        """The pool and scratch of each stage."""
+        self._memories: dict[int, Array] = {}
+        """What each `MemoryRecord` has, by its address."""
         block = Block(len(table.words) * WORD_BYTES, "the table of launches")
         words = self.words = block.bytes.view(np.int64)
         words[:] = table.words
         words[Header.reach], words[Header.array_type] = reach, id(np.ndarray)
+        words[Header.address] = block.address
         words[Header.main_thread] = threading.main_thread().ident or 0
         records = np.fromiter(table.calls, np.int64, len(table.calls))
         faults = block.address + (records + CallRecord.fault) * WORD_BYTES
@@ -65,31 +68,55 @@ class CallFrame(Mapping[str, int]):
         """When the task of a launch last began and ended."""
 
     def __getitem__(self, name: str) -> int:
-        return int(self.words[self.table.symbols[name]])
+        return int(self.words[self.table.program.symbols[name]])
 
     def __iter__(self) -> Iterator[str]:
-        step, learnt = self.words[Header.step], self.table.learnt
-        return (name for name in self.table.symbols if learnt.get(name, 0) <= step)
+        return iter(self.symbols(self.table.program))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def grow(self) -> None:
-        """Get the memory that the last run found missing, and room for sizes that creep up."""
-        for stage, record in enumerate(self.table.memories):
-            fields = self.words[record:]
-            needed, held = int(fields[MemoryRecord.needed]), int(fields[MemoryRecord.capacity])
-            if needed > held:
-                self.memories[stage], fields[MemoryRecord.capacity] = np.empty(0, np.uint8), 0
-                memory = self.memories[stage] = self._allocate(max(needed, held + held // 4))
-                fields[MemoryRecord.address] = memory.ctypes.data
-                fields[MemoryRecord.capacity] = memory.size
-                return
+    @property
+    def step(self) -> int:
+        """The number of the current step."""
+        return int(self.words[Header.step] - self.words[Header.steps]) // len(StepRecord)
+
+    def symbols(self, program: ProgramWords) -> dict[str, int]:
+        """Those that the program, or a body that is running, has come to know."""
+        step, learnt, words = self.step, program.learnt, self.words
+        return {x: int(words[at]) for x, at in program.symbols.items() if learnt.get(x, 0) <= step}
+
+    def grow(self) -> Array | None:
+        """Get the memory that the last run found missing, and room for sizes that creep up.
+
+        It gives the old memory, if the rest of the call may still read that.
+        """
+        record, needed = int(self.words[Header.note]), int(self.words[Header.wanted])
+        (purpose, accumulates), fields = self.table.memories[record], self.words[record:]
+        address, held = int(fields[MemoryRecord.address]), int(fields[MemoryRecord.capacity])
+        old = self._memories.get(address) if accumulates else None
+        self._memories.pop(address, None)
+        fields[: len(MemoryRecord)] = 0
+        memory = self._allocate(max(needed, held + (held if accumulates else held // 4)), purpose)
+        if old is not None:
+            memory[:held] = old
+        self._memories[memory.ctypes.data] = memory
+        fields[MemoryRecord.address] = memory.ctypes.data
+        fields[MemoryRecord.capacity] = memory.size
+        return old
 
     def buffer(self, tensor: int) -> Array:
         """The bytes from a buffer's start to the end of its stage's memory."""
-        stage, offset = self.table.offsets[tensor]
-        return self.memories[stage][self.words[offset] :]
+        record, offset = self.table.program.offsets[tensor]
+        memory = self._memories.get(int(self.words[record + MemoryRecord.address]), _NOTHING)
+        return memory[self.words[offset] :]
+
+    def borrowed(self, tensor: int, size: int) -> Array:
+        """So many bytes at a tensor's address, which do not keep their memory alive."""
+        address = int(self.words[self.table.program.addresses[tensor]])
+        if not size:
+            return _NOTHING
+        return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
 
     def fault(self) -> IndexFault:
         """The fault that ended the last run: that of the plan's earliest kernel with one."""

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.runtime import abi, signals
-from saturant.backends.cpu.runtime.emitter import C_INT, WORD, Emitter, Value
+from saturant.backends.cpu.runtime.emitter import C_INT, Emitter, Value
 from saturant.backends.cpu.runtime.operations import evaluate_operations
 from saturant.backends.cpu.runtime.records import (
     WORD_BYTES,
@@ -27,6 +27,7 @@ from saturant.backends.cpu.runtime.records import (
 from saturant.backends.cpu.runtime.shares import emit_deal, emit_run
 from saturant.backends.cpu.runtime.workers import POOL, POOL_WORDS, Team
 from saturant.graph.target import Target
+from saturant.graph.work_sharing import BLOCK_TIME
 
 _BIND, _RUN = "saturant_bind", "saturant_run"
 
@@ -35,39 +36,44 @@ def _emit_advance(module: ir.Module, deal: ir.Function, team: Team) -> ir.Functi
     """`(frame) -> Status`: take steps up to a pause. One that fails stays the current step."""
     e = Emitter(module, "advance", 1)
     (frame,) = e.arguments
-    with e.records(frame, frame, Header.step, Header.steps_end, len(StepRecord)) as step:
-        index = e.binary("udiv", e.sub(step, frame), WORD_BYTES)
-        e.put(frame, Header.step, index)
+    e.put(frame, Header.note, 0)
+    with e.loop() as proceed_if:
+        index = e.get(frame, Header.step)
+        proceed_if(e.test(index, "<", e.get(frame, Header.steps_end)))
+        step, following = e.at(frame, index), e.add(index, len(StepRecord))
         evaluate_operations(e, frame, step)
-        with e.when(e.test(e.get(step, StepRecord.pauses), "!=", 0)):
-            e.put(frame, Header.step, e.add(index, len(StepRecord)))
-            e.give(Status.done)
+        with e.when(e.test(pause := e.get(step, StepRecord.pause), "!=", 0)):
+            e.put(frame, Header.step, following)
+            e.give(pause)
         _run_launch(e, frame, step, deal, team)
+        e.put(frame, Header.step, following)
+        with e.when(e.test(e.get(e.follow(frame, step, StepRecord.condition)), "!=", 0)):
+            e.put(frame, Header.step, e.get(step, StepRecord.target))
+            signals.after_block(e, frame, 0, BLOCK_TIME)  # A loop may have no blocks.
         with e.when(signals.is_interrupted(e, frame)):
             e.give(Status.interrupted)
         calls = e.records(frame, step, StepRecord.calls, StepRecord.calls_end, len(CallRecord))
         with calls as call, e.when(e.test(e.get(call, CallRecord.fault), "!=", 0)):
+            e.put(frame, Header.step, index)
             e.give(Status.fault)
     e.give(Status.done)
     return e.function
 
 
 def _run_launch(e: Emitter, frame: Value, step: Value, deal: ir.Function, team: Team) -> None:
-    timed = e.test(e.get(frame, Header.timed), "!=", 0)
+    is_timed = e.get(step, StepRecord.is_timed)
+    timed = e.test(e.mul(e.get(frame, Header.timed), is_timed), "!=", 0)
     with e.when(timed):
         e.put(step, StepRecord.started, e.now())
-    count = e.call(deal, frame, step)
-    with e.when(e.test(count, "==", 1)):
-        e.call(team.run, frame, 0, 0)
-    with e.when(e.test(count, ">", 1)):
-        e.call(team.share, frame, count, e.get(step, StepRecord.workers))
+    with e.when(e.test(e.get(step, StepRecord.calls), "<", e.get(step, StepRecord.calls_end))):
+        e.put(frame, Header.is_traced, e.mul(e.get(frame, Header.trace), is_timed))
+        count = e.call(deal, frame, step)
+        with e.when(e.test(count, "==", 1)):
+            e.call(team.run, frame, 0, 0)
+        with e.when(e.test(count, ">", 1)):
+            e.call(team.share, frame, count, e.get(step, StepRecord.workers))
     with e.when(timed):
         e.put(step, StepRecord.ended, e.now())
-
-
-def _field(e: Emitter, address: Value, offset: int, type: ir.Type = WORD) -> Value:
-    value = e.builder.load(e.pointer(e.add(address, offset)), typ=type)
-    return value if type is WORD else e.builder.zext(value, WORD)
 
 
 def _require(e: Emitter, a: Value, relation: str, b: Value) -> None:
@@ -76,17 +82,17 @@ def _require(e: Emitter, a: Value, relation: str, b: Value) -> None:
 
 
 def _bind_array(e: Emitter, frame: Value, record: Value, array: Value) -> None:
-    _require(e, _field(e, array, abi.TYPE), "==", e.get(frame, Header.array_type))
-    dtype, rank = _field(e, array, abi.ARRAY_DTYPE), e.get(record, InputRecord.rank)
+    _require(e, e.field(array, abi.TYPE), "==", e.get(frame, Header.array_type))
+    dtype, rank = e.field(array, abi.ARRAY_DTYPE), e.get(record, InputRecord.rank)
     wanted = e.get(record, InputRecord.scalar_type)
-    _require(e, _field(e, dtype, abi.DTYPE_SCALAR_TYPE), "==", wanted)
-    order = _field(e, dtype, abi.DTYPE_BYTE_ORDER, ir.IntType(8))
+    _require(e, e.field(dtype, abi.DTYPE_SCALAR_TYPE), "==", wanted)
+    order = e.field(dtype, abi.DTYPE_BYTE_ORDER, ir.IntType(8))
     _require(e, order, "!=", abi.FOREIGN_BYTE_ORDER)
-    flags = e.binary("and_", _field(e, array, abi.ARRAY_FLAGS, C_INT), abi.CONTIGUOUS_AND_ALIGNED)
+    flags = e.binary("and_", e.field(array, abi.ARRAY_FLAGS, C_INT), abi.CONTIGUOUS_AND_ALIGNED)
     _require(e, flags, "==", abi.CONTIGUOUS_AND_ALIGNED)
-    _require(e, _field(e, array, abi.ARRAY_RANK, C_INT), "==", rank)
-    target, sizes = e.follow(frame, record, InputRecord.target), _field(e, array, abi.ARRAY_SIZES)
-    e.put(target, 0, _field(e, array, abi.ARRAY_DATA))
+    _require(e, e.field(array, abi.ARRAY_RANK, C_INT), "==", rank)
+    target, sizes = e.follow(frame, record, InputRecord.target), e.field(array, abi.ARRAY_SIZES)
+    e.put(target, 0, e.field(array, abi.ARRAY_DATA))
     with e.count(0, rank) as axis:
         e.put(target, e.add(axis, 1), e.get(sizes, axis))
 
@@ -95,7 +101,8 @@ def _emit_bind(module: ir.Module, advance: ir.Function) -> None:
     e = Emitter(module, _BIND, 2, exported=True)
     frame, inputs = e.arguments
     e.put(frame, Header.step, e.get(frame, Header.steps))
-    first, count = e.follow(frame, frame, Header.inputs), _field(e, inputs, abi.LENGTH)
+    e.put(frame, Header.note, 0)
+    first, count = e.follow(frame, frame, Header.inputs), e.field(inputs, abi.LENGTH)
     end = e.at(first, e.mul(count, len(InputRecord)))
     _require(e, end, "==", e.follow(frame, frame, Header.inputs_end))
     with e.count(0, count) as number:
@@ -106,6 +113,7 @@ def _emit_bind(module: ir.Module, advance: ir.Function) -> None:
 
 def _runtime_module(target: Target) -> ir.Module:
     module = jit.new_module(target, "runtime")
+    signals.emit_watch(module)
     deal, run = emit_deal(module), emit_run(module)
     team = Team(module, host.INSTRUCTION_SETS[target.name].architecture, run)
     advance = _emit_advance(module, deal, team)

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from llvmlite import ir
+
 from saturant.backends.cpu.runtime.emitter import Emitter, Value, word
-from saturant.backends.cpu.runtime.records import Opcode, Operation, Status, StepRecord
+from saturant.backends.cpu.runtime.records import (
+    Header,
+    MemoryRecord,
+    Opcode,
+    Operation,
+    Status,
+    StepRecord,
+)
 from saturant.graph.work_sharing import MAX_TIME
 
 
@@ -38,6 +47,18 @@ def _last(e: Emitter, a: Value, b: Value) -> Value:
     return e.get(e.select(e.test(b, ">", 0), e.at(a, e.sub(b, 1)), e.local(-1)))
 
 
+def _flag(e: Emitter, a: Value, b: Value) -> Value:
+    return e.select(e.test(e.field(a, 0, ir.IntType(8)), "!=", 0), 1, 0)
+
+
+def _avoid(e: Emitter, pair: Value, address: Value) -> None:
+    with e.when(e.test(e.get(pair, MemoryRecord.address), "==", address)):
+        for field in MemoryRecord:
+            first, second = e.get(pair, field), e.get(pair, field + len(MemoryRecord))
+            e.put(pair, field, second)
+            e.put(pair, field + len(MemoryRecord), first)
+
+
 _MEANINGS: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
     Opcode.add: lambda e, a, b: _checked(e, "add", a, b),
     Opcode.mul: lambda e, a, b: _checked(e, "mul", a, b),
@@ -48,6 +69,10 @@ _MEANINGS: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
     Opcode.load: lambda e, a, b: e.get(e.add(a, b)),
     Opcode.scale: _scale,
     Opcode.last: _last,
+    Opcode.flag: _flag,
+    Opcode.move: lambda e, a, b: a,
+    Opcode.less: lambda e, a, b: e.select(e.test(a, "<", b), 1, 0),
+    Opcode.differ: lambda e, a, b: e.select(e.test(a, "!=", b), 1, 0),
 }
 _FAILURES: Mapping[Opcode, Callable[[Emitter, Value, Value], Value]] = {
     Opcode.equal: lambda e, a, b: e.test(a, "!=", b),
@@ -64,6 +89,7 @@ def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
     fields = StepRecord.operations, StepRecord.operations_end
     with e.records(frame, step, *fields, len(Operation)) as row:
         a, b = (e.get(frame, e.get(row, side)) for side in (Operation.left, Operation.right))
+        target = e.get(row, Operation.target)
         after = e.function.append_basic_block()
         switch = e.builder.switch(e.get(row, Operation.code), after)
         for code in Opcode:
@@ -71,9 +97,13 @@ def evaluate_operations(e: Emitter, frame: Value, step: Value) -> None:
             switch.add_case(word(code), case)
             e.builder.position_at_end(case)
             if code in _MEANINGS:
-                e.refresh(frame, e.get(row, Operation.target), _MEANINGS[code](e, a, b))
+                e.refresh(frame, target, _MEANINGS[code](e, a, b))
+            elif code is Opcode.avoid:
+                _avoid(e, e.at(frame, target), a)
             else:
                 with e.when(_FAILURES[code](e, a, b)):
+                    e.put(frame, Header.note, target)
+                    e.put(frame, Header.wanted, a)
                     e.give(_STATUSES.get(code, Status.refused))
             e.builder.branch(after)
         e.builder.position_at_end(after)

@@ -14,20 +14,21 @@ MAX_THREADS = 512
 
 
 class Status(IntEnum):
-    """How a native call ended. Unless it is done, `Header.step` is the step that failed."""
+    """How a native call ended. If it failed, `Header.step` is the step at which it did."""
 
     done = 0
-    """It came to a pause, or to the end."""
     fault = 1
     """A kernel met a bad index or length."""
     short = 2
-    """A stage's memory is smaller than it needs. The step can be taken again."""
+    """A memory is smaller than it needs to be. The step can be taken again."""
     refused = 3
     """An input is not an array that kernels can read, a condition fails, or a size overflows."""
     interrupted = 4
     """A signal's handler raised."""
     full = 5
     """A cache has too few spare positions for what the call appends."""
+    paused = 6
+    """It came to the table's first pause. Each later one has the next number."""
 
 
 class Header(IntEnum):
@@ -54,12 +55,16 @@ class Header(IntEnum):
     trace_capacity = 12
     main_thread = 13
     interrupted = 14
+    address = 15
+    """That of the frame itself."""
     first_call = LINE_WORDS
     calls_end = LINE_WORDS + 1
     width = LINE_WORDS + 2
     """The length of each share of the current launch."""
     seats = LINE_WORDS + 3
     """How many of the team take part in it."""
+    is_traced = LINE_WORDS + 4
+    """Whether its blocks are noted."""
     unfinished = 2 * LINE_WORDS
     """Its shares that have not been reported done."""
     events = 2 * LINE_WORDS + 1
@@ -74,6 +79,10 @@ class Header(IntEnum):
     watched_at = 4 * LINE_WORDS + 4
     exception = 4 * LINE_WORDS + 5
     """Three words for what a handler raised."""
+    note = 4 * LINE_WORDS + 8
+    """That of the condition which failed."""
+    wanted = 4 * LINE_WORDS + 9
+    """That condition's left operand."""
 
 
 HEADER_WORDS = 5 * LINE_WORDS
@@ -87,11 +96,10 @@ class InputRecord(IntEnum):
 
 
 class MemoryRecord(IntEnum):
-    """A stage's pool and scratch."""
+    """A stage's pool and scratch, or a region's result. Python allocates it."""
 
     address = 0
     capacity = 1
-    needed = 2
 
 
 class Operation(IntEnum):
@@ -118,29 +126,43 @@ class Opcode(IntEnum):
     """A product of a time and a count, which saturates."""
     last = 8
     """The last of `right` words at the address `left`, or -1 if there is none."""
-    equal = 9
-    """This and the rest are conditions, and set no word."""
-    at_most = 10
-    within = 11
+    flag = 9
+    """The bool at the address `left`."""
+    move = 10
+    """`left`."""
+    less = 11
+    differ = 12
+    avoid = 13
+    """Exchanges the two `MemoryRecord`s at `target`, if the first has the address `left`."""
+    equal = 14
+    """This and the rest are conditions. They set no word, and their `target` is a note."""
+    at_most = 15
+    within = 16
     """`0 <= left <= right`."""
-    room = 12
-    """`at_most`, for the memory that a stage needs and has."""
-    spare = 13
+    room = 17
+    """`at_most`, for the bytes that a memory needs and has. The note is its record."""
+    spare = 18
     """`at_most`, for the positions that a cache must have left and will."""
 
 
 class StepRecord(IntEnum):
-    """Operations, and then a launch or a pause."""
+    """Operations, and then a launch, a pause or a jump."""
 
     operations = 0
     operations_end = 1
     calls = 2
     calls_end = 3
-    pauses = 4
+    pause = 4
+    """The status with which the call returns here, or 0."""
     workers = 5
     """How many its launch was last dealt to."""
     started = 6
     ended = 7
+    is_timed = 8
+    """A body's steps are timed only all together."""
+    condition = 9
+    """The index of a word. Unless that is 0, the next step is `target`."""
+    target = 10
 
 
 class CallRecord(IntEnum):

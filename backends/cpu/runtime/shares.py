@@ -69,13 +69,12 @@ def _blocks_before(e: Emitter, call: Value, point: Value) -> Value:
 
 def emit_run(module: ir.Module) -> ir.Function:
     """`(frame, seat, share)`."""
-    watch = signals.emit_watch(module)
     e = Emitter(module, "run_share", 3)
     frame, seat, share = e.arguments
     scratch = e.add(e.get(frame, Header.scratch), e.mul(seat, e.get(frame, Header.scratch_stride)))
     low = e.mul(share, e.get(frame, Header.width))
     high = e.add(low, e.get(frame, Header.width))
-    traced = e.test(e.get(frame, Header.trace), "!=", 0)
+    traced = e.test(e.get(frame, Header.is_traced), "!=", 0)
     started = e.local(0)
     with e.count(_call_at(e, frame, low), e.get(frame, Header.calls_end), _CALL_BYTES) as call:
         with e.when(e.test(e.get(call, CallRecord.begin), ">=", high)):
@@ -90,7 +89,7 @@ def emit_run(module: ir.Module) -> ir.Function:
             with e.when(traced):
                 record = e.binary("udiv", e.sub(call, frame), WORD_BYTES)
                 _note(e, frame, (record, block, share, seat, e.get(started), e.now()))
-            signals.after_block(e, watch, frame, seat, e.get(call, CallRecord.block_time))
+            signals.after_block(e, frame, seat, e.get(call, CallRecord.block_time))
     e.give()
     return e.function
 

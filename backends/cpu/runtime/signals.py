@@ -17,11 +17,12 @@ from saturant.graph.dtypes import Array
 #: The clock is read after this much estimated work, and handlers run this far apart.
 _GLANCE_PICOSECONDS, _INTERVAL_NANOSECONDS = 500_000_000, 100_000_000
 _EXCEPTION = range(Header.exception, Header.exception + 3)
+_WATCH = "watch"
 
 
-def emit_watch(module: ir.Module) -> ir.Function:
+def emit_watch(module: ir.Module) -> None:
     """`(frame)`: run the handlers, if it is time and this is the main thread."""
-    e = Emitter(module, "watch", 1)
+    e = Emitter(module, _WATCH, 1)
     (frame,) = e.arguments
     e.put(frame, Header.unwatched, 0)
     now, last = e.now(), e.get(frame, Header.watched_at)
@@ -39,16 +40,15 @@ def emit_watch(module: ir.Module) -> ir.Function:
         e.external("PyGILState_Release", state, result=ir.VoidType())
         e.put(frame, Header.watched_at, e.now())
     e.give()
-    return e.function
 
 
-def after_block(e: Emitter, watch: ir.Function, frame: Value, seat: Value, time: Value) -> None:
+def after_block(e: Emitter, frame: Value, seat: Value, time: Value) -> None:
     """Count a block of so many estimated picoseconds, if the caller itself ran it."""
     with e.when(e.test(seat, "==", 0)):
         unwatched = e.add(e.get(frame, Header.unwatched), time)
         e.put(frame, Header.unwatched, unwatched)
         with e.when(e.test(unwatched, ">", _GLANCE_PICOSECONDS)):
-            e.call(watch, frame)
+            e.call(e.module.globals[_WATCH], frame)
 
 
 def is_interrupted(e: Emitter, frame: Value) -> Value:

@@ -16,6 +16,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
 from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.valuation import Valuation
+from saturant.graph.tasks.control_flow import with_passed
 
 
 class Tasks:
@@ -26,15 +27,19 @@ class Tasks:
     ) -> None:
         self._graph, self._launches = graph, schedule.launches
         self._table, self._constants = table, constants
-        hosts = table.results
+        hosts = table.program.results
         self._inputs = {port.node: number for number, port in enumerate(graph.inputs)}
         self._slots = {port.node: number for number, port in enumerate(graph.outputs)}
         for host, first in hosts.items():
             self._slots |= {tensor: first + at for tensor, at in graph.item_nodes.get(host, ())}
+        regions = (launch.host for launch in schedule.launches if launch.is_native)
+        self._borrowed = {x for host in regions for x, _ in graph.item_nodes.get(host or 0, ())}
+        """The results of native regions."""
+        self._reused = {*self._borrowed, *table.program.offsets}
         self._axes: dict[int, list[tuple[int, int, int]]] = {host: [] for host in hosts}
         for count in graph.counts:
             if count.axis is not None and count.node in self._slots:
-                found = table.symbols[count.name], self._slots[count.node], count.axis
+                found = table.program.symbols[count.name], self._slots[count.node], count.axis
                 self._axes[graph.nodes[count.node].inputs[0]].append(found)
         self._expiry = self._last_uses() if hosts else {}
 
@@ -45,8 +50,8 @@ class Tasks:
         for number, launch in enumerate(self._launches):
             tensors = [tensor for call in launch.calls for tensor in call.tensors]
             tensors += () if launch.host is None else self._graph.task_operands(launch.host)
-            pending.update(self._slots.get(tensor, -1) for tensor in tensors)
-            if launch.host is not None:
+            pending.update(self._slots.get(x, -1) for x in with_passed(self._graph, tensors))
+            if launch.host is not None and not launch.is_native:
                 expiry[number], pending = list(pending), set()
         later = {*pending, -1, *range(len(self._graph.outputs))}
         for number in reversed(expiry):
@@ -62,21 +67,24 @@ class Tasks:
         assert host is not None
 
         def find(tensor: int) -> Any:
-            if tensor in self._inputs:
-                return inputs[self._inputs[tensor]].view()
-            if tensor in self._slots:
-                return arrays[self._slots[tensor]].view()
             type = self._graph.nodes[tensor].type
             shape = tuple(map(value, type.shape))
-            data = self._constants[tensor] if tensor in self._constants else frame.buffer(tensor)
-            return data[: math.prod(shape) * type.dtype.bytes].view(type.dtype.numpy).reshape(shape)
+            if tensor in self._inputs:  # A session's cache has spare positions at its end.
+                data = inputs[self._inputs[tensor]]
+            elif tensor in self._slots:
+                data = arrays[self._slots[tensor]]
+            elif tensor in self._borrowed:
+                data = frame.borrowed(tensor, math.prod(shape) * type.dtype.bytes)
+            elif (data := self._constants.get(tensor)) is None:
+                data = frame.buffer(tensor)
+            return np.ndarray(shape, type.dtype.numpy, data)
 
         tensors, started = self._graph.task_operands(host), now()
         operands = [find(tensor) for tensor in tensors]
         for operand in operands:
             operand.flags.writeable = False
-        pooled = [x for x, t in zip(operands, tensors, strict=True) if t in self._table.offsets]
-        first, axes = self._table.results[host], self._axes[host]
+        pooled = [x for x, t in zip(operands, tensors, strict=True) if t in self._reused]
+        first, axes = self._table.program.results[host], self._axes[host]
 
         def keep(results: list[Array]) -> None:
             for slot, result in enumerate(results, first):

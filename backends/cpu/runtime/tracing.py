@@ -28,9 +28,13 @@ def record(frame: CallFrame, schedule: Schedule, run: Callable[[], object], bloc
         capacity = 2 * int(frame.words[Header.events])
     times, workers, places = [], [], {}
     for number, launch in enumerate(schedule.launches):
-        step = frame.words[frame.table.launches[number] :][: len(StepRecord)].tolist()
-        own = step[StepRecord.started], step[StepRecord.ended]
-        times.append(own if launch.host is None else frame.task_times[number])
+        steps = frame.table.program.launches[number]
+        step, last = (
+            frame.words[frame.table.step(at) :][: len(StepRecord)].tolist()
+            for at in (steps[0], steps[-1])
+        )
+        own = step[StepRecord.started], last[StepRecord.ended]
+        times.append(own if launch.host is None or launch.is_native else frame.task_times[number])
         workers.append(max(step[StepRecord.workers], 1))
         for call in range(len(launch.calls)):
             places[step[StepRecord.calls] + call * len(CallRecord)] = number, call

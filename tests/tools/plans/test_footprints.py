@@ -34,7 +34,7 @@ def test_the_summary_has_all_that_a_call_allocates():
     x, sizes = normal(96, 64), []
     program = st.compile(staged, (x,), threads=3)
     built, total = program.executable, program.plan.summary
-    frame = built.new_frame(lambda size: sizes.append(size) or new_pool(size))
+    frame = built.new_frame(lambda size, purpose: sizes.append(size) or new_pool(size, purpose))
     built.run_in(frame, [x])
     symbols = {name: frame[name] for name in program.plan.sizes}
     schedule = built.schedule
