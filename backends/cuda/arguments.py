@@ -60,5 +60,5 @@ class DeviceBinder(Binder):
 
     def refuse(self, shapes: Shapes, symbols: Mapping[str, int]) -> NoReturn:
         """Find the condition that failed, and word it."""
-        self.require_counts({**self._solve(shapes).symbols, **symbols})
+        self.require_counts({**self.solve(shapes).symbols, **symbols})
         raise AllocationError("the program's sizes overflow 64 bits")

@@ -116,7 +116,7 @@ class CallFrame(Mapping[str, int]):
         address = int(self.words[self.table.program.addresses[tensor]])
         if not size:
             return _NOTHING
-        return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
     def fault(self) -> IndexFault:
         """The fault that ended the last run: that of the plan's earliest kernel with one."""

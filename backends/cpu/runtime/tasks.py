@@ -75,7 +75,9 @@ class Tasks:
                 data = arrays[self._slots[tensor]]
             elif tensor in self._borrowed:
                 data = frame.borrowed(tensor, math.prod(shape) * type.dtype.bytes)
-            elif (data := self._constants.get(tensor)) is None:
+            elif tensor in self._constants:
+                data = self._constants[tensor]
+            else:
                 data = frame.buffer(tensor)
             return np.ndarray(shape, type.dtype.numpy, data)
 
