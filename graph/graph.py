@@ -145,8 +145,13 @@ class Graph:
     @property
     def roots(self) -> list[int]:
         """What a call computes: the outputs, the asserts, and the counts that checks need."""
-        checked = symbols_of(*(side for c in self.checks for side in (c.left, c.right)))
-        return [*(port.node for port in self.outputs), *self.asserts, *self.behind(checked)]
+        return [*(port.node for port in self.outputs), *self.asserts, *self.checked]
+
+    @property
+    def checked(self) -> list[int]:
+        """The nodes behind the counts that checks need."""
+        sides = (side for check in self.checks for side in (check.left, check.right))
+        return sorted({*self.behind(symbols_of(*sides))})
 
     def guarded(self, node: int) -> int:
         """The tensor that an assert is about, as it was before any cast."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import bisect
 
 from saturant.graph.graph import Graph
-from saturant.graph.sizes.expr import symbols_of
 
 
 class Precedence:
@@ -17,8 +16,7 @@ class Precedence:
 
     def __init__(self, graph: Graph, given: set[int]) -> None:
         self._given = given
-        checked = (symbols_of(check.left, check.right) for check in graph.checks)
-        self._checked = sorted({node for symbols in checked for node in graph.behind(symbols)})
+        self._checked = graph.checked
 
     def may_read(self, first: int, tensor: int) -> bool:
         return tensor < first or tensor in self._given

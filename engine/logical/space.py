@@ -15,10 +15,9 @@ from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.extraction.problem import Choice, Option, Pick, Problem
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Sort
-from saturant.graph.graph import Check, Count, Graph, Node, Port
+from saturant.graph.graph import Count, Graph, Node, Port
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
-from saturant.graph.sizes.expr import symbols_of
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 
@@ -195,7 +194,9 @@ class LogicalSpace:
             for x in graph.asserts
             if originals[graph.guarded(x)] in live or graph.guarded(x) not in used
         ]
-        return problem.needed(choice, [*asserts, *outputs]), asserts
+        # A check stays even if nothing reads its count any longer: `x[:a][:b]` rests on a's.
+        checked = [originals[x] for x in graph.checked]
+        return problem.needed(choice, [*asserts, *checked, *outputs]), asserts
 
     def chosen(self, problem: Problem, choice: Choice) -> Optimised:
         graph = self._graph
@@ -240,7 +241,6 @@ class LogicalSpace:
             outputs=tuple(outputs),
             constants={name: array for name, array in graph.constants.items() if name in digests},
             sources=self._sources(nodes, classes),
-            checks=tuple(_checks(graph, counts)),
             counts=counts,
             asserts=tuple(dict.fromkeys(position[eclass] for eclass in asserts)),
         )
@@ -277,12 +277,6 @@ class LogicalSpace:
                 if nodes[operand].inputs and not sources[operand]:
                     sources[operand] = sources[at][:1]
         return tuple(sources)
-
-
-def _checks(graph: Graph, counts: tuple[Count, ...]) -> Iterator[Check]:
-    """The checks, but for those on counts that nothing needs any longer."""
-    gone = graph.count_nodes.keys() - {count.name for count in counts}
-    return (check for check in graph.checks if gone.isdisjoint(symbols_of(check.left, check.right)))
 
 
 def tensor_nodes(snapshot: Snapshot) -> Iterator[tuple[int, ENode]]:

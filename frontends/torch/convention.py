@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from saturant.frontends.torch.export import is_torchrec_jagged
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import InputError, suggest
 from saturant.graph.tasks.pytorch import array_of, tensor_of
@@ -41,12 +42,6 @@ class ResultLeaf(NamedTuple):
 def _is_row(spec: Any) -> bool:
     """Whether it is a list or a tuple of leaves, which needs no walk."""
     return spec.type in (list, tuple) and all(child.is_leaf() for child in spec.children())
-
-
-def _is_keyed(spec: Any) -> bool:
-    """Whether it is TorchRec's column, or its columns by key."""
-    kind = spec.type
-    return str(kind.__module__).startswith("torchrec.") and hasattr(kind, "offsets_or_none")
 
 
 def _keyed_gatherer(spec: Any, path: str, wanted: Sequence[ArgumentLeaf]) -> _Gatherer:
@@ -84,7 +79,7 @@ def _parts(spec: Any, given: Any, path: str) -> Sequence[Any]:
             is_same = context == spec.context or hasattr(given, "_fields")
             if is_same and len(children) == spec.num_children:
                 return list(children)
-            if _is_keyed(spec):
+            if is_torchrec_jagged(spec.type):
                 keys = f"the keys {spec.context} in that order, not {context}"
                 raise InputError(f"the argument {path} must have {keys}")
         wanted = f"a {spec.type.__name__} like the example"
@@ -98,7 +93,7 @@ def _gatherer(spec: Any, path: str, wanted: Sequence[ArgumentLeaf]) -> _Gatherer
     """A function that adds an argument's leaves to a list."""
     if spec.is_leaf():
         return lambda given, leaves: leaves.append(given)
-    if _is_keyed(spec):
+    if is_torchrec_jagged(spec.type):
         return _keyed_gatherer(spec, path, wanted)
     if _is_row(spec):
         return lambda given, leaves: leaves.extend(_parts(spec, given, path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import logging
 import sys
@@ -38,6 +39,19 @@ def _tensor(x: Any) -> Any:
         except (TypeError, ValueError) as error:
             raise InputError(f"an example is no tensor: {error}") from None
     return x.detach().clone() if isinstance(x, torch.Tensor) else x
+
+
+def is_torchrec_jagged(kind: Any) -> bool:
+    """Whether a class is TorchRec's for a column, or for columns by key."""
+    return str(kind.__module__).startswith("torchrec.") and hasattr(kind, "offsets_or_none")
+
+
+def _by_lengths(x: Any) -> Any:
+    """TorchRec's columns with lengths alone. Its code would fix the number of offsets."""
+    if is_torchrec_jagged(type(x)):
+        x = copy.copy(x)
+        x._lengths, x._offsets = x.lengths(), None
+    return x
 
 
 def _varying_axes(x: Any, units_vary: bool) -> list[int]:
@@ -156,7 +170,10 @@ def export_module(
         bound = inspect.signature(module.forward).bind(*args, **kwargs)
     except (TypeError, ValueError) as error:
         raise InputError(f"the examples do not fit the module's forward: {error}") from None
-    args, kwargs = pytree.tree_map(_tensor, (bound.args, bound.kwargs))
+    given = bound.args, bound.kwargs
+    if dynamic_shapes is None:
+        given = pytree.tree_map(_by_lengths, given, is_leaf=lambda x: is_torchrec_jagged(type(x)))
+    args, kwargs = pytree.tree_map(_tensor, given)
     try:
         if dynamic_shapes is None:
             with quietly():

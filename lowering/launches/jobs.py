@@ -9,7 +9,7 @@ from typing import NamedTuple
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
 from saturant.graph.schedule import RoutineCall
-from saturant.graph.sizes.expr import Atom, Size, Symbol, symbols_of
+from saturant.graph.sizes.expr import Atom, Size, Symbol
 from saturant.graph.sizes.valuation import factors, inside_out, parts
 from saturant.graph.tasks.control_flow import with_passed
 
@@ -173,8 +173,7 @@ class _Linker:
 
     def _await_earlier_checks(self, feeders: list[Job]) -> None:
         graph = self._graph
-        checked = (symbols_of(check.left, check.right) for check in graph.checks)
-        nodes = sorted({node for symbols in checked for node in graph.behind(symbols)})
+        nodes = graph.checked
         bits = {node: 1 << number for number, node in enumerate(nodes)}
         ancestors: list[int] = []
         for node in graph.nodes:
