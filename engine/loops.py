@@ -106,3 +106,10 @@ def half_map(at: IndexMap, axis: int, half: Shape) -> IndexMap | None:
 def lookup(at: IndexMap, axis: int, table: Shape, index_rank: int, gather: int) -> Lookup:
     """The position that the gather at a place in the graph reads from its indices."""
     return Lookup(gather, at.index[axis : axis + index_rank], table[axis])
+
+
+def enter_line(at: IndexMap, axis: int, shape: Shape) -> tuple[Axis, IndexMap]:
+    """The variable that goes along a line of an operand of this shape, and the map to that."""
+    along = Axis(len(shape) - 1 - axis + MAX_RANK, shape[axis])
+    index = (*at.index[:axis], 0 if along.extent == 1 else along.expr, *at.index[axis + 1 :])
+    return along, IndexMap(at.domain, shape, index)

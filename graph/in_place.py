@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core, named
-from saturant.graph.plan import Chain, Kernel, KernelResult, Link, Load
+from saturant.graph.plan import Chain, Kernel, KernelResult, Link, Load, Update
 from saturant.graph.sizes.expr import Axis, Shape, axes_of, symbol_name
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.types import TensorType
@@ -71,7 +71,8 @@ def reads_own_row(
 def own_operands(graph: Graph, kernel: Kernel, result: KernelResult) -> Iterator[int]:
     """The tensors that a kernel reads only in the rows where it stores one of its results."""
     written, own = graph.nodes[result.tensor].type, dict.fromkeys(kernel.after, False)
-    for load in (step for step in kernel.steps if isinstance(step, Load) and not kernel.frame):
+    is_plain = not kernel.frame or isinstance(kernel.steps[kernel.result], Update)
+    for load in (step for step in kernel.steps if isinstance(step, Load) and is_plain):
         own[load.tensor] = own.get(load.tensor, True) and reads_own_row(
             graph.nodes[load.tensor].type, load.index, written, result.index, kernel.rows
         )

@@ -39,7 +39,7 @@ class Immediate:
 
 @dataclass(frozen=True)
 class Apply:
-    """An elementwise function, or "Cast" to `dtype`."""
+    """An elementwise function, or "Cast" or "BitCast" to `dtype`."""
 
     dtype: DType
     function: str
@@ -139,6 +139,36 @@ class Running:
 
 
 @dataclass(frozen=True)
+class Update:
+    """`args[2]`, after each value of `along` has put `args[1]` at the `Locate` `args[0]` of `axis`.
+
+    It is its kernel's result. `along` is its own, and either axis may have one value.
+    """
+
+    dtype: DType
+    reduction: str
+    axis: Axis
+    along: Axis
+    args: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """Of the values of `args[0]` over `along`, the one that a sort puts at `axis`, or its position.
+
+    It is its kernel's result, and has its axes as an `Update` does.
+    """
+
+    dtype: DType
+    descends: bool
+    gives_positions: bool
+    axis: Axis
+    along: Axis
+    node: int
+    args: tuple[int]
+
+
+@dataclass(frozen=True)
 class Move:
     """An element of a jagged operation, whose operands lie at `place` in the same row.
 
@@ -230,8 +260,11 @@ class Chain:
 
 
 Folding: TypeAlias = Accumulate | Product | MixSum | Running
-KernelOp: TypeAlias = Load | Immediate | Apply | Locate | Folding | Bisect | Move | Chain
-Kind: TypeAlias = Literal["map", "reduce", "contract", "scan", "gather", "encode", "copy"]
+Placing: TypeAlias = Update | Ordered
+KernelOp: TypeAlias = Load | Immediate | Apply | Locate | Folding | Placing | Bisect | Move | Chain
+Kind: TypeAlias = Literal[
+    "map", "reduce", "contract", "scan", "gather", "scatter", "sort", "encode", "copy"
+]
 
 
 class Frame(StrEnum):
@@ -243,11 +276,12 @@ class Frame(StrEnum):
     Segments = "Segments"
     Folds = "Folds"
     Scans = "Scans"
+    Lines = "Lines"
 
     @property
     def is_in_order(self) -> bool:
-        """Whether its loops go through jagged rows or carry a total, and so cannot be regrouped."""
-        return self in (Frame.Segments, Frame.Folds, Frame.Scans)
+        """Whether its loops follow jagged rows, a total or lines, and so cannot be regrouped."""
+        return self in (Frame.Segments, Frame.Folds, Frame.Scans, Frame.Lines)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
+from saturant.graph.ops.lines import REPLACE
 from saturant.graph.plan import (
     Accumulate,
     Apply,
@@ -20,9 +21,11 @@ from saturant.graph.plan import (
     Locate,
     MixSum,
     Move,
+    Ordered,
     Product,
     Running,
     SearchStats,
+    Update,
 )
 from saturant.graph.sizes.expr import product
 from saturant.graph.sizes.valuation import Valuation
@@ -247,6 +250,7 @@ def _written_bytes(kernel: Kernel, value: Valuation) -> int:
 
 
 def _operations(kernel: Kernel) -> Iterator[str]:
+    root = kernel.steps[kernel.result]
     for step in kernel.steps:
         match step:
             case Apply():
@@ -257,8 +261,12 @@ def _operations(kernel: Kernel) -> Iterator[str]:
                 yield "Contract"
             case MixSum():
                 yield "Mix"
-            case Locate():
+            case Locate() if not (isinstance(root, Update) and step is kernel.steps[root.args[0]]):
                 yield "Gather"
+            case Update():
+                yield "Scatter" if step.reduction == REPLACE else f"Scatter{step.reduction}"
+            case Ordered():
+                yield "ArgSort" if step.gives_positions else "Sort"
             case Bisect():
                 yield "Search"
             case Running():

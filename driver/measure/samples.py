@@ -11,7 +11,7 @@ from saturant.graph.definitions.moves import Pad, Tile
 from saturant.graph.dtypes import ANY_FLOATS, INTEGERS, Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
-from saturant.graph.ops import core, named
+from saturant.graph.ops import core, lines, named
 from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
 
 SEED = 0
@@ -55,8 +55,8 @@ def index_limits(graph: Graph, sizes: Mapping[str, int]) -> dict[int, int]:
 
     for position, node in reversed(list(enumerate(graph.nodes))):
         carried = node.inputs if isinstance(node.op, _MOVES) else ()
-        if isinstance(node.op, core.Gather):
-            table, indices = node.inputs
+        if isinstance(node.op, core.Gather | lines.Scatter):
+            table, indices = node.inputs[:2]
             extent = graph.nodes[table].type.shape[node.op.axis]
             if symbols_of(extent) <= sizes.keys():
                 tighten(indices, evaluate(extent, sizes))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
+from saturant.engine.costs.candidate import Operand
+from saturant.graph.ops.lines import Scatter
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Lookup, Size, atoms_of, product, terms_of
 from saturant.graph.sizes.maps import IndexMap, flatten
@@ -75,3 +78,8 @@ def read_cost(position: Size, along: Axis, others: Collection[Axis] = ()) -> flo
     sides = (along,), run_of(position, frozenset(others))
     is_square = not any(ar.at_most(product(x.extent for x in side), _SIDE - 1) for side in sides)
     return TRANSPOSED if is_square else GATHERED
+
+
+def lone_updates(op: Scatter, updates: Operand) -> int:
+    """How many places a scatter finds, if each is shared by a vector along the later axes."""
+    return updates.elements // max(min(math.prod(updates.shape[op.axis + 1 :]), _SIDE), 1)

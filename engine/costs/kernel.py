@@ -14,6 +14,7 @@ from saturant.engine.costs.accesses import (
     address,
     is_contiguous,
     last_of,
+    lone_updates,
     read_cost,
     run_of,
 )
@@ -32,7 +33,7 @@ from saturant.engine.costs.operands import (
 )
 from saturant.engine.costs.streams import LongAxis, Role, along_axis, hoarding, stream_blocks
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import core, jagged
+from saturant.graph.ops import core, jagged, lines
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.ops.narrow import CODES, TABLE_ENTRIES, widening
@@ -268,6 +269,8 @@ class KernelWork:
             scattered = self._count(nest.around(at.axes)) * _ROW_OVERHEAD
         elif isinstance(op, jagged.Scan | jagged.Offsets):
             scattered = max(self._operand(type).elements, 1)
+        elif isinstance(op, lines.Scatter):
+            scattered = lone_updates(op, self._operand(operands[-1]))
         elif isinstance(op, _IN_ROWS):
             overhead = _SWEEP_OVERHEAD if isinstance(op, _SWEEPS) else _STEP_OVERHEAD
             scattered = self._operand(operands[0]).elements * overhead

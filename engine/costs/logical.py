@@ -12,13 +12,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from saturant.engine.costs.accesses import lone_updates
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
 from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.operands import FOLDED_EFFICIENCY
 from saturant.engine.language.helpers.axes import longest_axis
 from saturant.engine.language.helpers.encodings import keeps_layout
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import core, jagged, mixes
+from saturant.graph.ops import core, jagged, lines, mixes
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.blocks import BlockReduce
 from saturant.graph.ops.narrow import CODES
@@ -151,7 +152,9 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
         case core.Gather():
             scattered = result.elements * bool(operands[0].encoding)
             return node(bytes_read=result.bytes, scattered=scattered, constant_bytes=weights)
-        case core.Concat() | mixes.Mix():
+        case lines.Scatter():
+            return moving(launches=1, scattered=lone_updates(op, operands[-1]))
+        case core.Concat() | mixes.Mix() | lines.Sort():
             return moving(launches=1)
         case core.SetEncoding() | core.UnsetEncoding():
             return moving(launches=1)

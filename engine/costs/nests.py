@@ -51,11 +51,12 @@ class KernelLoops:
 
     @cached_property
     def rows(self) -> tuple[Axis, ...]:
-        return tuple(x for x in self.axes if self.frame != Frame.Rows or x in self.row_set)
+        has_rows = self.frame in (Frame.Rows, Frame.Lines)
+        return tuple(x for x in self.axes if not has_rows or x in self.row_set)
 
     def around(self, variables: frozenset[Axis]) -> frozenset[Axis]:
         """The loops that enclose a value which depends on these variables."""
-        if self.frame == Frame.Scans:
+        if self.frame in (Frame.Scans, Frame.Lines):
             return variables
         if self.frame in JAGGED:
             return self._in_rows(variables)

@@ -17,14 +17,16 @@ from saturant.engine.kernels.space import KernelCandidate, KernelNode, KernelSpa
 from saturant.graph import plan
 from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph
-from saturant.graph.ops import core, jagged, mixes, row_steps
+from saturant.graph.ops import core, jagged, lines, mixes, row_steps
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, as_atom, terms_of
-from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, as_atom, terms_of
+from saturant.graph.sizes.maps import IndexMap, shape_axes
 
 _FREE = (core.Splat, core.Index, core.View, core.SetEncoding)
 _HEAVIEST: tuple[tuple[type, plan.Kind], ...] = (
     (plan.Product, "contract"),
+    (plan.Update, "scatter"),
+    (plan.Ordered, "sort"),
     (plan.Running, "scan"),
     (plan.Accumulate, "reduce"),
     (plan.Move, "gather"),
@@ -34,6 +36,7 @@ _HEAVIEST: tuple[tuple[type, plan.Kind], ...] = (
     (plan.Apply, "map"),
     (plan.Immediate, "map"),
 )
+_INDEXED = (core.Gather, jagged.Pick, lines.Scatter)
 _CALLS = {"div": "FloorDiv", "mod": "Mod", "min": "Min", "max": "Max"}
 
 
@@ -214,15 +217,18 @@ class _Body:
         return self._known[step]
 
     def _locate(self, way: KernelNode) -> None:
-        """A gather's first operand is its index, which is checked before the table is read."""
+        """The index of a gather or a scatter is its first operand, and is checked at once."""
         nodes = self._space.graph.nodes
         node = nodes[way.tensor]
-        if way.constructor != "Compute" or not isinstance(node.op, core.Gather | jagged.Pick):
+        if way.constructor != "Compute" or not isinstance(node.op, _INDEXED):
             return
         assert way.at is not None
         if isinstance(node.op, core.Gather):
             table, indices = (nodes[x].type for x in node.inputs)
             found = loops.lookup(way.at, node.op.axis, table.shape, indices.rank, way.tensor)
+        elif isinstance(node.op, lines.Scatter):
+            each = loops.enter_line(way.at, node.op.axis, nodes[node.inputs[1]].type.shape)[1]
+            found = Lookup(way.tensor, each.index, node.type.shape[node.op.axis])
         else:
             row = segments.row_map(way.at, nodes[node.inputs[2]].type.shape[0]).index[0]
             found = segments.picked_row(row, nodes[node.inputs[0]].type.shape[0] - 1, way.tensor)
@@ -243,7 +249,7 @@ class _Body:
                 return self.append(plan.Immediate(dtype, op.value))
             case core.Index():
                 return self.append(plan.Immediate(dtype, op.map.at(at.index)[0]))
-            case core.Elementwise() | core.Cast():
+            case core.Elementwise() | core.Cast() | core.BitCast():
                 rounds = node.is_sensitive and op.name == "Mul"
                 return self.append(plan.Apply(dtype, op.name, tuple(args), rounds))
             case core.Concat():
@@ -265,6 +271,15 @@ class _Body:
                 batch, m, n = groups
                 operands = (self._widened(args[0], dtype), self._widened(args[1], dtype))
                 return self.append(plan.Product(dtype, batch, m, n, tuple(k.values()), operands))
+            case lines.OnLines():
+                along, _ = loops.enter_line(at, op.axis, nodes[node.inputs[-1]].type.shape)
+                line = shape_axes(at.domain)[op.axis], along
+                if isinstance(op, lines.Scatter):
+                    own = self._located[way.tensor, at], args[1], args[2]
+                    return self.append(plan.Update(dtype, op.reduction, *line, own))
+                assert isinstance(op, lines.Sort)
+                how = op.descends, isinstance(op, lines.ArgSort)
+                return self.append(plan.Ordered(dtype, *how, *line, way.tensor, (args[0],)))
             case jagged.Head():
                 return self._computed(op.step.kept, args)
             case jagged.Search():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from saturant.engine import segments
 from saturant.graph.graph import Graph
-from saturant.graph.ops import core, jagged, lists
+from saturant.graph.ops import core, jagged, lines, lists
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.sizes.maps import IndexMap
 
@@ -49,6 +49,8 @@ class Needs:
             return self.load(at) + self._counts(*op.map.index)
         if isinstance(op, jagged.Search):
             return [inputs[0]]
+        if isinstance(op, lines.OnLines):
+            return self._counts(*nodes[inputs[-1]].type.shape)
         if isinstance(op, _SWEEPS):
             longest, checked = self.columns.longest(tensor)
             return [checked, *self._counts(longest)]

@@ -392,7 +392,7 @@ def _sites(
         name, *detail = frames[frame]
         form, name = (name, _FORMS[name]) if name in _FORMS else (StreamForm.Whole, name)
         length = detail[1] if len(detail) > 1 else 0
-        rows = detail[0] if name == Frame.Rows else frozenset()
+        rows = detail[0] if name in (Frame.Rows, Frame.Lines) else frozenset()
         own, is_joint = regions.get(memory, []), memory in joint
         if is_joint:
             first, like = (position[tensor] for tensor in joint[memory])

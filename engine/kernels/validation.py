@@ -25,7 +25,7 @@ from saturant.engine.language.model import Rule
 from saturant.engine.language.syntax import RuleFileError
 from saturant.engine.logical.space import Optimised
 from saturant.graph.graph import Node
-from saturant.graph.ops import core, jagged, lists, mixes
+from saturant.graph.ops import core, jagged, lines, lists, mixes
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.blocks import BlockReduce
 from saturant.graph.plan import Frame
@@ -188,8 +188,27 @@ class _Walk:
                     self._memories.append((way.children[0], self._whole(way.tensor)))
                 elif isinstance(self._nodes[way.tensor].op, _IN_ROWS):
                     stack += self._in_rows(site, way, need is root)
+                elif isinstance(self._nodes[way.tensor].op, lines.OnLines):
+                    stack += self._on_lines(site, way, root)
                 else:
                     stack += self._operands(site, way)
+
+    def _on_lines(self, site: KernelCandidate, way: KernelNode, root: _Need) -> Iterator[_Need]:
+        """A scatter or a sort is what its kernel stores, at most through a view."""
+        at, node, first = way.at, self._nodes[way.tensor], self._chosen(root.eclass)
+        assert at is not None
+        assert isinstance(node.op, lines.OnLines)
+        is_view = isinstance(self._nodes[first.tensor].op, core.View)
+        is_placed = way is first or (is_view and way is self._chosen(first.children[0]))
+        suits = site.nest.frame == Frame.Lines and is_placed and at.is_identity
+        _require(suits, way.tensor, "its kernel's loops are not over its lines")
+        each = loops.enter_line(at, node.op.axis, self._nodes[node.inputs[-1]].type.shape)[1]
+        operands = [(each, x) for x in node.inputs]
+        if isinstance(node.op, lines.Scatter):
+            operands = [*operands[1:], (at, node.inputs[0])]
+        count = len(operands)
+        _require(count == len(way.children), way.tensor, f"it takes {count} operands")
+        return (_Need(child, *pair) for child, pair in zip(way.children, operands, strict=True))
 
     def _in_rows(self, site: KernelCandidate, way: KernelNode, is_root: bool) -> Iterator[_Need]:
         """A jagged operation is computed only where its kernel's loops are in its rows."""

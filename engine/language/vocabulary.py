@@ -23,7 +23,7 @@ from saturant.graph.definitions import (
 )
 from saturant.graph.definitions import windows as pools
 from saturant.graph.dtypes import DType
-from saturant.graph.ops import blocks, core, jagged, lists, mixes, named, windows
+from saturant.graph.ops import blocks, core, jagged, lines, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import Expr
@@ -99,6 +99,7 @@ _CLASSES = [
         blocks,
         mixes,
         jagged,
+        lines,
         lists,
     )
     for name, cls in vars(module).items()
@@ -171,6 +172,7 @@ _KERNEL_CONSTRUCTORS = {
     "Folds -> Frame": "One element, or one vector, for each row of a column.",
     "Scans -> Frame": "A loop that carries a running total.",
     "ScanPieces -> Frame": "As Scans, after a call that finds the total of each piece.",
+    "Lines rows:Loops -> Frame": "The lines of a scatter or a sort. Workers share these loops.",
     "Value kernel:Kernel at:Map t:Tensor -> Element": "The element of t that a kernel needs.",
     "Load kernel:Kernel at:Map t:Tensor from:Memory -> Element": "A way to get a value: read it.",
     **{

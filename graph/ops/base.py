@@ -23,7 +23,7 @@ class Op:
 
     operands: ClassVar[tuple[str, ...]] = ("x",)
     kind: ClassVar[str] = "map"
-    """Its sort of work: map, reduce, contract, scan, gather, encode, copy, view or constant."""
+    """Its sort of work: one of a kernel's `Kind`s, or else view or constant."""
     core: ClassVar[bool] = True
     """Whether plans hold it. Any other operation is a name that a rule expands."""
     encoded: ClassVar[bool] = False

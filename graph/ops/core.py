@@ -137,6 +137,22 @@ class Cast(Op):
 
 
 @dataclass(frozen=True)
+class BitCast(Op):
+    """The same bits as the dtype of that width which has this name, such as "i32". None is bool."""
+
+    to: str
+
+    def infer(self, x: TensorType) -> TensorType:
+        dtype = DType.__members__.get(self.to, DType.bool)
+        require(DType.bool not in (x.dtype, dtype), f"cannot take those bits as {self.to}")
+        require(x.dtype.bytes == dtype.bytes, f"{self.to} has another width")
+        return replace(x, dtype=dtype)
+
+    def evaluate(self, symbols: Symbols, x: Array) -> Any:
+        return np.asarray(x).view(DType[self.to].numpy)
+
+
+@dataclass(frozen=True)
 class View(Op):
     """Reads x through an index map."""
 
@@ -298,6 +314,13 @@ class UnsetEncoding(Unchanging):
         return replace(x, encoding=None)
 
 
+def require_inside(indices: Array, extent: int) -> None:
+    """Refuse indices that lie outside an axis. A message shows each as a kernel does, as an i64."""
+    for index in (indices.min(), indices.max()) if indices.size else ():
+        if not -extent <= int(index) < extent:
+            raise InputError(out_of_range(int(index.astype(np.int64)), extent))
+
+
 @dataclass(frozen=True)
 class Gather(Op):
     """Replaces an axis of the table by the axes of the indices. Negative ones count back."""
@@ -318,9 +341,7 @@ class Gather(Op):
         shape = table.shape[: self.axis] + indices.shape + table.shape[self.axis + 1 :]
         if 0 in shape:
             return np.empty(shape, table.dtype)
-        for index in (int(indices.min()), int(indices.max())):
-            if not -extent <= index < extent:
-                raise InputError(out_of_range(index, extent))
+        require_inside(indices, extent)
         return np.take(table, indices.astype(np.int64), self.axis)
 
 

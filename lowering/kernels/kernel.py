@@ -12,6 +12,7 @@ from saturant.lowering.ir import Argument, BlockSpan, Phase, Routine, transform
 from saturant.lowering.kernels.axes import Variables
 from saturant.lowering.kernels.bodies import Bodies
 from saturant.lowering.kernels.gpu_phases import GpuPhasing
+from saturant.lowering.kernels.lines import lower_lines
 from saturant.lowering.kernels.mixes import Unrolling, has_mixes
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest, NestBuilder
 from saturant.lowering.kernels.phases import Phasing
@@ -24,6 +25,7 @@ from saturant.lowering.kernels.tiling.common import Grid
 
 #: Stands for the buffer between the two calls of a kernel, which is no node of the graph.
 TOTALS = -1
+_LOWERINGS = {str(Frame.Scans): lower_scan, str(Frame.Lines): lower_lines}
 
 
 class _Source(Protocol):
@@ -60,7 +62,7 @@ def lower_kernel(kernel: Kernel, plan: KernelPlan, threads: int) -> LoweredKerne
         return _split_scan(kernel, plan)
     if kernel.frame:
         bodies = Bodies(kernel, plan)
-        lower = lower_scan if kernel.frame == Frame.Scans else lower_rows
+        lower = _LOWERINGS.get(kernel.frame, lower_rows)
         return _nothing(bodies) if is_empty else lowered_from(bodies, *lower(bodies, threads))
     variables = Variables()
     unrolling = Unrolling(kernel, variables) if has_mixes(kernel) else None

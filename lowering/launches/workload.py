@@ -15,7 +15,9 @@ from saturant.graph.plan import (
     Load,
     MixSum,
     Move,
+    Ordered,
     Product,
+    Update,
 )
 from saturant.graph.sizes.blocks import maximum
 from saturant.graph.sizes.expr import Axis, Shape, is_index, product
@@ -26,6 +28,8 @@ from saturant.lowering.ir import ACCESS_COST, cost
 _VECTOR_PICOSECONDS = 170
 #: The time of a step that goes element by element: a lookup, a search or a running total.
 _SERIAL_PICOSECONDS = 500
+#: The time to sort an element.
+_SORTING_PICOSECONDS = 1500
 #: The time to bring a byte from a shared cache.
 _BYTE_PICOSECONDS = 20
 #: The time to find where a jagged operation's row lies.
@@ -74,6 +78,9 @@ def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...],
         elif isinstance(step, Accumulate):
             loops = kernel.axes if kernel.axes != kernel.rows else (*kernel.rows, *step.axes)
             body += addition
+        elif isinstance(step, Update | Ordered):
+            each = _SERIAL_PICOSECONDS if isinstance(step, Update) else _SORTING_PICOSECONDS
+            yield (*(axis for axis in kernel.axes if axis != step.axis), step.along), each
         elif isinstance(step, MixSum):
             body += len(step.axes) * len(step.matrix[0]) * addition
         elif isinstance(step, Load):

@@ -26,6 +26,7 @@ from saturant.lowering.ir import (
 )
 from saturant.lowering.kernels.gpu_phases import StagedProduct
 from saturant.lowering.kernels.kernel import LoweredKernel
+from saturant.lowering.kernels.lines import ScatterPhase
 
 #: The phases that run a body which stores just once at each point.
 _PLAIN = (MapPhase, ReducePhase, ContractPhase, StagedProduct)
@@ -92,6 +93,8 @@ def _reads_first(routine: Routine, slots: list[set[int]], old: int, new: int) ->
     if not storing:
         return not routine.phases
     phase, later = routine.phases[storing[0]], slots[storing[0] + 1 :]
+    if isinstance(phase, ScatterPhase) and old not in _slots(phase.term):
+        phase = phase.fill
     if not isinstance(phase, _PLAIN) or any(not own.isdisjoint((old, new)) for own in later):
         return False
     parts = [part for part in vars(phase).values() if not {old, new}.isdisjoint(_slots(part))]

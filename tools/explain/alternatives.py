@@ -30,6 +30,7 @@ _FRAMES = {
     Frame.Segments: "stored by a loop over jagged rows",
     Frame.Folds: "stored by a fold of jagged rows",
     Frame.Scans: "stored by a scan",
+    Frame.Lines: "stored by a scatter or a sort of its lines",
     StreamForm.Streams: "stored by a loop over rows, which folds them tile by tile",
     StreamForm.Pieces: "stored by a merge of pieces of its rows",
     StreamForm.ScanPieces: "stored by a scan in pieces",

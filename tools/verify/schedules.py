@@ -23,6 +23,7 @@ from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Shape, Size, ax
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
 from saturant.lowering.ir import CallPhase, LoopBody, Read, ReducePhase, Routine, Slot, Store
+from saturant.lowering.kernels.lines import ScatterPhase
 
 _Interval: TypeAlias = tuple[int, int]
 
@@ -340,6 +341,8 @@ def _reads_first(
         )
     if earlier and not _keeps_to_rows(plan, kernel, new, old):
         return False
+    if isinstance(last, ScatterPhase) and not uses_of(last.term):
+        last = last.fill
     match [part for part in vars(last).values() if uses_of(part)]:
         case (LoopBody(steps, stores),):
             own = {(x.address, x.buffer.dtype.bytes) for x in stores if uses_of(x)}

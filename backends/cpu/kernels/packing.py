@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -56,14 +57,14 @@ def store_flagged(
     width = {ir.FloatType(): 32, ir.DoubleType(): 64}.get(element) or max(element.width, 8)
     shuffle = _SHUFFLES.get(target.name)
     group = shuffle.unit.width * shuffle.units // max(width, 32) if shuffle else 1
-    group = group if lanes % group == 0 else 1
+    is_native = target.name == "cpu:avx512" and width >= 32 and lanes * width % 512 == 0
+    group = 512 // width if is_native else group if lanes % group == 0 else 1
     for first in range(0, lanes, group):
         own = builder.and_(builder.lshr(bits, I64(first)), I64((1 << group) - 1))
         if shuffle and group > 1:
             picks = ir.Constant(ir.VectorType(I32, group), list(range(first, first + group)))
-            part = _packed(
-                builder, shuffle, builder.shuffle_vector(value, value, picks), own, width
-            )
+            pack = _compressed if is_native else partial(_packed, shuffle)
+            part = pack(builder, builder.shuffle_vector(value, value, picks), own, width)
         else:
             part = builder.extract_element(value, I32(first)) if is_vector else value
             part = builder.zext(part, _I8) if element == ir.IntType(1) else part
@@ -73,8 +74,18 @@ def store_flagged(
     return cursor
 
 
-def _packed(builder: ir.IRBuilder, shuffle: _Shuffle, part: Any, bits: Any, width: int) -> Any:
-    """One register of lanes, with the flagged ones first. Narrow lanes are moved as 32 bits."""
+def _compressed(builder: ir.IRBuilder, part: Any, bits: Any, width: int) -> Any:
+    """One register of lanes, with the flagged ones first, by AVX-512's instruction for that."""
+    lanes = part.type.count
+    words = builder.bitcast(part, ir.VectorType(ir.IntType(width), lanes))
+    flags = builder.trunc(bits, ir.IntType(lanes))
+    mask = builder.bitcast(flags, ir.VectorType(ir.IntType(1), lanes))
+    name = f"x86.avx512.mask.compress.v{lanes}i{width}"
+    return intrinsic(builder, name, words.type, words, words, mask)
+
+
+def _packed(shuffle: _Shuffle, builder: ir.IRBuilder, part: Any, bits: Any, width: int) -> Any:
+    """The same by a table of shuffles. Narrow lanes are moved as 32 bits."""
     lanes, units = part.type.count, ir.VectorType(shuffle.unit, shuffle.units)
     wide, narrow = (ir.VectorType(ir.IntType(n), lanes) for n in (max(width, 32), width))
     if width < 32:

@@ -14,6 +14,8 @@ from saturant.backends.cpu.kernels.decoding import emit_decoding
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import load_at
 from saturant.backends.cpu.kernels.limits import before_horizon
+from saturant.backends.cpu.kernels.lines.scatters import emit_scatter
+from saturant.backends.cpu.kernels.lines.sorts import emit_sort
 from saturant.backends.cpu.kernels.loops import POINTER, LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.reductions import emit_reduce
@@ -38,6 +40,7 @@ from saturant.lowering.ir import (
     ReducePhase,
     Routine,
 )
+from saturant.lowering.kernels.lines import ScatterPhase, SortPhase
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
@@ -49,6 +52,8 @@ _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     ContractPhase: emit_contract,
     DecodingPhase: emit_decoding,
     ScanPhase: emit_scan,
+    ScatterPhase: emit_scatter,
+    SortPhase: emit_sort,
     ThinPhase: emit_thin,
     Each: lambda code, phase: emit_each(code, phase, _emit_phases),
     LoopPhase: lambda code, phase: _emit_loop(code, phase),

@@ -88,11 +88,13 @@ def apply(
     operand_dtype: DType,
     result_dtype: DType,
 ) -> ir.Value:
-    """Emit an elementwise function or `Cast`, leaving the builder in the same basic block.
+    """Emit an elementwise function or a cast, leaving the builder in the same basic block.
 
     `operand_dtype` is the last operand's. LLVM sees through an operand that `constant` made, so
     an integer division by one becomes a multiplication.
     """
     values = [Value(builder, target, operand_dtype, operand) for operand in operands]
+    if function == "BitCast":
+        return values[0].view(result_dtype).llvm
     result = cast(values[0], result_dtype) if function == "Cast" else EMITTERS[function](*values)
     return result.llvm

@@ -167,3 +167,49 @@ DEVICE i64 row_at_together(const i64* offsets, i64 rows, i64 point) {
     }
     return first;
 }
+
+// Folds x into `*to`, unless that is null, in the order of `lanes` threads that are `stride` apart.
+// The first of those that have one address does it for them all.
+template <class T, class Fold> DEVICE void update_in_order(T* to, T x, int stride, int lanes, char* workspace, Fold fold) {
+    const int thread = thread_number();
+    T** places = array<T*>(workspace);
+    T* values = array<T>(workspace + THREADS * sizeof(T*));
+    if (lanes > 1) {
+        places[thread] = to;
+        values[thread] = x;
+        __syncthreads();
+        for (int other = thread - stride; to && other >= 0; other -= stride)
+            if (places[other] == to) to = nullptr;
+    }
+    if (to) {
+        T total = fold(*to, x);
+        for (int other = thread + stride; other < stride * lanes; other += stride)
+            if (places[other] == to) total = fold(total, values[other]);
+        *to = total;
+    }
+    if (lanes > 1) __syncthreads();
+}
+
+// A bitonic sort of each line, by a block. Every comparison puts the lesser key first, so those
+// with a key past the end can be left out. The second word of a pair lies `stride` after the first.
+template <bool PAIRS, class T> DEVICE void sort_lines(T* keys, i64 lines, i64 stride, i64 pitch, i64 length) {
+    int bits = 1;
+    while (i64(1) << bits < length) ++bits;
+    for (int level = 0; level < bits; ++level)
+        for (int bit = level; bit >= 0; --bit) {
+            const i64 apart = i64(1) << bit, flip = bit == level ? 2 * apart - 1 : apart;
+            for (i64 pair = thread_number(); pair < lines << (bits - 1); pair += THREADS) {
+                const i64 line = pair >> (bits - 1), own = pair - (line << (bits - 1));
+                const i64 low = own + (own & -apart), high = low ^ flip;
+                if (high >= length) continue;
+                T *a = keys + line * pitch + low, *b = keys + line * pitch + high;
+                if (*a > *b || (PAIRS && *a == *b && a[stride] > b[stride]))
+                    UNROLLED(word, 1 + PAIRS) {
+                        const T first = a[word * stride];
+                        a[word * stride] = b[word * stride];
+                        b[word * stride] = first;
+                    }
+            }
+            __syncthreads();
+        }
+}

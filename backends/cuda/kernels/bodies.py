@@ -11,6 +11,7 @@ from saturant.graph.sizes.expr import Axis
 from saturant.lowering.ir import CodeRead, Const, LoopBody, Rank, Read, Total, own_axes
 
 _PLAIN_LIMIT = 1 << 31
+_CASTS = {"Cast": "Cast", "BitCast": "reinterpret"}
 
 
 def constant(value: Scalar) -> str:
@@ -71,7 +72,7 @@ def _value(code: Code, body: LoopBody, position: int) -> str:
             assert not isinstance(size, Scalar)
             return f"from_bits<{dtype}>({code.index(size, True)})"
         case Apply(dtype, function, args):
-            name = f"Cast<{dtype}>" if function == "Cast" else function
+            name = f"{_CASTS[function]}<{dtype}>" if function in _CASTS else function
             return f"{name}({', '.join(f'v{arg}' for arg in args)})"
         case Locate(_, lookup, fault, (arg,)):
             return f"locate(item, {fault}, v{arg}, {code.index(lookup.extent, True)})"

@@ -24,7 +24,7 @@ def _fold(function: str, dtype: DType) -> str:
 
 
 @contextmanager
-def _rows(code: Code, axes: Sequence[Axis], lanes: str, stride: str) -> Iterator[None]:
+def each_row(code: Code, axes: Sequence[Axis], lanes: str, stride: str) -> Iterator[None]:
     """A loop that all threads go round together. `lanes` of them, `stride` apart, share a row."""
     rows = code.points([code.range(axis).count for axis in axes])
     code.line(f"const int stride = {stride.format(rows=rows)};")
@@ -40,6 +40,11 @@ def _along(code: Code, length: Number) -> str:
     return f"row_lanes({{rows}}, {length}, {code.team})"
 
 
+def abreast(code: Code) -> tuple[str, str]:
+    """The lanes and the stride with which neighbouring threads take neighbouring rows."""
+    return f"{code.team} / stride", f"power_of_two({{rows}}, {code.team})"
+
+
 def emit_reduce(code: Code, phase: ReducePhase) -> None:
     dtype, function = phase.dtype, phase.function
     length = code.points([code.range(axis).count for axis in phase.over])
@@ -49,8 +54,8 @@ def emit_reduce(code: Code, phase: ReducePhase) -> None:
     if phase.partial is None:
         sharing = _along(code, length), "1"
     else:
-        sharing = f"{code.team} / stride", f"power_of_two({{rows}}, {code.team})"
-    with _rows(code, phase.axes, *sharing):
+        sharing = abreast(code)
+    with each_row(code, phase.axes, *sharing):
         code.line(f"{running} total = {constant(neutral(function, running))};")
         with code.loop("term", "lane", f"(is_row ? {length} : 0)", "lanes", 2) as term:
             code.stand_at(phase.over, term)
@@ -75,7 +80,7 @@ def emit_scan(code: Code, phase: ScanPhase) -> None:
     # Floats are added in order, as NumPy does: a tree would round, and overflow, differently.
     is_serial = phase.across or (dtype in FLOATS and function in ("Add", "Mul"))
     code.reserve(THREADS * dtype.bytes)
-    with _rows(code, phase.axes, "1" if phase.across else _along(code, length), "1"):
+    with each_row(code, phase.axes, "1" if phase.across else _along(code, length), "1"):
         code.line(f"{dtype} carry = {nothing};")
         with code.loop("done", 0, length, "lanes") as done:
             code.line(f"const bool is_real = is_row && {done} + lane < {length};")

@@ -9,6 +9,7 @@ from typing import Any
 from saturant.backends.cuda.kernels import rows
 from saturant.backends.cuda.kernels.code import AxisRange, Code, Number, add
 from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
+from saturant.backends.cuda.kernels.lines import emit_scatter, emit_sort
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
 from saturant.graph.schedule import align
@@ -28,6 +29,7 @@ from saturant.lowering.ir import (
     Store,
 )
 from saturant.lowering.kernels.gpu_phases import StagedProduct
+from saturant.lowering.kernels.lines import ScatterPhase, SortPhase
 from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
@@ -46,6 +48,8 @@ _EMITTERS: Mapping[type, Callable[[Code, Any], None]] = {
     ReducePhase: emit_reduce,
     StagedProduct: emit_product,
     ScanPhase: emit_scan,
+    ScatterPhase: emit_scatter,
+    SortPhase: emit_sort,
     Each: lambda code, phase: rows.emit_each(code, phase, _emit_phases),
     LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: rows.emit_let,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from saturant.engine import loops as nest
 from saturant.engine.language.helpers.registry import Axes, Loops, Tensor, helper
 from saturant.graph.sizes.expr import axes_of
-from saturant.graph.sizes.maps import IndexMap
+from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Contraction
 
 
@@ -84,3 +84,16 @@ def table_map(at: IndexMap, axis: int, table: Tensor, indices: Tensor, gather: i
     found = nest.lookup(at, axis, table.shape, indices.rank, gather).expr
     index = (*at.index[:axis], found, *at.index[axis + indices.rank :])
     return IndexMap(at.domain, table.shape, index)
+
+
+@helper(cached=True)
+def line_map(at: IndexMap, axis: int, x: Tensor) -> IndexMap | None:
+    """The line of its operand x that a scatter or a sort needs, in loops over its own elements."""
+    fits = at.is_identity and 0 <= axis < x.rank == len(at.index)
+    return nest.enter_line(at, axis, x.shape)[1] if fits else None
+
+
+@helper()
+def line_loops(t: Tensor, axis: int) -> Loops:
+    """The loop variables of t's other axes."""
+    return axes_of(*(i for own, i in enumerate(shape_index(t.shape)) if own != axis))

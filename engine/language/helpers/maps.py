@@ -8,6 +8,7 @@ from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.errors import ModelError
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op, infer
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, axes_of, symbols_of
 from saturant.graph.sizes.maps import IndexMap, shape_axes, shape_index
 from saturant.graph.types import TensorType
@@ -64,6 +65,24 @@ def range_map(count: int, step: int) -> IndexMap | None:
     if count < 1 or step < 1:
         return None
     return IndexMap((count,), (count * step,), (shape_index((count,))[0] * step,))
+
+
+@helper()
+def axis_map(x: Tensor, axis: int) -> IndexMap | None:
+    """The map whose one index is each element's position along an axis of x, for Index."""
+    if not 0 <= axis < x.rank:
+        return None
+    return IndexMap(x.shape, (x.shape[axis],), (shape_index(x.shape)[axis],))
+
+
+@helper()
+def run_start(map: IndexMap, axis: int, x: Tensor) -> Size | None:
+    """Where a map's one index starts, if it counts up along an axis and stays inside that of x."""
+    if len(map.index) != 1 or not 0 <= axis < x.rank == len(map.domain):
+        return None
+    start = map.index[0] - shape_index(map.domain)[axis]
+    fits = ar.at_most(0, start) and ar.at_most(start + map.domain[axis], x.shape[axis])
+    return start if fits and not axes_of(start) else None
 
 
 @helper()

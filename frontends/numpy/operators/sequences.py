@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturant.frontends.common import columns, fold, functions, sparse, tasks
+from saturant.frontends.common import columns, fold, functions, ordering, scatters, sparse
 from saturant.frontends.numpy.operators.indexing import along, compress
 from saturant.frontends.numpy.operators.ufuncs import UFUNCS
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
@@ -119,13 +119,13 @@ def _digitize(scope: TraceScope, x: Any, bins: Any, right: bool = False) -> Tens
 def _sort(
     scope: TraceScope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
 ) -> Tensor:
-    return tasks.sort(*along(scope, a, axis))
+    return ordering.sort(*along(scope, a, axis))
 
 
 def _argsort(
     scope: TraceScope, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
 ) -> Tensor:
-    return tasks.argsort(*along(scope, a, axis))[1]
+    return ordering.argsort(*along(scope, a, axis))[1]
 
 
 def _unique(
@@ -142,8 +142,8 @@ def _unique(
     axis = None if axis is None else x.axis(axis)
     equal_nan = equal_nan and (axis is None or x.rank == 1)
     if not any(wanted[1:]):
-        return tasks.unique(x, axis, equal_nan=equal_nan)
-    found = tasks.unique_all(x, axis, equal_nan=equal_nan)
+        return ordering.unique(x, axis, equal_nan=equal_nan)
+    found = ordering.unique_all(x, axis, equal_nan=equal_nan)
     if axis is None:
         found = found._replace(inverse=found.inverse.reshape(x.shape))
     return tuple(part for part, is_wanted in zip(found, wanted, strict=True) if is_wanted)
@@ -152,7 +152,7 @@ def _unique(
 def _bincount(scope: TraceScope, x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     values = scope.tensor(x, np.int64 if dtype_of(x).kind == "b" else None)
     floats = None if weights is None else scope.tensor(weights, np.float64)
-    return tasks.bincount(values, floats, size_of(minlength))
+    return scatters.bincount(values, floats, size_of(minlength))
 
 
 def _isin(
@@ -166,9 +166,9 @@ def _isin(
     if {x.kind for x in dtypes} == {"i", "u"} and np.result_type(*dtypes).kind == "f":
         # Floats would merge neighbours. Only what both dtypes hold can be in both arrays.
         x, candidates = scope.promote(element, test_elements, dtype=np.int64)
-        found = tasks.isin(x, candidates) & ~(x < 0)
+        found = ordering.isin(x, candidates) & ~(x < 0)
     else:
-        found = tasks.isin(*scope.promote(element, test_elements))
+        found = ordering.isin(*scope.promote(element, test_elements))
     return ~found if invert else found
 
 

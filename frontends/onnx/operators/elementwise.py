@@ -5,16 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from saturant.frontends.common import functions, sparse, tasks
+from saturant.frontends.common import functions, sparse
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of, type_named
 from saturant.graph.definitions.functions import Acosh, Asinh, Atanh
 from saturant.graph.dtypes import BOOLS, FLOATS, INTEGERS, DType, cast
 from saturant.graph.notation.tensor import Tensor, where
-from saturant.graph.ops import named
+from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op, require
-from saturant.graph.tasks import numerics
 
 _SAME_NAME = """
     Abs Acos Add And Asin Atan BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Equal
@@ -64,7 +63,7 @@ def _bit_cast(call: OnnxCall) -> Tensor:
     require(x.dtype.bytes == dtype.bytes, f"{x.dtype.value} and {dtype.value} differ in width")
     if dtype is x.dtype or {x.dtype, dtype} <= INTEGERS | BOOLS:
         return x.cast(dtype)
-    return tasks.result(numerics.Reinterpret(dtype), [x], dtype, x.shape)
+    return x.then(core.BitCast(dtype.name))
 
 
 def _clip(call: OnnxCall) -> Tensor:

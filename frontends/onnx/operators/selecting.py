@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saturant.frontends.common import columns, tasks
+from saturant.frontends.common import columns, ordering, scatters, tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.indexing import coordinates
 from saturant.frontends.onnx.shape_values import GUESS
@@ -61,18 +61,18 @@ def _top_k(call: OnnxCall) -> list[Tensor]:
     x, axis = call.x, call.x.axis(call["axis"])
     sizes = [call["k"]] if call.version < 10 else call.measured("K", [x.shape[axis] + 1])
     require(len(sizes) == 1, "its 'K' must have one element")
-    return tasks.topk(x, sizes[0], axis, largest=call["largest"] != 0)
+    return ordering.topk(x, sizes[0], axis, largest=call["largest"] != 0)
 
 
 def _unique(call: OnnxCall) -> list[Tensor]:
     axis = None if call["axis"] is None else call.x.axis(call["axis"])
     if call["sorted"] and call.outputs == 1:
-        return [tasks.unique(call.x, axis)]
-    values, first, inverse, counts = tasks.unique_all(call.x, axis)
+        return [ordering.unique(call.x, axis)]
+    values, first, inverse, counts = ordering.unique_all(call.x, axis)
     if call["sorted"]:
         return [values, first, inverse, counts]
-    first, order = tasks.argsort(first, 0)
-    _, ranks = tasks.argsort(order, 0)
+    first, order = ordering.argsort(first, 0)
+    _, ranks = ordering.argsort(order, 0)
     take = core.Gather(0)
     values = values.then(core.Gather(axis or 0), order)
     return [values, first, ranks.then(take, inverse), counts.then(take, order)]
@@ -107,14 +107,16 @@ def _scatter_elements(call: OnnxCall) -> Tensor:
     for axis, size in enumerate(indices.shape):
         updates = updates.resize(axis, size)
     return _scattered(
-        call, updates, lambda y, new, f: tasks.scatter_along_axis(y, indices, new, call["axis"], f)
+        call,
+        updates,
+        lambda y, new, f: scatters.scatter_along_axis(y, indices, new, call["axis"], f),
     )
 
 
 def _scatter_nd(call: OnnxCall) -> Tensor:
     x, indices, updates = call.inputs
     parts = coordinates(indices, x)
-    return _scattered(call, updates, lambda y, new, f: tasks.scatter(y, 0, parts, new, f))
+    return _scattered(call, updates, lambda y, new, f: scatters.scatter(y, 0, parts, new, f))
 
 
 def _suppress(call: OnnxCall) -> Tensor:

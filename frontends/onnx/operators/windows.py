@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from saturant.frontends.common import fold, tasks, windows
+from saturant.frontends.common import fold, scatters, windows
 from saturant.frontends.common.windows import Sweep, Sweeps
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.definitions.norms import LRN
@@ -133,7 +133,7 @@ def _max_unpool(call: OnnxCall) -> Tensor:
     sizes = [*x.shape[:2], *(s.reach(n) - s.before - s.after for s, n in pairs)]
     shape = layout.checked_shape(call.builder, call.lengths("output_shape") or sizes)
     zeros = x.like(0).broadcast((product(shape),))
-    return tasks.scatter(zeros, 0, [indices], x, counts_back=False).reshape(shape)
+    return scatters.scatter(zeros, 0, [indices], x, counts_back=False).reshape(shape)
 
 
 def _col2im(call: OnnxCall) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from saturant.frontends.common import columns, products, sparse, tasks
+from saturant.frontends.common import columns, ordering, products, scatters, sparse
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
 from saturant.frontends.torch.operators.indexing import from_front, leading, rows_between
@@ -239,7 +239,7 @@ def _expand_permute(call: AtenCall, picks: Tensor, old: Tensor, new: Tensor, tot
 
 def _invert(call: AtenCall, picks: Tensor) -> Tensor:
     zeros, positions = picks.like(0).broadcast(picks.shape), iota(call.builder, picks.shape[0])
-    return tasks.scatter(zeros, 0, [picks], call.tensor(positions), counts_back=False)
+    return scatters.scatter(zeros, 0, [picks], call.tensor(positions), counts_back=False)
 
 
 def _sharded(
@@ -248,7 +248,7 @@ def _sharded(
     """The lengths of each row in each shard, the parts in that order, and that order."""
     rows = source.rows
     key = shard.cast(DType.i64) * rows.count + columns.repeat(iota(shard.builder, rows.count), rows)
-    ordered, order = tasks.argsort(key, 0)
+    ordered, order = ordering.argsort(key, 0)
     offsets = sparse.bucketize(iota(shard.builder, count * rows.count + 1), ordered)
     starts, ends = (layout.crop(offsets, 0, at, 1 - at) for at in (0, 1))
     return (
@@ -301,7 +301,7 @@ def _block_bucketize(
     local = wide if keeps_ids else where(inside, wide.apply("Mod", block), wide / count)
     positions = columns.positions(source.rows) if with_positions else None
     new, parts, order = _sharded(source, shard, count, [local, weights, positions])
-    return [new, *parts, tasks.argsort(order, 0)[1] if is_sequence else None]
+    return [new, *parts, ordering.argsort(order, 0)[1] if is_sequence else None]
 
 
 #: Each gives back its offsets too, but for the form whose name ends in `_forward`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from saturant.frontends.common import columns, fold, gathers, sparse, tasks
+from saturant.frontends.common import columns, fold, gathers, ordering, sparse
 from saturant.frontends.torch.call import (
     AtenCall,
     Converter,
@@ -160,7 +160,7 @@ def _searchsorted(
 
 
 def _isin(call: AtenCall, x: Any, candidates: Any, *, invert: bool, **_: Any) -> Tensor:
-    found = tasks.isin(*call.promote(x, candidates))
+    found = ordering.isin(*call.promote(x, candidates))
     return ~found if invert else found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import tasks
+from saturant.frontends.common import scatters
 from saturant.frontends.common.gathers import diagonal_band
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static
 from saturant.frontends.torch.operators.elementwise import scaled
@@ -42,7 +42,7 @@ def _index_put(
     rank = x.rank - len(positions) + max(position.rank for position in positions)
     while values.rank > rank:
         values = layout.squeeze(values, [0])
-    result = tasks.scatter(x, axis, positions, values, "Add" if adds else None)
+    result = scatters.scatter(x, axis, positions, values, "Add" if adds else None)
     return layout.move_axes(result, range(len(moved)), moved)
 
 
@@ -54,7 +54,7 @@ def _scatter(
     wide, index, updates = at_least_1d(x), at_least_1d(index), call.tensor(source, x.dtype)
     updates = leading(updates, index.shape) if updates.rank else updates
     function = _REDUCERS[reduce]
-    result = tasks.scatter_along_axis(wide, index, updates, dim, function, counts_back=False)
+    result = scatters.scatter_along_axis(wide, index, updates, dim, function, counts_back=False)
     return result.reshape(x.shape)
 
 
@@ -84,7 +84,7 @@ def _along(
     x: Tensor, dim: int, index: Tensor, updates: Tensor, function: str | None, counts_back: bool
 ) -> Tensor:
     wide, positions = at_least_1d(x), [flat(index)]
-    result = tasks.scatter(
+    result = scatters.scatter(
         wide, wide.axis(dim), positions, updates, function, counts_back=counts_back
     )
     return result.reshape(x.shape)

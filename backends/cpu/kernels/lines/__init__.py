@@ -1,0 +1,1 @@
+"""The phases of scatters and sorts."""
