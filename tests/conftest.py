@@ -54,3 +54,15 @@ def cache_folder(_session_cache, monkeypatch):
     monkeypatch.setenv("SATURANT_CACHE", str(folder))
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def sorts_are_tasks(monkeypatch):
+    """Makes `np.sort` a task that Python runs, as a PyTorch operator with no converter is."""
+    from saturant.frontends.common import ordering, tasks
+    from saturant.graph.tasks.released import SortTask
+
+    def sort(x, axis):
+        return tasks.run(SortTask(x.axis(axis), False), [x], lambda _: [x.builder.type(x.node)])[0]
+
+    monkeypatch.setattr(ordering, "sort", sort)

@@ -24,11 +24,20 @@ Advance: TypeAlias = Callable[[Tensors, Tensors, Tensors], tuple[list[Tensor], l
 
 
 def scan(
-    advance: Advance, carried: Tensors, scanned: Tensors, fixed: Tensors, depth: int
+    advance: Advance,
+    carried: Tensors,
+    scanned: Tensors,
+    fixed: Tensors,
+    depth: int,
+    *,
+    stops: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The last carried tensors and the stacked results. The loop lies `depth` regions deep."""
+    """The last carried tensors and the stacked results. The loop lies `depth` regions deep.
+
+    If it `stops`, the one result of a step is whether to go on, and nothing is stacked.
+    """
     builder, length = scanned[0].builder, scanned[0].shape[0]
-    if isinstance(length, int) and 0 < length <= MAX_UNROLLED:
+    if isinstance(length, int) and 0 < length <= MAX_UNROLLED and not stops:
         rows = []
         for at in range(length):
             slices = [layout.select(x, 0, at) for x in scanned]
@@ -47,7 +56,7 @@ def scan(
     state, row = advance(state, slices, list(map(closure.capture, fixed)))
     types = [TensorType(x.dtype, x.shape) for x in carried]
     empties = []
-    for x in row:
+    for x in () if stops else row:
         shape = [size for size in map(closure.outside, x.shape) if size is not None]
         assert len(shape) == x.rank, "a result's size is known only inside the loop"
         types.append(TensorType(x.dtype, (length, *shape)))
@@ -55,6 +64,6 @@ def scan(
     operands = [x.node for x in (scalar(builder, length, DType.i64), *carried, *scanned, *empties)]
     outputs = [(f"result{at}", x) for at, x in enumerate((*state, *row))]
     body = closure.close("step", outputs, operands)
-    task = control_flow.Loop((body,), len(carried), len(scanned), len(row), False, False)
+    task = control_flow.Loop((body,), len(carried), len(scanned), len(empties), stops, False)
     results = tasks.run(task, [Tensor(builder, node) for node in operands], lambda _: types)
     return results[: len(carried)], results[len(carried) :]

@@ -8,9 +8,8 @@ from saturant.frontends.onnx.context import is_expanded
 from saturant.frontends.onnx.loader import CONVERTERS
 
 #: The operators that need a task between two stages.
-IN_NUMPY = frozenset({"BitCast", "DFT", "Det", "NonMaxSuppression", "STFT", "TopK", "Unique"})
-IN_NUMPY |= {"MaxUnpool", "Scatter", "ScatterElements", "ScatterND"}
-_IN_REGIONS = frozenset({"GRU", "If", "LSTM", "Loop", "RNN", "Scan"})
+IN_NUMPY = frozenset({"DFT", "STFT"})
+_IN_REGIONS = frozenset({"GRU", "If", "LSTM", "Loop", "RNN", "Scan", "Det", "NonMaxSuppression"})
 
 
 def table() -> str:

@@ -133,6 +133,7 @@ def test_a_cache_that_is_no_state_is_given_and_returned(program):
         np.testing.assert_array_equal(values, state["values"])
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_a_cache_that_a_task_reads_or_a_count_sizes(monkeypatch):
     monkeypatch.setattr("saturant.backends.cpu.runtime.stores._FIRST_BYTES", 0)
 

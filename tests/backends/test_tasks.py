@@ -5,7 +5,7 @@ import pytest
 
 import saturant as st
 from saturant.graph.errors import AllocationError
-from saturant.graph.tasks.library import SortAlong
+from saturant.graph.tasks.released import SortTask
 from tests.backends.cuda.targets import TARGET
 
 X = np.float32([[3, 1, 2], [6, 5, 4]])
@@ -29,12 +29,13 @@ FAULTS = [
 ]
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 @pytest.mark.parametrize("target", ["cpu", TARGET])
 def test_results_are_checked_and_made_contiguous(target, monkeypatch):
     program = st.compile(lambda x: np.sort(x) + 1, (X,), target=target)
     for run, error, message in FAULTS:
-        monkeypatch.setattr(SortAlong, "run", staticmethod(run))
+        monkeypatch.setattr(SortTask, "run", staticmethod(run))
         with pytest.raises(error, match=message):
             program(X)
-    monkeypatch.setattr(SortAlong, "run", staticmethod(lambda x: [x[:, ::-1]]))
+    monkeypatch.setattr(SortTask, "run", staticmethod(lambda x: [x[:, ::-1]]))
     np.testing.assert_array_equal(program(X), X[:, ::-1] + 1)

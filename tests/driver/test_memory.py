@@ -11,7 +11,7 @@ import saturant as st
 from benchmarks.launches import allocations
 from saturant.backends.cpu.runtime import memory
 from saturant.cli.app import execute
-from saturant.graph.tasks.library import SortAlong
+from saturant.graph.tasks.released import SortTask
 from tests.api import models
 from tests.api.models import normal
 from tests.frontends.onnx.models import model
@@ -69,16 +69,17 @@ def test_a_later_call_allocates_only_outputs_and_reuses_those_that_were_dropped(
     np.testing.assert_array_equal(kept, [staged(x * scale) for scale in (1, 2, 4)])
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_concurrent_callers_have_pools_of_their_own_which_are_kept(blocks, monkeypatch):
     program, x = st.compile(lambda x: np.sort(x.cumsum()) * 2, (normal(99),)), normal(3, 99)
-    meeting, sort = threading.Barrier(3, timeout=60), SortAlong.run
+    meeting, sort = threading.Barrier(3, timeout=60), SortTask.run
 
     def waiting(*arguments):
         """Holds each caller in mid call, with its buffer live, until all are there."""
         meeting.wait()
         return sort(*arguments)
 
-    monkeypatch.setattr(SortAlong, "run", waiting)
+    monkeypatch.setattr(SortTask, "run", waiting)
     with ThreadPoolExecutor(3) as callers:
         for _ in range(3):
             np.testing.assert_array_equal([*callers.map(program, x)], np.sort(x.cumsum(1)) * 2)
@@ -142,6 +143,7 @@ def test_both_planners_give_the_same_results():
         (lambda x: (np.concatenate([(y := x.cumsum()), -x]), y), "also an output"),
     ],
 )
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_a_copy_says_why_it_is_made(function, cause):
     plan = st.compile(function, (normal(64),)).plan
     kernels = [kernel for launch in plan.to_dict()["launches"] for kernel in launch["kernels"]]

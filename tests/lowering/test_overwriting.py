@@ -12,6 +12,8 @@ from tests.api.models import normal, parse
 W = [np.roll(normal(70, 70), shift) / 8 for shift in range(4)]
 OPTIONS = {"threads": 3, "without": "algebra"}
 
+pytestmark = pytest.mark.usefixtures("sorts_are_tasks")
+
 
 def norm(x):
     centred = x - x.mean(-1, keepdims=True)

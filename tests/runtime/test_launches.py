@@ -91,6 +91,7 @@ def test_the_trace_has_a_track_for_each_worker_on_which_spans_do_not_cross(progr
         profile.write_trace(tmp_path / "absent" / "trace.json")
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_a_profile_times_tasks_too():
     program = st.compile(lambda x: np.sort(np.exp(x)) * 2, (SMALL,))
     kernels = [kernel for launch in program.profile(SMALL).launches for kernel in launch.kernels]

@@ -55,6 +55,7 @@ def test_a_compile_needs_none(missing, monkeypatch, tmp_path, has_memory_files):
     np.testing.assert_array_equal(program(x), x @ x + 1)
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_placing_work_beside_a_gpu_needs_none(missing):
     plan = st.saturate(lambda x: np.sort(-x) + 1, (np.ones(4, "f"),), target="cuda-emulated")
     assert {launch.device for launch in plan.extract().launches} == {"cuda", "numpy"}

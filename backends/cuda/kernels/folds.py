@@ -51,10 +51,7 @@ def emit_reduce(code: Code, phase: ReducePhase) -> None:
     is_short = isinstance(length, int) and length <= _SHORT_SUM
     running = dtype if is_short else running_dtype(function, dtype)
     code.reserve(THREADS * running.bytes * (code.team == THREADS))
-    if phase.partial is None:
-        sharing = _along(code, length), "1"
-    else:
-        sharing = abreast(code)
+    sharing = (_along(code, length), "1") if phase.partial is None else abreast(code)
     with each_row(code, phase.axes, *sharing):
         code.line(f"{running} total = {constant(neutral(function, running))};")
         with code.loop("term", "lane", f"(is_row ? {length} : 0)", "lanes", 2) as term:

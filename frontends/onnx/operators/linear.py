@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from saturant.frontends.common import products, tasks
+from saturant.frontends.common import gathers, products
+from saturant.frontends.common.scanning import Tensors, scan
 from saturant.frontends.onnx.call import Converter, OnnxCall
-from saturant.graph.dtypes import FLOATS
+from saturant.graph.definitions.functions import ArgMax
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.ops import core
 from saturant.graph.ops.base import require
-from saturant.graph.tasks import numerics
 
 
 def _scaled(call: OnnxCall, x: Tensor, name: str) -> Tensor:
@@ -28,11 +30,29 @@ def gemm(call: OnnxCall) -> Tensor:
     return result + _scaled(call, bias, "beta").broadcast(result.shape)
 
 
+def _eliminate(state: Tensors, steps: Tensors, _: Tensors) -> tuple[list[Tensor], list[Tensor]]:
+    """A step of Gaussian elimination with row pivoting. No later step reads the rows so far."""
+    (total, x), step, down = state, steps[0].reshape((1,)), state[1].rank - 2
+    rows, column = iota(x.builder, x.shape[-1], 1), core.Gather(down + 1)
+    heights = where(rows < step, -1, abs(x.then(column, step)))
+    best = heights.then(ArgMax(down, "first"))
+    chosen = gathers.take_along_axis(x, best, down)
+    x = where(rows.apply("Equal", best), x.then(core.Gather(down), step), x)
+    pivot = chosen.then(column, step)
+    factors = where(pivot.apply("Equal", 0), 0, x.then(column, step) / pivot)
+    signed = where(best.apply("Equal", step), pivot, -pivot).reshape(total.shape)
+    return [total * signed, x - factors * chosen], []
+
+
 def _det(call: OnnxCall) -> Tensor:
     x = call.x
     require(x.rank >= 2 and x.dtype in FLOATS, "takes matrices of floats")
-    square = x.resize(x.rank - 1, x.shape[-2])
-    return tasks.result(numerics.Determinant(), [square], x.dtype, x.shape[:-2])
+    square = x.resize(x.rank - 1, size := x.shape[-2]).cast(DType.f64)
+    total = square.like(1).broadcast(x.shape[:-2])
+    if size != 0:
+        steps = [iota(call.builder, size)]
+        (total, _), _ = scan(_eliminate, [total, square], steps, [], call.scope.depth + 1)
+    return total.cast(x.dtype)
 
 
 CONVERTERS: dict[str, Converter] = {

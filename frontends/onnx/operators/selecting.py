@@ -6,18 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saturant.frontends.common import columns, ordering, scatters, tasks
+from saturant.frontends.common import columns, detection, ordering, scatters
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.operators.indexing import coordinates
-from saturant.frontends.onnx.shape_values import GUESS
 from saturant.graph.dtypes import FLOATS, NUMBERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.tasks import numerics
-from saturant.graph.types import TensorType
 
 _REDUCTIONS = {None: None, "none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
@@ -131,13 +128,14 @@ def _suppress(call: OnnxCall) -> Tensor:
         x = call.optional(name)
         return None if x is None or 0 in x.shape else single(x)
 
-    least, zero = given("score_threshold"), scalar(call.builder, 0, DType.i64)
-    qualifies = scalar(call.builder, True, DType.bool) if least is None else scores > least
-    operands = [a.apply("Min", b), a.apply("Max", b), scores, qualifies.broadcast(scores.shape)]
-    operands += [given(name) or zero for name in ("max_output_boxes_per_class", "iou_threshold")]
-    return tasks.run(
-        numerics.Suppress(), operands, lambda new: [TensorType(DType.i64, (new(GUESS), 3))]
-    )[0]
+    edges = [x for f in ("Min", "Max") for x in layout.unstack(a.apply(f, b), 2, 2)]
+    zero = scalar(call.builder, 0, DType.i64)
+    most, overlap = (
+        given(name) or zero for name in ("max_output_boxes_per_class", "iou_threshold")
+    )
+    return detection.suppress(
+        edges, scores, given("score_threshold"), most.cast(DType.i64), overlap
+    )
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -8,6 +8,7 @@ from tests.backends.cuda.targets import TARGET, compiled, planned
 from tests.frontends.onnx.regions import CASES
 from tests.frontends.running import assert_same
 
+pytestmark = pytest.mark.usefixtures("sorts_are_tasks")
 X = np.random.default_rng(0).normal(size=300).astype(np.float32)
 SCALES = np.linspace(1, 2, 300, dtype=np.float32)
 

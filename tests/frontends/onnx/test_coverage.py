@@ -28,4 +28,4 @@ def test_no_other_operator_runs_in_numpy():
             continue
         if any(isinstance(x.op, Host) and x.op.task.device == "numpy" for x in nodes):
             found.add(name)
-    assert {"Det", "TopK"} <= found <= IN_NUMPY
+    assert found == IN_NUMPY

@@ -223,6 +223,7 @@ def test_the_views_follow_the_selection_and_the_search(show):
     assert tab.locator(".dim").count() == 0
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 @pytest.mark.slow
 def test_the_ratio_of_times_leaves_tasks_out(show):
     page = st.saturate(lambda x: np.sort(x * 2) + 1, (normal(4096),)).extract().html()

@@ -243,7 +243,7 @@ class _Sorter:
         b.position_at_end(after)
 
     def _partition(self, keys: Any, spare: Any, length: Any, count: Any, *pivot: Any) -> None:
-        """Gives how many keys are at most the pivot. The others follow, if any of them is wanted."""
+        """Gives how many keys are at most the pivot. The others follow, if any is wanted."""
         b, lanes = self.builder, I64(self.lanes)
         beyond, bound, ends = self._load(keys, length), self._splat(pivot), [I64(0), I64(0)]
 

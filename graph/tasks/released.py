@@ -1,4 +1,4 @@
-"""The tasks that NumPy runs between stages, for what has no kernel."""
+"""The NumPy tasks in programs and plans that earlier releases saved. No front end makes one."""
 
 from __future__ import annotations
 
@@ -9,28 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError
 from saturant.graph.ops.base import out_of_range
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.ops.lines import ORDERS, ArgSort, ranks
 from saturant.graph.ops.lists import Task
 
 
-def _ranks(x: Array, descending: bool = False) -> Array:
-    """Integers in the order of x's elements. The zeros tie, and so do NaNs, above all else."""
-    if x.dtype.kind == "f":
-        signed = np.dtype(f"i{x.dtype.itemsize}")
-        top = np.iinfo(signed).max
-        magnitude = np.abs(x).view(signed)
-        x = np.where(np.isnan(x), top, np.where(x < 0, -magnitude, magnitude))
-    return ~x if descending else x
+class _Released(Task):
+    @property
+    def name(self) -> str:
+        return super().name.removesuffix("Task")
 
 
 @dataclass(frozen=True)
-class SortAlong(Task):
+class SortTask(_Released):
     """x in order along an axis, with NaN as the greatest."""
 
-    name = "Sort"
     axis: int
     descending: bool
     is_continuous = True
@@ -41,40 +37,30 @@ class SortAlong(Task):
 
 
 @dataclass(frozen=True)
-class ArgSort(Task):
-    """What `Sort` gives, and where each element came from. Equal ones keep their order."""
+class ArgSortTask(_Released):
+    """The elements in order, and where each element came from. Equal ones keep their order."""
 
     axis: int
     descending: bool
 
     def run(self, x: Array) -> Sequence[Array]:
-        order = np.argsort(_ranks(x, self.descending), self.axis, stable=True)
-        return np.take_along_axis(x, order, self.axis), order
+        return TopKTask(self.axis, self.descending).run(x, np.array(x.shape[self.axis]))
 
 
 @dataclass(frozen=True)
-class TopK(Task):
-    """Given x and k, the first k of each of `ArgSort`'s results."""
+class TopKTask(_Released):
+    """Given x and k, the first k of each of `ArgSortTask`'s results."""
 
     axis: int
     descending: bool
 
-    def run(self, *operands: Array) -> Sequence[Array]:
-        x, k = np.moveaxis(operands[0], self.axis, -1), int(operands[1])
-        order = np.zeros((*x.shape[:-1], k), np.int64)
-        if order.size:
-            ranks = _ranks(x, self.descending)
-            last = np.partition(ranks, k - 1)[..., k - 1 : k]
-            before, tied = ranks < last, ranks == last
-            room = k - before.sum(-1, keepdims=True)
-            order = np.nonzero(before | (tied & (tied.cumsum(-1) <= room)))[-1].reshape(order.shape)
-            among = np.argsort(np.take_along_axis(ranks, order, -1), stable=True)
-            order = np.take_along_axis(order, among, -1)
-        return [np.moveaxis(y, -1, self.axis) for y in (np.take_along_axis(x, order, -1), order)]
+    def run(self, x: Array, k: Array) -> Sequence[Array]:
+        order = ArgSort(ORDERS[self.descending], self.axis, int(k)).evaluate({}, x)
+        return np.take_along_axis(x, order, self.axis), order
 
 
 @dataclass(frozen=True)
-class Unique(Task):
+class UniqueTask(_Released):
     """The distinct slices along x's first axis, in order, or else one of each run of equal ones.
 
     With `places` there follow where each first occurs, which of them each slice is, and how often
@@ -91,7 +77,7 @@ class Unique(Task):
             return [ordered[self._starts(ordered[:, None])]]
         rows = x.reshape(len(x), math.prod(x.shape[1:]))
         as_it_is = self.consecutive or rows.size == 0
-        order = np.arange(len(x)) if as_it_is else np.lexsort(_ranks(rows).T[::-1])
+        order = np.arange(len(x)) if as_it_is else np.lexsort(ranks(rows).T[::-1])
         starts = self._starts(rows[order])
         first, inverse = order[starts], np.empty(len(x), np.int64)
         if not self.places:
@@ -101,14 +87,14 @@ class Unique(Task):
 
     def _starts(self, rows: Array) -> Array:
         """Whether each row differs from the one before it."""
-        keys = _ranks(rows) if self.equal_nan else rows
+        keys = ranks(rows) if self.equal_nan else rows
         starts = np.ones(len(rows), np.bool_)
         starts[1:] = (keys[1:] != keys[:-1]).any(1)
         return starts
 
 
 @dataclass(frozen=True)
-class Scatter(Task):
+class ScatterTask(_Released):
     """Given x, updates and indices, a copy of x in which the indexed elements are updated.
 
     The indices broadcast, and select on consecutive axes from `axis`. An update is combined with
@@ -139,7 +125,7 @@ class Scatter(Task):
 
 
 @dataclass(frozen=True)
-class Bincount(Task):
+class BincountTask(_Released):
     """Given x and a least length, how often each of 0, 1, ... occurs, or the sum of its weights."""
 
     def run(self, x: Array, least: Array, *weights: Array) -> Sequence[Array]:
@@ -153,3 +139,52 @@ class Bincount(Task):
         with np.errstate(all="ignore"):
             np.add.at(totals, x.astype(np.intp), weights[0] if weights else 1)
         return [totals]
+
+
+@dataclass(frozen=True)
+class DeterminantTask(_Released):
+    """That of each matrix in the last two axes."""
+
+    is_continuous = True
+
+    def run(self, x: Array) -> Sequence[Array]:
+        with np.errstate(all="ignore"):
+            return [np.asarray(np.linalg.det(x))]
+
+
+@dataclass(frozen=True)
+class ReinterpretTask(_Released):
+    """The same bits as another dtype of that width."""
+
+    dtype: DType
+
+    def run(self, x: Array) -> Sequence[Array]:
+        return [x.view(self.dtype.numpy).copy()]
+
+
+@dataclass(frozen=True)
+class SuppressTask(_Released):
+    """Keeps boxes from the best down, and drops those that overlap one that was kept.
+
+    It takes the low and the high corners [images, boxes, 2], scores [images, classes, boxes],
+    which of those qualify, the most to keep of a class, and the most that an intersection may be
+    of a union. It gives a row for each box that is kept: its image, class and position.
+    """
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        lows, highs, scores, qualifies, most, overlap = operands
+        kept: list[tuple[int, int, int]] = []
+        with np.errstate(all="ignore"):
+            for image, kind in zip(*np.nonzero(qualifies.any(-1)), strict=True):
+                low, high = lows[image], highs[image]
+                areas, left = (high - low).prod(-1), np.flatnonzero(qualifies[image, kind])
+                left = left[np.argsort(-scores[image, kind, left], stable=True)]
+                end = len(kept) + int(most)
+                while left.size and len(kept) < end:
+                    best, left = left[0], left[1:]
+                    kept.append((image, kind, best))
+                    sides = np.minimum(high[left], high[best]) - np.maximum(low[left], low[best])
+                    shared = np.maximum(sides, 0).prod(-1)
+                    ratio = shared / (areas[left] + areas[best] - shared)
+                    left = left[~((shared > 0) & (ratio > overlap))]
+        return [np.array(kept, np.int64).reshape(-1, 3)]
