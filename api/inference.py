@@ -27,6 +27,7 @@ from saturant.program import Program, load
 from saturant.runtime.calling import TensorInfo, selected
 from saturant.runtime.formats.container import is_container
 from saturant.runtime.program import OtherPrograms
+from saturant.runtime.seeds import Seeds
 from saturant.session_options import SessionOptions
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class InferenceSession:
         self._options = SessionOptions() if sess_options is None else sess_options
         self._program: Program | None = None
         if is_path and is_container(source):
-            if fixed := options.keys() - {"threads"}:
+            if fixed := options.keys() - {"threads", "seed"}:
                 raise OptionError(f"a saved program is compiled already, so {min(fixed)} is fixed")
             self._adopt(load(source, **options))
             _require_unused(sess_options, self.program)
@@ -99,7 +100,7 @@ class InferenceSession:
                 built = compile_source(source, None, checked)
         except CallNeeded as error:
             compile = partial(compile_variant, checked, checked.typical, device)
-            variants = ModelVariants(read, compile)
+            variants = ModelVariants(read, compile, Seeds(checked.seed))
             self._variants: OtherPrograms | None = variants
             self._header, self._lack = variants.reader.header, str(error)
             return

@@ -20,6 +20,7 @@ from saturant.frontends.onnx.scope import inputs_of
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded, Error, InputError, ModelError, OptionError
 from saturant.runtime.calling import ByName
+from saturant.runtime.seeds import Seeds
 
 
 class BackendRep(base.BackendRep):
@@ -35,7 +36,8 @@ class BackendRep(base.BackendRep):
         self._result = base.namedtupledict("Outputs", [str(x.name) for x in model.graph.output])
         progress, checked = given.pop("progress", None), options_from("prepare", given)
         compile = partial(compile_variant, checked, checked.typical, None, progress=progress)
-        self._variants = ModelVariants(lambda: CaseReader(model, None, checked.pinned), compile)
+        read = partial(CaseReader, model, None, checked.pinned)
+        self._variants = ModelVariants(read, compile, Seeds(checked.seed))
         if not self._variants.reader.deciding(CallCase()):
             with suppress(CallNeeded):
                 self._variants.program(CallCase())

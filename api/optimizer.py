@@ -11,7 +11,7 @@ from saturant.driver.pipeline import load, saturate
 from saturant.driver.sources import Source, onnx_model, split_inputs
 from saturant.driver.stages import Loaded
 from saturant.frontends.common.assumptions import has_assumptions
-from saturant.graph.errors import OptionError
+from saturant.graph.errors import ModelError, OptionError
 from saturant.graph.objective import MEASURED, MEMORY
 from saturant.system.progress import Progress
 from saturant.system.version import __version__
@@ -44,6 +44,8 @@ def rewrite(loaded: Loaded) -> Rewritten:
         raise OptionError("a lower precision is an encoding of saturant's, which ONNX cannot hold")
     if options.forced:
         raise OptionError("force chooses among plans, and an ONNX model has none; leave it out")
+    if loaded.model.graph.is_random:
+        raise ModelError("it draws random numbers, and ONNX cannot hold saturant's generator")
     if has_assumptions(loaded.model.graph):  # Another runtime would not check them.
         if loaded.model.reread is None:
             raise OptionError("this model's cache is written as it is; leave out kv_cache")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from saturant.graph.errors import InputError, OptionError
 from saturant.runtime.program import CompiledProgram
+from saturant.runtime.seeds import checked_seed
 
 if TYPE_CHECKING:
     from saturant.driver.objectives import Cost
@@ -86,6 +87,7 @@ def load(
     threads: int | None = None,
     mmap: bool = False,
     cost: Cost | None = None,
+    seed: int | None = None,
 ) -> Program:
     """The program that `Program.save` wrote. The file holds machine code: trust it as code.
 
@@ -95,6 +97,7 @@ def load(
         mmap: Whether the weights are mapped and not read, so that processes share them. The file
             may then be replaced or removed, but must not be written to.
         cost: For `bind`, in place of the program's own. A function is not saved.
+        seed: For its random numbers, in place of the one that `compile` was given.
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"load takes a path, not {path!r}")
@@ -102,7 +105,7 @@ def load(
         raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}")
     from saturant.runtime.formats import programs
 
-    return _with_cost(programs.load(path, threads, mmap), cost)
+    return _with_cost(programs.load(path, threads, mmap, checked_seed(seed)), cost)
 
 
 def unpickle(data: bytes, cost: bytes | None = None, files: Iterable[str] = ()) -> Program:

@@ -342,13 +342,14 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
     kept = graph if options.target == REFERENCE else replace(graph, constants={})
     unsaved = {"cost": options.objective, "target": options.target, "cache": options.cache}
     origin = Origin(lambda: kept, options.as_data(), loaded.rules, unsaved, loaded.files)
+    seeds = Seeds(options.seed)
     if loaded.model.reread:
         sizes = {x: n for x, n in loaded.sizes.values.items() if x not in loaded.sizes.assumed}
         device = getattr(getattr(executable, "device", None), "number", None)
         compile = partial(compile_variant, options, sizes, device, rules=loaded.rules)
-        origin = replace(origin, variants=ModelVariants(loaded.model.reread, compile, kept))
-    convention, seeds = loaded.model.convention, Seeds.of(graph, options.seed)
-    return CompiledProgram(executable, convention, inputs, outputs, report, origin, seeds)
+        origin = replace(origin, variants=ModelVariants(loaded.model.reread, compile, seeds, kept))
+    convention, own = loaded.model.convention, seeds if graph.is_random else None
+    return CompiledProgram(executable, convention, inputs, outputs, report, origin, own)
 
 
 def _outside_rules(options: Options) -> dict[str, str]:

@@ -83,19 +83,21 @@ class Loaded:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
+        from saturant.driver.measure.samples import with_seed
         from saturant.driver.measure.stopwatch import Stopwatch
 
-        return Stopwatch(self.example_inputs(), self.target, self.threads, self.options)
+        inputs = with_seed(self.model.graph, self.example_inputs())
+        return Stopwatch(inputs, self.target, self.threads, self.options)
 
     def example_inputs(self) -> list[Any]:
         """The arrays that the user gave if they make a whole call, or else generated ones."""
         from saturant.backends.binding import Binder
-        from saturant.driver.measure.samples import sample_inputs
+        from saturant.driver.measure.samples import sample_inputs, with_seed
 
         if self.arguments:
             with suppress(InputError):
                 arrays = self.model.convention.flatten(*self.arguments)
-                Binder(self.model.graph).bind(arrays)
+                Binder(self.model.graph).bind(with_seed(self.model.graph, arrays))
                 return arrays
         return list(sample_inputs(self.model.graph, self.sizes.values).values())
 

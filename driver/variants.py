@@ -22,6 +22,7 @@ from saturant.graph.ops.lists import Host
 from saturant.graph.sizes.expr import evaluate, symbol_name, symbols_of
 from saturant.runtime.calling import ByName
 from saturant.runtime.program import CompiledProgram
+from saturant.runtime.seeds import Seeds
 
 if TYPE_CHECKING:
     from saturant.frontends.onnx.cases import CallCase, CaseReader
@@ -58,9 +59,10 @@ class ModelVariants:
         self,
         read: Callable[[], CaseReader],
         compile: Callable[[Graph], CompiledProgram],
+        seeds: Seeds,
         usual: Graph | None = None,
     ) -> None:
-        self._read, self._usual = read, usual
+        self._read, self._seeds, self._usual = read, seeds, usual
         kept = lru_cache(4 * MAX_PROGRAMS)
         self._deciding = kept(lambda case: self._or_error(self.reader.deciding, case))
         self._binder = kept(lambda case: self._or_error(self._outline, case))
@@ -75,8 +77,8 @@ class ModelVariants:
         assert self._usual is not None
         if not _is_too_general(self._usual, arrays, error):
             raise error
-        names = (port.name for port in self._usual.inputs)
-        return self.run(dict(zip(names, arrays, strict=True)), error)
+        names = (port.name for port in self._usual.arguments)
+        return self.run(dict(zip(names, arrays, strict=False)), error)
 
     def run(self, feeds: Mapping[str, Any], refusal: InputError | None = None) -> list[Array]:
         """All the outputs. A `refusal` is the usual program's."""
@@ -92,7 +94,7 @@ class ModelVariants:
         errors: list[Error] = [refusal] if refusal else []
         for case, given in self._cases(reader.arrays(feeds)):
             if refusal and self._usual and case == type(case)():
-                arrays = [given[port.name] for port in self._usual.inputs]
+                arrays = [given[port.name] for port in self._usual.arguments]
                 if not _is_too_general(self._usual, arrays, refusal):
                     raise refusal
                 continue
@@ -101,7 +103,8 @@ class ModelVariants:
                     raise next(iter(errors), binder)
                 errors.append(binder)
                 continue
-            arrays = ByName(port.name for port in binder.graph.inputs).flatten((), given)
+            arrays = ByName(port.name for port in binder.graph.arguments).flatten((), given)
+            arrays += [next(self._seeds)] if binder.graph.is_random else []
             try:
                 binder.bind(arrays)
                 outputs: list[Array] = self.program(case).executable.run(arrays)

@@ -10,7 +10,6 @@ import numpy as np
 
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
-from saturant.graph.graph import Graph
 
 
 def checked_seed(seed: object) -> int | None:
@@ -29,10 +28,6 @@ class Seeds:
 
     def __init__(self, seed: int | None) -> None:
         self._seed, self._calls = seed, itertools.count()
-
-    @classmethod
-    def of(cls, graph: Graph, seed: int | None) -> Seeds | None:
-        return cls(seed) if graph.is_random else None
 
     def __next__(self) -> Array:
         seed = int.from_bytes(os.urandom(8)) if self._seed is None else self._seed

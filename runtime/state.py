@@ -102,6 +102,8 @@ class State:
         try:
             for at, array in zip(self._given, given, strict=True):
                 arrays[at] = array
+            if self._program.seeds:
+                arrays[-1] = next(self._program.seeds)
             outputs = self._run()
         finally:
             for at in self._given:

@@ -14,7 +14,7 @@ from typer import Option
 from saturant.cli.destinations import check_destinations
 from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import prepare
-from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
+from saturant.cli.terminal import CheckFailed, complain, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
 from saturant.driver.pipeline import compile_source
 from saturant.driver.recompile import whole_graph
@@ -89,7 +89,9 @@ def bench(
     # What a lower precision loses depends on the model. It was asked for, so it is only shown.
     is_narrow = program.origin.options.get("precision", "f32") != "f32"
     is_narrow |= any(isinstance(node.op, Coarse) for node in program.origin.graph.nodes)
-    if results[OURS].error > (sys.float_info.max if is_narrow else TOLERANCE):
+    if program.seeds and results[OURS].error > TOLERANCE:
+        complain("note", "each runtime draws its own random numbers; `saturant verify` checks it")
+    elif results[OURS].error > (sys.float_info.max if is_narrow else TOLERANCE):
         raise CheckFailed(f"the outputs differ from {oracle} by {results[OURS].error:.3g}")
 
 

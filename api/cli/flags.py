@@ -78,6 +78,9 @@ def _compile_flags(
     threads: Annotated[
         int | None, Option(metavar="N", help="Threads to run on; by default, every usable core.")
     ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="S", help="Makes a model's random numbers repeat.")
+    ] = None,
     max_memory: Annotated[
         str | None, Option(metavar="BYTES", help="The most for pool and scratch, as 64MiB.")
     ] = None,
@@ -106,6 +109,7 @@ def _compile_flags(
         force=_names(force),
         check_rules=not no_check_rules,
         threads=threads,
+        seed=seed,
         max_memory=max_memory,
         debug=debug or (),
         cache=not no_cache,

@@ -9,7 +9,7 @@ from saturant.backends.binding import Binder
 from saturant.cli.archives import read_arrays
 from saturant.cli.destinations import note_reads
 from saturant.cli.terminal import complain, progress_display
-from saturant.driver.measure.samples import SEED, sample_inputs
+from saturant.driver.measure.samples import SEED, sample_inputs, with_seed
 from saturant.driver.options import Options
 from saturant.driver.pipeline import build, load
 from saturant.driver.sizing import choose_sizes
@@ -35,7 +35,7 @@ def load_model(
     loaded = load(model, arguments, options, progress, cached=cached)
     if given is not None and not isinstance(given, dict):
         graph = loaded.model.graph
-        feeds = as_only_input(given, [port.name for port in graph.inputs])
+        feeds = as_only_input(given, [port.name for port in graph.arguments])
         sizes = loaded.sizes if loaded.saved else choose_sizes(graph, feeds, options.typical)
         loaded = replace(loaded, arguments=((), feeds), sizes=sizes)
     note_reads(loaded.files)
@@ -56,15 +56,17 @@ def _compiled(model: Path, inputs: Path | None, options: Options) -> tuple[Progr
         loaded = load_model(model, inputs, options, progress, cached=True)
         graph, arguments = loaded.model.graph, loaded.arguments
         feeds = arguments[1] if arguments else sample_inputs(graph, loaded.sizes.values)
-        Binder(graph).bind(loaded.model.convention.flatten((), feeds))
+        Binder(graph).bind(with_seed(graph, loaded.model.convention.flatten((), feeds)))
         return Program.of(build(loaded)), feeds
 
 
 def _loaded(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:
-    plain = Options(shapes={}, threads=options.threads)
+    plain = Options(shapes={}, threads=options.threads, seed=options.seed)
     if replace(options, cache=True) != plain:
-        raise OptionError(f"{str(model)!r} is compiled already, and takes no option but --threads")
-    program = load_program(model, threads=options.threads)
+        raise OptionError(
+            f"{str(model)!r} is compiled already, and takes no option but --threads and --seed"
+        )
+    program = load_program(model, threads=options.threads, seed=options.seed)
     if inputs is None:
         return program, sample_inputs(program.origin.graph, program.plan.sizes)
     given, names = read_arrays(inputs), [info.name for info in program.inputs]

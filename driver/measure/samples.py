@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core, lines, named
 from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbols_of
+from saturant.runtime.seeds import Seeds
 
 SEED = 0
 
@@ -27,7 +29,7 @@ def sample_inputs(graph: Graph, sizes: Mapping[str, int], seed: int = SEED) -> d
     limits = index_limits(graph, sizes)
     lengths = sample_lengths(graph, sizes, seed)
     feeds: dict[str, Array] = {}
-    for port in graph.inputs:
+    for port in graph.arguments:
         type_ = graph.nodes[port.node].type
         shape, dtype = evaluate_shape(type_.shape, sizes), type_.dtype.numpy
         try:
@@ -44,6 +46,11 @@ def sample_inputs(graph: Graph, sizes: Mapping[str, int], seed: int = SEED) -> d
         except (MemoryError, ValueError):
             raise InputError(f"the input {port.name!r} of shape {shape} is too large") from None
     return feeds
+
+
+def with_seed(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+    """A call's arrays, and a fixed seed if the graph draws, so that all its runs draw alike."""
+    return [*arrays, next(Seeds(SEED))] if graph.is_random else list(arrays)
 
 
 def index_limits(graph: Graph, sizes: Mapping[str, int]) -> dict[int, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from saturant.backends.binding import Binder
 from saturant.driver.measure.comparison import Reference
 from saturant.driver.measure.lengths import sample_lengths
-from saturant.driver.measure.samples import index_limits, sample_inputs
+from saturant.driver.measure.samples import index_limits, sample_inputs, with_seed
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
@@ -28,7 +28,7 @@ class Trial:
     """Raises `InputError` if the program does not take the arrays."""
 
     def __init__(self, graph: Graph, arrays: Sequence[Any], is_given: bool) -> None:
-        self.inputs, binding = Binder(graph).bind([on_host(x) for x in arrays])
+        self.inputs, binding = Binder(graph).bind(with_seed(graph, list(map(on_host, arrays))))
         self.symbols = binding.symbols
         self.is_given = is_given
         interpret(graph, graph.roots[len(graph.outputs) :], self.inputs, self.symbols)
@@ -84,7 +84,7 @@ def _inputs(graph: Graph, sizes: Mapping[str, int], number: int) -> Iterator[lis
     styles = (_numbers, _mask, _ones)[number % 2 :]
     for is_positive, style in itertools.product((False, True), styles):
         random, arrays = np.random.default_rng([number, 1]), []
-        for port in graph.inputs:
+        for port in graph.arguments:
             x = samples[port.name]
             if port.node not in indices and x.dtype.kind == "f":
                 x = np.abs(x) / 4 if is_positive else x * _SCALES[number % len(_SCALES)]

@@ -17,6 +17,7 @@ _DTYPES = {
     dtypes.INTEGERS: "integers",
     dtypes.BOOLS: "bool",
     frozenset({dtypes.DType.i64}): "i64",
+    frozenset({dtypes.DType.u64}): "u64",
 }
 
 _INTRODUCTION = """\

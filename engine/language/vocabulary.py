@@ -14,6 +14,7 @@ from saturant.engine.language.model import Declaration, Kind, Sort
 from saturant.graph.definitions import (
     attention,
     base,
+    fourier,
     functions,
     grids,
     moves,
@@ -92,6 +93,7 @@ _CLASSES = [
         moves,
         resize,
         grids,
+        fourier,
         norms,
         functions,
         quantisation,

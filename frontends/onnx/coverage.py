@@ -7,8 +7,6 @@ import onnx
 from saturant.frontends.onnx.context import is_expanded
 from saturant.frontends.onnx.loader import CONVERTERS
 
-#: The operators that need a task between two stages.
-IN_NUMPY = frozenset({"DFT", "STFT"})
 _IN_REGIONS = frozenset({"GRU", "If", "LSTM", "Loop", "RNN", "Scan", "Det", "NonMaxSuppression"})
 
 
@@ -20,10 +18,9 @@ def table() -> str:
     expanded = {name for name, schema in schemas.items() if is_expanded(schema)} - {*CONVERTERS}
     standard = {name for name, schema in schemas.items() if not schema.domain}
     rows = {
-        "as core operations": {*CONVERTERS} - IN_NUMPY - _IN_REGIONS,
+        "as core operations": {*CONVERTERS} - _IN_REGIONS,
         "by the standard's function": expanded,
         "as regions": _IN_REGIONS,
-        "in NumPy, between stages": IN_NUMPY,
         "refused": standard - {*CONVERTERS} - expanded,
     }
     lines = [f"| in opset {onnx.defs.onnx_opset_version()} | operators |", "| --- | --- |"]

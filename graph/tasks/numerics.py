@@ -13,7 +13,7 @@ from saturant.graph.ops.lists import Task
 
 @dataclass(frozen=True)
 class Fourier(Task):
-    """Given x and a length, the discrete transform. The last axis holds a number's parts."""
+    """Given x and a length, the discrete transform. Only files from earlier releases hold it."""
 
     axis: int
     inverse: bool

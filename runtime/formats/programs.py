@@ -76,25 +76,30 @@ def save(program: CompiledProgram, path: str | os.PathLike[str]) -> None:
     write_file(path, *pieces(program))
 
 
-def load(path: str | os.PathLike[str], threads: int | None, mmap: bool) -> CompiledProgram:
+def load(
+    path: str | os.PathLike[str], threads: int | None, mmap: bool, seed: int | None = None
+) -> CompiledProgram:
     name = repr(os.fsdecode(path))
     try:
         with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError("it is not a regular file")
-            program = read(file, name, threads, mmap)
+            program = read(file, name, threads, mmap, seed)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
     origin = replace(program.origin, saved_at=os.path.abspath(os.fsdecode(path)))
     return replace(program, origin=origin)
 
 
-def read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> CompiledProgram:
+def read(
+    file: BinaryIO, name: str, threads: int | None, mmap: bool, seed: int | None = None
+) -> CompiledProgram:
     try:
         reader = container.ContainerReader(file, _NAME)
         record = reader.record
         _require_usable(record, name)
         options = record["options"] | ({"threads": threads} if threads else {})
+        options |= {} if seed is None else {"seed": seed}
         *_, runtime, outline = range(len(reader.sizes))
         source = partial(_outline, reader.read(outline))
         code = reader.read(runtime)
@@ -108,7 +113,7 @@ def read(file: BinaryIO, name: str, threads: int | None, mmap: bool) -> Compiled
     convention = conventions.from_data(record["convention"], executable.graph)
     origin = Origin(source, options, record.get("rules"))
     report = replace(report, threads=threads)
-    seeds = Seeds.of(executable.graph, options.get("seed"))
+    seeds = Seeds(options.get("seed")) if executable.graph.is_random else None
     return CompiledProgram(executable, convention, inputs, outputs, report, origin, seeds)
 
 

@@ -103,6 +103,8 @@ _CLASSES = {
     "named.Resize": "saturant.graph.definitions.resize:Resize",
     "named.Sampling": "saturant.graph.definitions.sampling:Sampling",
     "named.GridSample": "saturant.graph.definitions.grids:GridSample",
+    "named.DFT": "saturant.graph.definitions.fourier:DFT",
+    "named.StagedDFT": "saturant.graph.definitions.fourier:StagedDFT",
     "named.QuantizeLinear": "saturant.graph.definitions.quantisation:QuantizeLinear",
     "named.DequantizeLinear": "saturant.graph.definitions.quantisation:DequantizeLinear",
     "named.UnpackBits": "saturant.graph.definitions.quantisation:UnpackBits",

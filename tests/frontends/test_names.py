@@ -119,6 +119,7 @@ CASES = [
          "F.interpolate(x, scale_factor=2, mode='bicubic', align_corners=True)"),
     Case('(GridSample "linear" "border" "half_pixel" x _)',
          onnx='GridSample<padding_mode = "border">(x, grid)'),
+    Case('(DFT "forward" "whole" 6 _)', onnx="DFT(signal)"),
     Case('(QuantizeLinear "unshifted" _ 0 x _ _)', onnx="QuantizeLinear(x, six)"),
     Case('(DequantizeLinear "shifted" 3 0 _ _ _)',
          onnx="DequantizeLinear<axis = -1>(bytes, row, bytes_zero)"),
@@ -166,6 +167,7 @@ def from_onnx(calls, shape="1,4,4,6", opset=24):
     given = ints(last=[3], pads=[0, 0, 1, 2, 0, 0, 0, 1], repeats=[1, 1, 2, 3], sizes=[1, 4, 7, 9])
     given += f"""
         {ints(three=3)} bytes = Cast<to = 3>(x) weights = Softmax(x)
+        {ints(end=[4])} signal = Unsqueeze(x, end)
         bytes_zero = Constant<value = int8[6] {{0, 1, 2, 3, 4, 5}}>()
     """
     body = " ".join(f"y{at} = {call}" for at, call in enumerate(calls))
@@ -218,7 +220,7 @@ def test_each_name_matches_its_operator(front_end, table, opset):
 
 def test_the_table_has_every_defined_operation():
     heads = {case.pattern[1:].split()[0] for case in CASES}
-    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax", *CONTRIBUTED}
+    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax", "StagedDFT", *CONTRIBUTED}
 
 
 def assert_written(program, arguments, wanted, *inputs):

@@ -20,7 +20,7 @@ from saturant.engine.language.syntax import Group, Literal, Word, read_commands
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
-from saturant.graph.definitions import norms
+from saturant.graph.definitions import fourier, norms
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, named, windows
@@ -83,7 +83,8 @@ class Program:
             return self._builder.splat(args[0].value, like.dtype, like.shape)
         if name == "iota":
             return self._builder.iota(_attribute(args[0]))
-        cls = next(getattr(x, name) for x in (core, named, windows, norms) if hasattr(x, name))
+        modules = core, named, windows, norms, fourier
+        cls = next(getattr(x, name) for x in modules if hasattr(x, name))
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))
         if cls in (named.LayerNorm, named.RmsNorm):

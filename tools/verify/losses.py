@@ -16,8 +16,8 @@ from saturant.tools.verify.report import Loss
 
 def losses(program: CompiledProgram, trial: Trial, number: int, limit: Tolerance) -> Iterator[Loss]:
     """One for each output. Only an `rtol` or `atol` that was given sets a limit."""
-    feeds = {info.name: x for info, x in zip(program.inputs, trial.inputs, strict=True)}
-    results = zip(program.outputs, program.run(None, feeds), trial.reference.values, strict=True)
+    outputs = program.executable.run(trial.inputs)
+    results = zip(program.outputs, outputs, trial.reference.values, strict=True)
     for info, actual, expected in results:
         error, size = _errors(actual, expected)
         norm, whole = float(np.linalg.norm(error)), float(np.linalg.norm(size))

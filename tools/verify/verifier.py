@@ -103,9 +103,8 @@ def _trials(loaded: Loaded, count: int | None) -> Iterator[Trial]:
 
 
 def _result(program: CompiledProgram, trial: Trial, tolerance: Tolerance) -> TrialResult:
-    feeds = {info.name: x for info, x in zip(program.inputs, trial.inputs, strict=True)}
     try:
-        results = program.run(None, feeds)
+        results = program.executable.run(trial.inputs)
     except InputError as error:
         return TrialResult(trial.is_given, trial.symbols, (), str(error))
     outputs = tuple(

@@ -4,61 +4,59 @@ from __future__ import annotations
 
 import math
 
-from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
-from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.errors import ModelError
+from saturant.graph.definitions.fourier import DFT
+from saturant.graph.dtypes import DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota, scalar, where
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
+from saturant.graph.ops.core import Gather
 from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
-from saturant.graph.tasks import numerics
 
 
 def _number(call: OnnxCall, name: str) -> Size | None:
-    sizes = call.sizes(name)
+    sizes = call.lengths(name)
     require(sizes is None or len(sizes) == 1, f"its {name!r} must have one element")
     return None if sizes is None else sizes[0]
 
 
-def _fourier(x: Tensor, axis: int, length: Size, inverse: bool, one_sided: bool) -> Tensor:
-    require(x.dtype in FLOATS and x.shape[-1] in (1, 2), "takes floats with one or two parts")
-    require(inverse or not one_sided or x.shape[-1] == 1, "a one-sided transform takes real input")
-    x.builder.require_at_most(1, length)
-    x.builder.require_at_most(1, x.shape[axis])
-    size = ar.floordiv(length, 2) + 1 if one_sided and not inverse else length
-    shape = (*x.shape[:axis], size, *x.shape[axis + 1 : -1], 1 if one_sided and inverse else 2)
-    operands = [x, scalar(x.builder, length, DType.i64)]
-    return tasks.result(numerics.Fourier(axis, inverse, one_sided), operands, x.dtype, shape)
+def _spectrum(call: OnnxCall) -> str:
+    return "half" if call["onesided"] else "whole"
 
 
 def _dft(call: OnnxCall) -> Tensor:
-    x, inverse, one_sided = call.x, bool(call["inverse"]), bool(call["onesided"])
+    x, is_inverse = call.x, bool(call["inverse"])
     axes = [call["axis"]] if call.version < 20 else call.integers("axis") or [-2]
     axis = x.axis(axes[0])
     require(len(axes) == 1 and axis < x.rank - 1, "its 'axis' is not one of the signal's")
     if (length := _number(call, "dft_length")) is None:
-        length = 2 * x.shape[axis] - 2 if inverse and one_sided else x.shape[axis]
-    return _fourier(x, axis, length, inverse, one_sided)
+        length = 2 * x.shape[axis] - 2 if is_inverse and call["onesided"] else x.shape[axis]
+    transform = DFT("inverse" if is_inverse else "forward", _spectrum(call), length)
+    return layout.move_axes(layout.move_axes(x, [axis], [-2]).then(transform), [-2], [axis])
 
 
 def _stft(call: OnnxCall) -> Tensor:
-    x, window = call.x, call.optional("window")
+    x, window, builder = call.x, call.optional("window"), call.builder
     x = layout.trailed(x, 1) if x.rank == 2 else x  # PyTorch's exporter leaves out the parts.
     require(x.rank == 3 and (window is None or window.rank == 1), "takes signals of rank 2 or 3")
-    step, length = _number(call, "frame_step"), _number(call, "frame_length")
+    step, length = _number(call, "frame_step") or 0, _number(call, "frame_length")
     if length is None:
         length = x.shape[1] if window is None else window.shape[0]
-    if not isinstance(step, int) or not isinstance(length, int):
-        raise ModelError("frames of a symbolic length or step are not supported")
-    require(max(step, length) < 2**31, "its frames' length and step must be below 2^31")
-    frames = layout.move_axes(x, [2], [1]).then(Window((length,), (step,), (1,)))
-    frames = frames if window is None else frames * window.resize(0, length)
-    one_sided = bool(call["onesided"])
-    return _fourier(layout.move_axes(frames, [1], [3]), 2, length, False, one_sided)
+    if isinstance(step, int) and isinstance(length, int):
+        require(max(step, length) < 2**31, "its frames' length and step must be below 2^31")
+        windows = layout.move_axes(x, [2], [1]).then(Window((length,), (step,), (1,)))
+        frames = layout.move_axes(windows, [1], [3])
+    else:
+        builder.require_at_most(1, step)
+        builder.require_at_most(length, x.shape[1])
+        starts = iota(builder, ar.floordiv(x.shape[1] - length, step) + 1, 1) * step
+        frames = x.then(Gather(1), starts + iota(builder, length))
+    if window is not None:
+        frames = frames * layout.trailed(window.resize(0, length), 1)
+    return frames.then(DFT("forward", _spectrum(call), length))
 
 
 def _mel_weights(call: OnnxCall) -> Tensor:

@@ -25,9 +25,14 @@ REFUSAL = re.compile("(is|are) not supported|unsupported operators")
 LISTS = {x: Path(__file__).with_name("verdicts") / f"{x}.txt" for x in ("passed", "refused")}
 
 #: This case expects a float16 softmax that rounds at each step. One that rounds once, as
-#: onnxruntime's does too, is two units in the last place off. It is judged by this relative
-#: tolerance, and the tally counts it apart.
-NEAR = {"test_attention_4d_causal_fp16_expanded": 2**-9}
+#: onnxruntime's does too, is two units in the last place off. It is judged by these relative
+#: and absolute tolerances, and the tally counts it apart.
+NEAR = {"test_attention_4d_causal_fp16_expanded": (2**-9, 1e-7)}
+#: These expect NumPy's rounding error, 1.9e-7, where the result is 0.
+NEAR |= dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), (1e-3, 1e-6))
+
+#: These expect what NumPy's generator draws, so only the types of their results are compared.
+RANDOM = re.compile("test_bernoulli|test_training_dropout(?!_zero)")
 
 
 @functools.cache
@@ -57,7 +62,7 @@ def recorded():
 
 def judge(case, target):
     """A verdict and its cause. A wrong answer or a crash has the verdict "FAILED"."""
-    rtol = NEAR.get(case.name, case.rtol)
+    rtol, atol = NEAR.get(case.name, (case.rtol, case.atol))
     try:
         prepared = onnx_backend.prepare(case.model, target=target, cache=False)
         for inputs, outputs in case.data_sets:
@@ -65,7 +70,9 @@ def judge(case, target):
                 prepared.run(list(map(as_array, inputs))),
                 list(map(as_array, outputs)),
             )
-            Runner.assert_similar_outputs(expected, actual, rtol, case.atol)
+            if RANDOM.match(case.name):
+                actual, expected = (list(map(np.zeros_like, x)) for x in (actual, expected))
+            Runner.assert_similar_outputs(expected, actual, rtol, atol)
     except Exception as error:
         if isinstance(error, st.ModelError) and REFUSAL.search(str(error)):
             return "refused", str(error)

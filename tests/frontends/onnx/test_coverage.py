@@ -6,7 +6,7 @@ import pytest
 
 import saturant as st
 from saturant.frontends.onnx import load
-from saturant.frontends.onnx.coverage import IN_NUMPY, table
+from saturant.frontends.onnx.coverage import table
 from saturant.graph.ops.lists import Host
 from tests.frontends.onnx.conformance import cases
 
@@ -18,7 +18,7 @@ def test_the_manual_has_the_table():
     assert table() in manual, "run `python -m saturant.frontends.onnx.coverage`"
 
 
-def test_no_other_operator_runs_in_numpy():
+def test_no_operator_runs_in_numpy():
     single = (case for case in reversed(cases()) if len(case.model.graph.node) == 1)
     found = set()
     for name, case in {case.model.graph.node[0].op_type: case for case in single}.items():
@@ -28,4 +28,4 @@ def test_no_other_operator_runs_in_numpy():
             continue
         if any(isinstance(x.op, Host) and x.op.task.device == "numpy" for x in nodes):
             found.add(name)
-    assert found == IN_NUMPY
+    assert not found

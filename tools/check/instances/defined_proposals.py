@@ -195,6 +195,20 @@ def _linear(to_integers: bool, draw: Palette, wanted: PatternRequest) -> Argumen
     return draw.pick(("shifted", "unshifted")), axis, block, *types
 
 
+def _fourier(is_staged: bool, draw: Palette, wanted: PatternRequest) -> Arguments:
+    *rows, bins, _ = _shape(draw, wanted, 2)
+    direction = wanted.given(0, lambda: draw.pick(("forward", "inverse")))
+    spectrum = wanted.given(1, lambda: draw.pick(("whole", "half")))
+    is_real = (direction, spectrum) == ("forward", "half")
+    fitting = 2 * bins - 1 if is_real else bins
+    lengths = (6, 40, 7, 288, 263, 540) if wanted.free else (fitting,)
+    length = wanted.given(2, lambda: draw.pick(lengths))
+    points = draw.pick((length, draw.size()))
+    x = wanted.shaped((*rows, points, 1 if is_real else draw.pick((2, 1))))
+    radix = [wanted.given(3, lambda: draw.pick((4, 2, 16)))] if is_staged else []
+    return direction, spectrum, length, *radix, x
+
+
 def _unpack_bits(draw: Palette, wanted: PatternRequest) -> Arguments:
     *rows, count = _shape(draw, wanted, 1)
     bits = wanted.given(0, lambda: draw.pick((4, 2, 8)))
@@ -228,6 +242,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
     "BatchNorm": _batch_norm,
     **dict.fromkeys(("ConvTranspose", "PhasedConvTranspose"), _conv_transpose),
+    "DFT": partial(_fourier, False),
     "DepthToSpace": partial(_shuffle, True),
     "DequantizeLinear": partial(_linear, False),
     "GridSample": _grid_sample,
@@ -243,6 +258,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "RotaryEmbedding": _rotary,
     "SinkAttention": partial(_attention, True),
     "SpaceToDepth": partial(_shuffle, False),
+    "StagedDFT": partial(_fourier, True),
     "Tile": _tile,
     "Trilu": _trilu,
     "UnpackBits": _unpack_bits,
