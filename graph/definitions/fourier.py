@@ -15,7 +15,7 @@ import numpy as np
 from saturant.graph.definitions.base import Defined
 from saturant.graph.dtypes import DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.ops.core import Contract
 from saturant.graph.sizes import arithmetic as ar
@@ -26,7 +26,7 @@ from saturant.graph.types import Contraction
 RADIX = 32
 #: Up to this prime factor, a stage of its own is less work than a convolution.
 MAX_PRIME = 257
-#: How many stages a symbolic length has. The last one takes all that the others leave.
+#: How many stages there are if the radix is symbolic. It is then the square root of a square root.
 SYMBOLIC_STAGES = 4
 MAX_LENGTH = 2**30
 
@@ -48,7 +48,7 @@ class DFT(Defined):
     def define(self, x: Tensor) -> Tensor:
         return self._in_stages(x, RADIX)
 
-    def _in_stages(self, x: Tensor, radix: int) -> Tensor:
+    def _in_stages(self, x: Tensor, radix: Size) -> Tensor:
         n, is_inverse = self.length, self.direction == "inverse"
         require(x.rank >= 2 and x.shape[-1] in (1, 2), "takes numbers with one or two parts")
         require(not ar.at_most(MAX_LENGTH + 1, n), f"its length is over {MAX_LENGTH}")
@@ -65,7 +65,7 @@ class DFT(Defined):
             at = iota(x.builder, rows.shape[1], 1)
             rows = rows * where((at > 0) & (at * 2 < n), x.like(2), 1)
         sign = 1 if is_inverse else -1
-        if isinstance(n, int) and (radices := _radices(n, radix)):
+        if radices := _radices(n, radix):
             y = _cooley_tukey(rows, radices, sign, bins, parts)
         else:
             y = _first(_bluestein(rows, n, radix, sign, bins), 2, parts)
@@ -74,13 +74,26 @@ class DFT(Defined):
 
 @dataclass(frozen=True)
 class StagedDFT(DFT):
-    """A `DFT` in as few stages as have at most `radix` points each, or else a prime number."""
+    """A `DFT` in as few stages as have at most `radix` points each, or else a prime number.
 
-    radix: int
+    A symbolic length is one stage, unless the radix is symbolic too.
+    """
+
+    radix: Size
 
     def define(self, x: Tensor) -> Tensor:
-        require(self.radix >= 2, "the radix is below 2")
+        x.builder.require_at_most(2, self.radix)
         return self._in_stages(x, self.radix)
+
+
+def transform(x: Tensor, direction: str, spectrum: str, length: Size) -> Tensor:
+    """The `DFT`. For a symbolic length, each call finds the radix that suits it."""
+    if isinstance(length, int):
+        return x.then(DFT(direction, spectrum, length))
+    root = scalar(x.builder, 2 * length, DType.f64).apply("Sqrt").apply("Sqrt")
+    typical = ar.minimum(ar.floordiv(length, 256) + 4, RADIX)
+    radix = x.builder.count((root.cast(DType.i64) + 1).node, typical)
+    return x.then(StagedDFT(direction, spectrum, length, radix))
 
 
 def _primes(n: int) -> Iterator[int]:
@@ -92,8 +105,12 @@ def _primes(n: int) -> Iterator[int]:
         yield n
 
 
-def _radices(n: int, most: int) -> list[int] | None:
-    """Few factors of about one size, the largest last. None if a prime is too large to be one."""
+def _radices(n: Size, most: Size) -> Sequence[Size] | None:
+    """Few factors of about one size, the largest last. None if a prime may be too large for one."""
+    if not isinstance(most, int):
+        return None
+    if not isinstance(n, int):
+        return [n]
     primes = sorted(_primes(n), reverse=True)
     if max(primes, default=1) > max(most, MAX_PRIME):
         return None
@@ -107,14 +124,18 @@ def _radices(n: int, most: int) -> list[int] | None:
     return sorted(radices)
 
 
-def _covering(least: Size, most: int) -> Sequence[Size]:
-    """Radices whose product is at least so large, and less than twice that."""
-    if isinstance(least, int):
-        count = next(count for count in range(1, 64) if most**count >= least)
-        root = next(root for root in range(1, most + 1) if root**count >= least)
-        return [-(-least // root ** (count - 1)), *[root] * (count - 1)]
-    left = [ar.ceildiv(least, most**stage) for stage in range(SYMBOLIC_STAGES)]
-    return [left[-1], *(ar.minimum(n, most) for n in reversed(left[:-1]))]
+def _covering(least: Size, most: Size) -> Sequence[Size]:
+    """Radices whose product is at least so large, and not much larger."""
+    if not (isinstance(least, int) and isinstance(most, int)):
+        return [most] * SYMBOLIC_STAGES
+    count = next(count for count in range(1, 64) if most**count >= least)
+    root = next(root for root in range(1, most + 1) if root**count >= least)
+    return [-(-least // root ** (count - 1)), *[root] * (count - 1)]
+
+
+def _groups(count: Size, size: Size) -> Size:
+    """How many of a size hold so many. A symbolic size is not 0, which `ceildiv` cannot know."""
+    return ar.exact_quotient(count, size) or ar.ceildiv(count, size)
 
 
 def _first(x: Tensor, axis: int, count: Size) -> Tensor:
@@ -155,14 +176,14 @@ def _cooley_tukey(x: Tensor, radices: Sequence[Size], sign: int, bins: Size, par
     """
     builder, rows = x.builder, x.shape[0]
     span = product(radices[1:])
-    digits = ar.ceildiv(x.shape[1], span)
+    digits = _groups(x.shape[1], span)
     if len(radices) > 1:
         x = layout.pad_constant(x, 1, (0, digits * span - x.shape[1]), (0, 0))
     done: Size = 1
     x = x.reshape((rows, done, digits, span, x.shape[2]))
     for stage, radix in enumerate(radices, 1):
         is_last = stage == len(radices)
-        count, kept = (ar.ceildiv(bins, done), parts) if is_last else (radix, 2)
+        count, kept = (_groups(bins, done), parts) if is_last else (radix, 2)
         steps = iota(builder, x.shape[2], 3) * iota(builder, count) * sign
         quarters = iota(builder, kept, 1) - iota(builder, x.shape[4], 2)
         table = _rotations(steps, radix, quarters, x)
@@ -175,11 +196,12 @@ def _cooley_tukey(x: Tensor, radices: Sequence[Size], sign: int, bins: Size, par
     return layout.crop(x, 1, 0, x.shape[1] - bins)
 
 
-def _bluestein(x: Tensor, n: Size, radix: int, sign: int, bins: Size) -> Tensor:
+def _bluestein(x: Tensor, n: Size, radix: Size, sign: int, bins: Size) -> Tensor:
     """As `2 j k = j^2 + k^2 - (k - j)^2`, it is a convolution, done by longer transforms."""
     builder, points = x.builder, x.shape[1]
-    radices = _covering(points + bins - 1, radix)
+    radices = _covering((points if isinstance(points, int) else n) + bins - 1, radix)
     whole = product(radices)
+    builder.require_at_most(points + bins - 1, whole)
 
     def squares(at: Tensor) -> Tensor:
         return (at * at).apply("Mod", 2 * n) * sign

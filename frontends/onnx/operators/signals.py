@@ -6,7 +6,7 @@ import math
 
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
-from saturant.graph.definitions.fourier import DFT
+from saturant.graph.definitions.fourier import transform
 from saturant.graph.dtypes import DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
@@ -34,8 +34,9 @@ def _dft(call: OnnxCall) -> Tensor:
     require(len(axes) == 1 and axis < x.rank - 1, "its 'axis' is not one of the signal's")
     if (length := _number(call, "dft_length")) is None:
         length = 2 * x.shape[axis] - 2 if is_inverse and call["onesided"] else x.shape[axis]
-    transform = DFT("inverse" if is_inverse else "forward", _spectrum(call), length)
-    return layout.move_axes(layout.move_axes(x, [axis], [-2]).then(transform), [-2], [axis])
+    direction = "inverse" if is_inverse else "forward"
+    y = transform(layout.move_axes(x, [axis], [-2]), direction, _spectrum(call), length)
+    return layout.move_axes(y, [-2], [axis])
 
 
 def _stft(call: OnnxCall) -> Tensor:
@@ -56,7 +57,7 @@ def _stft(call: OnnxCall) -> Tensor:
         frames = x.then(Gather(1), starts + iota(builder, length))
     if window is not None:
         frames = frames * layout.trailed(window.resize(0, length), 1)
-    return frames.then(DFT("forward", _spectrum(call), length))
+    return transform(frames, "forward", _spectrum(call), length)
 
 
 def _mel_weights(call: OnnxCall) -> Tensor:

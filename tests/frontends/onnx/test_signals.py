@@ -42,6 +42,14 @@ def test_any_length_cropped_or_padded(length):
             transform(x, length, inverse, one_sided, target="reference")
 
 
+@pytest.mark.parametrize("length", [48, 263])
+def test_a_fixed_length_of_a_symbolic_axis(length):
+    source = model("float[b, t, 2] x", f"{ints(n=length)} y = DFT(x, n)")
+    program = st.compile(source, target="reference")
+    for points in (5, 300):
+        assert_transforms(program(x := signal(2, points, 2)), x, length)
+
+
 @slow
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
 @pytest.mark.parametrize(("length", "kind"), [(400, 3), (512, 4), (1009, 0), (30, 2)])
