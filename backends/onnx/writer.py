@@ -16,7 +16,7 @@ from saturant.graph.dtypes import Array, DType, Scalar
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.interpreter import describe, interpret
-from saturant.graph.ops import core, jagged, named
+from saturant.graph.ops import core, jagged, lines, named
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.windows import Conv, Window
 from saturant.graph.sizes.expr import Shape, evaluate_shape, product, symbol_name, symbols_of
@@ -97,12 +97,18 @@ class Writer(WrittenGraph):
             case named.ReduceMean(axes):
                 return functions.reduce(draft, "ReduceMean", dtype, names[0], axes)
             case core.Gather(axis):
-                is_wide = types[1].dtype in (DType.i32, DType.i64)
-                places = names[1] if is_wide else draft.cast(names[1], DType.i64)
-                return draft.add("Gather", names[0], places, axis=axis)
+                return draft.add("Gather", names[0], self._indices(node), axis=axis)
+            case lines.Scatter(reduction, axis) if reduction not in ("And", "Or"):
+                operands, how = (names[0], self._indices(node), names[2]), reduction.lower()
+                return draft.typed("ScatterElements", dtype, *operands, axis=axis, reduction=how)
             case jagged.Scan("Add", axis):
                 return draft.typed("CumSum", dtype, names[0], draft.literal(axis))
         raise Unwritable("no standard operator does that")
+
+    def _indices(self, node: Node) -> str:
+        """The second operand, in a dtype that ONNX takes for indices."""
+        name, dtype = self.full(node.inputs[1]), self.graph.nodes[node.inputs[1]].type.dtype
+        return name if dtype in (DType.i32, DType.i64) else self.draft.cast(name, DType.i64)
 
     def _view(self, name: str, at: IndexMap) -> OnnxValue:
         """What a view makes of an initialiser, before any broadcast, is one too."""

@@ -19,7 +19,7 @@ from saturant.graph.dtypes import FLOATS, Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
-from saturant.graph.ops import core, jagged, named
+from saturant.graph.ops import core, jagged, lines, named
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import with_bodies
@@ -35,8 +35,9 @@ _FEW_BITS = 8
 _FOLDS = (core.Reduce, jagged.Pool, jagged.Scan)
 
 #: The kinds of operation that only move elements, and the functions that are exact.
-_MOVING = ("view", "copy", "encode", "gather")
-_UNROUNDED = {"Relu", *(name for name, function in FUNCTIONS.items() if not function.ulps)}
+_MOVING = ("view", "copy", "encode", "gather", "sort")
+_UNROUNDED = {"Relu", "BitCast", lines.REPLACE}
+_UNROUNDED |= {name for name, function in FUNCTIONS.items() if not function.ulps}
 
 #: Computes, when asked, how far rounding can move each element.
 Spread = Callable[[], Array]
@@ -170,6 +171,7 @@ def _disturbed(graph: Graph, random: np.random.Generator) -> Graph:
         fixed = tuple(constant[x] for x in node.inputs)
         constant.append(all(fixed) and not isinstance(node.op, core.Input))
         name = node.op.function if isinstance(node.op, _FOLDS) else node.op.name
+        name = node.op.reduction if isinstance(node.op, lines.Scatter) else name
         computes = node.inputs and node.op.kind not in _MOVING
         rounds = computes and node.type.dtype in FLOATS and name not in _UNROUNDED
         nodes.append(replace(node, op=_Disturbed(node.op, fixed, random)) if rounds else node)

@@ -18,7 +18,7 @@ from saturant.engine.tolerance import columns
 from saturant.engine.tolerance.estimates import Undefined, meaning, needed
 from saturant.engine.tolerance.promises import Assignment
 from saturant.graph.dtypes import INTEGERS, SIGNED, Array, DType
-from saturant.graph.ops import core, jagged, lists
+from saturant.graph.ops import core, jagged, lines, lists
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.sizes.expr import Size, evaluate, symbol, symbols_of
 
@@ -96,7 +96,7 @@ class _Filling:
 
     def _note(self, at: int) -> None:
         op, inputs = self._nodes[at].op, self._nodes[at].inputs
-        if isinstance(op, core.Gather):
+        if isinstance(op, core.Gather | lines.Scatter):
             self._indexes(inputs[1], self._nodes[inputs[0]].type.shape[op.axis])
         elif isinstance(op, jagged.Search):
             self._sorted.add(inputs[0])

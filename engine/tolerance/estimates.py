@@ -24,7 +24,7 @@ from saturant.graph.definitions.base import Defined
 from saturant.graph.dtypes import FLOATS, Array, DType, Scalar, cast
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
-from saturant.graph.ops import blocks, core, jagged, lists, mixes, named, windows
+from saturant.graph.ops import blocks, core, jagged, lines, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import evaluate_shape
@@ -366,6 +366,8 @@ class Estimator:
         op, dtype = node.op, node.type.dtype
         if isinstance(op, core.Splat):
             return self._splat(op)
+        if isinstance(op, core.BitCast):
+            return self._bits(node, operands[0])
         value = self._held(self._meaning(op, *(x.value for x in operands)), dtype)
         certain = all(x.radius is None for x in operands)
         if isinstance(op, core.Concat) or op.name == "Where":
@@ -375,6 +377,26 @@ class Estimator:
         if dtype in FLOATS and (bound := _BOUNDS.get(type(op))):
             return Estimate(value, bound(self, node, value, *operands))
         return Estimate(value, None if certain else self._moved(op, value, operands))
+
+    def _bits(self, node: Node, x: Estimate) -> Estimate:
+        """No bit is known of a NaN, or of a number that is in doubt."""
+        source = cast(x.value, self.nodes[node.inputs[0]].type.dtype)
+        value = self._held(self._meaning(node.op, source), node.type.dtype)
+        return Estimate(value, np.where((x.radii != 0) | (source != source), np.inf, 0.0))
+
+    def _scatter(self, node: Node, value: Array, *operands: Estimate) -> Array | None:
+        """The radius of floats, which each update may round."""
+        op, (x, indices, updates) = node.op, operands
+        assert isinstance(op, lines.Scatter)
+        is_certain = all(own.radius is None for own in operands)
+        if op.reduction not in ("Add", "Mul") or (self.exact and is_certain):
+            return None if is_certain else self._moved(op, value, operands)
+        add = partial(self._meaning, replace(op, reduction="Add"))
+        count = add(np.zeros(value.shape), indices.value, np.ones(updates.value.shape))
+        size = add(x.magnitude, indices.value, updates.magnitude)
+        own = count * size * float(np.finfo(node.type.dtype.numpy).eps)
+        own = own if op.reduction == "Add" else np.inf
+        return self._moved(op, value, operands) + np.where(count > 0, own, 0)
 
     def _splat(self, op: core.Splat) -> Estimate:
         shape = (self.points,) if self.points else evaluate_shape(op.shape, self.symbols)
@@ -393,10 +415,16 @@ class Estimator:
             doubts = radii[1] != 0 if self.owner is not None else np.asarray(radii[1].any())
             later = (1,) * (radii[0].ndim - 1 - op.axis)
             return np.where(doubts.reshape(doubts.shape + later), np.inf, moved)
+        if isinstance(op, lines.Scatter):
+            how = op if op.reduction == lines.REPLACE else replace(op, reduction="Add")
+            moved = self._meaning(how, radii[0], operands[1].value, radii[2])
+            return np.where(radii[1].any(), np.inf, moved)
+        if isinstance(op, lines.ArgSort):
+            return np.full(value.shape, np.inf if radii[0].any() else 0.0)
         if isinstance(op, jagged.Search) and not radii[0].any():
             places = partial(self._meaning, op, operands[0].value)
             return np.where(radii[1] == np.inf, np.inf, _spread(places, value, operands[1:]))
-        if isinstance(op, (columns.Fold, jagged.Search, *_PRODUCTS, *_COUNTS)):
+        if isinstance(op, (columns.Fold, jagged.Search, lines.Sort, *_PRODUCTS, *_COUNTS)):
             return np.full(value.shape, max(float(radius.max(initial=0)) for radius in radii))
         return self._meaning(op, *radii)
 
@@ -619,4 +647,5 @@ _BOUNDS: dict[type[Op], Callable[..., Array | None]] = {
     **dict.fromkeys((jagged.Scan, columns.RowFold), Estimator._reduce),
     **dict.fromkeys(_PRODUCTS, Estimator._sum),
     mixes.Mix: Estimator._mix,
+    lines.Scatter: Estimator._scatter,
 }

@@ -23,7 +23,7 @@ from saturant.graph.builder import Builder
 from saturant.graph.definitions import fourier, norms
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
 from saturant.graph.interpreter import interpret
-from saturant.graph.ops import core, named, windows
+from saturant.graph.ops import core, lines, named, windows
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.sizes.expr import evaluate_shape, symbol
 from saturant.graph.target import TARGETS
@@ -83,7 +83,7 @@ class Program:
             return self._builder.splat(args[0].value, like.dtype, like.shape)
         if name == "iota":
             return self._builder.iota(_attribute(args[0]))
-        modules = core, named, windows, norms, fourier
+        modules = core, lines, named, windows, norms, fourier
         cls = next(getattr(x, name) for x in modules if hasattr(x, name))
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))

@@ -25,7 +25,7 @@ _NUMBERS = {"start": (0, 1), "step": (1,), "extent": (2, 1), "groups": (1,), "bl
 _REASONS = {
     **dict.fromkeys(vocab.GENERIC.values(), "it stands for any function, so name those"),
     **dict.fromkeys((*vocab.LEAVES, "Splat", "Index"), "it has no operand"),
-    **dict.fromkeys(("Gather", "Search"), "not every value is valid for its operands"),
+    **dict.fromkeys(("Gather", "Scatter", "Search"), "not every value is valid for its operands"),
     **dict.fromkeys(
         (name for name in vars(jagged) | vars(lists) if name not in ("Scan", "Search")),
         "it works on lists or on jagged columns",

@@ -364,12 +364,14 @@ def _dtype_limits(atom: RuleAtom) -> Iterator[tuple[Sequence[Term], frozenset[DT
             yield group, frozenset({atom.result.value})
         elif name in _DTYPES:
             yield group, ALL - _DTYPES[name] if atom.negated else _DTYPES[name]
-    elif name == "Gather":
+    elif name in ("Gather", "Scatter"):
         yield [group.pop(1)], INTEGERS
         yield group, ALL
-    elif name in ("ArgMax", "ArgMin", "Trilu"):
+    elif name in ("ArgMax", "ArgMin", "ArgSort", "Trilu"):
         yield [group.pop(1)], _I64
         yield group, ALL
+    elif name == "BitCast":
+        yield from (([tensor], ALL - BOOLS) for tensor in group)
     elif name == "GridSample":
         yield [group.pop(1)], FLOATS
         yield group, ALL

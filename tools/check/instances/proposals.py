@@ -22,7 +22,7 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Expr, Shape, Size, from_terms, product, total
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import LETTERS, Contraction, Encoding, TensorType
-from saturant.tools.check.instances import column_proposals, defined_proposals
+from saturant.tools.check.instances import column_proposals, defined_proposals, line_proposals
 from saturant.tools.check.instances.palette import Arguments, Palette, PatternRequest
 from saturant.tools.generate.arrays import with_size
 
@@ -312,6 +312,12 @@ def _gather(draw: Palette, wanted: PatternRequest) -> Arguments:
     return axis, wanted.shaped(looked_up), TensorType(dtype, shape[axis : axis + rank])
 
 
+def _bit_cast(draw: Palette, wanted: PatternRequest) -> Arguments:
+    to = wanted.result.dtype
+    alike = {x for x in wanted.dtypes[0] if x.bytes == to.bytes and x is not DType.bool}
+    return to.name, replace(wanted.result, dtype=draw.dtype(alike))
+
+
 def _concat(draw: Palette, wanted: PatternRequest) -> Arguments:
     shape, (_, a, b) = wanted.result.shape, wanted.known
     axis = wanted.given(0, lambda: draw.axis(range(len(shape))))
@@ -423,7 +429,9 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Window": _window,
     "Conv": _conv,
     "Mix": _mix,
+    "BitCast": _bit_cast,
     **column_proposals.PROPOSALS,
+    **line_proposals.PROPOSALS,
     **defined_proposals.PROPOSALS,
 }
 

@@ -25,8 +25,8 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.tools.check.instances.branches import numbers_of
-from saturant.tools.check.kernels import columns
-from saturant.tools.check.kernels.draft import SeededDraft
+from saturant.tools.check.kernels import columns, lines
+from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.generate import motifs
 from saturant.tools.generate.draft import MAX_ELEMENTS, Draft, Unpredictable
 
@@ -269,6 +269,10 @@ def _joining(step: motifs.Motif) -> Callable[[SeededDraft, _Hole, int, _Operand]
     return make
 
 
+def _of_first(motif: Motif) -> Callable[[SeededDraft, _Hole, int, _Operand], int]:
+    return lambda d, hole, x, operand: motif(d, x)
+
+
 def _contraction(d: Draft, x: int) -> int:
     return d.choose([motifs.matmul, motifs.matmul, motifs.contract])(d, x)
 
@@ -279,6 +283,7 @@ _MAKERS: dict[str, Callable[[SeededDraft, _Hole, int, _Operand], int]] = {
     **dict.fromkeys(("Contract", "TiledContract"), _joining(_contraction)),
     "Gather": _joining(motifs.gather),
     "Concat": _joining(motifs.concat),
+    **{name: _of_first(motif) for name, motif in lines.MAKERS.items()},
     "Reduce": _reduce,
     "Mix": _mix,
     vocab.RUN_END.name: _long_run,

@@ -16,7 +16,7 @@ from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
 from saturant.graph.target import Target
-from saturant.tools.check.kernels import blocks, cascades, columns
+from saturant.tools.check.kernels import blocks, cascades, columns, lines
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
 from saturant.tools.check.kernels.patterns import (
     Patterns,
@@ -211,6 +211,8 @@ def _motif_for(rule: Rule) -> Motif | None:
         return _residual
     if {"is-reshape", "inverse", "Flat"} <= words_of(rule):
         return _regrouped_rows
+    if {"Lines", "View"} <= words_of(rule):
+        return lines.reshaped
     if "formula-depth" in names:
         return _formula_mask
     if {"shared", "is-broadcast"} <= names and vocab.UNFOLDABLE.name not in names:
