@@ -45,6 +45,7 @@ _HOMES = {
     "VerifyReport": "tools.verify.report",
     "compare": "space",
     "compile": "compiler",
+    "cond": "frontends.numpy",
     "discover": "tools.discover.discovery",
     "encoding": "driver.formats",
     "jit": "decorator",
@@ -55,6 +56,7 @@ _HOMES = {
     "replace_onnxruntime": "replacing",
     "saturate": "space",
     "verify": "tools.verify.verifier",
+    "while_loop": "frontends.numpy",
 }
 
 if TYPE_CHECKING:
@@ -64,6 +66,8 @@ if TYPE_CHECKING:
     from saturant.driver.formats import encoding as encoding
     from saturant.frontends.numpy import Jagged as Jagged
     from saturant.frontends.numpy import Spec as Spec
+    from saturant.frontends.numpy import cond as cond
+    from saturant.frontends.numpy import while_loop as while_loop
     from saturant.graph.budget import Budget as Budget
     from saturant.graph.errors import AllocationError as AllocationError
     from saturant.graph.errors import BudgetWarning as BudgetWarning

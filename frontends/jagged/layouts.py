@@ -13,7 +13,7 @@ from saturant.frontends.jagged.arguments import as_jagged, one_column, operation
 from saturant.frontends.numpy import Jagged, arrow, trees
 from saturant.frontends.numpy.jagged import from_foreign, unchecked
 from saturant.frontends.numpy.lifting import as_array
-from saturant.frontends.numpy.values import NumpyValue, Storage
+from saturant.frontends.numpy.values import NumpyValue
 from saturant.graph.errors import InputError
 from saturant.graph.notation.tensor import Tensor, iota
 from saturant.graph.ops.base import require
@@ -91,10 +91,7 @@ def from_keyed(values: Any, lengths: Any, keys: Sequence[Hashable]) -> dict[Any,
         found = [as_jagged(lift, x, whole.lengths) for x in picked]
         for column in found:
             for view, base in ((column.values, whole.values), (column.lengths, whole.lengths)):
-                view.memory = (
-                    base.memory if isinstance(base, NumpyValue) else Storage(is_input=True)
-                )
-                view.writes = view.memory.writes
+                view.may_share(base)
         return dict(zip(keys, found, strict=True))
 
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import dis
 import enum
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
+from operator import attrgetter
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -155,6 +157,43 @@ def second_argument(code: CodeType, offset: int) -> Any:
     is_straight = not any(x.is_jump_target for x in steps if second.offset < x.offset <= offset)
     is_simple = all(x.opname in _CONSTANTS + _VARIABLES for x in later)
     return second.argval if is_straight and is_simple and second.opname in _CONSTANTS else None
+
+
+def _current(frame: FrameType) -> dis.Instruction:
+    steps = _instructions(frame.f_code)
+    return steps[bisect_right(steps, frame.f_lasti, key=attrgetter("offset")) - 1]
+
+
+def is_assigning(frame: FrameType) -> bool:
+    """Whether a frame is at `x[key] = value`."""
+    return _current(frame).opname in ("STORE_SLICE", "STORE_SUBSCR")
+
+
+def subject(frame: FrameType) -> tuple[set[str], set[Any]]:
+    """The variables that a frame's current expression may start with, and all that it names."""
+    span: Any = _current(frame).positions
+    if span is None or span.lineno is None:
+        return set(), set()
+    start, end = (span.lineno, span.col_offset or 0), (span.end_lineno, span.end_col_offset or 0)
+    first, named = set(), set()
+    for x in _instructions(frame.f_code):
+        at: Any = x.positions
+        place = at.lineno or 0, at.col_offset or 0
+        is_pair = "FAST" in x.opname and isinstance(x.argval, tuple)  # It has the first's place.
+        if start <= place <= end and isinstance(x.argval, str | int):
+            named.add(x.argval)
+        if is_pair and at.lineno == span.lineno:
+            first.add(x.argval[1] if place != start else x.argval[0])
+        elif place == start and x.opname in _VARIABLES:
+            first.add(x.argval)
+    return first, named
+
+
+@lru_cache(1024)
+def after_stores(code: CodeType) -> frozenset[int]:
+    """The offsets of the instructions that follow a store to a variable."""
+    pairs = pairwise(_instructions(code))
+    return frozenset(b.offset for a, b in pairs if a.opname in ("STORE_DEREF", "STORE_FAST"))
 
 
 def has_identity_test_of_bools(code: CodeType) -> bool:

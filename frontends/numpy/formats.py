@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.tracing import activity
-from saturant.frontends.numpy.values import NumpyValue
+from saturant.frontends.numpy.values import NumpyValue, activity
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.formats import WeightFormat

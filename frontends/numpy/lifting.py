@@ -14,7 +14,7 @@ from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.numpy import arrow
 from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import NumpyValue, RaggedArray, TraceScope
+from saturant.frontends.numpy.values import NumpyValue, RaggedArray, TraceScope, size_of
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType, is_on_device
 from saturant.graph.errors import AllocationError, InputError, ModelError
@@ -96,7 +96,7 @@ class Lifter:
     def number(self, x: Any, name: str) -> Operand:
         """A Python number or a size as it is, and anything else as a tensor."""
         if isinstance(x, NumpyValue):
-            return self.scope.tensor(x) if x.expr is None else x.expr
+            return self.scope.tensor(x) if x.expr is None else size_of(x)
         if isinstance(x, int | float):
             return x
         array = as_array(x, name, np.int64)

@@ -11,7 +11,8 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from saturant.frontends.numpy.values import NumpyValue, user_line
+from saturant.frontends.numpy.bytecode import is_assigning
+from saturant.frontends.numpy.values import CONSTANT_WRITTEN, NumpyValue, user_frame, user_line
 from saturant.graph.errors import ModelError
 
 #: The special methods that need the value itself.
@@ -47,8 +48,8 @@ class StandIn(NumpyValue):
             return self.tell_kind(place)
         if name == "__array_struct__":  # NumPy's first step in making an array of anything.
             self.unknown("conversion to a NumPy array")
-        if self.tensor.rank == 0:
-            numpys = np.ndarray, self.tensor.dtype.numpy.type
+        if self.form.rank == 0:
+            numpys = np.ndarray, self.form.dtype.numpy.type
             others: tuple[type, ...] = (float, int, np.float64) if self.weak else numpys
             if len({_has(kind, name) for kind in others}) > 1:
                 self.tell_kind(place)
@@ -92,20 +93,25 @@ class StandIn(NumpyValue):
 
     def unknown(self, use: str, place: Hashable = None) -> NoReturn:
         """Refuse a use that needs the value itself."""
+        self.scope.want(None)
+        if (frame := user_frame()) and is_assigning(frame):
+            self.refuse(CONSTANT_WRITTEN, place)
         if self.expr is not None:
             problem = (
                 f"a number, but the size {self.expr} is symbolic; pin an input's size with "
-                "shapes=, or use np.zeros_like(x, shape=...) or np.arange(..., like=x)"
+                "shapes=, or loop with st.while_loop"
             )
         elif self.weak:
             problem = (
                 "a number, but a float argument or a size varies from call to call; "
-                "use NumPy's functions, such as np.where and np.sqrt, or close over the number"
+                "use NumPy's functions, such as np.where and np.sqrt, or st.cond or "
+                "st.while_loop, or close over the number"
             )
         else:
             problem = (
-                "a value that is known only when the program runs; use np.where for a choice, "
-                "np.take(table, indices) for a lookup, and np.stack to join traced values"
+                "a value that is known only when the program runs; use np.where or st.cond for a "
+                "choice, st.while_loop for a loop, np.take(table, indices) for a lookup, and "
+                "np.stack to join traced values"
             )
         self.refuse(f"{use} needs {problem}", place)
 

@@ -7,27 +7,36 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from saturant.frontends.common.updates import steps_between
 from saturant.frontends.numpy.bytecode import has_identity_test_of_bools
+from saturant.frontends.numpy.memory.storage import Storage
+from saturant.frontends.numpy.memory.strides import C_ORDER
 from saturant.frontends.numpy.operators import (
     algebra,
+    aliasing,
+    assignment,
+    fallback,
+    formulas,
     indexing,
     reductions,
     sequences,
     shaping,
+    statistics,
     ufuncs,
     weak,
 )
+from saturant.frontends.numpy.operators.aliasing import Residence
 from saturant.frontends.numpy.stand_ins import StandIn
 from saturant.frontends.numpy.values import (
     NumpyValue,
     RaggedArray,
-    Storage,
     TraceScope,
+    Untranslated,
     python_type,
     result_type,
     user_frame,
@@ -37,14 +46,18 @@ from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, product
+from saturant.graph.tasks.numpy_calls import FUNCTION_NAMES
 
+_FORMULAS = formulas.FORMULAS | statistics.FORMULAS
 FUNCTIONS = {
     **algebra.FUNCTIONS,
+    **assignment.WRITERS,
     **indexing.FUNCTIONS,
     **reductions.FUNCTIONS,
     **sequences.FUNCTIONS,
     **shaping.FUNCTIONS,
     **shaping.VIEWS,
+    **_FORMULAS,
 }
 
 
@@ -65,19 +78,13 @@ _QUERIES: Mapping[Any, Callable[..., Any]] = {
 #: The methods that are a function of the same name.
 _METHOD_NAMES = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod
-    ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 
 #: The keywords that ask for nothing when they are None.
-_DEFAULTS = ("copy", "device", "out")
-
-_INPUT_WRITTEN = "an input is never changed in place; write `x = x + ...` for `x += ...`"
+_DEFAULTS = ("device", "like")
 
 _signature = cache(inspect.signature)
-
-
-#: The functions whose views NumPy does not let anyone write to.
-_READ_ONLY = (np.broadcast_to, np.diagonal)
 
 
 class Tracer(StandIn):
@@ -87,19 +94,18 @@ class Tracer(StandIn):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.tensor.dtype.numpy
+        return self.form.dtype.numpy
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(traced_size(self.scope, size) for size in self.tensor.shape)
-
-    @property
-    def ndim(self) -> int:
-        return self.tensor.rank
+        return tuple(map(self._seen, self.form.shape))
 
     @property
     def size(self) -> Any:
-        return traced_size(self.scope, product(self.tensor.shape))
+        return self._seen(product(self.form.shape))
+
+    def _seen(self, size: Size) -> Any:
+        return traced_size(self.scope, self.scope.size(self, size))
 
     @property
     def T(self) -> Any:
@@ -116,31 +122,36 @@ class Tracer(StandIn):
         return self.call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return self.call(np.ravel, self, order).copy()
+        return self.copy(order).ravel(order)
 
     def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
         return self.call(np.compress, condition, self, *args, **options)
 
     def copy(self, order: str = "C") -> Any:
-        return self if self.is_scalar else self.call(np.copy, self)
+        return self if self.is_scalar else self.call(np.copy, self, order)
 
-    def astype(self, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Any:
-        same = not copy and np.dtype(dtype) == self.dtype
-        return self if same else self.call(np.astype, self, np.dtype(dtype), *args, **options)
+    def astype(self, dtype: Any, order: Any = "K", *args: Any, **options: Any) -> Any:
+        return self.call(np.astype, self, dtype, *args, order=order, **options)
+
+    def fill(self, value: Any) -> None:
+        self._assign(..., value)
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        self._assign(..., self.call(np.sort, self, *args, **options))
 
     def __repr__(self) -> str:
-        return str(self.expr or f"traced {self.scope.builder.type(self.tensor.node)}")
+        return str(self.expr or f"traced {self.form.builder.type(self.form.node)}")
 
     def __copy__(self) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def _length(self) -> int:
         if self.ndim == 0:
             raise TypeError("len() of unsized object")
-        if (length := self.scope.number(size := self.tensor.shape[0])) is None:
+        if (length := self.scope.number(size := self.form.shape[0])) is None:
             self.refuse(f"the length {size} is symbolic, so it cannot be counted; use x.shape[0]")
         return length
 
@@ -151,16 +162,25 @@ class Tracer(StandIn):
         return (self._subscript(at) for x in [self] for at in range(x._length()))
 
     def _subscript(self, key: Any) -> Tracer:
-        entries = key if isinstance(key, tuple) else (key,)
-        with self.scope.operation("indexing"):
-            tensor = indexing.subscript(self.scope, self.scope.tensor(self), entries)
-        is_scalar = tensor.rank == 0 and not any(entry is ... for entry in entries)
-        if is_scalar or self.is_scalar or indexing.copies(entries):
-            return Tracer(self.scope, tensor, is_scalar=is_scalar)
-        return Tracer(self.scope, tensor, self.memory, is_read_only=self.is_read_only)
+        entries, scope = key if isinstance(key, tuple) else (key,), self.scope
+        with scope.operation("indexing"):
+            base = scope.local(self)
+            chosen = indexing.select(scope, base.form, entries)
+            is_copy = base.is_scalar or indexing.copies(entries)
+            form = chosen.view if is_copy else chosen.read(scope)
+            steps = steps_between(base.form, form) or ()
+            view = _placed(scope, form, aliasing.view(base, steps))
+            stays_array = any(entry is ... for entry in entries)
+            if not is_copy and (form.rank or stays_array):
+                return view
+            picked = chosen._replace(view=view.tensor).read(scope) if is_copy else view.tensor
+        is_regular = chosen.axis == 0 and aliasing.are_row_major([view, *entries])
+        memory = aliasing.new(picked, C_ORDER if is_regular else None)
+        return Tracer(scope, picked, memory, is_scalar=not stays_array)
 
-    def _assign(self, key: Any, value: Any) -> NoReturn:
-        self.refuse("assigning to elements is not supported; use np.where or np.concatenate")
+    def _assign(self, key: Any, value: Any) -> None:
+        with self.scope.operation("assignment"):
+            assignment.assign(self.scope, self, key, value)
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -175,52 +195,148 @@ class Tracer(StandIn):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Trace one of NumPy's functions."""
-        with self.scope.operation(f"{function.__module__}.{function.__name__}"):
-            require(function in FUNCTIONS, "it is not supported; write it with other functions")
+        function = getattr(function, "displaced", function)  # Its name may be bound to a wrapper.
+        scope, name = self.scope, f"{function.__module__}.{function.__name__}"
+        with scope.operation(name):
+            out = kwargs.pop("out", None)
             kwargs = {k: x for k, x in kwargs.items() if not (k in _DEFAULTS and x is None)}
-            _signature(FUNCTIONS[function]).bind(self.scope, *args, **kwargs)
-            result = FUNCTIONS[function](self.scope, *args, **kwargs)
-        if isinstance(result, Tensor) and not result.rank and _gives_scalar(function, args, kwargs):
-            return Tracer(self.scope, result, is_scalar=True)
-        memory, is_read_only = _shared_memory(function, args, kwargs)
-        array = partial(Tracer, self.scope, memory=memory, is_read_only=is_read_only)
-        return (
-            type(result)(map(array, result)) if isinstance(result, list | tuple) else array(result)
-        )
+            try:
+                result = _translate(scope, function, args, kwargs)
+            except Untranslated:
+                if name not in FUNCTION_NAMES:
+                    raise
+                result = _as_task(scope, name, args, kwargs)
+            return result if out is None else _stored(scope, out, result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         self.forget_probes(sys._getframe(1))
         if _has_column(operands):
             return NotImplemented
+        scope, outs = self.scope, options.pop("out", (None,) * ufunc.nout)
         if method == "reduce" and ufunc in reductions.UFUNC_REDUCTIONS:
-            return self.call(reductions.UFUNC_REDUCTIONS[ufunc], *operands, **{"axis": 0} | options)
-        with self.scope.operation(ufunc.__name__):
-            if method == "accumulate" and ufunc in sequences.ACCUMULATORS:
-                scan = sequences.accumulate(ufunc, self.scope, *operands, **options)
-                return Tracer(self.scope, scan)
-            require(method in ("__call__", "outer"), f"its method {method!r} is not supported")
-            out, dtype = options.pop("out", None), options.pop("dtype", None)
-            require(not options, f"the argument {next(iter(options), '')!r} is not supported")
-            if method == "outer":
-                a, b = (Tracer(self.scope, self.scope.tensor(x)) for x in operands)
-                operands = (a._subscript((..., *[None] * b.ndim)), b)
-            result = ufuncs.apply(self.scope, ufunc, operands, dtype)
-            if out is None:
-                return Tracer(self.scope, result, is_scalar=True)
-            problem = "a NumPy array cannot hold traced values; write `y = y + ...` for `y += ...`"
-            require(isinstance(out[0], Tracer), problem)
-            return out[0].overwrite(result)
+            options = {"axis": 0, "out": outs[0]} | options
+            return self.call(reductions.UFUNC_REDUCTIONS[ufunc], *operands, **options)
+        with scope.operation(ufunc.__name__):
+            if method == "at":
+                return assignment.at(scope, ufunc, _Lift(scope)(operands[0]), *operands[1:])
+            how = {}
+            if method in ("__call__", "outer") and all(out is not None for out in outs):
+                how = {key: options.pop(key) for key in ("casting", "where") if key in options}
+            require("where" not in options or method == "reduce", "where= needs out=")
+            result = _apply(scope, ufunc, method, operands, options)
+            results = result if ufunc.nout > 1 else (result,)
+            pairs = zip(outs, results, strict=True)
+            results = tuple(x if out is None else _stored(scope, out, x, **how) for out, x in pairs)
+            return results if ufunc.nout > 1 else results[0]
 
-    def overwrite(self, result: Tensor) -> Tracer:
-        """Change this array in place. Any other view of its memory can no longer be used."""
-        require(not self.memory.is_input, _INPUT_WRITTEN)
-        require(not self.is_scalar and not self.is_read_only, "the output is read-only")
-        fits = np.can_cast(result.dtype.numpy, self.dtype, "same_kind")
-        require(fits, f"a {result.dtype.value} result cannot be stored in place as {self.dtype}")
-        tensor = result.cast(self.scope.tensor(self).dtype).broadcast(self.tensor.shape)
-        self.memory.writes += 1
-        self.tensor, self.writes = tensor, self.memory.writes
-        return self
+
+def _placed(scope: TraceScope, tensor: Tensor, place: Residence) -> Tracer:
+    return Tracer(scope, tensor, place.memory, steps=place.steps, is_read_only=place.is_read_only)
+
+
+class _Lift:
+    """Makes traced values, for the functions that are formulas."""
+
+    def __init__(self, scope: TraceScope) -> None:
+        self.scope = scope
+
+    def __call__(self, x: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+        scope = self.scope
+        if isinstance(x, np.ndarray):
+            x = Tracer(
+                scope, scope.tensor(x), Storage(constant=x, order=aliasing.layout_of(x).order)
+            )
+        is_array = isinstance(x, Tracer) and not x.is_scalar
+        may_share = is_array and not copy and (dtype is None or np.dtype(dtype) == x.dtype)
+        if may_share:
+            strided = x.layout.transposed if order == "F" else x.layout
+            if order not in ("C", "F") or strided.is_contiguous:
+                return x
+        require(copy is not False, "a copy cannot be avoided")
+        tensor = scope.tensor(x, dtype)
+        wanted = aliasing.named_order(order, tensor.rank, x)
+        if may_share:
+            return Tracer(
+                scope, tensor, aliasing.copy_unless_proven(scope.local(x), tensor, wanted)
+            )
+        return Tracer(scope, tensor, aliasing.new(tensor, wanted))
+
+    def size(self, size: Size) -> Any:
+        return traced_size(self.scope, size)
+
+    def number(self, x: Any) -> Any:
+        return Tracer(self.scope, self.scope.tensor(x), weak=True)
+
+
+def _translate(
+    scope: TraceScope, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if function not in FUNCTIONS:
+        raise Untranslated("it is not supported; write it with other functions")
+    translation = FUNCTIONS[function]
+    try:
+        named = _signature(translation).bind(scope, *args, **kwargs).arguments
+    except TypeError as error:
+        raise Untranslated(str(error)) from None
+    given = [*named.values()][1:]
+    if function in _FORMULAS:
+        return _of_formula(function, translation(_Lift(scope), *args, **kwargs))
+    if function in assignment.WRITERS:
+        named[[*named][1]] = _Lift(scope)(given[0])
+        return translation(**named)
+    result = translation(scope, *args, **kwargs)
+    if isinstance(result, Tensor) and not result.rank and _gives_scalar(function, args, kwargs):
+        return Tracer(scope, result, is_scalar=True)
+    given = list(args) if function is np.einsum else given
+
+    def array(x: Tensor) -> Tracer:
+        return _placed(scope, x, aliasing.of_function(function, x, given, named))
+
+    return type(result)(map(array, result)) if isinstance(result, list | tuple) else array(result)
+
+
+def _of_formula(function: Any, result: Any) -> Any:
+    """A statistic is a new array, whose layout NumPy chooses by steps of its own."""
+    if function in statistics.FORMULAS and isinstance(result, Tracer) and not result.is_scalar:
+        return Tracer(result.scope, result.tensor, aliasing.new(result.form, None))
+    return result
+
+
+def _as_task(scope: TraceScope, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def wrap(x: Tensor, example: Any) -> Tracer:
+        is_scalar, is_weak = not isinstance(example, np.ndarray), bool(python_type(example))
+        return Tracer(scope, x, aliasing.new(x, None), is_scalar=is_scalar, weak=is_weak)
+
+    return fallback.run(scope, name, args, kwargs, wrap)
+
+
+def _apply(
+    scope: TraceScope,
+    ufunc: np.ufunc,
+    method: str,
+    operands: Sequence[Any],
+    options: dict[str, Any],
+) -> Any:
+    """A ufunc or one of its methods, into new memory."""
+    if method == "accumulate" and ufunc in sequences.ACCUMULATORS:
+        scan = sequences.accumulate(ufunc, scope, *operands, **options)
+        return Tracer(scope, scan, aliasing.of_ufunc(scan, operands, None))
+    is_known = ufunc.__name__ in ufuncs.UFUNCS and options.keys() <= {"dtype"}
+    if not is_known or method not in ("__call__", "outer"):
+        return _as_task(scope, fallback.ufunc_name(ufunc, method), operands, options)
+    if method == "outer":
+        a, b = map(_Lift(scope), operands)
+        operands = (a._subscript((..., *[None] * b.ndim)), b)
+    result = ufuncs.apply(scope, ufunc, operands, options.get("dtype"))
+    return Tracer(scope, result, aliasing.of_ufunc(result, operands, ufunc), is_scalar=True)
+
+
+def _stored(scope: TraceScope, out: Any, result: Any, **how: Any) -> Any:
+    """What a function does with `out=`."""
+    is_array = isinstance(out, np.ndarray) or (isinstance(out, Tracer) and not out.is_scalar)
+    require(is_array, "out= must be an array")
+    assignment.store(scope, _Lift(scope)(out), result, **how)
+    return out
 
 
 def _gives_scalar(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -238,20 +354,6 @@ def _gives_scalar(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     except (IndexError, TypeError, ValueError):
         return True
     return not isinstance(result, np.ndarray)
-
-
-def _shared_memory(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Storage | None, bool]:
-    """The memory that a function's result may be a view of, and whether that view is read-only."""
-    if function not in shaping.VIEWS and not (function is np.einsum and len(args) == 2):
-        return None, False
-    base = next(
-        (x for x in (*args, *kwargs.values()) if isinstance(x, NumpyValue) and not x.weak), None
-    )
-    if base is None:
-        return Storage(is_input=True), False
-    return base.memory, base.is_read_only or function in _READ_ONLY
 
 
 def traced_size(scope: TraceScope, size: Size) -> Any:
@@ -301,7 +403,7 @@ def _operate(self: Tracer, ufunc: np.ufunc, *operands: Any) -> Any:
             roots = python_type(exponent) is float or self.dtype.itemsize > 2
     with self.scope.operation(ufunc.__name__):
         result = ufuncs.apply(self.scope, ufunc, operands, roots=roots)
-    return Tracer(self.scope, result, is_scalar=True)
+    return Tracer(self.scope, result, aliasing.of_ufunc(result, operands, ufunc), is_scalar=True)
 
 
 def _define(name: str, ufunc: np.ufunc) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -31,10 +30,12 @@ from saturant.frontends.numpy.convention import Traced
 from saturant.frontends.numpy.fast_paths import ResultSlot
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
+from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.spec import Spec
+from saturant.frontends.numpy.state.adoption import Adoption, Variable
 from saturant.frontends.numpy.state.watching import Findings, Watch
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import ColumnsMet, NumpyValue, Storage, TraceScope, is_users
+from saturant.frontends.numpy.values import ColumnsMet, NumpyValue, TraceScope, activity, is_users
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
@@ -53,16 +54,6 @@ _LEAST_LENT = 1 << 18
 _ON_HOST = (np.ndarray, np.generic, float)
 
 
-class _Activity(threading.local):
-    is_tracing = False
-    scope: TraceScope | None = None
-    """The trace that a value joins if it has no traced operand."""
-
-
-#: Tells whether this thread is running a function on tracers.
-activity = _Activity()
-
-
 @dataclass(frozen=True)
 class Recording:
     """One run of a function on tracers."""
@@ -71,6 +62,8 @@ class Recording:
     findings: Findings
     constants: Constants
     seconds: float
+    adopted: frozenset[Variable]
+    """The variables whose arrays had to be replaced by stand-ins."""
 
 
 def trace(
@@ -172,6 +165,7 @@ class _Job:
         """What the attempts that were given up have changed."""
         self.classes: dict[str, type] = {}
         """The class of each input's example."""
+        self.adopted = earlier.adopted if earlier else frozenset()
         self.has_columns = False
         self.columns: dict[str, int] = {}
         """The example size of each symbol that a column gets."""
@@ -199,7 +193,22 @@ class _Job:
         return slot
 
     def attempt(self, loose: Collection[str], is_provisional: bool = False) -> Recording:
-        """Trace, with these symbols for the first axes of plain arrays."""
+        """Trace, with these symbols for the first axes of plain arrays.
+
+        Start again for each array of the function's own that turns out to take traced values.
+        """
+        while True:
+            adoption = Adoption(self.adopted)
+            try:
+                return self._attempt(loose, is_provisional, adoption)
+            except ModelError:
+                if adoption.wanted <= self.adopted:
+                    raise
+                self.adopted |= adoption.wanted
+
+    def _attempt(
+        self, loose: Collection[str], is_provisional: bool, adoption: Adoption
+    ) -> Recording:
         sizes = self.columns | {name: self.plain[name] for name in loose}
         earlier, start = self.earlier, time.perf_counter()
         constants = Constants(earlier.constants.uses if earlier else None, Loans(self.least_lent))
@@ -212,7 +221,8 @@ class _Job:
         allowance = max(_ALLOWANCE, earlier.seconds * _BYTES_PER_SECOND if earlier else 0)
         watch = Watch(allowance, constants)
         try:
-            result = _run(self.function, self.bound.args, self.bound.kwargs, watch, scope)
+            with adoption.during(scope):
+                result = _run(self.function, self.bound.args, self.bound.kwargs, watch, scope)
             graph, result = _collect(scope, result)
         finally:
             scope.is_open = False
@@ -231,12 +241,12 @@ class _Job:
         symbolic = {port.name for port in graph.inputs if not graph.nodes[port.node].type.is_static}
         examples = {p: self.slots[p].spec for p in paths if p in symbolic or not self.pinned}
         traced = Traced(graph, self.signature, self._patterns(scope, memories), result, examples)
-        return Recording(traced, findings, constants, time.perf_counter() - start)
+        return Recording(traced, findings, constants, time.perf_counter() - start, self.adopted)
 
     def _patterns(self, scope: TraceScope, memories: Mapping[str, Storage]) -> dict[str, Any]:
         """The arguments, whose classes are fixed where the function may have branched on them."""
         asked = scope.questions.values()
-        shared, of_scalars = {x.memory for x in asked}, any(not x.tensor.rank for x in asked)
+        shared, of_scalars = {x.memory for x in asked}, any(not x.form.rank for x in asked)
         if scope.has_subclasses and any(not x.weak and not x.memory.is_input for x in asked):
             raise ModelError(
                 "the function looks at the type of a result, and uses a subclass of np.ndarray; "

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
+from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.tracer import Tracer, traced_size
 from saturant.frontends.numpy.tracing import run_traced
-from saturant.frontends.numpy.values import NumpyValue, Storage, TraceScope
+from saturant.frontends.numpy.values import NumpyValue, TraceScope
 from saturant.frontends.torch import formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, dtype_of
 from saturant.graph.dtypes import DType

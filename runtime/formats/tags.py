@@ -16,6 +16,7 @@ _CLASSES = {
     "budget.Budget": "saturant.graph.budget:Budget",
     "dtypes.DType": "saturant.graph.dtypes:DType",
     "dtypes.Scalar": "saturant.graph.dtypes:Scalar",
+    "foreign.NumpyCall": "saturant.graph.tasks.numpy_calls:NumpyCall",
     "foreign.TorchOperator": "saturant.graph.tasks.pytorch:TorchOperator",
     "graph.Node": "saturant.graph.graph:Node",
     "graph.Port": "saturant.graph.graph:Port",

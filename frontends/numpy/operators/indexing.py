@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from saturant.frontends.common import columns, gathers
-from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of, sizes_of
 from saturant.graph.dtypes import INTEGERS
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
-from saturant.graph.ops import core
+from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
+from saturant.graph.sizes.expr import Size
+
+_POINTWISE = (core.Cast, core.Elementwise, named.Broadcast, named.Clip, named.Sigmoid)
 
 
 def _is_position(entry: Any) -> bool:
@@ -48,7 +53,43 @@ def _flagged(scope: TraceScope, mask: Any) -> list[Tensor]:
 def compress(x: Tensor, axis: int, mask: Tensor) -> Tensor:
     """With one axis, of the flagged elements, in place of those from `axis` that the mask spans."""
     front = layout.move_axes(x, range(axis, axis + mask.rank), range(mask.rank))
-    return layout.move_axes(columns.compress(front, mask), [0], [axis])
+    result = layout.move_axes(columns.compress(front, mask), [0], [axis])
+    x.builder.notes[compress, result.node] = x, mask.node, result.rank - axis
+    return result
+
+
+def uncompressed(x: Tensor, mask: Tensor, depth: int, count: Size) -> Tensor | None:
+    """A tensor of which x is the flagged part, if x is an elementwise function of such parts.
+
+    The axis of the `count` flagged elements is the one at `depth` from the back.
+    """
+    builder = x.builder
+
+    @cache
+    def whole(at: int) -> Tensor | None:
+        node, y = builder.nodes[at], Tensor(builder, at)
+        if y.rank < depth:
+            return y
+        if y.shape[-depth] == 1:
+            return layout.unsqueeze(y, range(y.rank - depth, y.rank - depth + mask.rank - 1))
+        if y.shape[-depth] != count:
+            return None
+        source, *how = builder.notes.get((compress, at), (None,))
+        if how == [mask.node, depth]:
+            return cast(Tensor, source)
+        if isinstance(node.op, core.Splat):
+            return Tensor(builder, builder.add(core.Splat(node.op.value, ())))
+        if not isinstance(node.op, _POINTWISE):
+            return None
+        operands = [y for y in map(whole, node.inputs) if y is not None]
+        if len(operands) < len(node.inputs):
+            return None
+        first, *rest = operands
+        return first if isinstance(node.op, named.Broadcast) else first.apply(node.op, *rest)
+
+    with suppress(RecursionError):
+        return whole(x.node)
+    return None
 
 
 def _indices(scope: TraceScope, entry: Any) -> Tensor:
@@ -65,32 +106,56 @@ def _slice(x: Tensor, axis: int, entry: slice) -> Tensor:
 
 
 def copies(entries: tuple[Any, ...]) -> bool:
-    """Whether NumPy's result is sure to have memory of its own."""
-    return any(_is_array(entry) and np.ndim(entry) > 0 for entry in entries)
+    """Whether NumPy's result has memory of its own."""
+    scalars = (x for x in entries if isinstance(x, NumpyValue) and x.is_scalar)
+    return sum(map(_is_array, entries)) > sum(map(_is_array, scalars))
 
 
-def subscript(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
-    """`x[entries]`."""
+class Selection(NamedTuple):
+    """A subscript in two parts: a view, and what arrays then pick from its axes at `axis`."""
+
+    view: Tensor
+    axis: int = 0
+    arrays: Sequence[Any] = ()
+    """Tensors of indices that broadcast, or else one mask as the function has it."""
+
+    @property
+    def mask(self) -> Any:
+        return next((x for x in self.arrays if not isinstance(x, Tensor)), None)
+
+    def indices(self, scope: TraceScope) -> Sequence[Tensor]:
+        return self.arrays if self.mask is None else _flagged(scope, self.mask)
+
+    def read(self, scope: TraceScope) -> Tensor:
+        if not self.arrays:
+            return self.view
+        if isinstance(self.mask, NumpyValue):
+            return compress(self.view, self.axis, scope.tensor(self.mask))
+        return gathers.gather(self.view, self.axis, self.indices(scope))
+
+
+def select(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Selection:
+    """What `x[entries]` means."""
     used = sum(map(_axes_used, entries))
     # The axes of the arrays go first, unless all arrays and integers stand side by side.
     places = [at for at, entry in enumerate(entries) if _is_position(entry) or _is_array(entry)]
+    is_together = not places or places[-1] - places[0] < len(places)
+    is_lone = is_together and sum(map(_is_array, entries)) == 1
     require(used <= x.rank, f"{used} indices are too many for rank {x.rank}")
     require(sum(entry is ... for entry in entries) <= 1, "an index has at most one ellipsis")
     axis, skipped = 0, x.rank - used
-    arrays: dict[int, Tensor] = {}
+    arrays: dict[int, Any] = {}
     for entry in entries:
         if _is_position(entry):
             x = layout.select(x, axis, size_of(entry))
             continue
         if _is_mask(entry):
-            for at, size in enumerate(scope.tensor(entry).shape, axis):
+            for at, size in enumerate(sizes_of(np.shape(entry)), axis):
                 x = x.resize(at, x.builder.require_equal(x.shape[at], size))
-            if len(places) > 1 or not isinstance(entry, NumpyValue):
-                arrays.update(enumerate(_flagged(scope, entry), axis))
-                axis += np.ndim(entry)
-                continue
-            x = compress(x, axis, scope.tensor(entry))
-        elif entry is None:
+            arrays.update({axis: entry} if is_lone else enumerate(_flagged(scope, entry), axis))
+            axis += np.ndim(entry)
+            continue
+        if entry is None:
             x = layout.unsqueeze(x, [axis])
         elif isinstance(entry, slice):
             x = _slice(x, axis, entry)
@@ -98,10 +163,10 @@ def subscript(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Tensor:
             arrays[axis] = _indices(scope, entry)
         axis += skipped if entry is ... else 1
     if not arrays:
-        return x
-    first = min(arrays) if places[-1] - places[0] < len(places) else 0
+        return Selection(x)
+    first = min(arrays) if is_together else 0
     x = layout.move_axes(x, list(arrays), range(first, first + len(arrays)))
-    return gathers.gather(x, first, list(arrays.values()))
+    return Selection(x, first, list(arrays.values()))
 
 
 def along(scope: TraceScope, a: Any, axis: Any) -> tuple[Tensor, int]:

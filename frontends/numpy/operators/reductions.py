@@ -13,7 +13,7 @@ from saturant.frontends.common import fold, functions
 from saturant.frontends.numpy.operators.indexing import along
 from saturant.frontends.numpy.operators.shaping import diagonal
 from saturant.frontends.numpy.operators.ufuncs import rounded, widened
-from saturant.frontends.numpy.values import NumpyValue, TraceScope, axes_of, dtype_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, axes_of, dtype_of, translates
 from saturant.graph.dtypes import ANY_FLOATS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
@@ -125,7 +125,7 @@ def _norm(
     require(not isinstance(ord, NumpyValue), "ord must be a constant")
     if ord is None or (ord == "fro" and len(axes) == 2):
         return fold.drop(fold.norm(values, axes, 2), axes, keepdims)
-    require(
+    translates(
         len(axes) == 1 and not isinstance(ord, str), f"ord={ord!r} is supported on vectors only"
     )
     if ord == math.inf:  # It is 0 for no elements.

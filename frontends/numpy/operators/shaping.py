@@ -12,19 +12,31 @@ import numpy as np
 
 from saturant.frontends.common import gathers
 from saturant.frontends.numpy.operators.indexing import along
-from saturant.frontends.numpy.values import TraceScope, axes_of, dtype_of, ints_of, sizes_of
+from saturant.frontends.numpy.values import (
+    TraceScope,
+    axes_of,
+    dtype_of,
+    ints_of,
+    sizes_of,
+    translates,
+)
 from saturant.graph.definitions.moves import Trilu, pad, tile
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.layout import at_least
 from saturant.graph.notation.tensor import Tensor, iota, scalar
+from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, total
+from saturant.graph.sizes.maps import IndexMap, shape_index
 
 
 def _reshape(scope: TraceScope, a: Any, shape: Any, order: str = "C") -> Tensor:
-    require(order == "C", f"order={order!r} is not supported")
+    require(order in ("C", "F", None), f"order={order!r} is not supported")
+    if order == "F":
+        reverse = layout.transpose
+        return reverse(layout.reshape(reverse(scope.tensor(a)), sizes_of(shape)[::-1]))
     return layout.reshape(scope.tensor(a), sizes_of(shape))
 
 
@@ -123,7 +135,7 @@ def _pad(
     constant_values: Any = 0,
 ) -> Tensor:
     x = scope.tensor(array)
-    require(mode == "constant" or mode in layout.PAD_MODES, f"mode={mode!r} is not supported")
+    translates(mode == "constant" or mode in layout.PAD_MODES, f"mode={mode!r} is not supported")
     widths = [tuple(sizes_of(pair)) for pair in _pairs(pad_width, x.rank)]
     layout.checked_shape(scope.builder, [n for pair in widths for n in pair])
     pairs = _pairs(constant_values if mode == "constant" else 0, x.rank)
@@ -151,7 +163,13 @@ def _full(scope: TraceScope, shape: Any, fill_value: Any, dtype: Any = None) -> 
 
 
 def _full_like(
-    scope: TraceScope, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+    scope: TraceScope,
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    *,
+    shape: Any = None,
 ) -> Tensor:
     dtype = dtype_of(a) if dtype is None else dtype
     return _full(scope, np.shape(a) if shape is None else shape, fill_value, dtype)
@@ -164,7 +182,7 @@ def _filled(
 
 
 def _filled_like(
-    value: int, scope: TraceScope, a: Any, dtype: Any = None, shape: Any = None
+    value: int, scope: TraceScope, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 ) -> Tensor:
     return _full_like(scope, a, value, dtype, shape=shape)
 
@@ -184,15 +202,23 @@ def _arange(
     return first + iota(scope.builder, positions.shape[0]).cast(target) * (second - first)
 
 
-def _convert(scope: TraceScope, a: Any, dtype: Any = None) -> Tensor:
-    return scope.tensor(a, dtype)
+def _windows(scope: TraceScope, x: Any, window_shape: Any, axis: Any = None) -> Tensor:
+    """`sliding_window_view`."""
+    view, sizes = scope.tensor(x), layout.checked_shape(scope.builder, sizes_of(window_shape))
+    axes = [view.axis(at) for at in (range(view.rank) if axis is None else ints_of(axis))]
+    require(len(axes) == len(sizes), "each axis needs one size of window")
+    for at, size in zip(axes, sizes, strict=True):
+        scope.builder.require_at_most(size, view.shape[at])
+        shape = (*layout.with_size(view.shape, at, view.shape[at] - size + 1), size)
+        *index, within = shape_index(shape)
+        index[at] += within
+        view = view.then(core.View(IndexMap(shape, view.shape, tuple(index))))
+    return view
 
 
 #: The functions whose results may share memory with their first argument.
 VIEWS: dict[Any, Callable[..., Any]] = {
     np.array_split: _array_split,
-    np.asarray: _convert,
-    np.ascontiguousarray: lambda scope, a, dtype=None: at_least(scope.tensor(a, dtype), 1),
     np.atleast_1d: lambda scope, a: at_least(scope.tensor(a), 1),
     np.atleast_2d: lambda scope, a: at_least(scope.tensor(a), 2),
     np.broadcast_to: _broadcast_to,
@@ -201,6 +227,7 @@ VIEWS: dict[Any, Callable[..., Any]] = {
     np.flip: lambda scope, m, axis=None: layout.flip(scope.tensor(m), axes_of(axis)),
     np.fliplr: lambda scope, m: layout.flip(scope.tensor(m), [1]),
     np.flipud: lambda scope, m: layout.flip(scope.tensor(m), [0]),
+    np.lib.stride_tricks.sliding_window_view: _windows,
     np.matrix_transpose: lambda scope, x: _swapaxes(scope, x, -1, -2),
     np.moveaxis: _moveaxis,
     np.ravel: lambda scope, a, order="C": _reshape(scope, a, -1, order),
@@ -214,11 +241,10 @@ VIEWS: dict[Any, Callable[..., Any]] = {
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.append: lambda scope, arr, values, axis=None: _concatenate(scope, (arr, values), axis),
     np.arange: _arange,
-    np.array: _convert,
-    np.astype: _convert,
     np.column_stack: _column_stack,
     np.concatenate: _concatenate,
-    np.copy: lambda scope, a, order="K": scope.tensor(a),
+    np.empty: partial(_filled, 0.0),
+    np.empty_like: partial(_filled_like, 0),
     np.full: lambda scope, shape, fill_value, dtype=None, order="C": _full(
         scope, shape, fill_value, dtype
     ),

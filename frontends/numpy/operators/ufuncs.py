@@ -156,7 +156,6 @@ def apply(
 ) -> Tensor:
     """Call a ufunc. An operator's `roots` says whether a power of 0.5 is a square root."""
     name = ufunc.__name__
-    require(name in UFUNCS, "it is not supported; write it with other NumPy functions")
     if name in COMPARISONS:
         operands = [_exactly(x, other) for x, other in zip(operands, operands[::-1], strict=True)]
     kinds = [kind if (kind := python_type(x)) in (int, float) else dtype_of(x) for x in operands]

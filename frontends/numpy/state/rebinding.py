@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from saturant.frontends.numpy.objects import ABSENT
+from saturant.frontends.numpy.objects import ABSENT, is_constant
 from saturant.frontends.numpy.tracer import Tracer
+from saturant.frontends.numpy.values import first_traced
 from saturant.system.forks import new_lock
 
 _lock = new_lock()
@@ -40,24 +42,41 @@ def _bound(namespace: dict[str, Any], name: str, wrapper: Any) -> Iterator[None]
                 del _displaced[key]
 
 
-def _listening(function: Callable[..., Any], parameter: str) -> Callable[..., Any]:
+def _listening(function: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` for a call with a traced value, and `plain` for any other."""
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        integers = args[1] if len(args) > 1 else kwargs.get(parameter)
-        if isinstance(integers, Tracer):
-            return integers.call(function, *args, **kwargs)
-        return function(*args, **kwargs)
+        if is_constant(sys._getframe(1).f_globals.get("__name__")):
+            return function(*args, **kwargs)
+        traced = first_traced([*args, *kwargs.values()])
+        if not isinstance(traced, Tracer):
+            return plain(*args, **kwargs)
+        return traced.call(function, *args, **kwargs | {"like": None})
 
+    wrapper.displaced = function  # type: ignore[attr-defined]
     return wrapper
 
 
-_TAKE, _REPEAT = _listening(np.take, "indices"), _listening(np.repeat, "repeats")
+#: The functions that NumPy hands to no stand-in, or only to one that is their first argument.
+_DEAF = """
+    arange array asanyarray asarray ascontiguousarray asfortranarray empty empty_like eye
+    fill_diagonal full full_like identity linspace ones ones_like repeat take zeros zeros_like
+"""
+#: What memory happened to hold would make each trace differ from the last.
+_CLEARED = {"empty": "zeros", "empty_like": "zeros_like"}
+_WRAPPERS = {
+    name: _listening(getattr(np, name), getattr(np, _CLEARED.get(name, name)))
+    for name in _DEAF.split()
+}
 
 
 @contextmanager
-def numpy_sees_indices() -> Iterator[None]:
-    """NumPy dispatches `take` and `repeat` on the array alone, which may be a constant."""
-    with _bound(vars(np), "take", _TAKE), _bound(vars(np), "repeat", _REPEAT):
+def numpy_sees_stand_ins() -> Iterator[None]:
+    """Have NumPy's functions be traced if any of their arguments is."""
+    with ExitStack() as stack:
+        for name, wrapper in _WRAPPERS.items():
+            stack.enter_context(_bound(vars(np), name, wrapper))
         yield
 
 

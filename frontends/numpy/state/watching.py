@@ -115,7 +115,7 @@ class Watch:
         previous: Any = sys.getprofile()
         hook = self._event
         with self._bindings:
-            self._bindings.enter_context(rebinding.numpy_sees_indices())
+            self._bindings.enter_context(rebinding.numpy_sees_stand_ins())
             sys.setprofile(hook)
             try:
                 return function(*args, **kwargs)

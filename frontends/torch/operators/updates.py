@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from saturant.frontends.common import scatters
-from saturant.frontends.common.gathers import diagonal_band
+from saturant.frontends.common.updates import replaced, with_diagonal
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import AdvancedIndex, is_mask, leading
@@ -17,7 +17,6 @@ from saturant.graph.notation.layout import flat
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, jagged
 from saturant.graph.ops.elementwise import neutral
-from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 
 _REDUCERS: dict[str | None, str | None] = {
@@ -110,21 +109,8 @@ def _masked_scatter(call: AtenCall, x: Tensor, mask: Tensor, source: Tensor) -> 
 def _slice_scatter(
     call: AtenCall, x: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Size
 ) -> Tensor:
-    axis, step = x.axis(dim), static(step)
-    size = x.shape[axis]
-    first = 0 if start is None else layout.slice_axis(x, axis, None, start).shape[axis]
-    count = layout.slice_axis(x, axis, start, stop, step).shape[axis]
-    source = call.tensor(source).broadcast(layout.with_size(x.shape, axis, count))
-    if step == 1:
-        before, _, after = layout.split(x, axis, [first, count, size - first - count])
-        parts = [part for part in (before, source, after) if part.shape[axis] != 0]
-        return layout.concat(parts or [x], axis).resize(axis, size)
-    offset = iota(call.builder, size) - first
-    at = offset.apply("FloorDiv", step)
-    inside = offset.apply("Mod", step).apply("Equal", 0) & (at > -1) & (at < count)
-    table = layout.pad_constant(source, axis, (0, 1), (0, 0))
-    spread = table.then(core.Gather(axis), where(inside, at, count))
-    return where(layout.trailed(inside, x.rank - 1 - axis), spread, x)
+    view = layout.slice_axis(x, x.axis(dim), start, stop, static(step))
+    return replaced(x, view, call.tensor(source))
 
 
 def _select_scatter(call: AtenCall, x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
@@ -138,15 +124,7 @@ def _select_scatter(call: AtenCall, x: Tensor, source: Tensor, dim: int, index: 
 def _diagonal_scatter(
     call: AtenCall, x: Tensor, source: Tensor, offset: int, first: int, second: int
 ) -> Tensor:
-    _, column, length = diagonal_band(x, offset, x.axis(first), x.axis(second))
-    square = layout.move_axes(x, [first, second], [-2, -1])
-    source = call.tensor(source).resize(source.rank - 1, length)
-    width = square.shape[-1]
-    before = ar.minimum(column, width)
-    row = layout.pad_constant(source, source.rank - 1, (before, width - before - length), (0, 0))
-    chosen = layout.diagonal_offsets(call.builder, *square.shape[-2:]).apply("Equal", offset)
-    result = where(chosen, layout.unsqueeze(row, [-2]).broadcast(square.shape), square)
-    return layout.move_axes(result, [-2, -1], [first, second])
+    return with_diagonal(x, call.tensor(source), offset, first, second)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -187,10 +187,21 @@ def test_a_subclass_that_does_not_is_a_constant():
 @pytest.mark.parametrize(
     "attempt",
     [
-        *(float, int, hash, round, bool, complex, pickle.dumps, np.asarray, np.float32, np.median),
+        *(
+            float,
+            int,
+            hash,
+            round,
+            bool,
+            complex,
+            pickle.dumps,
+            np.asarray,
+            np.float32,
+            np.real_if_close,
+        ),
         lambda a: f"{a:.2f}",
         lambda a: divmod(a, 2),
-        lambda a: np.array([a, a]),
+        lambda a: np.sum([a, a]),
         lambda a: np.sqrt(a).item(),
         lambda a: np.sqrt(a).astype(int, casting="unsafe"),
         lambda a: a.is_integer(),

@@ -109,43 +109,25 @@ def changes_its_input(x):
     view += 1
 
 
-def changes_a_view(x):
-    y = x + 1
-    view = y.T
-    view *= 2
-    return y
-
-
-def changes_a_constant(x):
-    total = np.zeros((2, 3))
-    total += x
-
-
 def changes_the_kind(x):
     y = x.astype(int)
     y += 0.5
-
-
-def assigns(x):
-    (x + 1)[0] = 1
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (changes_its_input, "never changed in place"),
-        (changes_a_constant, "cannot hold traced values"),
         (changes_the_kind, "cannot be stored in place"),
-        (assigns, "assigning to elements"),
         (lambda x: x if x.sum() > 0 else -x, "use np.where"),
         (lambda x: math.sqrt(x.sum()), "float"),
-        (lambda x: np.asarray(x), "conversion to a NumPy array"),
+        (lambda x: np.float32(x), "conversion to a NumPy array"),
         (lambda x: X[x.argmax(1)], r"np.take\(table, indices\)"),
         (lambda x: x[x[0] > 0], "the sizes 2 and 3 differ"),
         (lambda x: x[2], "index 2 is out of range"),
-        (lambda x: np.median(x), "numpy.median: it is not supported"),
+        (lambda x: np.roots(x), "numpy.roots: it is not supported"),
         (lambda x: x.tobytes(), "tobytes is not supported"),
-        (lambda x: x.sum(where=True), "'where'"),
+        (lambda x: x.cumsum(where=True), "'where'"),
         (lambda x: x.sum(2), "axis 2 is out of range"),
         (lambda x: x + x.T, r"\[2, 3\] and \[3, 2\] do not broadcast"),
         (lambda x: x @ x, "cannot multiply"),
@@ -158,15 +140,10 @@ def test_refusals_name_the_line(function, message):
         trace(function, (X,), {})
 
 
-def test_a_stale_view_is_refused():
-    with pytest.raises(ModelError, match="since changed in place"):
-        trace(changes_a_view, (X,), {})
-
-
 def test_a_trace_leaves_nothing_behind():
-    take, leaked = np.take, []
+    names, leaked = dict(vars(np)), []
     trace(lambda x: leaked.append(x) or x, (X,), {})
-    assert np.take is take
+    assert all(getattr(np, name) is x for name, x in names.items())
     assert is_traced([leaked], {}) and not is_traced(ARGS, {})
     with pytest.raises(ModelError, match="outside its own trace"):
         trace(lambda x: x + leaked[0], (X,), {})

@@ -1,0 +1,1 @@
+"""Which traced arrays share their memory, as they would in NumPy."""
