@@ -15,9 +15,10 @@ from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import describe, interpret
 from saturant.graph.ops import core, lists
-from saturant.graph.plan import KernelPlan
+from saturant.graph.plan import Kernel, KernelPlan
 from saturant.graph.schedule import Schedule
 from saturant.graph.sensitivity import with_sensitive_outputs
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.substitution import Substitution
 from saturant.graph.tasks.control_flow import Body, ControlFlow, OnCpu, regions_of
@@ -40,7 +41,11 @@ def with_bodies(plan: KernelPlan, options: Options) -> tuple[KernelPlan, list[Bo
     intake = _Intake(plan, options)
     for pack, regions in users.items():
         intake.take_in(pack, regions)
-    return replace(plan, graph=replace(plan.graph, nodes=tuple(intake.nodes))), intake.sources
+    graph = replace(plan.graph, nodes=tuple(intake.nodes))
+    used = {*graph.roots, *graph.count_nodes.values(), *(x for k in plan.kernels for x in k.reads)}
+    used.update(x for node in graph.nodes if isinstance(node.op, lists.Pack) for x in node.inputs)
+    kernels = tuple(k for k in plan.kernels if k.writes in used or k.writes not in intake.taken)
+    return replace(plan, graph=graph, kernels=kernels), intake.sources
 
 
 def with_native_regions(
@@ -66,12 +71,14 @@ class _Intake:
         self._whole, self._options, self._constant = plan, options, _constant_nodes(plan)
         self.nodes = list(plan.graph.nodes)
         self.sources: list[BodySource] = []
+        self.taken: set[int] = set()
 
     def take_in(self, pack: int, regions: Sequence[tuple[int, ControlFlow]]) -> None:
         """Move the constants of this list of operands into the regions that have it."""
         graph, items = self._whole.graph, self.nodes[pack].inputs
         taken = self._movable(pack, [region for _, region in regions])
         values = dict(zip(taken, interpret(graph, [items[at] for at in taken]), strict=True))
+        self.taken.update(items[at] for at in taken)
         staying = (at for at in range(len(items)) if at not in values)
         kept = {at: new for new, at in enumerate(staying)}
         shapes = [evaluate_shape(graph.nodes[x].type.shape, self._whole.sizes) for x in items]
@@ -127,11 +134,20 @@ class _Intake:
 
 
 def _constant_nodes(plan: KernelPlan) -> set[int]:
-    """The nodes that are evaluated at compile time."""
+    """The nodes that are evaluated at compile time, or that a kernel only rearranges from one."""
     found: set[int] = set()
-    written = {tensor for kernel in plan.kernels for tensor in kernel.written}
+    kernels = (kernel for kernel in plan.kernels if not _rearranges(plan, kernel))
+    written = {tensor for kernel in kernels for tensor in kernel.written}
     for position, node in enumerate(plan.graph.nodes):
         varies = isinstance(node.op, core.Input | lists.Host) or node.op.symbols()
         if not varies and node.type.is_static and found.issuperset(node.inputs):
             found.add(position)
     return found - written
+
+
+def _rearranges(plan: KernelPlan, kernel: Kernel) -> bool:
+    """Whether it copies from one tensor with no broadcast, as for weights that are reshaped."""
+    if kernel.kind != "copy" or len(kernel.reads) != 1 or len(kernel.written) != 1:
+        return False
+    source, copy = (plan.graph.nodes[x].type for x in (*kernel.reads, kernel.writes))
+    return copy.is_static and source.is_static and ar.at_most(copy.elements, source.elements)

@@ -20,6 +20,7 @@ from saturant.graph.sizes.expr import (
     product,
     symbols_of,
 )
+from saturant.graph.tasks.control_flow import Loop, regions_of
 
 #: The size of a dimension about which nothing is known.
 DEFAULT_SIZE = 128
@@ -105,7 +106,7 @@ def _batches(graph: Graph) -> set[str]:
     counts rows, as in [n, 784], a size of 1 would make recomputing and unpacked weights look free.
     """
     shapes = [graph.nodes[port.node].type.shape for port in graph.inputs]
-    inner = symbols_of(*(size for shape in shapes for size in shape[1:]))
+    inner = symbols_of(*(size for shape in shapes for size in shape[1:]), *_scanned_lengths(graph))
     defaults = dict.fromkeys([*graph.symbols, *graph.count_nodes], DEFAULT_SIZE)
     stacks = {node.type.shape for node in graph.nodes if node.type.rank > 2}
     return {
@@ -114,6 +115,12 @@ def _batches(graph: Graph) -> set[str]:
         if evaluate(product(shape[1:-1]), defaults) >= MIN_ITEM_ROWS
         for name in symbols_of(shape[0]) - inner
     }
+
+
+def _scanned_lengths(graph: Graph) -> Iterator[Size]:
+    for host, region in regions_of(graph):
+        if isinstance(region, Loop) and region.scanned:
+            yield graph.nodes[graph.task_operands(host)[1 + region.carried]].type.shape[0]
 
 
 def _before_division(name: str, axes: Iterable[Size]) -> int:

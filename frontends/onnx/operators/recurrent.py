@@ -1,7 +1,6 @@
 """Converters for `RNN`, `GRU` and `LSTM`.
 
-The input's share of every step is one product. Only the state's share is left to a loop, whose
-one body takes a step in each direction.
+The input's share of every step is one product. Only the state's share is left to a loop.
 """
 
 from __future__ import annotations
@@ -12,7 +11,7 @@ from functools import partial
 from typing import TypeAlias
 
 from saturant.frontends.common import functions, products
-from saturant.frontends.common.scanning import scan
+from saturant.frontends.common.scanning import Tensors, scan
 from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.frontends.onnx.operators.elementwise import ACTIVATIONS
 from saturant.frontends.onnx.operators.quantised import dynamic_matmul
@@ -21,6 +20,7 @@ from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -36,6 +36,8 @@ _ACTIVATIONS: Mapping[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 #: Whether each direction runs backward.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+#: Both directions share a loop if their weights for the state fit a core's cache together.
+_SHARED_LOOP_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,11 @@ def _gates(x: Tensor, count: int, h: Tensor) -> list[Tensor]:
 
 def _item(x: Tensor, at: int) -> Tensor:
     return layout.select(x, 0, at)
+
+
+def _parts(tensors: Tensors, count: int) -> list[Tensors]:
+    size = len(tensors) // count
+    return [tensors[at * size :][:size] for at in range(count)]
 
 
 def _rnn(step: _Step, x: Tensor, h: Tensor) -> list[Tensor]:
@@ -160,39 +167,45 @@ def _recurrent(cell: _Cell, call: OnnxCall) -> list[Tensor]:
     bias, extra = (bias, own) if cell.step is _gru else (bias + own, given("P", ways, 3 * hidden))
     states = [given(name, ways, batch, hidden) for name in cell.states]
     activations, lengths = _activations(call, cell, ways), call.optional("sequence_lens")
-    scanned = [
-        _product(x, *(_item(y, at) for y in (w, *w_parts))) + _item(bias, at) for at in range(ways)
-    ]
     if lengths is not None:
         require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
         lengths = given("sequence_lens", batch).cast(DType.i64).reshape((batch, 1))
-        scanned += [iota(call.builder, length, 2) < lengths] * ways
-    scanned = [layout.flip(y, [0] * backward[at % ways]) for at, y in enumerate(scanned)]
     count, each = len(states), len(cell.activations)
+    fixed = [extra.reshape((ways, 3, hidden)), r.reshape((ways, cell.gates, hidden, hidden))]
+
+    def steps(at: int) -> list[Tensor]:
+        """A direction's share of the input and, with lengths, whether each step counts."""
+        turned = partial(layout.flip, axes=[0] * backward[at])
+        shares = _product(turned(x), *(_item(y, at) for y in (w, *w_parts))) + _item(bias, at)
+        return (
+            [shares] if lengths is None else [shares, turned(iota(x.builder, length, 2) < lengths)]
+        )
 
     def advance(
-        carried: Sequence[Tensor], slices: Sequence[Tensor], fixed: Sequence[Tensor]
+        together: Sequence[int], carried: Tensors, slices: Tensors, fixed: Tensors
     ) -> tuple[list[Tensor], list[Tensor]]:
         after, outputs = [], []
-        for at in range(ways):
-            extra, *weights = (_item(y, at) for y in fixed)
-            step = _Step(call, activations[at * each :], weights, extra)
-            old = carried[at * count :][:count]
-            new = cell.step(step, slices[at], *old)
-            outputs.append(new[0])
-            if lengths is not None:
-                outputs[-1] = where(slices[ways + at], new[0], 0)
-                new = [where(slices[ways + at], a, b) for a, b in zip(new, old, strict=True)]
-            after += new
+        for at, old, (share, *counts), (extra, *weights) in zip(
+            together, *(_parts(y, len(together)) for y in (carried, slices, fixed)), strict=True
+        ):
+            new = cell.step(_Step(call, activations[at * each :], weights, extra), share, *old)
+            outputs.append(where(counts[0], new[0], 0) if counts else new[0])
+            after += (
+                [where(*counts, a, b) for a, b in zip(new, old, strict=True)] if counts else new
+            )
         return after, outputs
 
-    fixed = [
-        extra.reshape((ways, 3, hidden)),
-        r.reshape((ways, cell.gates, hidden, hidden)),
-        *r_parts,
-    ]
-    initial = [_item(state, at) for at in range(ways) for state in states]
-    finals, stacked = scan(advance, initial, scanned, fixed, call.scope.depth + 1)
+    finals, stacked = list[Tensor](), list[Tensor]()
+    is_small = ar.at_most(ways * width * hidden * r.dtype.bytes, _SHARED_LOOP_BYTES)
+    for together in [range(ways)] if is_small else [[at] for at in range(ways)]:
+        ends, rows = scan(
+            partial(advance, together),
+            [_item(state, at) for at in together for state in states],
+            [y for at in together for y in steps(at)],
+            [_item(y, at) for at in together for y in (*fixed, *r_parts)],
+            call.scope.depth + 1,
+        )
+        finals, stacked = finals + ends, stacked + rows
     y = layout.stack([layout.flip(y, [0] * b) for y, b in zip(stacked, backward, strict=True)], 1)
     last = [layout.stack(finals[at::count], 0) for at in range(count)]
     if lengths is not None:  # As in onnxruntime, an empty sequence ends with zeros.
