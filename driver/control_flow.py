@@ -146,8 +146,9 @@ def _constant_nodes(plan: KernelPlan) -> set[int]:
 
 
 def _rearranges(plan: KernelPlan, kernel: Kernel) -> bool:
-    """Whether it copies from one tensor with no broadcast, as for weights that are reshaped."""
-    if kernel.kind != "copy" or len(kernel.reads) != 1 or len(kernel.written) != 1:
-        return False
-    source, copy = (plan.graph.nodes[x].type for x in (*kernel.reads, kernel.writes))
-    return copy.is_static and source.is_static and ar.at_most(copy.elements, source.elements)
+    """Whether it stores a splat, or copies with no broadcast, as for weights that are reshaped."""
+    node, sources = plan.graph.nodes[kernel.writes], [plan.graph.nodes[x] for x in kernel.reads]
+    is_copy = kernel.kind == "copy" and any(
+        ar.at_most(node.type.elements, source.type.elements) for source in sources
+    )
+    return len(kernel.written) == 1 and (is_copy or isinstance(node.op, core.Splat))

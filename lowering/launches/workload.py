@@ -32,6 +32,8 @@ _SERIAL_PICOSECONDS = 500
 _SORTING_PICOSECONDS = 1500
 #: The time to bring a byte from a shared cache.
 _BYTE_PICOSECONDS = 20
+#: The same from a core's own second cache.
+_NEAR_BYTE_PICOSECONDS = 6
 #: The time to find where a jagged operation's row lies.
 _ROW_PICOSECONDS = 2000
 #: The trips of a loop whose extent comes from data, as that over a jagged row does.
@@ -65,6 +67,12 @@ def _rows(step: Product, plan: KernelPlan) -> tuple[Axis, ...]:
     return step.m if isinstance(rows, int) else (Axis(0, maximum(rows, plan.target.tile_rows)),)
 
 
+def _waiting(step: Product, kernel: Kernel) -> float:
+    """With a fixed few rows, each multiply-add's share of the wait for the right operand."""
+    rows, right = product(axis.extent for axis in step.m), kernel.steps[step.args[1]]
+    return right.dtype.bytes * _NEAR_BYTE_PICOSECONDS / max(rows, 1) if isinstance(rows, int) else 0
+
+
 def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...], float]]:
     """Loop nests, with the time of a trip. Each step is charged once, to the widest."""
     width = max(step.dtype.bytes for step in kernel.steps)
@@ -74,7 +82,8 @@ def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...],
     loops = kernel.axes
     for step in kernel.steps:
         if isinstance(step, Product):
-            yield (*step.batch, *_rows(step, plan), *step.n, *step.k), addition
+            time = max(addition, _waiting(step, kernel))
+            yield (*step.batch, *_rows(step, plan), *step.n, *step.k), time
         elif isinstance(step, Accumulate):
             loops = kernel.axes if kernel.axes != kernel.rows else (*kernel.rows, *step.axes)
             body += addition
