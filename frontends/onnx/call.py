@@ -10,8 +10,16 @@ import onnx
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.context import Context
 from saturant.frontends.onnx.files import Stored, read_tensor
+from saturant.frontends.onnx.items import Items
 from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
-from saturant.frontends.onnx.values import MOVES, ON_HALVES, ON_SEQUENCES, TYPED, Items, Value
+from saturant.frontends.onnx.values import (
+    AMONG_SEQUENCES,
+    MOVES,
+    ON_HALVES,
+    ON_SEQUENCES,
+    TYPED,
+    Value,
+)
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import HALVES, INTEGERS, Array, DType
 from saturant.graph.errors import CallNeeded, ModelError
@@ -88,7 +96,8 @@ class OnnxCall:
         self.version: int = schema.since_version
         self.outputs = len(node.output)
         self.first: Value | None = values[0] if values else None
-        """The first input, which alone may be a sequence."""
+        self.node, self.values = node, values
+        """The inputs as they are given. Only here and as `first` may one be a sequence."""
         self._schema = schema
         self._special: dict[str, DType | narrow.Format] = {}
         """The type that each of the schema's type variables had, if the converter sees another."""
@@ -110,9 +119,8 @@ class OnnxCall:
         """An input as the converter gets it."""
         operator = self._schema.name
         if isinstance(x, Items):
-            require(
-                at == 0 and operator in ON_SEQUENCES, "a sequence as its input is not supported"
-            )
+            fits = operator in AMONG_SEQUENCES or (at == 0 and operator in ON_SEQUENCES)
+            require(fits, "a sequence as its input is not supported")
             return None
         if isinstance(x, narrow.NarrowTensor) and operator not in TYPED:
             require(operator in MOVES, f"an input of dtype {x.format.name} is not supported")

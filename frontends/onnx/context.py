@@ -151,9 +151,4 @@ class Context:
             return True
         domain = _domain(node.domain)
         newest = _schema(str(node.op_type), onnx.defs.onnx_opset_version(), domain)
-        return newest is not None and is_expanded(newest)
-
-
-def is_expanded(schema: onnx.defs.OpSchema) -> bool:
-    """Whether an operator can enter by the standard's function. This one needs what is refused."""
-    return has_body(schema) and schema.name != "SequenceMap"
+        return newest is not None and has_body(newest)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import onnx
 
-from saturant.frontends.onnx.context import is_expanded
+from saturant.frontends.onnx.bodies import has_body
 from saturant.frontends.onnx.loader import CONVERTERS
 
-_IN_REGIONS = frozenset({"GRU", "If", "LSTM", "Loop", "RNN", "Scan", "Det", "NonMaxSuppression"})
+_IN_REGIONS = frozenset(
+    {"GRU", "If", "LSTM", "Loop", "RNN", "Scan", "SequenceMap", "Det", "NonMaxSuppression"}
+)
 
 
 def table() -> str:
@@ -15,7 +17,7 @@ def table() -> str:
     schemas = {
         f"{x.domain}.{x.name}" if x.domain else x.name: x for x in onnx.defs.get_all_schemas()
     }
-    expanded = {name for name, schema in schemas.items() if is_expanded(schema)} - {*CONVERTERS}
+    expanded = {name for name, schema in schemas.items() if has_body(schema)} - {*CONVERTERS}
     standard = {name for name, schema in schemas.items() if not schema.domain}
     rows = {
         "as core operations": {*CONVERTERS} - _IN_REGIONS,

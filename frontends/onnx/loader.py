@@ -22,6 +22,7 @@ from saturant.frontends.onnx.operators import (
     elementwise,
     indexing,
     linear,
+    mapping,
     quantised,
     recurrent,
     reductions,
@@ -49,7 +50,7 @@ from saturant.graph.types import TensorType
 _PLACEHOLDERS = ("?", "*", "-1", "None")
 _FAMILIES = (
     *(contrib, control, draws, elementwise, indexing, linear, quantised, recurrent, reductions),
-    *(resize, sampling, selecting, sequences, shapes, signals, windows),
+    *(mapping, resize, sampling, selecting, sequences, shapes, signals, windows),
 )
 CONVERTERS: Mapping[str, Converter] = {
     name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()

@@ -13,9 +13,10 @@ from saturant.frontends.onnx import bodies, narrow
 from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.context import MAX_DEPTH, MAX_ELEMENTS, Context, operator_of, place
 from saturant.frontends.onnx.files import initialisers_of, read_tensor
+from saturant.frontends.onnx.items import Items
 from saturant.frontends.onnx.order import in_order, node_name
 from saturant.frontends.onnx.shape_values import ShapeEvaluator
-from saturant.frontends.onnx.values import Items, Value, each
+from saturant.frontends.onnx.values import Value, each
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import SEED
@@ -120,6 +121,7 @@ class GraphScope:
             raise ModelError(f"the value {name!r} is undefined")
         else:
             outside, builder.source = self._outer._value(name), str(name)
+            outside = outside.with_whole() if isinstance(outside, Items) else outside
             found = each(self._capture, outside)
         return self._values.setdefault(name, found)
 

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from saturant.frontends.onnx import narrow
+from saturant.frontends.onnx.items import Items
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Items:
-    """A sequence. Its length is known while loading, so the graph holds only its tensors."""
-
-    tensors: tuple[Tensor, ...]
-
 
 Value: TypeAlias = Tensor | Items
 
@@ -24,7 +17,7 @@ Value: TypeAlias = Tensor | Items
 def each(function: Callable[[Tensor], Tensor], value: Value) -> Value:
     """The value with each tensor replaced by one of the same type."""
     if isinstance(value, Items):
-        return Items(tuple(_keeping(function, x) for x in value.tensors))
+        return value.mapped(partial(_keeping, function))
     return _keeping(function, value)
 
 
@@ -46,7 +39,9 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-#: The operators that take sequences.
+#: The operators that take sequences anywhere among their inputs.
+AMONG_SEQUENCES = _names("Loop SequenceMap")
+#: Those that take one as their first.
 ON_SEQUENCES = _names("""
     ConcatFromSequence Identity OptionalGetElement OptionalHasElement SequenceAt SequenceErase
     SequenceInsert SequenceLength
@@ -64,6 +59,6 @@ ON_HALVES = (
     | TYPED
     | _names("""
     BitCast EyeLike GroupQueryAttention If Loop OptionalGetElement OptionalHasElement Pad Scan
-    SequenceConstruct SequenceInsert SplitToSequence TensorScatter Trilu Where
+    SequenceConstruct SequenceInsert SequenceMap SplitToSequence TensorScatter Trilu Where
 """)
 )

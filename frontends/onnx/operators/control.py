@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.context import place
+from saturant.frontends.onnx.items import Items
 from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
+from saturant.frontends.onnx.operators.mapping import for_each_entry
+from saturant.frontends.onnx.operators.passages import Passage, names_of
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.shape_values import GUESS
-from saturant.frontends.onnx.values import Value
+from saturant.frontends.onnx.values import Value, tensors_only
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
@@ -40,15 +43,24 @@ def _if(call: OnnxCall) -> Sequence[Value]:
         with place(f"its {name}"):
             return call.scope.inner(call[name], call.host).translate([])
     branches = [Subgraph(call, name) for name in _BRANCHES]
-    outputs = [branch.translate([]) for branch in branches]
+    values = [branch.translate([]) for branch in branches]
+    passages = [Passage.out_of(branches, pair) for pair in zip(*values, strict=True)]
+    outputs = [
+        [x for way, y in zip(passages, ys, strict=True) for x in way.packed(y, b.host.builder, b)]
+        for b, ys in zip(branches, values, strict=True)
+    ]
     operands = [flag.node]
-    bodies = tuple(b.close(xs, operands) for b, xs in zip(branches, outputs, strict=True))
+    bodies = tuple(
+        b.close(names_of(passages, b.graph.output), xs, operands)
+        for b, xs in zip(branches, outputs, strict=True)
+    )
 
     def results(unknown: Callable[[Size], Size]) -> list[TensorType]:
         return _either(branches, outputs, unknown)
 
     tensors = [Tensor(call.builder, node) for node in operands]
-    return tasks.run(control_flow.If(bodies), tensors, results)
+    found = iter(tasks.run(control_flow.If(bodies), tensors, results))
+    return [passage.unpacked(found) for passage in passages]
 
 
 def _either(
@@ -78,29 +90,57 @@ def _either(
     return types
 
 
-def _loop(call: OnnxCall) -> list[Tensor]:
+def _loop(call: OnnxCall) -> list[Value]:
+    require(not any(isinstance(x, Items) for x in call.values[:2]), "a sequence controls it")
     limit, flag = call.optional("M"), call.optional("cond")
     require(limit is None or limit.dtype is DType.i64, "its trip count is not an int64")
     trips = scalar(call.builder, UNBOUNDED, DType.i64) if limit is None else single(limit)
     if flag is not None and _constant(call, flag := condition(flag)) != 1:
         trips = where(flag, trips, 0)
-    return run_loop(call, Form(trips, call.rest, [], is_counted=True))
+    return run_loop(call, Form(trips, [x for x in call.values[2:] if x is not None], [], True))
 
 
 def _scan(call: OnnxCall) -> list[Tensor]:
-    require(call.version >= 9, "the batched Scan of opset 8 is not supported")
     count = call["num_scan_inputs"]
-    require(1 <= count <= len(call.inputs), f"it has no {count} inputs to scan")
-    carried, scanned = call.inputs[:-count], call.inputs[-count:]
+    require(1 <= count <= len(call.rest), f"it has no {count} inputs to scan")
+    carried, scanned = call.rest[:-count], call.rest[-count:]
+    if call.version < 9:
+        return _batched_scan(call, carried, scanned)
     stacked = len(call["body"].output) - len(carried)
     for at, (axis, is_reversed) in enumerate(_courses(call, "input", count)):
         scanned[at] = layout.flip(layout.move_axes(scanned[at], [axis], [0]), [0] * is_reversed)
-    length = scanned[0].shape[0]
-    trips = scalar(call.builder, length, DType.i64)
-    results = run_loop(call, Form(trips, carried, [x.resize(0, length) for x in scanned], False))
+    results = _scanned(call, carried, scanned)
     for at, (axis, is_reversed) in enumerate(_courses(call, "output", stacked), len(carried)):
         results[at] = layout.move_axes(layout.flip(results[at], [0] * is_reversed), [0], [axis])
     return results
+
+
+def _scanned(call: OnnxCall, carried: Sequence[Tensor], scanned: Sequence[Tensor]) -> list[Tensor]:
+    length = scanned[0].shape[0]
+    trips = scalar(call.builder, length, DType.i64)
+    results = run_loop(call, Form(trips, carried, [x.resize(0, length) for x in scanned], False))
+    return tensors_only((x.name for x in call["body"].output), results)
+
+
+def _batched_scan(call: OnnxCall, carried: list[Tensor], scanned: list[Tensor]) -> list[Tensor]:
+    """Opset 8's has a batch as axis 0. Past an entry's length, its scan outputs are zeros."""
+    directions, lengths = call["directions"] or [0] * len(scanned), call.optional("sequence_lens")
+    fits = len(directions) == len(scanned) and set(directions) <= {0, 1}
+    require(fits, f"it must have {len(scanned)} directions, each 0 or 1")
+    has_axes = all(x.rank >= 1 for x in call.inputs) and all(x.rank >= 2 for x in scanned)
+    require(has_axes, "an input lacks the axis of the batch or of the sequence")
+    batch, most = scanned[0].shape[:2]
+    if batch != 1:
+        return for_each_entry(call, batch, len(call["body"].output))
+    (length,) = [most] if lengths is None else call.host.counted(lengths.resize(0, 1))
+    carried, scanned = ([layout.unstack(x, 0, 1)[0] for x in xs] for xs in (carried, scanned))
+    for at, is_reversed in enumerate(directions):
+        used = layout.split(scanned[at].resize(0, most), 0, [length, most - length])[0]
+        scanned[at] = layout.flip(used, [0] * is_reversed)
+    results = _scanned(call, carried, scanned)
+    for at in range(len(carried), len(results)):
+        results[at] = layout.pad_constant(results[at], 0, (0, most - length), (0, 0))
+    return [layout.unsqueeze(x, [0]) for x in results]
 
 
 def _courses(call: OnnxCall, side: str, count: int) -> list[tuple[int, int]]:

@@ -6,13 +6,17 @@ A carried axis whose size changes becomes a symbol of the body, and a count of t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import OnnxCall
+from saturant.frontends.onnx.items import Items, tensors_of
+from saturant.frontends.onnx.operators.passages import Passage, names_of
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.scope import inputs_of
 from saturant.frontends.onnx.shape_values import GUESS
+from saturant.frontends.onnx.values import Value, tensors_only
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor, scalar
@@ -35,10 +39,30 @@ class Form:
     """A loop's own operands."""
 
     trips: Tensor
-    carried: Sequence[Tensor]
+    starts: Sequence[Value]
+    """The carried values, before the first iteration."""
     scanned: Sequence[Tensor]
     is_counted: bool
     """Whether the body also takes a number and a condition, and gives a condition."""
+    passages: Sequence[Passage] = ()
+    carried: Sequence[Tensor] = ()
+    """The tensors of `starts`."""
+    shapes: Shapes = field(default_factory=list)
+    """Theirs, without the length of any run of items."""
+
+    def through(self, passages: Sequence[Passage]) -> Form:
+        carried, shapes = list[Tensor](), Shapes()
+        for passage, value in zip(passages, self.starts, strict=True):
+            carried += (tensors := passage.packed(value, self.trips.builder))
+            shapes += [(None, *x.shape[1:]) if passage.type else x.shape for x in tensors]
+        return replace(self, passages=passages, carried=carried, shapes=shapes)
+
+
+class _Outgrown(Exception):
+    """A body gives sequences that need these other passages."""
+
+    def __init__(self, passages: list[Passage]) -> None:
+        self.passages = passages
 
 
 class Iteration:
@@ -54,16 +78,18 @@ class Iteration:
         self.flag: list[Tensor] = []
         """Whether to go on, unless it always does."""
 
-    def translate(self) -> None:
-        form, count = self.form, len(self.form.carried)
-        number, arguments = self._arguments()
-        outputs = self.body.translate(arguments, number)
-        require(len(outputs) >= count + form.is_counted, "its body has too few outputs")
-        if form.is_counted:
-            flag = condition(outputs.pop(0))
-            known = self.body.host.value(flag)
+    def translate(self, is_first: bool = False) -> None:
+        """If it `is_first`, its number is the constant 0."""
+        form, body, start = self.form, self.body, int(self.form.is_counted)
+        counter, arguments = self._arguments(is_first)
+        outputs, stop = body.translate(arguments, counter), start + len(form.starts)
+        require(len(outputs) >= stop, "its body has too few outputs")
+        names = [str(x.name) for x in body.graph.output]
+        for flag in map(condition, tensors_only(names[:start], outputs[:start])):
+            known = body.host.value(flag)
             self.flag = [flag] * (known is None or known.item() != 1)
-        self.carried, self.stacked = outputs[:count], outputs[count:]
+        self.stacked = tensors_only(names[stop:], outputs[stop:])
+        self.carried = self._packed(outputs[start:stop])
         for number, (old, new) in enumerate(zip(form.carried, self.carried, strict=True)):
             if old.dtype is not new.dtype or old.rank != new.rank:
                 a, b = (f"{x.dtype.value}{format_shape(x.shape)}" for x in (old, new))
@@ -71,6 +97,26 @@ class Iteration:
                     f"its body turns carried value {number} from {a} into {b}; "
                     "a change of dtype or rank is not supported"
                 )
+
+    def _packed(self, values: Sequence[Value]) -> list[Tensor]:
+        form, body, computed = self.form, self.body, self.outputs
+        pairs = list(zip(form.passages, values, strict=True))
+        for passage, value in pairs:
+            parts = value.parts[len(passage.kept) :] if isinstance(value, Items) else [value]
+            computed += [x for part in parts for x in tensors_of(part)]
+        starts = zip(pairs, form.starts, strict=True)
+        wider = [passage.widened(start, body, new, computed) for (passage, new), start in starts]
+        if wider != form.passages:
+            raise _Outgrown(wider)
+        return [x for passage, new in pairs for x in passage.packed(new, body.host.builder, body)]
+
+    def close(self, operands: list[int], stops: bool) -> control_flow.Body:
+        form, builder = self.form, self.body.closure.builder
+        declared, start = self.body.graph.output, int(form.is_counted)
+        others = [*declared[start + len(form.starts) :], *declared[: start * stops]]
+        names = [*names_of(form.passages, declared[start:]), *(str(x.name) for x in others)]
+        goes_on = self.flag or [scalar(builder, True, DType.bool)]
+        return self.body.close(names, [*self.carried, *self.stacked, *goes_on * stops], operands)
 
     @property
     def next_shapes(self) -> Shapes:
@@ -87,30 +133,32 @@ class Iteration:
     def outputs(self) -> list[Tensor]:
         return [*self.carried, *self.stacked, *self.flag]
 
-    def _arguments(self) -> tuple[Tensor, list[Tensor]]:
+    def _arguments(self, is_first: bool) -> tuple[Tensor, list[Value]]:
         """The iteration's number, and what the body is given."""
         form, closure, declared = self.form, self.body.closure, inputs_of(self.body.graph)
         skipped = 2 * form.is_counted
-        wanted = skipped + len(form.carried) + len(form.scanned)
+        wanted = skipped + len(form.starts) + len(form.scanned)
         require(len(declared) == wanted, f"its body has {len(declared)} inputs, not {wanted}")
         number = self._number(str(declared[0].name) if form.is_counted else "")
+        number = number.like(0) if is_first else number
         controls = zip(
             (number, scalar(closure.builder, True, DType.bool)), declared[:skipped], strict=False
         )
-        arguments = [x.reshape((1,) * len(v.type.tensor_type.shape.dim)) for x, v in controls]
+        given = [x.reshape((1,) * len(v.type.tensor_type.shape.dim)) for x, v in controls]
         shapes = [*self.shapes, *(x.shape[1:] for x in form.scanned)]
-        for value, x, shape in zip(
-            declared[skipped:], (*form.carried, *form.scanned), shapes, strict=True
-        ):
+        passages = [*form.passages, *[Passage()] * len(form.scanned)]
+        names, arguments = names_of(passages, declared[skipped:]), []
+        for name, x, shape in zip(names, (*form.carried, *form.scanned), shapes, strict=True):
             sizes = []
             for axis, size in enumerate(shape):
                 if size is None:
-                    sizes.append(closure.symbol(f"{value.name}.{axis}"))
+                    sizes.append(closure.symbol(f"{name}.{axis}"))
                     self.varying[sizes[-1]] = x.shape[axis]
                 else:
                     sizes.append(closure.inside(size))
-            arguments.append(closure.argument(str(value.name), x.dtype, tuple(sizes)))
-        return number, arguments
+            arguments.append(closure.argument(name, x.dtype, tuple(sizes)))
+        tensors = iter(arguments)
+        return number, [*given, *(passage.unpacked(tensors, self.body) for passage in passages)]
 
     def _number(self, name: str) -> Tensor:
         closure = self.body.closure
@@ -154,7 +202,7 @@ def _settled(call: OnnxCall, iteration: Iteration) -> Iteration:
 
 def _iterations(call: OnnxCall, form: Form) -> list[Iteration]:
     """One translation for all iterations, or else the first by itself and one for the rest."""
-    first = _translated(call, form, [x.shape for x in form.carried], by_size=False)
+    first = _translated(call, form, form.shapes, by_size=False)
     every = _settled(call, first)
     if not every.may_broadcast:
         return [every]
@@ -164,11 +212,42 @@ def _iterations(call: OnnxCall, form: Form) -> list[Iteration]:
     return [first, rest]
 
 
-def run_loop(call: OnnxCall, form: Form) -> list[Tensor]:
-    """The carried tensors after the last iteration, and then the stacked ones."""
-    iterations = _iterations(call, form)
+def _after_refusal(call: OnnxCall, form: Form) -> list[Passage]:
+    """A body may be refused only because a sequence is taken to be as short as it starts.
+
+    An empty one has no type until the body adds to it, which the first iteration alone may show.
+    """
+    with suppress(ModelError):
+        looser = [x.loosened(start) for x, start in zip(form.passages, form.starts, strict=True)]
+        if looser != form.passages or not any(x == Passage(True, 0) for x in looser):
+            return looser
+        try:
+            Iteration(call, form, form.shapes, by_size=False).translate(is_first=True)
+        except _Outgrown as outgrown:
+            return outgrown.passages
+    return list(form.passages)
+
+
+def run_loop(call: OnnxCall, form: Form) -> list[Value]:
+    """The carried values after the last iteration, and then the stacked tensors."""
+    passages, source = [Passage.into_loop(x) for x in form.starts], call.builder.source
+    while True:
+        call.builder.source = source
+        try:
+            iterations = _iterations(call, form := form.through(passages))
+        except _Outgrown as outgrown:
+            passages = outgrown.passages
+        except ModelError:
+            if (passages := _after_refusal(call, form)) == form.passages:
+                raise
+        else:
+            results = iter(_run(call, form, iterations))
+            return [*(passage.unpacked(results) for passage in passages), *results]
+
+
+def _run(call: OnnxCall, form: Form, iterations: Sequence[Iteration]) -> list[Tensor]:
     builder, last = call.builder, iterations[-1]
-    count = len(last.carried) + len(last.stacked)
+    count = len(form.starts) + len(last.stacked)
     require(call.outputs <= count, f"it has {call.outputs} outputs, but its body gives {count}")
     stops = any(iteration.flag for iteration in iterations)
     known = call.host.value(form.trips)
@@ -185,13 +264,9 @@ def run_loop(call: OnnxCall, form: Form) -> list[Tensor]:
     if limit == 0:
         return [*form.carried, *empties]
     operands = [x.node for x in (form.trips, *form.carried, *form.scanned, *empties)]
-    bodies = []
-    for iteration in iterations:
-        goes_on = iteration.flag or [scalar(iteration.body.closure.builder, True, DType.bool)]
-        outputs = [*iteration.carried, *iteration.stacked, *goes_on * stops]
-        bodies.append(iteration.body.close(outputs, operands, skipped=form.is_counted))
+    bodies = tuple(iteration.close(operands, stops) for iteration in iterations)
     sizes = len(form.carried), len(form.scanned), len(empties)
-    task = control_flow.Loop(tuple(bodies), *sizes, stops, last.by_size)
+    task = control_flow.Loop(bodies, *sizes, stops, last.by_size)
 
     def results(unknown: Callable[[Size], Size]) -> list[TensorType]:
         is_open = bool(empties) and (stops or limit is None)

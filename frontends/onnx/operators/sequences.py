@@ -1,73 +1,128 @@
-"""Converters for sequences of a known length, as exporters write a split, and for optionals."""
+"""Converters for sequences, as exporters write a split or a list, and for optionals."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from saturant.frontends.onnx.call import Converter, OnnxCall
-from saturant.frontends.onnx.values import Items, Value
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.frontends.onnx.items import ItemRun, Items, Part
+from saturant.frontends.onnx.values import Value
+from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.notation.tensor import Tensor, iota, scalar, where
+from saturant.graph.ops import core, jagged
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size
 
 MAX_ITEMS = 4096
 
 
-def _made(tensors: list[Tensor]) -> Items:
-    require(len(tensors) <= MAX_ITEMS, f"a sequence of over {MAX_ITEMS} tensors is not supported")
-    return Items(tuple(tensors))
+def _made(*parts: Part) -> Items:
+    require(len(parts) <= MAX_ITEMS, f"a sequence of over {MAX_ITEMS} tensors is not supported")
+    return Items(parts)
 
 
-def _tensors(call: OnnxCall) -> list[Tensor]:
+def _items(call: OnnxCall) -> Items:
     if not isinstance(call.first, Items):
         raise ModelError("its first input is not a sequence")
-    return list(call.first.tensors)
+    return call.first
 
 
-def _position(call: OnnxCall, length: int, last: int) -> int:
+def _given_position(call: OnnxCall) -> Tensor | None:
+    given = call.optional("position")
+    require(given is None or given.dtype in INTEGERS, "its 'position' is no integer")
+    return None if given is None else single(given).cast(DType.i64)
+
+
+def _position(call: OnnxCall, length: Size, last: Size) -> Size:
     """Counted from the front. It is `last` if it is omitted, and never more."""
-    at, *more = call.integers("position") or [last]
-    fits = not more and -length <= at <= last and last >= 0
-    require(fits, f"position {at} is out of range for a sequence of {length}")
-    return at + length if at < 0 else at
+    given = _given_position(call)
+    if given is not None and call.host.value(given) is None:
+        at = call.builder.count(where(given < 0, given + length, given).node, last)
+    else:
+        asked = last if given is None else call.known(given, "position").item()
+        at = asked if given is None else asked + layout.is_negative(asked) * length
+        outside = ar.at_most(at, -1) or ar.at_most(last + 1, at)
+        require(not outside, f"position {asked} is out of range for a sequence of {length}")
+    call.builder.require_at_most(0, at)
+    call.builder.require_at_most(at, last)
+    return at
+
+
+def _cut(items: Items, at: Size) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
+    """The parts before a position, and those from it on."""
+    start: Size = 0
+    for number, part in enumerate(items.parts):
+        if start == at:
+            return items.parts[:number], items.parts[number:]
+        start += 1 if isinstance(part, Tensor) else part.length
+    if start == at:
+        return items.parts, ()
+    run = items.run()
+    return (run.between(0, at),), (run.between(at, run.length),)
 
 
 def _at(call: OnnxCall) -> Tensor:
-    tensors = _tensors(call)
-    return tensors[_position(call, len(tensors), len(tensors) - 1)]
+    items, given = _items(call), _given_position(call)
+    if given is not None and call.host.value(given) is None and items.run().axis is None:
+        return items.run().values.then(core.Gather(0), given)
+    at, start = _position(call, items.length, items.length - 1), 0
+    for part in items.parts:
+        if isinstance(part, Tensor) and start == at:
+            return part
+        start += 1 if isinstance(part, Tensor) else part.length
+    return items.run().item(at)
 
 
 def _erase(call: OnnxCall) -> Items:
-    tensors = _tensors(call)
-    del tensors[_position(call, len(tensors), len(tensors) - 1)]
-    return _made(tensors)
+    items = _items(call)
+    at = _position(call, items.length, items.length - 1)
+    return _made(*_cut(items, at)[0], *_cut(items, at + 1)[1])
 
 
 def _insert(call: OnnxCall) -> Items:
-    tensors = _tensors(call)
-    tensors.insert(_position(call, len(tensors), len(tensors)), call.x)
-    return _made(tensors)
+    items = _items(call)
+    before, after = _cut(items, _position(call, items.length, items.length))
+    return _made(*before, call.given("tensor"), *after)
 
 
 def _split(call: OnnxCall) -> Items:
     x, given, keeps = call.x, call.optional("split"), call["keepdims"]
-    axis, sizes = x.axis(call["axis"]), call.sizes("split") or [1]
-    if given is None or given.rank == 0:
-        whole, (size,) = x.shape[axis], sizes
-        require(not ar.at_most(size, 0), "its 'split' is not positive")
-        count = ar.ceildiv(whole, size)
-        if not isinstance(count, int) or count > MAX_ITEMS:
-            raise ModelError(f"a sequence of {count} tensors is not supported")
-        sizes = [ar.minimum(size, whole - size * at) for at in range(count)]
-    parts = layout.split(x, axis, sizes)
-    return _made([layout.squeeze(y, [axis]) if given is None and not keeps else y for y in parts])
+    axis = x.axis(call["axis"])
+    rows, whole = layout.move_axes(x, [axis], [0]), x.shape[axis]
+    if given is not None and given.rank == 1 and not isinstance(given.shape[0], int):
+        return Items((_cut_at_lengths(rows, given, axis),))
+    sizes = call.lengths("split")
+    if given is not None and given.rank == 1:
+        return _made(*layout.split(x, axis, sizes or []))
+    (size,) = sizes or [1]
+    require(not ar.at_most(size, 0), "its 'split' is not positive")
+    call.builder.require_at_most(1, size)
+    count, is_dropped = ar.ceildiv(whole, size), given is None and not keeps
+    if count * size == whole:
+        stacked = rows.reshape((count, size, *rows.shape[1:]))
+        run = ItemRun(rows if is_dropped else layout.move_axes(stacked, [1], [1 + axis]))
+    else:
+        run = ItemRun(rows, (iota(x.builder, count + 1) * size).apply("Min", whole), axis)
+    if not isinstance(count, int) or count > MAX_ITEMS:
+        return Items((run,))
+    parts = layout.split(x, axis, [ar.minimum(size, whole - size * at) for at in range(count)])
+    return Items(tuple(layout.squeeze(y, [axis]) if is_dropped else y for y in parts), run)
+
+
+def _cut_at_lengths(rows: Tensor, lengths: Tensor, axis: int) -> ItemRun:
+    require(lengths.dtype in INTEGERS, "its 'split' is no list of integers")
+    return ItemRun(rows, lengths.cast(DType.i64).then(jagged.Offsets(rows.shape[0])), axis)
 
 
 def _join(call: OnnxCall) -> Tensor:
-    join = call.choose("new_axis", {0: layout.concat, 1: layout.stack})
-    return join(_tensors(call), call["axis"])
+    items, is_new = _items(call), call.choose("new_axis", {0: False, 1: True})
+    if items.is_fixed:
+        tensors = [part for part in items.parts if isinstance(part, Tensor)]
+        return (layout.stack if is_new else layout.concat)(tensors, call["axis"])
+    return items.run().joined(call["axis"], is_new)
 
 
 def _empty(call: OnnxCall) -> Items:
@@ -87,10 +142,10 @@ CONVERTERS: dict[str, Converter] = {
     "OptionalGetElement": _itself,
     "OptionalHasElement": lambda call: call.constant(np.array(call.first is not None)),
     "SequenceAt": _at,
-    "SequenceConstruct": lambda call: _made(call.inputs),
+    "SequenceConstruct": lambda call: _made(*call.inputs),
     "SequenceEmpty": _empty,
     "SequenceErase": _erase,
     "SequenceInsert": _insert,
-    "SequenceLength": lambda call: call.constant(np.array(len(_tensors(call)), np.int64)),
+    "SequenceLength": lambda call: scalar(call.builder, _items(call).length, DType.i64),
     "SplitToSequence": _split,
 }

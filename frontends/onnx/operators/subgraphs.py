@@ -9,14 +9,16 @@ import onnx
 from saturant.frontends.common.closures import Closure
 from saturant.frontends.onnx.call import OnnxCall, single
 from saturant.frontends.onnx.context import place
+from saturant.frontends.onnx.items import Items, Part, tensors_of
 from saturant.frontends.onnx.narrow import NarrowTensor
 from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
-from saturant.frontends.onnx.values import tensors_only
+from saturant.frontends.onnx.values import Value
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
 from saturant.graph.ops.base import require
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes.expr import Size
 from saturant.graph.tasks.control_flow import Body
 
@@ -36,34 +38,52 @@ class Subgraph:
         self.closure = Closure(call.builder, call.scope.depth + 1)
         self.host = ShapeEvaluator(self.closure.builder)
         self._call, self._source = call, call.builder.source
+        self._origins: dict[int, Tensor] = {}
+        """The outer tensor behind each captured one."""
 
-    def translate(
-        self, arguments: Sequence[Tensor], iteration: Tensor | None = None
-    ) -> list[Tensor]:
+    def translate(self, arguments: Sequence[Value], iteration: Tensor | None = None) -> list[Value]:
         """Its outputs for these inputs."""
         with place(f"its {self.name}"):
-            scope = self._call.scope.inner(self.graph, self.host, self._capture, iteration)
+            scope = self._call.scope.inner(self.graph, self.host, self.capture, iteration)
             try:
                 values = scope.translate(arguments)
             except DataNeeded as error:  # A captured input's position is its outer node, inverted.
                 error.tensors = [Tensor(self._call.builder, ~at) for at in error.inputs() if at < 0]
                 raise
-            outputs = tensors_only((value.name for value in self.graph.output), values)
-            for x in (x for x in outputs if isinstance(x, NarrowTensor)):
+            for x in (x for x in values if isinstance(x, NarrowTensor)):
                 raise ModelError(f"an output of dtype {x.format.name} is not supported")
         self._call.builder.source = self._source
-        return outputs
+        return values
 
     def outside(self, size: Size) -> Size | None:
         return self.closure.outside(size)
 
-    def close(self, outputs: Sequence[Tensor], operands: list[int], skipped: int = 0) -> Body:
-        """The body with these outputs. The first `skipped` that it declares go last, if at all."""
-        names = [str(value.name) for value in self.graph.output]
-        named = zip(names[skipped:] + names[:skipped], outputs, strict=False)
-        return self.closure.close(self.name, named, operands)
+    def captured_start(self, items: Items) -> tuple[Part, ...]:
+        """As many of a sequence's first parts as come from outside, as they are there."""
+        found: list[Part] = []
+        for part in items.parts:
+            outer = [self._origins[x.node] for x in tensors_of(part) if x.node in self._origins]
+            if len(outer) < len(tensors_of(part)):
+                break
+            found.append(outer[0] if isinstance(part, Tensor) else part.of(outer))
+        return tuple(found)
 
-    def _capture(self, x: Tensor) -> Tensor:
+    def reads(self, outer: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        """Whether some outputs are computed from any of these outer tensors."""
+        nodes, wanted = self.closure.builder.nodes, {x.node for x in outer}
+        reached = reachable((x.node for x in outputs), lambda at: nodes[at].inputs)
+        return any(x.node in wanted and at in reached for at, x in self._origins.items())
+
+    def close(self, names: Sequence[str], outputs: Sequence[Tensor], operands: list[int]) -> Body:
+        return self.closure.close(self.name, zip(names, outputs, strict=True), operands)
+
+    def capture(self, x: Tensor) -> Tensor:
+        """An outer tensor in the body."""
+        inner = self._brought_in(x)
+        self._origins[inner.node] = x
+        return inner
+
+    def _brought_in(self, x: Tensor) -> Tensor:
         value, builder = self._call.host.value(x), self.closure.builder
         if value is None or isinstance(x.builder.nodes[x.node].op, core.Constant):
             return self.closure.capture(x)

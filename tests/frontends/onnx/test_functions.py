@@ -80,8 +80,8 @@ def test_a_sequence_of_known_length():
         y = ConcatFromSequence<axis = 0>(turned) n = SequenceLength(turned)"""
     y, n = run(load(model("float[3] x", body, outputs="y n")), [X])
     assert (y.tolist(), n) == ([5, -2, 1], 2)
-    with pytest.raises(st.ModelError, match=r"a sequence of .*n.* tensors is not supported"):
-        load(model("float[n] x", body))
+    y, n = run(load(model("float[n] x", body, outputs="y n")), [X])
+    assert (y.tolist(), n) == ([5, -2, 1], 2)
 
 
 def test_odd_names():

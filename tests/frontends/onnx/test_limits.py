@@ -48,7 +48,7 @@ def test_subgraphs_and_functions_nest_to_their_limits_together():
         (f"float[{2**40}, {2**40}] x", "y = Size(x)", "input 'x': the shape .* has over"),
         ("float[3] x", f"{ints(s=[2**62, 3])} y = Expand(x, s)", "Expand node 'y': the shape"),
         ("float[3] x", f"{ints(s=[1] * 24 + [3])} y = Reshape(x, s)", "over the limit of 24"),
-        ("float[5000] x", "s = SplitToSequence(x) y = SequenceLength(s)", "of 5000 tensors"),
+        ("float[3] x", f"y = SequenceConstruct(x{', x' * 4096})", "of over 4096 tensors"),
     ],
 )
 def test_sizes(inputs, body, message):
