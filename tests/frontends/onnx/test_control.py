@@ -27,13 +27,13 @@ def test_against_onnxruntime(name):
 
 
 def test_a_constant_condition_leaves_only_its_branch():
-    body = branch("a = Neg(x)", "b = Bernoulli(x)")
+    body = branch("a = Neg(x)", "b = StringNormalizer(x)")
     built = model("float[n] x", f"{ints(two=2)} e = Size(x) c = Less(e, two) y = {body}(c)")
     graph = load(built, {"n": 1})
     assert not bodies_of(graph)
     assert_same(run(graph, [np.float32([3])])[0], np.float32([-3]))
     with pytest.raises(
-        st.ModelError, match=r"If node 'y': its else_branch: unsupported .* Bernoulli"
+        st.ModelError, match=r"If node 'y': its else_branch: unsupported .* StringNormalizer"
     ):
         load(built)
 
