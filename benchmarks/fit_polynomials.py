@@ -56,6 +56,13 @@ FITS = [
         lambda z: z / mp.sinc(mp.sqrt(z)),
         {"f64": (0, 2.4675, 3)},
     ),
+    Fit(
+        "ATAN",
+        "atan(t) = t + t^3 P(t^2), evaluated in f64 for a result in f32",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / mp.atan(mp.sqrt(z)),
+        {"f64": (0, 1, 8)},
+    ),
 ]
 
 

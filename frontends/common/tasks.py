@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.lists import Task
-from saturant.graph.sizes.expr import Shape, Size
+from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
 
 
@@ -19,8 +18,3 @@ def run(
     """`Builder.host`, on at least one tensor."""
     builder = operands[0].builder
     return [Tensor(builder, x) for x in builder.host(task, [x.node for x in operands], results)]
-
-
-def result(task: Task, operands: Sequence[Tensor], dtype: DType, shape: Shape) -> Tensor:
-    """`run`, for one result whose type is known."""
-    return run(task, operands, lambda _: [TensorType(dtype, shape)])[0]

@@ -188,3 +188,21 @@ class SuppressTask(_Released):
                     ratio = shared / (areas[left] + areas[best] - shared)
                     left = left[~((shared > 0) & (ratio > overlap))]
         return [np.array(kept, np.int64).reshape(-1, 3)]
+
+
+@dataclass(frozen=True)
+class FourierTask(_Released):
+    """Given x and a length, the discrete transform. The last axis holds a number's parts."""
+
+    axis: int
+    inverse: bool
+    one_sided: bool
+    is_continuous = True
+
+    def run(self, x: Array, length: Array) -> Sequence[Array]:
+        signal = (x.copy().view(f"c{2 * x.itemsize}") if x.shape[-1] == 2 else x)[..., 0]
+        pair = (np.fft.rfft, np.fft.irfft) if self.one_sided else (np.fft.fft, np.fft.ifft)
+        with np.errstate(all="ignore"):
+            y = pair[self.inverse](signal, int(length), self.axis)
+            parts = [y.real, y.imag] if np.iscomplexobj(y) else [y]
+            return [np.stack(parts, -1).astype(x.dtype)]

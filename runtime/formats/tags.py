@@ -112,7 +112,7 @@ _CLASSES = {
     "named.RotaryEmbedding": "saturant.graph.definitions.attention:RotaryEmbedding",
     "named.GroupQueryAttention": "saturant.graph.definitions.attention:GroupQueryAttention",
     "named.SinkAttention": "saturant.graph.definitions.attention:SinkAttention",
-    "numerics.Fourier": "saturant.graph.tasks.numerics:Fourier",
+    "numerics.Fourier": "saturant.graph.tasks.released:FourierTask",
     "numerics.Determinant": "saturant.graph.tasks.released:DeterminantTask",
     "numerics.Reinterpret": "saturant.graph.tasks.released:ReinterpretTask",
     "numerics.Suppress": "saturant.graph.tasks.released:SuppressTask",

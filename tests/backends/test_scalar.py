@@ -21,7 +21,7 @@ F32, F64, I64 = DType.f32, DType.f64, ir.IntType(64)
 
 #: The most units in the last place by which a polynomial may miss the true value.
 POLYNOMIALS = {"Exp": 1, "Expm1": 2.2, "Log": 1, "Log1p": 1, "Erf": 2.3, "Tanh": 2.6}
-POLYNOMIALS |= {"Sin": 1, "Cos": 1}
+POLYNOMIALS |= {"Sin": 1, "Cos": 1, "Atan": 1}
 
 
 def add_loop(module, name, emit, dtypes, result, lanes):

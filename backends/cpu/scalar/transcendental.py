@@ -172,3 +172,23 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return _wave("cos", 0.5, x)
+
+
+def _angle(y: Value, x: Value) -> Value:
+    """That of the point (x, y) of f32, from the one in the first eighth of the circle."""
+    up, along = (abs(z).convert("fpext", DType.f64) for z in (y, x))
+    is_steep = up > along
+    ratio = up.where(is_steep, along) / along.where(is_steep, up)
+    ratio = ratio.where(up.equals(along), up.like(1).where(up.equals(0), 0))
+    angle = _polynomial(ratio * ratio, coefficients.ATAN, 1) * ratio
+    angle = angle.where(is_steep, math.pi / 2 - angle)
+    angle = angle.where(x.bits < 0, math.pi - angle)
+    return angle.convert("fptrunc", y.dtype).intrinsic("copysign", y)
+
+
+def atan(x: Value) -> Value:
+    return _angle(x, x.like(1)) if x.dtype is DType.f32 else library("atan", x)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    return _angle(y, x) if x.dtype is DType.f32 else library("atan2", y, x)
