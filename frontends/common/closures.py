@@ -10,6 +10,7 @@ from saturant.graph.dtypes import DType
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import core
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Shape, Size, Symbol, as_atom, symbol, symbols_of
 from saturant.graph.tasks.control_flow import Body
@@ -51,14 +52,22 @@ class Closure:
         return Tensor(self.builder, self.builder.input(name, TensorType(dtype, shape)))
 
     def capture(self, x: Tensor) -> Tensor:
-        """An outer tensor in the body. It becomes an operand only if its elements are used."""
-        op = self._outer.nodes[x.node].op
-        if isinstance(op, core.Constant):
-            self.builder.constants[op.digest] = self._outer.constants[op.digest]
-        else:
+        """An outer tensor in the body. It becomes an operand only if its elements are used.
+
+        What follows from constants, such as a tied weight, is built again, to be folded and packed.
+        """
+        nodes = self._outer.nodes
+        steps = sorted(reachable([x.node], lambda at: nodes[at].inputs))
+        if not all(_is_fixed(nodes[at]) for at in steps):
             self._captured[~x.node] = x.node
-            op = core.Input(~x.node, TensorType(x.dtype, tuple(map(self.inside, x.shape))))
-        return Tensor(self.builder, self.builder.add(op))
+            type = TensorType(x.dtype, tuple(map(self.inside, x.shape)))
+            return Tensor(self.builder, self.builder.add(core.Input(~x.node, type)))
+        inner: dict[int, int] = {}
+        for at in steps:
+            if isinstance(op := nodes[at].op, core.Constant):
+                self.builder.constants[op.digest] = self._outer.constants[op.digest]
+            inner[at] = self.builder.add(op, *(inner[operand] for operand in nodes[at].inputs))
+        return Tensor(self.builder, inner[x.node])
 
     def close(self, name: str, outputs: Iterable[tuple[str, Tensor]], operands: list[int]) -> Body:
         """The finished body. What it captures is appended to the region's `operands`."""
@@ -98,6 +107,11 @@ class Closure:
         atoms = (as_atom(size) for at in inputs for size in graph.nodes[at].type.shape)
         given = {atom.name for atom in atoms if isinstance(atom, Symbol)}
         return sorted(used - given - graph.count_nodes.keys())
+
+
+def _is_fixed(node: Node) -> bool:
+    """Whether a node of constant operands is a constant."""
+    return not (isinstance(node.op, core.Input) or node.type.is_list or node.op.symbols())
 
 
 def _unused(name: str, ports: Sequence[Port]) -> str:

@@ -57,6 +57,16 @@ def test_a_value_of_which_only_the_shape_is_used_is_no_operand():
     assert run(graph, [np.array(True), floats(3), floats(2)])[0].shape == (3,)
 
 
+def test_what_follows_from_weights_is_a_constant_in_a_body():
+    """A merged decoder's branches multiply by the transpose of their table of embeddings."""
+    body = f"t = Transpose(w) y = {branch('a = MatMul(x, t)', 'b = Neg(x)')}(c)"
+    built = model("float[40] x, bool c", body)
+    built.graph.initializer.append(onnx.numpy_helper.from_array(floats(40, 40), "w"))
+    graph, inputs = load(built), [floats(40), np.array(True)]
+    assert "Transpose" not in str([node.op.name for node in graph.nodes])
+    assert_same(run(graph, inputs)[0], expected(built, inputs)[0], atol=1e-4)
+
+
 def test_a_region_waits_for_what_its_body_reads():
     built = model("bool c, float[n] x", f"y = {branch('a = Neg(h)', 'b = Abs(h)')}(c) h = Exp(x)")
     graph = load(built)
