@@ -12,7 +12,7 @@ from benchmarks import jagged
 from benchmarks.chart import chart
 from benchmarks.compiles import fresh
 from benchmarks.report import markdown
-from benchmarks.workloads import fusion, minilm, speech
+from benchmarks.workloads import detection, fusion, minilm, speech, transcription
 from benchmarks.workloads.exports import Unavailable
 from benchmarks.workloads.models import HELD_OUT, LONG_GPT2, MOBILENET, MODELS
 from benchmarks.workloads.workload import measure
@@ -25,12 +25,17 @@ WORKLOADS = {
     "resnet-50-fast": partial(MODELS["resnet-50"].workload, math="fast"),
     "distilgpt2-long": LONG_GPT2.workload,
     "mobilenet-v2": MOBILENET.workload,
+    "detr": detection.detr,
+    transcription.FIRST.name: transcription.first_step,
+    transcription.LATER.name: transcription.later_step,
     **{name: partial(speech.piper, voice) for name, voice in speech.VOICES.items()},
     **{name: partial(speech.kokoro, name) for name in speech.KOKORO_FILES},
     "gelu-norm": fusion.gelu_norm,
     "masked-softmax": fusion.masked_softmax,
 }
-NAMES = (*WORKLOADS, "jagged")
+#: The models that come as several files.
+GROUPS = {"whisper-tiny": [name for name in WORKLOADS if name.startswith("whisper-tiny-")]}
+NAMES = (*WORKLOADS, *GROUPS, "jagged")
 
 
 def main() -> int:
@@ -51,7 +56,8 @@ def main() -> int:
     # It would hold NumPy to the kernels of an older processor.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     method, outcomes = Method(rounds=arguments.rounds), {}
-    names, status = arguments.names or NAMES, 2
+    given, status = arguments.names or NAMES, 2
+    names = dict.fromkeys(part for name in given for part in GROUPS.get(name, [name]))
     if "jagged" in names:
         print("measuring jagged", file=sys.stderr)
         status = jagged.report(jagged.Setup(arguments.threads or default_threads(), method))

@@ -7,6 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,9 @@ class Recipe:
     create: Callable[[], Any]
     example: Callable[[], Feeds]
     """Inputs to trace with. A dynamic size must be above 1 in them."""
-    dynamic_axes: Mapping[int, str]
-    """The same for every input."""
-    output: str
+    dynamic_axes: Mapping[str, Mapping[int, str]]
+    """By the name of the input."""
+    outputs: tuple[str, ...]
 
 
 def cache_folder() -> Path:
@@ -59,7 +60,7 @@ def exported(recipe: Recipe, example: Feeds | None = None, exporter: str = "lega
 
 
 def _module(recipe: Recipe, names: list[str]) -> Any:
-    """The model as a function from positional tensors to its one output."""
+    """The model as a function from positional tensors to its output, or a tuple of several."""
     import torch
 
     class Exported(torch.nn.Module):
@@ -68,7 +69,7 @@ def _module(recipe: Recipe, names: list[str]) -> Any:
             self.model = recipe.create()
 
         def forward(self, *inputs: Any) -> Any:
-            return self.model(**dict(zip(names, inputs, strict=True)))[recipe.output]
+            return itemgetter(*recipe.outputs)(self.model(**dict(zip(names, inputs, strict=True))))
 
     torch.manual_seed(0)
     return Exported().eval()
@@ -78,12 +79,12 @@ def _export(recipe: Recipe, example: Feeds | None, exporter: str, path: Path) ->
     import torch
 
     feeds = example or recipe.example()
-    names, axes = list(feeds), dict(recipe.dynamic_axes)
+    names, axes = list(feeds), {name: dict(x) for name, x in recipe.dynamic_axes.items()}
     settings: dict[str, Any] = {"dynamo": exporter == "dynamo", "external_data": False}
     if example is None and exporter == "dynamo":
-        settings["dynamic_shapes"] = (tuple(axes for _ in names),)
+        settings["dynamic_shapes"] = (tuple(axes[name] for name in names),)
     elif example is None:
-        settings["dynamic_axes"] = dict.fromkeys(names, axes)
+        settings["dynamic_axes"] = axes
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, torch.no_grad():
         draft = Path(folder) / path.name
@@ -92,7 +93,7 @@ def _export(recipe: Recipe, example: Feeds | None, exporter: str, path: Path) ->
             tuple(torch.from_numpy(np.array(x)) for x in feeds.values()),
             draft,
             input_names=names,
-            output_names=[recipe.output],
+            output_names=list(recipe.outputs),
             opset_version=EXPORTERS[exporter],
             verbose=False,
             **settings,

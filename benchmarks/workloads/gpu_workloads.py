@@ -122,8 +122,8 @@ def jagged(machine: Machine) -> Iterator[Contest]:
 
 
 def _minilm(machine: Machine) -> Iterator[Contest]:
-    create = partial(models._pretrained, "AutoModel", "sentence-transformers/all-MiniLM-L6-v2")
-    recipe = Recipe("minilm", create, partial(minilm.sentences, 2, 9), {}, "last_hidden_state")
+    create = partial(models.pretrained, "AutoModel", "sentence-transformers/all-MiniLM-L6-v2")
+    recipe = Recipe("minilm", create, partial(minilm.sentences, 2, 9), {}, ("last_hidden_state",))
     for size in minilm.TIMED_SIZES if machine.is_real else [(1, 4)]:
         yield _network(machine, recipe, minilm.download(), minilm.sentences(*size))
 

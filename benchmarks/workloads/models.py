@@ -20,12 +20,12 @@ CLIP_START, CLIP_END = 49406, 49407
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def images(batch: int, side: int = 224) -> Feeds:
+def images(batch: int, height: int = 224, width: int = 224) -> Feeds:
     """Seeded pictures with a photograph's 1/f spectrum, normalised as for ImageNet."""
-    random = np.random.default_rng([batch, side])
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)) + 1 / side
-    noise = np.fft.rfft2(random.standard_normal((batch, 3, side, side)))
-    field = np.fft.irfft2(noise / frequency, (side, side))
+    random = np.random.default_rng([batch, height])
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) + 1 / height
+    noise = np.fft.rfft2(random.standard_normal((batch, 3, height, width)))
+    field = np.fft.irfft2(noise / frequency, (height, width))
     pixels = np.clip(0.45 + 0.22 * field / field.std(), 0, 1)
     mean, spread = (np.reshape(x, (3, 1, 1)) for x in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
     return {"pixel_values": ((pixels - mean) / spread).astype(np.float32)}
@@ -64,14 +64,14 @@ def _spectra(batch: int) -> Feeds:
     return {"input_features": frames.astype(np.float32)}
 
 
-def _pretrained(kind: str, repository: str, **settings: Any) -> Any:
+def pretrained(kind: str, repository: str, **settings: Any) -> Any:
     import transformers
 
     return getattr(transformers, kind).from_pretrained(repository, **settings)
 
 
 def _whisper_encoder() -> Any:
-    return _pretrained("AutoModel", "openai/whisper-tiny").encoder
+    return pretrained("AutoModel", "openai/whisper-tiny").encoder
 
 
 def _clip_text() -> Any:
@@ -114,21 +114,23 @@ class Model:
 
 
 def _vision(name: str, create: Callable[[], Any], output: str) -> Model:
-    recipe = Recipe(name, create, partial(images, 2), {0: "batch_size"}, output)
+    recipe = Recipe(
+        name, create, partial(images, 2), {"pixel_values": {0: "batch_size"}}, (output,)
+    )
     return Model(recipe, partial(images, 1))
 
 
 def _text(
     name: str, create: Callable[[], Any], output: str, inputs: Callable[..., Feeds], length: int
 ) -> Model:
-    axes = {0: "batch_size", 1: "sequence_length"}
-    recipe = Recipe(name, create, partial(inputs, 2, 9), axes, output)
+    axes = {x: {0: "batch_size", 1: "sequence_length"} for x in inputs(1, length)}
+    recipe = Recipe(name, create, partial(inputs, 2, 9), axes, (output,))
     return Model(recipe, partial(inputs, 1, length))
 
 
-_DINOV2 = partial(_pretrained, "AutoModel", "facebook/dinov2-small")
-_RESNET = partial(_pretrained, "AutoModelForImageClassification", "microsoft/resnet-50")
-_GPT2 = partial(_pretrained, "AutoModelForCausalLM", "distilbert/distilgpt2", use_cache=False)
+_DINOV2 = partial(pretrained, "AutoModel", "facebook/dinov2-small")
+_RESNET = partial(pretrained, "AutoModelForImageClassification", "microsoft/resnet-50")
+_GPT2 = partial(pretrained, "AutoModelForCausalLM", "distilbert/distilgpt2", use_cache=False)
 
 MODELS: Mapping[str, Model] = {
     model.recipe.name: model
@@ -146,14 +148,14 @@ LONG_GPT2 = _text("distilgpt2-long", _GPT2, "logits", prompts, 1024)
 #: Depthwise convolutions, which do little arithmetic for each byte that they move.
 MOBILENET = _vision("mobilenet-v2", _mobilenet, "logits")
 
-_DISTILBERT = partial(_pretrained, "AutoModel", "distilbert/distilbert-base-uncased")
-_T5 = partial(_pretrained, "T5EncoderModel", "google-t5/t5-small")
-_WHISPER = Recipe(
+_DISTILBERT = partial(pretrained, "AutoModel", "distilbert/distilbert-base-uncased")
+_T5 = partial(pretrained, "T5EncoderModel", "google-t5/t5-small")
+WHISPER_ENCODER = Recipe(
     "whisper-tiny-encoder",
     _whisper_encoder,
     partial(_spectra, 2),
-    {0: "batch_size"},
-    "last_hidden_state",
+    {"input_features": {0: "batch_size"}},
+    ("last_hidden_state",),
 )
 
 HELD_OUT: Mapping[str, Model] = {
@@ -161,7 +163,7 @@ HELD_OUT: Mapping[str, Model] = {
     for model in (
         _text("distilbert", _DISTILBERT, "last_hidden_state", _tokens, 128),
         _text("t5-small-encoder", _T5, "last_hidden_state", _tokens, 128),
-        Model(_WHISPER, partial(_spectra, 1)),
+        Model(WHISPER_ENCODER, partial(_spectra, 1)),
     )
 }
 """Models that nothing is tuned on, which show whether the gains are general."""
