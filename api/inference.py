@@ -26,11 +26,13 @@ from saturant.ort_options import is_onnxruntimes, read_options, require_plain_ru
 from saturant.program import Program, load
 from saturant.runtime.calling import TensorInfo, selected
 from saturant.runtime.formats.container import is_container
+from saturant.runtime.positions import shape_of
 from saturant.runtime.program import OtherPrograms
 from saturant.runtime.seeds import Seeds
 from saturant.session_options import SessionOptions
 
 if TYPE_CHECKING:
+    from saturant.driver.formats import Formats
     from saturant.frontends.onnx.cases import CaseReader
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -77,21 +79,25 @@ class InferenceSession:
         options: Mapping[str, Any],
     ) -> None:
         from saturant.backends import on_gpu
+        from saturant.driver.formats import Formats
         from saturant.driver.options import options_from
-        from saturant.driver.pipeline import compile_source, compile_variant
+        from saturant.driver.pipeline import compile_source, compile_variant, outside_rules
         from saturant.driver.sources import Model, case_reader, is_onnx
-        from saturant.driver.variants import ModelVariants, may_vary
+        from saturant.driver.variants import ModelVariants, has_namesakes, may_vary
 
         checked, reads = options_from("InferenceSession", options), list[Path | None]()
-        edited, read = None, case_reader(source, checked.pinned)
+        formats = Formats(outside_rules(checked))
+        edited, read = None, case_reader(source, checked.pinned, formats)
         if is_editable := is_onnx(source):
-            edited, sess_options = _edited(source, sess_options, checked.pinned, reads)
+            edited, sess_options = _edited(source, sess_options, checked.pinned, formats, reads)
         providers = providers or getattr(sess_options, "providers", ())
         target, device = _target(providers, provider_options)
         if "target" not in options:
             checked = replace(checked, target=target)
         self._is_gpu = checked.target.startswith(CUDA)
         device = device if checked.target.partition(":")[0] == CUDA else None
+        compile = partial(compile_variant, checked, checked.typical, device)
+        seeds = Seeds(checked.seed)
         try:
             if edited:
                 read, graph = (lambda: edited), edited.usual()
@@ -99,8 +105,7 @@ class InferenceSession:
             with on_gpu(device):
                 built = compile_source(source, None, checked)
         except CallNeeded as error:
-            compile = partial(compile_variant, checked, checked.typical, device)
-            variants = ModelVariants(read, compile, Seeds(checked.seed))
+            variants = ModelVariants(read, compile, seeds)
             self._variants: OtherPrograms | None = variants
             self._header, self._lack = variants.reader.header, str(error)
             return
@@ -108,6 +113,8 @@ class InferenceSession:
         self._adopt(Program.of(replace(built, origin=replace(built.origin, files=files))))
         if not is_editable:
             _require_unused(sess_options, self.program)
+        elif checked.kv_cache == "auto" and has_namesakes(graph := built.origin.graph):
+            self._variants = self._variants or ModelVariants(read, compile, seeds, graph)
 
     def _adopt(self, program: Program) -> None:
         self._program, self._variants = program, program.origin.variants
@@ -152,7 +159,7 @@ class InferenceSession:
             if self._variants is None or not isinstance(input_feed, Mapping):
                 raise
             is_overridden = any(x.name in input_feed for x in self._header.overridable)
-            if not (is_overridden or program.origin.graph.counts):
+            if not (is_overridden or program.origin.graph.counts or _differ(program, input_feed)):
                 raise
             refusal = None if is_overridden else error
         return self._run_variant(output_names, input_feed, refusal)
@@ -165,7 +172,7 @@ class InferenceSession:
         known = {x.name: at for at, x in enumerate(self._header.outputs)}
         positions = selected(names, known) if names else range(len(self._header.outputs))
         assert self._variants is not None
-        outputs = self._variants.run(feeds, refusal)
+        outputs = self._variants.run(feeds, refusal, lenient=True)
         return [outputs[at] for at in positions]
 
     def io_binding(self) -> IOBinding:
@@ -212,6 +219,13 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
 
+def _differ(program: Program, feeds: Mapping[str, Any]) -> bool:
+    """Whether a call gives two sizes to one symbolic dimension."""
+    shapes = ((x.shape, shape_of(feeds[x.name])) for x in program.inputs if x.name in feeds)
+    given = {x for pair in shapes for x in zip(*pair, strict=False) if isinstance(x[0], str)}
+    return len(given) > len(dict(given))
+
+
 def _rounded(given: Any, info: TensorInfo) -> Any:
     """What cannot be converted is left for the program to refuse."""
     if type(given) is list and info.dtype.kind == "f":
@@ -222,7 +236,7 @@ def _rounded(given: Any, info: TensorInfo) -> Any:
 
 
 def _edited(
-    source: Any, options: Any, pinned: Mapping[str, int], reads: list[Path | None]
+    source: Any, options: Any, pinned: Mapping[str, int], formats: Formats, reads: list[Path | None]
 ) -> tuple[CaseReader | None, Any]:
     """An ONNX model as a session's options change it, if they do, and those as saturant's own.
 
@@ -245,7 +259,7 @@ def _edited(
         home = folder / "model" if (folder := options.data_folder) else path
         reads += [path, *(home and data_path(home, name) for name in files.data_files(model))]
         options.edit(model)
-    return CaseReader(model, home, pinned, name=str(path or "")), options
+    return CaseReader(model, home, pinned, formats, name=str(path or "")), options
 
 
 def _require_unused(options: Any, program: Program) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from saturant.driver.formats import Formats
 from saturant.driver.options import options_from
-from saturant.driver.pipeline import compile_variant
+from saturant.driver.pipeline import compile_variant, outside_rules
 from saturant.driver.variants import ModelVariants
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.cases import CallCase, CaseReader
@@ -36,9 +37,9 @@ class BackendRep(base.BackendRep):
         self._result = base.namedtupledict("Outputs", [str(x.name) for x in model.graph.output])
         progress, checked = given.pop("progress", None), options_from("prepare", given)
         compile = partial(compile_variant, checked, checked.typical, None, progress=progress)
-        read = partial(CaseReader, model, None, checked.pinned)
-        self._variants = ModelVariants(read, compile, Seeds(checked.seed))
-        if not self._variants.reader.deciding(CallCase()):
+        reader = CaseReader(model, None, checked.pinned, Formats(outside_rules(checked)))
+        self._variants = ModelVariants(lambda: reader, compile, Seeds(checked.seed))
+        if not reader.deciding(CallCase()):
             with suppress(CallNeeded):
                 self._variants.program(CallCase())
 

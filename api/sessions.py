@@ -54,6 +54,8 @@ class Session:
         self.outputs = tuple(x for x in program.outputs if x.name not in feeds)
         self._by_name = ByName(x.name for x in self.inputs)
         self._state = State(program, feeds)
+        self._broken: InputError | None = None
+        """Why the usual program no longer serves this state."""
         self._positions = Cursor.of(self.inputs if self._state.axes else ())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,6 +106,7 @@ class Session:
             new.assign(name, array)
         with self._lock:
             self._state, self._positions = new, self._positions.restarted(new.length)
+            self._broken = None
 
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` positions, as if the later ones had never been given.
@@ -130,17 +133,32 @@ class Session:
                 positions = positions.fill(given, self._state.length)
             arrays = self._by_name.flatten((), given)
             try:
-                outputs = self._state.run(arrays)
+                outputs = self._run(arrays)
             except InputError as error:
                 error.args = (f"{error}{self._advice(error)}",)
                 raise
             self._positions = positions
         return outputs
 
+    def _run(self, arrays: Sequence[Any]) -> list[Array]:
+        """Once a call breaks an assumption, as a padded batch does, the later ones would too."""
+        if (broken := self._broken) is None:
+            try:
+                return self._state.run(arrays)
+            except InputError as error:
+                if not (breaks_assumption(error) and self._state.has_started):
+                    raise
+                broken = InputError(str(error))
+        if (variants := self._program.origin.variants) is None:
+            raise broken
+        outputs = self._state.run_by(lambda inputs: variants.rescue(inputs, broken), arrays)
+        self._broken = broken
+        return outputs
+
     def _advice(self, error: InputError) -> str:
         """What to do about an error that speaks of things which the caller never gave."""
         if breaks_assumption(error):
-            return "; a session serves no such call: call the program itself, with the cache"
+            return "; call a program that was compiled from the model itself, with the cache"
         if any(f" of input {name!r} must " in str(error) for name in self._feeds.values()):
             return "; the session holds that input from before, and reset() starts again"
         return ""

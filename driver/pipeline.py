@@ -76,7 +76,7 @@ def load(
             notice=lambda names: read.extend(path and data_path(path, x) for x in names),
         )
         if rules is None:
-            read.extend(rules := _outside_rules(options))
+            read.extend(rules := outside_rules(options))
         formats = Formats(rules)
         if options.precision not in CHOICES["precision"]:
             formats.of_precision(options.precision)  # A wrong name is told before a model is read.
@@ -101,7 +101,7 @@ def load_saved(
     saved = read_plan(path, partial(_quantised, source) if source else None)
     read = source.files if source else map(os.path.abspath, files_of(options.objective))
     options, files = saved.options(options), frozenset((saved.path, *read))
-    rules = dict(saved.settings["rules"]) if "rules" in saved.settings else _outside_rules(options)
+    rules = dict(saved.settings["rules"]) if "rules" in saved.settings else outside_rules(options)
     given = source.source if source else path, arguments
     return Loaded(
         *given, saved.model, saved.sizes, options, rules, files, progress, {}, None, saved
@@ -352,7 +352,7 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
     return CompiledProgram(executable, convention, inputs, outputs, report, origin, own)
 
 
-def _outside_rules(options: Options) -> dict[str, str]:
+def outside_rules(options: Options) -> dict[str, str]:
     """They are read once, for both the cache's key and the rule book."""
     from importlib.metadata import entry_points
 

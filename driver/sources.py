@@ -64,7 +64,9 @@ class Model:
         return has_some and not self.graph.constants
 
 
-def case_reader(source: Any, pinned: Mapping[str, int]) -> Callable[[], CaseReader]:
+def case_reader(
+    source: Any, pinned: Mapping[str, int], formats: Formats
+) -> Callable[[], CaseReader]:
     """A way to read an ONNX model later, from any working directory."""
     if isinstance(source, str | os.PathLike):
         source = Path(os.path.abspath(os.fsdecode(source)))
@@ -72,7 +74,7 @@ def case_reader(source: Any, pinned: Mapping[str, int]) -> Callable[[], CaseRead
     def read() -> CaseReader:
         from saturant.frontends.onnx.cases import CaseReader
 
-        return CaseReader.of(source, pinned)
+        return CaseReader.of(source, pinned, formats)
 
     return read
 
@@ -107,7 +109,7 @@ def read_file(
         return _read_gguf(path, pinned, formats)
     from saturant.frontends.onnx import load
 
-    return load(path, pinned, notice)
+    return load(path, pinned, notice, formats)
 
 
 def _read_gguf(path: Path, pinned: Mapping[str, int], formats: Formats) -> Graph:
@@ -146,9 +148,10 @@ def load_source(
     if isinstance(source, str | os.PathLike):
         graph = read(Path(os.fsdecode(source)), pinned, formats)
     else:
-        graph = _convert(source, pinned)
+        graph = _convert(source, pinned, formats)
     convention = ByName(port.name for port in graph.arguments)
-    reread = case_reader(source, pinned) if source is not graph and may_vary(graph) else None
+    varies = source is not graph and may_vary(graph)
+    reread = case_reader(source, pinned, formats) if varies else None
     return Model(graph, convention, convention.match(*arguments) if arguments else {}, reread)
 
 
@@ -182,7 +185,7 @@ def _is_pytorch(source: object) -> bool:
     return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 
 
-def _convert(source: Any, pinned: Mapping[str, int]) -> Graph:
+def _convert(source: Any, pinned: Mapping[str, int], formats: Formats) -> Graph:
     if isinstance(source, Graph):
         if pinned:
             raise OptionError("a Graph's dimensions cannot be pinned; give (low, typical, high)")
@@ -193,7 +196,7 @@ def _convert(source: Any, pinned: Mapping[str, int]) -> Graph:
 
     if not isinstance(source, onnx.ModelProto):
         raise ModelError(f"cannot compile a {type(source).__name__}; a source is {_KINDS}")
-    return load(source, pinned)
+    return load(source, pinned, formats=formats)
 
 
 def _trace(

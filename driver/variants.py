@@ -41,6 +41,12 @@ def may_vary(graph: Graph) -> bool:
     return is_checked or bool(graph.counts or graph.header.overridable)
 
 
+def has_namesakes(graph: Graph) -> bool:
+    """Whether two axes of a graph's inputs have one name."""
+    names = [size for x in graph.inputs for size in graph.nodes[x.node].type.shape]
+    return any(names.count(name) > 1 for name in names if symbol_name(name))
+
+
 def _unchanged(reader: CaseReader, usual: Graph) -> CaseReader:
     """A model that was read again must be the one that gave its usual graph."""
 
@@ -80,9 +86,13 @@ class ModelVariants:
         names = (port.name for port in self._usual.arguments)
         return self.run(dict(zip(names, arrays, strict=False)), error)
 
-    def run(self, feeds: Mapping[str, Any], refusal: InputError | None = None) -> list[Array]:
-        """All the outputs. A `refusal` is the usual program's."""
+    def run(
+        self, feeds: Mapping[str, Any], refusal: InputError | None = None, *, lenient: bool = False
+    ) -> list[Array]:
+        """All the outputs. A `refusal` is the usual program's.
 
+        A `lenient` call may give axes of one name different sizes, where no node needs them equal.
+        """
         try:
             reader = self.reader
         except ModelError as problem:
@@ -92,7 +102,7 @@ class ModelVariants:
         required = [x.name for x in reader.header.inputs]
         ByName(required).flatten((), {name: feeds[name] for name in required if name in feeds})
         errors: list[Error] = [refusal] if refusal else []
-        for case, given in self._cases(reader.arrays(feeds)):
+        for case, given in self._cases(reader.arrays(feeds), lenient):
             if refusal and self._usual and case == type(case)():
                 arrays = [given[port.name] for port in self._usual.arguments]
                 if not _is_too_general(self._usual, arrays, refusal):
@@ -116,10 +126,17 @@ class ModelVariants:
                 return outputs
         raise errors[0]
 
-    def _cases(self, arrays: dict[str, Array]) -> Iterator[tuple[CallCase, dict[str, Array]]]:
+    def _cases(
+        self, arrays: dict[str, Array], lenient: bool
+    ) -> Iterator[tuple[CallCase, dict[str, Array]]]:
         """Each with the inputs that are left, the most general first."""
         reader = self.reader
-        first, sizes = reader.case_of(arrays), tuple(reader.sizes(arrays).items())
+        first = reader.case_of(arrays)
+        if lenient and (renamed := reader.renamed(arrays)):
+            # Such inputs are dummies for a branch that is not taken, and may not suit it.
+            flags = tuple(reader.serialised(name, arrays.pop(name)) for name in reader.switches)
+            first = first._replace(renamed=renamed, fixed=flags)
+        sizes = tuple(reader.sizes(arrays, first).items())
         for pinned in dict.fromkeys([(), tuple(x for x in sizes if x[1] == 1), sizes]):
             for assumes in (True, False):
                 case, left = first._replace(pinned=pinned, assumes=assumes), dict(arrays)

@@ -26,7 +26,9 @@ class OtherPrograms(Protocol):
     def rescue(self, arrays: Sequence[Any], error: InputError) -> list[Array]:
         """The outputs of a call that was refused, or else the error again."""
 
-    def run(self, feeds: Mapping[str, Any], refusal: InputError | None = None) -> list[Array]:
+    def run(
+        self, feeds: Mapping[str, Any], refusal: InputError | None = None, *, lenient: bool = False
+    ) -> list[Array]:
         """The outputs of any call that the model takes."""
 
 

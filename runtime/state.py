@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -111,6 +111,22 @@ class State:
         for position, at in self._fed_back:
             arrays[at] = outputs[position]
         return [outputs[position] for position in self._returned]
+
+    def run_by(
+        self, run: Callable[[Sequence[Any]], list[Array]], given: Sequence[Any]
+    ) -> list[Array]:
+        """Likewise, by a function of all the inputs. It appends nothing in place."""
+        arrays = dict(zip(self._given, given, strict=True))
+        arrays |= {at: on_host(self._array(at)) for at in self._known().values()}
+        outputs = run([arrays[at] for at in sorted(arrays)])
+        for info, output in zip(self._program.outputs, outputs, strict=True):
+            if info.name in self._feeds:
+                self.assign(self._feeds[info.name], on_host(output))
+        return [outputs[position] for position in self._returned]
+
+    @property
+    def has_started(self) -> bool:
+        return not self._unset
 
     def _start(self, given: Sequence[Any], unset: set[int]) -> list[Array]:
         """A first call, whose inputs give their sizes to the states that have no value."""

@@ -202,7 +202,8 @@ def _is_nearest_everywhere(op: Resize, s: Stretch) -> bool:
         return True
     if not isinstance(s.old, int) or not isinstance(s.new, int) or op.symbols():
         return op.sampling.arithmetic != "pytorch"
-    own = replace(op.sampling, scales=(s.scale,))
+    at = op.axes.index(s.axis)
+    own = replace(op.sampling, scales=op.sampling.scales[at : at + 1])
     is_by_size = s.new * s.ratio[1] == s.old * s.ratio[0]
     other = replace(own, arithmetic="onnxruntime", scales=() if is_by_size else own.scales)
     ours, theirs = (

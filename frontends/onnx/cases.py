@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +21,7 @@ from saturant.frontends.onnx.scope import inputs_of
 from saturant.frontends.onnx.shape_values import DataNeeded
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded, InputError
+from saturant.graph.formats import WeightFormat
 from saturant.graph.graph import Graph, ModelHeader
 
 
@@ -33,6 +34,8 @@ class CallCase(NamedTuple):
     """Those of the inputs that declare none."""
     pinned: tuple[tuple[str, int], ...] = ()
     """The sizes of some symbolic dimensions."""
+    renamed: tuple[tuple[str, int, str], ...] = ()
+    """Each input and axis whose size is not that of its namesakes, with a new name."""
     fixed: tuple[bytes, ...] = ()
     """The inputs whose values are compiled in, each as a serialised tensor."""
 
@@ -45,17 +48,23 @@ class CaseReader:
     path: Path | None
     """Its external data lies where it would for this file."""
     pinned: Mapping[str, int]
+    formats: Mapping[str, WeightFormat]
     weights: Sequence[Array] = field(default=(), repr=False)
     name: str = ""
     """What errors call it."""
 
     @classmethod
-    def of(cls, source: Path | onnx.ModelProto, pinned: Mapping[str, int]) -> CaseReader:
+    def of(
+        cls,
+        source: Path | onnx.ModelProto,
+        pinned: Mapping[str, int],
+        formats: Mapping[str, WeightFormat],
+    ) -> CaseReader:
         if not isinstance(source, Path):
-            return cls(copy.deepcopy(source), None, pinned)
+            return cls(copy.deepcopy(source), None, pinned, formats)
         with place(str(source)):
             model = read_model(source, weights := list[Array]())
-        return cls(model, source, pinned, weights, str(source))
+        return cls(model, source, pinned, formats, weights, str(source))
 
     @cached_property
     def header(self) -> ModelHeader:
@@ -96,14 +105,35 @@ class CaseReader:
             ranks=tuple((name, arrays[name].ndim) for name in unranked),
         )
 
-    def sizes(self, arrays: Mapping[str, Array]) -> dict[str, int]:
+    def renamed(self, arrays: Mapping[str, Array]) -> tuple[tuple[str, int, str], ...]:
+        """A name for each other size that some inputs give to the axes of one name."""
+        names: dict[str, dict[int, str]] = {}
+        renamed = []
+        for input, axis, name, size in self._axes(arrays):
+            by_size = names.setdefault(name, {size: name})
+            if (own := by_size.setdefault(size, f"{input}.{axis}")) != name:
+                renamed.append((input, axis, own))
+        return tuple(renamed)
+
+    def sizes(self, arrays: Mapping[str, Array], case: CallCase) -> dict[str, int]:
         """What some inputs make the symbolic dimensions."""
-        sizes: dict[str, int] = {}
+        own = {(input, axis): name for input, axis, name in case.renamed}
+        return {own.get((x, axis), name): size for x, axis, name, size in self._axes(arrays)}
+
+    @cached_property
+    def switches(self) -> list[str]:
+        """The inputs that choose between branches."""
+        flags = {name for x in self.model.graph.node if x.op_type == "If" for name in x.input}
+        return [x.name for x in self.header.inputs if x.name in flags]
+
+    def _axes(self, arrays: Mapping[str, Array]) -> Iterator[tuple[str, int, str, int]]:
+        """The input, position, name and size of each axis that is symbolic."""
         for value in (x for x in self.model.graph.input if x.name in arrays):
             shape = arrays[value.name].shape
             names = loader.dimensions(_ranked(value, len(shape)))
-            sizes |= {x: n for x, n in zip(names, shape, strict=False) if isinstance(x, str)}
-        return {name: size for name, size in sizes.items() if name not in self.pinned}
+            for axis, (name, size) in enumerate(zip(names, shape, strict=False)):
+                if isinstance(name, str) and name not in self.pinned:
+                    yield value.name, axis, name, size
 
     def serialised(self, name: str, array: Array) -> bytes:
         if array.dtype != (dtype := self._dtype(name)):
@@ -123,10 +153,12 @@ class CaseReader:
             left = {x for value in inputs_of(model.graph) for x in loader.dimensions(value)}
             pinned = {name: size for name, size in pinned.items() if name in left}
         with place(self.name) if self.name else nullcontext():
-            return loader.translate(model, self.path, pinned, measures, self.weights, case.assumes)
+            return loader.translate(
+                model, self.path, pinned, self.formats, measures, self.weights, case.assumes
+            )
 
     def _edited(self, case: CallCase) -> onnx.ModelProto:
-        if not (case.overridden or case.ranks or case.fixed):
+        if not (case.overridden or case.ranks or case.renamed or case.fixed):
             return self.model
         model, ranks = copy.deepcopy(self.model), dict(case.ranks)
         graph = model.graph
@@ -139,6 +171,9 @@ class CaseReader:
         graph.initializer.extend(map(onnx.TensorProto.FromString, case.fixed))
         for value in (value for value in graph.input if value.name in ranks):
             value.CopyFrom(_ranked(value, ranks[value.name]))
+        inputs = {value.name: value for value in graph.input}
+        for input, axis, name in case.renamed:
+            inputs[input].type.tensor_type.shape.dim[axis].dim_param = name
         return model
 
 

@@ -18,6 +18,7 @@ from saturant.frontends.onnx.files import nested_graphs
 from saturant.frontends.onnx.order import node_name
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
+from saturant.graph.formats import WeightFormat
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, symbol_name
 
@@ -30,6 +31,11 @@ MAX_ELEMENTS = 2**44
 MAX_DEPTH, MAX_CALLS = 12, 32
 #: The operators that onnxruntime wrote before the standard had them, with the opset that did.
 _EARLY = {"LayerNormalization": 17}
+#: How the names of some operators start, and why they are refused.
+_OUT_OF_SCOPE = (
+    (("ai.onnx.ml.",), "ai.onnx.ml is out of scope"),
+    (("String", "RegexFullMatch"), "strings are out of scope"),
+)
 
 
 @contextmanager
@@ -68,6 +74,7 @@ class Context:
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     """The model's own, by domain, name and overload."""
     path: Path | None
+    formats: Mapping[str, WeightFormat]
     measures: bool
     """Whether a size may come from data."""
     opsets: Mapping[str, int] = field(default_factory=dict)
@@ -144,7 +151,8 @@ class Context:
             f"{op} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
             for op, names in sorted(users.items())
         ]
-        raise ModelError(f"unsupported operators: {', '.join(listed)}")
+        reasons = [why for starts, why in _OUT_OF_SCOPE if any(x.startswith(starts) for x in users)]
+        raise ModelError("; ".join([f"unsupported operators: {', '.join(listed)}", *reasons]))
 
     def _supports(self, node: onnx.NodeProto) -> bool:
         if operator_of(node) in self.converters or self.function(node) is not None:

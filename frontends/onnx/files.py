@@ -95,6 +95,8 @@ def data_files(model: onnx.ModelProto) -> list[str]:
 
 def _unsupported(code: int) -> ModelError:
     names = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+    if code == onnx.TensorProto.STRING:
+        return ModelError("dtype string is not supported; strings are out of scope")
     known = ", ".join(dtype.value for dtype in DType)
     return ModelError(f"dtype {names.get(code, code)} is not supported; the dtypes are {known}")
 

@@ -11,7 +11,7 @@ from types import MappingProxyType
 import onnx
 
 from saturant.frontends.common.dimensions import pin
-from saturant.frontends.onnx import contrib, narrow
+from saturant.frontends.onnx import contrib, narrow, training
 from saturant.frontends.onnx.call import Converter
 from saturant.frontends.onnx.context import Context, place
 from saturant.frontends.onnx.files import data_files, read_model, type_named
@@ -23,6 +23,7 @@ from saturant.frontends.onnx.operators import (
     indexing,
     linear,
     mapping,
+    packed,
     quantised,
     recurrent,
     reductions,
@@ -40,6 +41,7 @@ from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded
+from saturant.graph.formats import WeightFormat
 from saturant.graph.graph import SEED, Graph
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
@@ -50,7 +52,7 @@ from saturant.graph.types import TensorType
 _PLACEHOLDERS = ("?", "*", "-1", "None")
 _FAMILIES = (
     *(contrib, control, draws, elementwise, indexing, linear, quantised, recurrent, reductions),
-    *(mapping, resize, sampling, selecting, sequences, shapes, signals, windows),
+    *(mapping, packed, resize, sampling, selecting, sequences, shapes, signals, training, windows),
 )
 CONVERTERS: Mapping[str, Converter] = {
     name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()
@@ -61,19 +63,21 @@ def load(
     source: str | os.PathLike[str] | onnx.ModelProto,
     pinned: Mapping[str, int] = MappingProxyType({}),
     notice: Callable[[list[str]], None] | None = None,
+    formats: Mapping[str, WeightFormat] = MappingProxyType({}),
 ) -> Graph:
     """The Graph of a model or a file. `pinned` gives some symbolic dimensions a fixed size.
 
-    `notice` is told a file's files of external data, before any of them is read.
+    `notice` is told a file's files of external data, before any of them is read. `formats` are
+    the encodings that packed weights may have.
     """
     if isinstance(source, onnx.ModelProto):
-        return translate(source, None, pinned)
+        return translate(source, None, pinned, formats)
     path = Path(source)
     with place(str(path)):
         model = read_model(path, weights := list[Array]())
         if notice:
             notice(data_files(model))
-        return translate(model, path, pinned, weights=weights)
+        return translate(model, path, pinned, formats, weights=weights)
 
 
 def dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
@@ -93,6 +97,7 @@ def translate(
     model: onnx.ModelProto,
     path: Path | None,
     pinned: Mapping[str, int],
+    formats: Mapping[str, WeightFormat],
     measures: bool = True,
     weights: Sequence[Array] = (),
     assumes: bool = True,
@@ -105,7 +110,14 @@ def translate(
     graph, builder = model.graph, Builder()
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     context = Context(
-        CONVERTERS, contrib.SCHEMAS, functions, path, measures, weights=weights, assumes=assumes
+        CONVERTERS,
+        contrib.SCHEMAS,
+        functions,
+        path,
+        formats,
+        measures,
+        weights=weights,
+        assumes=assumes,
     ).importing(model.opset_import)
     scope = GraphScope(graph, ShapeEvaluator(builder), context)
     require(len(graph.output) > 0, "the model has no outputs")

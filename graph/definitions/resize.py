@@ -9,13 +9,12 @@ from typing import ClassVar
 from saturant.graph.definitions.base import Defined
 from saturant.graph.definitions.sampling import COORDINATES, ROUNDINGS, Sampling, Stretch, positions
 from saturant.graph.dtypes import ALL, FLOATS, DType
-from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, where
+from saturant.graph.notation.tensor import Operand, Tensor, where
 from saturant.graph.ops.base import require, require_axes
 from saturant.graph.ops.core import Gather, Reduce
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Shape, symbols_of
+from saturant.graph.sizes.expr import Shape, Size, symbols_of
 
 #: For each mode, how many neighbours it weighs on each side.
 MODES = {"nearest": 0, "linear": 1, "cubic": 2}
@@ -79,9 +78,9 @@ def interpolate(x: Tensor, s: Stretch, mode: str, at: Tensor) -> Tensor:
     if mode == "nearest":
         return _take(x, s, ROUNDINGS[s.sampling.rounding](at, s) if at.dtype in FLOATS else at)
     require(x.dtype in FLOATS, "interpolating integers is not supported")
-    blur, trailing = _blur(s), x.rank - 1 - s.axis
-    radius = math.ceil(MODES[mode] * blur)
-    if blur == 1 and not s.sampling.excludes_outside:
+    (up, down), radius, trailing = s.ratio, MODES[mode], x.rank - 1 - s.axis
+    blurs = s.sampling.antialias and not ar.at_most(down, up)
+    if not (blurs or s.sampling.excludes_outside):
         near = (at.apply("Floor") + offset for offset in range(1 - radius, radius + 1))
         first, *rest = (
             _take(x, s, i) * layout.trailed(_weights(mode, abs(at - i), s).cast(x.dtype), trailing)
@@ -89,7 +88,8 @@ def interpolate(x: Tensor, s: Stretch, mode: str, at: Tensor) -> Tensor:
         )
         return sum(rest, first)
     # A wider or a clipped kernel no longer adds up to 1.
-    at, offsets = layout.trailed(at, 1), layout.steps(x.builder, 1 - radius, radius + 1, 1)
+    blur, reach = _blur(at, s, radius) if blurs else (1, radius)
+    at, offsets = layout.trailed(at, 1), layout.steps(x.builder, 1 - reach, reach + 1, 1)
     neighbours = at.apply("Floor") + offsets.cast(at.dtype)
     weights = _weights(mode, abs(neighbours - at) / blur, s)
     if s.sampling.excludes_outside:
@@ -103,14 +103,13 @@ def _take(x: Tensor, s: Stretch, at: Tensor) -> Tensor:
     return x.then(Gather(s.axis), layout.PAD_MODES["edge"](at.cast(DType.i64), s.old))
 
 
-def _blur(s: Stretch) -> float:
-    """By how much antialiasing widens the kernel."""
-    up, down = s.ratio
-    if not s.sampling.antialias or ar.at_most(down, up):
-        return 1
-    if not isinstance(up, int) or not isinstance(down, int):
-        raise ModelError("antialias with a symbolic scale is not supported")
-    return min(down / max(up, 1), layout.ENDLESS)
+def _blur(at: Tensor, s: Stretch, radius: int) -> tuple[Operand, Size]:
+    """By how much antialiasing widens the kernel, and how far that then reaches."""
+    up, down = ar.maximum(s.ratio[0], 1), s.ratio[1]
+    if isinstance(up, int) and isinstance(down, int):
+        blur = min(down / up, layout.ENDLESS)
+        return blur, math.ceil(radius * blur)
+    return (at.like(down) / up).apply("Max", 1), ar.maximum(ar.ceildiv(radius * down, up), radius)
 
 
 def _weights(mode: str, distance: Tensor, s: Stretch) -> Tensor:

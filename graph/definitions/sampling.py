@@ -45,7 +45,7 @@ class Stretch:
     axis: int
     old: Size
     new: Size
-    scale: tuple[int, int] | None
+    scale: tuple[Size, Size] | None
     sampling: Sampling
 
     @property
@@ -62,9 +62,10 @@ class Stretch:
 
     def rounded(self, like: Tensor) -> Tensor:
         """The scale as the nearest f32, in a tensor's dtype."""
-        if self.scale:
-            return scalar(like.builder, self.scale[0] / self.scale[1], DType.f32).cast(like.dtype)
-        return (scalar(like.builder, self.new, DType.f32) / self.old).cast(like.dtype)
+        up, down = self.scale or (self.new, self.old)
+        if self.scale and isinstance(up, int) and isinstance(down, int):
+            return scalar(like.builder, up / down, DType.f32).cast(like.dtype)
+        return (scalar(like.builder, up, DType.f32) / down).cast(like.dtype)
 
     def back(self, distance: Tensor) -> Tensor:
         """A distance in the result as a distance in the input."""
@@ -150,9 +151,10 @@ class _InPytorch:
         builder, s = self.x.builder, self.s
         if self.coordinates == "align_corners":
             return scalar(builder, s.old - 1, dtype) / ar.maximum(s.new - 1, 1)
-        if s.scale:
-            return scalar(builder, s.scale[1] / s.scale[0], dtype)
-        return scalar(builder, s.old, dtype) / s.new
+        up, down = s.scale or (s.new, s.old)
+        if s.scale and isinstance(up, int) and isinstance(down, int):
+            return scalar(builder, down / up, dtype)
+        return scalar(builder, down, dtype) / up
 
     def _centres(self, at: Tensor) -> Tensor:
         """The kernels round the product and the sum once."""

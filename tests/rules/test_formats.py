@@ -10,7 +10,7 @@ from saturant.graph.builder import Builder
 from saturant.graph.errors import ModelError
 
 FORMATS = Formats({})
-GGUF = ["q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
+GGUF = ["q8_0", "q4_0", "q5_0", "q5_1", "iq4_nl", "mxfp4", "q2_k", "q4_k", "q5_k", "q6_k"]
 
 
 def stored(format, blocks):
@@ -31,7 +31,8 @@ def test_a_decoding_is_bit_for_bit_that_of_gguf(name, blocks):
     assert format.decode(format.split(data)).tobytes() == expected.tobytes()
     graph = builder.finish([("w", format.weights(builder, data, expected.shape).node)])
     assert st.compile(graph, target="reference")().tobytes() == expected.tobytes()
-    assert sum(x.nbytes for x in graph.constants.values()) <= data.size
+    tables = sum(x.nbytes for x in format.decoder.constants.values())
+    assert sum(x.nbytes for x in graph.constants.values()) <= data.size + tables
 
 
 @pytest.mark.parametrize("name", ["q8_0", "q4_0", "q5_0"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from saturant.frontends.common import functions, products
 from saturant.frontends.onnx.call import OnnxCall
@@ -22,6 +23,8 @@ from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import named
 from saturant.graph.ops.base import Op, require
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import product
 
 #: Each with the names of its parameters.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
@@ -29,6 +32,12 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
     "Clip": (functions.clip, "min max"),
     "Silu": (lambda x: x.then(named.Silu()), ""),
     "Tanh": (lambda x: x.apply("Tanh"), ""),
+}
+#: The attributes of `Conv`.
+CONVOLUTION: dict[str, Any] = {
+    "auto_pad": "NOTSET",
+    "group": 1,
+    **dict.fromkeys(("dilations", "kernel_shape", "pads", "strides"), INTS),
 }
 
 
@@ -38,6 +47,21 @@ def _biased(call: OnnxCall, x: Tensor, name: str = "bias") -> Tensor:
 
 def _gelu(op: Op, call: OnnxCall) -> Tensor:
     return _biased(call, call.x).then(op)
+
+
+def _product_gelu(call: OnnxCall) -> Tensor:
+    return _biased(call, products.matmul(*call.inputs[:2])).then(named.GeluTanh())
+
+
+def _softmax(call: OnnxCall) -> Tensor:
+    """Each row of the bias serves a run of the rows, or else the rows take them in turn."""
+    x, bias = call.inputs
+    axis = x.axis(call["axis"])
+    rows, width = product(x.shape[:axis]), product(x.shape[axis:])
+    bias = layout.reshape(bias, (-1, width))
+    in_turn = call.choose("is_inner_broadcast", {0: True, 1: False})
+    bias = layout.repeat(bias, 0, ar.floordiv(rows, bias.shape[0]), whole=in_turn)
+    return (x + bias.reshape(x.shape)).then(named.Softmax(tuple(range(axis, x.rank))))
 
 
 def _activated(call: OnnxCall, x: Tensor, parameters: Callable[[str], Sequence[float]]) -> Tensor:
@@ -91,6 +115,16 @@ OPERATORS = [
     define("BiasGelu", "A bias", partial(_gelu, named.Gelu())),
     define("FastGelu", "X bias?", partial(_gelu, named.GeluTanh())),
     define("Gelu", "X", partial(_gelu, named.Gelu())),
+    define("GemmFastGelu", "X W bias?", _product_gelu),
+    define(
+        "BiasSoftmax",
+        "data bias",
+        _softmax,
+        required="is_inner_broadcast",
+        axis=1,
+        is_inner_broadcast=INT,
+    ),
+    define("TransposeMatMul", "A B", _matmul, alpha=1.0, transA=0, transB=0),
     define("QuickGelu", "X", elementwise.CONVERTERS["Swish"], alpha=1.702),
     define(
         "FusedConv",
@@ -98,12 +132,7 @@ OPERATORS = [
         _conv,
         activation=STRING,
         activation_params=FLOATS,
-        auto_pad="NOTSET",
-        dilations=INTS,
-        group=1,
-        kernel_shape=INTS,
-        pads=INTS,
-        strides=INTS,
+        **CONVOLUTION,
     ),
     define(
         "FusedGemm",

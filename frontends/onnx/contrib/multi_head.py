@@ -6,20 +6,25 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from saturant.frontends.common import products
 from saturant.frontends.onnx.call import OnnxCall
 from saturant.frontends.onnx.contrib.signatures import INT, INTS, define
 from saturant.frontends.onnx.operators import quantised
 from saturant.graph.definitions.attention import causal_mask
+from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
+from saturant.graph.ops.core import Gather
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 
 #: Between [batch, tokens, heads, size] and [batch, heads, tokens, size].
 SWAP = (0, 2, 1, 3)
+_MAX_DISTANCE = 1 << 20
 
 
 def scale_of(call: OnnxCall, size: Size) -> float:
@@ -134,10 +139,40 @@ def _multi_head(call: OnnxCall) -> list[Tensor]:
     return [_attended(call, q, k, v, before, call.optional("key_padding_mask")), k, v]
 
 
+def _relative_bias(call: OnnxCall) -> Tensor:
+    """T5's: near distances have a bucket each, and farther ones share ever wider buckets."""
+    table, builder = call.x, call.builder
+    require(table.rank == 2, "its 'bias_table' is not a matrix")
+    (buckets, heads), farthest = table.shape, call["max_distance"]
+    lengths = [n for name in ("query_length", "key_length") for n in call.lengths(name) or ()]
+    require(len(lengths) == 2, "its lengths are not one number each")
+    ahead = layout.diagonal_offsets(builder, *layout.checked_shape(builder, lengths))
+    is_both = call.choose("is_bidirectional", {0: False, 1: True})
+    side = ar.floordiv(buckets, 1 + is_both)
+    if not isinstance(side, int) or not 0 < (near := side // 2) < farthest < _MAX_DISTANCE:
+        raise ModelError(f"{buckets} buckets with max_distance={farthest} are not supported")
+    # A table, since distances lie on the buckets' very edges. It rounds as PyTorch's does.
+    shares = np.log(np.arange(near, farthest + 1, dtype="f") / near) / math.log(farthest / near)
+    far = np.minimum((shares * (side - near)).astype(np.int64) + near, side - 1)
+    distance = (abs(ahead) if is_both else (-ahead).apply("Max", 0)).apply("Min", farthest)
+    bucket = call.constant(np.r_[:near, far].astype(np.int64)).then(Gather(0), distance)
+    bucket = where(ahead > 0, bucket + side, bucket) if is_both else bucket
+    # Whatever its shape says, the table holds all of one head's buckets and then the next one's.
+    return layout.at_least(table.reshape((heads, buckets)).then(Gather(1), bucket), 4)
+
+
 _SHARED: dict[str, Any] = {"mask_filter_value": -10000.0, "scale": 0.0, "unidirectional": 0}
 _PROJECTED = {**_SHARED, "do_rotary": 0, "past_present_share_buffer": 0}
 
 OPERATORS = [
+    define(
+        "RelativePositionBias",
+        "bias_table query_length:U key_length:U",
+        _relative_bias,
+        required="max_distance",
+        is_bidirectional=0,
+        max_distance=INT,
+    ),
     define(
         "Attention",
         "input weights bias? mask_index? past? attention_bias? past_sequence_length? -> Y present?",

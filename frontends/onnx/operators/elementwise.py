@@ -58,8 +58,7 @@ def _cast(call: OnnxCall, type: DType | narrow.Format) -> Tensor:
     return narrow.convert(call.x, type, call["saturate"] != 0, mode)
 
 
-def _bit_cast(call: OnnxCall) -> Tensor:
-    x, dtype = call.x, dtype_of(call["to"])
+def bit_cast(x: Tensor, dtype: DType) -> Tensor:
     require(x.dtype.bytes == dtype.bytes, f"{x.dtype.value} and {dtype.value} differ in width")
     if dtype is x.dtype or {x.dtype, dtype} <= INTEGERS | BOOLS:
         return x.cast(dtype)
@@ -119,7 +118,7 @@ CONVERTERS: dict[str, Converter] = {
     **{name: functools.partial(_activate, *row) for name, row in ACTIVATIONS.items()},
     **{name: functools.partial(_apply, name) for name in _SAME_NAME.split()},
     **{op.name: functools.partial(_apply, op) for op in (Acosh(), Asinh(), Atanh())},
-    "BitCast": _bit_cast,
+    "BitCast": lambda call: bit_cast(call.x, dtype_of(call["to"])),
     "BitShift": lambda call: _apply(call.choose("direction", _SHIFTS), call),
     "Cast": lambda call: _cast(call, type_named(call["to"])),
     "CastLike": lambda call: _cast(call, narrow.type_of(call.inputs[1])),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from saturant.frontends.common import gathers
+import numpy as np
+
+from saturant.frontends.common import fold, gathers
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.graph.definitions.moves import Trilu, pad
 from saturant.graph.dtypes import INTEGERS, DType
@@ -15,6 +17,8 @@ from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product
 
 _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
+#: Of a `TfIdfVectorizer`, which has nodes for each gap and a table of its columns.
+_MAX_SKIPS, _MAX_COLUMNS = 64, 1 << 24
 
 
 def _slice(call: OnnxCall) -> Tensor:
@@ -109,6 +113,39 @@ def _one_hot(call: OnnxCall) -> Tensor:
     return where(wanted.apply("Equal", iota(call.builder, size, indices.rank - axis)), on, off)
 
 
+def _occurrences(x: Tensor, grams: Tensor, skips: int) -> Tensor:
+    """How often each row of `grams` is in each row of x, with so many tokens between its own."""
+    (_, length), span = grams.shape, (grams.shape[1] - 1) * (skips + 1)
+    starts = iota(x.builder, ar.maximum(x.shape[1] - span, 0), 1)
+    runs = x.then(core.Gather(1), starts + iota(x.builder, length) * (skips + 1))
+    is_found = fold.collapse("And", layout.unsqueeze(runs, [2]).apply("Equal", grams), (3,))
+    return fold.collapse("Add", is_found.cast(DType.f32), (1,))
+
+
+def _count_ngrams(call: OnnxCall) -> Tensor:
+    """Each n-gram of the pool is compared with each run of tokens."""
+    x, pool, columns = call.x, np.array(call["pool_int64s"] or (), np.int64), call["ngram_indexes"]
+    require(x.dtype in INTEGERS and x.rank in (1, 2), "takes a vector or a matrix of integers")
+    rows, least, most = layout.at_least(x, 2), call["min_gram_length"], call["max_gram_length"]
+    require(0 <= (skips := call["max_skip_count"]) <= _MAX_SKIPS, "it skips too many tokens")
+    counts = []
+    for length, part in enumerate(np.split(pool, call["ngram_counts"])[1:], 1):
+        require(part.size % length == 0, f"its pool has a broken {length}-gram")
+        grams = call.constant(part.reshape(-1, length))
+        gaps = range(1 + skips * (length > 1)) if least <= length <= most else ()
+        none = scalar(call.builder, 0, DType.f32).broadcast((rows.shape[0], grams.shape[0]))
+        counts.append(sum((_occurrences(rows.cast(DType.i64), grams, n) for n in gaps), none))
+    found = layout.concat(counts, 1).resize(1, len(columns))
+    fits = len(set(columns)) == len(columns) and 0 <= min(columns, default=-1) <= max(columns)
+    require(fits and max(columns) < _MAX_COLUMNS, "its 'ngram_indexes' repeat or are out of range")
+    sources = np.full(max(columns) + 1, len(columns))
+    sources[columns] = range(len(columns))
+    y = layout.pad_constant(found, 1, (0, 1), (0, 0)).then(core.Gather(1), call.constant(sources))
+    weights = call.constant(np.array(call["weights"] or 1, np.float32)).broadcast(y.shape)
+    y = call.choose("mode", {"TF": y, "IDF": y.apply("Min", 1) * weights, "TFIDF": y * weights})
+    return y if x.rank == 2 else layout.squeeze(y, [0])
+
+
 def _trilu(call: OnnxCall) -> Tensor:
     diagonal = (
         scalar(call.builder, 0, DType.i64) if (k := call.optional("k")) is None else single(k)
@@ -152,5 +189,6 @@ CONVERTERS: dict[str, Converter] = {
     "Slice": _slice,
     "Split": _split,
     "TensorScatter": _tensor_scatter,
+    "TfIdfVectorizer": _count_ngrams,
     "Trilu": _trilu,
 }

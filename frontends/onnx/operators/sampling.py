@@ -5,6 +5,7 @@ from __future__ import annotations
 from saturant.frontends.common import fold, functions, gathers, products
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.frontends.onnx.operators.resize import saturated
 from saturant.frontends.onnx.operators.windows import declared_sweeps, filters_of
 from saturant.graph.definitions.grids import (
     NEIGHBOURS,
@@ -29,7 +30,10 @@ def _grid_sample(call: OnnxCall) -> Tensor:
         call.choose("padding_mode", {x: x for x in PADDINGS}),
     )
     coordinates = "align_corners" if call["align_corners"] else "half_pixel"
-    return call.x.then(GridSample(mode, padding, coordinates), call.inputs[1])
+    (x, grid), sample = call.inputs, GridSample(mode, padding, coordinates)
+    if x.dtype in INTEGERS and mode != "nearest":
+        return saturated(x.cast(DType.f64).then(sample, grid), x.dtype)
+    return x.then(sample, grid)
 
 
 def _deform_conv(call: OnnxCall) -> Tensor:
@@ -95,8 +99,34 @@ def _roi_align(call: OnnxCall) -> Tensor:
     return layout.move_axes(y, [-1], [1])
 
 
+def _max_roi_pool(call: OnnxCall) -> Tensor:
+    """The points are [regions, rows, columns, places down, places across]. An empty bin gives 0."""
+    (x, rois), bins = call.inputs, call["pooled_shape"]
+    fits = (x.rank, rois.rank) == (4, 2) and x.dtype in FLOATS and rois.dtype is x.dtype
+    require(fits, "takes images and a matrix of regions")
+    require(len(bins) == 2 and min(bins) > 0, "its 'pooled_shape' is not two positive sizes")
+    images, *corners = (layout.trailed(column, 4) for column in layout.unstack(rois, 1, 5))
+    scaled = (corner * call["spatial_scale"] for corner in corners)
+    left, top, right, bottom = ((at + at.apply("Sign") * 0.5).cast(DType.i64) for at in scaled)
+    positions, inside = [gathers.checked(images.cast(DType.i64), x.shape[0])], []
+    for axis, (start, end) in enumerate(((top, bottom), (left, right))):
+        step = (end - start + 1).apply("Max", 1).cast(x.dtype) / bins[axis]
+        place, size = iota(call.builder, bins[axis], 3 - axis).cast(x.dtype), x.shape[2 + axis]
+        edges = (place * step).apply("Floor"), ((place + 1) * step).apply("Ceil")
+        first, stop = (functions.clip(edge.cast(DType.i64) + start, 0, size) for edge in edges)
+        widest = single(fold.reduce("Max", stop - first, stop.axes(None))).apply("Max", 1)
+        at = first + iota(call.builder, call.builder.count(widest.node, 2), 1 - axis)
+        positions.append(at.apply("Min", size - 1))
+        inside.append(at < stop)
+    is_inside = layout.unsqueeze(inside[0] & inside[1], [-1])
+    values = layout.gather_points(layout.move_axes(x, [1], [-1]), 0, positions)
+    y = over_neighbours("Max", where(is_inside, values, -float("inf")), 2)
+    return layout.move_axes(where(over_neighbours("Or", is_inside, 2), y, 0), [-1], [1])
+
+
 CONVERTERS: dict[str, Converter] = {
     "DeformConv": _deform_conv,
     "GridSample": _grid_sample,
+    "MaxRoiPool": _max_roi_pool,
     "RoiAlign": _roi_align,
 }

@@ -12,7 +12,6 @@ from saturant.frontends.onnx.call import Converter, OnnxCall
 from saturant.graph.definitions.norms import LRN
 from saturant.graph.definitions.windows import LpPool, MaxPool
 from saturant.graph.dtypes import FLOATS, NUMBERS, Scalar
-from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core
@@ -48,13 +47,13 @@ def _listed(call: OnnxCall, sizes: Sequence[int]) -> list[Sweep]:
     return list(map(Sweep, sizes, *steps, pads, pads[len(sizes) :]))
 
 
-def _sweeps(call: OnnxCall, sizes: Sequence[int]) -> list[Sweep]:
+def _sweeps(call: OnnxCall, x: Tensor, sizes: Sequence[int]) -> list[Sweep]:
     sweeps, more_after = declared_sweeps(call, sizes), call.choose("auto_pad", _AUTO_PADS)
     if more_after is None:
         return sweeps
     return [
         s.padded_by(ar.maximum(s.reach(ar.ceildiv(n, s.stride)) - n, 0), more_after=more_after)
-        for n, s in zip(call.x.shape[2:], sweeps, strict=True)
+        for n, s in zip(x.shape[2:], sweeps, strict=True)
     ]
 
 
@@ -79,7 +78,7 @@ def _biased(call: OnnxCall, y: Tensor) -> Tensor:
 def convolved(call: OnnxCall, x: Tensor, weights: Tensor) -> Tensor:
     """By the node's attributes, with its bias."""
     weights, sizes, groups = filters_of(call, weights)
-    return _biased(call, windows.convolve(x, weights, _sweeps(call, sizes), groups))
+    return _biased(call, windows.convolve(x, weights, _sweeps(call, x, sizes), groups))
 
 
 def _conv_transpose(call: OnnxCall) -> Tensor:
@@ -100,7 +99,7 @@ def _conv_transpose(call: OnnxCall) -> Tensor:
 
 def _pool_sweeps(call: OnnxCall) -> tuple[Sweeps, Sweeps]:
     """The sweeps, and the same without the padding that `ceil_mode` adds."""
-    sweeps = _sweeps(call, call["kernel_shape"])
+    sweeps = _sweeps(call, call.x, call["kernel_shape"])
     if not call["ceil_mode"] or call["auto_pad"] != "NOTSET":
         return sweeps, sweeps
     return list(map(Sweep.rounded_up, sweeps, call.x.shape[2:])), sweeps
@@ -169,13 +168,8 @@ def averaged(call: OnnxCall, x: Tensor) -> Tensor:
     sweeps, counted = _pool_sweeps(call)
     if not call["count_include_pad"]:
         return windows.average(x, sweeps, None)
-    if any(
-        s.dilation > 1 and not ar.at_most(s.after, c.after)
-        for s, c in zip(sweeps, counted, strict=True)
-    ):
-        # The standard's reference counts what `ceil_mode` adds here, and onnxruntime does not.
-        raise ModelError("count_include_pad with both ceil_mode and dilations is not supported")
-    return windows.average(x, sweeps, counted)
+    # With dilations the standard counts what `ceil_mode` adds, though onnxruntime does not.
+    return windows.average(x, sweeps, sweeps if any(s.dilation > 1 for s in sweeps) else counted)
 
 
 def _global_lp_pool(call: OnnxCall) -> Tensor:

@@ -35,6 +35,7 @@ def reference(model, folder, **options):
         ("qwen2", {"format": "BF16"}),
         *(("llama", {"format": x}) for x in ("Q8_0", "Q4_0", "Q5_0")),
         *(("llama", {"format": x, "width": 256, "size": 64}) for x in ("Q4_K", "Q5_K", "Q6_K")),
+        *(("llama", {"format": x}) for x in ("Q5_1", "MXFP4")),
     ],
 )
 def test_networks_agree_with_numpy(tmp_path, architecture, options):

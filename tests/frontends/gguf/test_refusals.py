@@ -75,7 +75,7 @@ def test_kinds_of_file(tmp_path, key, value, problem):
         ("blk.0.attn_q.bias", np.ones(1, "f4"), r"'blk.0.attn_q.bias' has the shape \[1\]"),
         ("rope_freqs.weight", np.zeros(4, "f4"), "'rope_freqs.weight' must be positive"),
         ("output_norm.weight", np.ones(32, "i4"), "'output_norm.weight' has the format I32"),
-        ("output.weight", encoded(np.ones((40, 32), "f4"), "MXFP4", None), "format MXFP4"),
+        ("output.weight", encoded(np.ones((40, 32), "f4"), "Q4_1", None), "format Q4_1"),
     ],
 )
 def test_tensors(tmp_path, name, stored, problem):

@@ -7,6 +7,7 @@ lists in `verdicts/` up to date with the cases that it ran.
 import functools
 import re
 import sys
+import tomllib
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -19,19 +20,16 @@ from onnx.backend.test.runner import Runner
 import saturant as st
 from saturant import onnx_backend
 
+VERDICTS = Path(__file__).with_name("verdicts")
 REFUSAL = re.compile("(is|are) not supported|unsupported operators")
 
 #: The passing cases are listed too, so that a case which a later `onnx` adds is in no list.
-LISTS = {x: Path(__file__).with_name("verdicts") / f"{x}.txt" for x in ("passed", "refused")}
+LISTS = {x: VERDICTS / f"{x}.txt" for x in ("passed", "excused", "refused")}
 
-#: This case expects a float16 softmax that rounds at each step. One that rounds once, as
-#: onnxruntime's does too, is two units in the last place off. It is judged by these relative
-#: and absolute tolerances, and the tally counts it apart.
+#: The cases that are excused from their own test, for reasons that `verdicts/reasons.toml` gives.
+#: These are judged by other relative and absolute tolerances, and the random ones by their types.
 NEAR = {"test_attention_4d_causal_fp16_expanded": (2**-9, 1e-7)}
-#: These expect NumPy's rounding error, 1.9e-7, where the result is 0.
 NEAR |= dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), (1e-3, 1e-6))
-
-#: These expect what NumPy's generator draws, so only the types of their results are compared.
 RANDOM = re.compile("test_bernoulli|test_training_dropout(?!_zero)")
 
 
@@ -60,6 +58,12 @@ def recorded():
     return {name: verdict for verdict, path in LISTS.items() for name in path.read_text().split()}
 
 
+def reasons():
+    """Why a numeric case does not pass, by its name."""
+    groups = tomllib.loads((VERDICTS / "reasons.toml").read_text())["group"]
+    return {name: group["reason"] for group in groups for name in group["cases"]}
+
+
 def judge(case, target):
     """A verdict and its cause. A wrong answer or a crash has the verdict "FAILED"."""
     rtol, atol = NEAR.get(case.name, (case.rtol, case.atol))
@@ -77,7 +81,7 @@ def judge(case, target):
         if isinstance(error, st.ModelError) and REFUSAL.search(str(error)):
             return "refused", str(error)
         return "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())}"
-    return "passed", "near, but outside its tolerance" if case.name in NEAR else ""
+    return "excused" if case.name in NEAR or RANDOM.match(case.name) else "passed", ""
 
 
 def main(target="reference", pattern=""):
@@ -86,8 +90,7 @@ def main(target="reference", pattern=""):
         verdict, cause = judge(case, target)
         if verdict in LISTS:
             verdicts[case.name] = verdict
-        if cause:
-            verdict = "near" if verdict == "passed" else verdict
+        if verdict != "passed":
             print(verdict, case.name, cause[:400], flush=True)
         tally["numeric" if is_numeric(case) else "other", verdict] += 1
     for (kind, verdict), count in sorted(tally.items()):

@@ -1,8 +1,8 @@
-"""The node tests that ship with `onnx`: each passes or is refused, as `verdicts/` lists it."""
+"""The node tests that ship with `onnx`: each has the verdict that `verdicts/` lists."""
 
 import pytest
 
-from tests.frontends.onnx.conformance import LISTS, cases, judge, recorded
+from tests.frontends.onnx.conformance import LISTS, cases, is_numeric, judge, reasons, recorded
 
 PIECES = 16
 HINT = "if a change is meant, run `python -m tests.frontends.onnx.conformance`"
@@ -41,8 +41,27 @@ def test_all_on_the_cpu(piece):
 
 
 def test_a_changed_verdict_is_named_and_an_unlisted_case_is_not():
-    chosen = [case for case in cases() if case.name in ("test_abs", "test_adam")]
+    chosen = [case for case in cases() if case.name in ("test_abs", "test_string_concat")]
     assert not surprises(chosen, "reference", {})
-    first, second = surprises(chosen, "reference", {"test_abs": "refused", "test_adam": "passed"})
+    wrong = {"test_abs": "refused", "test_string_concat": "passed"}
+    first, second = surprises(chosen, "reference", wrong)
     assert first.startswith("test_abs: refused -> passed")
-    assert second.startswith("test_adam: passed -> refused unsupported operators")
+    assert second.startswith("test_string_concat: passed -> refused unsupported operators")
+
+
+def test_each_numeric_case_passes_or_has_a_reason():
+    verdicts, known = recorded(), {case.name: case for case in cases()}
+    others = {x for x in known if is_numeric(known[x]) and verdicts.get(x, "passed") != "passed"}
+    assert others == {name for name, reason in reasons().items() if reason and name in known}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("test_ai_onnx_ml_binarizer", "ai.onnx.ml is out of scope"),
+        ("test_string_concat", "strings are out of scope"),
+        ("test_equal_string", "strings are out of scope"),
+    ],
+)
+def test_a_refusal_says_what_is_out_of_scope(name, cause):
+    assert cause in judge(next(case for case in cases() if case.name == name), "reference")[1]

@@ -25,6 +25,14 @@ CASES = [
     ),
     ("y = RoiAlign<output_height = 2, output_width = 3>(x, rois, images)", *ROIS),
     ("y = RoiAlign<sampling_ratio = 2, spatial_scale = 0.5>(x, rois, images)", *ROIS),
+    *(
+        (
+            f"y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = {scale}>(x, rois)",
+            "float[n, c, h, w] x, float[r, 5] rois",
+            [IMAGES, np.float32([[1, 0, 1, 8, 6], [0, -3, 2.5, 3, 12], [1, 30, 4, 4.5, 5]])],
+        )
+        for scale in (1.0, 0.3)
+    ),
     (
         f"{LIMITS} y = NonMaxSuppression(boxes, scores, most, overlap)",
         "float[n, b, 4] boxes, float[n, c, b] scores",

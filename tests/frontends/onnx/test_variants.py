@@ -65,6 +65,28 @@ def test_a_placeholder_is_no_promise_that_sizes_are_equal(name):
     assert_same(st.compile(built, target="reference")(x := normal(2, 3)), x.T)
 
 
+def test_a_session_lets_axes_of_one_name_differ(compiles):
+    """Optimum gives its merged decoders an empty cache for the branch that they do not take."""
+    branches = [
+        f"{x}_branch = g () => (float[n] z) {{ z = {y} }}"
+        for x, y in (("then", "Add(x, past)"), ("else", "Neg(x)"))
+    ]
+    built = model("float[n] x, float[n] past, bool[1] flag", f"y = If<{', '.join(branches)}>(flag)")
+    served, x = session(built), normal(3)
+    for past, flag in (
+        (normal(3), True),
+        (normal(0), False),
+        (normal(5), False),
+        (normal(1), True),
+    ):
+        assert_agrees(served, built, {"x": x, "past": past, "flag": np.array([flag])})
+    assert compiles[-2:] == [["n", "past.0"], ["n"]]
+    with pytest.raises(st.InputError, match=r"needs n == 'past.0', but they are 3 and 2"):
+        served.run(None, {"x": x, "past": normal(2), "flag": np.array([True])})
+    with pytest.raises(st.InputError, match="'past' must have size n"):
+        served.program(x, normal(0), np.array([False]))
+
+
 def test_a_squeeze_with_no_axes(compiles):
     built = model("float[b, 4, 1, 1] x", "y = Squeeze(x)")
     program = st.compile(built, target="reference")

@@ -14,7 +14,6 @@ from tests.frontends.running import assert_same, run
 WEIGHTS = {"w": (6, 4, 3, 2), "halves": (4, 2, 2, 3), "singles": (4, 1, 3, 3), "bias": (6,)}
 SHAPES = ((1, 4, 7, 8), (2, 4, 10, 5), (1, 4, 6, 13))
 POOL = "kernel_shape = [3, 2], strides = [2, 3]"
-DISPUTED = f"{POOL}, dilations = [2, 2], ceil_mode = 1, count_include_pad = 1"
 
 
 def scaled(attributes, rows, columns):
@@ -90,13 +89,11 @@ def test_against_onnxruntime(body):
         ("y = ConvTranspose<group = 3>(x, halves)", "3 groups do not divide 4 channels"),
         ("y = MaxPool<kernel_shape = [2]>(x)", "does not fit rank 4"),
         ("y = MaxPool<kernel_shape = [2, 0]>(x)", "at least 1"),
-        (f"y = AveragePool<{DISPUTED}>(x)", "both ceil_mode and dilations is not supported"),
         (f"y = AveragePool<{POOL}, dilations = [1, {2**62}]>(x)", "'dilations' must be below"),
         (f"b = Cast<to = 9>(x) y = MaxPool<{POOL}>(b)", "takes numbers"),
         ("y = Resize(x)", "either 4 sizes or as many scales"),
         (scaled('mode = "area"', 1.0, 1.0), "mode='area' is not supported"),
         (scaled('mode = "linear"', -1.0, 1.0), "out of range"),
-        (sized('mode = "linear", antialias = 1'), "antialias with a symbolic scale"),
     ],
 )
 def test_bad_nodes_are_refused(body, cause):

@@ -259,16 +259,22 @@ def test_a_session_decodes_as_onnxruntime_does(target, compiled):
         feeds |= {"input_ids": logits[:, -1:].argmax(2), "attention_mask": mask_of([total] * 2)}
 
 
-def test_a_session_says_what_to_do_about_a_padded_past(compiled):
-    session = compiled("reference").session(
-        {"present.key": "past.key", "present.value": "past.value"}
-    )
-    prompt = decoder_feeds("padded prompt")
-    ids = prompt["input_ids"]
-    session(ids, prompt["attention_mask"])
-    with pytest.raises(st.InputError, match=r"is padded.*call the program itself"):
-        session(input_ids=ids[:, :1])
-    assert session.length == ids.shape[1]
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_session_decodes_a_padded_batch(target, compiled):
+    session = compiled(target).session({"present.key": "past.key", "present.value": "past.value"})
+    feeds, theirs = decoder_feeds("padded prompt"), oracle(decoder())
+    given = {name: feeds[name] for name in ("input_ids", "attention_mask")}
+    for _ in range(4):
+        logits, feeds["past.key"], feeds["past.value"] = theirs.run(None, feeds)
+        assert_same(session(**given), logits, atol=1e-4)
+        assert session.length == feeds["attention_mask"].shape[1]
+        given = {"input_ids": logits[:, -1:].argmax(2)}
+        feeds |= given | {
+            "attention_mask": np.pad(feeds["attention_mask"], ((0, 0), (0, 1)), "maximum")
+        }
+    with pytest.raises(st.InputError, match="index 1000"):
+        session(input_ids=np.full((2, 1), 1000))
+    assert session.length == feeds["attention_mask"].shape[1] - 1
 
 
 def test_an_inference_session_serves_each_kind_of_call():
