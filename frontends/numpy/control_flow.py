@@ -25,13 +25,11 @@ from saturant.graph.errors import InputError, ModelError
 from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Size, format_shape, product
-from saturant.graph.tasks.control_flow import If, Loop
+from saturant.graph.tasks.control_flow import UNBOUNDED, If, Loop
 from saturant.graph.types import TensorType
 
 #: The guess at a size that only running a branch can tell.
 _TYPICAL = 128
-#: The trip count of a loop that only its condition ends.
-_ENDLESS = 2**63 - 1
 
 
 def cond(
@@ -123,7 +121,7 @@ def while_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state:
             break
     enters = _asked(scope, goes_on, _filled(scope, state, kinds, firsts, True))
     with scope.operation("while_loop"):
-        trips = where(enters, scalar(scope.builder, _ENDLESS, DType.i64), 0)
+        trips = where(enters, scalar(scope.builder, UNBOUNDED, DType.i64), 0)
         nodes = [x.node for x in (trips, *firsts)]
         outputs = [*((f"output{at}", x) for at, x in enumerate(nexts)), ("condition", flag)]
         task = Loop((closure.close("body", outputs, nodes),), len(firsts), 0, 0, True, False)

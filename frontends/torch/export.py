@@ -17,6 +17,7 @@ import torch
 from torch.fx.experimental import _config
 from torch.utils import _pytree as pytree
 
+from saturant.frontends.torch import recurrent_twins
 from saturant.frontends.torch.shape_env import Branch, watching
 from saturant.graph.errors import InputError, ModelError
 
@@ -76,6 +77,7 @@ def quietly() -> Iterator[None]:
     """Without the warnings that PyTorch's tracing gives about its own use of itself."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", r"The tensor attributes? \S*\._flat_weights")
         yield
 
 
@@ -149,7 +151,9 @@ def export(
     slice's bound. Some code needs it to.
     """
     setting = _config.patch(backed_size_oblivious=oblivious)
-    with quietly(), _unlogged(), exportable(), watching() as branches, setting:
+    is_recurrent = any(isinstance(x, torch.nn.RNNBase) for x in module.modules())
+    layers = _Swap(recurrent_twins.twins()[1]) if is_recurrent else nullcontext()
+    with quietly(), _unlogged(), exportable(), layers, watching() as branches, setting:
         program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     return Exported(program, branches, True)
 

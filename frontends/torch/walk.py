@@ -40,7 +40,7 @@ _INTEGER_TYPES = frozenset({"int", "List[int]", "Optional[int]", "Optional[List[
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 #: For the operators that only wrap a graph, the position of that graph. Its operands follow.
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
-HIGHER_ORDER = frozenset({"cond", *_WRAPPERS})
+HIGHER_ORDER = frozenset({"cond", "map_impl", "scan", "while_loop", *_WRAPPERS})
 
 
 def operator_name(node: Any) -> str:
@@ -96,7 +96,7 @@ class Walk:
     kept: list[int]
     """The counts that are computed for the checks on them."""
     depth: int = 0
-    """How many branches the graph is in."""
+    """How many regions the graph is in."""
 
     def _branch(self, builder: Builder, module: Any, operands: Sequence[Any]) -> list[Any]:
         inner = replace(self, builder=builder, symbols={}, kept=[], depth=self.depth + 1)
@@ -131,7 +131,8 @@ class Walk:
                     values[owners.get(target, target)] = value
                 if mutation.returns_operand(node):
                     owners[node] = owners.get(node.args[0], node.args[0])
-        return list(read(graph.output_node().args[0] if roots is None else roots))
+        found = read(graph.output_node().args[0] if roots is None else roots)
+        return list(found) if isinstance(found, list | tuple) else [found]
 
     def _step(self, call: AtenCall, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
         """A node's value, and the new values of the arguments that it writes."""
@@ -162,6 +163,11 @@ class Walk:
             return control_flow.cond(
                 self.builder, self.depth, self.symbols, self._branch, node.meta["val"], args
             )
+        if name == "while_loop":
+            return control_flow.while_loop(self.builder, self.depth, self._branch, args)
+        if name in ("scan", "map_impl"):
+            given = args if name == "scan" else (args[0], [], *args[1:])
+            return control_flow.scan(self.builder, self.depth, self._branch, given)
         if name in _WRAPPERS:
             require(name != "wrap_with_autocast" or not args[2], "autocast is not supported")
             return self.run(args[_WRAPPERS[name]], args[_WRAPPERS[name] + 1 :])

@@ -21,6 +21,9 @@ from saturant.graph.ops.lists import At, Host, Task
 from saturant.graph.sizes.expr import Shape, evaluate_shape, format_shape, symbol_name, symbols_of
 from saturant.graph.sizes.valuation import Valuation
 
+#: The trip count of a loop that has none.
+UNBOUNDED = 2**63 - 1
+
 
 class Runner(Protocol):
     def run(self, arrays: Sequence[Array], /) -> Sequence[Array]:

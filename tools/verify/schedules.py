@@ -22,6 +22,7 @@ from saturant.graph.sizes.arithmetic import substitute
 from saturant.graph.sizes.expr import CALLS, Atom, Axis, Lookup, Shape, Size, axes_of, terms_of
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.valuation import Latest, Valuation
+from saturant.graph.tasks.control_flow import with_passed
 from saturant.lowering.ir import CallPhase, LoopBody, Read, ReducePhase, Routine, Slot, Store
 from saturant.lowering.kernels.lines import ScatterPhase
 
@@ -86,6 +87,9 @@ class _Accesses:
                     self.readers[tensor].append(_Use(number, None))
                 for tensor in results[launch.host]:
                     self.writers[tensor].append(_Use(number, None))
+        for result, uses in [(x, list(uses)) for x, uses in self.readers.items()]:
+            for operand in with_passed(plan.graph, [result])[1:]:
+                self.readers[operand] += uses
 
     def of(self, tensor: int) -> list[_Use]:
         return [*self.writers.get(tensor, ()), *self.readers.get(tensor, ())]

@@ -8,7 +8,7 @@ from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.items import Items
-from saturant.frontends.onnx.operators.loops import UNBOUNDED, Form, run_loop
+from saturant.frontends.onnx.operators.loops import Form, run_loop
 from saturant.frontends.onnx.operators.mapping import for_each_entry
 from saturant.frontends.onnx.operators.passages import Passage, names_of
 from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
@@ -94,7 +94,9 @@ def _loop(call: OnnxCall) -> list[Value]:
     require(not any(isinstance(x, Items) for x in call.values[:2]), "a sequence controls it")
     limit, flag = call.optional("M"), call.optional("cond")
     require(limit is None or limit.dtype is DType.i64, "its trip count is not an int64")
-    trips = scalar(call.builder, UNBOUNDED, DType.i64) if limit is None else single(limit)
+    trips = (
+        scalar(call.builder, control_flow.UNBOUNDED, DType.i64) if limit is None else single(limit)
+    )
     if flag is not None and _constant(call, flag := condition(flag)) != 1:
         trips = where(flag, trips, 0)
     return run_loop(call, Form(trips, [x for x in call.values[2:] if x is not None], [], True))

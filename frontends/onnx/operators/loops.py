@@ -27,9 +27,6 @@ from saturant.graph.sizes.expr import Size, format_shape, symbols_of
 from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType
 
-#: The trip count of a loop that has none.
-UNBOUNDED = 2**63 - 1
-
 #: Each carried tensor's sizes in outer terms. One that varies is None.
 Shapes = list[tuple[Size | None, ...]]
 
@@ -252,7 +249,10 @@ def _run(call: OnnxCall, form: Form, iterations: Sequence[Iteration]) -> list[Te
     stops = any(iteration.flag for iteration in iterations)
     known = call.host.value(form.trips)
     limit: Size | None = None if known is None else ar.maximum(known.item(), 0)
-    require(stops or limit != UNBOUNDED, "it never ends: it has no trip count, and never stops")
+    require(
+        stops or limit != control_flow.UNBOUNDED,
+        "it never ends: it has no trip count, and never stops",
+    )
     finals: Shapes = [x.shape for x in form.carried]
     slices = _slices(last)
     for iteration in iterations:

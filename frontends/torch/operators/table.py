@@ -6,6 +6,7 @@ import re
 from functools import cache
 from typing import Any
 
+from saturant.frontends.torch import recurrent_twins
 from saturant.frontends.torch.call import Converter
 from saturant.frontends.torch.export import TWINS
 from saturant.frontends.torch.operators import (
@@ -15,6 +16,7 @@ from saturant.frontends.torch.operators import (
     indexing,
     networks,
     ordering,
+    recurrent,
     reductions,
     resampling,
     shapes,
@@ -29,6 +31,7 @@ _ATEN = (
     indexing,
     networks,
     ordering,
+    recurrent,
     reductions,
     resampling,
     shapes,
@@ -41,6 +44,7 @@ CONVERTERS: dict[str, dict[str, Converter]] = {
     "aten": {name: f for module in _ATEN for name, f in module.CONVERTERS.items()},
     "fbgemm": fbgemm.CONVERTERS,
     TWINS: fbgemm.CONVERTERS,
+    recurrent_twins.NAMESPACE: recurrent.CONVERTERS,
     "saturant": sparse.CONVERTERS,
 }
 
