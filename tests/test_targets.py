@@ -161,6 +161,18 @@ def test_a_target_agrees_with_the_reference(compile_for, name):
         assert_same(actual, expected, rtol=1e-5, atol=1e-5 * scale)
 
 
+@pytest.mark.slow
+def test_a_target_sorts_and_scatters(compile_for):
+    def ordered(x, y, i):
+        return np.sort(x), np.argsort(x)[:, :9], np.argsort(y), np.sort(i), np.bincount(i)
+
+    arrays = normal(3, 3000), normal(700, dtype=np.float64), RANDOM.integers(50, size=900)
+    for actual, expected in zip(
+        compile_for(ordered, arrays)(*arrays), ordered(*arrays), strict=True
+    ):
+        assert_same(actual, expected)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_programs_hold_every_kind_of_kernel(kind):
     source, arrays, options = PROGRAMS[KINDS[kind]]()

@@ -60,7 +60,8 @@ class Scatter(OnLines):
 
     def evaluate(self, symbols: Symbols, x: Array, indices: Array, updates: Array) -> Any:
         require_inside(indices, x.shape[self.axis])
-        result, places = np.array(x, order="C"), list(np.indices(indices.shape, sparse=True))
+        result = np.array(x, order="C")
+        places: list[Array] = [*np.indices(indices.shape, sparse=True)]
         places[self.axis] = indices.astype(np.int64)
         if self.reduction == REPLACE:  # NumPy assigns vectors in order, whatever their strides.
             result[*(np.broadcast_to(i, indices.shape).ravel() for i in places)] = updates.ravel()

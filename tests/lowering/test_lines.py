@@ -7,11 +7,11 @@ import saturant as st
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Tensor
-from saturant.graph.ops import lines
+from saturant.graph.ops import core, lines
 from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 from tests.backends.cuda.targets import TARGET
-from tests.frontends.onnx.models import model
+from tests.frontends.onnx.models import ints, model
 
 RANDOM = np.random.default_rng(0)
 slow = pytest.mark.slow
@@ -145,3 +145,29 @@ def test_a_scatter_overwrites_a_base_that_nothing_else_needs():
     for updates, is_in_place in (("u", True), ("g", False)):
         program = scatters(nodes.format(updates).replace(" b =", " g = GatherND(a, i) b ="))
         assert any(buffer.overwrites for buffer in program.plan.buffers) == is_in_place
+
+
+@slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_bit_cast_fuses(target):
+    def write(x):
+        half = x.cast(DType.f16).then(core.BitCast("u16")) + 1
+        return [half.then(core.BitCast("f16")).cast(DType.f32).then(core.BitCast("i32"))]
+
+    program, x = compiled(write, ("f32", 99), target=target), RANDOM.random(99, "f4")
+    assert len(kernels(program)) == 1
+    same(program(x), (x.astype("f2").view("u2") + 1).view("f2").astype("f4").view("i4"))
+
+
+@slow
+def test_the_kernels_can_be_saved_and_written_as_onnx(tmp_path):
+    inputs, nodes = "float[n, 6] x, int64[n, 2] i", ints(zero=[0], one=[1], two=[2])
+    nodes += ' u = Slice(x, zero, two, one) s = ScatterElements<axis=1, reduction="add">(x, i, u)'
+    arguments = RANDOM.random((3, 6), "f4"), RANDOM.integers(6, size=(3, 2))
+    built = model(inputs, f"{nodes} y, z = TopK(s, two)")
+    wanted, plan = st.compile(built, target="reference")(*arguments), st.saturate(built).extract()
+    plan.save(tmp_path / "plan.json")
+    st.compile(tmp_path / "plan.json").save(tmp_path / "program.saturant")
+    same(st.load(tmp_path / "program.saturant")(*arguments), wanted)
+    built = model(inputs, nodes, outputs="s")
+    same(*(st.compile(x, target="reference")(*arguments) for x in (st.optimize(built), built)))

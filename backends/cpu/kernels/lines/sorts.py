@@ -208,7 +208,7 @@ class _Sorter:
         return pivot
 
     def _sampled(self, keys: Any, length: Any, count: Any, size: int) -> _Keys:
-        """The sample's places follow from the address, so no input can be made to defeat it."""
+        """The sample's places vary with the address, so no order of keys defeats it each time."""
         b, lanes = self.builder, min(size, self.lanes)
         gap, noise = b.udiv(length, I64(size)), b.add(b.ptrtoint(keys, I64), length)
         vectors = [[ir.VectorType(self.word, lanes)(None)] * self.words] * (size // lanes)
