@@ -266,7 +266,7 @@ def _operations(kernel: Kernel) -> Iterator[str]:
             case Update():
                 yield "Scatter" if step.reduction == REPLACE else f"Scatter{step.reduction}"
             case Ordered():
-                yield "ArgSort" if step.gives_positions else "Sort"
+                yield "ArgSort" if step.gives_positions else "Sorted"
             case Bisect():
                 yield "Search"
             case Running():

@@ -154,7 +154,7 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             return node(bytes_read=result.bytes, scattered=scattered, constant_bytes=weights)
         case lines.Scatter():
             return moving(launches=1, scattered=lone_updates(op, operands[-1]))
-        case core.Concat() | mixes.Mix() | lines.Sort():
+        case core.Concat() | mixes.Mix() | lines.Sorted():
             return moving(launches=1)
         case core.SetEncoding() | core.UnsetEncoding():
             return moving(launches=1)

@@ -277,7 +277,7 @@ class _Body:
                 if isinstance(op, lines.Scatter):
                     own = self._located[way.tensor, at], args[1], args[2]
                     return self.append(plan.Update(dtype, op.reduction, *line, own))
-                assert isinstance(op, lines.Sort)
+                assert isinstance(op, lines.Sorted)
                 how = op.descends, isinstance(op, lines.ArgSort)
                 return self.append(plan.Ordered(dtype, *how, *line, way.tensor, (args[0],)))
             case jagged.Head():

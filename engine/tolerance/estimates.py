@@ -424,7 +424,7 @@ class Estimator:
         if isinstance(op, jagged.Search) and not radii[0].any():
             places = partial(self._meaning, op, operands[0].value)
             return np.where(radii[1] == np.inf, np.inf, _spread(places, value, operands[1:]))
-        if isinstance(op, (columns.Fold, jagged.Search, lines.Sort, *_PRODUCTS, *_COUNTS)):
+        if isinstance(op, (columns.Fold, jagged.Search, lines.Sorted, *_PRODUCTS, *_COUNTS)):
             return np.full(value.shape, max(float(radius.max(initial=0)) for radius in radii))
         return self._meaning(op, *radii)
 

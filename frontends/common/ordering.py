@@ -24,7 +24,7 @@ _TAKE = core.Gather(0)
 def sort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
     """In order along an axis, with NaN as the greatest."""
     axis = x.axis(axis)
-    return x.then(lines.Sort(lines.ORDERS[descending], axis, x.shape[axis]))
+    return x.then(lines.Sorted(lines.ORDERS[descending], axis, x.shape[axis]))
 
 
 def argsort(x: Tensor, axis: int, *, descending: bool = False) -> list[Tensor]:

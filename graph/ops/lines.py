@@ -86,7 +86,7 @@ def ranks(x: Array, *, zeros_tie: bool = True) -> Array:
 
 
 @dataclass(frozen=True)
-class Sort(OnLines):
+class Sorted(OnLines):
     """The first count elements of each line, in "ascending" or "descending" order.
 
     NaN is the greatest, and -0 is less than 0. The count is at most the length of a line.
@@ -122,8 +122,8 @@ class Sort(OnLines):
         return operands[0].elements * _SELECTING + result.elements * _ORDERING
 
 
-class ArgSort(Sort):
-    """Where in its line each element of a `Sort` was, as an i64.
+class ArgSort(Sorted):
+    """Where in its line each element of `Sorted` was, as an i64.
 
     Equal elements keep their order, and so do the zeros and the NaNs.
     """

@@ -43,7 +43,7 @@ _CLASSES = {
     "library.Scatter": "saturant.graph.tasks.released:ScatterTask",
     "library.Bincount": "saturant.graph.tasks.released:BincountTask",
     "lines.Scatter": "saturant.graph.ops.lines:Scatter",
-    "lines.Sort": "saturant.graph.ops.lines:Sort",
+    "lines.Sorted": "saturant.graph.ops.lines:Sorted",
     "lines.ArgSort": "saturant.graph.ops.lines:ArgSort",
     "lists.ListType": "saturant.graph.ops.lists:ListType",
     "lists.Pack": "saturant.graph.ops.lists:Pack",

@@ -53,7 +53,7 @@ def same(found, wanted):
 
 
 def sorts(order, axis, count):
-    return [kind(order, axis, count) for kind in (lines.Sort, lines.ArgSort)]
+    return [kind(order, axis, count) for kind in (lines.Sorted, lines.ArgSort)]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -71,7 +71,7 @@ def test_a_sort_is_right_at_every_length_and_count(dtype, order, target):
     types = (dtype, "m", "n"), ("u8", "k")
     program = compiled(lambda x, _: [*map(x.then, ops)], *types, target=target)
     assert [kernel.kind for kernel in kernels(program)] == ["sort"] * 2
-    lengths = [*range(140), 1000, 2047, 2048, 20_001] if target == "cpu" else [0, 1, 5, 700]
+    lengths = [*range(140), 1000, 2047, 2048, 20_001] if target == "cpu" else [0, 1, 2, 5, 33, 700]
     for length in lengths:
         for distinct in (1, 7, 5000):
             count = RANDOM.choice([length, length, RANDOM.integers(length + 1), min(length, 3)])

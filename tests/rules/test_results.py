@@ -150,6 +150,7 @@ def through_a_count(x):
 
 
 @pytest.mark.parametrize("cost", ["roofline", "launches"])
+@pytest.mark.usefixtures("sorts_are_tasks")
 @pytest.mark.parametrize(
     "function", [through_a_product, through_a_task, through_other_loops, crossed, through_a_count]
 )
@@ -249,6 +250,7 @@ def test_no_loop_stores_many_tensors():
     assert len(routine.phases) == 3 and str(routine).count("Exp") == 1
 
 
+@pytest.mark.usefixtures("sorts_are_tasks")
 def test_a_result_may_take_the_place_of_what_the_kernel_reads():
     def function(x):
         return [np.sort(y) for y in siblings(np.cumsum(x, 1) / 9)]

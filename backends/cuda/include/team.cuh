@@ -190,17 +190,23 @@ template <class T, class Fold> DEVICE void update_in_order(T* to, T x, int strid
     if (lanes > 1) __syncthreads();
 }
 
-// A bitonic sort of each line, by a block. Every comparison puts the lesser key first, so those
-// with a key past the end can be left out. The second word of a pair lies `stride` after the first.
-template <bool PAIRS, class T> DEVICE void sort_lines(T* keys, i64 lines, i64 stride, i64 pitch, i64 length) {
-    int bits = 1;
+// A bitonic sort of the least `count` keys of each line, by a team. Once its runs have that many,
+// a merge keeps only the lower half. Every comparison puts the lesser key first, so those with a key
+// past the end can be left out. The second word of a pair lies `stride` after the first.
+template <int TEAM, bool PAIRS, class T>
+DEVICE void sort_lines(T* keys, i64 lines, i64 stride, i64 pitch, i64 length, i64 count) {
+    int bits = 0, kept = 0;
     while (i64(1) << bits < length) ++bits;
+    while (i64(1) << kept < count) ++kept;
     for (int level = 0; level < bits; ++level)
-        for (int bit = level; bit >= 0; --bit) {
-            const i64 apart = i64(1) << bit, flip = bit == level ? 2 * apart - 1 : apart;
-            for (i64 pair = thread_number(); pair < lines << (bits - 1); pair += THREADS) {
-                const i64 line = pair >> (bits - 1), own = pair - (line << (bits - 1));
-                const i64 low = own + (own & -apart), high = low ^ flip;
+        for (int run = Min(level, kept), bit = run; bit >= 0; --bit) {
+            // Each merge has 2^width comparisons in this step, and each line 2^all.
+            const int width = run - (bit < run && level >= kept), all = bits - 1 - level + width;
+            const i64 apart = i64(1) << bit, flip = bit == run ? (i64(1) << level) + apart - 1 : apart;
+            for (i64 pair = thread_number() % TEAM; pair < lines << all; pair += TEAM) {
+                const i64 line = pair >> all, merge = (pair - (line << all)) >> width;
+                const i64 own = pair & ((i64(1) << width) - 1);
+                const i64 low = (merge << (level + 1)) + own + (own & -apart), high = low ^ flip;
                 if (high >= length) continue;
                 T *a = keys + line * pitch + low, *b = keys + line * pitch + high;
                 if (*a > *b || (PAIRS && *a == *b && a[stride] > b[stride]))
@@ -210,6 +216,7 @@ template <bool PAIRS, class T> DEVICE void sort_lines(T* keys, i64 lines, i64 st
                         b[word * stride] = first;
                     }
             }
-            __syncthreads();
+            if constexpr (TEAM == WARP) __syncwarp();
+            else __syncthreads();
         }
 }

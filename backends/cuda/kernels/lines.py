@@ -40,6 +40,7 @@ def emit_scatter(code: Code, phase: ScatterPhase) -> None:
 
 
 def emit_sort(code: Code, phase: SortPhase) -> None:
-    sizes = (code.index(x, True) for x in (phase.stride or 0, phase.pitch, phase.length))
+    lengths = phase.stride or 0, phase.pitch, phase.length, phase.count
+    sizes = (code.index(x, True) for x in lengths)
     operands = f"{code.pointer(phase.keys)}, {code.range(phase.line).count}, {', '.join(sizes)}"
-    code.line(f"sort_lines<{str(phase.stride is not None).lower()}>({operands});")
+    code.line(f"sort_lines<{code.team}, {str(phase.stride is not None).lower()}>({operands});")

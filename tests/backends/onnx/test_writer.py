@@ -80,7 +80,7 @@ def test_costs_that_belong_to_saturant_are_refused(options):
 
 
 def test_what_onnx_cannot_say_is_named():
-    with pytest.raises(st.ModelError, match=r"Sort .* cannot be written"):
+    with pytest.raises(st.ModelError, match=r"Sorted .* cannot be written"):
         st.optimize(lambda x: np.sort(x), (normal(3),))
 
 

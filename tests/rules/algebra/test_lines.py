@@ -9,8 +9,8 @@ from tests.rules.cases import kernels, table_test
 
 CASES = {
     "sort-only-first": [
-        '(Slice 1 0 1 2 (Sort "descending" 1 6 x))',
-        '(Slice 1 1 1 2 (Sort "descending" 1 6 x)) (Slice 0 0 1 2 (Sort "ascending" 1 6 x))',
+        '(Slice 1 0 1 2 (Sorted "descending" 1 6 x))',
+        '(Slice 1 1 1 2 (Sorted "descending" 1 6 x)) (Slice 0 0 1 2 (Sorted "ascending" 1 6 x))',
     ],
     "argsort-only-first": [
         '(Slice 0 0 1 3 (ArgSort "ascending" 0 4 x:i8))',

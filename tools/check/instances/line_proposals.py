@@ -38,7 +38,7 @@ def _sort(draw: Palette, wanted: PatternRequest, dtype: DType) -> Arguments:
 
 PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Scatter": _scatter,
-    "Sort": lambda draw, wanted: _sort(draw, wanted, wanted.result.dtype),
+    "Sorted": lambda draw, wanted: _sort(draw, wanted, wanted.result.dtype),
     "ArgSort": lambda draw, wanted: _sort(
         draw, wanted, draw.dtype(wanted.dtypes[0] & (NUMBERS | BOOLS))
     ),

@@ -37,7 +37,7 @@ def scatter(d: SeededDraft, x: int) -> int:
     return d.add(lines.Scatter(reduction, axis), x, d.broadcast(indices, shape), updates)
 
 
-def _sort(kind: type[lines.Sort], d: SeededDraft, x: int) -> int:
+def _sort(kind: type[lines.Sorted], d: SeededDraft, x: int) -> int:
     x, axis = _with_axis(d, x)
     size = d.shape(x)[axis]
     count = d.between(0, size) if isinstance(size, int) and d.chance(2) else size
@@ -47,7 +47,7 @@ def _sort(kind: type[lines.Sort], d: SeededDraft, x: int) -> int:
 #: What builds each constructor, from one of its operands.
 MAKERS: Mapping[str, Motif] = {
     "Scatter": scatter,
-    "Sort": partial(_sort, lines.Sort),
+    "Sorted": partial(_sort, lines.Sorted),
     "ArgSort": partial(_sort, lines.ArgSort),
     "BitCast": lambda d, x: d.add(core.BitCast("u32"), d.cast(x, DType.i32)),
 }
@@ -55,6 +55,6 @@ MAKERS: Mapping[str, Motif] = {
 
 def reshaped(d: SeededDraft, x: int) -> int:
     """An output that is one of them in another shape."""
-    x = d.choose([MAKERS[name] for name in ("Scatter", "Sort", "ArgSort")])(d, x)
+    x = d.choose([MAKERS[name] for name in ("Scatter", "Sorted", "ArgSort")])(d, x)
     d.outputs.append(x := d.reshape(x, (1, d.type(x).elements)))
     return x
