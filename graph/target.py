@@ -66,6 +66,10 @@ class Target:
         """Columns of the register tile, and so of a packed right operand's panels."""
         return self.tile_vectors * self.lanes(dtype)
 
+    def worth_chaining(self, threads: int = 2) -> int:
+        """The least bytes for a chain. Prefetching hides a tensor that fits the shared cache."""
+        return max(self.caches[2] // (2 if self.gpu else 2 * max(threads, 2)), self.caches[1])
+
     def stream_tile(self, is_wide: bool) -> int:
         """The terms in a tile of a long fold. It `is_wide` if many rows share the first cache."""
         return max(min(self.caches[0], 32 * _KIB) // (256 if is_wide else 16), 2)

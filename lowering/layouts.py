@@ -37,10 +37,12 @@ def tile_of(type: TensorType, target: Target) -> Tile:
     assert type.encoding is not None, f"{type} is not encoded"
     if target.gpu:  # Its products stage their own tiles, so each role is a row-major matrix.
         return None, None
-    _, (_, rows, _) = grouped(type, (0,) * type.rank)
+    _, (_, rows, columns) = grouped(type, (0,) * type.rank)
     if type.encoding.role == "rhs":
         if type.encoding.bits:
             return None, target.panel(DType.f32)
+        if columns == type.encoding.group == 1:  # A vector is summed along its length.
+            return None, 1
         return None, target.panel(type.dtype) // type.encoding.group
     if type.encoding.role == "image":
         # A window's row is then one long run, which gains more than narrow blocks do in stores.

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from saturant.engine.chains.folds import divisible_loops
 from saturant.graph import plan as p
-from saturant.graph.ops.mixes import row_period
+from saturant.graph.ops.mixes import row_cycle
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     Axis,
     Expr,
+    Lookup,
     Shape,
     Size,
     SizeCall,
@@ -131,13 +132,13 @@ def producers_of(plan: p.KernelPlan) -> list[Producer]:
     groups: dict[int, list[int]] = {}
     for number, kernel in enumerate(plan.kernels):
         groups.setdefault(kernel.writes, []).append(number)
-    producers = []
+    producers, counts = [], set(plan.graph.count_nodes.values())
     for numbers in groups.values():
         kernels = tuple(plan.kernels[number] for number in numbers)
         written = _distinct(x for kernel in kernels for x in kernel.written)
         reads = _distinct(x for kernel in kernels for x in kernel.reads)
         type = plan.graph.nodes[written[0]].type
-        is_plain = all(map(_is_plain, kernels)) and set(written).isdisjoint(reads)
+        is_plain = all(_is_plain(x, counts) for x in kernels) and set(written).isdisjoint(reads)
         found = ((x, _slicing(kernels, type, x)) for x in memory_order(type) * is_plain)
         slicings = {axis: slicing for axis, slicing in found if slicing}
         if is_plain and len(kernels) == 1:
@@ -157,8 +158,11 @@ def _distinct(tensors: Iterable[int]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(tensors))
 
 
-def _is_plain(kernel: p.Kernel) -> bool:
-    is_apart = kernel.frame or kernel.after or kernel.is_resident
+def _is_plain(kernel: p.Kernel, counts: set[int]) -> bool:
+    """Its sizes may depend on data, but not its addresses."""
+    indices = (i for step in kernel.steps if isinstance(step, p.Load) for i in step.index)
+    looks_up = any(isinstance(atom, Lookup) for atom in atoms_of(*indices))
+    is_apart = kernel.frame or kernel.is_resident or looks_up or set(kernel.after) - counts
     return not is_apart and all(isinstance(x, _PLAIN) for x in kernel.steps)
 
 
@@ -233,7 +237,7 @@ def _periods(kernel: p.Kernel, variable: Axis) -> Iterator[int]:
         if isinstance(step, p.Product) and (variable,) in (step.n[-1:], step.k[-1:]):
             yield _RUN
         if isinstance(step, p.MixSum):
-            yield from (x[1] for x in map(row_period, step.rows) if x and x[0] == variable)
+            yield from (x.span for x in map(row_cycle, step.rows) if x and x.axis == variable)
         for atom in atoms_of(*step.index) if isinstance(step, p.Load) else ():
             if isinstance(atom, SizeCall) and atom.function in ("div", "mod"):
                 dividend, divisor = atom.operands

@@ -24,6 +24,8 @@ from saturant.graph.types import TensorType
 _WORTH_HIDING = 8
 #: Blocks that run in turn have kernels of their own.
 _MOST_IN_TURN = 16
+#: A call that is this many times shorter than was assumed still has a block for each worker.
+_SHORTER = 32
 #: The totals of a fold's blocks may take this share of the tensor that the chain hides.
 _TOTALS_SHARE = 1 / 4
 
@@ -128,9 +130,7 @@ class ChainSpace:
         target = self.plan.target
         inner = {x for kernel in self.plan.kernels for x in kernel.written} - self.pinned
         largest = max(map(self.bytes, inner), default=0)
-        # While a tensor fits the shared cache, prefetching hides what a chain would save.
-        cached = target.caches[2] // (2 if target.gpu else 2 * max(self._threads, 2))
-        large = max(largest // _WORTH_HIDING, 1) if frugal else max(cached, target.caches[1])
+        large = max(largest // _WORTH_HIDING, 1) if frugal else target.worth_chaining(self._threads)
         if largest < large:
             return
         facts = self._facts(large, frugal)
@@ -142,7 +142,7 @@ class ChainSpace:
         if target.gpu or frugal:  # On a CPU they are never faster than side by side.
             facts["block-count"].append((2, _MOST_IN_TURN))
             facts["most-in-turn"].append((_MOST_IN_TURN,))
-        self._run(facts, left_out)
+        self._run(facts, left_out, frugal)
 
     def _facts(self, large: int, frugal: bool) -> dict[str, list[tuple[int, ...]]]:
         facts: dict[str, list[tuple[int, ...]]] = defaultdict(list)
@@ -167,11 +167,14 @@ class ChainSpace:
         """The axes that a chain may be cut along, the outermost first, with their slices.
 
         A symbolic axis may be short in another call, and its blocks would then leave workers idle.
-        So it is cut only to save memory, and never on a GPU. Likewise, so is an inner axis where
-        an outer one has slices enough.
+        So it is cut only to save memory, or along an image, whose blocks are many and small, and
+        never on a GPU. Likewise, so is an inner axis where an outer one has slices enough.
         """
+        encoding = self.plan.graph.nodes[producer.written[0]].type.encoding
+        pixels = encoding.rows if encoding and encoding.role == "image" else ()
         for axis, slicing in producer.slicings.items():
-            if isinstance(slicing.slices, int) or (frugal and not self.plan.target.gpu):
+            may_vary = (frugal or axis in pixels) and not self.plan.target.gpu
+            if isinstance(slicing.slices, int) or may_vary:
                 yield axis, (slices := self.value(slicing.slices))
                 if not frugal and slices >= _WORTH_HIDING * self._threads:
                     return
@@ -189,7 +192,9 @@ class ChainSpace:
                     yield u, a, t, b, reach.stride, reach.low - phase, reach.high - phase, period
                     break
 
-    def _run(self, facts: Mapping[str, Sequence[Sequence[int]]], left_out: Collection[str]) -> None:
+    def _run(
+        self, facts: Mapping[str, Sequence[Sequence[int]]], left_out: Collection[str], frugal: bool
+    ) -> None:
         with closing(trusted_session()) as session:
             session.execute([plain_text(CHAINS, left_out)])
             for name, rows in facts.items():
@@ -208,7 +213,8 @@ class ChainSpace:
             for manner in Manner
             for (blocks, first), _, _ in tables[manner.name]
         }
-        self.offers = sorted(filter(self._can_run, offers), key=lambda x: (x.members, x.manner))
+        kept = (x for x in offers if self._can_run(x) and (frugal or self._suits_short_calls(x)))
+        self.offers = sorted(kept, key=lambda x: (x.members, x.manner))
 
     def _offer(self, joined: Sequence[Member], manner: Manner) -> Offer:
         """Of what has joined some blocks, all that hangs together with the last."""
@@ -221,6 +227,10 @@ class ChainSpace:
         kept = sorted(reachable([last], near.__getitem__))
         inner = frozenset(t for t in kept if self.readers[t][-1] <= last)
         return Offer(tuple(members[x] for x in kept), inner, manner)
+
+    def _suits_short_calls(self, offer: Offer) -> bool:
+        is_fixed = isinstance(self.slices(offer.last), int)
+        return is_fixed or self.blocks(offer) >= _SHORTER * self._threads
 
     def _can_run(self, offer: Offer) -> bool:
         if not offer.inner:

@@ -80,7 +80,7 @@ class Guesses:
 
         def in_kernels(kind: NodeKind) -> Candidate:
             whole = replace(kind, is_trimmed=False) if kind.is_trimmed else kind
-            return replace(work(whole), constant_bytes=0)
+            return replace(work(whole), constant_bytes=0, working_set=0)
 
         self.likely = priced(work)
         self.least = priced(lambda kind: _arithmetic(in_kernels(kind)))
@@ -93,7 +93,7 @@ class Guesses:
         return self._alone(kind) - self.least(kind)
 
     def unseen(self, kind: NodeKind) -> float:
-        """The part of `likely` that no kernel shows: constants held, less what a mask spares."""
+        """What no kernel shows of `likely`: constants held, less what a mask or a chain spares."""
         return self.likely(kind) - self._seen(kind)
 
 
@@ -154,6 +154,8 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             return node(bytes_read=result.bytes, scattered=scattered, constant_bytes=weights)
         case lines.Scatter():
             return moving(launches=1, scattered=lone_updates(op, operands[-1]))
+        case mixes.Mix() if not target.gpu and max(read, result.bytes) >= target.worth_chaining():
+            return moving(launches=1, working_set=target.caches[1])  # Its tiles stay in a block.
         case core.Concat() | mixes.Mix() | lines.Sorted():
             return moving(launches=1)
         case core.SetEncoding() | core.UnsetEncoding():
@@ -172,8 +174,10 @@ def _efficiency(
     is_packed = is_constant and right.encoding == replace(Encoding.rhs(c), group=group)
     share = 1.0 if is_packed else _PACKING_EFFICIENCY
     columns = math.prod(result.shape[c.result.index(letter)] for letter in c.n) or 1
-    if is_packed or (is_constant and columns > 1):  # A plain vector is summed with no tile.
+    if is_constant and (columns > 1 or group > 1):  # A vector is summed with no tile.
         share *= _filled(columns, DType.of(result.dtype), target)
+    elif is_packed and len(c.k) < 2:  # Packing would leave it as it lies.
+        share = _PACKING_EFFICIENCY
     if is_packed and c.batch:
         rows = math.prod(result.shape[c.result.index(letter)] for letter in c.m) or 1
         share *= min(rows / (_STREAMING_ROWS * target.lanes(DType.f32)), 1)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Lookup, Size, SizeCall, as_atom, atoms_of
 from saturant.graph.types import TensorType
 
@@ -34,6 +38,45 @@ def parse_matrix(text: str) -> Matrix:
     require(len(set(map(len, rows))) == 1, "the matrix's rows differ in length")
     require(len(rows[0]) > 1 and all(map(any, rows)), "the matrix has one column or a row of zeros")
     return tuple(rows)
+
+
+class PairMatrices(NamedTuple):
+    """Two neighbouring results of a correlation are `back @ ((filters @ w) * (there @ x))`."""
+
+    filters: str
+    there: str
+    back: str
+
+
+#: Where Toom and Cook's method evaluates, in the order that loses the fewest digits.
+_POINTS = tuple(map(Fraction, ("0", "1", "-1", "1/2", "-2", "2", "-1/2")))
+MAX_PAIR_TAPS = len(_POINTS)
+
+
+def pair_matrices(taps: int) -> PairMatrices:
+    """Those with a product for each of so many points, and one for infinity.
+
+    The products at 0 and at infinity each serve one result, and only they read the element that
+    the other result's window lacks.
+    """
+    points, one = _POINTS[:taps], Fraction(1)
+    others = [[x for x in points if x != point] for point in points]
+    scales = (math.prod(point - x for x in own) for point, own in zip(points, others, strict=True))
+    filters = [[x**k / scale for k in range(taps)] for x, scale in zip(points, scales, strict=True)]
+    matrices = (
+        [*filters, [0] * (taps - 1) + [one]],
+        [*([*_with_roots(own), 0] for own in others), _with_roots(points)],
+        [[one] * taps + [0], [*points, one]],
+    )
+    return PairMatrices(*("; ".join(" ".join(map(str, row)) for row in x) for x in matrices))
+
+
+def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
+    """The coefficients of the monic polynomial, the constant first."""
+    terms, zero = [Fraction(1)], Fraction(0)
+    for root in roots:
+        terms = [a - root * b for a, b in zip([zero, *terms], [*terms, zero], strict=True)]
+    return terms
 
 
 @dataclass(frozen=True)
@@ -94,19 +137,37 @@ def _mixed(matrix: Matrix, axes: tuple[int, ...], x: Array) -> Array:
     return np.moveaxis(x, leading, axes)
 
 
-def row_period(row: Size) -> tuple[Axis, int] | None:
-    """The loop that picks a mix's row, and after how many steps the rows come round again."""
-    atom = as_atom(row)
-    if isinstance(atom, Axis):
-        return (atom, max(atom.extent, 1)) if isinstance(atom.extent, int) else None
+class RowCycle(NamedTuple):
+    """A loop picks a mix's row as `axis // run % period`."""
+
+    axis: Axis
+    period: int
+    run: int = 1
+
+    @property
+    def span(self) -> int:
+        """After how many steps the rows come round again."""
+        return self.run * self.period
+
+
+def row_cycle(row: Size) -> RowCycle | None:
+    """How the rows follow each other, if one loop picks them."""
+    atom, period = as_atom(row), None
     if isinstance(atom, SizeCall) and atom.function == "mod":
-        axis, period = as_atom(atom.operands[0]), atom.operands[1]
-        return (axis, period) if isinstance(axis, Axis) and isinstance(period, int) else None
-    return None
+        atom, period = as_atom(atom.operands[0]), atom.operands[1]
+    run: Size = 1
+    if isinstance(atom, SizeCall) and atom.function == "div":
+        atom, run = as_atom(atom.operands[0]), atom.operands[1]
+    if not isinstance(atom, Axis) or not isinstance(run, int) or run < 1:
+        return None
+    period = ar.maximum(ar.ceildiv(atom.extent, run), 1) if period is None else period
+    return RowCycle(atom, period, run) if isinstance(period, int) else None
 
 
 def can_unroll(index: tuple[Size, ...], axes: tuple[int, ...]) -> bool:
     """Whether unrolling loops makes each row of a mix, at this index, a known number."""
     if any(isinstance(atom, Lookup) for atom in atoms_of(*index)):
         return False
-    return all(isinstance(index[axis], int) or row_period(index[axis]) for axis in axes)
+    cycles = [row_cycle(index[axis]) for axis in axes if not isinstance(index[axis], int)]
+    runs = {(cycle.axis, cycle.run) for cycle in cycles if cycle}
+    return all(cycles) and len(runs) == len(dict(runs))

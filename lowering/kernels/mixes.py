@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from saturant.graph import plan as p
 from saturant.graph.dtypes import DType, Scalar
-from saturant.graph.ops.mixes import row_period
+from saturant.graph.ops.mixes import RowCycle, row_cycle
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Shape, Size, as_atom, atoms_of, axes_of
@@ -27,7 +27,7 @@ class _Position(NamedTuple):
     offset: int
     """Within its tile."""
     values: tuple[tuple[Atom, Size], ...]
-    """Of the variable, and of its quotient by the tile."""
+    """Of the variable, and of its digits that number the tile."""
 
 
 _Point = Mapping[Axis, _Position]
@@ -52,11 +52,11 @@ class Unrolling:
         }
         self._steps: dict[p.KernelOp, int] = {}
         self._values: dict[object, int] = {}
-        periods = _periods(kernel)
-        tiles = {x: variables.new(ar.ceildiv(x.extent, n)) for x, n in periods.items()}
+        cycles = self._cycles = _cycles(kernel)
+        tiles = {x: variables.new(_tile_count(cycle)) for x, cycle in cycles.items()}
         stores: list[p.KernelOp] = []
-        for places in itertools.product(*(_places(x, tiles[x], n) for x, n in periods.items())):
-            point = dict(zip(periods, places, strict=True))
+        for places in itertools.product(*(_places(cycles[x], tiles[x]) for x in cycles)):
+            point = dict(zip(cycles, places, strict=True))
             for check in self._locates.values():
                 self._value(check, point)
             for result in reversed(kernel.results):
@@ -115,17 +115,29 @@ class Unrolling:
         if not count:
             inner = {x: _Position(i, ((x, i),)) for x, i in zip(mix.axes, bound, strict=True)}
             return self._value(mix.args[0], {**point, **inner})
+
+        def of_row(number: int) -> int:
+            terms = [
+                (entry, self._mix(mix, point, count - 1, (column, *bound)))
+                for column, entry in enumerate(mix.matrix[number])
+                if entry
+            ]
+            return self._sum(mix.dtype, sorted(terms, key=lambda term: term[0] != 1))
+
         row = mix.rows[count - 1]
-        if not isinstance(row, int):
-            found = row_period(row)
-            assert found is not None
-            row = point[found[0]].offset % found[1]
-        terms = [
-            (entry, self._mix(mix, point, count - 1, (column, *bound)))
-            for column, entry in enumerate(mix.matrix[row])
-            if entry
-        ]
-        return self._sum(mix.dtype, sorted(terms, key=lambda term: term[0] != 1))
+        if isinstance(row, int):
+            return of_row(row)
+        cycle = row_cycle(row)
+        assert cycle is not None
+        if cycle.run == self._cycles[cycle.axis].run:
+            return of_row(point[cycle.axis].offset % cycle.period)
+        # The loop is unrolled for another mix, so this one computes each row and chooses.
+        value, which = of_row(0), self._add(p.Immediate(DType.i64, _index((row,), point)[0]))
+        for number in range(1, len(mix.matrix)):
+            own = self._add(p.Immediate(DType.i64, number))
+            is_own = self._add(p.Apply(DType.bool, "Equal", (which, own)))
+            value = self._add(p.Apply(mix.dtype, "Where", (is_own, of_row(number), value)))
+        return value
 
     def _sum(self, dtype: DType, terms: list[tuple[float, int]]) -> int:
         def scaled(entry: float, value: int) -> int:
@@ -141,28 +153,44 @@ class Unrolling:
         return total
 
 
-def _periods(kernel: p.Kernel) -> dict[Axis, int]:
-    """How many times each loop that picks a row is unrolled."""
-    rows = (row for step in kernel.steps if isinstance(step, p.MixSum) for row in step.rows)
-    periods: dict[Axis, int] = {}
-    for axis, period in filter(None, map(row_period, rows)):
-        if axis in kernel.axes:
-            periods[axis] = math.lcm(periods.get(axis, 1), period)
-    return periods
+def _cycles(kernel: p.Kernel) -> dict[Axis, RowCycle]:
+    """How each loop that picks a row is unrolled: for the mixes with the runs of its last."""
+    rows = [row for step in kernel.steps if isinstance(step, p.MixSum) for row in step.rows]
+    cycles: dict[Axis, RowCycle] = {}
+    for cycle in filter(None, map(row_cycle, reversed(rows))):
+        known = cycles.get(cycle.axis, cycle)
+        if cycle.axis in kernel.axes and known.run == cycle.run:
+            cycles[cycle.axis] = known._replace(period=math.lcm(known.period, cycle.period))
+    order = (cycle.axis for cycle in filter(None, map(row_cycle, rows)))
+    return {axis: cycles[axis] for axis in order if axis in cycles}
 
 
-def _places(axis: Axis, tile: Axis, period: int) -> Iterator[_Position]:
+def _tile_count(cycle: RowCycle) -> Size:
+    """The tiles whose first place is on the axis. Those within a span lie interleaved."""
+    extent, run = cycle.axis.extent, cycle.run
+    if run == 1:
+        return ar.ceildiv(extent, cycle.period)
+    return ar.floordiv(extent, cycle.span) * run + ar.minimum(ar.mod(extent, cycle.span), run)
+
+
+def _places(cycle: RowCycle, tile: Axis) -> Iterator[_Position]:
     """The places in a tile, from the last.
 
-    One that is past the end of the axis stands at the end, so what it stores is overwritten.
+    One that is past the end of the axis stands at an earlier one, so what it stores is overwritten.
     """
-    number = 0 if tile.extent == 1 else tile.expr
-    quotient = as_atom(ar.floordiv(axis.expr, period))
+    (axis, period, run), number = cycle, 0 if tile.extent == 1 else tile.expr
+    spans, within = ar.floordiv(number, run), ar.mod(number, run)
+    digits = (ar.floordiv(axis.expr, cycle.span), spans), (ar.mod(axis.expr, run), within)
+    known = [(atom, value) for digit, value in digits if (atom := as_atom(digit))]
+    first = spans * cycle.span + within
     for offset in reversed(range(period)):
-        position = number * period + offset
-        if offset and ar.mod(axis.extent, period) != 0:
-            position = ar.minimum(position, axis.extent - 1)
-        known = [(quotient, number)] if quotient else []
+        position = first + offset * run
+        if offset and ar.mod(axis.extent, cycle.span) != 0:
+            if run == 1:
+                position = ar.minimum(position, axis.extent - 1)
+            else:
+                fitting = ar.floordiv(ar.maximum(axis.extent - 1 - first, 0), run)
+                position = first + ar.minimum(offset, fitting) * run
         yield _Position(offset, (*known, (axis, position)))
 
 

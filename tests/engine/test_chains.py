@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import saturant as st
 from saturant.engine.language import plain
@@ -14,6 +15,7 @@ from saturant.graph.chains import chain_of
 from saturant.tools.check.chains import faults
 from saturant.tools.generate.networks import network
 from tests.api.models import inverted_residual, normal
+from tests.frontends.onnx.models import model
 
 
 def encoder_layer(x):
@@ -62,7 +64,7 @@ def test_without_the_family_the_expanded_image_is_whole():
         st.compile(inverted_residual(), threads=2, max_memory="300KiB", without="chains")
 
 
-def test_a_symbolic_axis_is_cut_only_to_save_memory():
+def test_a_short_symbolic_axis_is_cut_only_to_save_memory():
     model, x = inverted_residual("h"), normal(1, 16, 64, 48)
     found = st.saturate(model, x, threads=2)
     usual = filter(None, map(chain_of, found.extract().scheduled.plan.kernels))
@@ -74,6 +76,31 @@ def test_a_symbolic_axis_is_cut_only_to_save_memory():
     assert chains(program.plan)
     for height in (1, 2, 7, 64, 131):
         assert_close(program(x := normal(1, 16, height, 48)), reference(x))
+
+
+@pytest.mark.slow
+def test_a_vocoder_is_chained_along_a_length_that_sums_durations():
+    layers = " ".join(
+        f"a{i} = LeakyRelu(h{i}) "
+        f"c{i} = Conv<dilations = [{d}], pads = [{2 * d}, {2 * d}]>(a{i}, w) "
+        f"h{i + 1} = Add(h{i}, c{i})"
+        for i, d in enumerate((1, 3))
+    )
+    built = model(
+        "float[n] durations, float[1, 64, 1] voice, float[64, 1, 256] up, float[64, 64, 5] w",
+        "zero = Constant<value_float = 0.0>() one = Constant<value_float = 1.0>() "
+        "total = ReduceSum<keepdims = 0>(durations) frames = Range(zero, total, one) "
+        "waves = Sin(frames) x = Mul(voice, waves) "
+        f"h0 = ConvTranspose<strides = [256], group = 64>(x, up) {layers} y = GlobalMaxPool(h2)",
+    )
+    weights = {"voice": normal(1, 64, 1), "up": normal(64, 1, 256), "w": normal(64, 64, 5) / 18}
+    for name, array in weights.items():
+        built.graph.input.pop()
+        built.graph.initializer.append(numpy_helper.from_array(array, name))
+    program, reference = st.compile(built, threads=2), st.compile(built, target="reference")
+    assert chains(program.plan)
+    for durations in ([1], [2, 1], [4, 3, 6]):
+        assert_close(program(np.float32(durations)), reference(np.float32(durations)))
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from saturant.graph.types import TensorType
 from saturant.lowering.schedule import lower
 from tests.api.models import inverted_residual
 from tests.engine.planning import layer_norm, normal, softmax
+from tests.rules.cases import Program, assert_same
 
 X = normal(37, 50)
 #: Layers this small would share a kernel, and pass no encoded tensor from one to the next.
@@ -223,3 +224,33 @@ def test_a_users_rule_carries_an_encoding_through_a_concatenation():
 def test_a_depthwise_result_stays_an_image_beyond_the_caches(height):
     plan = st.saturate(inverted_residual(height), threads=2, without="chains").extract()
     assert all(tensor.encoding for tensor in plan.tensors if tensor.role == "buffer")
+
+
+@pytest.mark.parametrize(
+    ("rule", "fires", "near_miss"),
+    [
+        (
+            "absorb-crop-into-view",
+            "(Conv (1) (1) 1 (Slice 2 1 1 5 x:1x2x9) W:3x2x2)",
+            "(Conv (1) (1) 1 (Slice 2 1 2 4 x:1x2x9) W:3x2x2)",
+        ),
+        (
+            "sink-unset-under-channels",
+            "(Concat 1 (Conv (1) (1) 1 x:2x2x5 V:3x2x2) (Conv (1) (1) 1 x W:3x2x2))",
+            "(Concat 0 (Conv (1) (1) 1 x:2x2x5 V:3x2x2) (Conv (1) (1) 1 x W:3x2x2))",
+        ),
+    ],
+)
+def test_images_are_cropped_and_joined_as_they_lie(rule, fires, near_miss):
+    space = (program := Program(fires)).saturate()
+    program.assert_classes_agree(space)
+    assert rule in space.run.matches
+    assert rule not in Program(near_miss).saturate().run.matches
+
+
+def test_a_single_filter_is_packed_in_the_order_of_its_windows():
+    layer = Program("(Conv (1) (1) 1 (Relu (Conv (1) (1) 1 x:1x32x999 V:32x32x1)) W:1x32x7)")
+    program = st.compile(layer.graph)
+    (single,) = (x for x in program.plan.tensors if x.shape == (1, 32, 7))
+    assert "rhs" in single.encoding
+    assert_same(program(*layer.inputs), st.compile(layer.graph, target="reference")(*layer.inputs))

@@ -1,11 +1,16 @@
 """Convolutions in Winograd's tiles."""
 
+import operator
+from functools import reduce
+
 import numpy as np
 import pytest
 
 import saturant as st
+from saturant.frontends.common.windows import Sweep, convolve
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
+from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.core import Gather, Reduce
 from saturant.graph.ops.mixes import Mix
 from saturant.graph.ops.named import Reshape
@@ -31,8 +36,19 @@ CASES = {
     "convolve-in-tiles-of-four": [DENSE[0], VOLUME],
 }
 STRIDES = {name: 2 if "strided" in name else 1 for name in CASES}
+LINE = "(Conv (1) ({}) 1 x:nx2x40 W:3x2x{})".format
+PAIRS = {
+    "convolve-dilated-in-pairs": ["(Conv (1 1) (2 2) 1 x:nx2x9x8 W:3x2x3x3)", DENSE[0], DENSE[4]],
+    "convolve-long-filters-in-pairs": [
+        LINE(3, 7),
+        LINE(3, 8),
+        "(Conv (2) (1) 1 x:nx2x40 W:3x2x5)",
+        "(Conv (1 1) (1 1) 1 x:nx2x7x8 W:3x2x5x5)",
+    ],
+    "convolve-halved-filters-in-pairs": [LINE(2, 11), LINE(2, 7), LINE(2, 15)],
+}
 
-test_rule = table_test("winograd", CASES, "encoding")
+test_rule = table_test("winograd", CASES | PAIRS, "encoding")
 
 
 def mixes(text, math="rounding"):
@@ -128,3 +144,50 @@ def test_an_infinity_spoils_only_the_results_that_read_it(rule):
 def test_on_the_emulated_gpu():
     graph = network((2, 8, 7, 10))
     assert_agrees(tiled(graph, target="cuda-emulated"), graph, (2, 8, 7, 10))
+
+
+def lines(*layers):
+    """The sum of convolutions of one input of any length, each with its taps and its dilation."""
+    builder, random = Builder(), np.random.default_rng(0)
+    x, results = Tensor(builder, builder.input("x", TensorType(DType.f32, (2, 5, symbol("n"))))), []
+    for taps, dilation in layers:
+        weights = Tensor(builder, builder.constant(random.standard_normal((19, 5, taps), "f4")))
+        sweep = Sweep(taps, 1, dilation).padded_by((taps - 1) * dilation, more_after=True)
+        results.append(convolve(x, weights, [sweep], 1))
+    return builder.finish([("y", reduce(operator.add, results).node)])
+
+
+def paired(graph, **options):
+    def cost(node):
+        return 1000.0 if node.kind == "contract" and len(node.shape) == 3 else 1.0 + node.launches
+
+    program = st.compile(graph, cost=cost, extractor="greedy", **options)
+    assert sum("Mix" in kernel.ops for kernel in kernels(program)) >= 2
+    return program
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        pytest.param([(7, 3)]),
+        *(
+            pytest.param(layers, marks=pytest.mark.slow)
+            for layers in ([(3, 5)], [(4, 1)], [(11, 5)], [(14, 2)], [(3, 2), (5, 6), (7, 1)])
+        ),
+    ],
+    ids=str,
+)
+def test_pairs_serve_every_length_and_keep_an_infinity_to_its_windows(layers):
+    graph = lines(*layers)
+    program, reference = paired(graph), st.compile(graph, target="reference")
+    assert_agrees(program, graph, *((2, 5, n) for n in (*range(26), 301)))
+    for position in range(37):
+        x = np.ones((2, 5, 37), np.float32)
+        x[0, 2, position] = np.inf
+        np.testing.assert_array_equal(np.isfinite(program(x)), np.isfinite(reference(x)))
+
+
+@pytest.mark.slow
+def test_pairs_on_the_emulated_gpu():
+    graph = lines((5, 3), (11, 2))
+    assert_agrees(paired(graph, target="cuda-emulated"), graph, (2, 5, 1), (2, 5, 29))

@@ -27,12 +27,57 @@ def has_three_taps(weights: Tensor, dilations: Axes) -> bool:
 
 @helper()
 def common_stride(strides: Axes) -> int | None:
-    """The stride, where every axis has the same."""
+    """The stride or the dilation, where every axis has the same."""
     return strides[0] if len(set(strides)) == 1 else None
 
 
-def _tile_counts(result: Tensor, side: int) -> Shape:
-    return tuple(ar.ceildiv(extent, side) for extent in result.shape[2:])
+@helper()
+def common_taps(weights: Tensor) -> int | None:
+    """The size of f32 or f64 filters, where every axis has the same."""
+    sizes = set(weights.shape[2:])
+    taps = sizes.pop() if len(sizes) == 1 and weights.dtype in mixes.DTYPES else None
+    return taps if isinstance(taps, int) else None
+
+
+@helper(cached=True)
+def pair_matrix(which: str, taps: int) -> str | None:
+    """For tiles of two results of 2 to 7 taps, the matrix "filters", "there" or "back"."""
+    is_known = which in mixes.PairMatrices._fields and 2 <= taps <= mixes.MAX_PAIR_TAPS
+    return getattr(mixes.pair_matrices(taps), which) if is_known else None
+
+
+def _tile_counts(result: Tensor, side: int, dilation: int) -> Shape:
+    return tuple(ar.ceildiv(extent, side * dilation) * dilation for extent in result.shape[2:])
+
+
+def _tiles(
+    x: Tensor, result: Tensor, stride: int, dilation: int, side: int, taps: range
+) -> IndexMap | None:
+    """A tile's results lie a dilation apart. Either that or the stride is 1."""
+    rank, reach = x.rank - 2, (side - 1) * stride + len(taps)
+    if min(rank, stride, dilation, side, len(taps)) < 1 or reach**rank > mixes.MAX_POINTS:
+        return None
+    shape = (*[reach] * rank, x.shape[0], *_tile_counts(result, side, dilation), x.shape[1])
+    index = shape_index(shape)
+    spatial = []
+    for axis in range(rank):
+        tile = index[rank + 1 + axis]
+        start = tile + ar.floordiv(tile, dilation) * dilation * (side - 1)
+        position = start * stride + (taps.start + index[axis]) * dilation
+        is_whole = ar.mod(result.shape[2 + axis], side * dilation) == 0
+        spatial.append(position if is_whole else ar.minimum(position, x.shape[2 + axis] - 1))
+    return IndexMap(shape, x.shape, (index[rank], index[-1], *spatial))
+
+
+def _untiled(result: Tensor, side: int, dilation: int) -> IndexMap | None:
+    if result.rank < 3 or min(side, dilation) < 1:
+        return None
+    batch, filter, *spatial = shape_index(result.shape)
+    places = (ar.mod(ar.floordiv(at, dilation), side) for at in spatial)
+    tiles = (ar.floordiv(at, side * dilation) * dilation + ar.mod(at, dilation) for at in spatial)
+    counts = _tile_counts(result, side, dilation)
+    source = (*[side] * len(spatial), result.shape[0], *counts, result.shape[1])
+    return IndexMap(result.shape, source, (*places, batch, *tiles, filter))
 
 
 @helper(cached=True)
@@ -41,29 +86,25 @@ def tile_map(x: Tensor, result: Tensor, stride: int, side: int) -> IndexMap | No
 
     A place past the end of x repeats the last. A tile may read as many places as a Mix takes.
     """
-    rank, reach = x.rank - 2, (side - 1) * stride + _TAPS
-    if min(rank, stride, side) < 1 or reach**rank > mixes.MAX_POINTS:
-        return None
-    shape = (*[reach] * rank, x.shape[0], *_tile_counts(result, side), x.shape[1])
-    index = shape_index(shape)
-    spatial = []
-    for axis in range(rank):
-        position = index[rank + 1 + axis] * side * stride + index[axis]
-        is_whole = ar.mod(result.shape[2 + axis], side) == 0
-        spatial.append(position if is_whole else ar.minimum(position, x.shape[2 + axis] - 1))
-    return IndexMap(shape, x.shape, (index[rank], index[-1], *spatial))
+    return _tiles(x, result, stride, 1, side, range(_TAPS))
 
 
 @helper(cached=True)
 def untile_map(result: Tensor, side: int) -> IndexMap | None:
     """A convolution's result, from [places..., batch, tiles..., filters]."""
-    if result.rank < 3 or side < 1:
-        return None
-    batch, filter, *spatial = shape_index(result.shape)
-    places = (ar.mod(position, side) for position in spatial)
-    tiles = (ar.floordiv(position, side) for position in spatial)
-    source = (*[side] * len(spatial), result.shape[0], *_tile_counts(result, side), result.shape[1])
-    return IndexMap(result.shape, source, (*places, batch, *tiles, filter))
+    return _untiled(result, side, 1)
+
+
+@helper(cached=True)
+def pair_map(x: Tensor, result: Tensor, dilation: int, first: int, taps: int) -> IndexMap | None:
+    """As `tile-map`, for so many taps from a first one, and two results a dilation apart."""
+    return _tiles(x, result, 1, dilation, 2, range(first, first + taps)) if first >= 0 else None
+
+
+@helper(cached=True)
+def unpair_map(result: Tensor, dilation: int) -> IndexMap | None:
+    """As `untile-map`, for the tiles of `pair-map`."""
+    return _untiled(result, 2, dilation)
 
 
 @helper()
