@@ -124,6 +124,8 @@ class KernelLoops:
         if self.frame == Frame.Rows and not self.across:
             inner = at.axes - self.row_set | (inner if encoding else set()) or inner
         elif not (self.across or at.axes <= set(self.axes)):
+            if self.frame == Frame.Flat:  # A mix's own loops are unrolled, and have no lanes.
+                return accesses.GATHERED * any(not is_contiguous(position, x) for x in inner)
             inner = at.axes
         if inner and position == 0:
             return accesses.GATHERED

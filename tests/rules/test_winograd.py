@@ -187,6 +187,13 @@ def test_pairs_serve_every_length_and_keep_an_infinity_to_its_windows(layers):
         np.testing.assert_array_equal(np.isfinite(program(x)), np.isfinite(reference(x)))
 
 
+def test_a_mixed_image_is_stored_before_it_is_transposed():
+    graph = Program("(Conv (1) (1) 1 x:1x128x4010 W:128x128x11)").graph
+    plan = st.saturate(graph, threads=2).extract()
+    assert "Mix" not in plan.launches[-1].kernels[0].ops
+    assert "offer-mixed-image" in [rule.name for rule in plan.rules if rule.matches]
+
+
 @pytest.mark.slow
 def test_pairs_on_the_emulated_gpu():
     graph = lines((5, 3), (11, 2))
