@@ -1,10 +1,18 @@
-"""Reductions of a product over several axes, in two stages."""
+"""Reductions over several axes, in two stages."""
 
 from tests.rules.cases import table_test
 
 SCORES = "(MatMul q:4x3 k:3xn)"
+RANGE = '(Sub (Reduce "Max" {0}) (Reduce "Min" {0}))'
 
 CASES = {
+    "find-range": [
+        RANGE.format("(0 1) x:nx64"),
+        RANGE.format("(0 1) x:nx8"),
+        RANGE.format("(1) x:nx64"),
+        RANGE.format("(0 1) x:4x64"),
+    ],
+    "find-range-by-rows": [RANGE.format("(0 1) x:3xn"), '(Reduce "Max" (0 1) x:3xn)'],
     "find-wide-fold": ['(Reduce "Add" (0 1) x:4xn)', '(Reduce "Add" (0 1) x:1xn)'],
     "fold-through-unary": [f'(Reduce "Add" (0 1) (Exp {SCORES}))'],
     "fold-through-binary": [f'(Reduce "Add" (0 1) (Sub x:4xn {SCORES}))'],

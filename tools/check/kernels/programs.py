@@ -174,6 +174,16 @@ def _formula_mask(d: SeededDraft, x: int) -> int:
     return d.apply("Mul", row, x)
 
 
+def _ranged(d: SeededDraft, x: int) -> int:
+    """A computed matrix over its range, which is found row by row."""
+    x = d.choose([motifs.arithmetic, motifs.dense, motifs.centre])(d, d.among(x, FLOATS))
+    x = motifs.at_least_rank(d, d.apply("Abs", d.among(x, FLOATS)), 2)
+    *rest, last = range(d.type(x).rank)
+    rows = {f: d.add(core.Reduce(f, (last,)), x) for f in ("Min", "Max")}
+    low, high = (d.add(core.Reduce(f, tuple(rest)), y) for f, y in rows.items())
+    return d.apply("Mul", d.apply("Sub", x, low), high)
+
+
 def _anything(d: Draft, x: int) -> int:
     return d.choose(motifs.STEPS)(d, x)
 
@@ -207,6 +217,8 @@ def _motif_for(rule: Rule) -> Motif | None:
     names = {atom.symbol.name for atom in rule.query}
     if motif := blocks.motif_for(rule):
         return motif
+    if "row-ranges" in {atom.symbol.name for atom in rule.query + rule.actions}:
+        return _ranged
     if {"streamed", "follows-product"} <= names:
         return _residual
     if {"is-reshape", "inverse", "Flat"} <= words_of(rule):
