@@ -21,6 +21,7 @@ from saturant.tools.bench.timing import Method
 
 WORKLOADS = {
     "minilm": minilm.minilm,
+    "minilm-quantised": minilm.minilm_quantised,
     **{name: model.workload for name, model in {**MODELS, **HELD_OUT}.items()},
     "resnet-50-fast": partial(MODELS["resnet-50"].workload, math="fast"),
     "distilgpt2-long": LONG_GPT2.workload,

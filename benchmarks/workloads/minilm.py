@@ -1,4 +1,4 @@
-"""The published ONNX file of all-MiniLM-L6-v2, with its symbolic batch and length."""
+"""The published ONNX files of all-MiniLM-L6-v2, with their symbolic batch and length."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ from benchmarks.workloads.workload import Case, Workload
 from saturant.graph.dtypes import Array
 
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+QUANTISED_FILE = "onnx/model_quantized.onnx"
+#: One byte that rounds the other way changes many in the next layer, and so on. onnxruntime's own
+#: levels of optimisation then differ by up to 0.11, and the file from its f32 original by 0.2.
+MAX_QUANTISED_ERROR = 0.2
 VOCABULARY = 30522
 SIZES = ((1, 1), (1, 16), (3, 37), (1, 128), (8, 128))
 TIMED_SIZES = ((1, 16), (1, 128), (8, 128))
@@ -34,6 +38,13 @@ def sentences(batch: int, length: int) -> dict[str, Array]:
     }
 
 
+def _cases() -> tuple[Case, ...]:
+    return tuple(Case(f"{b}x{n}", sentences(b, n), (b, n) in TIMED_SIZES) for b, n in SIZES)
+
+
 def minilm(folder: Path) -> Workload:
-    cases = (Case(f"{b}x{n}", sentences(b, n), (b, n) in TIMED_SIZES) for b, n in SIZES)
-    return Workload(download(), tuple(cases))
+    return Workload(download(), _cases())
+
+
+def minilm_quantised(folder: Path) -> Workload:
+    return Workload(download(file=QUANTISED_FILE), _cases(), max_error=MAX_QUANTISED_ERROR)
