@@ -55,6 +55,11 @@ class Target:
         """The name with the extensions, such as "cpu:avx512+int8"."""
         return "+".join((self.name, *self.extensions))
 
+    @property
+    def adds_byte_pairs(self) -> bool:
+        """Whether its best product of bytes adds them in pairs, in 16 bits that may saturate."""
+        return self.name in ("cpu:avx2", "cpu:avx512") and "int8" not in self.extensions
+
     def keeping(self, used: Container[str]) -> Target:
         """Without the extensions that a plan has no use for, so that it runs on more processors."""
         return replace(self, extensions=tuple(x for x in self.extensions if x in used))

@@ -69,6 +69,7 @@ class Encoding:
     In a right operand with a `group` above 1, that many rows are interleaved for dot products.
     With `bits`, it is a constant that a product decodes in registers, and each element takes so
     many bits. Where it has both, it holds *codes*: bytes whose other bits are all 0.
+    Interleaved bytes are of *reduced range* if the magnitudes in each pair total at most 128.
     """
 
     role: Literal["rhs", "activation", "image"]
@@ -77,6 +78,7 @@ class Encoding:
     columns: tuple[int, ...]
     group: int = field(default=1, kw_only=True)
     bits: int = field(default=0, kw_only=True)
+    is_reduced: bool = field(default=False, kw_only=True)
 
     @classmethod
     def lhs(cls, c: Contraction) -> Encoding:
@@ -116,7 +118,7 @@ class Encoding:
     def __str__(self) -> str:
         axes = "; ".join(",".join(map(str, group)) for group in self.groups)
         details = f" by {self.group}" * (self.group > 1) + f" in {self.bits} bits" * (self.bits > 0)
-        return f"{self.role}({axes}){details}"
+        return f"{self.role}({axes}){details}" + " of reduced range" * self.is_reduced
 
 
 def _positions(letters: str, *groups: str) -> list[tuple[int, ...]]:

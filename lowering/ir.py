@@ -304,6 +304,9 @@ class ContractPhase:
     """Of n or of the one axis in k, for each register tile. Along n, whole panels are computed."""
     ahead: tuple[Matrix, ...] = ()
     """What a later phase will read, and its tiles prefetch meanwhile. It may be out of bounds."""
+    centres: Scratch | None = None
+    """Room for a row of the panel and one more for each pair of steps along the last axis of k,
+    if such pairs are to be summed in 16 bits."""
 
     def lines(self) -> Iterator[str]:
         yield f"contract {_show((self.batch, self.m, self.n))} over {_show(self.k)}"

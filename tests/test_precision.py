@@ -20,6 +20,10 @@ PRECISIONS = ("bf16", "int8")
 KNOWN = TARGETS | EXTENDED_TARGETS
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def normal(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
 
@@ -126,7 +130,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("precision", [pytest.param("bf16", marks=pytest.mark.slow), "int8"])
+@pytest.mark.parametrize("precision", [slow("bf16"), "int8"])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_product_with_weights_is_narrowed(form, precision):
     function, count = FORMS[form]
@@ -297,6 +301,14 @@ QUANTISED = {
         "y = QLinearConv<pads = [1, 1, 1, 1]>(x, xs, xz, w, ws, wz, big, xz)",
         *(integers("u1", 2, 4, 6, 7), (10, 4, 3, 3), "i1", (10,)),
     ),
+    "a sum that ends inside a word": quantised(
+        "uint8[n, 43] x", "y = MatMulInteger(x, w, xz, wz)", integers("u1", 9, 43), (43, 70), "u1"
+    ),
+    "three colours": quantised(
+        "uint8[n, 3, 6, 7] x",
+        "y = ConvInteger<pads = [1, 1, 1, 1], strides = [2, 1]>(x, w, xz, wz)",
+        *(integers("u1", 2, 3, 6, 7), (10, 3, 3, 3), "u1", (10,)),
+    ),
     "ConvInteger": quantised(
         IMAGE,
         "q, s, z = DynamicQuantizeLinear(x) y = ConvInteger<pads = [1, 0, 0, 1]>(q, w, z, wz)",
@@ -328,3 +340,80 @@ def test_extreme_bytes_do_not_saturate_without_the_instruction():
     source = with_weights("uint8[7, 64] x", "y = MatMulInteger(x, w)", w=w)
     actual = compiled(source, target=host.host_target().name)(x)
     np.testing.assert_array_equal(actual, x.astype(np.int32) @ w)
+
+
+@pytest.mark.parametrize(
+    ("weights", "zero", "fits"),
+    [
+        ((0, 255), 128, True),
+        ((0, 255), 127, False),
+        slow((0, 127), 69, True),
+        slow((0, 9), 129, False),
+    ],
+)
+def test_weights_lose_their_zero_point_if_signed_bytes_hold_them(weights, zero, fits):
+    w, z = np.resize(np.uint8(weights), (9, 5)), np.asarray(zero, np.uint8)
+    nodes = "none = Constant<value = uint8 {0}>() y = MatMulInteger(x, w, none, z)"
+    source, x = with_weights("uint8[3, 9] x", nodes, w=w, z=z), integers("u1", 3, 9)
+    program = compiled(source)
+    assert (program.plan.summary.kernels == 1) == fits  # Otherwise another sums the rows of x.
+    np.testing.assert_array_equal(program(x), x.astype(np.int32) @ (w.astype(np.int32) - zero))
+
+
+def without_dot_products(*names):
+    """Those of some x86 targets that this machine runs."""
+    unable = pytest.mark.skip("this machine lacks the target")
+    return [pytest.param(x, marks=() if host.can_run(KNOWN[x]) else unable) for x in names]
+
+
+def of_reduced_range(depth, width):
+    """Pairs of rows total at most 128 in magnitude, and the first columns just that."""
+    w = RANDOM.integers(-64, 64, (depth, width), np.int8, endpoint=True)
+    worst = [(64,), (-64,), (-128, 0), (0, -128), (127, 1), (64, -64), (64, 64, 0, 0, -64, -64)]
+    w[:, : len(worst)] = np.transpose([np.resize(column, depth) for column in worst])
+    return w
+
+
+@pytest.mark.parametrize("target", without_dot_products("cpu:avx2", "cpu:avx512"))
+@pytest.mark.parametrize("depth", [28, slow(8203)])
+def test_pairs_of_reduced_range_are_summed_exactly_in_16_bits(depth, target):
+    w = of_reduced_range(depth, 70)
+    source = with_weights(f"uint8[n, {depth}] x", "y = MatMulInteger(x, w)", w=w)
+    program = compiled(source, target=target)
+    assert "multiply-in-pairs" in program.plan.rules_fired
+    x = integers("u1", 40, depth)
+    x[0], x[1], x[2:12] = 255, 0, 255 * (w[:, :10].T > 0)
+    for rows in (1, 2, 5, 40):
+        np.testing.assert_array_equal(program(x[:rows]), x[:rows].astype(np.int32) @ w)
+
+
+@pytest.mark.parametrize("target", without_dot_products("cpu:avx2"))
+def test_one_larger_pair_is_widened(target):
+    w, x = of_reduced_range(28, 16), np.full((7, 28), 255, np.uint8)
+    w[26, 0] = 65
+    program = compiled(
+        with_weights("uint8[7, 28] x", "y = MatMulInteger(x, w)", w=w), target=target
+    )
+    assert "multiply-in-pairs" not in program.plan.rules_fired
+    np.testing.assert_array_equal(program(x), x.astype(np.int32) @ w)
+
+
+@pytest.mark.parametrize("target", without_dot_products("cpu:avx2"))
+@pytest.mark.parametrize("channels", [20, slow(6)])
+def test_a_dilated_convolution_is_summed_in_pairs(channels, target):
+    w = of_reduced_range(3 * channels, 18).reshape(3, channels, 18).T.copy()
+    nodes = "y = ConvInteger<pads = [3, 3], dilations = [3]>(x, w, z)"
+    source = with_weights(f"uint8[1, {channels}, n] x", nodes, w=w, z=np.asarray(250, np.uint8))
+    program, x = compiled(source, target=target), integers("u1", 1, channels, 23)
+    assert "convolve-in-pairs" in program.plan.rules_fired
+    np.testing.assert_array_equal(program(x), compiled(source, target="reference")(x))
+
+
+def test_a_norm_finds_the_range_of_each_row_that_it_stores():
+    nodes = "a = LayerNormalization(x, g) q, s, z = DynamicQuantizeLinear(a) y = Identity(q)"
+    source = with_weights("float[n, 256] x", nodes, g=normal(256))
+    program, x = compiled(source, shapes={"n": (1, 512, 4096)}), normal(40, 256)
+    first = program.plan.launches[0].kernels[0]
+    assert {"ReduceAdd", "ReduceMin", "ReduceMax"} <= set(first.ops) and len(first.writes) == 3
+    difference = program(x).astype(int) - compiled(source, target="reference")(x)
+    assert np.abs(difference).max() <= 1 and np.count_nonzero(difference) < 4

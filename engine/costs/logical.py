@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 from saturant.engine.costs.accesses import lone_updates
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
@@ -37,6 +38,8 @@ _CROSSWISE_EFFICIENCY = 0.6
 _TILED_EFFICIENCY = 0.98
 #: The same in a tile one vector wide, which loads an element for each multiply-add.
 _ONE_VECTOR_EFFICIENCY = 0.7
+#: The speed with weights of reduced range: where pairs of bytes need no widening, and elsewhere.
+_PAIRS_GAIN, _NO_GAIN = 1.5, 0.999
 #: The rows, for each lane of a vector, below which a batch of products waits for its weights.
 _STREAMING_ROWS = 1.25
 #: A constant that grows is no second copy of what it is made from, and costs this much less.
@@ -170,9 +173,12 @@ def _efficiency(
     c = op.contraction
     if DType.of(right.dtype) is CODES.right and DType.of(result.dtype) is CODES.total:
         return FOLDED_EFFICIENCY if target.gpu else 1.0
-    group = right.encoding.group if right.encoding else 1
-    is_packed = is_constant and right.encoding == replace(Encoding.rhs(c), group=group)
+    own = right.encoding
+    marks: dict[str, Any] = {"group": own.group, "is_reduced": own.is_reduced} if own else {}
+    is_packed = is_constant and own == replace(Encoding.rhs(c), **marks)
     share = 1.0 if is_packed else _PACKING_EFFICIENCY
+    if own and own.is_reduced:
+        share *= _PAIRS_GAIN if target.adds_byte_pairs else _NO_GAIN
     columns = math.prod(result.shape[c.result.index(letter)] for letter in c.n) or 1
     if is_constant and (columns > 1 or group > 1):  # A vector is summed with no tile.
         share *= _filled(columns, DType.of(result.dtype), target)

@@ -217,7 +217,7 @@ class Contract(Op):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         lhs, rhs, result = self.contraction.lhs, self.contraction.rhs, self.contraction.result
         require((a.rank, b.rank) == (len(lhs), len(rhs)), f"the ranks do not fit {lhs},{rhs}")
-        if (narrow := widening(a.dtype, b.dtype)) and narrow in (CODES, encoded_for(b)):
+        if (narrow := widening(a.dtype, b.dtype)) and (narrow is CODES or encoded_for(b)):
             a, b = (replace(x, dtype=narrow.total) for x in (a, b))
         require(a.dtype is b.dtype, "the dtypes differ")
         require_dtype(a, NUMBERS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from saturant.graph.dtypes import DType
 from saturant.graph.types import TensorType
@@ -17,6 +17,8 @@ class NarrowProduct:
     left: DType
     right: DType
     total: DType
+    is_reduced: bool = False
+    """Whether the weights are of reduced range, so that 16 bits hold a pair of products."""
 
     @property
     def group(self) -> int:
@@ -37,7 +39,9 @@ TABLE_ENTRIES = 16
 def encoded_for(right: TensorType) -> NarrowProduct | None:
     """The narrow product that a right operand is encoded for, if any."""
     narrow = CODES if right.encoding and right.encoding.has_codes else NARROW.get(right.dtype)
-    return narrow if narrow and right.encoding and right.encoding.group == narrow.group else None
+    if not (narrow and right.encoding and right.encoding.group == narrow.group):
+        return None
+    return replace(narrow, is_reduced=right.encoding.is_reduced)
 
 
 def widening(left: DType, right: DType) -> NarrowProduct | None:

@@ -217,7 +217,7 @@ class NestBuilder:
             case p.Bisect():
                 return rank(step, self.plan, self.tensors)
             case p.Accumulate(dtype, function, axes, args):
-                return _unless_empty(Fold(dtype, function, axes, args))
+                return _unless_empty(Fold(dtype, function, self._as_stored(axes), args))
             case p.Product():
                 return self._product(step)
         assert isinstance(step, p.Apply), f"{step} is lowered with its own frame"
@@ -236,6 +236,12 @@ class NestBuilder:
             args = {arg for i in index for arg in self._resolve(i)[1]}
             return replace(transform(read, lambda x: self._resolve(x)[0]), args=(*sorted(args),))
         return Read(read.dtype, read.buffer, *self._resolve(read.address))
+
+    def _as_stored(self, axes: Axes) -> Axes:
+        """Folded axes, in the order of the first tensor that is read along them all."""
+        reads = (x.address for x in self._steps if isinstance(x, Read) and not x.args)
+        address = next((x for x in reads if axes_of(x).issuperset(axes)), None)
+        return axes if len(axes) < 2 or address is None else strides.memory_order(axes, address)
 
     def _locate(self, step: p.Locate) -> p.Locate:
         """Names a lookup by its step, and keeps of its operands only the axes that they use."""
@@ -324,7 +330,8 @@ class NestBuilder:
         (_, row, _), (_, rows, _) = layouts.grouped(type, right.index)
         extents = tuple(axis.extent for axis in step.k)
         in_order = row == flatten(tuple(axis.expr for axis in step.k), extents)
-        is_whole = rows == math.prod(extents) and ar.mod(rows, narrow.group) == 0
+        may_pad = narrow.right is DType.i8  # Any byte times 0 is 0, but a NaN times 0 is not.
+        is_whole = rows == math.prod(extents) and (may_pad or ar.mod(rows, narrow.group) == 0)
         if in_order and is_whole and self._is_packed(right, step.n, narrow.group):
             return Dot(step.dtype, step.n, step.k, True, args, narrow)
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from saturant.graph.dtypes import DType
+from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.plan import Apply
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
@@ -16,6 +16,7 @@ from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
     BlockTerms,
+    Const,
     ContractPhase,
     DecodingPhase,
     Instruction,
@@ -283,8 +284,10 @@ class Phasing(Arena):
                     panel = min(panel, n.extent + -n.extent % lanes) or panel
                 right = substitute(self._pack_right(dot, within, panel, is_tall), along_n)
             passes = ceildiv(n.extent, panel)
-            if left is None or not self._suits_left(words.dot, left, right, passes):
-                left = words.read(self._pack_left(anchor, dot, within))
+            if words.spare or left is None or not self._suits_left(words.dot, left, right, passes):
+                packed = self._pack_left(anchor, dot, within)
+                self._fill_last_word(packed, dot.k, words.spare, within)
+                left = words.read(packed)
         assert left is not None
         axes = self._ordered(self._flow.varies[anchor], dot.n)
         partial, guard = self._partial(dot.dtype, panel), self._guard(within)
@@ -294,7 +297,8 @@ class Phasing(Arena):
             limit = self._limit_of((n, *k), self._target.tile_rows)
             ahead = tuple(next_operands(self._nest, self._flow.anchors, anchor, self._following()))
             tiles = batch, m, n, k, panel, a, b, partial, body
-            self.phases.append(ContractPhase((*guard, *is_tall), *tiles, dot.narrow, limit, ahead))
+            extras = dot.narrow, limit, ahead, None if words.spare else self._centres(dot, k, panel)
+            self.phases.append(ContractPhase((*guard, *is_tall), *tiles, *extras))
         if weights:
             first = next(step for step in weights.steps if isinstance(step, Read))
             tiles = batch, m, n, dot.k, panel, left, first, partial, body
@@ -303,6 +307,15 @@ class Phasing(Arena):
     def _partial(self, dtype: DType, panel: int) -> Scratch:
         rows = round_up(self._spans[self._nest.rows[1]].tile, self._target.tile_rows)
         return self.scratch(dtype, rows * panel)
+
+    def _centres(self, dot: Dot, k: Axes, panel: int) -> Scratch | None:
+        """A phase's `centres`. Finding them takes as long as a tile of rows gains."""
+        if not (dot.narrow and dot.narrow.is_reduced and self._target.adds_byte_pairs):
+            return None
+        if ar.at_most(self._nest.rows[1].extent, self._target.tile_rows):
+            return None
+        pairs = ar.floordiv(product(axis.extent for axis in k), 2)
+        return self.scratch(dot.dtype, (1 + pairs) * panel)
 
     def _decoded(self, dot: Dot, along_n: dict[Atom, Size]) -> LoopBody | None:
         """The steps of a right operand, if a low tile may compute it from panels as it goes."""
@@ -379,6 +392,17 @@ class Phasing(Arena):
         else:
             self._map(axes, within, [store])
         return _read_back(store)
+
+    def _fill_last_word(self, packed: Read, k: Axes, spare: Size, within: Axes) -> None:
+        """Puts zeros after each row of a packed left operand, where the weights have padding."""
+        if not spare:
+            return
+        rest, first = self._variables.new(spare), dict[Atom, Size](dict.fromkeys(k, 0))
+        address = substitute(packed.address, first) + product(x.extent for x in k) + rest.expr
+        axes = (*(axis for axis in self._spans if axis in self._nest.rows[:2]), rest)
+        zero = Const(packed.dtype, Scalar.of(0, packed.dtype))
+        body = LoopBody((zero,), (Store(packed.buffer, address, 0),))
+        self.phases.append(MapPhase(self._guard(within), axes, body))
 
     def _pack_right(self, dot: Dot, within: Axes, panel: int, guard: Shape) -> Read:
         value = dot.args[1]

@@ -19,18 +19,20 @@ from saturant.lowering.kernels.nest import Dot
 class Words:
     """A product whose last axis of k counts words. Unless it is narrow, those are its elements."""
 
+    spare: Size = 0
+    """The elements by which k ends short of a whole word."""
+
     def __init__(self, dot: Dot, variables: Variables) -> None:
         self.dot = dot
         if dot.narrow is None:
             return
         self._group = group = dot.narrow.group
-        cut = max(
-            at
-            for at in range(len(dot.k))
-            if ar.exact_quotient(product(axis.extent for axis in dot.k[at:]), group) is not None
-        )
+        runs = (product(axis.extent for axis in dot.k[at:]) for at in range(len(dot.k)))
+        cuts = [at for at, run in enumerate(runs) if ar.exact_quotient(run, group) is not None]
+        cut = max(cuts, default=0)
         run, self._joining = variables.join(dot.k[cut:])
-        word, self._part = variables.new(ar.floordiv(run.extent, group)), variables.new(group)
+        word, self._part = variables.new(ar.ceildiv(run.extent, group)), variables.new(group)
+        self.spare = word.extent * group - run.extent
         first = word.expr * group if word.extent != 1 else 0
         self._splitting: dict[Atom, Size] = {run: first + self._part.expr}
         self.dot = replace(dot, k=(*dot.k[:cut], word))

@@ -8,13 +8,12 @@ in cache. A matrix of very few rows reuses no panel, and reads several side by s
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from saturant.backends.cpu.kernels import fetching
+from saturant.backends.cpu.kernels import dots, fetching
 from saturant.backends.cpu.kernels.bodies import apply, constant, run
-from saturant.backends.cpu.kernels.dots import multiply_add
 from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import (
     Lanes,
@@ -73,7 +72,7 @@ def emit_contract(code: Loops, phase: ContractPhase) -> None:
         columns = LoopRange(columns.start + covered, columns.count - covered, unit, columns.most)
     for part in by_width(code, phase, columns):
         for _ in code.when([part.count]):
-            TileLoops(code, phase, rows, part, 1).emit()
+            (_Centred if phase.centres else TileLoops)(code, phase, rows, part, 1).emit()
 
 
 def by_width(code: Loops, phase: ContractPhase, columns: LoopRange) -> list[LoopRange]:
@@ -128,12 +127,16 @@ class TileLoops:
         for _ in code.nest([phase.batch]):
             for columns in code.pieces(self.columns, self.width):
                 for depth in self._chunks():
+                    self.prepare(ProductTile(self.rows, columns, depth))
                     for rows in code.pieces(self.rows, self.height):
                         self._look_ahead(rows, columns)
                         for _ in self._if_needed(rows, columns):
                             self._tile(ProductTile(rows, columns, depth))
                 if self.transposes:
                     self._finish_transposed(columns)
+
+    def prepare(self, chunk: ProductTile) -> None:
+        """Does what serves every strip of rows in a chunk of a panel."""
 
     def _look_ahead(self, rows: LoopRange, columns: LoopRange) -> None:
         """Each tile prefetches its share of what later phases read."""
@@ -305,7 +308,7 @@ class TileLoops:
         for row, left in enumerate(lefts):
             element = load_at(code, code.offset(left, along, dtype), dtype, 1)
             for at, vector in enumerate(panel, first + row * self.vectors):
-                sums[at] = multiply_add(code, self.phase, element, vector, sums[at])
+                sums[at] = dots.multiply_add(code, self.phase, element, vector, sums[at])
 
     def _prefetch(self, tile: ProductTile, right: ScopedValue, k: Shape, steps: int) -> None:
         """Spreads the fetching of a tensor's next chunk of panel over the strips of this one."""
@@ -353,3 +356,81 @@ class TileLoops:
         for _ in code.each(phase.m, tile.rows):
             for lanes in sweep_body(code, phase.body, phase.n, tile.columns):
                 run(lanes, phase.body, lanes.load(phase.partial, address))
+
+
+class _Centred(TileLoops):
+    """Tiles that add two steps of bytes in 16 bits, and widen only their sum.
+
+    Such a sum has a range under 2^16, whose centre depends on the weights alone. Less that centre
+    it fits 16 bits, and the tile starts from the total of all the centres.
+    """
+
+    def prepare(self, chunk: ProductTile) -> None:
+        code, phase = self.code, self.phase
+        code.at |= dict.fromkeys(phase.k, 0)
+        code.at[phase.k[0]], code.at[phase.n] = chunk.depth.start, chunk.columns.start
+        right = code.pointer(phase.right.buffer, phase.right.address)
+        totals = [splat(code, constant(code, Scalar.of(0, self.dtype)), self.lanes)] * self.vectors
+        *outer, inner = chunk.depth, *map(code.range, phase.k[1:])
+        for place in self._counts([part.count for part in outer], totals):
+            (panel,) = self._moved([right], _distance(place, self.right_pitches))
+            for pair in code.count(call("div", inner.count, 2), totals):
+                for at, weights in enumerate(self._weights(panel, pair)):
+                    centre, totals[at] = dots.centre(code, weights, totals[at])
+                    store_at(code, self._centre(place, pair, at), self.dtype, centre)
+        for at, value in enumerate(totals):
+            store_at(code, self._held(0, at), self.dtype, value)
+
+    def _held(self, row: Size, vector: int) -> ScopedValue:
+        assert self.phase.centres is not None
+        return self.code.pointer(self.phase.centres, row * self.phase.panel + vector * self.lanes)
+
+    def _centre(self, place: Shape, pair: Size, vector: int) -> ScopedValue:
+        *outer, inner = (axis.extent for axis in self.phase.k)
+        return self._held(1 + flatten((*place, pair), (*outer, ar.floordiv(inner, 2))), vector)
+
+    def _vectors(self, pointers: Iterable[ScopedValue]) -> list[ScopedValue]:
+        return [load_at(self.code, pointer, self.dtype, self.lanes) for pointer in pointers]
+
+    def _weights(self, panel: ScopedValue, pair: Size) -> list[list[ScopedValue]]:
+        """For each vector of the panel, its words at a pair of steps."""
+        steps = [(2 * pair + step) * self.right_pitches[-1] for step in range(2)]
+        return [
+            self._vectors(self.code.offset(panel, x + at * self.lanes, self.dtype) for x in steps)
+            for at in range(self.vectors)
+        ]
+
+    def _k_loop(
+        self, tile: ProductTile, lefts: list[ScopedValue], rights: list[ScopedValue], unrolled: bool
+    ) -> list[ScopedValue]:
+        """Two steps need so many registers that the rows go half a tile at a time."""
+        half = self.height // 2
+        parts = (lefts[first : first + half] for first in range(0, len(lefts), half))
+        return [
+            x for at, part in enumerate(parts) for x in self._rows(tile, part, rights[0], at == 0)
+        ]
+
+    def _rows(
+        self, tile: ProductTile, lefts: list[ScopedValue], right: ScopedValue, fetches: bool
+    ) -> list[ScopedValue]:
+        code, dtype, vectors = self.code, self.dtype, range(self.vectors)
+        sums = self._vectors(self._held(0, at) for at in vectors) * len(lefts)
+        *outer, inner = tile.depth, *map(code.range, self.phase.k[1:])
+        for place in self._counts([part.count for part in outer], sums):
+            rows = self._moved(lefts, _distance(place, self.left_pitches))
+            (panel,) = self._moved([right], _distance(place, self.right_pitches))
+            for pair in code.count(call("div", inner.count, 2), sums):
+                if fetches:
+                    self._prefetch(tile, right, (*place, 2 * pair), 2)
+                weights = self._weights(panel, pair)
+                for row, left in enumerate(rows):
+                    steps = ((2 * pair + step) * self.left_pitches[-1] for step in range(2))
+                    words = [load_at(code, code.offset(left, x, dtype), dtype, 1) for x in steps]
+                    for at, own in enumerate(weights):  # No register is left to hold a centre.
+                        centre = load_at(code, self._centre(place, pair, at), dtype, self.lanes)
+                        position = row * self.vectors + at
+                        sums[position] = dots.add_centred(code, words, own, centre, sums[position])
+            if inner.unit % 2:
+                for _ in code.when([call("mod", inner.count, 2)], sums):
+                    self._multiply(sums, 0, rows, [panel], inner.count - 1)
+        return sums

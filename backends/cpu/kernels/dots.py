@@ -17,7 +17,7 @@ from saturant.backends.cpu.kernels.lanes import intrinsic, settled, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
 from saturant.graph.dtypes import DType
-from saturant.graph.ops.narrow import BF16, CODES, INT8, NarrowProduct
+from saturant.graph.ops.narrow import BF16, INT8, NarrowProduct
 from saturant.lowering.ir import MULTIPLY_ADD, ContractPhase
 
 _I8, _I16, _I32 = (ir.IntType(bits) for bits in (8, 16, 32))
@@ -57,25 +57,21 @@ def add_codes(code: Loops, sums: State, steps: Iterable[Operands], bits: int) ->
 
     Without a dot product, short codes are summed in 16 bits for as long as no sum can overflow.
     """
-    name = None if CODES.name in code.target.extensions else _BYTE_PAIRS.get(code.target.name)
-    most = 0x8000 // (2 * 128 * ((1 << bits) - 1)) if name else 0
+    most = 0x8000 // (2 * 128 * ((1 << bits) - 1)) if code.target.adds_byte_pairs else 0
     short: State = []
 
     def widen() -> None:
         for at, part in enumerate(short):
-            one = code.constant(("ones", part.lanes), lambda: _ones(part))  # noqa: B023
-            wide = _call(code, _PAIRS[code.target.name], sums[at], part, one)
-            sums[at] = code.instruction("add", sums[at], wide)
+            sums[at] = _widened(code, part, sums[at])
         short.clear()
 
     for step, operands in enumerate(steps, 1):
         for at, (left, codes) in enumerate(operands):
             left = splat(code, left, codes.lanes)
-            if not (name and most):
+            if not most:
                 sums[at] = settled(code, _dot(code, INT8, codes, left, sums[at]))
                 continue
-            factors = (_as(code, x, _I8) for x in (codes, left))
-            pairs = _call(code, name, _as(code, codes, _I16), *factors)
+            pairs = _byte_pairs(code, codes, left)
             if at < len(short):
                 short[at] = settled(code, code.instruction("add", short[at], pairs))
             else:
@@ -85,8 +81,42 @@ def add_codes(code: Loops, sums: State, steps: Iterable[Operands], bits: int) ->
     widen()
 
 
-def _ones(like: ScopedValue) -> ir.Constant:
-    return ir.Constant(like.llvm.type, [1] * like.lanes)
+def centre(code: Loops, weights: State, total: ScopedValue) -> tuple[ScopedValue, ScopedValue]:
+    """The middle of the range of `add_centred`'s sums of 16 bits, and `total` plus those middles.
+
+    That is 127.5 times the sum of the four weights. Their magnitudes total at most 256, so no sum
+    of products is further from it than 32,641.
+    """
+    ones = ir.Constant(ir.VectorType(_I8, code.target.vector_bytes), [1] * code.target.vector_bytes)
+    one = code.constant("a one in each byte", lambda: ones)
+    sums = code.instruction("add", *(_byte_pairs(code, one, word) for word in weights))
+    middle = code.instruction("sub", _with(code, "shl", sums, 7), _with(code, "ashr", sums, 1))
+    return _as(code, middle, _I32), _widened(code, middle, total)
+
+
+def add_centred(
+    code: Loops, words: State, weights: State, centre: ScopedValue, total: ScopedValue
+) -> ScopedValue:
+    """`total` plus two steps of a product with weights of reduced range, less their `centre`."""
+    first, second = (
+        _byte_pairs(code, splat(code, left, right.lanes), right)
+        for left, right in zip(words, weights, strict=True)
+    )
+    short = code.instruction("add", code.instruction("sub", first, _as(code, centre, _I16)), second)
+    return settled(code, _widened(code, short, total))
+
+
+def _byte_pairs(code: Loops, unsigned: ScopedValue, signed: ScopedValue) -> ScopedValue:
+    """The sums of neighbouring products, in 16 bits."""
+    factors = (_as(code, x, _I8) for x in (unsigned, signed))
+    return _call(code, _BYTE_PAIRS[code.target.name], _as(code, signed, _I16), *factors)
+
+
+def _widened(code: Loops, short: ScopedValue, total: ScopedValue) -> ScopedValue:
+    """`total` plus the two sums of 16 bits that lie in each of its lanes."""
+    ones = ir.Constant(short.llvm.type, [1] * short.lanes)
+    one = code.constant(("ones", short.lanes), lambda: ones)
+    return code.instruction("add", total, _call(code, _PAIRS[code.target.name], total, short, one))
 
 
 def _dot(
@@ -95,6 +125,8 @@ def _dot(
     if narrow.name in code.target.extensions:
         name, element = _INSTRUCTIONS[code.target.name, narrow.name]
         return _call(code, name, total, total, *(_as(code, x, element) for x in (left, right)))
+    if narrow.is_reduced and code.target.adds_byte_pairs:
+        return _widened(code, _byte_pairs(code, left, right), total)
     return (_bf16 if narrow == BF16 else _int8)(code, left, right, total)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import permutations
 
 from saturant.engine.language.helpers.registry import Tensor, helper
@@ -116,7 +117,7 @@ def encoding_before(map: IndexMap, encoding: Encoding) -> Encoding | None:
         if found is None:
             return None
         groups.append(found)
-    before = Encoding(encoding.role, *groups, group=encoding.group, bits=encoding.bits)
+    before = replace(encoding, batch=groups[0], rows=groups[1], columns=groups[2])
     return before if before.fits(map.source) else None
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
+import numpy as np
+
+from saturant.engine.language.helpers.contents import Contents
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
 from saturant.graph.dtypes import DType
-from saturant.graph.ops.narrow import NARROW
+from saturant.graph.ops.narrow import INT8, NARROW
 from saturant.graph.sizes.expr import axes_of, product
 from saturant.graph.sizes.maps import IndexMap, shape_index
 from saturant.graph.types import Contraction, Encoding
@@ -15,15 +19,25 @@ from saturant.graph.types import Contraction, Encoding
 _LONGEST_BYTE_SUM = 2**31 // 255**2
 
 
+def _depth(contraction: Contraction, weights: Tensor) -> int:
+    """The length of the sums, if that is fixed and the weights are one matrix, or else 0."""
+    sizes = dict(zip(contraction.rhs, weights.shape, strict=True))
+    depth, width = (product(sizes[c] for c in group) for group in (contraction.k, contraction.n))
+    return 0 if contraction.batch or not isinstance(depth, int) or width in (0, 1) else depth
+
+
+@helper()
+def has_byte_sums(contraction: Contraction, weights: Tensor) -> bool:
+    """The weights are one matrix, and 32 bits hold any sum of products of bytes along a column."""
+    return 0 < _depth(contraction, weights) <= _LONGEST_BYTE_SUM
+
+
 @helper()
 def has_dot_products(contraction: Contraction, weights: Tensor, dtype: DType) -> bool:
     """The weights are one matrix whose columns fill whole words in the dtype, "bf16" or "i8"."""
-    sizes = dict(zip(contraction.rhs, weights.shape, strict=True))
-    depth, width = (product(sizes[c] for c in group) for group in (contraction.k, contraction.n))
-    if dtype not in NARROW or contraction.batch or not isinstance(depth, int) or width in (0, 1):
-        return False
+    depth = _depth(contraction, weights)
     fits = dtype is DType.bf16 or depth <= _LONGEST_BYTE_SUM
-    return fits and depth > 0 and depth % NARROW[dtype].group == 0
+    return dtype in NARROW and fits and depth > 0 and depth % NARROW[dtype].group == 0
 
 
 @helper()
@@ -31,6 +45,23 @@ def dot_rhs_of(contraction: Contraction, weights: Tensor) -> Encoding | None:
     """The encoding of bf16 or i8 weights under which a contraction has 32-bit sums."""
     narrow = NARROW.get(weights.dtype)
     return replace(Encoding.rhs(contraction), group=narrow.group) if narrow else None
+
+
+@helper()
+def reduced_range(encoding: Encoding) -> Encoding | None:
+    """The encoding of interleaved bytes, marked as of reduced range, unless it is so already."""
+    applies = encoding.group == INT8.group and not (encoding.bits or encoding.is_reduced)
+    return replace(encoding, is_reduced=True) if applies else None
+
+
+@helper()
+def greatest_pair(encoding: Encoding, weights: Contents) -> int:
+    """The most that the magnitudes total in a column of rows 2i and 2i + 1 of encoded bytes."""
+    sizes = np.abs(weights.array().astype(np.int16))
+    rows = math.prod(sizes.shape[axis] for axis in encoding.rows)
+    matrix = np.moveaxis(sizes, encoding.rows, range(len(encoding.rows))).reshape(rows, -1)
+    matrix[: rows - 1 : 2] += matrix[1::2]
+    return int(matrix[::2].max(initial=0))
 
 
 @helper()
