@@ -22,6 +22,7 @@ from saturant.frontends.jagged.layouts import (
     positions,
     to_padded_dense,
 )
+from saturant.frontends.jagged.orders import sort, top_k, unique
 from saturant.frontends.jagged.rows import (
     flip_and_truncate,
     length_guard,
@@ -52,6 +53,9 @@ __all__ = [
     "segment_sum",
     "slice",
     "softmax",
+    "sort",
     "step",
     "to_padded_dense",
+    "top_k",
+    "unique",
 ]

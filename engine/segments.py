@@ -16,8 +16,10 @@ ROW = 100
 MAX_STEPS = 8
 
 #: The operations that give a column, and those that give an element for each row.
-COLUMNS = (jagged.Take, jagged.Fit, jagged.Select, jagged.Pick, jagged.Positions)
+COLUMNS = (jagged.Take, jagged.Fit, jagged.Select, jagged.Pick, jagged.SortRows, jagged.Positions)
 FOLDS = (jagged.Tally, jagged.Pool)
+#: Those that go through a whole row for any element of their result.
+SWEEPS = (jagged.Select, jagged.SortRows, *FOLDS)
 
 
 def place_of(at: IndexMap) -> Place | None:
@@ -86,7 +88,7 @@ class Columns:
     def out(self, tensor: int) -> int:
         """The offsets of the column that an operation gives."""
         node = self._nodes[tensor]
-        return node.inputs[0 if isinstance(node.op, jagged.Positions) else 1]
+        return node.inputs[0 if isinstance(node.op, jagged.Positions | jagged.SortRows) else 1]
 
     def operands(self, tensor: int, at: IndexMap) -> list[tuple[IndexMap, int]] | None:
         """The elements that an element needs, in the order of a `Compute`'s children."""
@@ -108,11 +110,11 @@ class Columns:
         if isinstance(op, jagged.Pick):
             picked = picked_row(row.index[0], nodes[lengths].type.shape[0], tensor).expr
             return [(row, inputs[2]), (moved_map(at, picked, shape, tensor, rows), x)]
-        inner = swept_map if isinstance(op, (*FOLDS, jagged.Select)) else moved_map
+        inner = swept_map if isinstance(op, SWEEPS) else moved_map
         place = inner(at, row.index[0], shape, tensor, rows)
-        if isinstance(op, jagged.Take | jagged.Select):
+        if isinstance(op, jagged.Take | jagged.Select | jagged.SortRows):
             middle = row if isinstance(op, jagged.Take) else place
-            return [(row, lengths), (middle, inputs[2]), (place, x)]
+            return [(row, lengths), (middle, inputs[-2]), (place, x)]
         return [(row, lengths), (place, x)]
 
     @cached_property
@@ -128,6 +130,8 @@ class Columns:
         """A bound on the rows that an operation reads, and the offsets whose check proves it."""
         nodes = self._nodes
         rows = nodes[tensor].inputs[0]
+        if isinstance(own := nodes[tensor].op, jagged.SortRows):
+            return own.longest, rows
         lengths = nodes[rows].inputs[0]
         while lengths not in self._offsets:
             op, inputs = nodes[lengths].op, nodes[lengths].inputs

@@ -177,6 +177,7 @@ class Move:
 
     - Take: n, the parameter, x. `how` is its step.
     - Select: n, the flag, x.
+    - SortRows: n, the key, x. `how` is its order.
     - Fit: n, x, the pad.
     - Pick: the `Locate` of the row, x.
     - Tally: n, the flag.
@@ -192,6 +193,8 @@ class Move:
     longest: Size
     """No row of the operand is longer."""
     args: tuple[int, ...]
+    node: int | None = None
+    """The operation, if it looks elements up, and so can have a fault."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from saturant.graph.dtypes import ANY_FLOATS, HALVES, DType
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.interpreter import interpret
-from saturant.graph.ops import core, lists, named
+from saturant.graph.ops import core, jagged, lists, named
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.tasks.control_flow import ControlFlow
 from saturant.graph.types import TensorType
@@ -145,6 +145,8 @@ class _Analysis:
             return not node.op.task.is_continuous
         if node.type.is_list or isinstance(node.op, lists.At):
             return False
+        if isinstance(node.op, jagged.SortRows):
+            return has_floats(self._nodes[node.inputs[1]].type)
         if node.op.name == "IsNaN":  # Exporters ask this of attention, to find rows all hidden.
             return not isinstance(self._source(node.inputs[0]).op, named.Softmax)
         return _may_jump(node) or not has_floats(node.type)

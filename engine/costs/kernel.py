@@ -63,7 +63,7 @@ _SWEEP_OVERHEAD = 30
 #: The same to place one row of a step that needs no loop of its own.
 _STEP_OVERHEAD = 3
 _IN_ROWS = (*segments.COLUMNS, *segments.FOLDS)
-_SWEEPS = (jagged.Select, jagged.Fit, *segments.FOLDS)
+_SWEEPS = (jagged.Fit, *segments.SWEEPS)
 
 
 @lru_cache(1 << 10)

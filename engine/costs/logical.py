@@ -150,7 +150,7 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             return moving(bytes_written=result.bytes + 4 * rows * is_long)
         case core.Reduce() | jagged.Scan() | jagged.Offsets() | jagged.Tally() | jagged.Pool():
             return moving()
-        case jagged.Select():
+        case jagged.Select() | jagged.SortRows():
             return node(bytes_read=read, scattered=result.elements)
         case core.Gather():
             scattered = result.elements * bool(operands[0].encoding)

@@ -313,11 +313,12 @@ class _Body:
             # Pads that are equal in one column may differ in the next, so each has its own step.
             self.steps.append(plan.Immediate(dtype, op.pad))
             args = [*args, len(self.steps) - 1]
-        how = getattr(op, "step", None) or getattr(op, "function", None)
+        how = next((getattr(op, x) for x in ("step", "function", "order") if hasattr(op, x)), None)
         longest = (
             0 if isinstance(op, jagged.Pick | jagged.Positions) else columns.longest(tensor)[0]
         )
-        return self.append(plan.Move(dtype, op.name, how, at.index[0], place, longest, (*args,)))
+        move = plan.Move(dtype, op.name, how, at.index[0], place, longest, (*args,))
+        return self.append(replace(move, node=tensor) if isinstance(op, jagged.SortRows) else move)
 
     def _computed(self, size: Size, args: list[int]) -> int:
         """A step's length as elementwise functions of `args`: the old length and the parameter."""

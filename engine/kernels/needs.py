@@ -8,7 +8,7 @@ from saturant.graph.ops import core, jagged, lines, lists
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.sizes.maps import IndexMap
 
-_SWEEPS = (jagged.Take, jagged.Fit, jagged.Select, *segments.FOLDS)
+_SWEEPS = (jagged.Take, jagged.Fit, *segments.SWEEPS)
 _LOOPS = (core.Gather, core.Reduce, core.Contract, jagged.Offsets)
 
 

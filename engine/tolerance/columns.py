@@ -34,7 +34,7 @@ STEPS = (
 
 #: The operations whose first operand is the offsets of a column.
 ON_ROWS = (
-    *(jagged.Take, jagged.Fit, jagged.Select, jagged.Pick),
+    *(jagged.Take, jagged.Fit, jagged.Select, jagged.Pick, jagged.SortRows),
     *(jagged.Positions, jagged.Tally, jagged.Pool),
 )
 
@@ -108,6 +108,9 @@ def _problem(op: Op, symbols: Symbols, operands: Sequence[Array]) -> str:
     problem = _uncovered("rows", rows, len(operands[-1]))
     if problem or isinstance(op, jagged.Tally | jagged.Pool):
         return problem
+    if isinstance(op, jagged.SortRows):
+        most = evaluate(op.longest, symbols)
+        return f"a row is longer than {most}" if (np.diff(rows) > most).any() else ""
     if isinstance(op, jagged.Pick):
         picks, count = operands[2], len(rows) - 1
         if ((picks < -count) | (picks >= count)).any():

@@ -31,7 +31,7 @@ from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 
 _PRODUCTS = (core.Contract, core.TiledContract, named.MatMul, windows.Conv)
-_MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick)
+_MOVES = (lists.At, jagged.Take, jagged.Fit, jagged.Select, jagged.Pick, jagged.SortRows)
 _COUNTS = (jagged.Offsets, jagged.Head, jagged.Positions, jagged.Tally)
 
 #: The radius of a zero that may have either sign.
@@ -127,6 +127,8 @@ def _decides(node: Node, nodes: Sequence[Node]) -> bool:
     """Whether a float's last digit can make it jump, as with a `Floor` or an `ArgMax`."""
     if node.type.is_list or node.op.name in ("IsNaN", "IsInf"):
         return False
+    if isinstance(node.op, jagged.SortRows):
+        return nodes[node.inputs[1]].type.dtype in FLOATS
     jumps = node.type.dtype not in FLOATS or _is_step(node, nodes)
     return jumps and any(nodes[x].type.dtype in FLOATS for x in node.inputs)
 

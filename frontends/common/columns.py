@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from saturant.graph.dtypes import INTEGERS, DType, Scalar
+from saturant.graph.dtypes import HALVES, INTEGERS, DType, Scalar
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Operand, Tensor, iota
-from saturant.graph.ops import core, jagged, lists, row_steps
+from saturant.graph.ops import core, jagged, lines, lists, row_steps
 from saturant.graph.ops.base import require
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes import arithmetic as ar
@@ -208,6 +208,23 @@ def select(values: Sequence[Tensor], rows: Rows, mask: Tensor) -> list[Column]:
         whole = rows.offsets.then(lists.SelectAll(out.total), out.offsets, mask, _pack(xs))
         flats = [whole.then(lists.At(position)) for position in range(len(xs))]
     return [_moved(c, flat, out) for c, flat in zip(columns, flats, strict=True)]
+
+
+def sort(values: Sequence[Tensor], rows: Rows, keys: Tensor, descending: bool) -> list[Tensor]:
+    """Values that share their rows, with each row in the order of its keys. Ties keep theirs."""
+    keys = keys.cast(DType.f32) if keys.dtype in HALVES else keys
+    op = jagged.SortRows(lines.ORDERS[descending], longest(rows))
+    if len(values) == 1 and values[0].rank == 1:
+        return [rows.offsets.then(op, keys, values[0])]
+    order = rows.offsets.then(op, keys, iota(keys.builder, rows.total))
+    return [x.then(core.Gather(0), order) for x in values]
+
+
+def previous(source: Column) -> Tensor:
+    """For each number, the one before it in its row. For the first of a row it is that itself."""
+    rows = source.rows
+    op = jagged.Take(row_steps.PREVIOUS, rows.total)
+    return rows.offsets.then(op, rows.offsets, per_row(rows, 0), source.values)
 
 
 def _any_rows(like: Tensor, total: Size) -> Rows:

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from saturant.graph.dtypes import Array, DType, Scalar
+from saturant.graph.dtypes import BOOLS, NUMBERS, Array, DType, Scalar
 from saturant.graph.errors import InputError
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.base import Op, Symbols, out_of_range, require, require_axes, require_dtype
 from saturant.graph.ops.core import require_reducer
 from saturant.graph.ops.elementwise import FUNCTIONS, neutral
+from saturant.graph.ops.lines import MAX_SORTED, ORDERS, Sorted, ranks
 from saturant.graph.ops.row_steps import RowStep
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.graph.types import TensorType
@@ -209,6 +210,40 @@ class Pick(Op):
             raise InputError(out_of_range(int(pick), len(starts)))
         row, j = places(out)
         return x[starts[picks][row] + j]
+
+
+@dataclass(frozen=True)
+class SortRows(Op):
+    """Each row of x in the "ascending" or "descending" order of its keys, as `ArgSort` has it.
+
+    No row is longer than longest.
+    """
+
+    order: str
+    longest: Size
+    operands = ("rows", "keys", "x")
+    kind = "gather"
+
+    def infer(self, rows: TensorType, keys: TensorType, x: TensorType) -> TensorType:
+        _row_count(rows)
+        _require_flat(x)
+        require(keys.shape == x.shape, "there is not a key for each element of x")
+        require_dtype(keys, NUMBERS | BOOLS)
+        require(self.order in ORDERS, f"the order is not one of {', '.join(ORDERS)}")
+        return x
+
+    def conditions(self, *operands: TensorType) -> list[tuple[Size, Size, bool]]:
+        return [(self.longest, MAX_SORTED - 1, False)]
+
+    def evaluate(self, symbols: Symbols, rows: Array, keys: Array, x: Array) -> Any:
+        return x[np.lexsort((~ranks(keys) if self.descends else ranks(keys), places(rows)[0]))]
+
+    @property
+    def descends(self) -> bool:
+        return self.order == ORDERS[True]
+
+    def flops(self, result: TensorType, *operands: TensorType) -> Size:
+        return Sorted(self.order, 0, result.elements).flops(result, result)
 
 
 @dataclass(frozen=True)

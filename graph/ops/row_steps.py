@@ -107,5 +107,7 @@ FLIPS = {
 }
 #: A row without its first p elements.
 DROP = RowStep(LENGTH - _CUT, _CUT + POSITION)
+#: The element before each, and for the first that itself.
+PREVIOUS = RowStep(LENGTH, POSITION - 1)
 #: A row's first element, p times.
 REPEAT = RowStep(PARAMETER, 0)

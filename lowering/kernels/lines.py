@@ -7,7 +7,7 @@ and another turns the keys back as it stores them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
@@ -158,7 +158,7 @@ def _scatter(bodies: Bodies, step: p.Update, workers: int) -> Loops:
     return grid, (ScatterPhase(*loops, step.reduction, term, place, store),)
 
 
-class _Steps:
+class BodyWriter:
     """A loop body as it is written."""
 
     def __init__(self, *steps: Instruction) -> None:
@@ -191,21 +191,6 @@ class _Steps:
         is_full = dtype in UNSIGNED and 8 * dtype.bytes == width
         return self.apply("BitwiseXor", word, ~_top(width)) if is_full else word
 
-    def key(self, x: int, word: DType, step: p.Ordered) -> int:
-        dtype = self.steps[x].dtype
-        if dtype in FLOATS and step.gives_positions:
-            x = self.apply("Add", x, 0.0)  # -0 becomes 0.
-        key = self.flipped(self.convert(x, word), dtype)
-        if dtype in FLOATS:
-            is_nan = self.add(p.Apply(DType.bool, "IsNaN", (x,)))
-            greatest = self.add(Const(word, Scalar.of(_top(8 * word.bytes), word)))
-            key = self.join("Where", is_nan, greatest, key)
-        return self.apply("BitwiseNot", key) if step.descends else key
-
-    def element(self, key: int, step: p.Ordered) -> int:
-        key = self.apply("BitwiseNot", key) if step.descends else key
-        return self.convert(self.flipped(key, step.dtype), step.dtype)
-
     def body(self, *stores: Store) -> LoopBody:
         return LoopBody(tuple(self.steps), stores)
 
@@ -214,54 +199,96 @@ def _top(width: int) -> int:
     return (1 << width - 1) - 1
 
 
-def _sort(bodies: Bodies, step: p.Ordered) -> Loops:
-    """A position makes each key differ from all others, and so the order stable.
+@dataclass(frozen=True)
+class SortKeys:
+    """How elements of a dtype become the keys of a `SortPhase`, and back.
 
-    It is the low half of a word whose high half is the key, or else the second word of a pair.
+    A position makes each key differ from all others, and so the order stable. It is the low half of
+    a word whose high half is the key, or else the second word of a pair.
     """
+
+    dtype: DType
+    descends: bool
+    has_positions: bool
+
+    @property
+    def _narrow(self) -> DType:
+        return DType.i64 if self.dtype.bytes == 8 else DType.i32
+
+    @property
+    def word(self) -> DType:
+        return DType.i64 if self.has_positions else self._narrow
+
+    @property
+    def is_pair(self) -> bool:
+        return self.has_positions and self._narrow is self.word
+
+    def phase(
+        self, bodies: Bodies, guard: Shape, line: Axis, held: Size, pitch: Size, *counts: Size
+    ) -> SortPhase:
+        """The sort of `held` lines at a time, in new scratch. `counts` are its length and count."""
+        stride, is_pair = held * pitch + SORT_OVERRUN, self.is_pair
+        keys = spare = bodies.scratch(self.word, stride * (1 + is_pair))
+        if not bodies.plan.target.gpu:
+            spare = bodies.scratch(self.word, stride * is_pair + pitch + SORT_OVERRUN)
+        return SortPhase(guard, line, keys, spare, pitch, stride if is_pair else None, *counts)
+
+    def write(
+        self, body: BodyWriter, x: int, sort: SortPhase, at: Size, place: Size
+    ) -> list[Store]:
+        """The stores of the key of an element, which has that place in its line."""
+        is_float, narrow = self.dtype in FLOATS, self._narrow
+        if is_float and self.has_positions:
+            x = body.apply("Add", x, 0.0)  # -0 becomes 0.
+        key = body.flipped(body.convert(x, narrow), self.dtype)
+        if is_float:
+            is_nan = body.add(p.Apply(DType.bool, "IsNaN", (x,)))
+            greatest = body.add(Const(narrow, Scalar.of(_top(8 * narrow.bytes), narrow)))
+            key = body.join("Where", is_nan, greatest, key)
+        key = body.apply("BitwiseNot", key) if self.descends else key
+        if not self.has_positions:
+            return [Store(sort.keys, at, key)]
+        position = body.add(Const(self.word, place))
+        if sort.stride is not None:
+            return [Store(sort.keys, at, key), Store(sort.keys, at + sort.stride, position)]
+        high = body.apply("ShiftLeft", body.convert(key, self.word), _POSITION_BITS)
+        return [Store(sort.keys, at, body.join("BitwiseOr", high, position))]
+
+    def read(self, body: BodyWriter, sort: SortPhase, at: Size) -> int:
+        """The position in a key that has one, or else its element."""
+        key = body.add(Read(self.word, sort.keys, at + (sort.stride or 0)))
+        if self.has_positions:
+            return key if self.is_pair else body.apply("BitwiseAnd", key, MAX_SORTED - 1)
+        key = body.apply("BitwiseNot", key) if self.descends else key
+        return body.convert(body.flipped(key, self.dtype), self.dtype)
+
+
+def _sort(bodies: Bodies, step: p.Ordered) -> Loops:
     axis, along, target = step.axis, step.along, bodies.plan.target
     others = [x for x in bodies.kernel.axes if x != axis]
     line = bodies.axis(extent_of(others))
     coordinates = unflatten(line.expr, tuple(x.extent for x in others))
     bodies.variables.update(zip(others, coordinates, strict=True))
     term, (x,) = bodies.body(step.args)
-    narrow = DType.i64 if term.steps[x].dtype.bytes == 8 else DType.i32
-    word = DType.i64 if step.gives_positions else narrow
-    is_pair = step.gives_positions and narrow is word
+    keys = SortKeys(term.steps[x].dtype, step.descends, step.gives_positions)
 
-    pitch = along.extent if target.gpu else round_up(along.extent, target.lanes(word))
+    pitch = along.extent if target.gpu else round_up(along.extent, target.lanes(keys.word))
     tile = maximum(minimum(div(_BLOCK_KEYS, maximum(pitch, 1)), line.extent), 1)
     span = BlockSpan(line, bodies.axis(ceildiv(line.extent, tile)), tile)
-    stride = tile * pitch + SORT_OVERRUN
-    keys = bodies.scratch(word, stride * (1 + is_pair))
-    spare = keys if target.gpu else bodies.scratch(word, stride * is_pair + pitch + SORT_OVERRUN)
+    guard = _guard(axis, along)
+    sort = keys.phase(bodies, guard, line, tile, pitch, along.extent, axis.extent)
     start = 0 if line.extent == 1 else (line.expr - span.start) * pitch
 
-    first = _Steps(*term.steps)
-    stores = [Store(keys, start + along.expr, first.key(x, narrow, step))]
-    if step.gives_positions:
-        position = first.add(Const(word, along.expr))
-        if is_pair:
-            stores.append(Store(keys, start + along.expr + stride, position))
-        else:
-            if not ar.at_most(along.extent, MAX_SORTED - 1):
-                length, fault = first.add(Const(word, along.extent)), bodies.faults.index(step.node)
-                first.add(
-                    p.Locate(word, Lookup(bodies.field().tensor, (), MAX_SORTED), fault, (length,))
-                )
-            high = first.apply("ShiftLeft", first.convert(stores[0].value, word), _POSITION_BITS)
-            stores = [replace(stores[0], value=first.join("BitwiseOr", high, position))]
-
-    last = _Steps(Read(word, keys, start + axis.expr + stride * is_pair))
-    if step.gives_positions:
-        result = 0 if is_pair else last.apply("BitwiseAnd", 0, MAX_SORTED - 1)
-    else:
-        result = last.element(0, step)
-    guard = _guard(axis, along)
+    first, last = BodyWriter(*term.steps), BodyWriter()
+    stores = keys.write(first, x, sort, start + along.expr, along.expr)
+    if keys.has_positions and not keys.is_pair and not ar.at_most(along.extent, MAX_SORTED - 1):
+        length, fault = first.add(Const(DType.i64, along.extent)), bodies.faults.index(step.node)
+        first.add(
+            p.Locate(DType.i64, Lookup(bodies.field().tensor, (), MAX_SORTED), fault, (length,))
+        )
+    result = keys.read(last, sort, start + axis.expr)
     return (span,), (
         MapPhase(guard, (line, along), first.body(*stores)),
-        SortPhase(
-            guard, line, keys, spare, pitch, stride if is_pair else None, along.extent, axis.extent
-        ),
+        sort,
         MapPhase(guard, (line, axis), last.body(bodies.store(result))),
     )

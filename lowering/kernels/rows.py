@@ -1,22 +1,34 @@
 """Lowers kernels over the rows of jagged columns.
 
 A step that only moves within a row becomes arithmetic on the position in the loop that reads it,
-so any chain of them is one address. A selection or a padded row is prepared in scratch, a row at a
-time, and read from there.
+so any chain of them is one address. A selection, a sorted row or a padded one is prepared in
+scratch, a row at a time, and read from there.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from saturant.graph import plan as p
-from saturant.graph.dtypes import DType
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.jagged import MAX_TOTAL
+from saturant.graph.ops.lines import ORDERS
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import ceildiv
-from saturant.graph.sizes.expr import Atom, Axis, Place, Shape, Size, as_atom, axes_of, product
+from saturant.graph.sizes.expr import (
+    Atom,
+    Axis,
+    Lookup,
+    Place,
+    Shape,
+    Size,
+    as_atom,
+    axes_of,
+    product,
+)
 from saturant.graph.sizes.strides import run_stride
 from saturant.graph.target import THREADS, WARP
 from saturant.lowering.ir import (
@@ -34,6 +46,7 @@ from saturant.lowering.ir import (
     running_dtype,
 )
 from saturant.lowering.kernels.bodies import Bodies
+from saturant.lowering.kernels.lines import BodyWriter, SortKeys
 from saturant.lowering.kernels.row_phases import (
     OVERRUN,
     STRETCH,
@@ -49,6 +62,8 @@ from saturant.lowering.kernels.row_phases import (
 _TILE = 1 << 15
 #: The same on a GPU, where each warp takes a block.
 _WARP_TILE = 1 << 8
+#: The same where rows are sorted, which takes longer.
+_SORTED_TILE = 1 << 12
 #: Each block of a selection counts the flags before its part of a row, so it has few blocks.
 _BLOCKS_PER_THREAD = 8
 
@@ -103,6 +118,9 @@ class _Rows:
         span = bodies.axis(total + row.extent)
         tile: Size = self._tile
         moves = [step for step in self._steps if isinstance(step, p.Move)]
+        if sorted_rows := [move.longest for move in moves if move.operation == "SortRows"]:
+            # Each block that has a part of a row sorts it, so no row is in more than two.
+            tile = reduce(ar.maximum, sorted_rows, min(self._tile, _SORTED_TILE))
         if any(move.operation == "Select" for move in moves):
             tile = ar.maximum(tile, ceildiv(span.extent, _BLOCKS_PER_THREAD * threads))
         cut = Cut(bodies.slot(cutting.tensor), span, *(bodies.field() for _ in range(5)))
@@ -248,6 +266,31 @@ class _Rows:
         )
         bodies.known[position] = Read(move.dtype, into, outer.position - flags.field.expr + OVERRUN)
 
+    def _sortrows(self, position: int, move: p.Move) -> None:
+        """Only as many keys are put in order as are read, which makes a top-k quick."""
+        bodies, outer, dtype = self._bodies, self._spots[move.index], move.dtype
+        window, loop = self._window(outer), self._sweep(move, outer.row)
+        term, (key, value) = bodies.body(move.args[1:])
+        # Floats that tie may differ, as 0 and -0 do, so only integers are read back from keys.
+        is_keyed = key != value or dtype in FLOATS
+        keys = SortKeys(term.steps[key].dtype, move.how == ORDERS[True], is_keyed)
+        guard, counts = (window.stop - window.first,), (loop.stop, window.stop)
+        sort = keys.phase(bodies, guard, bodies.axis(1), 1, move.longest, *counts)
+
+        first, last, j, at = BodyWriter(*term.steps), BodyWriter(), loop.axis.expr, window.axis.expr
+        stores, result = keys.write(first, key, sort, j, j), keys.read(last, sort, at)
+        if is_keyed:
+            held = bodies.scratch(dtype, move.longest + OVERRUN)
+            stores.append(Store(held, j, value))
+            lookup = Lookup(bodies.field().tensor, (at,), move.longest)
+            found = last.add(p.Locate(DType.i64, lookup, bodies.faults.index(move.node), (result,)))
+            result = last.add(Read(dtype, held, lookup.expr, (found,)))
+        into = bodies.scratch(dtype, window.most + 2 * OVERRUN)
+        self._run_body(loop, first.body(*stores), OVERRUN)
+        self._phases.append(sort)
+        self._run_body(window, last.body(Store(into, at - window.first + OVERRUN, result)), OVERRUN)
+        bodies.known[position] = Read(dtype, into, outer.position - window.first + OVERRUN)
+
     def _fit(self, position: int, move: p.Move) -> None:
         bodies, outer = self._bodies, self._spots[move.index]
         window, n = self._window(outer), self._number(move.args[0])
@@ -282,7 +325,9 @@ class _Rows:
         bodies.known[position] = Read(dtype, into, address)
 
     def _run(self, loop: _Loop, store: Store, spare: Size | None) -> None:
-        body, _ = self._bodies.body((), [store])
+        self._run_body(loop, self._bodies.body((), [store])[0], spare)
+
+    def _run_body(self, loop: _Loop, body: LoopBody, spare: Size | None) -> None:
         room = self._room(loop, body)
         room = None if room is None or spare is None else (*room, spare)
         self._phases.append(RunPhase(loop.axis, loop.first, loop.stop - loop.first, room, body))

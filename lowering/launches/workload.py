@@ -98,6 +98,8 @@ def _nests(kernel: Kernel, plan: KernelPlan) -> Iterator[tuple[tuple[Axis, ...],
             body += cost(step) * addition
         elif not isinstance(step, Move):
             body += _SERIAL_PICOSECONDS
+        elif step.operation == "SortRows":
+            body += _SORTING_PICOSECONDS
     if moves := sum(isinstance(step, Move) for step in kernel.steps):
         # The rows of a fold are taken to be short, since their lengths come from data.
         body = body if kernel.segments else body * _UNKNOWN_TRIPS

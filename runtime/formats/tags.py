@@ -32,6 +32,7 @@ _CLASSES = {
     "jagged.Fit": "saturant.graph.ops.jagged:Fit",
     "jagged.Select": "saturant.graph.ops.jagged:Select",
     "jagged.Pick": "saturant.graph.ops.jagged:Pick",
+    "jagged.SortRows": "saturant.graph.ops.jagged:SortRows",
     "jagged.Positions": "saturant.graph.ops.jagged:Positions",
     "jagged.Tally": "saturant.graph.ops.jagged:Tally",
     "jagged.Pool": "saturant.graph.ops.jagged:Pool",

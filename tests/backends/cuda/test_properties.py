@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import saturant
 from tests.backends.cuda.targets import TARGET, needs_cupy, planned
-from tests.frontends.jagged.chains import chains
+from tests.frontends.jagged.chains import Chain, Link, chains
 from tests.frontends.jagged.test_chains import LARGE, SMALL, check
 from tests.test_equivalence import BATCH, BATCHES, MODES
 
@@ -45,6 +45,12 @@ def test_a_few_dense_programs():
 
 def test_a_few_jagged_programs():
     jagged((), "few", 2)
+
+
+@pytest.mark.slow
+def test_a_warp_sorts_each_row():
+    chain = Chain((Link("top", cap=64), Link("sort"), Link("unique", pad=0)), ("float64",) * 2)
+    check(chain, chain.compile(target=TARGET), SMALL + LARGE[1:])
 
 
 @pytest.mark.slow

@@ -92,6 +92,12 @@ class Link:
             case "repeat":
                 times = iter(given("small", total))
                 return [[y for x in row for y in [x] * next(times)] for row in rows]
+            case "sort":
+                return [sorted(row, reverse="after" in self.mode) for row in rows]
+            case "top":
+                return [sorted(row, key=is_picked, reverse=True)[: self.cap] for row in rows]
+            case "unique":
+                return [sorted({*r}) if self.pad is None else [*dict.fromkeys(r)] for r in rows]
             case "misalign":
                 return regrouped(rows, [len(row) for row in reversed(rows)])
         raise AssertionError(self.kind)
@@ -131,6 +137,12 @@ class Link:
                 )
             case "repeat":
                 return jagged.repeat_interleave(column, next(given))
+            case "sort":
+                return jagged.sort(column, descending="after" in self.mode)
+            case "top":
+                return jagged.top_k(column, self.cap, by=is_picked(column))
+            case "unique":
+                return jagged.unique(column, sorted=self.pad is None)
             case "misalign":
                 return st.Jagged(values, lengths[::-1])
         raise AssertionError(self.kind)
@@ -217,9 +229,10 @@ def _ago(made, back):
     return made[-1 - back % len(made)]
 
 
-KINDS = (
-    "flip flip filter select twin guard map adaptive permute slice stride positions repeat misalign"
-)
+KINDS = """
+    flip flip filter select twin guard map adaptive permute slice stride positions repeat misalign
+    sort top unique
+"""
 _links = strategies.builds(
     Link,
     kind=strategies.sampled_from(KINDS.split()),

@@ -14,6 +14,7 @@ from saturant.graph.dtypes import NUMBERS, DType
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import require
 from saturant.graph.ops.elementwise import reducers
+from saturant.graph.ops.lines import ORDERS
 from saturant.graph.ops.lists import ListType
 from saturant.graph.sizes.expr import Size
 from saturant.graph.types import TensorType
@@ -100,6 +101,12 @@ def _pick(draw: Palette, wanted: PatternRequest) -> Arguments:
     return _count(draw, wanted), _numbers(rows + 1), _numbers(picked + 1), _numbers(picked), x
 
 
+def _sort_rows(draw: Palette, wanted: PatternRequest) -> Arguments:
+    total, offsets = _count(draw, wanted, computed=False), _numbers(_row_count(draw, wanted, 2) + 1)
+    keys = wanted.known[3] or TensorType(draw.dtype(NUMBERS & wanted.dtypes[1]), (total,))
+    return draw.pick(ORDERS), total, offsets, keys, wanted.shaped([total])
+
+
 def _positions(draw: Palette, wanted: PatternRequest) -> Arguments:
     return _count(draw, wanted, computed=False), _numbers(draw.rows() + 1)
 
@@ -173,6 +180,7 @@ PROPOSALS: dict[str, Callable[[Palette, PatternRequest], Arguments]] = {
     "Fit": _fit,
     "Select": _select,
     "Pick": _pick,
+    "SortRows": _sort_rows,
     "Positions": _positions,
     "Tally": _tally,
     "Pool": _pool,

@@ -44,6 +44,7 @@ _LEADING = {
     **dict.fromkeys(("Take", "Pick"), (_I64, _I64, _I64)),
     "Fit": (_I64, _I64),
     "Select": (_I64, _I64, BOOLS),
+    "SortRows": (_I64, NUMBERS),
     "Tally": (_I64, BOOLS, _I64),
     "Pool": (_I64,),
     "Ternary": (BOOLS,),

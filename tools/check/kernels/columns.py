@@ -9,7 +9,7 @@ import numpy as np
 from saturant.engine.tolerance.columns import STEPS, partition
 from saturant.frontends.common import columns
 from saturant.frontends.common.columns import Column, Rows
-from saturant.graph.dtypes import NUMBERS, DType, Scalar
+from saturant.graph.dtypes import INTEGERS, NUMBERS, DType, Scalar
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops import jagged, lists
@@ -20,6 +20,7 @@ from saturant.tools.generate import motifs
 from saturant.tools.generate.draft import Unpredictable
 
 _ROW_COUNTS = (1, 2, 5, 17, 40)
+_KEYS = (DType.u8, DType.i64, DType.f32, DType.f64)
 
 
 def _numbers(d: SeededDraft, count: Size, low: int, high: int) -> Tensor:
@@ -86,6 +87,15 @@ def pick(d: SeededDraft, x: int) -> int:
     return columns.pick(source, _numbers(d, d.between(1, count + 2), -count, count)).values.node
 
 
+def sort_rows(d: SeededDraft, x: int) -> int:
+    """Keys are whole, so that no rounding decides the order."""
+    source = _column(d, x)
+    keys = source.values
+    if keys.dtype not in INTEGERS or d.chance(2):
+        keys = (columns.positions(source.rows) * 7).apply("Mod", 5).cast(d.choose(_KEYS))
+    return columns.sort([source.values], source.rows, keys, d.chance(2))[0].node
+
+
 def positions(d: SeededDraft, x: int) -> int:
     source = _column(d, d.among(x, NUMBERS))
     return (source.values + columns.positions(source.rows).cast(source.values.dtype)).node
@@ -131,6 +141,7 @@ MAKERS: Mapping[str, Motif] = {
     "Scan": scan,
     "Search": search,
     "Select": select,
+    "SortRows": sort_rows,
     "Stored": lambda d, x: d.add(lists.Stored(), x),
     "Take": take,
     "Tally": tally,
