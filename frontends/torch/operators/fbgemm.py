@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from saturant.frontends.common import columns, ordering, products, scatters, sparse
 from saturant.frontends.common.columns import Column, Rows
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, each
@@ -76,6 +78,16 @@ def _permute_2d_of_flat(
 ) -> list[Any]:
     new, *parts = _permute_2d(call, picks, layout.reshape(lengths, (-1, batch)), values, *rest)
     return [flat(new), *parts]
+
+
+def _permute_pooled(call: AtenCall, x: Tensor, offsets: Tensor, picks: Tensor, *_: Any) -> Tensor:
+    """Bands of the second axis in another order, which `KeyedTensor.regroup` gives as constants."""
+    ops = [call.builder.nodes[y.node].op for y in (offsets, picks)]
+    known = [call.builder.constants[op.digest] for op in ops if isinstance(op, core.Constant)]
+    if len(known) < len(ops):
+        raise Declined
+    bands = layout.split(x, 1, np.diff(known[0]).tolist())
+    return layout.concat([bands[at] for at in known[1]], 1)
 
 
 def _group_select(call: AtenCall, xs: Sequence[Tensor], picks: Sequence[Tensor]) -> list[Tensor]:
@@ -327,6 +339,7 @@ CONVERTERS: dict[str, Converter] = {
     ),
     **{f"{name}_forward": convert for name, convert in _KEEPING_ROWS.items()},
     **{name: _with_offsets(convert) for name, convert in _KEEPING_ROWS.items()},
+    **each("permute_pooled_embs permute_pooled_embs_auto_grad", _permute_pooled),
     "asynchronous_complete_cumsum": _complete_cumsum,
     "asynchronous_exclusive_cumsum": lambda call, x: (_ends(flat(x)) - flat(x)).reshape(x.shape),
     "asynchronous_inclusive_cumsum": lambda call, x: _ends(flat(x)).reshape(x.shape),
