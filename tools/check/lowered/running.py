@@ -17,7 +17,7 @@ from saturant.engine.egraph import saturation
 from saturant.engine.extraction.greedy import estimate, improve
 from saturant.engine.extraction.problem import Choice, Option, Problem
 from saturant.engine.kernels.assembly import assemble
-from saturant.engine.kernels.space import KernelSpace, kernel_input
+from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.kernels.validation import validate
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, builtin_rules, is_required
@@ -140,10 +140,9 @@ class Plans:
         traced: Collection[Rule] = (),
     ) -> None:
         self.program, self._book, self._target, self._sizes = program, book, target, sizes
-        outputs = [port.node for port in program.graph.outputs]
         self.run = saturation.saturate(
             kernel_input(program),
-            outputs,
+            kernel_outputs(program.graph),
             book,
             KERNEL,
             _budget(book),
