@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import namedtuple
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -76,7 +77,7 @@ def _parts(spec: Any, given: Any, path: str) -> Sequence[Any]:
         if pytree._get_node_type(given) is spec.type:
             children, context = pytree.SUPPORTED_NODES[spec.type].flatten_fn(given)
             # A file keeps the fields of a named tuple, but not its class.
-            is_same = context == spec.context or hasattr(given, "_fields")
+            is_same = context == spec.context or spec.type is namedtuple
             if is_same and len(children) == spec.num_children:
                 return list(children)
             if is_torchrec_jagged(spec.type):
