@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
+from saturant.frontends.common.assumptions import assuming
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.context import Context
 from saturant.frontends.onnx.files import Stored, read_tensor
@@ -16,8 +18,10 @@ from saturant.frontends.onnx.values import (
     AMONG_SEQUENCES,
     MOVES,
     ON_HALVES,
+    ON_OPTIONALS,
     ON_SEQUENCES,
     TYPED,
+    EmptyOptional,
     Value,
 )
 from saturant.graph.builder import Builder
@@ -118,6 +122,8 @@ class OnnxCall:
     def _taken(self, at: int, x: Value) -> Tensor | None:
         """An input as the converter gets it."""
         operator = self._schema.name
+        if isinstance(x, EmptyOptional):
+            require(operator in ON_OPTIONALS, "an empty optional as its input is not supported")
         if isinstance(x, Items):
             fits = operator in AMONG_SEQUENCES or (at == 0 and operator in ON_SEQUENCES)
             require(fits, "a sequence as its input is not supported")
@@ -154,6 +160,11 @@ class OnnxCall:
     def may_assume(self) -> bool:
         """Whether the graph may hold only for the usual calls. A body may not."""
         return self.scope.context.assumes and self.scope.depth == 0
+
+    def assuming_rank(self, claim: str) -> AbstractContextManager[None]:
+        """`assuming`, of a claim that settles a rank. Later nodes may turn out to need another."""
+        self.scope.context.claims.append(f"{claim} at the node {self.builder.source!r}")
+        return assuming(self.builder, claim)
 
     def optional(self, name: str) -> Tensor | None:
         """An input that may be omitted."""

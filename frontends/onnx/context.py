@@ -87,6 +87,8 @@ class Context:
     """Whether the graph may hold only for the usual calls, which it then checks for."""
     fixed: dict[str, int] = field(default_factory=dict)
     """The symbolic dimensions of inputs that can have only one size."""
+    claims: list[str] = field(default_factory=list)
+    """What has been assumed about ranks."""
     _nodes: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _draws: Iterator[int] = field(default_factory=itertools.count)
 

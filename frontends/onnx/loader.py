@@ -11,7 +11,7 @@ from types import MappingProxyType
 import onnx
 
 from saturant.frontends.common.dimensions import pin
-from saturant.frontends.onnx import contrib, narrow, training
+from saturant.frontends.onnx import contrib, narrow, packed, training
 from saturant.frontends.onnx.call import Converter
 from saturant.frontends.onnx.context import Context, place
 from saturant.frontends.onnx.files import data_files, read_model, type_named
@@ -23,7 +23,6 @@ from saturant.frontends.onnx.operators import (
     indexing,
     linear,
     mapping,
-    packed,
     quantised,
     recurrent,
     reductions,
@@ -40,7 +39,7 @@ from saturant.frontends.onnx.shape_values import ShapeEvaluator
 from saturant.frontends.onnx.values import tensors_only
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import CallNeeded
+from saturant.graph.errors import CallNeeded, ModelError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.graph import SEED, Graph
 from saturant.graph.notation.tensor import Tensor
@@ -130,7 +129,13 @@ def translate(
             node = builder.input(name, TensorType(narrow.carrier(type), shape))
             tensors.append(narrow.typed(Tensor(builder, node), type))
     names = [str(value.name) for value in graph.output]
-    outputs = tensors_only(names, scope.translate(tensors))
+    try:
+        outputs = tensors_only(names, scope.translate(tensors))
+    except ModelError as error:
+        if isinstance(error, CallNeeded) or not context.claims:
+            raise
+        advice = "fix the sizes with `shapes` if that is wrong"
+        raise CallNeeded(f"{error}. It was assumed that {context.claims[-1]}; {advice}") from None
     whole = builder.finish([(name, x.node) for name, x in zip(names, outputs, strict=True)])
     fixed = {name: size for name, size in context.fixed.items() if name in whole.symbols}
     whole = Substitution(fixed).graph(whole) if fixed else whole

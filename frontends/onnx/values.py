@@ -14,6 +14,16 @@ from saturant.graph.notation.tensor import Tensor
 Value: TypeAlias = Tensor | Items
 
 
+class EmptyOptional(Items):
+    """An optional with no value. One that has a value is that value."""
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Items:
+        return self
+
+    def with_whole(self) -> Items:
+        return self
+
+
 def each(function: Callable[[Tensor], Tensor], value: Value) -> Value:
     """The value with each tensor replaced by one of the same type."""
     if isinstance(value, Items):
@@ -30,7 +40,8 @@ def tensors_only(names: Iterable[str], values: Iterable[Value]) -> list[Tensor]:
     tensors = []
     for name, value in zip(names, values, strict=True):
         if isinstance(value, Items):
-            raise ModelError(f"the output {name!r} is a sequence, which is not supported")
+            kind = "an empty optional" if isinstance(value, EmptyOptional) else "a sequence"
+            raise ModelError(f"the output {name!r} is {kind}, which is not supported")
         tensors.append(value)
     return tensors
 
@@ -41,11 +52,12 @@ def _names(text: str) -> frozenset[str]:
 
 #: The operators that take sequences anywhere among their inputs.
 AMONG_SEQUENCES = _names("Loop SequenceMap")
-#: Those that take one as their first.
-ON_SEQUENCES = _names("""
-    ConcatFromSequence Identity OptionalGetElement OptionalHasElement SequenceAt SequenceErase
-    SequenceInsert SequenceLength
-""")
+#: Those that take an optional.
+ON_OPTIONALS = _names("Identity Optional OptionalGetElement OptionalHasElement")
+#: Those that take a sequence as their first.
+ON_SEQUENCES = ON_OPTIONALS | _names(
+    "ConcatFromSequence SequenceAt SequenceErase SequenceInsert SequenceLength"
+)
 #: Those that only move the elements of their first input, whatever its type.
 MOVES = _names("""
     Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape
@@ -57,8 +69,9 @@ TYPED = _names("Cast CastLike DequantizeLinear GatherBlockQuantized QuantizeLine
 ON_HALVES = (
     MOVES
     | TYPED
+    | ON_OPTIONALS
     | _names("""
-    BitCast EyeLike GroupQueryAttention If Loop OptionalGetElement OptionalHasElement Pad Scan
+    BitCast EyeLike GroupQueryAttention If Loop Pad Scan
     SequenceConstruct SequenceInsert SequenceMap SplitToSequence TensorScatter Trilu Where
 """)
 )

@@ -15,16 +15,17 @@ from saturant.frontends.onnx.operators.subgraphs import Subgraph, condition
 from saturant.frontends.onnx.shape_values import GUESS
 from saturant.frontends.onnx.values import Value, tensors_only
 from saturant.graph.dtypes import DType
-from saturant.graph.errors import ModelError
+from saturant.graph.errors import CallNeeded, ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size, format_shape
+from saturant.graph.sizes.expr import Size, evaluate, format_shape, symbols_of
 from saturant.graph.tasks import control_flow
 from saturant.graph.types import TensorType
 
 _BRANCHES = ("then_branch", "else_branch")
+_USUAL_SIZE = 128
 
 
 def _constant(call: OnnxCall, x: Tensor) -> int | None:
@@ -33,17 +34,37 @@ def _constant(call: OnnxCall, x: Tensor) -> int | None:
     return None if value is None or value.dtype == object else int(value.item())
 
 
+def _inlined(call: OnnxCall, flag: int) -> Sequence[Value]:
+    name = _BRANCHES[not flag]
+    with place(f"its {name}"):
+        return call.scope.inner(call[name], call.host).translate([])
+
+
+def _kinds(values: Sequence[Value]) -> tuple[tuple[DType, int], ...]:
+    return tuple((x.dtype, x.rank) for x in values if isinstance(x, Tensor))
+
+
+def _assumed(call: OnnxCall, flag: Size) -> int:
+    """What a condition on sizes is where none is small. PyTorch writes `squeeze(axis)` with one."""
+    if not call.may_assume:
+        raise CallNeeded("the dtypes or ranks of its results depend on symbolic sizes")
+    usual = evaluate(flag, dict.fromkeys(symbols_of(flag), _USUAL_SIZE))
+    with call.assuming_rank(f"its {_BRANCHES[not usual]} is taken"):
+        call.builder.require_equal(flag, usual)
+    return usual
+
+
 def _if(call: OnnxCall) -> Sequence[Value]:
     flag = condition(call.x)
     for name in _BRANCHES:
         count = len(call[name].output)
         require(count == call.outputs, f"its {name} has {count} outputs, not {call.outputs}")
     if (known := _constant(call, flag)) is not None:
-        name = _BRANCHES[not known]
-        with place(f"its {name}"):
-            return call.scope.inner(call[name], call.host).translate([])
+        return _inlined(call, known)
     branches = [Subgraph(call, name) for name in _BRANCHES]
     values = [branch.translate([]) for branch in branches]
+    if (value := call.host.value(flag)) is not None and len(set(map(_kinds, values))) > 1:
+        return _inlined(call, _assumed(call, value.item()))
     passages = [Passage.out_of(branches, pair) for pair in zip(*values, strict=True)]
     outputs = [
         [x for way, y in zip(passages, ys, strict=True) for x in way.packed(y, b.host.builder, b)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.items import ItemRun, Items, Part
-from saturant.frontends.onnx.values import Value
+from saturant.frontends.onnx.values import EmptyOptional, Value
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
@@ -131,16 +131,25 @@ def _empty(call: OnnxCall) -> Items:
 
 
 def _itself(call: OnnxCall) -> Value:
-    if call.first is None:
-        raise ModelError("an empty optional is not supported")
-    return call.first
+    call.allow("type")
+    return EmptyOptional(()) if call.first is None else call.first
+
+
+def _has_element(call: OnnxCall) -> bool:
+    return not isinstance(_itself(call), EmptyOptional)
+
+
+def _element(call: OnnxCall) -> Value:
+    require(_has_element(call), "its optional is empty")
+    return _itself(call)
 
 
 CONVERTERS: dict[str, Converter] = {
     "ConcatFromSequence": _join,
     "Identity": _itself,
-    "OptionalGetElement": _itself,
-    "OptionalHasElement": lambda call: call.constant(np.array(call.first is not None)),
+    "Optional": _itself,
+    "OptionalGetElement": _element,
+    "OptionalHasElement": lambda call: call.constant(np.array(_has_element(call))),
     "SequenceAt": _at,
     "SequenceConstruct": lambda call: _made(*call.inputs),
     "SequenceEmpty": _empty,

@@ -7,7 +7,6 @@ from functools import reduce
 
 import numpy as np
 
-from saturant.frontends.common.assumptions import assuming
 from saturant.frontends.common.sparse import blaming
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
 from saturant.frontends.onnx.files import dtype_of
@@ -139,7 +138,7 @@ def _squeeze(call: OnnxCall) -> Tensor:
     for size in (n for n in x.shape if not isinstance(n, int) and not ar.at_most(2, n)):
         if not call.may_assume or ar.at_most(size, 1):
             raise CallNeeded(f"name the axes to squeeze: the size {size} may be 1")
-        with assuming(call.builder, f"{size} is no axis to squeeze"):
+        with call.assuming_rank(f"{size} is no axis to squeeze"):
             call.builder.require_at_most(2, size)
     return x.reshape(size for size in x.shape if size != 1)
 

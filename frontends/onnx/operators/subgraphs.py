@@ -12,7 +12,7 @@ from saturant.frontends.onnx.context import place
 from saturant.frontends.onnx.items import Items, Part, tensors_of
 from saturant.frontends.onnx.narrow import NarrowTensor
 from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
-from saturant.frontends.onnx.values import Value
+from saturant.frontends.onnx.values import EmptyOptional, Value
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor
@@ -52,6 +52,8 @@ class Subgraph:
                 raise
             for x in (x for x in values if isinstance(x, NarrowTensor)):
                 raise ModelError(f"an output of dtype {x.format.name} is not supported")
+            is_empty = any(isinstance(x, EmptyOptional) for x in values)
+            require(not is_empty, "an empty optional as an output is not supported")
         self._call.builder.source = self._source
         return values
 

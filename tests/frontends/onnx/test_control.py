@@ -38,6 +38,27 @@ def test_a_constant_condition_leaves_only_its_branch():
         load(built)
 
 
+@pytest.mark.parametrize("made", ["Optional(x)", "Optional<type = float[3]>()"])
+def test_an_optional_chooses_a_branch(made):
+    choice = branch("a = OptionalGetElement(o)", "b = Neg(x)")
+    built = model("float[3] x", f"o = {made} c = OptionalHasElement(o) y = {choice}(c)")
+    assert_same(run(load(built), [x := floats(3)])[0], expected(built, [x])[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = OptionalGetElement(o)", "its optional is empty"),
+        ("y = Identity(o)", "'y' is an empty optional"),
+        ("y = SequenceLength(o)", "an empty optional as its input"),
+        (f"y = {branch('a = Identity(o)', 'b = Optional(x)')}(c)", "empty optional as an output"),
+    ],
+)
+def test_an_empty_optional_is_only_asked_about(body, message):
+    with pytest.raises(st.ModelError, match=message):
+        load(model("float[3] x, bool c", f"o = Optional<type = float[3]>() {body}"))
+
+
 def test_a_loop_that_cannot_start_is_dropped():
     graph = load(model("float[n] x", f'{ints(m=0)} y, z = {DOUBLE}(m, "", x)', outputs="y z"))
     assert not bodies_of(graph)

@@ -8,6 +8,7 @@ import saturant as st
 from saturant.driver import pipeline
 from tests.frontends.onnx.contrib.nodes import TARGETS, assert_agrees, normal
 from tests.frontends.onnx.models import ints, model
+from tests.frontends.onnx.regions import branch
 from tests.frontends.running import assert_same
 
 
@@ -95,6 +96,32 @@ def test_a_squeeze_with_no_axes(compiles):
     assert compiles == [["b"], [], []]
     with pytest.raises(st.ModelError, match="name the axes to squeeze"):
         st.optimize(built)
+
+
+#: How PyTorch exports `x.squeeze(0)`.
+SQUEEZE = (
+    f"{ints(zero=[0], one=[1])} size = Shape<end = 1>(x) is_one = Equal(size, one) "
+    f"z = {branch('a = Squeeze(x, zero)', 'b = Identity(x)')}(is_one)"
+)
+
+
+def test_a_squeeze_of_an_axis_that_may_not_be_one(compiles):
+    built = model("float[b, n] x", f"{SQUEEZE} y = Relu(z)")
+    program = st.compile(built, target="reference")
+    for shape in ((3, 4), (1, 4), (2, 5), (1, 7)):
+        assert_agrees(program, built, {"x": normal(*shape)})
+    assert compiles == [["b", "n"], ["n"]]
+
+
+@pytest.mark.parametrize("squeeze", [SQUEEZE, "z = Squeeze(x)"], ids=["If", "Squeeze"])
+def test_later_nodes_may_need_the_squeezed_rank(squeeze, compiles):
+    built = model("float[b, 2, n] x", f"{squeeze} y = Transpose<perm = [1, 0]>(z)")
+    served = session(built)
+    for size in (4, 5):
+        assert_agrees(served, built, {"x": normal(1, 2, size)})
+    assert compiles == [["n"]]
+    with pytest.raises(st.ModelError, match=r"It was assumed that .* node 'z'; fix the sizes"):
+        st.compile(built)
 
 
 @pytest.mark.parametrize(
