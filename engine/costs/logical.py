@@ -180,7 +180,7 @@ def _efficiency(
     if own and own.is_reduced:
         share *= _PAIRS_GAIN if target.adds_byte_pairs else _NO_GAIN
     columns = math.prod(result.shape[c.result.index(letter)] for letter in c.n) or 1
-    if is_constant and (columns > 1 or group > 1):  # A vector is summed with no tile.
+    if is_constant and (columns > 1 or marks.get("group", 1) > 1):  # A vector needs no tile.
         share *= _filled(columns, DType.of(result.dtype), target)
     elif is_packed and len(c.k) < 2:  # Packing would leave it as it lies.
         share = _PACKING_EFFICIENCY
