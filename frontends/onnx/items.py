@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import accumulate
 from typing import TypeAlias
 
 from saturant.frontends.common import fold
@@ -171,8 +172,14 @@ class Items:
         return all(isinstance(part, Tensor) for part in self.parts)
 
     @property
+    def starts(self) -> list[Size]:
+        """The position of each part's first item, and then the length."""
+        lengths = (1 if isinstance(part, Tensor) else part.length for part in self.parts)
+        return list(accumulate(lengths, initial=0))
+
+    @property
     def length(self) -> Size:
-        return sum(1 if isinstance(part, Tensor) else part.length for part in self.parts)
+        return self.starts[-1]
 
     @property
     def type(self) -> ItemType | None:
@@ -208,7 +215,8 @@ class Items:
         fixed = [size for size in type.shape if size is not None]
         runs = [_as_run(part).ragged(type.axis) for part in self.parts]
         parts = [x.values for x in runs] or [scalar(builder, 0, type.dtype).broadcast((0, *fixed))]
-        offsets, total = list[Tensor](), 0
+        offsets: list[Tensor] = []
+        total: Size = 0
         for run in runs:
             if run.offsets is not None:
                 offsets += [layout.crop(run.offsets, 0, 1, 0) + total if offsets else run.offsets]

@@ -27,7 +27,8 @@ def _call(original: Any, twin: Any, *args: Any, **kwargs: Any) -> Any:
 @cache
 def twins() -> tuple[Any, dict[Any, Callable[..., Any]]]:
     """The library, which must be kept, and what to call in place of each of PyTorch's functions."""
-    library, found = torch.library.Library(NAMESPACE, "FRAGMENT"), {}
+    library = torch.library.Library(NAMESPACE, "FRAGMENT")
+    found: dict[Any, Callable[..., Any]] = {}
     for name in _NAMES:
         operator = getattr(torch.ops.aten, name).input
         library.define(str(operator._schema).partition("::")[2])

@@ -29,8 +29,8 @@ def _names(stem: str, count: int) -> list[str]:
 def _graph(
     inputs: Sequence[str], nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
 ) -> onnx.GraphProto:
-    sides = ([onnx.ValueInfoProto(name=x) for x in side] for side in (inputs, outputs))
-    return onnx.GraphProto(node=nodes, **dict(zip(("input", "output"), sides, strict=True)))
+    ins, outs = ([onnx.ValueInfoProto(name=x) for x in side] for side in (inputs, outputs))
+    return onnx.GraphProto(node=nodes, input=ins, output=outs)
 
 
 def _looped(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from saturant.frontends.common import products
 from saturant.frontends.common.recurrent import (
@@ -104,7 +105,7 @@ def _recurrent(kind: _Kind, call: OnnxCall) -> list[Tensor]:
         require(lengths.dtype in INTEGERS, "its 'sequence_lens' are not integers")
         lengths = given("sequence_lens", batch).cast(DType.i64).reshape((batch, 1))
     multiply = dynamic_matmul if w_parts else products.matmul
-    fields = range(4), call["clip"], multiply, *(bool(call[name]) for name in kind.flags)
+    fields: list[Any] = [range(4), call["clip"], multiply, *(bool(call[x]) for x in kind.flags)]
 
     def direction(at: int) -> RecurrentPass:
         groups = [w, *w_parts], [bias], [r, *r_parts], extra, states

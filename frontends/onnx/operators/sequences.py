@@ -53,13 +53,8 @@ def _position(call: OnnxCall, length: Size, last: Size) -> Size:
 
 def _cut(items: Items, at: Size) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
     """The parts before a position, and those from it on."""
-    start: Size = 0
-    for number, part in enumerate(items.parts):
-        if start == at:
-            return items.parts[:number], items.parts[number:]
-        start += 1 if isinstance(part, Tensor) else part.length
-    if start == at:
-        return items.parts, ()
+    if at in (starts := items.starts):
+        return items.parts[: starts.index(at)], items.parts[starts.index(at) :]
     run = items.run()
     return (run.between(0, at),), (run.between(at, run.length),)
 
@@ -68,11 +63,10 @@ def _at(call: OnnxCall) -> Tensor:
     items, given = _items(call), _given_position(call)
     if given is not None and call.host.value(given) is None and items.run().axis is None:
         return items.run().values.then(core.Gather(0), given)
-    at, start = _position(call, items.length, items.length - 1), 0
-    for part in items.parts:
+    at = _position(call, items.length, items.length - 1)
+    for part, start in zip(items.parts, items.starts, strict=False):
         if isinstance(part, Tensor) and start == at:
             return part
-        start += 1 if isinstance(part, Tensor) else part.length
     return items.run().item(at)
 
 

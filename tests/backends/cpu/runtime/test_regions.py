@@ -2,7 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from tests.frontends.onnx.models import ints, model
 from tests.frontends.onnx.regions import CASES, GO_ON, branch, expected, floats, loop
 from tests.frontends.running import assert_same
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 SUMS = "axis = Constant<value_int = 0>()"
 MODELS = {
     "a pass": model(
@@ -103,10 +104,10 @@ def blocks_copied(program):
     [
         ("a pass", [(True, floats(50)), (False, floats(50))]),
         ("results as outputs", [(True, floats(5)), (False, floats(40_000)), (True, floats(0))]),
-        ("an exchange", [(m, floats(2), floats(3)) for m in (7, 0, 1, 12)]),
-        ("a branch that may keep the state", [(floats(12) > 0, floats(40) / 99)] * 2),
+        slow("an exchange", [(m, floats(2), floats(3)) for m in (7, 0, 1, 12)]),
+        slow("a branch that may keep the state", [(floats(12) > 0, floats(40) / 99)] * 2),
         ("appends", [(m, floats(n)) for m, n in ((300, 5), (0, 2), (3, 0), (2, 900))]),
-        ("counts", [(99, floats(500)), (2, floats(50))]),
+        slow("counts", [(99, floats(500)), (2, floats(50))]),
     ],
 )
 def test_no_body_is_called_from_python(name, calls, monkeypatch):
@@ -118,7 +119,7 @@ def test_no_body_is_called_from_python(name, calls, monkeypatch):
 
 
 def test_a_second_call_needs_no_more_memory(monkeypatch):
-    program, x = compiled("counts"), floats(300)
+    program, x = compiled("appends"), floats(300)
     first = program(99, x)
     monkeypatch.delattr(CallFrame, "grow")
     np.testing.assert_equal(program(99, x), first)
@@ -189,7 +190,7 @@ def test_a_signal_ends_a_loop_that_has_no_work():
 
 
 def test_callers_share_nothing():
-    program, xs = st.compile(MODELS["appends"], threads=2), floats(16, 7)
+    program, xs = compiled("appends"), floats(16, 7)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(program, range(500, 516), xs))
     for m, x, y in zip(range(500, 516), xs, found, strict=True):
@@ -215,13 +216,19 @@ def test_a_saved_program_is_native_and_a_debugged_one_agrees(name, tmp_path):
         np.testing.assert_equal(*(program(*inputs) for program in programs))
 
 
+@pytest.mark.slow
 def test_tasks_in_python_meet_native_regions():
     """One reads a result that lies in another's, and one is in a body."""
-    inner = branch("a = Identity(u)", "b = Neg(u)")
-    last = branch("a = Unique(w)", "b = Identity(v)")
-    body = f"u = Unique(x) z = {inner}(c) w = Unique(z) v = Abs(z) y = {last}(c)"
-    built = model("bool c, float[n] x", body)
-    program = st.compile(built, threads=1)
+
+    def function(flag, x):
+        first = np.linalg.solve(x, x.T)
+        kept = st.cond(flag, lambda: first, lambda: -first)
+        second = np.linalg.solve(x, kept)
+        third = np.linalg.solve(x, second)
+        return st.cond(flag, lambda: np.linalg.solve(x, third) + kept, lambda: second)
+
+    x = floats(4, 4) + 4 * np.eye(4, dtype=np.float32)
+    program = st.compile(function, (np.array(True), x), threads=1)
     assert program.plan.python_tasks.count("If") == 1
-    for flag in (True, False):
-        assert_agrees(program, built, flag, floats(30).round())
+    for flag in map(np.array, (True, False)):
+        assert_same(program(flag, x), function(flag, x), atol=1e-5)
