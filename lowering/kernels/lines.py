@@ -6,7 +6,7 @@ and another turns the keys back as it stores them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from saturant.graph import plan as p
@@ -105,8 +105,8 @@ def lower_lines(bodies: Bodies, threads: int) -> Loops:
         return _sort(bodies, step)
     if isinstance(step, p.Update):
         return _scatter(bodies, step, workers)
-    limits = {axis: axis.extent for axis in kernel.axes}  # It only copies.
-    return _grid(bodies, limits, extent_of(kernel.axes), workers), (_fill(bodies, kernel.result),)
+    copy = _fill(bodies, kernel.result)  # It loads its result.
+    return _grid(bodies, kernel.axes, {}, extent_of(kernel.axes), workers), (copy,)
 
 
 def _guard(*axes: Axis) -> Shape:
@@ -119,17 +119,22 @@ def _fill(bodies: Bodies, value: int) -> MapPhase:
 
 
 def _grid(
-    bodies: Bodies, limits: Mapping[Axis, Size], work: Size, workers: int
+    bodies: Bodies, free: Sequence[Axis], costly: Mapping[Axis, Size], work: Size, workers: int
 ) -> tuple[BlockSpan, ...]:
-    """Cuts each axis in turn into at most so many parts, until there are enough blocks."""
-    wanted, spans = minimum(div(work, GRAIN), BLOCKS_PER_THREAD * workers if workers > 1 else 1), []
-    for axis, most in limits.items():
-        if most not in (0, 1) and wanted not in (0, 1):
-            parts = maximum(minimum(most, wanted), 1)
+    """Cuts each axis in turn until there are enough blocks.
+
+    One that is `costly` has at most so many parts, and only while some worker has no block.
+    """
+    blocks: Size = 1
+    spans = []
+    for axis, most in ({x: x.extent for x in free} | dict(costly)).items():
+        wanted = minimum(div(work, GRAIN), workers * (1 if axis in costly else BLOCKS_PER_THREAD))
+        parts = maximum(minimum(most, ceildiv(wanted, blocks)), 1)
+        if parts != 1 and workers > 1:
             tile = share(axis.extent, parts, 1)
             # An empty axis has a block too, which finds that no index is in range.
             spans.append(BlockSpan(axis, bodies.axis(maximum(ceildiv(axis.extent, tile), 1)), tile))
-            wanted = ceildiv(wanted, parts)
+            blocks *= parts
     return tuple(spans)
 
 
@@ -144,15 +149,15 @@ def _scatter(bodies: Bodies, step: p.Update, workers: int) -> Loops:
     assert isinstance(located, p.Locate)
     store = bodies.store(value, {axis: located.lookup.expr})
     # Blocks that share a line each go through all of its updates, and blocks that share a slice
-    # each find its place. So neither is cut into more parts than there are workers.
+    # each find its place.
     touched = (axis.extent + along.extent) * extent_of(inner)
-    limits: dict[Axis, Size] = {x: x.extent for x in outer}
+    limits: dict[Axis, Size] = {}
     if axes_of(located.lookup.expr).isdisjoint(inner) and axis in axes:
-        limits[axis] = minimum(div(touched, maximum(along.extent, 1) * _PASSING), workers)
+        limits[axis] = div(touched, maximum(along.extent, 1) * _PASSING)
     for at, x in enumerate(inner):
         runs = div(extent_of(inner[at:]) * step.dtype.bytes, _NARROWEST)
-        limits[x] = minimum(minimum(runs, x.extent), workers)
-    grid = _grid(bodies, limits, touched * extent_of(outer), workers)
+        limits[x] = minimum(runs, x.extent)
+    grid = _grid(bodies, outer, limits, touched * extent_of(outer), workers)
     cut = axis if any(span.axis == axis for span in grid) else None
     loops = _guard(*outer, *inner), fill, outer, along, inner, cut
     return grid, (ScatterPhase(*loops, step.reduction, term, place, store),)

@@ -1,4 +1,4 @@
-"""Converters that sort and count. NumPy runs them between stages."""
+"""Converters that sort and count."""
 
 from __future__ import annotations
 
