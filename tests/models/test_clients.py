@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from benchmarks.workloads import minilm, transcription
+from benchmarks.workloads import minilm, speech, transcription
 from benchmarks.workloads.workload import MAX_ERROR, relative_error
 
 pytestmark = pytest.mark.models
@@ -78,5 +78,17 @@ def test_optimum_transcribes_with_its_merged_decoder(both, tmp_path):
         model = load(tmp_path, use_merged=True)
         result = model.generate(frames, return_dict_in_generate=True, **settings)
         return [x.numpy() for x in (result.sequences, *result.logits)]
+
+    both(client)
+
+
+def test_piper_tts(both):
+    piper, voice = pytest.importorskip("piper"), "en/en_US/john/medium/en_US-john-medium.onnx"
+    files = [minilm.download(speech.PIPER, voice + suffix) for suffix in ("", ".json")]
+    calm = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=1.1)
+
+    def client():
+        sentences = piper.PiperVoice.load(*files).synthesize(" ".join(TEXTS), calm)
+        return [sentence.audio_float_array for sentence in sentences]
 
     both(client)

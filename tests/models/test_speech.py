@@ -29,6 +29,11 @@ def agreeing(workload):
 @pytest.mark.parametrize("voice", speech.VOICES.values(), ids=speech.VOICES)
 def test_piper(voice, tmp_path):
     program = agreeing(speech.piper(voice, tmp_path))
+    feeds = speech.piper_feeds(voice, speech.TEXTS["short"])
+    feeds["input"] = np.stack([feeds["input"][0], feeds["input"][0, ::-1]])
+    feeds["input_lengths"] = feeds["input_lengths"] - [0, 9]
+    oracle = open_onnxruntime(speech.piper(voice, tmp_path).model, 2, optimise=False)
+    assert relative_error(program.run(None, feeds), oracle(feeds)) < 1e-3
     noisy = speech.piper_feeds(voice, speech.TEXTS["short"], noise=(0.667, 0.8))
     first, second = (program.run(None, noisy)[0] for _ in range(2))
     assert 0.01 < first.std() < 0.3 and not np.array_equal(first, second)
