@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import enum
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -169,22 +170,37 @@ def is_assigning(frame: FrameType) -> bool:
     return _current(frame).opname in ("STORE_SLICE", "STORE_SUBSCR")
 
 
-def subject(frame: FrameType) -> tuple[set[str], set[Any]]:
-    """The variables that a frame's current expression may start with, and all that it names."""
-    span: Any = _current(frame).positions
-    if span is None or span.lineno is None:
-        return set(), set()
-    start, end = (span.lineno, span.col_offset or 0), (span.end_lineno, span.end_col_offset or 0)
-    first, named = set(), set()
+def _start(x: dis.Instruction) -> tuple[int, int]:
+    return (x.positions.lineno or 0, x.positions.col_offset or 0) if x.positions else (0, 0)
+
+
+@lru_cache(1024)
+def _by_start(code: CodeType) -> dict[tuple[int, int], list[dis.Instruction]]:
+    """The instructions of the expressions that start at each place in the source."""
+    found = defaultdict(list)
+    for x in _instructions(code):
+        found[_start(x)].append(x)
+    return dict(found)
+
+
+def is_calling(frame: FrameType, name: str) -> bool:
+    """Whether a frame is at a call of something that it knows by this name."""
+    heads = _by_start(frame.f_code)[_start(_current(frame))]
+    return any(x.argval == name for x in heads if x.opname.startswith("LOAD"))
+
+
+def subject(frame: FrameType) -> tuple[set[str], set[str]]:
+    """The variables that a frame's current expression may start with, and the names in it."""
+    start, span = _start(here := _current(frame)), here.positions
+    end = (span.end_lineno or 0, span.end_col_offset or 0) if span else start
+    first, named = set[str](), set[str]()
     for x in _instructions(frame.f_code):
-        at: Any = x.positions
-        place = at.lineno or 0, at.col_offset or 0
-        is_pair = "FAST" in x.opname and isinstance(x.argval, tuple)  # It has the first's place.
-        if start <= place <= end and isinstance(x.argval, str | int):
+        is_pair = "FAST" in x.opname and isinstance(x.argval, tuple)  # It has its first's place.
+        if start <= _start(x) <= end and isinstance(x.argval, str):
             named.add(x.argval)
-        if is_pair and at.lineno == span.lineno:
-            first.add(x.argval[1] if place != start else x.argval[0])
-        elif place == start and x.opname in _VARIABLES:
+        if is_pair and _start(x)[0] == start[0]:
+            first.add(x.argval[_start(x) != start])
+        elif _start(x) == start and x.opname in _VARIABLES:
             first.add(x.argval)
     return first, named
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from saturant.frontends.common.updates import steps_between
-from saturant.frontends.numpy.bytecode import has_identity_test_of_bools
+from saturant.frontends.numpy.bytecode import has_identity_test_of_bools, is_assigning, is_calling
 from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.memory.strides import C_ORDER
 from saturant.frontends.numpy.operators import (
@@ -84,6 +84,8 @@ _METHOD_NAMES = """
 #: The keywords that ask for nothing when they are None.
 _DEFAULTS = ("device", "like")
 
+_SETTERS = ("__setitem__", "setitem")
+
 _signature = cache(inspect.signature)
 
 
@@ -106,6 +108,14 @@ class Tracer(StandIn):
 
     def _seen(self, size: Size) -> Any:
         return traced_size(self.scope, self.scope.size(self, size))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def real(self) -> Any:
+        return self
 
     @property
     def T(self) -> Any:
@@ -178,6 +188,13 @@ class Tracer(StandIn):
         memory = aliasing.new(picked, C_ORDER if is_regular else None)
         return Tracer(scope, picked, memory, is_scalar=not stays_array)
 
+    def _set(self, key: Any, value: Any) -> None:
+        frame = sys._getframe(1)
+        if not is_assigning(frame) and not any(is_calling(frame, name) for name in _SETTERS):
+            # A shuffle would swap its rows as it does a list's, and so lose some.
+            self.refuse("native code cannot write to a traced array")
+        self._assign(key, value)
+
     def _assign(self, key: Any, value: Any) -> None:
         with self.scope.operation("assignment"):
             assignment.assign(self.scope, self, key, value)
@@ -195,7 +212,6 @@ class Tracer(StandIn):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Trace one of NumPy's functions."""
-        function = getattr(function, "displaced", function)  # Its name may be bound to a wrapper.
         scope, name = self.scope, f"{function.__module__}.{function.__name__}"
         with scope.operation(name):
             out = kwargs.pop("out", None)
@@ -335,6 +351,9 @@ def _stored(scope: TraceScope, out: Any, result: Any, **how: Any) -> Any:
     """What a function does with `out=`."""
     is_array = isinstance(out, np.ndarray) or (isinstance(out, Tracer) and not out.is_scalar)
     require(is_array, "out= must be an array")
+    require(
+        np.ndim(result) <= out.ndim, "the result has more axes than the array that is to hold it"
+    )
     assignment.store(scope, _Lift(scope)(out), result, **how)
     return out
 
@@ -455,7 +474,7 @@ Tracer.special_methods = {
     "getitem": Tracer._subscript,
     "iter": Tracer._iterate,
     "len": Tracer._length,
-    "setitem": Tracer._assign,
+    "setitem": Tracer._set,
 }
 
 for _name in _METHOD_NAMES.split():

@@ -32,7 +32,7 @@ from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter
 from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.spec import Spec
-from saturant.frontends.numpy.state.adoption import Adoption, Variable
+from saturant.frontends.numpy.state.adoption import Adoption, Birthplace
 from saturant.frontends.numpy.state.watching import Findings, Watch
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import ColumnsMet, NumpyValue, TraceScope, activity, is_users
@@ -62,8 +62,8 @@ class Recording:
     findings: Findings
     constants: Constants
     seconds: float
-    adopted: frozenset[Variable]
-    """The variables whose arrays had to be replaced by stand-ins."""
+    adopted: frozenset[Birthplace]
+    """Where real arrays had to be replaced by stand-ins."""
 
 
 def trace(

@@ -38,8 +38,8 @@ _SEQUENCES = (list, tuple)
 _DEEPEST_LIST = 64
 
 CONSTANT_WRITTEN = (
-    "traced values can be written only to an array that the function made, and keeps in a "
-    "variable; write to a copy of this one, as after `y = w.copy()`"
+    "traced values can be written only to an array that the function made; "
+    "write to a copy of this one, as after `y = w.copy()`"
 )
 
 
@@ -253,6 +253,8 @@ class TraceScope:
         """Those that are being traced, from the outermost in, with the builder around each."""
         self.want: Callable[[Array | None], None] = lambda array: None
         """Hears that the current expression failed for a real array in it, which may be given."""
+        self.made: Callable[[Array, FrameType], Any] = lambda array, frame: array
+        """Hears that a frame made a real array, and gives what it is to get."""
         self.constants = constants or Constants()
         self.is_open = True
         self.refusals: dict[Hashable, Exception] = {}

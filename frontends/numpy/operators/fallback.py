@@ -10,13 +10,14 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from saturant.frontends.common import tasks
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, size_of
-from saturant.graph.dtypes import Array, DType
+from saturant.graph.dtypes import ANY_FLOATS, Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
@@ -82,6 +83,7 @@ class _Call:
         if not names:
             yield {}
             return
+        yield dict.fromkeys(names, 1)
         fixed = sorted({size for size in self.sizes if isinstance(size, int) and size > 1})
         for base in dict.fromkeys([*_TRIAL_SIZES, *fixed]):
             yield dict.fromkeys(names, base)
@@ -89,35 +91,36 @@ class _Call:
                 yield {name: base + at for at, name in enumerate(names)}
                 yield {name: base + at for at, name in enumerate(reversed(names))}
 
-    def _made_up(self, symbols: Mapping[str, int]) -> Iterator[Array]:
+    def _made_up(self, symbols: Mapping[str, int], is_varied: bool) -> Iterator[Array]:
         for x, known in zip(self.operands, self._known, strict=True):
             if known is None:
-                yield _harmless(evaluate_shape(x.shape, symbols), x.dtype.numpy)
+                yield _harmless(evaluate_shape(x.shape, symbols), x.dtype.numpy, is_varied)
             else:
                 yield known if isinstance(known, np.ndarray) else np.array(evaluate(known, symbols))
 
     def trials(self) -> list[tuple[dict[str, int], Any]]:
-        """What the function returns, for each choice of sizes that it takes."""
+        """What the function returns, for each choice of sizes and of integers that it takes."""
         found, problems = [], []
-        for symbols in self._valuations():
+        pairs = zip(self.operands, self._known, strict=True)
+        has_integers = any(known is None and x.dtype not in ANY_FLOATS for x, known in pairs)
+        for symbols, is_varied in product(self._valuations(), (False, True)[: 1 + has_integers]):
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    found.append((symbols, self.task.call(list(self._made_up(symbols)))))
+                    found.append((symbols, self.task.call([*self._made_up(symbols, is_varied)])))
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 problems.append(f"NumPy raised {type(error).__name__}: {error}")
         require(len(found) > 0, "".join(problems[-1:]))
         return found
 
 
-def _harmless(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Rising positive floats, or else zeros. A square matrix has a dominant diagonal."""
+def _harmless(shape: tuple[int, ...], dtype: np.dtype[Any], is_varied: bool) -> Array:
+    """Rising positive floats, or else zeros and perhaps ones. A square matrix is invertible."""
     count = math.prod(shape)
-    x = np.zeros(shape)
-    if dtype.kind not in "biu":
-        x += np.arange(1, count + 1).reshape(shape) / (count + 1)
+    places = np.arange(1, count + 1).reshape(shape)
+    x = places % 2 * is_varied if dtype.kind in "biu" else places / (count + 1)
     if len(shape) > 1 and shape[-1] == shape[-2]:
-        x += np.eye(shape[-1]) * (shape[-1] if dtype.kind == "f" else 1)
-    return x.astype(dtype)
+        x = x + np.eye(shape[-1]) * (shape[-1] if dtype.kind == "f" else 1)
+    return np.array(x).astype(dtype)
 
 
 def run(
@@ -132,6 +135,8 @@ def run(
     trials = call.trials()
     found = [(symbols, list(map(np.asarray, items_of(result)))) for symbols, result in trials]
     examples = found[-1][1]
+    ranks = [x.ndim for x in examples]  # Some functions drop an axis of size 1.
+    found = [(symbols, xs) for symbols, xs in found if [x.ndim for x in xs] == ranks]
     counted = range(len(examples))[COUNTED.get(name, slice(0))]
 
     def size(at: int, axis: int, unknown: Callable[[Size], Size]) -> Size:

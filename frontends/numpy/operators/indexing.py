@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from saturant.frontends.common import columns, gathers
-from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, size_of, sizes_of
+from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, first_traced, size_of
 from saturant.graph.dtypes import INTEGERS
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
@@ -134,8 +134,15 @@ class Selection(NamedTuple):
         return gathers.gather(self.view, self.axis, self.indices(scope))
 
 
+def _joined(scope: TraceScope, entry: Any) -> Any:
+    """A list that holds traced values as one."""
+    is_list = isinstance(entry, list | tuple) and first_traced(entry) is not None
+    return NumpyValue(scope, scope.tensor(entry)) if is_list else entry
+
+
 def select(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Selection:
     """What `x[entries]` means."""
+    entries = tuple(_joined(scope, entry) for entry in entries)
     used = sum(map(_axes_used, entries))
     # The axes of the arrays go first, unless all arrays and integers stand side by side.
     places = [at for at, entry in enumerate(entries) if _is_position(entry) or _is_array(entry)]
@@ -150,7 +157,7 @@ def select(scope: TraceScope, x: Tensor, entries: tuple[Any, ...]) -> Selection:
             x = layout.select(x, axis, size_of(entry))
             continue
         if _is_mask(entry):
-            for at, size in enumerate(sizes_of(np.shape(entry)), axis):
+            for at, size in enumerate(scope.tensor(entry).shape, axis):
                 x = x.resize(at, x.builder.require_equal(x.shape[at], size))
             arrays.update({axis: entry} if is_lone else enumerate(_flagged(scope, entry), axis))
             axis += np.ndim(entry)

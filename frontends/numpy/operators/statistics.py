@@ -255,13 +255,24 @@ def _bin_edges(array: Lift, a: Any, bins: Any = 10, range: Any = None, weights: 
     return linspace(array, low - room, high + room, bins + 1, dtype=result_type(*range, x, 1.0))
 
 
+def _even_bins(edges: Any, x: Any) -> Any:
+    """The bin of each element among bins of one width. A quotient finds it, or its neighbour."""
+    last = edges.shape[0] - 2
+    quotient = (x - edges[0]) / (edges[-1] - edges[0]) * (last + 1)
+    near = np.clip(quotient.astype(np.int32), 0, last)
+    return np.clip(near - (x < edges[near]) + (x >= edges[1:][near]), 0, last)
+
+
 def _histogram(
     array: Lift, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     edges, x = _bin_edges(array, a, bins, range), array(a).ravel()
     count = edges.shape[0] - 1
     # What lies below the first edge or above the last goes to a bin of its own.
-    places = np.where(x == edges[-1], count, np.searchsorted(edges, x, "right"))
+    if type(bins) in (list, tuple) or np.ndim(bins):
+        places = np.where(x == edges[-1], count, np.searchsorted(edges, x, "right"))
+    else:
+        places = np.where((x >= edges[0]) & (x <= edges[-1]), _even_bins(edges, x) + 1, 0)
     amounts = array(1) if weights is None else array(weights).ravel()
     require(weights is None or np.ndim(weights) == np.ndim(a), "the weights need the array's shape")
     wide = np.float64 if amounts.dtype.kind == "f" else np.int64

@@ -4,19 +4,23 @@ Nothing can intercept `out[0] = x` where `out` is a real array: NumPy only asks 
 elements. So that trace fails, and notes the variables that hold `out`. In the next one, Python's
 tracing hook replaces their arrays as soon as they are bound. An array is replaced only if nothing
 else refers to it. That shows that the function made it, and that no alias is left behind.
+
+Failing that, as in `out=np.zeros(3)`, the call that made the array gives a stand-in the next time.
 """
 
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from saturant.frontends.numpy import bytecode, objects
+from saturant.frontends.numpy.bytecode import Site
 from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.operators.aliasing import layout_of
 from saturant.frontends.numpy.tracer import Tracer
@@ -26,6 +30,8 @@ from saturant.graph.errors import ModelError
 
 #: An array is looked for in lists, dicts and objects that nest so deep.
 _DEEPEST = 3
+#: The module that calls the function. The frames around it are no part of the trace.
+_RUNNER = f"{__package__}.watching"
 
 
 class Variable(NamedTuple):
@@ -35,6 +41,10 @@ class Variable(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+
+#: Where an array is replaced: in a variable, or at the call that makes it.
+Birthplace: TypeAlias = Variable | Site
 
 
 def _items(x: Any) -> Any:
@@ -56,7 +66,7 @@ def _arrays(x: Any, named: Collection[Any] = (), depth: int = 0) -> Iterator[Arr
     """The real arrays in an object. Where some of its keys are `named`, only those count."""
     if type(x) is np.ndarray:
         yield x
-    elif depth < _DEEPEST and (items := _items(x)) is not None:
+    elif depth < _DEEPEST and (items := x if type(x) is tuple else _items(x)) is not None:
         keys = _keys(items)
         for key in [key for key in keys if isinstance(key, str) and key in named] or keys:
             yield from _arrays(items[key], named, depth + 1)
@@ -82,18 +92,22 @@ def _is_alone(x: Array) -> bool:
 
 
 class Adoption:
-    """One run of a function, in which the arrays of some variables are replaced."""
+    """One run of a function, in which the arrays of some places are replaced."""
 
-    def __init__(self, variables: Collection[Variable]) -> None:
-        self.wanted: set[Variable] = set()
+    def __init__(self, adopted: frozenset[Birthplace]) -> None:
+        self._adopted = adopted
+        self._sites: dict[int, tuple[weakref.ref[Array], Site]] = {}
+        """By their `id`, the real arrays that NumPy's functions have made."""
+        self.wanted: set[Birthplace] = set()
         """Those whose arrays met a traced value."""
         self._types: dict[CodeType, dict[str, set[Any]]] = {}
-        for code, name, *type in variables:
+        for code, name, *type in (x for x in adopted if isinstance(x, Variable)):
             self._types.setdefault(code, {}).setdefault(name, set()).add(tuple(type))
 
     @contextmanager
     def during(self, scope: TraceScope) -> Iterator[None]:
-        self._scope, scope.want, previous = scope, self._want, sys.gettrace()
+        self._scope, previous = scope, sys.gettrace()
+        scope.made, scope.want = self._made, self._want
         if not self._types:
             yield
             return
@@ -103,19 +117,27 @@ class Adoption:
         finally:
             sys.settrace(previous)
 
+    def _made(self, x: Array, frame: FrameType) -> Any:
+        if (site := Site(frame.f_code, frame.f_lasti)) in self._adopted:
+            return self._stand_in(x)
+        self._sites[id(x)] = weakref.ref(x), site
+        return x
+
     def _want(self, array: Array | None) -> None:
         if not self._scope.is_open or (frame := user_frame()) is None:
             return
         first, named = bytecode.subject(frame)
         arrays = [x for name in first for x in _arrays(frame.f_locals.get(name), named)]
         arrays += [] if array is None else [array]
-        owners = set(map(_owner, arrays))
+        owners, found = set(map(_owner, arrays)), set[Birthplace]()
         while owners and frame and frame.f_globals.get("__name__") != _RUNNER:
             code = frame.f_code
             for name in (*code.co_varnames, *code.co_cellvars) if is_users(frame.f_globals) else ():
                 held = (x for x in _arrays(frame.f_locals.get(name)) if _owner(x) in owners)
-                self.wanted.update(Variable(code, name, x.shape, x.dtype) for x in held)
+                found.update(Variable(code, name, x.shape, x.dtype) for x in held)
             frame = frame.f_back
+        made = (self._sites[owner] for owner in owners & self._sites.keys())
+        self.wanted |= found - self._adopted or {site for x, site in made if x() is not None}
 
     def _enter(self, frame: FrameType, event: str, arg: Any) -> Any:
         if frame.f_code not in self._types:
@@ -140,19 +162,17 @@ class Adoption:
             return
         if type(x := items[key]) is np.ndarray:
             if (x.shape, x.dtype) in types and x.flags.writeable and _is_alone(x):
-                with suppress(ModelError):
-                    items[key] = self._stand_in(x)
+                items[key] = self._stand_in(x)
         elif depth < _DEEPEST and (inner := _items(x)) is not None:
             for part in _keys(inner):
                 self._replace(inner, part, types, depth=depth + 1)
 
-    def _stand_in(self, x: Array) -> Tracer:
-        DType.of(x.dtype)
+    def _stand_in(self, x: Array) -> Any:
+        try:
+            DType.of(x.dtype)
+        except ModelError:
+            return x
         scope, order = self._scope, layout_of(x).order
         is_packed = x.transpose(order or range(x.ndim)).flags.c_contiguous
         with scope.operation("an array"):
             return Tracer(scope, scope.tensor(x), Storage(order=order if is_packed else None))
-
-
-#: The module that calls the function. The frames around it are no part of the trace.
-_RUNNER = f"{__package__}.watching"

@@ -8,15 +8,16 @@ from __future__ import annotations
 import builtins
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from saturant.frontends.numpy.bytecode import is_calling
 from saturant.frontends.numpy.objects import ABSENT, is_constant
 from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import first_traced
+from saturant.frontends.numpy.values import activity, first_traced
 from saturant.system.forks import new_lock
 
 _lock = new_lock()
@@ -42,33 +43,48 @@ def _bound(namespace: dict[str, Any], name: str, wrapper: Any) -> Iterator[None]
                 del _displaced[key]
 
 
-def _listening(function: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` for a call with a traced value, and `plain` for any other."""
+class _Listening:
+    """One of NumPy's functions, to which it is equal. A call with a traced value is traced."""
 
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_constant(sys._getframe(1).f_globals.get("__name__")):
-            return function(*args, **kwargs)
+    def __init__(self, name: str) -> None:
+        self._name, self._function = name, getattr(np, name)
+        self._plain = getattr(np, _CLEARED.get(name, name))
+        self._is_maker = name in _MAKERS.split()
+        functools.update_wrapper(self, self._function, updated=())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        frame = sys._getframe(1)
+        if is_constant(frame.f_globals.get("__name__")):
+            return self._function(*args, **kwargs)
         traced = first_traced([*args, *kwargs.values()])
         if not isinstance(traced, Tracer):
-            return plain(*args, **kwargs)
-        return traced.call(function, *args, **kwargs | {"like": None})
+            result, scope = self._plain(*args, **kwargs), activity.scope
+            is_new = self._is_maker and is_calling(frame, self._name)
+            return scope.made(result, frame) if scope and is_new else result
+        # Native code has no frame, and may take what it gets for a real array without a check.
+        if self._name in ("repeat", "take") or is_calling(frame, self._name):
+            return traced.call(self._function, *args, **kwargs | {"like": None})
+        return self._function(*args, **kwargs)
 
-    wrapper.displaced = function  # type: ignore[attr-defined]
-    return wrapper
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._function
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+    def __reduce__(self) -> str:
+        return self._name
 
 
 #: The functions that NumPy hands to no stand-in, or only to one that is their first argument.
-_DEAF = """
-    arange array asanyarray asarray ascontiguousarray asfortranarray empty empty_like eye
-    fill_diagonal full full_like identity linspace ones ones_like repeat take zeros zeros_like
+#: The makers are those that always give a new array.
+_MAKERS = "arange empty empty_like eye full full_like identity ones ones_like zeros zeros_like"
+_OTHERS = """
+    array asanyarray asarray ascontiguousarray asfortranarray fill_diagonal linspace repeat take
 """
 #: What memory happened to hold would make each trace differ from the last.
 _CLEARED = {"empty": "zeros", "empty_like": "zeros_like"}
-_WRAPPERS = {
-    name: _listening(getattr(np, name), getattr(np, _CLEARED.get(name, name)))
-    for name in _DEAF.split()
-}
+_WRAPPERS = {name: _Listening(name) for name in (_MAKERS + _OTHERS).split()}
 
 
 @contextmanager

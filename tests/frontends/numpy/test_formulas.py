@@ -48,6 +48,7 @@ np.linalg.svd(x, full_matrices=False).S, np.linalg.eigh(x.T @ x)[0], np.linalg.n
 np.linalg.lstsq(x, v)[:3], np.linalg.cholesky(x.T @ x), np.polyfit(v, i, 2), np.gradient(x, s)
 np.hypot(x, s), np.divmod(i, 2), np.add.reduceat(v, [0, 2]), np.logaddexp.reduce(x, 1)
 np.kron(x, v), np.union1d(i, [7]), np.histogram(v, "auto"), np.pad(v, 2, "mean"), x.sum(where=x > 0)
+np.delete(v, i), np.delete(v, i[0]), np.insert(v, 1, s), np.linalg.qr(x[:, :2]).R, np.cbrt(i)
 np.percentile(v, 30, method="hazen"), np.delete(x, slice(1, 3), 0), np.cov(x.T, aweights=v * v)
 """
 
@@ -140,6 +141,28 @@ def test_a_call_raises_where_numpy_does(line, message):
 def test_refusals(line, message):
     with pytest.raises(st.ModelError, match=message):
         trace(function_of(line), arguments(6, "f8"), {})
+
+
+@pytest.mark.slow
+def test_an_element_on_an_edge_is_in_numpys_bin():
+    for dtype in ("f4", "f8"):
+        x = np.linspace(0.1, 0.9, 57, dtype=dtype)
+        program = st.compile(lambda x: np.histogram(x, 28), x, threads=1)
+        np.testing.assert_equal(program(x), np.histogram(x, 28))
+
+
+def test_native_code_gets_no_stand_in_for_an_array():
+    with pytest.raises(st.ModelError, match="symbolic"):
+        trace(
+            lambda x: x + np.random.default_rng(0).normal(size=x.shape), (Spec(float, ("n",)),), {}
+        )
+
+
+def test_a_function_that_is_replaced_equals_itself():
+    scales = {np.zeros: 2}
+    assert (
+        st.compile(lambda x: x * scales[np.zeros], np.ones(1), target="reference")(np.ones(1)) == 2
+    )
 
 
 def test_a_task_is_shown_and_saved(tmp_path):

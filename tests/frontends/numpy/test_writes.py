@@ -114,6 +114,19 @@ def by_traced_indices(x):
     return counts, flags, hot, table[x.argmax(1)]
 
 
+def in_no_variable(x):
+    pair = np.zeros(4), np.ones(4)
+    pair[0][1:] = x[0, 1:]
+    return *pair, np.divide(1, x, out=np.zeros(x.shape), where=x != 0)
+
+
+def by_pivots(x):
+    y, pivot = x.copy(), x[:, 0].argmax()
+    y[[0, pivot]] = y[[pivot, 0]]
+    y[:2, :2] = [[x[0, 0], 1], [2, x[1, 1]]]
+    return (y,)
+
+
 def by_functions(x):
     a, b, c, d = np.zeros((3, 4)), x.copy(), x.T * 1, np.zeros(3, "i4")
     np.put_along_axis(a, x.argmax(1)[:, None], 9, 1)
@@ -128,7 +141,16 @@ def by_functions(x):
 
 
 @pytest.mark.parametrize(
-    "function", [in_a_helper, in_containers, in_a_closure, by_traced_indices, by_functions]
+    "function",
+    [
+        in_a_helper,
+        in_containers,
+        in_a_closure,
+        in_no_variable,
+        by_pivots,
+        by_traced_indices,
+        by_functions,
+    ],
 )
 def test_arrays_that_the_function_made(function):
     hook = sys.gettrace()
@@ -190,12 +212,14 @@ STATE = SimpleNamespace(total=np.zeros(4), rows=[np.zeros(4)])
         ("np.copyto(W, x[0])", "an array that the function made"),
         ("np.atleast_2d(x + 1).diagonal()[0] = 1", "read-only"),
         ("(x + 1)[:, :2] = x", "the sizes 4 and 2 differ"),
+        ("np.random.default_rng(0).shuffle(x + 1)", "native code cannot write"),
         ("(x + 1)[3] = 0", "index 3 is out of range"),
         ("x.astype('i1')[0] = 300", "out of bounds"),
         ("np.add.at(x.astype(int), [0], 0.5)", "cannot be stored in place"),
         ("y = x[:, [0, 1]]; y.reshape(-1)[0] = 1; x = y + 1", "may share memory"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 def test_a_write_is_refused_and_never_lost(text, message):
     function = programs.function_of([text, "return x"])
     function.__globals__.update(W=W, S=STATE)

@@ -3,9 +3,11 @@
 from tests.rules.cases import table_test
 
 CASES = {
+    "know-straddled": ["(Slice 0 2 1 3 (Concat 0 a b))", "(Slice 0 4 1 3 (Concat 0 a b))"],
     "slice-first-part": [
         "(Slice 0 3 -1 3 (Concat 0 a b))",
         "(Slice 0 3 1 2 (Concat 0 a b)) (Slice 0 0 1 2 (Concat 0 c:nx6 b))",
+        "(Add (Slice 0 0 1 3 (Concat 0 a b)) (Slice 0 2 1 3 (Concat 0 a b)))",
     ],
     "slice-second-part": ["(Slice 0 4 2 2 (Concat 0 a b))", "(Slice 0 4 -1 2 (Concat 0 a b))"],
     "join-adjacent-slices": [
