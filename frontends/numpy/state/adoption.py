@@ -34,7 +34,7 @@ _DEEPEST = 3
 _RUNNER = f"{__package__}.watching"
 
 
-class Variable(NamedTuple):
+class _Variable(NamedTuple):
     """A local variable, and the type of an array that it holds."""
 
     code: CodeType
@@ -44,7 +44,7 @@ class Variable(NamedTuple):
 
 
 #: Where an array is replaced: in a variable, or at the call that makes it.
-Birthplace: TypeAlias = Variable | Site
+Birthplace: TypeAlias = _Variable | Site
 
 
 def _items(x: Any) -> Any:
@@ -101,7 +101,7 @@ class Adoption:
         self.wanted: set[Birthplace] = set()
         """Those whose arrays met a traced value."""
         self._types: dict[CodeType, dict[str, set[Any]]] = {}
-        for code, name, *type in (x for x in adopted if isinstance(x, Variable)):
+        for code, name, *type in (x for x in adopted if isinstance(x, _Variable)):
             self._types.setdefault(code, {}).setdefault(name, set()).add(tuple(type))
 
     @contextmanager
@@ -134,7 +134,7 @@ class Adoption:
             code = frame.f_code
             for name in (*code.co_varnames, *code.co_cellvars) if is_users(frame.f_globals) else ():
                 held = (x for x in _arrays(frame.f_locals.get(name)) if _owner(x) in owners)
-                found.update(Variable(code, name, x.shape, x.dtype) for x in held)
+                found.update(_Variable(code, name, x.shape, x.dtype) for x in held)
             frame = frame.f_back
         made = (self._sites[owner] for owner in owners & self._sites.keys())
         self.wanted |= found - self._adopted or {site for x, site in made if x() is not None}
