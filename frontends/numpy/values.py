@@ -26,7 +26,6 @@ from saturant.graph.dtypes import INTEGERS, Array, DType
 from saturant.graph.errors import ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, scalar
-from saturant.graph.ops import core
 from saturant.graph.ops.base import require
 from saturant.graph.sizes.expr import Expr, Size, Symbol, as_atom, evaluate, symbol, symbols_of
 
@@ -312,12 +311,7 @@ class TraceScope:
 
     def _captured(self, x: Tensor) -> Tensor:
         for body in self._between(x.builder):
-            op = x.builder.nodes[x.node].op
-            if isinstance(op, core.Splat):
-                splat = core.Splat(op.value, tuple(map(body.inside, op.shape)))
-                x = Tensor(body.builder, body.builder.add(splat))
-            else:
-                x = body.capture(x)
+            x = body.capture(x)
         return x
 
     def size(self, x: NumpyValue, size: Size) -> Size:

@@ -66,7 +66,9 @@ def _arrays(x: Any, named: Collection[Any] = (), depth: int = 0) -> Iterator[Arr
     """The real arrays in an object. Where some of its keys are `named`, only those count."""
     if type(x) is np.ndarray:
         yield x
-    elif depth < _DEEPEST and (items := x if type(x) is tuple else _items(x)) is not None:
+        return
+    items: Any = x if type(x) is tuple else _items(x)
+    if depth < _DEEPEST and items is not None:
         keys = _keys(items)
         for key in [key for key in keys if isinstance(key, str) and key in named] or keys:
             yield from _arrays(items[key], named, depth + 1)
