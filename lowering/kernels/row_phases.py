@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size
-from saturant.lowering.ir import LoopBody, Phase, Scratch, Slot
+from saturant.lowering.ir import LoopBody, Phase, Read, Scratch, Slot
 
 #: The most steps that a loop runs past its end. Scratch for rows has this much on each side.
 OVERRUN = 64
@@ -128,3 +128,30 @@ class Compress:
         loop = f"{self.flags.axis} < {self.flags.count}"
         yield f"compress v{self.value} where v{self.flag} for {loop} into {self.into}"
         yield from self.body.lines()
+
+
+@dataclass(frozen=True)
+class FetchPhase:
+    """Prefetches the vectors that `count` values of an axis will look up. A CPU alone has it.
+
+    At each, the step `index` gives `lookup` its value, unchecked. The vector starts at `read`.
+    """
+
+    axis: Axis
+    first: Size
+    count: Size
+    body: LoopBody
+    index: int
+    lookup: Lookup
+    read: Read
+    width: int
+
+    @property
+    def guard(self) -> Shape:
+        return (self.count,)
+
+    def lines(self) -> Iterator[str]:
+        yield f"fetch {self.axis} from {self.first} for {self.count}"
+        yield from self.body.lines()
+        vector = f"{self.width} from {self.read.buffer}[{self.read.address}]"
+        yield f"  {vector}, where {self.lookup} = v{self.index}"

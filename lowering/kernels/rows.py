@@ -8,7 +8,7 @@ scratch, a row at a time, and read from there.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from saturant.graph import plan as p
@@ -16,8 +16,9 @@ from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.ops import row_steps
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.ops.lines import ORDERS
+from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.blocks import ceildiv
+from saturant.graph.sizes.blocks import ceildiv, minimum
 from saturant.graph.sizes.expr import (
     Atom,
     Axis,
@@ -54,6 +55,7 @@ from saturant.lowering.kernels.row_phases import (
     CountPhase,
     Cut,
     Each,
+    FetchPhase,
     Let,
     RunPhase,
 )
@@ -64,6 +66,12 @@ _TILE = 1 << 15
 _WARP_TILE = 1 << 8
 #: The same where rows are sorted, which takes longer.
 _SORTED_TILE = 1 << 12
+#: A pool prefetches the vectors of ids that lie so far ahead, and at most so many for a row.
+_LEAD, _FETCHED = 16, 32
+#: The bytes of each that it asks for. The processor sees the rest as a stream.
+_FETCHED_BYTES = 512
+#: A table is taken to stay in the second cache if it fills no more than this part of it.
+_CACHE_SHARE = 4
 #: Each block of a selection counts the flags before its part of a row, so it has few blocks.
 _BLOCKS_PER_THREAD = 8
 
@@ -315,6 +323,8 @@ class _Rows:
         bodies, vector, dtype = self._bodies, self._vector, move.dtype
         loop = self._sweep(move, move.index, self._number(move.args[0]))
         term, factors = bodies.body(move.args[1:])
+        if vector and not bodies.plan.target.gpu:
+            self._fetch(loop, term, vector[0])
         width, address = (vector[0].extent, vector[0].expr) if vector else (1, 0)
         partial = bodies.scratch(running_dtype(move.how, dtype), width) if vector else None
         into = bodies.scratch(dtype, width)
@@ -323,6 +333,34 @@ class _Rows:
             ReducePhase((), vector, (loop.axis,), dtype, move.how, term, (*factors,), partial, body)
         )
         bodies.known[position] = Read(dtype, into, address)
+
+    def _fetch(self, loop: _Loop, term: LoopBody, along: Axis) -> None:
+        """Short rows hide their next ids from the processor, behind branches that it mispredicts.
+
+        Where no step moves the ids, those of the next rows follow this row's in memory.
+        """
+        bodies = self._bodies
+        if any(isinstance(x, p.Move) and x.operation != "Pool" for x in self._steps):
+            return
+        cached = bodies.plan.target.caches[1] // _CACHE_SHARE
+        for read in term.steps:
+            if not (isinstance(read, Read) and isinstance(read.buffer, Slot) and read.args):
+                continue
+            locate, size = term.steps[read.args[0]], read.buffer.dtype.bytes
+            is_run = len(read.args) == 1 and run_stride(read.address, along) == 1
+            if not isinstance(locate, p.Locate) or not is_run or not isinstance(along.extent, int):
+                continue
+            ids = _part(term, locate.args[0])
+            room = None if along in axes_of(locate.lookup.expr) else self._room(loop, ids)
+            if room is None or ar.at_most(bodies.elements(read.buffer) * size, cached):
+                continue
+            limits = (loop.stop, _FETCHED, *(loop.stop + spare - _LEAD for spare in room))
+            start = Read(read.dtype, read.buffer, ar.substitute(read.address, {along: 0}))
+            vector = locate.lookup, start, min(along.extent, _FETCHED_BYTES // size)
+            count = reduce(minimum, limits)
+            self._phases.append(
+                FetchPhase(loop.axis, _LEAD, count, ids, len(ids.steps) - 1, *vector)
+            )
 
     def _run(self, loop: _Loop, store: Store, spare: Size | None) -> None:
         self._run_body(loop, self._bodies.body((), [store])[0], spare)
@@ -348,6 +386,13 @@ class _Rows:
                         self._bodies.elements(step.buffer) - beyond if stride == 1 else beyond + 1
                     )
         return tuple(dict.fromkeys(room))
+
+
+def _part(body: LoopBody, root: int) -> LoopBody:
+    """The steps that one step needs, and last that itself."""
+    needed = sorted(reachable([root], lambda at: body.steps[at].args))
+    steps = (body.steps[at] for at in needed)
+    return LoopBody(tuple(replace(x, args=tuple(map(needed.index, x.args))) for x in steps), ())
 
 
 def _atoms(size: object) -> list[Atom]:

@@ -23,6 +23,7 @@ from saturant.backends.cpu.kernels.rows import (
     emit_compress,
     emit_count,
     emit_each,
+    emit_fetch,
     emit_let,
     emit_run,
 )
@@ -41,7 +42,14 @@ from saturant.lowering.ir import (
     Routine,
 )
 from saturant.lowering.kernels.lines import ScatterPhase, SortPhase
-from saturant.lowering.kernels.row_phases import Compress, CountPhase, Each, Let, RunPhase
+from saturant.lowering.kernels.row_phases import (
+    Compress,
+    CountPhase,
+    Each,
+    FetchPhase,
+    Let,
+    RunPhase,
+)
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
 from saturant.lowering.kernels.thin import ThinPhase
@@ -59,6 +67,7 @@ _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: emit_let,
     RunPhase: emit_run,
+    FetchPhase: emit_fetch,
     CountPhase: emit_count,
     Compress: emit_compress,
     CallPhase: lambda code, phase: emit_call(code, phase, _callee(code, phase.routine)),

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from saturant.backends.cpu.kernels import packing
-from saturant.backends.cpu.kernels.bodies import run
+from saturant.backends.cpu.kernels.bodies import apply, run
+from saturant.backends.cpu.kernels.fetching import LINE
 from saturant.backends.cpu.kernels.flow import ScopedValue, State
-from saturant.backends.cpu.kernels.lanes import Lanes, load_at
+from saturant.backends.cpu.kernels.lanes import Lanes, load_at, prefetch
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import DType
@@ -25,6 +26,7 @@ from saturant.lowering.kernels.row_phases import (
     CountPhase,
     Cut,
     Each,
+    FetchPhase,
     Let,
     RunPhase,
 )
@@ -127,6 +129,18 @@ def emit_run(code: Loops, phase: RunPhase) -> None:
     width = _lanes(code, body, axis, _RUN_REGISTERS)
     for lanes, _ in _vectors(code, axis, part, width, phase.room, []):
         run(lanes, body)
+
+
+def emit_fetch(code: Loops, phase: FetchPhase) -> None:
+    body, read, line = phase.body, phase.read, LINE // phase.read.buffer.dtype.bytes
+    places = {*range(0, phase.width, line), phase.width - 1}  # It may start within a line.
+    for _ in code.each(phase.axis, LoopRange.of(phase.first, _value(code, phase.count))):
+        index, dtype = run(Lanes(code), body)[phase.index], body.steps[phase.index].dtype
+        if dtype.bytes < 8:
+            index = apply(code, "Cast", dtype, index, result=DType.i64)
+        code.values[phase.lookup] = index
+        for place in sorted(places):
+            prefetch(code, code.pointer(read.buffer, read.address + place), level=1)
 
 
 def _bits(lanes: Lanes, flags: ScopedValue, left: Size) -> ScopedValue:

@@ -5,6 +5,8 @@ import pytest
 
 import saturant as st
 from saturant import jagged
+from saturant.driver import pipeline
+from saturant.driver.options import Options
 from tests.frontends.jagged.running import agree, column, every_way, gathers, lists, runner, stored
 
 X = st.Jagged.from_rows([[1, 2, 3], [], [4, 5, 6, 7], [8]])
@@ -123,3 +125,16 @@ def test_softmax(way):
         for row, first, second in zip(rows(x), *map(rows, run(x)), strict=True):
             np.testing.assert_allclose(first, softmax(row[1:])[-4:], 1e-5, 1e-30, strict=True)
             np.testing.assert_allclose(second, softmax(np.outer(row, [1, -1])), 1e-5, 1e-30)
+
+
+def test_a_bag_prefetches_from_a_large_table_and_reads_no_id_past_the_last():
+    table = np.arange(2**20, dtype=np.float32).reshape(-1, 32) % 7
+
+    def bags(x):
+        return jagged.embedding_bag(table, x * 311 % len(table))
+
+    calls = [(column(rows, longest=50, dtype=np.int32),) for rows in (40, 1, 0)]
+    agree(bags, *calls, debug="memory")
+    loaded = pipeline.load(bags, (calls[0], {}), Options())
+    scheduled = pipeline.lower(pipeline.extract(pipeline.saturate(loaded)))
+    assert any("fetch" in str(routine) for routine in scheduled.lowered.routines)

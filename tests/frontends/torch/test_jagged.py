@@ -210,3 +210,15 @@ def test_the_workload_gets_the_plan_that_it_gets_from_numpy():
     assert program.plan.to_dict()["summary"] == traced.plan.to_dict()["summary"]
     assert program.plan.to_dict()["summary"]["copied_bytes"] == 0
     np.testing.assert_array_equal(program(*as_tensors(*batches[1]))[0], traced(*batches[1])[0])
+
+
+def test_a_check_outlives_the_last_use_of_its_count():
+    """The slices compose into one, which is inside x only if both were."""
+
+    def inner(x, a, b):
+        return x.narrow(0, 0, a.item()).narrow(0, 0, b.item()) + 1
+
+    x = torch.arange(6.0)
+    program = check(inner, (x, torch.tensor(4), torch.tensor(2)), target="cpu")
+    with pytest.raises(st.InputError):
+        program(x, torch.tensor(9), torch.tensor(8))
