@@ -15,7 +15,6 @@ from saturant.frontends.common.sparse import Pad
 from saturant.frontends.numpy import arrow, trees
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.frontends.numpy.lifting import Lifter, lifter
-from saturant.frontends.numpy.values import NumpyValue
 from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Operand, Tensor
 from saturant.graph.ops.base import require
@@ -27,7 +26,7 @@ def operation(name: str, *arguments: Any) -> AbstractContextManager[Lifter]:
 
 
 def _is_matrix(x: Any) -> bool:
-    return isinstance(x, np.ndarray | NumpyValue) and np.ndim(x) >= 2
+    return getattr(x, "ndim", 0) >= 2
 
 
 def as_column(lift: Lifter, x: Any, name: str) -> Jagged:

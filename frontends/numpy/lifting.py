@@ -212,7 +212,7 @@ def aligned(name: str, operands: Sequence[Any]) -> list[Any]:
                 return lift.array(layout.trailed(values, rank - values.rank))
             if isinstance(x, list | tuple):
                 x = as_array(x, label)
-            if not isinstance(x, np.ndarray | NumpyValue) or np.ndim(x) < rank:
+            if getattr(x, "ndim", 0) < rank:
                 return x
             dense = layout.at_least(lift.tensor(x, label), rank + 1)
             require(

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS, DType
@@ -128,7 +129,7 @@ class _Rows:
         moves = [step for step in self._steps if isinstance(step, p.Move)]
         if sorted_rows := [move.longest for move in moves if move.operation == "SortRows"]:
             # Each block that has a part of a row sorts it, so no row is in more than two.
-            tile = reduce(ar.maximum, sorted_rows, min(self._tile, _SORTED_TILE))
+            tile = reduce(ar.maximum, [*sorted_rows, min(self._tile, _SORTED_TILE)])
         if any(move.operation == "Select" for move in moves):
             tile = ar.maximum(tile, ceildiv(span.extent, _BLOCKS_PER_THREAD * threads))
         cut = Cut(bodies.slot(cutting.tensor), span, *(bodies.field() for _ in range(5)))
@@ -391,7 +392,7 @@ class _Rows:
 def _part(body: LoopBody, root: int) -> LoopBody:
     """The steps that one step needs, and last that itself."""
     needed = sorted(reachable([root], lambda at: body.steps[at].args))
-    steps = (body.steps[at] for at in needed)
+    steps: list[Any] = [body.steps[at] for at in needed]
     return LoopBody(tuple(replace(x, args=tuple(map(needed.index, x.args))) for x in steps), ())
 
 

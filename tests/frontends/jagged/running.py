@@ -6,6 +6,10 @@ import pytest
 import saturant as st
 
 every_way = pytest.mark.parametrize("way", ["plain", "reference", "cpu"])
+#: The same, with the one that compiles left to the slow suite.
+every_way_in_time = pytest.mark.parametrize(
+    "way", ["plain", "reference", pytest.param("cpu", marks=pytest.mark.slow)]
+)
 
 
 def runner(way, function, *example, **options):

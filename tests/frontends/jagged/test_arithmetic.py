@@ -7,7 +7,15 @@ import saturant as st
 from saturant import jagged
 from saturant.driver import pipeline
 from saturant.driver.options import Options
-from tests.frontends.jagged.running import agree, column, every_way, gathers, lists, runner, stored
+from tests.frontends.jagged.running import (
+    agree,
+    column,
+    every_way_in_time,
+    gathers,
+    lists,
+    runner,
+    stored,
+)
 
 X = st.Jagged.from_rows([[1, 2, 3], [], [4, 5, 6, 7], [8]])
 lightly = pytest.mark.parametrize("way", ["plain", "reference"])
@@ -86,7 +94,7 @@ def test_arithmetic_joins_a_chain():
     assert len(gathers(plan)) == 1 and not stored(plan)
 
 
-@every_way
+@every_way_in_time
 def test_weights_negative_starts_and_the_longest_row(way):
     table = np.arange(200.0).reshape(100, 2)
 
@@ -110,7 +118,7 @@ def test_weights_negative_starts_and_the_longest_row(way):
         assert padded.tolist() == [row + [-1] * (width - len(row)) for row in each]
 
 
-@every_way
+@every_way_in_time
 def test_softmax(way):
     def shares(x):
         vectors = st.Jagged(x.values[:, None] * np.float32([1, -1]), x.lengths)

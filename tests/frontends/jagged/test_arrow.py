@@ -6,7 +6,7 @@ import pytest
 
 import saturant as st
 from saturant import jagged
-from tests.frontends.jagged.running import every_way, lists, runner
+from tests.frontends.jagged.running import every_way_in_time, lists, runner
 
 ROWS = [[1, 2, 3], [], [4, 5, 6, 7], [8]]
 
@@ -120,7 +120,7 @@ def string_hash(text, buckets=2**63, seed=0):
     return mix(sum(mix(256 * j + byte) for j, byte in enumerate(text.encode())), seed) % buckets
 
 
-@every_way
+@every_way_in_time
 def test_strings_hash_alike_in_any_of_arrows_forms(way):
     def ids(tags, country):
         return jagged.slice(jagged.hash(tags, 1000, seed=3), -3), jagged.hash(country)

@@ -5,9 +5,16 @@ import pytest
 
 import saturant as st
 from saturant import jagged
-from tests.frontends.jagged.running import agree, column, gathers, kernels, lists, runner, stored
-
-WAYS = ["plain", "reference", pytest.param("cpu", marks=pytest.mark.slow)]
+from tests.frontends.jagged.running import (
+    agree,
+    column,
+    every_way_in_time,
+    gathers,
+    kernels,
+    lists,
+    runner,
+    stored,
+)
 
 
 def skewed(seed, dtype=np.int64):
@@ -29,7 +36,7 @@ def firsts(values, keys):
     return found
 
 
-@pytest.mark.parametrize("way", WAYS)
+@every_way_in_time
 @pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.float32, np.float64])
 def test_rows_come_in_order(way, dtype):
     def ordered(x, k):
@@ -59,7 +66,7 @@ def test_rows_come_in_order(way, dtype):
         assert is_right
 
 
-@pytest.mark.parametrize("way", WAYS)
+@every_way_in_time
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_nans_are_greatest_and_zeros_tie(way, dtype):
     x = st.Jagged.from_rows([[np.nan, 0.0, np.inf, -0.0, -np.nan, -1], [-0.0, 0.0]], dtype)
@@ -96,7 +103,7 @@ def test_a_top_k_joins_the_steps_on_both_sides():
 
 def nested(x):
     kept = jagged.masked_select(x, x % 3 != 0)
-    twice = jagged.sort(jagged.top_k(kept, 90), by=None, descending=False)
+    twice = jagged.sort(jagged.top_k(kept, 90))
     picked = jagged.permute(twice, np.arange(x.lengths.shape[0], like=x.values) // 2)
     return jagged.step(picked, lambda n, p: n // 2, lambda n, p, j: 2 * j + 1)
 
