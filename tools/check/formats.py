@@ -27,6 +27,7 @@ _DRIFT = 0.5
 #: How far a product may be off, in its terms' magnitudes: in f32, and with an operand of 8 bits.
 _ROUNDING, _COARSE = 1e-5, 1 / 64
 _COLUMNS, _ROWS = 37, (1, 9)
+_HUGE = 2.0**100
 _SHOWN = 8
 
 
@@ -61,6 +62,13 @@ def _any_fields(format: WeightFormat, blocks: int, draws: np.random.Generator) -
             bits[0] = 0
             fields[at] = np.nan_to_num(bits.view(np.float16)).astype(field.dtype.numpy)
     return fields
+
+
+def _summable_fields(format: WeightFormat, blocks: int, draws: np.random.Generator) -> list[Array]:
+    """Likewise, but a block whose sums could overflow f32 has all its bits clear."""
+    fields = _any_fields(format, blocks, draws)
+    is_huge = np.abs(format.decode(fields)).max(1, keepdims=True) > _HUGE
+    return [np.where(is_huge, field[0], field) for field in fields]
 
 
 def _of_decoding(format: WeightFormat, fields: Sequence[Array]) -> Iterator[str]:
@@ -117,7 +125,7 @@ def _of_kernels(format: WeightFormat, draws: np.random.Generator) -> Iterator[st
     builder, depth = Builder(), format.block * max(2, 128 // format.block)
     x = Tensor(builder, builder.input("x", TensorType(DType.f32, (symbol("rows"), depth))))
     ids = Tensor(builder, builder.input("ids", TensorType(DType.i64, (symbol("rows"),))))
-    stored = [_any_fields(format, _COLUMNS * depth // format.block, draws) for _ in range(2)]
+    stored = [_summable_fields(format, _COLUMNS * depth // format.block, draws) for _ in range(2)]
     fine, coarse = (format.weights(builder, format.join(y), (_COLUMNS, depth)) for y in stored)
     results = {
         "a product": x.then(named.MatMul(), layout.transpose(fine)),
