@@ -33,8 +33,10 @@ def _working(dtype: DType) -> DType:
 
 def _fraction(word: Tensor, dtype: DType) -> Tensor:
     """A word's top bits as one of the evenly spaced floats in [0, 1)."""
-    digits, width = np.finfo(dtype.numpy).nmant + 1, 8 * word.dtype.bytes
-    return word.apply("ShiftRight", width - digits).cast(DType[f"i{width}"]).cast(dtype) / 2**digits
+    digits, width = int(np.finfo(dtype.numpy).nmant) + 1, 8 * word.dtype.bytes
+    return word.apply("ShiftRight", width - digits).cast(DType[f"i{width}"]).cast(dtype) / (
+        1 << digits
+    )
 
 
 def unit(key: Tensor, shape: Shape, dtype: DType) -> Tensor:

@@ -25,7 +25,7 @@ from saturant.graph.types import Contraction
 #: The most points in one stage, unless a rule asks for another number.
 RADIX = 32
 #: Up to this prime factor, a stage of its own is less work than a convolution.
-MAX_PRIME = 257
+MAX_PRIME = 127
 #: How many stages there are if the radix is symbolic. It is then the square root of a square root.
 SYMBOLIC_STAGES = 4
 MAX_LENGTH = 2**30

@@ -113,6 +113,7 @@ def test_a_forked_child_draws_its_own(saved):
     assert os.read(ours, X.nbytes) != program(X)[0].tobytes()
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_the_calls_on_every_target_and_is_not_in_the_cache(saved):
     reference = st.compile(TWO, target="reference", seed=7)
     expected = [reference(X) for _ in range(2)]

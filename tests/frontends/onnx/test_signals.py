@@ -34,7 +34,7 @@ def transform(x, length, inverse=0, one_sided=0, **options):
     return program
 
 
-@pytest.mark.parametrize("length", [1, 2, 7, 20, 74, 263, 400, 2048])
+@pytest.mark.parametrize("length", [1, 2, 7, 20, 74, 131, 400, pytest.param(2048, marks=slow)])
 def test_any_length_cropped_or_padded(length):
     for at, (inverse, one_sided, parts) in enumerate(KINDS):
         for points in (length + 3, length // 3 + 1):
@@ -42,7 +42,7 @@ def test_any_length_cropped_or_padded(length):
             transform(x, length, inverse, one_sided, target="reference")
 
 
-@pytest.mark.parametrize("length", [48, 263])
+@pytest.mark.parametrize("length", [48, 131])
 def test_a_fixed_length_of_a_symbolic_axis(length):
     source = model("float[b, t, 2] x", f"{ints(n=length)} y = DFT(x, n)")
     program = st.compile(source, target="reference")

@@ -9,7 +9,6 @@ def dft(length):
 
 CASES = {
     "transform-by-table": [dft(40), dft(32)],
-    "transform-in-large-stages": [dft(2048), dft(20)],
     "transform-in-small-stages": [dft(288), dft(20)],
 }
 

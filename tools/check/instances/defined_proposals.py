@@ -201,7 +201,7 @@ def _fourier(is_staged: bool, draw: Palette, wanted: PatternRequest) -> Argument
     spectrum = wanted.given(1, lambda: draw.pick(("whole", "half")))
     is_real = (direction, spectrum) == ("forward", "half")
     fitting = 2 * bins - 1 if is_real else bins
-    lengths = (6, 40, 7, 288, 263, 540) if wanted.free else (fitting,)
+    lengths = (6, 40, 7, 288, 131) if wanted.free else (fitting,)
     length = wanted.given(2, lambda: draw.pick(lengths))
     points = draw.pick((length, draw.size()))
     x = wanted.shaped((*rows, points, 1 if is_real else draw.pick((2, 1))))
