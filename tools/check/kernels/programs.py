@@ -181,7 +181,16 @@ def _ranged(d: SeededDraft, x: int) -> int:
     *rest, last = range(d.type(x).rank)
     rows = {f: d.add(core.Reduce(f, (last,)), x) for f in ("Min", "Max")}
     low, high = (d.add(core.Reduce(f, tuple(rest)), y) for f, y in rows.items())
-    return d.apply("Mul", d.apply("Sub", x, low), high)
+    scale = d.apply("Sub", high, low)
+    _keep(d, d.apply("Mul", low, scale))
+    return d.apply("Mul", d.apply("Sub", x, low), scale)
+
+
+def _modulated(d: SeededDraft, x: int) -> int:
+    """Any number of rows, times a vector that follows a product with long sums."""
+    dtype, width = d.dtype(d.among(x, FLOATS)), d.between(2, 9)
+    y = d.add(named.MatMul(), d.variable(dtype, (1, 17)), d.leaf(dtype, (17, width)))
+    return d.apply("Mul", d.variable(dtype, (d.symbol(), width)), d.apply("Neg", y))
 
 
 def _anything(d: Draft, x: int) -> int:
@@ -217,8 +226,10 @@ def _motif_for(rule: Rule) -> Motif | None:
     names = {atom.symbol.name for atom in rule.query}
     if motif := blocks.motif_for(rule):
         return motif
-    if "row-ranges" in {atom.symbol.name for atom in rule.query + rule.actions}:
+    if {"row-ranges", "of-range"} & {atom.symbol.name for atom in rule.query + rule.actions}:
         return _ranged
+    if {"dear", "is-broadcast"} <= names:
+        return _modulated
     if {"streamed", "follows-product"} <= names:
         return _residual
     if {"is-reshape", "inverse", "Flat"} <= words_of(rule):
