@@ -33,7 +33,9 @@ FRAME = 1024
 BANDS = 32
 #: The power in a bin of noise that is 80 dB below full scale.
 SILENCE = 4e-6
-MAX_SPECTRAL_ERRORS = {"kokoro": 3.0, "kokoro-quantised": 4.0}
+#: The share by which two runs of the quantised model may differ in length.
+MAX_STRETCH = 0.08
+MAX_SPECTRAL_ERRORS = {"kokoro": 3.0, "kokoro-quantised": 3.5}
 
 
 def piper_feeds(voice: str, phonemes: str, noise: Sequence[float] = (0, 0)) -> dict[str, Array]:
@@ -78,7 +80,25 @@ def spectral_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
     return float(np.abs(levels(a) - levels(e)).mean())
 
 
+def warped_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The same once time is warped, for a model in which a duration may round the other way.
+
+    Each expected frame takes the actual one that suits it best, at most two after the last.
+    """
+    (a,), (e,) = actual, expected
+    if abs(a.size - e.size) > MAX_STRETCH * e.size or not np.isfinite(a).all():
+        return math.inf
+    own, (first, *rest) = levels(a), levels(e)
+    totals = np.full(len(own), np.inf)
+    totals[0] = np.abs(own[0] - first).mean()
+    for frame in rest:
+        before = np.pad(totals, (2, 0), constant_values=np.inf)
+        totals = np.min([totals, before[1:-1], before[:-2]], 0) + np.abs(own - frame).mean(1)
+    return float(totals[-1] / (1 + len(rest)))
+
+
 def kokoro(name: str, folder: Path) -> Workload:
     cases = tuple(Case(label, kokoro_feeds(text)) for label, text in TEXTS.items())
     path = download(KOKORO, KOKORO_FILES[name])
-    return Workload(path, cases, error=spectral_error, max_error=MAX_SPECTRAL_ERRORS[name])
+    error = warped_error if name == "kokoro-quantised" else spectral_error
+    return Workload(path, cases, error=error, max_error=MAX_SPECTRAL_ERRORS[name])

@@ -190,7 +190,7 @@ def _modulated(d: SeededDraft, x: int) -> int:
     """Any number of rows, times a vector that follows a product with long sums."""
     dtype, width = d.dtype(d.among(x, FLOATS)), d.between(2, 9)
     y = d.add(named.MatMul(), d.variable(dtype, (1, 17)), d.leaf(dtype, (17, width)))
-    return d.apply("Mul", d.variable(dtype, (d.symbol(), width)), d.apply("Neg", y))
+    return d.apply("Mul", d.variable(dtype, (d.extent(), width)), d.apply("Neg", y))
 
 
 def _anything(d: Draft, x: int) -> int:
