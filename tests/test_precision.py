@@ -329,6 +329,13 @@ def test_a_quantised_model_takes_the_int8_kernels(name):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+@pytest.mark.slow
+def test_a_gpu_takes_a_sum_that_ends_inside_a_word():
+    source, x = QUANTISED["three colours"]
+    actual = st.compile(source, target="cuda-emulated")(x)
+    np.testing.assert_array_equal(actual, compiled(source, target="reference")(x))
+
+
 def test_a_scale_that_varies_along_the_sum_stays_inside_it():
     source, x = quantised(ROWS, QDQ.format(0, "MatMul"), X, (44, 70), "i1", (44,))
     assert error(compiled(source, x)(x), compiled(source, target="reference")(x)) < 1e-6
@@ -410,10 +417,19 @@ def test_a_dilated_convolution_is_summed_in_pairs(channels, target):
 
 
 def test_a_norm_finds_the_range_of_each_row_that_it_stores():
-    nodes = "a = LayerNormalization(x, g) q, s, z = DynamicQuantizeLinear(a) y = Identity(q)"
-    source = with_weights("float[n, 256] x", nodes, g=normal(256))
+    nodes = (
+        "a = LayerNormalization(x, g) q, s, z = DynamicQuantizeLinear(a) "
+        "p = MatMulInteger(q, w, z) wide = Cast<to = 1>(p) y = Mul(wide, s)"
+    )
+    source = with_weights("float[n, 256] x", nodes, g=normal(256), w=integers("i1", 256, 16))
     program, x = compiled(source, shapes={"n": (1, 512, 4096)}), normal(40, 256)
     first = program.plan.launches[0].kernels[0]
     assert {"ReduceAdd", "ReduceMin", "ReduceMax"} <= set(first.ops) and len(first.writes) == 3
-    difference = program(x).astype(int) - compiled(source, target="reference")(x)
-    assert np.abs(difference).max() <= 1 and np.count_nonzero(difference) < 4
+    assert {"store-ranged", "store-range-scale"} <= program.plan.rules_fired.keys()
+    # A byte or two may round the other way.
+    assert error(program(x), compiled(source, target="reference")(x)) < 2e-3
+
+
+def test_the_range_of_each_row_alone_stores_nothing():
+    fired = compiled(linear, X, precision="int8").plan.rules_fired
+    assert not fired.keys() & {"keep-row-ranges", "store-ranged", "store-range-scale"}

@@ -43,3 +43,11 @@ def test_a_shared_mask_is_computed_again_where_memory_is_short():
     assert space.extract().summary.pool_bytes > 768 * 768 * 4
     program = space.extract(max_memory="900KiB").compile()
     np.testing.assert_allclose(program(*arrays), layers(*arrays), atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "is_stored"), [("n", True), (5, False)])
+def test_a_scale_from_a_product_is_stored_for_a_symbolic_length(rows, is_stored):
+    w = normal(32, 8)
+    specs = st.Spec("float32", (rows, 8)), st.Spec("float32", (1, 32))
+    plan = st.saturate(lambda x, style: x * np.tanh(style @ w), specs).extract()
+    assert ("store-repeated-epilogue" in plan.report.rules_fired) == is_stored
