@@ -9,7 +9,8 @@ from typing import Any
 
 from saturant.backends.onnx.draft import ModelDraft, OnnxValue, Unwritable, ensure, takes
 from saturant.graph.definitions.moves import Pad
-from saturant.graph.definitions.windows import AveragePool, ConvTranspose, LpPool, MaxPool
+from saturant.graph.definitions.transposed import ConvTranspose
+from saturant.graph.definitions.windows import AveragePool, LpPool, MaxPool
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, named

@@ -19,6 +19,7 @@ from saturant.backends.onnx.idioms import WrittenGraph
 from saturant.graph.definitions import functions, moves, norms, windows
 from saturant.graph.definitions.resize import Resize
 from saturant.graph.definitions.sampling import Stretch, scales_as_float
+from saturant.graph.definitions.transposed import ConvTranspose
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.graph import Node
 from saturant.graph.notation.layout import ENDLESS
@@ -231,7 +232,7 @@ _WRITERS: Mapping[type[Op], Callable[[WrittenGraph, Node, Any], str]] = {
     moves.Trilu: lambda w, node, op: _same(w, node, op, upper=int(op.side == "upper")),
     norms.BatchNorm: _batch_norm,
     norms.LRN: _response_norm,
-    windows.ConvTranspose: lambda w, node, _: idioms.convolution(w, node),
+    ConvTranspose: lambda w, node, _: idioms.convolution(w, node),
     Resize: _resize,
 }
 

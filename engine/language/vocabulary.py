@@ -21,6 +21,7 @@ from saturant.graph.definitions import (
     norms,
     quantisation,
     resize,
+    transposed,
 )
 from saturant.graph.definitions import windows as pools
 from saturant.graph.dtypes import DType
@@ -90,6 +91,7 @@ _CLASSES = [
         named,
         windows,
         pools,
+        transposed,
         moves,
         resize,
         grids,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from saturant.graph.definitions.moves import pad
-from saturant.graph.definitions.windows import AveragePool, ConvTranspose
+from saturant.graph.definitions.transposed import ConvTranspose
+from saturant.graph.definitions.windows import AveragePool
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.windows import Conv, Window

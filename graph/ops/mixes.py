@@ -63,7 +63,7 @@ def pair_matrices(taps: int) -> PairMatrices:
     others = [[x for x in points if x != point] for point in points]
     scales = (math.prod(point - x for x in own) for point, own in zip(points, others, strict=True))
     filters = [[x**k / scale for k in range(taps)] for x, scale in zip(points, scales, strict=True)]
-    matrices = (
+    matrices: tuple[Sequence[Sequence[object]], ...] = (
         [*filters, [0] * (taps - 1) + [one]],
         [*([*_with_roots(own), 0] for own in others), _with_roots(points)],
         [[one] * taps + [0], [*points, one]],
@@ -152,13 +152,14 @@ class RowCycle(NamedTuple):
 
 def row_cycle(row: Size) -> RowCycle | None:
     """How the rows follow each other, if one loop picks them."""
-    atom, period = as_atom(row), None
-    if isinstance(atom, SizeCall) and atom.function == "mod":
-        atom, period = as_atom(atom.operands[0]), atom.operands[1]
-    run: Size = 1
-    if isinstance(atom, SizeCall) and atom.function == "div":
-        atom, run = as_atom(atom.operands[0]), atom.operands[1]
-    if not isinstance(atom, Axis) or not isinstance(run, int) or run < 1:
+
+    def operands(size: Size, function: str) -> tuple[Size, ...] | None:
+        call = as_atom(size)
+        return call.operands if isinstance(call, SizeCall) and call.function == function else None
+
+    number, period = operands(row, "mod") or (row, None)
+    position, run = operands(number, "div") or (number, 1)
+    if not isinstance(atom := as_atom(position), Axis) or not isinstance(run, int) or run < 1:
         return None
     period = ar.maximum(ar.ceildiv(atom.extent, run), 1) if period is None else period
     return RowCycle(atom, period, run) if isinstance(period, int) else None

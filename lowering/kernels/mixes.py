@@ -154,15 +154,14 @@ class Unrolling:
 
 
 def _cycles(kernel: p.Kernel) -> dict[Axis, RowCycle]:
-    """How each loop that picks a row is unrolled: for the mixes with the runs of its last."""
-    rows = [row for step in kernel.steps if isinstance(step, p.MixSum) for row in step.rows]
+    """How each loop that picks a row is unrolled: for the mixes with the runs of its first."""
+    rows = (row for step in kernel.steps if isinstance(step, p.MixSum) for row in step.rows)
     cycles: dict[Axis, RowCycle] = {}
-    for cycle in filter(None, map(row_cycle, reversed(rows))):
+    for cycle in filter(None, map(row_cycle, rows)):
         known = cycles.get(cycle.axis, cycle)
         if cycle.axis in kernel.axes and known.run == cycle.run:
             cycles[cycle.axis] = known._replace(period=math.lcm(known.period, cycle.period))
-    order = (cycle.axis for cycle in filter(None, map(row_cycle, rows)))
-    return {axis: cycles[axis] for axis in order if axis in cycles}
+    return cycles
 
 
 def _tile_count(cycle: RowCycle) -> Size:

@@ -220,7 +220,8 @@ def test_each_name_matches_its_operator(front_end, table, opset):
 
 def test_the_table_has_every_defined_operation():
     heads = {case.pattern[1:].split()[0] for case in CASES}
-    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax", "StagedDFT", *CONTRIBUTED}
+    from_rules = {"PhasedConvTranspose", "StagedDFT"}
+    assert vocab.DEFINED.keys() - heads == {"PreciseLogSoftmax", *from_rules, *CONTRIBUTED}
 
 
 def assert_written(program, arguments, wanted, *inputs):

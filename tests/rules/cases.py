@@ -20,8 +20,7 @@ from saturant.engine.language.syntax import Group, Literal, Word, read_commands
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.budget import Budget
 from saturant.graph.builder import Builder
-from saturant.graph.definitions import fourier, norms
-from saturant.graph.definitions import windows as pools
+from saturant.graph.definitions import fourier, norms, transposed
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
 from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, lines, named, windows
@@ -84,7 +83,7 @@ class Program:
             return self._builder.splat(args[0].value, like.dtype, like.shape)
         if name == "iota":
             return self._builder.iota(_attribute(args[0]))
-        modules = core, lines, named, windows, pools, norms, fourier
+        modules = core, lines, named, windows, transposed, norms, fourier
         cls = next(getattr(x, name) for x in modules if hasattr(x, name))
         count = len(dataclasses.fields(cls))
         attributes = list(map(_attribute, args[:count]))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from saturant.graph.definitions.windows import ConvTranspose, PhasedConvTranspose
+from saturant.graph.definitions.transposed import ConvTranspose, PhasedConvTranspose
 from saturant.graph.errors import InputError
 from tests.rules.cases import Program, assert_same, kernels, operations, table_test
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from saturant.engine.language.helpers.registry import Axes, Tensor, helper
-from saturant.graph.definitions import windows as defined
+from saturant.graph.definitions import transposed
 from saturant.graph.definitions.sampling import ROUNDINGS, Sampling
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.windows import window_counts
@@ -124,7 +124,7 @@ def column_shape(vector: Tensor, rank: int) -> Shape:
 def has_phases(strides: Axes, dilations: Axes, weights: Tensor) -> bool:
     """A ConvTranspose has a stride above 1, and at most 64 convolutions compute its phases."""
     fits = len(strides) == len(dilations) == weights.rank - 2 > 0
-    return fits and defined.has_phases(strides, dilations, weights.shape[2:])
+    return fits and transposed.has_phases(strides, dilations, weights.shape[2:])
 
 
 @helper(cached=True)
