@@ -24,6 +24,7 @@ from saturant.graph.ops.elementwise import FUNCTIONS, reducers
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap, shape_index
+from saturant.graph.types import Encoding
 from saturant.tools.check.instances.branches import numbers_of
 from saturant.tools.check.kernels import columns, lines
 from saturant.tools.check.kernels.draft import Motif, SeededDraft
@@ -277,7 +278,16 @@ def _contraction(d: Draft, x: int) -> int:
     return d.choose([motifs.matmul, motifs.matmul, motifs.contract])(d, x)
 
 
-#: Encodings are left out: they come with the contractions that are tiled later.
+def _decoded_image(d: Draft, x: int) -> int:
+    """x, by way of an image."""
+    if len(shape := d.shape(x)) < 3:
+        raise Unpredictable
+    encoding = Encoding.image(len(shape)).without_units(shape)
+    image = d.add(core.EncodedView(IndexMap.identity(shape), encoding), x)
+    return d.add(core.UnsetEncoding(encoding), image)
+
+
+#: Other encodings are left out: they come with the contractions that are tiled later.
 _MAKERS: dict[str, Callable[[SeededDraft, _Hole, int, _Operand], int]] = {
     **dict.fromkeys(vocab.GENERIC.values(), _elementwise),
     **dict.fromkeys(("Contract", "TiledContract"), _joining(_contraction)),
@@ -286,6 +296,7 @@ _MAKERS: dict[str, Callable[[SeededDraft, _Hole, int, _Operand], int]] = {
     **{name: _of_first(motif) for name, motif in lines.MAKERS.items()},
     "Reduce": _reduce,
     "Mix": _mix,
+    "UnsetEncoding": _of_first(_decoded_image),
     vocab.RUN_END.name: _long_run,
     vocab.ALIAS.name: _appended,
     vocab.UNFOLDABLE.name: _decoded,
