@@ -65,4 +65,4 @@ def test_one_node():
 def test_what_it_supports():
     assert onnx_backend.supports_device("CPU") and not onnx_backend.supports_device("CUDA:0")
     assert onnx_backend.is_compatible(with_weight())
-    assert not onnx_backend.is_compatible(model("float[3] x", "y = Bernoulli(x)"))
+    assert not onnx_backend.is_compatible(model("float[3] x", "y = ImageDecoder(x)"))

@@ -44,8 +44,8 @@ def test_symbols():
     ("body", "message"),
     [
         (
-            "a = Bernoulli(x) b = Bernoulli(a) [c] y = my.Op(b)",
-            r"unsupported operators: Bernoulli \(node 'a' and 1 more\), my.Op \(node 'c'\)",
+            "a = ImageDecoder(x) b = ImageDecoder(a) [c] y = my.Op(b)",
+            r"unsupported operators: ImageDecoder \(node 'a' and 1 more\), my.Op \(node 'c'\)",
         ),
         ("y = Add(x, ghost)", "node 'y' reads the undefined value 'ghost'"),
         ("a = Neg(x)", "the value 'y' is undefined"),
