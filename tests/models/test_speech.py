@@ -60,3 +60,19 @@ def test_kokoro_on_either_side_of_its_phases(tmp_path):
     )
     # The spectra are of sines whose angles sum the pitch, to some 10,000 radians.
     assert sound < 1e-4 and pitch < 1e-5 and spectra < 1e-2
+
+
+def test_kokoros_own_client(tmp_path):
+    client = pytest.importorskip("kokoro_onnx")
+    workload, voices = speech.kokoro("kokoro", tmp_path), tmp_path / "voices.npz"
+    np.savez(voices, own=np.tile(workload.cases[0].feeds["style"], (510, 1, 1)))
+
+    def speak():
+        speaker = client.Kokoro(str(workload.model), str(voices))
+        return speaker.sess, speaker.create("The train leaves at noon.", "own", trim=False)[:1]
+
+    _, expected = speak()
+    with st.replace_onnxruntime():
+        session, actual = speak()
+    assert session.program.plan.python_tasks == ()
+    assert workload.error(actual, expected) < workload.max_error
