@@ -35,7 +35,9 @@ BANDS = 32
 SILENCE = 4e-6
 #: The share by which two runs of the quantised model may differ in length.
 MAX_STRETCH = 0.08
-MAX_SPECTRAL_ERRORS = {"kokoro": 3.0, "kokoro-quantised": 3.5}
+#: In decibels. Kokoro takes the phases of a spectrum's rounding errors, so onnxruntime with its
+#: optimisations on is 0.8 and 1.4 from itself with them off. Another voice's timbre is 4.0 away.
+MAX_SPECTRAL_ERRORS = {"kokoro": 2.5, "kokoro-quantised": 3.5}
 
 
 def piper_feeds(voice: str, phonemes: str, noise: Sequence[float] = (0, 0)) -> dict[str, Array]:

@@ -16,7 +16,7 @@ from benchmarks.compiles import cached_seconds, compile_seconds, fresh
 from saturant.frontends.onnx import load
 from saturant.graph.dtypes import Array
 from saturant.tools.bench.contest import OURS, Result, contest, scaled_difference
-from saturant.tools.bench.peers import PEERS, Feeds, Runner, open_onnxruntime, open_peers
+from saturant.tools.bench.peers import Feeds, Runner, open_onnxruntime, open_peers
 from saturant.tools.bench.timing import TOLERANCE, Method
 
 #: The relative L2 error that an output must stay under.
@@ -94,7 +94,7 @@ def _measure(workload: Workload, threads: int | None, method: Method, quick: boo
         cached = cached_seconds(*source, threads=threads, math=workload.math)
     weights = sum(array.nbytes for array in load(workload.model).constants.values())
     program = st.compile(*source, threads=threads, math=workload.math, cache=quick)
-    names = ["onnxruntime"] if quick else PEERS
+    names = ["onnxruntime"] if quick else []
     peers, absent = open_peers(workload.model, program.plan.threads, first, names)
     runners: dict[str, Runner] = {OURS: partial(program.run, None), **peers}
     if function:

@@ -56,12 +56,15 @@ PEERS: Mapping[str, Callable[[StrPath, int], Runner]] = {
 
 
 def open_peers(
-    model: StrPath, threads: int, feeds: Feeds, names: Iterable[str] = PEERS
+    model: StrPath, threads: int, feeds: Feeds, names: Iterable[str] = ()
 ) -> tuple[dict[str, Runner], dict[str, str]]:
-    """The peers that can run the model on `feeds`, and for each of the others the reason."""
+    """The peers that can run the model on `feeds`, and for each of the others the reason.
+
+    They are all tried, unless some `names` are given.
+    """
     ready: dict[str, Runner] = {}
     absent: dict[str, str] = {}
-    for name in names:
+    for name in names or PEERS:
         if importlib.util.find_spec(name) is None:
             absent[name] = "not installed"
             continue
