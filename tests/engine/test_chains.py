@@ -38,6 +38,7 @@ def striped():
     return st.saturate(inverted_residual(), threads=2).extract(max_memory="300KiB")
 
 
+@pytest.mark.slow
 def test_a_stripe_of_an_image_goes_through_a_block_with_its_halo(striped):
     (kernel,) = (x for x in striped.scheduled.plan.kernels if chain_of(x))
     expanded = max(chain_of(kernel).slabs, key=lambda slab: slab.stripe.count)
@@ -59,6 +60,7 @@ def test_a_chain_is_saved_bound_priced_and_explained(striped, tmp_path):
     assert "offer-chain" in [rule.name for rule in striped.rules if rule.used]
 
 
+@pytest.mark.slow
 def test_without_the_family_the_expanded_image_is_whole():
     with pytest.raises(st.OptionError, match="no plan fits"):
         st.compile(inverted_residual(), threads=2, max_memory="300KiB", without="chains")
@@ -165,6 +167,7 @@ def wide(x):
         pytest.param("exact", "offer-chain-in-turn", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_blocks_of_hidden_units_run_in_turn_and_share_routines(math, rule, tmp_path):
     x = normal(96, 128)
     plan = st.saturate(wide, x, threads=2, math=math, without=APART).extract(cost="memory")

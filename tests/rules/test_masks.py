@@ -118,6 +118,7 @@ def masks(queries, keys):
 
 
 @pytest.mark.parametrize("function", [added, guarded, twice])
+@pytest.mark.slow
 def test_any_mask_at_any_size(function, limited):
     program = flexible(function)
     assert limited == [6]  # Five phases, and the second product again for few queries.

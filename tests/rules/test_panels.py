@@ -97,6 +97,7 @@ FORMULAS = {
 
 @pytest.mark.parametrize("name", FORMULAS)
 @pytest.mark.parametrize("precision", ["f32", "int8"])
+@pytest.mark.slow
 def test_plain_arithmetic_gets_the_same_kernels(name, precision):
     formula, x = FORMULAS[name], normal(2, 3, 96)
     model = pipeline.load(

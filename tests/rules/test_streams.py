@@ -159,6 +159,7 @@ ATTENTIONS = [early, late, causal, padded, product_log_sum_exp, product_softmax]
 @pytest.mark.parametrize("target", ["cpu", "cuda-emulated"])
 @pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 @pytest.mark.parametrize("function", ATTENTIONS)
+@pytest.mark.slow
 def test_products_in_one_pass(function, form, target, force):
     keys = 17_011 if form.is_split else 1_100
     q, k, v = normal(2, 13, 16), normal(2, keys, 16), normal(2, keys, 20)
@@ -181,6 +182,7 @@ def footprint(function, arguments, **options):
 
 @pytest.mark.parametrize("function", [early, late])
 @pytest.mark.parametrize(("heads", "threads"), [(1, 1), (1, 2), (1, 16), (3, 4), (32, 2), (32, 8)])
+@pytest.mark.slow
 def test_attention_over_many_keys_takes_a_mebibyte(function, heads, threads):
     arguments = specs((heads, 64, 64), *[(heads, 200_000, 64)] * 2)
     assert footprint(function, arguments, threads=threads) <= 1 << 20
@@ -245,6 +247,7 @@ def test_an_exporters_guard_shares_the_pass(force):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((N, 9), 0), ((3, 300, 701), (1, 2)), ((300, 3, 701), (0, 2))]
 )
+@pytest.mark.slow
 def test_folds_down_columns_and_over_several_axes(shape, axis, form, force):
     def function(x):
         peak = x.max(axis, keepdims=True)
@@ -288,6 +291,7 @@ def test_a_query_is_projected_once_and_not_for_each_tile(force):
     ],
 )
 @pytest.mark.parametrize("shape", [(1, 100_003), (1, 200_003), (5, 600_001), (20, 140_001)])
+@pytest.mark.slow
 def test_threads_do_not_change_how_a_cascade_rounds(function, shape):
     x = np.abs(normal(*shape))
     results = (st.compile(function, (x, x), threads=n, cache=False)(x, x) for n in (1, 3, 64))
@@ -357,6 +361,7 @@ UNUSUAL = {
 
 @pytest.mark.parametrize("form", [StreamForm.Streams, StreamForm.Pieces])
 @pytest.mark.parametrize("name", UNUSUAL)
+@pytest.mark.slow
 def test_unusual_cascades_are_right(name, form, force):
     force(form)
     assert_agrees(UNUSUAL[name], (normal(7, 20_011), normal(7, 20_011, seed=1)))
@@ -411,6 +416,7 @@ TOGETHER = [with_log_sum_exp, log_sum_exp_first, two_values, three_of_one_softma
 
 
 @pytest.mark.parametrize("function", [*TOGETHER, three_results, with_totals])
+@pytest.mark.slow
 def test_several_results_of_long_scores_take_a_mebibyte(function):
     arguments = specs((64, 64), *[(200_000, 64)] * 2)
     limit = {} if function in TOGETHER else {"max_memory": "1MiB"}

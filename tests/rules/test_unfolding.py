@@ -53,6 +53,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.slow
 def test_the_cost_model_folds_weights_or_decodes_them(name):
     function, q, s = FORMATS[name]
     x = normal(13, DEPTH)

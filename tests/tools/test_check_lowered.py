@@ -164,6 +164,7 @@ def test_a_node_that_no_cost_model_would_choose_is_forced():
     assert "malformed" in verdict.detail
 
 
+@pytest.mark.slow
 def test_a_rule_that_only_rounds_differently_names_the_weaker_ruleset():
     (verdict,) = check(
         "rule ((= v (Value k at (Div (Mul x y) y))) (is-float x)) ((union v (Value k at x)))",

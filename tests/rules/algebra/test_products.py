@@ -98,6 +98,7 @@ def chain(sizes, random):
 
 
 @pytest.mark.parametrize("limit", [8, 64, 400])
+@pytest.mark.slow
 def test_six_matrices_get_the_order_of_dynamic_programming(limit):
     random = np.random.default_rng(limit)
     for sizes in random.integers(1, limit, (8, 7)).tolist():

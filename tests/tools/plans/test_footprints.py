@@ -59,6 +59,7 @@ def test_blocks_shrink_until_their_scratch_fits(threads, given):
 @pytest.mark.parametrize("threads", [2, 16])
 @pytest.mark.parametrize("given", [False, True])
 @pytest.mark.parametrize(("width", "classes"), [(256, 256), (784, 10)])
+@pytest.mark.slow
 def test_a_perceptron_never_holds_its_hidden_layer(threads, given, width, classes):
     weights = normal(width, 512) / 16, normal(512, classes) / 16
 
