@@ -74,7 +74,10 @@ class Pattern:
                 raise NotApplicable("its pattern is a cycle")
             waiting.remove(atom)
             ordered.append(atom)
-            bound.update(() if atom.negated else atom.terms)
+            # A relation gives no value to its axes, so guards on them wait for their operation.
+            is_fact = not atom.is_constructor and atom.symbol.kind is not Kind.HELPER
+            known = (t for t in atom.terms if not (is_fact and t.sort is Sort.Axes))
+            bound.update(() if atom.negated else known)
         return ordered
 
 
