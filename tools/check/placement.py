@@ -37,9 +37,9 @@ _STEPS: Sequence[Callable[[Any, Any], Any]] = (
     lambda a, b: a - b,
     lambda a, b: np.abs(a) * _X,
     lambda a, b: a - b.max(),
-    lambda a, b: np.sort(a),
-    lambda a, b: a + np.sort(b[b > 0]).sum(),
-    lambda a, b: a[np.argsort(b)],
+    lambda a, b: np.unwrap(a),
+    lambda a, b: a + np.unwrap(b[b > 0]).sum(),
+    lambda a, b: a[np.argsort(np.unwrap(b))],
 )
 
 
@@ -70,7 +70,7 @@ def check_placement_rules(rules: tuple[Rule, ...], examples: int, seed: int) -> 
 
 def _program(draws: random.Random) -> Graph:
     def function(x: Array) -> tuple[Array, Array]:
-        made = [x, np.sort(x * 2)]
+        made = [x, np.unwrap(x * 2)]
         for step in draws.choices(_STEPS, k=draws.randint(2, 6)):
             made.append(step(made[-1], draws.choice(made)))
         return made[-1], draws.choice(made)
