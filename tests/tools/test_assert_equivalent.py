@@ -60,7 +60,7 @@ def test_examples_are_tried_first_and_integers_stay_in_their_range():
     seen = []
 
     def untraceable(table, at):
-        seen.append(np.array(at))
+        seen.append(np.array(at.tolist(), at.dtype))
         return table[at]
 
     at = np.array([1, 3, 2])
