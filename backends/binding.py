@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from saturant.graph.errors import AllocationError, Error, InputError
 from saturant.graph.graph import Count, Graph
 from saturant.graph.interpreter import describe, index_error, require_check
 from saturant.graph.ops.core import Concat, Gather
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import Schedule
 from saturant.graph.sizes.expr import Shape, Size, Symbol, as_atom, format_shape, symbols_of
 from saturant.graph.sizes.valuation import Latest, Valuation

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from typing import Any, TypeAlias
 
 from saturant.driver.objectives import Cost as Cost
@@ -13,6 +13,7 @@ from saturant.driver.objectives import as_data, parse_bytes, parse_cost
 from saturant.graph.budget import Budget
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.objective import Objective
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import DEBUG_MODES, PLANNERS, Policy
 from saturant.graph.target import CUDA, EXTENDED_TARGETS, GPU_TARGETS, TARGETS
 from saturant.runtime.seeds import checked_seed
@@ -59,7 +60,7 @@ class Options:
     kv_cache: str = "auto"
     threads: int | None = None
     cache: bool = True
-    budget: Budget = Budget()  # noqa: RUF009 (it is frozen)
+    budget: Budget = Budget()
     tiling: str = "auto"
     materialize: str = "late"
     max_memory: int | str | None = None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from saturant.graph.errors import InputError, OptionError, suggest
 from saturant.graph.graph import Graph
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import (
     Size,
     Symbol,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -18,6 +18,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, ModelError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.ops.core import Constant
+from saturant.graph.records import dataclass
 from saturant.graph.tasks.pytorch import import_torch
 from saturant.runtime.calling import ByName, Convention
 from saturant.runtime.formats.container import is_container

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from saturant.driver.sizing import Sizes, with_counts
 from saturant.driver.sources import Arguments, Model, Source
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.plan import KernelPlan
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 from saturant.runtime.reports.record import RegionReport
 from saturant.runtime.reports.report import PlanReport

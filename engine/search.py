@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -39,6 +39,7 @@ from saturant.graph.errors import BudgetWarning, RuleError
 from saturant.graph.graph import Graph
 from saturant.graph.objective import MEASURED, MEMORY, ROOFLINE, Objective
 from saturant.graph.plan import KernelPlan, RuleUse, SearchStats
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 from saturant.system.progress import Progress, quiet, timed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ from saturant.engine.provenance.kernels import KernelHistory
 from saturant.graph.ops.narrow import encoded_for
 from saturant.graph.plan import Kernel, KernelPlan, RuleUse
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from saturant.graph.errors import OptionError
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from saturant.graph.errors import ModelError
+from saturant.graph.records import dataclass
 
 Array: TypeAlias = npt.NDArray[Any]
 

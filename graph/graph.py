@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import field, fields, is_dataclass
 from functools import cached_property
 
 from saturant.graph.dtypes import Array
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.core import Cast, Elementwise
 from saturant.graph.ops.lists import At
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.types import TensorType
 

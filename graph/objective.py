@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from saturant.graph.records import dataclass
 
 ROOFLINE, MEMORY, MEASURED = "roofline", "memory", "measured"
 #: The models that a user can name, with the unit of each.

@@ -7,13 +7,14 @@ and those of the reductions around it. `args` are positions of earlier steps.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.graph import Graph
 from saturant.graph.ops.row_steps import RowStep
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Lookup, Place, Shape, Size, evaluate
 from saturant.graph.target import Target
 

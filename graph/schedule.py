@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.sizes.valuation import Valuation
 

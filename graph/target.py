@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 
 WARP = 32
 THREADS = 256

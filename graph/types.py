@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import string
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar, Literal
 
 from saturant.graph.dtypes import DType
-from saturant.graph.hashing import hashed_once
+from saturant.graph.records import dataclass, hashed_once
 from saturant.graph.sizes.expr import Shape, Size, format_shape, product
 
 MAX_RANK = 24

@@ -11,7 +11,7 @@ run time are `Argument`s, so kernels that differ only in their tensors are equal
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
@@ -19,6 +19,7 @@ from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.ops.narrow import NarrowProduct
 from saturant.graph.plan import Apply, Locate
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.blocks import call
 from saturant.graph.sizes.expr import (
     Atom,

@@ -6,12 +6,13 @@ import bisect
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from saturant.graph.graph import Graph
 from saturant.graph.interpreter import describe
 from saturant.graph.plan import KernelPlan
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import Buffer, Launch, PackedConstant, Policy, RoutineCall, Schedule
 from saturant.graph.sizes.expr import Atom, Size, Symbol, evaluate
 from saturant.graph.sizes.valuation import Latest, Valuation, inside_out

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, suggest
 from saturant.graph.graph import Graph, Port
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import symbol_name
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
@@ -11,6 +11,7 @@ from saturant.backends import Executable
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.graph import Graph
+from saturant.graph.records import dataclass
 from saturant.runtime.calling import ByName, Convention, TensorInfo, selected
 from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.seeds import Seeds

@@ -7,13 +7,14 @@ import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from saturant.graph.errors import OptionError, suggest
+from saturant.graph.records import dataclass
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS, Target
 from saturant.system import forks
 

@@ -11,7 +11,7 @@ import operator
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from saturant.backends.cuda.source import Source
 from saturant.backends.cuda.table import Collect, Filled, LaunchTable
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Count, Graph
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import Buffer, Launch, RoutineCall, Schedule, align
 from saturant.graph.sizes.expr import Size, SizeCall, product
 from saturant.graph.sizes.valuation import Latest

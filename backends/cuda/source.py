@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -20,6 +20,7 @@ from saturant.backends.cuda.kernels.routines import (
     emit_routine,
 )
 from saturant.graph.errors import ModelError
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import RoutineCall, align
 
 if TYPE_CHECKING:

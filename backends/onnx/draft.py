@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import onnx
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import ModelError
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Atom, Axis, Shape, Size, SizeCall, Sum, Symbol, terms_of
 from saturant.graph.sizes.maps import shape_axes
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -22,6 +22,7 @@ from saturant.graph.interpreter import interpret
 from saturant.graph.ops import core, jagged, lines, named
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 from saturant.graph.tasks.control_flow import with_bodies
 
 #: The default relative tolerance, in multiples of the dtype's epsilon.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from saturant.engine.chains.costs import ChainCosts
 from saturant.engine.chains.space import ChainSpace, Manner, Member, Offer
@@ -13,6 +13,7 @@ from saturant.graph import plan as p
 from saturant.graph.chains import SlabNode, extended, narrowed, piece_node
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, evaluate
 from saturant.graph.sizes.maps import IndexMap

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from saturant.engine.provenance.ledger import Ledger
 from saturant.engine.provenance.programs import ProgramHistory
 from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError, RuleError, suggest
+from saturant.graph.records import dataclass
 
 #: The names that ask for a chain.
 CHAINING = (CHAINS, *(manner.value for manner in Manner))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from saturant.engine.correction.rivals import Rival, Rivals
@@ -16,6 +16,7 @@ from saturant.engine.extraction.problem import Choice, Option, Pick, Problem
 from saturant.engine.extraction.ranking import Solver
 from saturant.engine.logical.space import LogicalSpace
 from saturant.engine.solution import Solution
+from saturant.graph.records import dataclass
 
 #: After so many windows that are too large, a round's room counts as full.
 _MISFITS = 4

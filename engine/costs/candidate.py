@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from saturant.graph.errors import OptionError
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
 from saturant.graph.ops.named import matmul_contraction
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Size
 from saturant.graph.types import Encoding, TensorType
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from saturant.graph.ops import core, jagged, lines, mixes
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.blocks import BlockReduce
 from saturant.graph.ops.narrow import CODES
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.sizes.valuation import Valuation

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from saturant.engine.costs.candidate import Candidate, CostModel, price
 from saturant.engine.costs.counts import TIE_BREAKS, flops, launches
 from saturant.engine.costs.roofline import Roofline, nominal_profile
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY, ROOFLINE, UNITS, Objective, Term
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from saturant.engine import segments
@@ -11,6 +10,7 @@ from saturant.engine.costs.accesses import address, is_contiguous, last_of, read
 from saturant.engine.costs.operands import ProductLoops
 from saturant.engine.costs.streams import StreamForm
 from saturant.graph.plan import Frame
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Expr, Lookup, Place
 from saturant.graph.sizes.maps import IndexMap, shape_axes

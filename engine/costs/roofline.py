@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from saturant.engine.costs.candidate import Candidate
 from saturant.graph.objective import DeviceProfile, Level
+from saturant.graph.records import dataclass
 from saturant.graph.target import Gpu, Target
 
 _CYCLES_PER_SECOND = 3e9

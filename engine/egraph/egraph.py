@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +31,7 @@ from saturant.engine.language.stages import Question
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.ops.lists import Pack
+from saturant.graph.records import dataclass
 
 
 class Row(NamedTuple):

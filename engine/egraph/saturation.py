@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import TypeVar
 
 from saturant.engine.egraph.contents import derivations
@@ -17,6 +16,7 @@ from saturant.engine.language.rulebook import RuleBook, RuleSchedule, is_require
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
+from saturant.graph.records import dataclass
 
 T = TypeVar("T")
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from saturant.engine.components import components
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Declaration, Kind, Rule, Sort
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

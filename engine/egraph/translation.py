@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from saturant.engine.language.stages import (
     replaced_terms,
     stages_of,
 )
+from saturant.graph.records import dataclass
 
 VALUE = vocab.TABLES["Value"]
 _LONG_PATTERN = 3

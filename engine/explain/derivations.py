@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from saturant.engine.egraph.egraph import DefiningNode
@@ -20,6 +19,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.types import TensorType
 
 #: How deep an operand that has no name is spelled, and how deep the source's and the chosen form.

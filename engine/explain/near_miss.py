@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from saturant.engine.egraph.egraph import Row, Snapshot
@@ -15,6 +15,7 @@ from saturant.engine.language.stages import guarded_terms, step
 from saturant.engine.logical.space import tensor_nodes
 from saturant.graph.graph import Graph
 from saturant.graph.ops.lists import Pack
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import format_shape
 
 #: The partial matches that are tried before the best so far is reported.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from saturant.engine.explain.derivations import Narrator, title
 from saturant.engine.logical.space import ENode, tensor_nodes
 from saturant.engine.search import Saturated
 from saturant.engine.solution import Solution
 from saturant.graph.ops import core
+from saturant.graph.records import dataclass
 
 _MAX_CLASSES, _MAX_MEMBERS, _MAX_OPERANDS = 14, 5, 4
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from saturant.engine.extraction.greedy import estimate
 from saturant.engine.extraction.pieces import usable_options
 from saturant.engine.extraction.problem import MAX_COST, Choice, Option, Problem
 from saturant.graph.errors import ModelError
+from saturant.graph.records import dataclass
 
 Label = Callable[[int, int], tuple[str, Sequence[int]]]
 """From a class and a position, the option's operation and its operands, repeated ones too."""

@@ -6,7 +6,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from saturant.engine.extraction.problem import Answer, Choice, Problem
 from saturant.engine.extraction.pruning import prune
 from saturant.engine.extraction.sweep import sweep
 from saturant.graph.errors import OptionError, RuleError
+from saturant.graph.records import dataclass
 
 EXTRACTORS = ("auto", "greedy", "ilp")
 

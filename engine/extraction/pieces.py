@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from saturant.engine.components import components
 from saturant.engine.extraction.problem import Choice, Option, Problem
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

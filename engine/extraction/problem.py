@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from saturant.engine.components import components
+from saturant.graph.records import dataclass
 
 #: Sums of costs must stay finite.
 MAX_COST = 1e300

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,6 +15,7 @@ from saturant.engine.language.model import Declaration, Rule, RuleAtom, Term
 from saturant.engine.provenance.roles import is_fact
 from saturant.engine.tolerance.definitions import value_of
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 
 FactRow: TypeAlias = tuple[Any, ...]
 """A table, and the values in one of its rows."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from saturant.engine.tolerance.promises import Assignment
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
 from saturant.graph.ops import core, named
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import symbols_of
 
 #: A counterexample shows a tensor whole up to so many elements.

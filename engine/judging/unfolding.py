@@ -10,7 +10,7 @@ from __future__ import annotations
 import graphlib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, infer
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import TensorType
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from saturant.graph.errors import RuleError
 from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import core, lists
 from saturant.graph.plan import Frame
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Size
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import TensorType

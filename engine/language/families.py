@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from saturant.engine.language.syntax import Command, Group, SourceSpan, Syntax, Word
 from saturant.graph.errors import suggest
+from saturant.graph.records import dataclass
 
 DEFAULT = "algebra"
 

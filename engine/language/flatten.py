@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
@@ -35,6 +35,7 @@ from saturant.engine.language.syntax import (
 )
 from saturant.graph.errors import suggest
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 
 #: The calls on each side of a rule. Among its actions, a call that is repeated counts once.
 MAX_ATOMS = 200

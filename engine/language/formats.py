@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +24,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.ops.base import infer, require
 from saturant.graph.ops.core import Cast
 from saturant.graph.ops.named import Reshape
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import product, symbol, symbols_of
 from saturant.graph.types import TensorType
 

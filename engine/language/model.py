@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from saturant.engine.language.families import Family
 from saturant.engine.language.syntax import SourceSpan, Syntax
+from saturant.graph.records import dataclass
 
 PROMISES = ("exact", "rounding", "fast")
 """From the strongest to the weakest."""

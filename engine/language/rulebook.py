@@ -6,7 +6,7 @@ import importlib.metadata
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from saturant.engine.language.plain import CHAINS, plain_rules
 from saturant.engine.language.scope import BASE_SCOPE, FOLDER
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
+from saturant.graph.records import dataclass
 
 ENTRY_POINTS = "saturant.rules"
 

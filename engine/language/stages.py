@@ -9,7 +9,6 @@ everything that the actions build, so nothing ill-typed ever enters the e-graph.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -17,6 +16,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import ConstantTerm, Kind, Rule, RuleAtom, Sort, Term, Variable
 from saturant.graph.errors import ModelError, RuleError
 from saturant.graph.ops.base import infer
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

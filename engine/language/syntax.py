@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TypeAlias
 
 from saturant.graph.errors import RuleError
+from saturant.graph.records import dataclass
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from saturant.engine.language.model import Sort
 from saturant.graph.graph import Count, Graph, Node, Port
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
 

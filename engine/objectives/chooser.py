@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from saturant.engine.objectives.chains import with_chains
@@ -12,6 +12,7 @@ from saturant.engine.solution import Solution
 from saturant.graph.errors import OptionError
 from saturant.graph.objective import MEASURED, MEMORY
 from saturant.graph.plan import KernelPlan
+from saturant.graph.records import dataclass
 
 if TYPE_CHECKING:
     from saturant.engine.objectives.footprints import Gauge

@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from saturant.engine.objectives.chains import Chains, with_chains
@@ -16,6 +16,7 @@ from saturant.engine.objectives.programs import leaner_programs, unbounded
 from saturant.engine.objectives.variants import Variants
 from saturant.engine.search import Request, Saturated
 from saturant.engine.solution import Solution
+from saturant.graph.records import dataclass
 from saturant.system.progress import timed
 
 #: Other kernels than the cheapest may cost this many times as much, to make way for chains.

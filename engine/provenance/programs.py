@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from saturant.engine.egraph.egraph import Snapshot
@@ -19,6 +18,7 @@ from saturant.engine.provenance.replay import DEFINITION, Cue, Link, Replay, Scr
 from saturant.graph.graph import Graph
 from saturant.graph.ops import core
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 
 #: How many matches are replayed to find out that a program can do without built-in rules.
 _ALLOWANCE = 2000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.ops import core, jagged, lists, row_steps
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.row_steps import LENGTH, PARAMETER, POSITION, RowStep
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, evaluate
 

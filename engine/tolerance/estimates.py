@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from saturant.graph.graph import Graph, Node
 from saturant.graph.ops import blocks, core, jagged, lines, lists, mixes, named, windows
 from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 

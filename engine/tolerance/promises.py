@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -26,6 +26,7 @@ from saturant.graph.dtypes import FLOATS, Array, Scalar
 from saturant.graph.graph import Node
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Symbols
+from saturant.graph.records import dataclass
 
 #: What `fast` means by close: this share of the result's magnitude, or of 1 if that is more.
 CLOSE = 1e-3

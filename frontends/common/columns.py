@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from saturant.graph.dtypes import HALVES, INTEGERS, DType, Scalar
@@ -12,6 +11,7 @@ from saturant.graph.notation.tensor import Operand, Tensor, iota
 from saturant.graph.ops import core, jagged, lines, lists, row_steps
 from saturant.graph.ops.base import require
 from saturant.graph.ops.row_steps import RowStep
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ from saturant.frontends.common import functions, products
 from saturant.frontends.common.scanning import Tensors, scan
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import product
 

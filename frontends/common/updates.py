@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
@@ -20,6 +20,7 @@ from saturant.graph.notation.layout import with_size
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import Op
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, product
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from saturant.graph.definitions.moves import pad
@@ -12,6 +12,7 @@ from saturant.graph.definitions.windows import AveragePool
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.windows import Conv, Window
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +15,7 @@ from gguf import GGUFValueType
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 
 #: The most tensors in a file, and the most metadata keys.
 MAX_ENTRIES = 1 << 14

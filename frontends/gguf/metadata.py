@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3")
 

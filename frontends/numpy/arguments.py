@@ -6,7 +6,6 @@ import enum
 import inspect
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.numpy.values import NumpyValue
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import InputError, ModelError, suggest
+from saturant.graph.records import dataclass
 
 _ARRAYS = (np.ndarray, np.memmap)
 _STATIC = (int, str, bytes, type(None), type, enum.Enum, np.dtype, np.ufunc, types.FunctionType)

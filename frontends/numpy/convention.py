@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from saturant.frontends.numpy.spec import Spec
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
+from saturant.graph.records import dataclass
 
 _NONE_GIVEN: Mapping[Any, Any] = {
     inspect.Parameter.VAR_POSITIONAL: (),

@@ -7,7 +7,6 @@ slow, says what is wrong with one that has not, and takes the unusual ones.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import attrgetter, itemgetter
@@ -20,6 +19,7 @@ from saturant.frontends.numpy.arguments import InputSlot, same
 from saturant.frontends.numpy.jagged import Jagged, from_foreign, unchecked
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import InputError
+from saturant.graph.records import dataclass
 
 #: Appends what should be an argument's arrays to a list, or gives False.
 Reader: TypeAlias = Callable[[Any, list[Any]], bool]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import InputError, OptionError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.ops.named import Coarse
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True, repr=False)

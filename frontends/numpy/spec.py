@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy.typing as npt
 
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import InputError, ModelError
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True, init=False)

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -41,6 +41,7 @@ from saturant.graph.errors import Error, ModelError
 from saturant.graph.graph import Graph
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 from saturant.graph.types import TensorType
 from saturant.system.forks import collector_paused
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded, InputError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.graph import Graph, ModelHeader
+from saturant.graph.records import dataclass
 
 
 class CallCase(NamedTuple):

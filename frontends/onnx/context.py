@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Size, symbol_name
 
 OLDEST_OPSET = 7

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -15,6 +14,7 @@ from saturant.graph.builder import Builder
 from saturant.graph.dtypes import INTEGERS, Array, DType
 from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import core
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -12,6 +11,7 @@ from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.ops.named import MatMul, ReduceLogSumExp, Softmax
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 

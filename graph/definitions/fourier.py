@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
 from saturant.graph.ops.core import Contract
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 from saturant.graph.types import Contraction

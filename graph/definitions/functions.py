@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -11,6 +10,7 @@ from saturant.graph.dtypes import ALL, FLOATS, DType
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require, require_axes
 from saturant.graph.ops.core import Reduce
+from saturant.graph.records import dataclass
 
 #: Beyond this magnitude, x and sqrt(x^2 + 1) are the same float, and the square may overflow.
 _LARGE = 2.0**28

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from saturant.graph.definitions.base import Defined
@@ -13,6 +12,7 @@ from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import require
 from saturant.graph.ops.core import Reduce
+from saturant.graph.records import dataclass
 
 #: How many neighbours each mode weighs along an axis.
 NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}

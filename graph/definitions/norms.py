@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -13,6 +12,7 @@ from saturant.graph.ops.base import require
 from saturant.graph.ops.core import Reduce
 from saturant.graph.ops.named import LayerNorm
 from saturant.graph.ops.windows import Window
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 

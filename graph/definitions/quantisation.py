@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -10,6 +9,7 @@ from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 

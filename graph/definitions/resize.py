@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -13,6 +12,7 @@ from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Operand, Tensor, where
 from saturant.graph.ops.base import require, require_axes
 from saturant.graph.ops.core import Gather, Reduce
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, symbols_of
 

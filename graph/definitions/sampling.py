@@ -6,12 +6,12 @@ Positions are tensors too, so they fold for fixed sizes and serve symbolic ones.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 

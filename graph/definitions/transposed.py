@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import NamedTuple
 
 from saturant.graph.definitions.base import Defined
@@ -16,6 +16,7 @@ from saturant.graph.ops.base import require
 from saturant.graph.ops.core import View
 from saturant.graph.ops.named import Slice
 from saturant.graph.ops.windows import Conv, Steps
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, product
 from saturant.graph.sizes.maps import IndexMap, flatten, shape_index

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 from saturant.graph.definitions.base import Defined
@@ -16,6 +15,7 @@ from saturant.graph.ops.core import Gather, Reduce
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.named import ReduceMean
 from saturant.graph.ops.windows import Window
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.types import TensorType

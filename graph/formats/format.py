@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +16,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.interpreter import interpret
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.core import Constant, Reduce
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.substitution import Substitution
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import Op
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Expr, Shape, Size
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from saturant.graph.dtypes import Array
 from saturant.graph.ops import core
 from saturant.graph.ops.base import Op, Symbols, require
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import TensorType
 

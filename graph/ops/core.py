@@ -6,7 +6,7 @@ reduction, a contraction or a gather reads any encoding, and gives a plain tenso
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from saturant.graph.ops.base import (
 )
 from saturant.graph.ops.elementwise import FUNCTIONS, REDUCERS, neutral
 from saturant.graph.ops.narrow import CODES, encoded_for, widening
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, format_shape, joined, product
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import Contraction, Encoding, TensorType

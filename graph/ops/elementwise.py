@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from saturant.graph.dtypes import ALL, BOOLS, FLOATS, INTEGERS, NUMBERS, Array, DType, Scalar
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

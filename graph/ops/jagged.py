@@ -7,7 +7,7 @@ other nodes, and comes in as `out`: the offsets of the result, whose last one is
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from saturant.graph.ops.core import require_reducer
 from saturant.graph.ops.elementwise import FUNCTIONS, neutral
 from saturant.graph.ops.lines import MAX_SORTED, ORDERS, Sorted, ranks
 from saturant.graph.ops.row_steps import RowStep
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.graph.types import TensorType
 

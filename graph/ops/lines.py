@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from saturant.graph.dtypes import BOOLS, INTEGERS, NUMBERS, Array, DType
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
 from saturant.graph.ops.core import require_inside, require_reducer
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate
 from saturant.graph.types import TensorType

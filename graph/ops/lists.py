@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -11,6 +10,7 @@ from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops import jagged
 from saturant.graph.ops.base import Op, Symbols, Unchanging, infer, require
 from saturant.graph.ops.row_steps import RowStep
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape, Size
 from saturant.graph.types import TensorType
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -14,6 +14,7 @@ import numpy as np
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Axis, Lookup, Size, SizeCall, as_atom, atoms_of
 from saturant.graph.types import TensorType

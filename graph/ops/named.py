@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from saturant.graph.dtypes import FLOATS, NUMBERS, Array, DType, Scalar
 from saturant.graph.ops.base import Op, Symbols, Unchanging, require, require_axes, require_dtype
 from saturant.graph.ops.core import Contract, Reduce
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, format_shape, product
 from saturant.graph.types import LETTERS, Contraction, TensorType

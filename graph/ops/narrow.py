@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 from saturant.graph.types import TensorType
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from saturant.graph.dtypes import Array
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Size, SizeCall, Symbol, atoms_of, fold
 from saturant.graph.sizes.maps import UFUNCS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from saturant.graph.dtypes import NUMBERS, Array
 from saturant.graph.ops.base import Symbols, require, require_dtype
 from saturant.graph.ops.named import Named
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.types import TensorType

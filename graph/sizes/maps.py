@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from saturant.graph.dtypes import Array
-from saturant.graph.hashing import hashed_once
+from saturant.graph.records import dataclass, hashed_once
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import (
     Atom,

@@ -7,7 +7,7 @@ operand of the region, so it stays live until the region has run.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Protocol
 
@@ -18,6 +18,7 @@ from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph, Port
 from saturant.graph.interpreter import describe, interpret, require_check
 from saturant.graph.ops.lists import At, Host, Task
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape, evaluate_shape, format_shape, symbol_name, symbols_of
 from saturant.graph.sizes.valuation import Valuation
 

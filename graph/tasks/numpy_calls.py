@@ -9,7 +9,6 @@ from __future__ import annotations
 import importlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ import numpy as np
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.ops.lists import Task
+from saturant.graph.records import dataclass
 
 #: These give new arrays, whose types follow from those of their arguments.
 _SHAPED = """

@@ -6,7 +6,6 @@ import json
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from saturant.graph.dtypes import Array, DType, is_on_device
 from saturant.graph.errors import InputError, ModelError
 from saturant.graph.ops.lists import Task
+from saturant.graph.records import dataclass
 
 
 def import_torch(purpose: str) -> Any:

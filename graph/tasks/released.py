@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from saturant.graph.ops.base import out_of_range
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.ops.lines import ORDERS, ArgSort, ranks
 from saturant.graph.ops.lists import Task
+from saturant.graph.records import dataclass
 
 
 class _Released(Task):

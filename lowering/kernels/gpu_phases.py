@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Shape
 from saturant.lowering.ir import LoopBody
 from saturant.lowering.kernels.axes import substitute

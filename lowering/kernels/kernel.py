@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from saturant.graph.plan import Frame, Kernel, KernelPlan
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, fold, product
 from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import Argument, BlockSpan, Phase, Routine, transform

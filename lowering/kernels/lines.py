@@ -7,11 +7,11 @@ and another turns the keys back as it stores them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from saturant.graph import plan as p
 from saturant.graph.dtypes import FLOATS, UNSIGNED, DType, Scalar
 from saturant.graph.ops.lines import MAX_SORTED, REPLACE
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import ceildiv, div, maximum, minimum, round_up, share
 from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size, axes_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -13,6 +13,7 @@ from saturant.graph.dtypes import FLOATS, DType, Scalar
 from saturant.graph.ops.elementwise import neutral
 from saturant.graph.ops.narrow import CODES, TABLE_ENTRIES, NarrowProduct, encoded_for
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, atoms_of, axes_of

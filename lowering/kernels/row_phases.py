@@ -8,9 +8,9 @@ in it is a number of spare steps. A `room` of None allows none.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Lookup, Shape, Size
 from saturant.lowering.ir import LoopBody, Phase, Read, Scratch, Slot
 

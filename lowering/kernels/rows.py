@@ -8,7 +8,7 @@ scratch, a row at a time, and read from there.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -18,6 +18,7 @@ from saturant.graph.ops import row_steps
 from saturant.graph.ops.jagged import MAX_TOTAL
 from saturant.graph.ops.lines import ORDERS
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import ceildiv, minimum
 from saturant.graph.sizes.expr import (

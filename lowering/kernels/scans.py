@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from saturant.graph import plan as p
 from saturant.graph.dtypes import DType
 from saturant.graph.ops.jagged import ANY_TOTAL
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import ceildiv
 from saturant.graph.sizes.expr import Axis, Shape, Size, product

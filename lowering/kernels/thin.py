@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from saturant.graph.dtypes import FLOATS
 from saturant.graph.plan import Apply
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import round_up
 from saturant.graph.sizes.expr import Axis, Shape, Size, symbols_of

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from saturant.graph.graph import Graph
 from saturant.graph.ops import lists
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import RoutineCall
 from saturant.graph.sizes.expr import Atom, Size, Symbol
 from saturant.graph.sizes.valuation import factors, inside_out, parts

@@ -6,9 +6,10 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
+from saturant.graph.records import dataclass
 from saturant.graph.trace import BlockRun, Trace
 from saturant.graph.work_sharing import utilisation
 from saturant.runtime.reports.formatting import counted, duration, table

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
 from saturant.graph.plan import RuleUse
+from saturant.graph.records import dataclass
 
 FORMAT = 1
 NATIVE = "native"

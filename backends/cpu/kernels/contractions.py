@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 from saturant.backends.cpu.kernels import dots, fetching
@@ -28,6 +28,7 @@ from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.sweeps import sweep_body
 from saturant.graph.dtypes import Scalar
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.blocks import ceildiv, low_tile

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +11,7 @@ from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.loops import Loops, call
 from saturant.backends.cpu.scalar import value_type
 from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Size
 from saturant.graph.sizes.strides import is_interleaved, run_stride
 from saturant.lowering.ir import Buffer

@@ -10,13 +10,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.flow import I64, Flow, ScopedValue, State
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import (

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from saturant.backends.cpu.kernels.flow import State
 from saturant.backends.cpu.kernels.lanes import Lanes, picks_lanes
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import Axis, axes_of
 from saturant.graph.sizes.strides import is_scattered

@@ -6,7 +6,7 @@ The bodies of native regions are steps of the same table, which jumps skip or re
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from saturant.backends.cpu.runtime.records import (
 )
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import Error
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import RoutineCall, Schedule
 
 

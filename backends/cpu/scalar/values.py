@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from llvmlite import ir
 
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
+from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 
 _ELEMENTS = {DType.bool: ir.IntType(1), DType.f32: ir.FloatType(), DType.f64: ir.DoubleType()}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, terms_of
 from saturant.graph.target import THREADS, WARP

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from saturant.backends.cuda.kernels import rows
@@ -12,6 +11,7 @@ from saturant.backends.cuda.kernels.folds import emit_reduce, emit_scan
 from saturant.backends.cuda.kernels.lines import emit_scatter, emit_sort
 from saturant.backends.cuda.kernels.maps import emit_map
 from saturant.backends.cuda.kernels.products import emit_product
+from saturant.graph.records import dataclass
 from saturant.graph.schedule import align
 from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.expr import product

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 
 from saturant.engine.language import vocabulary as vocab
@@ -29,6 +28,7 @@ from saturant.engine.language.model import (
 from saturant.engine.language.scope import Scope, built_in, find
 from saturant.engine.language.syntax import Group, SourceSpan, Syntax, Word, repeated
 from saturant.graph.ops.elementwise import FUNCTIONS
+from saturant.graph.records import dataclass
 
 #: The first atom of a rule over lists. It names a part's position, and the number of parts.
 POSITIONS = Declaration(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from saturant.frontends.numpy.memory.strides import C_ORDER, Order, Strided
 from saturant.graph.dtypes import Array
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from saturant.frontends.numpy.objects import ARRAYS, CONTAINERS, SCALARS
 from saturant.frontends.numpy.values import NumpyValue
+from saturant.graph.records import dataclass
 
 
 class Location(NamedTuple):

@@ -15,7 +15,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from types import FrameType, FunctionType
 from typing import Any
@@ -30,6 +29,7 @@ from saturant.frontends.numpy.state import rebinding
 from saturant.frontends.numpy.state.guards import Guards
 from saturant.frontends.numpy.state.reading import StateReader
 from saturant.frontends.numpy.values import user_line
+from saturant.graph.records import dataclass
 
 #: What these read and write is no part of a function's result.
 _IGNORED = frozenset(

@@ -7,8 +7,6 @@ loader may, it assumes that. A padded batch, or a cache with spare room, needs t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from saturant.frontends.common.assumptions import assuming
 from saturant.frontends.common.sparse import forbid
 from saturant.frontends.onnx.call import OnnxCall, single
@@ -16,6 +14,7 @@ from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor, iota, scalar, where
 from saturant.graph.ops.base import require
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product, symbol_name
 

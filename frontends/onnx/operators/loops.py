@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from saturant.frontends.common import tasks
 from saturant.frontends.onnx.call import OnnxCall
@@ -22,6 +22,7 @@ from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor, scalar
 from saturant.graph.ops.base import require
 from saturant.graph.reachability import reachable
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, format_shape, symbols_of
 from saturant.graph.tasks import control_flow

@@ -6,7 +6,7 @@ A region that only adds to a sequence gives just the new items, so that it copie
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from onnx import ValueInfoProto
@@ -17,6 +17,7 @@ from saturant.frontends.onnx.values import Value
 from saturant.graph.builder import Builder
 from saturant.graph.errors import ModelError
 from saturant.graph.notation.tensor import Tensor
+from saturant.graph.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from saturant.graph.dtypes import DType
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import maximum
 from saturant.graph.sizes.expr import Atom, Axis, Size, product

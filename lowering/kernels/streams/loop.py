@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Shape, Size
 from saturant.lowering.ir import Phase, Read, shown
 

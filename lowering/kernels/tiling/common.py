@@ -6,8 +6,9 @@ Tiles are expressions in the kernel's sizes, so one routine suits small and larg
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from saturant.graph.records import dataclass
 from saturant.graph.sizes import strides
 from saturant.graph.sizes.blocks import ceildiv, div, maximum, minimum, share
 from saturant.graph.sizes.expr import Axis, Size, product
