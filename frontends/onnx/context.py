@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,13 @@ def operator_of(node: onnx.NodeProto) -> str:
     """The name of a node's operator, after its domain unless that is the standard one."""
     domain = _domain(node.domain)
     return f"{domain}.{node.op_type}" if domain else str(node.op_type)
+
+
+def _require_few(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise ModelError(
+            f"the model has more than {MAX_NODES} nodes, with its functions written out"
+        )
 
 
 @lru_cache(1024)
@@ -112,8 +119,23 @@ class Context:
             self.fixed.setdefault(name, value)
 
     def count_node(self) -> None:
-        many = f"the model has more than {MAX_NODES} nodes, with its functions written out"
-        require(next(self._nodes) <= MAX_NODES, many)
+        _require_few(next(self._nodes))
+
+    def refuse_large(self, graph: onnx.GraphProto) -> None:
+        """Count the nodes that can be counted before any is translated."""
+
+        @cache
+        def of_function(key: tuple[str, str, str], calls: int) -> int:
+            is_written_out = key in self.functions and calls < MAX_CALLS
+            return of_nodes(self.functions[key].node, calls + 1) if is_written_out else 0
+
+        def of_nodes(nodes: Sequence[onnx.NodeProto], calls: int) -> int:
+            _require_few(total := len(nodes))
+            for node in nodes if self.functions else ():
+                total += of_function((node.domain, node.op_type, node.overload), calls)
+            return total
+
+        _require_few(of_nodes(graph.node, 0))
 
     def count_draw(self) -> int:
         """A number that no other random node has."""

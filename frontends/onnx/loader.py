@@ -118,6 +118,7 @@ def translate(
         weights=weights,
         assumes=assumes,
     ).importing(model.opset_import)
+    context.refuse_large(graph)
     scope = GraphScope(graph, ShapeEvaluator(builder), context)
     require(len(graph.output) > 0, "the model has no outputs")
     inputs, tensors = inputs_of(graph), []

@@ -18,10 +18,21 @@ def test_a_chain_of_20_000_nodes():
     assert_same(st.compile(model("float[3] t0", body, outputs="t20000"), target="reference")(X), X)
 
 
-def test_functions_that_double_at_each_level_are_stopped(monkeypatch):
-    monkeypatch.setattr(context, "MAX_NODES", 1000)
+def test_too_many_nodes_are_refused_before_any_is_translated(monkeypatch):
+    monkeypatch.setattr(context, "MAX_NODES", 2)
+    with pytest.raises(st.ModelError, match=r"^the model has more than 2 nodes"):
+        load(model("float[3] x", "a = Neg(undefined) b = Neg(a) y = Neg(b)"))
+
+
+def test_the_nodes_of_a_standard_function_count(monkeypatch):
+    monkeypatch.setattr(context, "MAX_NODES", 2)
+    with pytest.raises(st.ModelError, match="more than 2 nodes"):
+        load(model("float[2,3,4,5] x", "y = MeanVarianceNormalization(x)"))
+
+
+def test_functions_that_double_at_each_level_are_stopped():
     levels = [f"F{n}(x) => (y) {{ a = my.F{n + 1}(x) y = my.F{n + 1}(a) }}" for n in range(30)]
-    with pytest.raises(st.ModelError, match="more than 1000 nodes"):
+    with pytest.raises(st.ModelError, match=r"^the model has more than 250000 nodes"):
         load(with_functions("y = my.F0(x)", *levels, "F30(x) => (y) { y = Neg(x) }"))
 
 
