@@ -121,16 +121,20 @@ def _shown(row: Array) -> str:
 
 
 def _of_kernels(format: WeightFormat, draws: np.random.Generator) -> Iterator[str]:
-    """One program has a product, a product that may round its other operand, and a lookup."""
+    """One program has a product, a product that may round its other operand, and lookups."""
     builder, depth = Builder(), format.block * max(2, 128 // format.block)
     x = Tensor(builder, builder.input("x", TensorType(DType.f32, (symbol("rows"), depth))))
     ids = Tensor(builder, builder.input("ids", TensorType(DType.i64, (symbol("rows"),))))
     stored = [_summable_fields(format, _COLUMNS * depth // format.block, draws) for _ in range(2)]
-    fine, coarse = (format.weights(builder, format.join(y), (_COLUMNS, depth)) for y in stored)
+    stored.append(_any_fields(format, _COLUMNS * depth // format.block, draws))
+    fine, coarse, table = (
+        format.weights(builder, format.join(y), (_COLUMNS, depth)) for y in stored
+    )
     results = {
         "a product": x.then(named.MatMul(), layout.transpose(fine)),
         "a coarse product": x.then(named.MatMul(), layout.transpose(coarse).then(named.Coarse())),
         "a lookup": coarse.then(core.Gather(0), ids),
+        "a lookup alone": table.then(core.Gather(0), ids),
     }
     graph = builder.finish((name, y.node) for name, y in results.items())
     program = pipeline.build(pipeline.load(graph, None, Options(threads=2), rules={}))
@@ -139,11 +143,11 @@ def _of_kernels(format: WeightFormat, draws: np.random.Generator) -> Iterator[st
     for rows in _ROWS:
         left = draws.uniform(-1, 1, (rows, depth)).astype(np.float32)
         picks = draws.integers(_COLUMNS, size=rows)
-        expected = [left @ matrices[0].T, left @ matrices[1].T, matrices[1][picks]]
+        expected = [left @ matrices[0].T, left @ matrices[1].T, *(w[picks] for w in matrices[1:])]
         limits = [
             _ROUNDING * np.abs(matrices[0]).sum(1),
             _COARSE * np.linalg.norm(matrices[1], axis=1),
-            _ROUNDING * peaks[1][picks, None],
+            *(_ROUNDING * peak[picks, None] for peak in peaks[1:]),
         ]
         found = program.executable.run([left, picks])
         for name, actual, right, limit in zip(results, found, expected, limits, strict=True):
