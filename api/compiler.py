@@ -78,7 +78,8 @@ def compile(
         dynamic_shapes: For a module, `torch.export`'s argument of that name.
         seed: For a model that draws random numbers. Each call draws afresh, and programs with one
             seed draw the same in their first calls, in their second, and so on.
-        progress: Called with a short description of each step as it starts.
+        progress: Called with a short description of each step as it starts. Without it, a compile
+            that takes over a second shows its steps on stderr, if that is a terminal.
 
     Raises:
         saturant.Error: The source, an input, a rule or an option is at fault.

@@ -39,7 +39,7 @@ from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.seeds import Seeds
 from saturant.system.forks import collector_paused
 from saturant.system.json_files import is_json
-from saturant.system.progress import Progress, quiet, timed
+from saturant.system.progress import Progress, if_long, on_terminal, timed
 
 if TYPE_CHECKING:
     from saturant.engine.language.rulebook import RuleBook
@@ -65,7 +65,7 @@ def load(
     """
     if progress is not None and not callable(progress):
         raise OptionError(f"progress must be a callable that takes a string, not {progress!r}")
-    progress, seconds = progress or quiet, dict[str, float]()
+    progress, seconds = progress or on_terminal, dict[str, float]()
     path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
     if path and is_json(path):
         return load_saved(path, None, arguments, options, progress)
@@ -93,7 +93,7 @@ def load_saved(
     source: Loaded | None,
     arguments: Arguments | None,
     options: Options,
-    progress: Progress = quiet,
+    progress: Progress = on_terminal,
 ) -> Loaded:
     """The program in a saved plan. A `source` gives its weights and the way that it is called."""
     from saturant.driver.saved_plans import read_plan
@@ -268,7 +268,7 @@ def compile_source(
     """The whole way."""
     if options.target != REFERENCE:
         require_runnable(options.target)  # Before the user waits for a large model to load.
-    with collector_paused():
+    with collector_paused(), if_long(progress):
         return build(load(source, arguments, options, progress, cached=True))
 
 
@@ -296,7 +296,7 @@ def compile_variant(
 ) -> CompiledProgram:
     """One of a model's variants, with the typical sizes of the dimensions that it still has."""
     shapes = {name: (typical[name],) * 3 for name in graph.symbols if name in typical}
-    with collector_paused(), on_gpu(device):
+    with collector_paused(), if_long(progress), on_gpu(device):
         options = replace(options, shapes=shapes)
         return build(load(graph, None, options, progress, rules=rules, cached=True))
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from saturant.runtime.reports.formatting import printable
+from saturant.system.progress import display, on_terminal
 
 
 class CheckFailed(Exception):
@@ -36,15 +37,6 @@ def complain(level: str, message: str) -> None:
 
 @contextmanager
 def progress_display(title: str) -> Iterator[Callable[[str], None]]:
-    """Shows the latest message and the time so far, if stderr is a terminal, and then clears."""
-    if not sys.stderr.isatty():
-        yield lambda message: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
-        task = display.add_task(printable(title), total=None)
-        yield lambda message: display.update(task, description=printable(f"{title}: {message}"))
+    """Gives what to call with each step. It may hold a user's text."""
+    with display(printable(title)):
+        yield lambda message: on_terminal(printable(message))
