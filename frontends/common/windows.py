@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from saturant.frontends.common import fold
 from saturant.graph.definitions.moves import pad
 from saturant.graph.definitions.transposed import ConvTranspose
 from saturant.graph.definitions.windows import AveragePool
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.dtypes import FLOATS
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.base import Op, require
 from saturant.graph.ops.windows import Conv, Window
 from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Shape, Size
+from saturant.graph.sizes.expr import Shape, Size, product
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,26 @@ def convolve_transposed(x: Tensor, weights: Tensor, sweeps: Sweeps, groups: int)
 def pool(kind: Callable[..., Op], x: Tensor, sweeps: Sweeps) -> Tensor:
     """One of the pools, on which padding has no effect."""
     return x.then(kind(tuple(s.size for s in sweeps), *_steps(sweeps), *_widths(sweeps)))
+
+
+def places(x: Tensor) -> Tensor:
+    """[1, 1, sizes...]: the position of each element in its plane, in row-major order."""
+    return iota(x.builder, product(x.shape[2:])).reshape((1, 1, *x.shape[2:]))
+
+
+def peak_places(peaks: Tensor, values: Tensor, places: Tensor) -> Tensor:
+    """For windows along the last axes, the least place of each one's peak, or its last NaN's."""
+    axes = tuple(range(peaks.rank, values.rank))
+    keys = where(values.apply("Equal", layout.trailed(peaks, len(axes))), places, layout.ENDLESS)
+    if values.dtype not in FLOATS:
+        return fold.collapse("Min", keys, axes)
+    least = fold.collapse("Min", where(values.apply("IsNaN"), -places, keys), axes)
+    return abs(least)
+
+
+def max_places(x: Tensor, peaks: Tensor, sweeps: Sweeps) -> Tensor:
+    """Where in its plane each result of a `MaxPool` lies."""
+    return peak_places(peaks, unfold(x, sweeps, 0), unfold(places(x), sweeps, layout.ENDLESS))
 
 
 def average(x: Tensor, sweeps: Sweeps, counted: Sweeps | None) -> Tensor:

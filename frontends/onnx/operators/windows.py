@@ -112,13 +112,7 @@ def _max_pool(call: OnnxCall) -> list[Tensor]:
     if call.outputs == 1:
         return [peaks]
     sizes, area = x.shape[2:], product(x.shape[2:])
-    values = windows.unfold(x, sweeps, 0)
-    places = iota(call.builder, area).reshape((1, 1, *sizes))
-    places = windows.unfold(places, sweeps, layout.ENDLESS)
-    found = values.apply("Equal", layout.trailed(peaks, len(sizes)))
-    found = found | values.apply("IsNaN") if x.dtype in FLOATS else found
-    axes = tuple(range(x.rank, values.rank))
-    first = fold.collapse("Min", where(found, places, area), axes)
+    first = windows.max_places(x, peaks, sweeps)
     if by_columns:
         turned = layout.transpose(iota(call.builder, area).reshape(sizes[::-1])).reshape((area,))
         first = turned.then(core.Gather(0), first)

@@ -9,11 +9,13 @@ from typing import Any
 
 from saturant.frontends.common import fold, windows
 from saturant.frontends.common.windows import Sweep
-from saturant.frontends.torch.call import AtenCall, Converter, Declined, static
+from saturant.frontends.torch.call import AtenCall, Converter, static
 from saturant.graph.definitions.windows import AdaptiveAveragePool, AdaptiveMaxPool, MaxPool
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor
-from saturant.graph.sizes.expr import Size
+from saturant.graph.notation.tensor import Tensor, iota
+from saturant.graph.ops.core import Gather
+from saturant.graph.sizes import arithmetic as ar
+from saturant.graph.sizes.expr import Size, product
 
 
 def _batched(rank: int, converter: Converter) -> Converter:
@@ -22,7 +24,10 @@ def _batched(rank: int, converter: Converter) -> Converter:
     def convert(call: AtenCall, x: Tensor, *args: Any) -> Any:
         if x.rank == rank + 2:
             return converter(call, x, *args)
-        return layout.squeeze(converter(call, layout.unsqueeze(x, [0]), *args), [0])
+        y = converter(call, layout.unsqueeze(x, [0]), *args)
+        if isinstance(y, list):
+            return [layout.squeeze(part, [0]) for part in y]
+        return layout.squeeze(y, [0])
 
     return convert
 
@@ -71,13 +76,9 @@ def _max_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     return windows.pool(MaxPool, x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
 
 
-def _without_indices(converter: Converter) -> Converter:
-    def convert(call: AtenCall, *args: Any) -> list[Tensor]:
-        if call.uses(1):
-            raise Declined
-        return [converter(call, *args)]
-
-    return convert
+def _indexed_max_pool(call: AtenCall, x: Tensor, *args: Any) -> list[Tensor]:
+    peaks, sweeps = _max_pool(call, x, *args), _rounded(x, _sweeps(x, *args[:-1]), args[-1])
+    return [peaks, windows.max_places(x, peaks, sweeps)] if call.uses(1) else [peaks]
 
 
 def _average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
@@ -97,23 +98,43 @@ def _adaptive(function: str, call: AtenCall, x: Tensor, sizes: Sequence[Size]) -
     return x.then((AdaptiveAveragePool if function == "Add" else AdaptiveMaxPool)(counts))
 
 
+def _picked(x: Tensor, positions: Sequence[Tensor]) -> list[Tensor]:
+    """For windows that have these positions along each spatial axis, their values and places.
+
+    The positions of an axis are [batch, channels, windows, size], with 1 for any that is alike.
+    """
+    rank, places = len(positions), iota(x.builder, 1)
+    for axis, at in enumerate(positions):
+        others = [2 + other + side for other in range(rank) if other != axis for side in (0, rank)]
+        places = places * x.shape[2 + axis] + layout.unsqueeze(at, others)
+    planes = iota(x.builder, product(x.shape[:2])).reshape(x.shape[:2] + (1, 1) * rank)
+    return [layout.flat(x).then(Gather(0), planes * product(x.shape[2:]) + places), places]
+
+
+def _indexed_adaptive(call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> list[Tensor]:
+    peaks, positions = _adaptive("Max", call, x, sizes), []
+    if not call.uses(1):
+        return [peaks]
+    for size, count in zip(x.shape[2:], _per_axis(x, sizes), strict=True):
+        window, count = iota(call.builder, count, 1), max(count, 1)
+        reach = ar.exact_quotient(size, count) or ar.ceildiv(size, count) + 1
+        at = window * size / count + iota(call.builder, reach)
+        positions.append(layout.at_least(at.apply("Min", ((window + 1) * size - 1) / count), 4))
+    return [peaks, windows.peak_places(peaks, *_picked(x, positions))]
+
+
 def _of_rank(rank: int) -> dict[str, Converter]:
-    plain: dict[str, Converter] = {
+    converters: dict[str, Converter] = {
         "conv{}d": _conv,
         "conv_transpose{}d": _conv_transpose,
         "avg_pool{}d": _average_pool,
         "max_pool{}d": _max_pool,
+        "max_pool{}d_with_indices": _indexed_max_pool,
         "adaptive_avg_pool{}d": partial(_adaptive, "Add"),
         "_adaptive_avg_pool{}d": partial(_adaptive, "Add"),
+        "adaptive_max_pool{}d": _indexed_adaptive,
     }
-    indexed: dict[str, Converter] = {
-        "max_pool{}d_with_indices": _max_pool,
-        "adaptive_max_pool{}d": partial(_adaptive, "Max"),
-    }
-    return {
-        **{name.format(rank): _batched(rank, f) for name, f in plain.items()},
-        **{name.format(rank): _without_indices(_batched(rank, f)) for name, f in indexed.items()},
-    }
+    return {name.format(rank): _batched(rank, f) for name, f in converters.items()}
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -130,6 +130,8 @@ GROUPS = {
         F.conv1d(image[:, :, 0], torch.arange(32.0).sin().view(2, 4, 4), padding="same"), F.conv2d(image.sum(0), torch.ones(1, 4, 3, 3))
         F.conv_transpose2d(image, torch.arange(72.0).sin().view(4, 2, 3, 3), None, 2, 1, 1)
         F.max_pool2d(image, 2), F.max_pool2d(image, 3, 2, 1, ceil_mode=True), F.max_pool1d(image[:, 0], 2, 1, dilation=2)
+        F.max_pool2d(image.round(), 3, 2, 1, ceil_mode=True, return_indices=True), F.max_pool1d(image[:, 0].log(), 3, 1, 1, return_indices=True)
+        F.max_pool3d(image[:, None].relu().log(), 2, 1, 1, return_indices=True), F.adaptive_max_pool2d(image.round().log(), (4, 3), True)
         F.avg_pool2d(image, 3, 2, 1), F.avg_pool2d(image, 3, 2, 1, True, False), F.avg_pool2d(image, 2, divisor_override=3)
         F.adaptive_avg_pool2d(image, 1), F.adaptive_avg_pool2d(image, (3, 2)), F.adaptive_max_pool2d(image, (4, 9))
         F.interpolate(image, scale_factor=2), F.interpolate(image, (5, 9)), F.interpolate(image, scale_factor=1.5, mode="nearest-exact")
