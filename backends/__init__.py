@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.target import Target, is_gpu
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], Any], Array]
+"""Gives an array of a shape and a dtype."""
 
 
 class Executable(Protocol):
@@ -19,6 +23,14 @@ class Executable(Protocol):
 
         Each output is writable, C-contiguous and the caller's alone. No input is written.
         """
+
+
+def allocating(
+    executable: Any, allocate: Allocate | None
+) -> Callable[[Sequence[Any]], list[Array]]:
+    """An executable's `run`, with large outputs in the caller's memory if it is a CPU's."""
+    takes_memory = allocate is not None and hasattr(executable, "run_in")
+    return partial(executable.run, allocate=allocate) if takes_memory else executable.run
 
 
 def resolve_target(name: str) -> Target:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saturant.graph.dtypes import Array, DType, is_on_device
-from saturant.graph.errors import AllocationError, Error, InputError
+from saturant.graph.errors import AllocationError, Error, FixedAxisError, InputError
 from saturant.graph.graph import Count, Graph
 from saturant.graph.interpreter import describe, index_error, require_check
 from saturant.graph.ops.core import Concat, Gather
@@ -126,10 +126,13 @@ class Binder:
         for position, (type, shape) in enumerate(zip(self._types, shapes, strict=True)):
             for axis, (size, found) in enumerate(zip(type.shape, shape, strict=True)):
                 if value(size) != found:
-                    raise InputError(
+                    message = (
                         f"axis {axis} of {self._input(position)} must have size {size}, "
                         f"but has size {found}{self._where(symbols, size)}"
                     )
+                    if isinstance(size, int):
+                        raise FixedAxisError(message, self.graph.inputs[position].name, axis)
+                    raise InputError(message)
         self._require(symbols, value, InputError)
         outputs = []
         for port in self.graph.outputs if not self.graph.counts else ():

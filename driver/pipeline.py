@@ -342,7 +342,7 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
     kept = graph if options.target == REFERENCE else replace(graph, constants={})
     unsaved = {"cost": options.objective, "target": options.target, "cache": options.cache}
     origin = Origin(lambda: kept, options.as_data(), loaded.rules, unsaved, loaded.files)
-    seeds = Seeds(options.seed)
+    origin, seeds = replace(origin, pinned=options.pinned), Seeds(options.seed)
     if loaded.model.reread:
         sizes = {x: n for x, n in loaded.sizes.values.items() if x not in loaded.sizes.assumed}
         device = getattr(getattr(executable, "device", None), "number", None)

@@ -20,6 +20,18 @@ class InputError(Error):
     """The arguments of a call do not fit the program."""
 
 
+class OutOfRangeError(InputError, IndexError):
+    """An index lies outside its axis."""
+
+
+class FixedAxisError(InputError):
+    """An argument has another size on an axis that the program takes at one size alone."""
+
+    def __init__(self, message: str, input: str = "", axis: int = 0) -> None:
+        super().__init__(message)
+        self.input, self.axis = input, axis
+
+
 class RuleError(Error):
     """A rule file cannot be loaded, or one of its rules built something ill-typed."""
 
@@ -34,6 +46,12 @@ class AllocationError(Error):
 
 class BudgetWarning(UserWarning):
     """A search stopped at its budget. The plan is valid but may not be the best."""
+
+
+def raised_by(who: str, error: Exception) -> InputError:
+    """The error of a call in which a library's function raised."""
+    kind = OutOfRangeError if isinstance(error, IndexError) else InputError
+    return kind(f"{who} raised {type(error).__name__}: {error}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

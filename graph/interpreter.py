@@ -54,7 +54,7 @@ def call_as(graph: Graph, position: int, function: Callable[..., Any], *argument
         with np.errstate(all="ignore"):
             return function(*arguments)
     except InputError as error:
-        raise index_error(graph, position, str(error)) from None
+        raise index_error(graph, position, error) from None
 
 
 class _Counter:
@@ -115,7 +115,7 @@ def describe(graph: Graph, position: int) -> str:
     return f"{name} {sources[0]!r}" if sources else f"{name} t{position}"
 
 
-def index_error(graph: Graph, gather: int, problem: str) -> InputError:
+def index_error(graph: Graph, gather: int, problem: str | InputError) -> InputError:
     """The error for a node's bad index or length, naming the inputs that those depend on."""
     node = graph.nodes[gather]
     names_of = node.op.operands
@@ -124,4 +124,5 @@ def index_error(graph: Graph, gather: int, problem: str) -> InputError:
     names = [repr(port.name) for port in graph.inputs if port.node in origins]
     shown = ", ".join(names[:_NAMED_INPUTS]) + ", ..." * (len(names) > _NAMED_INPUTS)
     clause = f" (the {culprit} come from input{'s' * (len(names) > 1)} {shown})"
-    return InputError(f"{describe(graph, gather)}: {problem}{clause if names else ''}")
+    kind = InputError if isinstance(problem, str) else type(problem)
+    return kind(f"{describe(graph, gather)}: {problem}{clause if names else ''}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -37,6 +37,14 @@ class Convention(Protocol):
 
     def unflatten(self, outputs: list[Array], /) -> Any:
         """What the call returns."""
+
+
+@runtime_checkable
+class Retraceable(Protocol):
+    """The convention of a source whose sizes were fixed by its examples."""
+
+    def how_to_free(self, shapes: Mapping[str, Sequence[int | str]], name: str, axis: int) -> str:
+        """What a user does to make an axis of the input `name` symbolic."""
 
 
 class ByName:

@@ -7,12 +7,12 @@ from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
-from saturant.backends import Executable
+from saturant.backends import Executable, allocating
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import InputError, OptionError
+from saturant.graph.errors import FixedAxisError, InputError, OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.records import dataclass
-from saturant.runtime.calling import ByName, Convention, TensorInfo, selected
+from saturant.runtime.calling import ByName, Convention, Retraceable, TensorInfo, selected
 from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.seeds import Seeds
 
@@ -49,6 +49,8 @@ class Origin:
     saved_at: str = ""
     """The file that the program was loaded from, whose place only that program may take."""
     variants: OtherPrograms | None = None
+    pinned: Mapping[str, int] = field(default_factory=dict)
+    """The sizes that `shapes` fixed, which no file holds."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -74,7 +76,7 @@ class CompiledProgram(RunsCompiled):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The one output or a tuple of them; a traced function's result keeps its structure."""
         convention = self.convention
-        return convention.unflatten(self._run(convention.flatten(args, kwargs)))
+        return convention.unflatten(self._run(convention.flatten(args, kwargs), self._run_for_call))
 
     def call_flat(self, arrays: list[Any]) -> Any:
         """What a call returns, given its arrays in the order of `inputs`."""
@@ -126,15 +128,31 @@ class CompiledProgram(RunsCompiled):
         """What `executable` takes for the next call with these inputs."""
         return arrays if self.seeds is None else [*arrays, next(self.seeds)]
 
-    def _run(self, arrays: Sequence[Any]) -> list[Array]:
+    def _run(
+        self, arrays: Sequence[Any], run: Callable[..., list[Array]] | None = None
+    ) -> list[Array]:
         arrays = self.seeded(arrays)
         try:
-            return self.executable.run(arrays)
+            return (run or self.executable.run)(arrays)
         except InputError as error:
+            if isinstance(error, FixedAxisError):
+                error.args = (f"{error}{self._how_to_free(error)}",)
             if self.origin.variants is None:
                 raise
             refusal = error
         return self.origin.variants.rescue(arrays, refusal)
+
+    def _how_to_free(self, error: FixedAxisError) -> str:
+        """A clause that says how to compile a program which takes other sizes on an axis."""
+        shapes = {info.name: info.shape for info in self.inputs}
+        if error.input not in shapes:
+            return ""
+        size = shapes[error.input][error.axis]
+        pins = [repr(name) for name, n in self.origin.pinned.items() if n == size]
+        ways = [f"if it is {' or '.join(pins)}, leave that out of shapes="] if pins else []
+        if isinstance(self.convention, Retraceable):
+            ways += [self.convention.how_to_free(shapes, error.input, error.axis)]
+        return f". To free the axis, {'; or else '.join(ways)}" if ways else ""
 
     def _measurable(self) -> CpuExecutable:
         if not hasattr(self.executable, "trace"):
@@ -147,6 +165,11 @@ class CompiledProgram(RunsCompiled):
                 f"feeds must map input names to arrays, not be a {type(feeds).__name__}"
             )
         return self._by_name.flatten((), feeds)
+
+    @cached_property
+    def _run_for_call(self) -> Callable[..., list[Array]]:
+        """A module's results lie in PyTorch's memory."""
+        return allocating(self.executable, getattr(self.convention, "allocate", None))
 
     @cached_property
     def _by_name(self) -> ByName:

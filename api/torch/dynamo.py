@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 
+from saturant.backends import allocating
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
 from saturant.frontends.torch.captured import Captured
 from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.operators.resampling import kept_whole
+from saturant.frontends.torch.partition.cuts import Run
+from saturant.frontends.torch.partition.recovery import Resilient, traced_or_eager, warn
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import ModelError, OptionError
+from saturant.graph.errors import OptionError
 from saturant.graph.ops.lists import Host
-from saturant.graph.tasks.pytorch import TorchOperator, array_of, tensor_of
-from saturant.runtime.program import CompiledProgram
+from saturant.graph.tasks.pytorch import TorchOperator, array_of, new_array, own_tensor
 from saturant.system.forks import new_lock
 from saturant.torch import freezing
 
-Run: TypeAlias = Callable[[list[Any]], Any]
-
 #: How many sets of parameters one graph is compiled for. Any others are then inputs.
 MAX_FROZEN = 8
-
-
-class EagerWarning(UserWarning):
-    """Part of a model runs in PyTorch, and not in saturant."""
 
 
 def backend(
@@ -59,13 +54,15 @@ def backend(
     checked = options_from("the saturant back end", keywords)
     spellings = core_aten_decompositions().items()
     compiler: Callable[..., Callable[..., Any]] = aot_autograd(
-        inference_compiler=lambda graph, _: _Compiled(graph, checked, freeze),
+        inference_compiler=lambda graph, _: Resilient(
+            graph, lambda x: _Compiled(x, checked, freeze)
+        ),
         fw_compiler=_for_training,
         bw_compiler=_in_pytorch,
         decompositions={op: f for op, f in spellings if lacks_converter(op, checked.ops or ())},
     )
     with kept_whole():
-        return compiler(module, example_inputs)
+        return traced_or_eager(compiler, module, example_inputs)
 
 
 def _in_pytorch(module: Any, *_: Any) -> Any:
@@ -74,12 +71,8 @@ def _in_pytorch(module: Any, *_: Any) -> Any:
     return make_boxed_func(module.forward)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, EagerWarning, stacklevel=2)
-
-
 def _for_training(module: Any, *_: Any) -> Any:
-    _warn("this call needs gradients, so PyTorch runs it; for inference use torch.no_grad()")
+    warn("this call needs gradients, so PyTorch runs it; for inference use torch.no_grad()")
     return _in_pytorch(module)
 
 
@@ -89,7 +82,7 @@ class _Compiled:
     _boxed_call = True
 
     def __init__(self, module: Any, options: Options, freeze: bool) -> None:
-        self._module, self._options, self._freeze = module, options, freeze
+        self._options, self._freeze = options, freeze
         self._captured = Captured(module)
         self._runs: dict[Hashable, Run] = {}
         self._filters: dict[int, bytes] = {}
@@ -133,19 +126,16 @@ class _Compiled:
         )
 
     def _compile(self, frozen: Mapping[int, Any]) -> Run:
-        try:
-            translated = self._captured.translate(frozen, self._options.ops or {})
-        except ModelError as error:
-            _warn(f"PyTorch runs this whole graph, since saturant cannot: {error}")
-            return lambda args: self._module.forward(*args)
+        translated = self._captured.translate(frozen, self._options.ops or {})
         graph = translated.graph
         tasks = (node.op.task for node in graph.nodes if isinstance(node.op, Host))
         names = sorted({task.name for task in tasks if isinstance(task, TorchOperator)})
         if names and not self._runs:
-            _warn(f"PyTorch runs these operators, which saturant lacks: {', '.join(names)}")
+            warn(f"PyTorch runs these operators, which saturant lacks: {', '.join(names)}")
         model = replace(Model.of(graph), examples=translated.examples)
         program, views = compile_source(model, None, self._options), self._captured.views
-        return partial(_run, program, translated.positions, translated.outputs, views)
+        execute = allocating(program.executable, new_array)
+        return partial(_run, execute, translated.positions, translated.outputs, views)
 
 
 def _is_plain_parameter(x: Any) -> bool:
@@ -163,21 +153,16 @@ def _array(x: Any) -> Any:
     return array_of(x) if x.dtype is torch.bfloat16 else np.from_dlpack(x.detach().resolve_neg())
 
 
-def _tensor(x: Array) -> Any:
-    """NumPy's side of DLPack has no bfloat16."""
-    return tensor_of(x) if x.dtype.kind == "V" else torch.from_dlpack(x)
-
-
 def _run(
-    program: CompiledProgram,
+    execute: Callable[[Sequence[Any]], list[Array]],
     positions: Sequence[int],
     outputs: Sequence[ResultLeaf],
     views: Callable[..., Any],
     args: list[Any],
 ) -> Any:
-    arrays = program.executable.run([_array(args[at]) for at in positions])
+    arrays = execute([_array(args[at]) for at in positions])
     results = (
-        value if at is None else arrays[at].item() if is_number else _tensor(arrays[at])
+        value if at is None else arrays[at].item() if is_number else own_tensor(arrays[at])
         for at, is_number, value in outputs
     )
     return views(*args, *results)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from saturant.backends import Allocate
 from saturant.backends.binding import ArraySpec, Binder
 from saturant.backends.cpu import guards, host, jit
 from saturant.backends.cpu.runtime.failures import fail
@@ -87,8 +88,8 @@ class CpuExecutable:
             self.graph, schedule, self.objects, self.constants, self.threads, self.names
         )
 
-    def run(self, arrays: Sequence[ArrayLike]) -> list[Array]:
-        """The outputs, which no later call changes."""
+    def run(self, arrays: Sequence[ArrayLike], allocate: Allocate | None = None) -> list[Array]:
+        """The outputs, which no later call changes. `allocate` gives the memory of large ones."""
         if self._is_guarded:
             return self._run_guarded(self._binder.convert(arrays))
         try:
@@ -96,7 +97,7 @@ class CpuExecutable:
         except IndexError:
             frame = self.new_frame()
         try:
-            return self.run_in(frame, arrays)
+            return self.run_in(frame, arrays, None, None, allocate)
         finally:
             self._idle.append(frame)
 
@@ -165,6 +166,7 @@ class CpuExecutable:
         arguments: Sequence[Any],
         new_output: Callable[[int, ArraySpec], Array] | None = None,
         stores: Stores | None = None,
+        allocate: Allocate | None = None,
     ) -> list[Array]:
         """Run in a frame that the caller holds. `new_output` allocates by position, if given."""
         inputs = tuple(arguments)
@@ -183,6 +185,8 @@ class CpuExecutable:
                         arrays[position] = new_output(position, spec)
                     elif sizes[size] < RECYCLED_BYTES:
                         arrays[position] = np.empty(sizes[shape], dtype)
+                    elif allocate:
+                        arrays[position] = allocate(sizes[shape], dtype)
                     else:
                         spec = ArraySpec(sizes[shape], dtype, sizes[size])
                         arrays[position] = self._recyclers[position].take(spec)

@@ -75,6 +75,11 @@ class Traced:
             return [*args, *map(kwargs.get, names)]
         return [None] * (len(self.arguments) + 1)
 
+    def how_to_free(self, shapes: Mapping[str, Sequence[int | str]], name: str, axis: int) -> str:
+        node = next(self.graph.nodes[x.node] for x in self.graph.inputs if x.name == name)
+        shape = tuple(f"{name}_dim{at}" if at == axis else n for at, n in enumerate(shapes[name]))
+        return f"compile with st.Spec({node.type.dtype.value!r}, {shape}) as its example"
+
     def serves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether a call differs from the example in nothing but values and symbolic sizes."""
         try:

@@ -61,7 +61,7 @@ class _Immediate(Builder):
             try:
                 value = op.evaluate({}, *(self.values[x] for x in inputs))
             except InputError as error:
-                raise InputError(f"{self.source}: {error}") from None
+                raise error.__class__(f"{self.source}: {error}") from None
             type = self.type(node)
             self.values.append(value if type.is_list else np.asarray(value, type.dtype.numpy))
         return node

@@ -18,12 +18,12 @@ from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.call import constant
 from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.loader import finish, input_of
+from saturant.frontends.torch.partition.proofs import ranges
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
-from saturant.graph.ops.base import require
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,11 @@ class Captured:
         """With constants for the `frozen` inputs. PyTorch checks what it assumed of the others."""
         builder, roots = Builder(), list(self._bases)
         live = live_nodes(self._module.graph, roots)
-        for node in live:
-            device = getattr(node.meta.get("val"), "device", torch.device("cpu"))
-            require(device.type == "cpu", f"{node.name!r} is on the device {device}")
         given = {at: x for at, x in enumerate(self._inputs) if x in live and at not in frozen}
         traced = {x.name: x.meta["val"] for x in given.values()}
         tensors = {name: x for name, x in traced.items() if isinstance(x, torch.Tensor)}
         sizes = dimensions.declare(builder, tensors, {}, {})
-        walk = Walk(builder, sizes.symbols, {}, {}, ops, (), [])
+        walk = Walk(builder, sizes.symbols, {}, ranges(self._module), ops, (), [], is_guarded=True)
         operands: list[Any] = []
         for at, node in enumerate(self._inputs):
             builder.source, value = node.name, node.meta.get("val")

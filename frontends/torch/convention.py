@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import namedtuple
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -17,9 +17,11 @@ from torch.utils import _pytree as pytree
 from saturant.frontends.torch.export import is_torchrec_jagged
 from saturant.graph.dtypes import Array, is_on_device
 from saturant.graph.errors import InputError, suggest
-from saturant.graph.tasks.pytorch import array_of, tensor_of
+from saturant.graph.tasks.pytorch import array_of, new_array, own_tensor
 
 _LEAF = pytree.tree_structure(0)
+#: The most characters of `dynamic_shapes` that an error spells out.
+_LONGEST_ADVICE = 400
 
 _Gatherer: TypeAlias = Callable[[Any, list[Any]], None]
 
@@ -129,6 +131,18 @@ def _nester(spec: Any, start: int = 0) -> Callable[[list[Any]], Any]:
     return lambda leaves: make([function(leaves) for function in inner], context)
 
 
+def _spelled(spec: Any, leaves: Iterator[str]) -> str:
+    """A nest as `dynamic_shapes` has it, where a list stands for any class of its own."""
+    if spec.is_leaf():
+        return next(leaves)
+    parts = [_spelled(child, leaves) for child in spec.children()]
+    if spec.type is dict:
+        return f"{{{', '.join(map('{!r}: {}'.format, spec.context, parts))}}}"
+    if spec.type is tuple:
+        return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+    return f"[{', '.join(parts)}]"
+
+
 def _array(name: str, given: Any) -> Any:
     if not isinstance(given, torch.Tensor):
         return given
@@ -160,6 +174,7 @@ class Calling:
     result: Any
     outputs: tuple[ResultLeaf, ...]
     _call: threading.local = field(default_factory=threading.local, init=False)
+    allocate = staticmethod(new_array)
 
     @classmethod
     def of(
@@ -201,16 +216,31 @@ class Calling:
         """The result of the call that this thread last flattened."""
         gives_arrays = getattr(self._call, "gives_arrays", True)
         gives_arrays = gives_arrays or any(map(is_on_device, outputs[:1]))
-        try:
-            leaves = outputs if gives_arrays else list(map(torch.from_numpy, outputs))
-        except TypeError:
-            leaves = list(map(tensor_of, outputs))
+        leaves = outputs if gives_arrays else list(map(own_tensor, outputs))
         if not self._are_all_tensors:
             leaves = [
                 value if at is None else outputs[at].item() if is_number else leaves[at]
                 for at, is_number, value in self.outputs
             ]
         return self._nest(leaves)
+
+    def how_to_free(self, shapes: Mapping[str, Sequence[int | str]], name: str, axis: int) -> str:
+        """`dynamic_shapes` takes the place of the defaults, so it has the free axes too."""
+
+        def axes(leaf: ArgumentLeaf) -> str:
+            sizes = enumerate(shapes.get(leaf.name, ()))
+            free = [at for at, n in sizes if isinstance(n, str) or (leaf.name, at) == (name, axis)]
+            return f"{{{', '.join(f'{at}: Dim.AUTO' for at in free)}}}" if free else "None"
+
+        unread = map(axes, self.inputs)
+        parts = [f"{key!r}: {_spelled(spec, unread)}" for key, spec in self.parameters.items()]
+        value = f"{{{', '.join(parts)}}}"
+        setting = f"={value}" if len(value) <= _LONGEST_ADVICE else "= that gives it Dim.AUTO"
+        example = ", on an example where it is 2 or more" * (shapes[name][axis] in (0, 1))
+        return (
+            f"compile or export the module with dynamic_shapes{setting}{example} (Dim is in "
+            "torch.export). It stays fixed if the module's code or weights need that size"
+        )
 
     def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if kwargs or not len(args) == len(self.positional) == len(self.parameters):

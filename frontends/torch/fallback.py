@@ -50,7 +50,7 @@ def _nested(traced: Any, take: Callable[[Any], Any]) -> Any:
     return None if traced is None else take(traced)
 
 
-def _scalar_dtype(traced: Any) -> DType:
+def scalar_dtype(traced: Any) -> DType:
     """The dtype that holds a result which is no tensor."""
     for dtype, kinds in _SCALARS.items():
         if isinstance(traced, kinds):
@@ -99,7 +99,7 @@ def types_of(
     return [
         TensorType(dtype_of(x.dtype), tuple(map(size_of, x.shape)))
         if isinstance(x, torch.Tensor)
-        else TensorType(_scalar_dtype(x), ())
+        else TensorType(scalar_dtype(x), ())
         for x in _leaves(traced)
     ]
 
@@ -144,7 +144,7 @@ def _result(scope: TraceScope, given: Any, traced: Any, symbols: Mapping[str, Si
     if not isinstance(traced, torch.Tensor):
         if isinstance(given, NumpyValue) and given.expr is not None:
             return given.expr
-        return scalars.item(scope.tensor(given, _scalar_dtype(traced).numpy))
+        return scalars.item(scope.tensor(given, scalar_dtype(traced).numpy))
     x, dtype = scope.tensor(given), dtype_of(traced.dtype)
     require(
         x.dtype is dtype and x.rank == traced.ndim,

@@ -14,10 +14,10 @@ from saturant.frontends.torch import dimensions, dropped_branches, retracing, sc
 from saturant.frontends.torch.call import constant, dtype_of, new_input
 from saturant.frontends.torch.convention import ArgumentLeaf, Calling, ResultLeaf
 from saturant.frontends.torch.export import Exported
+from saturant.frontends.torch.fallback import scalar_dtype
 from saturant.frontends.torch.guards import require_guards
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
-from saturant.graph.dtypes import DType
 from saturant.graph.errors import ModelError
 from saturant.graph.graph import Check, Graph
 from saturant.graph.notation.tensor import Tensor
@@ -120,14 +120,16 @@ def _parameter_names(program: Any) -> Sequence[str]:
 
 
 def input_of(walk: Walk, node: Any, shape: tuple[Size, ...] | None) -> Any:
-    """A tensor, an int that export left dynamic, or the constant that it fixed."""
+    """A tensor, a number that the trace left dynamic, or the constant that it fixed."""
     builder, traced = walk.builder, node.meta.get("val")
     if shape is not None:
         return new_input(builder, node.name, TensorType(dtype_of(traced.dtype), shape))
-    if not isinstance(traced, torch.SymInt):
+    if not isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool):
         return traced
-    number = walk.item(Tensor(builder, builder.input(node.name, TensorType(DType.i64, ()))), traced)
-    walk.require_size(number, traced)
+    held = builder.input(node.name, TensorType(scalar_dtype(traced), ()))
+    number = walk.item(Tensor(builder, held), traced)
+    if isinstance(traced, torch.SymInt):
+        walk.require_size(number, traced)
     return number
 
 

@@ -6,20 +6,22 @@ A number is a constant, a size's `Expr`, or else a `Number`.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from saturant.frontends.common.functions import combine
+from saturant.frontends.common.functions import combine, logarithm
 from saturant.graph.builder import Builder
 from saturant.graph.dtypes import FLOATS, HALVES, DType
 from saturant.graph.notation.tensor import Tensor, scalar, where
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Expr, Size, product, symbols_of
+from saturant.graph.sizes.expr import Expr, Size, product, symbols_of, total
 
 #: The guess at a size that is read from a tensor.
 _TYPICAL = 128
+#: A size times a float whose numerator and denominator are below this is exact in f64.
+_SHORT = 1 << 16
 _DTYPES = {bool: DType.bool, int: DType.i64, float: DType.f64}
 _KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
 
@@ -51,6 +53,8 @@ class Number:
     """An int as a size, if it follows from sizes and counts."""
     fact: Fact | None = None
     """What a bool says of those."""
+    ratio: tuple[Size, int] | None = None
+    """A float as a size over a positive number, which it rounds to the same whole numbers as."""
 
 
 def kind_of(x: Any) -> type:
@@ -65,11 +69,12 @@ def as_tensor(builder: Builder, x: Any, kind: type | None = None) -> Tensor:
     return x.tensor.cast(dtype) if isinstance(x, Number) else scalar(builder, x, dtype)
 
 
-def counted(x: Tensor, *, signed: bool) -> Size:
+def counted(x: Tensor, *, signed: bool, typical: int = _TYPICAL) -> Size:
     """An i64 of rank 0 as a size. A count is never negative, so a signed one takes two."""
     if signed:
-        return counted(x.apply("Max", 0), signed=False) - counted(-x.apply("Min", 0), signed=False)
-    size = x.builder.count(x.node, _TYPICAL)
+        above = counted(x.apply("Max", 0), signed=False, typical=max(typical, 0))
+        return above - counted(-x.apply("Min", 0), signed=False, typical=max(-typical, 0))
+    size = x.builder.count(x.node, typical)
     x.builder.notes.setdefault(Number, {}).update(dict.fromkeys(symbols_of(size), x.node))
     return size
 
@@ -80,12 +85,13 @@ def read_counts(builder: Builder) -> Mapping[str, int]:
     return found
 
 
-def item(x: Tensor, *, signed: bool = True) -> Number:
+def item(x: Tensor, *, signed: bool = True, typical: int | None = None) -> Number:
     """The one element of a tensor."""
     x = (x.cast(DType.f64) if x.dtype in HALVES else x).reshape(())
     if x.dtype in FLOATS or x.dtype is DType.bool:
         return Number(x.cast(DType.f64) if x.dtype in FLOATS else x)
-    return Number(x.cast(DType.i64), counted(x.cast(DType.i64), signed=signed))
+    x = x.cast(DType.i64)
+    return Number(x, counted(x, signed=signed, typical=_TYPICAL if typical is None else typical))
 
 
 def size_of(x: Any) -> Any:
@@ -126,6 +132,7 @@ ON_SIZES: Mapping[str, Callable[..., Size | None]] = {
     "pow": _power,
     "sym_max": ar.maximum,
     "sym_min": ar.minimum,
+    "sym_sum": lambda *sizes: total(sizes),
 }
 #: ... what it says of them...
 RELATIONS: Mapping[str, Callable[[Size, Size], Fact]] = {
@@ -148,6 +155,22 @@ def _whole(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: x.apply(name).cast(DType.i64) if x.dtype in FLOATS else x
 
 
+def _real(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.cast(DType.f64).apply(name)
+
+
+def _is_integer(x: Tensor) -> Tensor:
+    x = x.cast(DType.f64)
+    return (x - x.apply("Trunc")).apply("Equal", 0)
+
+
+_REAL: Mapping[str, Callable[[Tensor], Tensor]] = {
+    **{
+        name.lower(): _real(name)
+        for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan")
+    },
+    "log2": lambda x: logarithm(x.cast(DType.f64), 2),
+}
 _FUNCTIONS = """
     add:Add sub:Sub mul:Mul neg:Neg abs:Abs floordiv:FloorDiv mod:Mod pow:Pow sym_max:Max
     sym_min:Min lshift:ShiftLeft rshift:ShiftRight eq:Equal le:LessOrEqual lt:Less
@@ -156,7 +179,8 @@ _FUNCTIONS = """
 ON_TENSORS: Mapping[str, Callable[..., Tensor]] = {
     **{name: partial(combine, f) for name, f in (pair.split(":") for pair in _FUNCTIONS.split())},
     **{name: _whole(name.title()) for name in ("floor", "ceil", "trunc")},
-    **dict.fromkeys(("sym_sqrt", "_sym_sqrt"), lambda x: x.cast(DType.f64).apply("Sqrt")),
+    **{prefix + name: f for name, f in _REAL.items() for prefix in ("sym_", "_sym_")},
+    "is_integer": _is_integer,
     "ne": lambda a, b: ~a.apply("Equal", b),
     "pos": _same,
     "round": _whole("Round"),
@@ -164,8 +188,43 @@ ON_TENSORS: Mapping[str, Callable[..., Tensor]] = {
     "sym_int": _whole("Trunc"),
     "sym_ite": lambda flag, a, b: where(flag.cast(DType.bool), a, b),
     "sym_not": lambda x: ~x.cast(DType.bool),
+    "sym_sum": lambda *terms: reduce(operator.add, terms),
     "truediv": lambda a, b: a.cast(DType.f64) / b.cast(DType.f64),
 }
+
+
+def _exact_ratio(x: Any) -> tuple[Size, int] | None:
+    """A number that is known to be just a size over a power of 2."""
+    if isinstance(x, float):
+        ratio: Any = x.as_integer_ratio() if abs(x) < _SHORT else None
+    elif isinstance(x, Number):
+        ratio = x.ratio if x.size is None else (x.size, 1)
+    else:
+        ratio = x, 1
+    if ratio is None or ratio[1].bit_count() != 1 or max(ar.content(ratio[0]), ratio[1]) > _SHORT:
+        return None
+    return ratio[0], ratio[1]
+
+
+def _ratio(name: str, operands: Sequence[Any]) -> tuple[Size, int] | None:
+    """The float that a function gives, so that `int(n * 1.5)` and `ceil(n / 3)` stay sizes."""
+    match name, [*map(_exact_ratio, operands)]:
+        case "sym_float", [ratio]:
+            return ratio
+        case "mul", [(a, b), (c, d)]:
+            return a * c, b * d
+        case "truediv", [(a, b), (int(c), d)] if c > 0:
+            return a * d, b * c
+    return None
+
+
+def _rounded(name: str, size: Size, divisor: int) -> Size | None:
+    """The whole number that a function makes of a ratio."""
+    if name in ("trunc", "sym_int"):
+        above, below = ar.maximum(size, 0), ar.maximum(-size, 0)
+        return ar.floordiv(above, divisor) - ar.floordiv(below, divisor)
+    rounding = {"floor": ar.floordiv, "ceil": ar.ceildiv}.get(name)
+    return rounding(size, divisor) if rounding else None
 
 
 def compute(builder: Builder, name: str, *operands: Any) -> Any:
@@ -176,6 +235,9 @@ def compute(builder: Builder, name: str, *operands: Any) -> Any:
     size = ON_SIZES[name](*sizes) if are_sizes and name in ON_SIZES else None
     if size is not None and not any(isinstance(x, Number) for x in operands):
         return size
+    ratio = operands[0].ratio if isinstance(operands[0], Number) else None
+    if ratio and (whole := _rounded(name, *ratio)) is not None:
+        return whole
     is_logic = kinds == {bool} and name in (*CONNECTIVES, "xor", "sym_ite")
     kind = float if float in kinds else bool if is_logic else int
     tensor = ON_TENSORS[name](*(as_tensor(builder, x, kind) for x in operands))
@@ -183,4 +245,4 @@ def compute(builder: Builder, name: str, *operands: Any) -> Any:
         return Number(tensor, fact=RELATIONS[name](*sizes))
     if is_logic and name in CONNECTIVES:
         return Number(tensor, fact=CONNECTIVES[name](*map(fact_of, operands)))
-    return Number(tensor, size)
+    return Number(tensor, size, ratio=_ratio(name, operands) if tensor.dtype in FLOATS else None)

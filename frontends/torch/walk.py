@@ -9,12 +9,14 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch import control_flow, fallback, formulas, mutation, scalars
 from saturant.frontends.torch.call import AtenCall, Declined, constant, dtype_of, widened
 from saturant.frontends.torch.operators import division
 from saturant.frontends.torch.operators.indexing import at_most
 from saturant.frontends.torch.operators.table import converter_for
+from saturant.frontends.torch.partition import proofs
 from saturant.graph.builder import Builder
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.notation.tensor import Tensor
@@ -26,6 +28,8 @@ from saturant.graph.sizes.expr import Size, symbols_of
 ENDLESS = 1 << 47
 _ITEMS = frozenset({"aten::item", "aten::_local_scalar_dense"})
 _QUERIES = frozenset({"aten::sym_size", "aten::sym_numel"})
+#: These ask where a tensor lies in PyTorch's memory, which only the trace knows.
+_OF_MEMORY = frozenset({"aten::sym_stride", "aten::sym_storage_offset", "aten::sym_is_contiguous"})
 _ASSERT = "aten::_assert_scalar"
 _DATA_ASSERT = "aten::_assert_async"
 #: Assertions of what export knew of a tensor, which the graph's types hold.
@@ -43,6 +47,15 @@ _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 HIGHER_ORDER = frozenset({"cond", "map_impl", "scan", "while_loop", *_WRAPPERS})
 
 
+class NodeError(ModelError):
+    """One node of an FX graph can be neither translated nor made a task."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+        """The node's, in the outermost graph."""
+
+
 def operator_name(node: Any) -> str:
     target = node.target
     if isinstance(target, torch._ops.OpOverload):
@@ -53,6 +66,12 @@ def operator_name(node: Any) -> str:
 def is_built_in(target: Any) -> bool:
     """Whether the walk deals with an operator itself."""
     return target._schema.name in {*_ITEMS, *_IDLE, _ASSERT, _DATA_ASSERT}
+
+
+def is_known_function(node: Any) -> bool:
+    """Whether the walk has a meaning for a node that is no operator on tensors."""
+    name = operator_name(node)
+    return node.target is operator.getitem or name in HIGHER_ORDER or name in scalars.ON_TENSORS
 
 
 def _source(node: Any) -> str:
@@ -97,6 +116,8 @@ class Walk:
     """The counts that are computed for the checks on them."""
     depth: int = 0
     """How many regions the graph is in."""
+    is_guarded: bool = False
+    """Whether PyTorch holds each call to what the trace assumed, as under `torch.compile`."""
 
     def _branch(self, builder: Builder, module: Any, operands: Sequence[Any]) -> list[Any]:
         inner = replace(self, builder=builder, symbols={}, kept=[], depth=self.depth + 1)
@@ -111,6 +132,7 @@ class Walk:
         values = {node: x for node, x in given if x is not None or node in live}
         for node, value in values.items() if self.depth else ():
             self._learn(node.meta.get("val"), value)
+        values = {node: self._proved(node, x) for node, x in values.items()}
         owners: dict[Any, Any] = {}
 
         def read(nest: Any) -> Any:
@@ -138,22 +160,43 @@ class Walk:
         """A node's value, and the new values of the arguments that it writes."""
         node = call.node
         self.builder.source = source = _source(node)
+        where = f"node {source!r} ({operator_name(node)})"
         try:
+            if (size := self._traced_size(node)) is not None:
+                return size, []
             if isinstance(node.target, torch._ops.OpOverload):
                 value, changed = self._operator(call, args, kwargs)
             else:
                 value, changed = self._function(call, args), []
             self._learn(node.meta.get("val"), value)
+            return self._proved(node, value), changed
         except ModelError as error:
-            raise ModelError(f"node {source!r} ({operator_name(node)}): {error}") from None
+            raise NodeError(f"{where}: {error}", node.name) from None
         except (Error, MemoryError):
             raise
         except Exception as error:
-            raise ModelError(
-                f"node {source!r} ({operator_name(node)}): this use of it is not supported "
-                f"({type(error).__name__}: {error})"
-            ) from error
-        return value, changed
+            problem = f"this use of it is not supported ({type(error).__name__}: {error})"
+            raise NodeError(f"{where}: {problem}", node.name) from error
+
+    def _traced_size(self, node: Any) -> Size | None:
+        """The int that a node gives, if the trace's formula for it is the one to use."""
+        traced, is_of_memory = node.meta.get("val"), operator_name(node) in _OF_MEMORY
+        is_proved = (
+            self.is_guarded and node.target is not operator.getitem and proofs.is_backed(traced)
+        )
+        is_int = isinstance(traced, torch.SymInt | int)
+        size = (
+            formulas.known_size(traced, self.symbols)
+            if is_int and (is_proved or is_of_memory)
+            else None
+        )
+        require(size is not None or not is_of_memory, "it asks how its operand lies in memory")
+        return size
+
+    def _proved(self, node: Any, value: Any) -> Any:
+        if not self.is_guarded:
+            return value
+        return proofs.simplified(value, node.meta.get("val"), self.symbols)
 
     def _function(self, call: AtenCall, args: Any) -> Any:
         node, name = call.node, operator_name(call.node)
@@ -174,7 +217,7 @@ class Walk:
         require(name in scalars.ON_TENSORS, "it is not supported")
         if name in ("floordiv", "mod", "truediv") and node in call.live:
             division.require_nonzero(args[1], scalars.as_tensor(self.builder, args[1]))
-        numbers = [x for x in args if x is not None]
+        numbers = [x for x in pytree.tree_leaves(args) if x is not None]
         require(name != "round" or len(numbers) == 1, "a number of digits is not supported")
         return scalars.compute(self.builder, name, *numbers)
 
@@ -202,6 +245,9 @@ class Walk:
                 return value, [value] * len(mutation.written(node))
             except Declined:
                 pass
+            except Exception:  # Under `torch.compile` nothing is refused, so it becomes a task.
+                if not self.is_guarded:
+                    raise
         require(
             not is_absent,
             "the operator is not registered in this process; import the library that defines it, "
@@ -211,8 +257,11 @@ class Walk:
 
     def item(self, x: Tensor, traced: Any) -> scalars.Number:
         """The one element of a tensor, as the number that export knew as `traced`."""
-        bounds = self.ranges.get(traced.node.expr) if isinstance(traced, torch.SymInt) else None
-        return scalars.item(x, signed=bounds is None or bool(bounds.lower < 0))
+        if not isinstance(traced, torch.SymInt):
+            return scalars.item(x)
+        bounds = self.ranges.get(traced.node.expr)
+        is_signed = bounds is None or bool(bounds.lower < 0)
+        return scalars.item(x, signed=is_signed, typical=traced.node.hint)
 
     def require_size(self, number: scalars.Number, traced: Any) -> None:
         """Hold an int among the inputs to what export found out about it."""

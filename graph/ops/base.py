@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from saturant.graph.dtypes import Array, DType
-from saturant.graph.errors import ModelError
+from saturant.graph.errors import InputError, ModelError, OutOfRangeError
 from saturant.graph.sizes.expr import Size, symbols_of
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.types import MAX_RANK, TensorType
@@ -54,7 +54,7 @@ class Op:
     def arity(self) -> int:
         return len(self.operands)
 
-    def fault(self, value: int, bound: int) -> str:
+    def fault(self, value: int, bound: int) -> InputError:
         """What is wrong, given the two numbers with which a kernel gave up on it."""
         return out_of_range(value, bound)
 
@@ -78,9 +78,9 @@ class Unchanging(Op):
         return x
 
 
-def out_of_range(index: int, extent: int) -> str:
+def out_of_range(index: int, extent: int) -> InputError:
     """What every back end says of a bad index."""
-    return f"index {index} is out of range for an axis of size {extent}"
+    return OutOfRangeError(f"index {index} is out of range for an axis of size {extent}")
 
 
 def infer(op: Op, operands: Sequence[TensorType]) -> TensorType:

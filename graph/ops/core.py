@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from saturant.graph.dtypes import INTEGERS, NUMBERS, Array, DType, Scalar, cast
-from saturant.graph.errors import InputError
 from saturant.graph.ops.base import (
     Op,
     Symbols,
@@ -319,7 +318,7 @@ def require_inside(indices: Array, extent: int) -> None:
     """Refuse indices that lie outside an axis. A message shows each as a kernel does, as an i64."""
     for index in (indices.min(), indices.max()) if indices.size else ():
         if not -extent <= int(index) < extent:
-            raise InputError(out_of_range(int(index.astype(np.int64)), extent))
+            raise out_of_range(int(index.astype(np.int64)), extent)
 
 
 @dataclass(frozen=True)

@@ -89,19 +89,19 @@ class Offsets(Op):
         offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
         bad = np.flatnonzero((lengths < 0) | (lengths >= MAX_TOTAL) | (offsets[1:] >= MAX_TOTAL))
         if bad.size:
-            raise InputError(self.fault(int(lengths[bad[0]]), -1 - int(bad[0])))
+            raise self.fault(int(lengths[bad[0]]), -1 - int(bad[0]))
         if self.total != ANY_TOTAL and offsets[-1] != (total := evaluate(self.total, symbols)):
-            raise InputError(self.fault(int(offsets[-1]), total))
+            raise self.fault(int(offsets[-1]), total)
         return offsets
 
-    def fault(self, value: int, bound: int) -> str:
+    def fault(self, value: int, bound: int) -> InputError:
         """Row r's bad length comes with the bound -1 - r, and a bad sum with the total."""
         if bound >= 0:
-            return f"the lengths add up to {value}, but there are {bound} values"
+            return InputError(f"the lengths add up to {value}, but there are {bound} values")
         if value == UNMET:
-            return f"that is not so at position {-1 - bound}"
+            return InputError(f"that is not so at position {-1 - bound}")
         problem = "is negative" if value < 0 else "is more than any column holds"
-        return f"the length {value} of row {-1 - bound} {problem}"
+        return InputError(f"the length {value} of row {-1 - bound} {problem}")
 
     def flops(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements
@@ -208,7 +208,7 @@ class Pick(Op):
     def evaluate(self, symbols: Symbols, rows: Array, out: Array, picks: Array, x: Array) -> Any:
         starts = rows[:-1]
         for pick in picks[(picks < -len(starts)) | (picks >= len(starts))][:1]:
-            raise InputError(out_of_range(int(pick), len(starts)))
+            raise out_of_range(int(pick), len(starts))
         row, j = places(out)
         return x[starts[picks][row] + j]
 

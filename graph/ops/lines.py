@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturant.graph.dtypes import BOOLS, INTEGERS, NUMBERS, Array, DType
+from saturant.graph.errors import InputError
 from saturant.graph.ops.base import Op, Symbols, require, require_axes, require_dtype
 from saturant.graph.ops.core import require_inside, require_reducer
 from saturant.graph.ops.elementwise import FUNCTIONS
@@ -135,5 +136,7 @@ class ArgSort(Sorted):
     def evaluate(self, symbols: Symbols, x: Array) -> Any:
         return self._positions(symbols, ranks(x))
 
-    def fault(self, value: int, bound: int) -> str:
-        return f"an axis of {value} elements is too long to sort: it must have fewer than {bound}"
+    def fault(self, value: int, bound: int) -> InputError:
+        return InputError(
+            f"an axis of {value} elements is too long to sort: it must have fewer than {bound}"
+        )

@@ -118,7 +118,7 @@ class If(ControlFlow):
         try:
             return body.run((), operands)
         except InputError as error:
-            raise InputError(f"in its {body.name}: {error}") from None
+            raise type(error)(f"in its {body.name}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Loop(ControlFlow):
                 for position, stack in enumerate(stacks, self.carried):
                     _push(stack, results[position], body, position)
             except InputError as error:
-                raise InputError(f"in iteration {number}: {error}") from None
+                raise type(error)(f"in iteration {number}: {error}") from None
             state = results[: self.carried]
             if self.stops and not results[-1]:
                 break

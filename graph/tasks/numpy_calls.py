@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from saturant.graph.dtypes import Array, DType
-from saturant.graph.errors import InputError, ModelError
+from saturant.graph.errors import ModelError, raised_by
 from saturant.graph.ops.lists import Task
 from saturant.graph.records import dataclass
 
@@ -104,7 +104,7 @@ class NumpyCall(Task):
         try:
             results = list(map(np.asarray, items_of(self.call(operands))))
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{self.function} raised {type(error).__name__}: {error}") from None
+            raise raised_by(self.function, error) from None
         return [
             x.copy() if any(np.may_share_memory(x, y) for y in operands) else x for x in results
         ]

@@ -6,13 +6,13 @@ import json
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from saturant.graph.dtypes import Array, DType, is_on_device
-from saturant.graph.errors import InputError, ModelError
+from saturant.graph.errors import AllocationError, ModelError, raised_by
 from saturant.graph.ops.lists import Task
 from saturant.graph.records import dataclass
 
@@ -62,6 +62,45 @@ def tensor_of(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+class _TensorMemory:
+    """The base of an array that lies in a tensor. `Tensor.numpy` would forbid resizing that."""
+
+    __slots__ = ("__array_interface__", "tensor")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        torch = sys.modules["torch"]
+        try:
+            self.tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
+        except RuntimeError as error:
+            raise AllocationError(f"cannot allocate an output: {error}") from None
+        data = self.tensor.data_ptr(), False
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": data,
+        }
+
+
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An array in PyTorch's memory, which `own_tensor` then need not copy."""
+    array = np.asarray(_TensorMemory(shape, dtype))
+    return array if array.dtype == dtype else array.view(dtype)  # bf16 has no typestr.
+
+
+def own_tensor(array: Array) -> Any:
+    """An output as a tensor whose memory is PyTorch's, since no other can be resized."""
+    owner: Any = array.base
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner.tensor if type(owner) is _TensorMemory else tensor_of(array).clone()
+
+
 @dataclass(frozen=True)
 class TorchOperator(Task):
     """An operator's results, and then the arguments that it wrote, which are copies."""
@@ -95,7 +134,7 @@ class TorchOperator(Task):
             with torch.no_grad():
                 results = target(*args, **kwargs)
         except Exception as error:  # An operator may raise anything.
-            raise InputError(f"PyTorch raised {type(error).__name__}: {error}") from error
+            raise raised_by("PyTorch", error) from error
         arrays = _arrays([results, changed])
         return [x.copy() if any(np.may_share_memory(x, y) for y in operands) else x for x in arrays]
 

@@ -112,7 +112,7 @@ class ScatterTask(_Released):
             for index, extent in zip(indices, x.shape[self.axis :], strict=False):
                 for end in (int(index.min()), int(index.max())):
                     if not -extent * self.counts_back <= end < extent:
-                        raise InputError(out_of_range(end, extent))
+                        raise out_of_range(end, extent)
         result = np.array(x, order="C")
         where: Any = (*(slice(None),) * self.axis, *(index.astype(np.intp) for index in indices))
         if self.function is None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph
-from saturant.graph.tasks.pytorch import import_torch
+from saturant.graph.tasks.pytorch import import_torch, new_array
 from saturant.runtime.calling import ByName, Convention
 
 _NAMES, _FUNCTION, _MODULE = "names", "function", "module"
@@ -66,6 +66,8 @@ def _spec_as_data(spec: Any) -> tuple[str, Any]:
 class _SavedModule:
     """A PyTorch module's convention. PyTorch is imported at the first call, and never by `run`."""
 
+    allocate = staticmethod(new_array)
+
     def __init__(self, data: tuple[Any, ...]) -> None:
         self.data = data
 
@@ -75,6 +77,11 @@ class _SavedModule:
 
     def unflatten(self, outputs: list[Array], /) -> Any:
         return self._calling.unflatten(outputs)
+
+    def how_to_free(self, shapes: Mapping[str, Sequence[int | str]], name: str, axis: int) -> str:
+        if "_calling" not in vars(self):
+            return "name it in dynamic_shapes= when the module is compiled or exported"
+        return str(self._calling.how_to_free(shapes, name, axis))
 
     def without(self, bound: Sequence[str]) -> Convention:
         convention: Convention = self._calling.without(bound)

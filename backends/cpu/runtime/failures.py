@@ -35,7 +35,8 @@ def fail(status: int, frame: CallFrame, inputs: Sequence[Array]) -> NoReturn:
     while nesting := program.nesting:
         program, number = nesting.outer, nesting.number
         place = f"its {nesting.name}" if number is None else f"iteration {frame.words[number]}"
-        error = index_error(program.linked.binder.graph, nesting.host, f"in {place}: {error}")
+        error = type(error)(f"in {place}: {error}")
+        error = index_error(program.linked.binder.graph, nesting.host, error)
     raise error
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.frontends.torch.checking import assert_same, needed, torch
 
 nn, dynamo = torch.nn, needed("saturant.torch.dynamo")
+EagerWarning = needed("saturant.torch").EagerWarning
 pytestmark = pytest.mark.filterwarnings("error::saturant.torch.EagerWarning")
 
 
@@ -64,7 +65,7 @@ def test_filters_are_constants_until_anything_changes_them(compiles):
 
 def test_a_call_that_needs_gradients_gets_them(compiles):
     model, x = network(), torch.randn(5, 4)
-    with pytest.warns(dynamo.EagerWarning, match="needs gradients"):
+    with pytest.warns(EagerWarning, match="needs gradients"):
         result = compiled(model)(x)
     gradients = (torch.autograd.grad(y.square().sum(), model[0].weight) for y in (result, model(x)))
     assert_same(*gradients)
@@ -76,10 +77,10 @@ def test_one_warning_names_what_stays_in_pytorch(compiles):
         return torch.lgamma(x.exp()) + torch.cummax(x, 0).values
 
     x = torch.randn(5)
-    with pytest.warns(dynamo.EagerWarning, match="aten::cummax, aten::lgamma") as caught:
+    with pytest.warns(EagerWarning, match="aten::cummax, aten::lgamma") as caught:
         assert_same(compiled(function)(x), function(x))
-    assert [w.category for w in caught].count(dynamo.EagerWarning) == len(compiles) == 1
-    with pytest.warns(dynamo.EagerWarning, match="whole graph.*complex64"):
+    assert [w.category for w in caught].count(EagerWarning) == len(compiles) == 1
+    with pytest.warns(EagerWarning, match="whole graph.*complex64"):
         assert_same(compiled(torch.sin)(x * 1j), (x * 1j).sin())
 
 
