@@ -165,10 +165,8 @@ def _is_integer(x: Tensor) -> Tensor:
 
 
 _REAL: Mapping[str, Callable[[Tensor], Tensor]] = {
-    **{
-        name.lower(): _real(name)
-        for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan")
-    },
+    **{name.lower(): _real(name) for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{name.lower(): _real(name) for name in ("Asin", "Acos", "Atan")},
     "log2": lambda x: logarithm(x.cast(DType.f64), 2),
 }
 _FUNCTIONS = """

@@ -162,8 +162,6 @@ class Walk:
         self.builder.source = source = _source(node)
         where = f"node {source!r} ({operator_name(node)})"
         try:
-            if (size := self._traced_size(node)) is not None:
-                return size, []
             if isinstance(node.target, torch._ops.OpOverload):
                 value, changed = self._operator(call, args, kwargs)
             else:
@@ -177,21 +175,6 @@ class Walk:
         except Exception as error:
             problem = f"this use of it is not supported ({type(error).__name__}: {error})"
             raise NodeError(f"{where}: {problem}", node.name) from error
-
-    def _traced_size(self, node: Any) -> Size | None:
-        """The int that a node gives, if the trace's formula for it is the one to use."""
-        traced, is_of_memory = node.meta.get("val"), operator_name(node) in _OF_MEMORY
-        is_proved = (
-            self.is_guarded and node.target is not operator.getitem and proofs.is_backed(traced)
-        )
-        is_int = isinstance(traced, torch.SymInt | int)
-        size = (
-            formulas.known_size(traced, self.symbols)
-            if is_int and (is_proved or is_of_memory)
-            else None
-        )
-        require(size is not None or not is_of_memory, "it asks how its operand lies in memory")
-        return size
 
     def _proved(self, node: Any, value: Any) -> Any:
         if not self.is_guarded:
@@ -225,6 +208,12 @@ class Walk:
         node, name = call.node, operator_name(call.node)
         if name in _ITEMS:
             return self.item(args[0], node.meta.get("val")), []
+        if name in _OF_MEMORY:
+            traced = node.meta["val"]
+            is_int = isinstance(traced, torch.SymInt | int)
+            size = formulas.known_size(traced, self.symbols) if is_int else None
+            require(size is not None, "it asks how its operand lies in memory")
+            return size, []
         if name in (_ASSERT, _DATA_ASSERT):
             self.builder.source = args[1] if len(args) > 1 else self.builder.source
             holds = args[0] if name == _ASSERT else scalars.Number(args[0].reshape(()))

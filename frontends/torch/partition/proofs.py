@@ -7,24 +7,26 @@ this is `n`, and cannot tell that `n // 4` is a 1 which broadcasts.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from saturant.frontends.torch import formulas
+from saturant.frontends.torch.scalars import Number
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.sizes.expr import Size, atoms_of
 
 
-def is_backed(traced: Any) -> bool:
+def _is_backed(traced: Any) -> bool:
     """Whether it is a symbolic int that follows from the arguments' sizes, and not from data."""
     return isinstance(traced, torch.SymInt) and traced.node.hint is not None
 
 
 def _is_degenerate(traced: Any) -> bool:
     """Whether it is a formula that came to 0 or 1 in the trace."""
-    return is_backed(traced) and traced.node.hint in (0, 1) and not traced.node.expr.is_Atom
+    return _is_backed(traced) and traced.node.hint in (0, 1) and not traced.node.expr.is_Atom
 
 
 def _traced_values(module: Any) -> Iterator[Any]:
@@ -64,12 +66,14 @@ def simplified(value: Any, traced: Any, symbols: Mapping[str, Size]) -> Any:
     """A node's value, with the trace's sizes where they are simpler. A call checks each."""
     if isinstance(value, tuple | list) and isinstance(traced, tuple | list):
         return [simplified(*pair, symbols) for pair in zip(value, traced, strict=False)]
+    if isinstance(value, Number) and value.size is None and _is_backed(traced):
+        return replace(value, size=formulas.known_size(traced, symbols))
     if not isinstance(value, Tensor) or not isinstance(traced, torch.Tensor):
         return value
     notes = value.builder.notes.setdefault(simplified, {})
     for axis, (size, dimension) in enumerate(zip(value.shape, traced.shape, strict=True)):
         formula = formulas.expression(dimension)
-        if not isinstance(size, int) and (isinstance(formula, int) or is_backed(dimension)):
+        if not isinstance(size, int) and (isinstance(formula, int) or _is_backed(dimension)):
             if (size, formula) not in notes:
                 notes[size, formula] = _simplest(size, dimension, symbols)
             value = value.resize(axis, notes[size, formula])

@@ -32,12 +32,15 @@ def test_a_size_that_comes_to_one_broadcasts():
         assert_same(fast(*args), function(*args))
 
 
+NAMES = "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "log2"
+REAL = [getattr(torch, f"_sym_{name}") for name in NAMES]
+
+
 def arithmetic(x):
     n, m = x.shape
-    real = math.sin(n) + math.cos(n) + math.tan(m) + math.atan(n) + math.log2(m) + math.tanh(n)
-    real += math.asin(1 / n) + math.acos(1 / m) + math.sinh(n / m) + math.cosh(n / m)
+    real = sum(function(1 / n) for function in REAL)
     whole = torch.sym_sum([n, m, 3]) + (n << 1) + (n & m) + torch.sym_ite(n > m, n, m)
-    whole += math.ceil(n / 3) + math.floor(m * 0.3) + int((n - m) * 1.5) + round(m / 2)
+    whole += math.ceil(n / 3) + math.floor(m * 0.3) + torch.sym_int((n - m) * 1.5) + round(m / 2)
     return x.new_ones(whole) * real + x.t().stride(1)
 
 
