@@ -18,7 +18,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, TypeAlias
@@ -29,7 +29,12 @@ Report: TypeAlias = tuple[bool, dict[str, int], dict[str, float]]
 RawRow: TypeAlias = tuple[list[int], int, bool]
 """Arguments, result, and whether the row is subsumed."""
 
+Order: TypeAlias = str | tuple[str, Sequence[Sequence[int]], int | None]
+"""A command, or the arguments of `insert`."""
+
 _MODULE = "egglog.bindings"
+#: How many inserts may wait, each of which will take an open file.
+_MOST_INSERTS = 32
 
 
 class _Extension(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -76,12 +81,15 @@ EXTENSION = _Extension()
 
 
 class Egglog:
-    """One e-graph in this process. Nothing can interrupt an iteration."""
+    """One e-graph in this process. Nothing can interrupt an iteration.
+
+    Commands and rows wait until an answer is needed, and then go to egglog together.
+    """
 
     def __init__(self) -> None:
-        bindings = EXTENSION.load()
-        self._egraph = bindings.EGraph()
-        self._input = partial(bindings.Input, bindings.RustSpan("", 0, 0))
+        self._waiting: list[Order] = []
+        self._inserts = 0
+        self._start()
 
     def close(self) -> None:
         pass
@@ -90,46 +98,70 @@ class Egglog:
         """Bound the time of each later call, where that is possible."""
 
     def execute(self, commands: Sequence[str]) -> None:
-        # One command at a time: egglog 13's parser takes memory quadratic in its text.
-        if parsed := [x for command in commands for x in self._egraph.parse_program(command)]:
-            self._run_program(*parsed)
+        self._waiting += commands
 
     def insert(self, table: str, rows: Sequence[Sequence[int]], value: int | None = None) -> None:
-        """Add rows to a relation, or to a function that gives them all `value`.
-
-        egglog reads them fastest from a file, which Linux can hold.
-        """
-        last = () if value is None else (value,)
-        lines = ["\t".join(map(str, (*row, *last))) for row in rows]
-        with suppress(AttributeError, OSError), open(os.memfd_create("rows"), "w") as file:
-            print(*lines, sep="\n", end="", file=file, flush=True)
-            if os.access(path := f"/proc/self/fd/{file.fileno()}", os.R_OK):
-                self._run_program(self._input(table, path))
-                return
-        calls = [f"({' '.join(map(str, (table, *row)))})" for row in rows]
-        self.execute(calls if value is None else [f"(set {call} {value})" for call in calls])
+        """Add rows to a relation, or to a function that gives them all `value`."""
+        self._waiting.append((table, rows, value))
+        self._inserts += 1
+        if self._inserts == _MOST_INSERTS:
+            self._flush()
 
     def iterate(self, ruleset: str) -> Report:
-        start = time.perf_counter()
-        report = self._run(f"(run {ruleset} 1)").report
-        # egglog 13 reports a thousandth of each time, so only the rules' shares are taken from it.
-        times = report.search_and_apply_time_per_rule
-        shares = {name: x.total_seconds() for name, x in times.items()}
-        scale = (time.perf_counter() - start) / (sum(shares.values()) or 1)
-        seconds = {name: share * scale for name, share in shares.items()}
-        return report.updated, report.num_matches_per_rule, seconds
+        report: Report = self._ask("_iterate", ruleset)
+        return report
 
-    def sizes(self) -> dict[str, int]:
-        return dict(self._run("(print-size)").sizes)
+    def sizes(self, tables: Sequence[str]) -> list[int]:
+        """How many rows each table has."""
+        return list(self._ask("_sizes", tables)) if tables else []
 
-    def printed(self, table: str, count: int) -> set[str]:
-        """The arguments in a table of integers, as text. Unlike `rows`, it reads one table."""
-        output = self._run(f"(print-function {table} {count})")
-        terms = output.termdag
-        return {terms.to_string(row) for row, _ in output.terms}
+    def printed(self, counts: Mapping[str, int]) -> list[set[str]]:
+        """The arguments in some tables of integers, as text. Unlike `rows`, it reads no others."""
+        return list(self._ask("_printed", counts)) if counts else []
 
     def rows(self, tables: Sequence[str]) -> Mapping[str, list[RawRow]]:
         """Whole tables. E-classes are numbered from 0, in the order in which they are met."""
+        return dict(self._ask("_rows", tables))
+
+    def _ask(self, method: str, *args: Any) -> Any:
+        self._flush()
+        return self._call(method, *args)
+
+    def _flush(self) -> None:
+        orders, self._waiting, self._inserts = self._waiting, [], 0
+        if orders:
+            self._call("_obey", orders)
+
+    def _call(self, method: str, *args: Any) -> Any:
+        """Each use of egglog, by one of the methods below, goes through here."""
+        return getattr(self, method)(*args)
+
+    def _start(self) -> None:
+        bindings = EXTENSION.load()
+        self._egraph = bindings.EGraph()
+        self._include = partial(bindings.Include, bindings.RustSpan("", 0, 0))
+
+    def _obey(self, orders: Sequence[Order]) -> None:
+        self._run(orders)
+
+    def _iterate(self, ruleset: str) -> Report:
+        start = time.perf_counter()
+        report = self._run([f"(run {ruleset} 1)"])[0].report
+        # egglog 13 reports a thousandth of each time, so only the rules' shares are taken from it.
+        times = report.search_and_apply_time_per_rule
+        shares = {name: x.total_seconds() for name, x in times.items() if x}
+        scale = (time.perf_counter() - start) / (sum(shares.values()) or 1)
+        seconds = {name: share * scale for name, share in shares.items()}
+        return report.updated, {x: n for x, n in report.num_matches_per_rule.items() if n}, seconds
+
+    def _sizes(self, tables: Sequence[str]) -> list[int]:
+        return [output.size for output in self._run([f"(print-size {x})" for x in tables])]
+
+    def _printed(self, counts: Mapping[str, int]) -> list[set[str]]:
+        outputs = self._run([f"(print-function {x} {count})" for x, count in counts.items()])
+        return [set(map(x.termdag.to_string, (row for row, _ in x.terms))) for x in outputs]
+
+    def _rows(self, tables: Sequence[str]) -> Mapping[str, list[RawRow]]:
         frozen, count = self._egraph.freeze().functions, itertools.count()
         decoders: dict[str, Callable[[Any], int]] = defaultdict(
             lambda: defaultdict[Any, int](count.__next__).__getitem__
@@ -147,12 +179,37 @@ class Egglog:
                 rows.append((arguments, result(row.output), row.subsumed))
         return found
 
-    def _run(self, command: str) -> Any:
-        outputs = self._run_program(*self._egraph.parse_program(command))
-        return outputs[0] if outputs else None
+    def _run(self, orders: Sequence[Order]) -> list[Any]:
+        """What the commands print. egglog reads fastest from files, which Linux can hold."""
+        with ExitStack() as files:
+            try:
+                texts = (x if isinstance(x, str) else _input(files, *x) for x in orders)
+                commands = [self._include(_in_memory(files, "\n".join(texts)))]
+            except (AttributeError, OSError):
+                # One command at a time: this way, egglog 13 takes memory quadratic in a text.
+                texts = (y for x in orders for y in ([x] if isinstance(x, str) else _sets(*x)))
+                commands = [x for text in texts for x in self._egraph.parse_program(text)]
+            return list(self._egraph.run_program(*commands))
 
-    def _run_program(self, *commands: Any) -> Any:
-        return self._egraph.run_program(*commands)
+
+def _in_memory(files: ExitStack, text: str) -> str:
+    """The path of a file with this text. Raises `OSError` or `AttributeError` if there is none."""
+    file = files.enter_context(open(os.memfd_create("egglog"), "wb", buffering=0))  # noqa: SIM115
+    data, path = text.encode(), f"/proc/self/fd/{file.fileno()}"
+    if file.write(data) != len(data) or not os.access(path, os.R_OK):
+        raise OSError(f"cannot read {path}")
+    return path
+
+
+def _input(files: ExitStack, table: str, rows: Sequence[Sequence[int]], value: int | None) -> str:
+    last = () if value is None else (value,)
+    text = "\n".join(["\t".join(map(str, (*row, *last))) for row in rows])
+    return f'(input {table} "{_in_memory(files, text)}")'
+
+
+def _sets(table: str, rows: Sequence[Sequence[int]], value: int | None) -> list[str]:
+    calls = [f"({' '.join(map(str, (table, *row)))})" for row in rows]
+    return calls if value is None else [f"(set {call} {value})" for call in calls]
 
 
 def _serve() -> None:
@@ -161,7 +218,7 @@ def _serve() -> None:
         method, args, seconds = pickle.load(sys.stdin.buffer)
         # The alarm ends an endless iteration even if the parent is gone.
         signal.alarm(math.ceil(seconds) + 5 if seconds < 1e6 else 0)
-        result = getattr(session, method)(*args)
+        result = session._call(method, *args)
         signal.alarm(0)
         pickle.dump(result, sys.stdout.buffer)
         sys.stdout.buffer.flush()

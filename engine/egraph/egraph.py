@@ -5,30 +5,20 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from saturant.engine.egraph.bindings import Egglog
 from saturant.engine.egraph.contents import contents_of
-from saturant.engine.egraph.interning import Interner
 from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.parts import concatenations
 from saturant.engine.egraph.runs import run_ends
-from saturant.engine.egraph.translation import (
-    VALUE,
-    EgglogRules,
-    Part,
-    call,
-    declaration,
-    join,
-    set_of,
-    sort_name,
-)
+from saturant.engine.egraph.translation import EgglogRules, heeds_sensitivity, marks_absences
+from saturant.engine.egraph.workspace import LOADED, InstalledRule, Workspace, call
 from saturant.engine.language import vocabulary as vocab
+from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, RuleAtom, Sort
 from saturant.engine.language.stages import Question
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, DType
 from saturant.graph.graph import Node
 from saturant.graph.ops.lists import Pack
 from saturant.graph.records import dataclass
@@ -61,22 +51,6 @@ class FoldedNode(Node):
     """A node of which `is-folded` holds."""
 
 
-@dataclass
-class _LoadedRule:
-    """A rule of which egglog has the first parts."""
-
-    name: str
-    rest: Iterator[Part]
-    awaited: str = ""
-    """The table whose rows the next part needs, if there is a next part."""
-    questions: dict[str, tuple[Question, set[str]]] = field(default_factory=dict)
-    """By the table of what is asked, with the rows that were answered."""
-    counter: Sequence[str] = ()
-    """The commands for the ruleset `name-count`, until they are needed."""
-    waiting: int = 0
-    """The matches that it has counted since the rule last acted."""
-
-
 @dataclass(frozen=True)
 class DefiningNode(Node):
     """The last node of a definition. It is loaded into the e-class of the node that it defines."""
@@ -85,14 +59,14 @@ class DefiningNode(Node):
 
 
 class EGraph:
-    """Use it in a `with` block, which closes its session."""
+    """Use it in a `with` block, which closes its workspace."""
 
     def __init__(
         self,
         nodes: Sequence[Node],
         outputs: Iterable[int],
         traced: Collection[Rule] = (),
-        session: Egglog | None = None,
+        workspace: Workspace | None = None,
         constants: Mapping[str, Array] | None = None,
         aliases: Sequence[tuple[int, int]] = (),
         facts: Mapping[Declaration, Sequence[Sequence[Any]]] | None = None,
@@ -104,95 +78,119 @@ class EGraph:
         """How often any stage of each rule matched."""
         self.seconds: defaultdict[Rule, float] = defaultdict(float)
         self._traced = set(traced)
-        self.session = session or trusted_session()
-        self._values = Interner()
-        self._tables: dict[Declaration, str] = {}
-        self._joins: dict[Declaration, str] = {}
-        self._sizes: dict[str, int] = {}
-        self._loaded: dict[Rule, _LoadedRule] = {}
-        self._owners: dict[str, Rule] = {}
-        self._rulesets: dict[tuple[str, ...], str] = {}
+        self._workspace = workspace or Workspace(trusted_session())
+        self.session, self._values = self._workspace.session, self._workspace.values
+        self._table = self._workspace.table
+        self._running: dict[Rule, InstalledRule] = {}
+        self._waiting: Counter[Rule] = Counter()
+        """The matches that were counted since each rule last acted."""
+        self._asked: dict[str, int] = {}
+        """The size of each table of questions that has rows without an answer."""
+        self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        """The rows of each that were answered."""
         self._present: set[Any] = set()
         """The tables that have rows, and the elementwise functions that may be in them."""
+        self._able: tuple[Sequence[Rule], int, list[Rule]] = (), 0, []
+        self._most_nodes = len(nodes)
+        """No fewer than it has."""
+        self._loaders: list[str] = []
         self._has_sensitive = any(node.is_sensitive for node in nodes)
         outputs = list(outputs)
         self._concatenations = concatenations(nodes, outputs)
         """Loaded when a rule first asks for them."""
-        self._load(nodes, outputs, constants, {vocab.ALIAS: aliases, **(facts or {})})
+        try:
+            self._load(nodes, outputs, constants, {vocab.ALIAS: aliases, **(facts or {})})
+        except BaseException:
+            self._workspace.close(is_erasable=False)
+            raise
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.session.close()
-        self._loaded.clear()  # Their parts refer back to this, which would wait for the collector.
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._workspace.matches += self.attempts.total() + self._most_nodes
+        self._workspace.close(is_erasable=not failure and vocab.SUBSUME not in self._present)
 
     @property
     def nodes(self) -> int:
-        constructors = (n for symbol, n in self._tables.items() if symbol.kind is Kind.CONSTRUCTOR)
-        return sum(self._sizes.get(name, 0) for name in constructors)
+        tables = self._workspace.tables.items()
+        names = [name for x, name in tables if x.kind is Kind.CONSTRUCTOR and x in self._present]
+        self._most_nodes = sum(self.session.sizes(names))
+        return self._most_nodes
+
+    def has_nodes(self, count: int) -> bool:
+        """Whether it has at least so many. They are counted only if it may have."""
+        return self._most_nodes >= count and self.nodes >= count
+
+    def able(self, rules: Sequence[Rule]) -> list[Rule]:
+        """Those for which everything that they look for exists. Most never get that far."""
+        if self._able[0] is not rules and any(vocab.PART in _wants(rule) for rule in rules):
+            self._load_parts()
+        if self._able[0] is not rules or self._able[1] != len(self._present):
+            self._able = rules, len(self._present), [x for x in rules if _wants(x) <= self._present]
+        return self._able[2]
 
     def step(self, rules: Sequence[Rule], absences: Iterable[Rule] = ()) -> bool:
         """Run `rules` once, and let `absences` mark rows as absent. True if anything changed.
 
         It does at once what `search`, `answer` and `act` do apart.
         """
-        names = self._rulesets_of(rules, "", "-actions") + self._rulesets_of(absences, "-absences")
-        return self._iterate(*names) | self.answer(rules)
+        own = self._installed(rules)
+        names = (x.name + y for x in own for y in ("", "-actions")[: 2 - x.rule.builtin])
+        return self._iterate(*names, *self._marking(absences)) | self.answer(rules)
 
     def search(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:
         """Find what some rules have to ask, and mark absences, but do no rule's actions."""
-        names = self._rulesets_of(rules, "") + self._rulesets_of(absences, "-absences")
-        return self._iterate(*names)
+        return self._iterate(*(x.name for x in self._installed(rules)), *self._marking(absences))
 
     def questions(self, rule: Rule) -> int:
         """How many of a rule's questions wait for an answer."""
-        asked = self._loaded[rule].questions if rule in self._loaded else {}
-        return sum(self._sizes.get(table, 0) - len(seen) for table, (_, seen) in asked.items())
+        tables = self._running[rule].questions if rule in self._running else {}
+        return sum(self._asked[x] - len(self._seen[x]) for x in tables if x in self._asked)
 
     def count(self, rule: Rule) -> int:
         """How many matches a rule would act on now. That holds only if all its acts are counted."""
-        loaded = self._prepare(rule)
-        if loaded is None or loaded.awaited:
-            return 0
-        self._run(*loaded.counter)
-        loaded.counter, before = (), self.attempts[rule]
-        self._iterate(f"{loaded.name}-count")
-        loaded.waiting += self.attempts[rule] - before
-        return loaded.waiting
+        for own in self._installed([rule]):
+            if not own.awaited:
+                self.session.execute(own.counter)
+                own.counter, before = (), self.attempts[rule]
+                self._iterate(f"{own.name}-count")
+                self._waiting[rule] += self.attempts[rule] - before
+        return self._waiting[rule]
 
     def act(self, rule: Rule) -> bool:
         """Do the actions for the matches that were counted."""
-        self._loaded[rule].waiting = 0
-        return self._iterate(f"{self._loaded[rule].name}-actions")
+        del self._waiting[rule]
+        return self._iterate(f"{self._running[rule].name}-actions")
 
     def answer(self, rules: Iterable[Rule]) -> bool:
         """Answer the new questions of some rules. True if any has an answer."""
+        running = filter(None, map(self._running.get, rules if self._asked else ()))
+        asking = [(own, x) for own in running for x in own.questions if x in self._asked]
+        printed = self.session.printed({table: self._asked.pop(table) for _, table in asking})
         progress = False
-        for loaded in filter(None, map(self._loaded.get, rules)):
-            for table, (question, seen) in list(loaded.questions.items()):
-                if self._sizes.get(table, 0) > len(seen):
-                    start = time.perf_counter()
-                    asked = self.session.printed(table, self._sizes[table]) - seen
-                    seen |= asked
-                    if rows := list(self._answers(question, sorted(asked))):
-                        self._present |= _functions(question.actions)
-                        if table == loaded.awaited:
-                            self._advance(loaded)
-                        self.session.insert(f"{table}-answers", rows, 1)
-                        progress = True
-                    self.seconds[question.rule] += time.perf_counter() - start
+        for (own, table), asked in zip(asking, printed, strict=True):
+            start, question = time.perf_counter(), own.questions[table]
+            asked, self._seen[table] = asked - self._seen[table], asked
+            if rows := list(self._answers(question, sorted(asked))):
+                self._present |= _functions(question.actions)
+                if table == own.awaited:
+                    own.advance()
+                self.session.insert(f"{table}-answers", rows, 1)
+                progress = True
+            self.seconds[own.rule] += time.perf_counter() - start
         return progress
 
     def snapshot(self, wanted: Collection[str]) -> Snapshot:
         """The tables with these declared names, and the traced rules' matches."""
-        symbols = {symbol: name for symbol, name in self._tables.items() if symbol.name in wanted}
+        declared = self._workspace.tables.items()
+        symbols = {x: name for x, name in declared if x.name in wanted and x in self._present}
         traced = {
-            rule: f"{loaded.name}-fired"
-            for rule, loaded in self._loaded.items()
-            if rule in self._traced and not loaded.awaited
+            rule: f"{own.name}-fired"
+            for rule, own in self._running.items()
+            if rule in self._traced and self.matches[rule]
         }
-        raw = self.session.rows(["Loaded", *symbols.values(), *traced.values()])
+        raw = self.session.rows([LOADED, *symbols.values(), *traced.values()])
         decode = self._values.decode  # An e-class's number is small, and so stands for itself.
         tables = {
             symbol.name: [
@@ -206,25 +204,7 @@ class EGraph:
             rule.name: [tuple(map(decode, args)) for args, _, _ in raw[name]]
             for rule, name in traced.items()
         }
-        return Snapshot(tables, tuple(eclass for _, eclass, _ in sorted(raw["Loaded"])), firings)
-
-    def _run(self, *commands: str) -> None:
-        self.session.execute(commands)
-
-    def _table(self, symbol: Declaration) -> str:
-        if symbol not in self._tables:
-            # egglog numbers its own variables after a table's name, so no name ends in a digit.
-            self._tables[symbol] = f"table{len(self._tables)}x"
-            self._run(declaration(symbol, self._tables[symbol]))
-        return self._tables[symbol]
-
-    def _joined(self, relation: Declaration) -> str:
-        """The table of the values that have a fact. It is filled before each iteration."""
-        if relation not in self._joins:
-            self._run(*["(ruleset joins)"] * (not self._joins))
-            name = self._joins[relation] = f"joined{len(self._joins)}x"
-            self._run(*join(name, self._table(relation), self._table(VALUE), "joins"))
-        return self._joins[relation]
+        return Snapshot(tables, tuple(eclass for _, eclass, _ in sorted(raw[LOADED])), firings)
 
     def _load(
         self,
@@ -234,11 +214,6 @@ class EGraph:
         facts: Mapping[Declaration, Sequence[Sequence[Any]]],
     ) -> None:
         """Each constructor's nodes go in as rows of integers, which one rule turns into terms."""
-        for sort in Sort:
-            if sort.is_class:
-                self._run(call("sort", sort_name(sort)))
-        self._run(f"(constructor Loaded (i64) {sort_name(Sort.Tensor)})")
-        self._run("(ruleset load)")
         batches: dict[str, list[list[int]]] = defaultdict(list)
         items: list[list[int]] = []
         for position, node in enumerate(nodes):
@@ -248,7 +223,7 @@ class EGraph:
                 items += ([position, i, x] for i, x in enumerate(node.inputs))
                 batches[name].append([position, self._values.encode(node.type), position])
                 continue
-            self._present.update(attributes[:1])
+            self._present.update(map(_marker, attributes[:1]))
             plain = map(self._values.encode, (node.type, *attributes))
             batches[name].append([position, *plain, *node.inputs])
         for name, rows in batches.items():
@@ -262,6 +237,7 @@ class EGraph:
                 f"(union (Loaded at) {term}) (set ({self._table(vocab.TYPE)} (Loaded at)) type)"
                 f" (set ({self._table(vocab.POSITION)} (Loaded at)) at)"
             )
+            self._present |= {symbol, vocab.TYPE, vocab.POSITION}
             self._load_rows(f"load{name}", ["at", "type", *columns], rows, actions)
         self._load_fact(vocab.OUTPUT, ((at, 1) for at in outputs))
         self._load_fact(vocab.RUN_END, ((at, 1) for at in run_ends(nodes)))
@@ -274,12 +250,7 @@ class EGraph:
             self._load_relation(symbol, related)
         if ends := [[at, x.defines] for at, x in enumerate(nodes) if isinstance(x, DefiningNode)]:
             self._load_rows("load-ends", ["at", "x"], ends, "(union (Loaded at) (Loaded x))")
-        self._run("(run load 1)")
-        self._measure()
-
-    def _measure(self) -> None:
-        sizes = self._sizes = self.session.sizes()
-        self._present.update(symbol for symbol, name in self._tables.items() if sizes[name])
+        self._run_loaders()
 
     def _load_parts(self) -> None:
         encode = self._values.encode
@@ -292,14 +263,15 @@ class EGraph:
         if rows:
             part = f"(set ({self._table(vocab.PART)} (Loaded at) axis extents i (Loaded x)) 1)"
             self._load_rows("load-parts", ["at", "axis", "extents", "i", "x"], rows, part)
-            self._run("(run load 1)")
-            self._measure()
+            self._present.add(vocab.PART)
+            self._run_loaders()
 
     def _load_fact(self, symbol: Declaration, values: Iterable[tuple[int, Any]]) -> None:
         """A table's value for the nodes at some positions."""
         if rows := [[at, self._values.encode(value)] for at, value in values]:
             action = f"(set ({self._table(symbol)} (Loaded at)) value)"
             self._load_rows(f"load-{symbol.name}", ["at", "value"], rows, action)
+            self._present.add(symbol)
 
     def _load_relation(self, symbol: Declaration, rows: Sequence[Sequence[Any]]) -> None:
         sorts, encode = symbol.sorts, self._values.encode
@@ -314,62 +286,78 @@ class EGraph:
                 for row in rows
             ]
             self._load_rows(f"load-{symbol.name}", columns, numbers, action)
+            self._present.add(symbol)
 
     def _load_rows(self, table: str, columns: list[str], rows: list[list[int]], then: str) -> None:
-        self._run(set_of(table, ["i64"] * len(columns)))
+        self._loaders.append(self._workspace.loader(table, columns, then))
         self.session.insert(table, rows, 1)
-        self._run(f"(rule ({call(table, *columns)}) ({then}) :ruleset load)")
 
-    def _rulesets_of(self, rules: Iterable[Rule], *suffixes: str) -> list[str]:
-        names = [loaded.name for loaded in map(self._prepare, rules) if loaded]
-        return [name + suffix for name in names for suffix in suffixes]
+    def _run_loaders(self) -> None:
+        self.session.execute([call("run", self._workspace.combined(tuple(self._loaders)), 1)])
+        self._loaders.clear()
 
-    def _prepare(self, rule: Rule) -> _LoadedRule | None:
-        """Hand egglog a rule once everything that it looks for exists. Most never get that far."""
-        if loaded := self._loaded.get(rule):
-            if loaded.awaited not in loaded.questions and self._sizes.get(loaded.awaited):
-                self._advance(loaded)
-            return loaded
+    def _marking(self, rules: Iterable[Rule]) -> list[str]:
+        return [f"{x.name}-absences" for x in self._installed(rules) if x.marks_absences]
+
+    def _installed(self, rules: Iterable[Rule]) -> list[InstalledRule]:
+        found = (self._running.get(rule) or self._install(rule) for rule in rules)
+        return [own for own in found if own]
+
+    def _install(self, rule: Rule) -> InstalledRule | None:
+        """Hand egglog the first part of a rule, if that is `able` and egglog lacks it."""
         if vocab.PART in _wants(rule):
             self._load_parts()
-        if _wants(rule) <= self._present:
-            name = f"rule{len(self._loaded)}"
-            self._owners[name] = rule
-            translation = EgglogRules(
-                name, self._values, self._table, self._joined, self._has_sensitive
-            )
-            parts = translation.parts(rule, rule in self._traced)
-            loaded = self._loaded[rule] = _LoadedRule(name, parts)
-            self._advance(loaded)
-        return loaded
-
-    def _advance(self, loaded: _LoadedRule) -> None:
-        commands, loaded.awaited, question, loaded.counter = next(loaded.rest)
-        self._run(*commands)
-        if question:
-            loaded.questions[loaded.awaited] = question, set()
+        if not _wants(rule) <= self._present:
+            return None
+        workspace, is_traced = self._workspace, rule in self._traced
+        heeds = self._has_sensitive and heeds_sensitivity(rule)
+        own = workspace.rules.get((rule, heeds, True)) or workspace.rules.get(
+            (rule, heeds, is_traced)
+        )
+        if own is None:
+            name = f"rule{len(workspace.rules)}"
+            parts = EgglogRules(name, workspace, heeds).parts(rule, is_traced)
+            own = InstalledRule(rule, name, parts, marks_absences(rule))
+            workspace.rules[rule, heeds, is_traced] = workspace.owners[name] = own
+            own.advance()
+        self._running[rule] = own
+        return own
 
     def _iterate(self, *names: str) -> bool:
         if not names:
             return False
-        ruleset = self._rulesets.get(names)
-        if ruleset is None:
-            ruleset = self._rulesets[names] = f"combined{len(self._rulesets)}"
-            self._run(call("unstable-combined-ruleset", ruleset, *names))
-        if self._joins:
-            self._run("(run joins 1)")
-        updated, matches, seconds = self.session.iterate(ruleset)
-        for name, count in matches.items():
-            if count:
-                rule = self._owners[name.partition("-")[0]]
-                self.attempts[rule] += count
-                if name in self._owners:
-                    self.matches[rule] += count
+        workspace = self._workspace
+        workspace.iterations += 1
+        self.session.execute(["(run joins 1)"] * bool(workspace.joins))
+        updated, matches, seconds = self.session.iterate(workspace.combined(names))
         for name, spent in seconds.items():
-            self.seconds[self._owners[name.partition("-")[0]]] += spent
+            self.seconds[workspace.owners[name.partition("-")[0]].rule] += spent
+        filled: dict[str, InstalledRule] = {}
+        written: set[Declaration] = set()
+        for name, count in matches.items():
+            own = workspace.owners[name.partition("-")[0]]
+            self.attempts[own.rule] += count
+            if name == own.name:
+                self.matches[own.rule] += count
+                self._most_nodes += count * len(own.rule.actions)
+                written.update(atom.symbol for atom in own.rule.actions)
+            elif (table := workspace.fills.get(name)) == own.awaited or table in own.questions:
+                filled[table] = own
+        self._present |= written & {vocab.SUBSUME}
         if updated:
-            self._measure()
+            self._measure(filled, [x for x in written - self._present if x in workspace.tables])
         return updated
+
+    def _measure(self, filled: Mapping[str, InstalledRule], new: Sequence[Declaration]) -> None:
+        """Look at the tables of the rules that matched. A `!=` may have held back their actions."""
+        sizes = self.session.sizes([*filled, *map(self._table, new)])
+        self._present.update(x for x, size in zip(new, sizes[len(filled) :], strict=True) if size)
+        for (table, own), size in zip(filled.items(), sizes, strict=False):
+            if table in own.questions:
+                if size > len(self._seen[table]):
+                    self._asked[table] = size
+            elif size:
+                own.advance()
 
     def _answers(self, question: Question, asked: Iterable[str]) -> Iterator[list[int]]:
         for text in asked:
@@ -377,7 +365,7 @@ class EGraph:
             outputs = question.answer([self._values.decode(number) for number in key])
             if outputs is not None:
                 pairs = zip(question.outputs, outputs, strict=True)
-                self._present.update(x for v, x in pairs if v.sort is Sort.Function)
+                self._present.update(_marker(x) for v, x in pairs if v.sort is Sort.Function)
                 yield [*key, *map(self._values.encode, outputs)]
 
 
@@ -386,10 +374,18 @@ def _wants(rule: Rule) -> set[Any]:
     """The tables and the elementwise functions without which a rule cannot match."""
     kinds = Kind.CONSTRUCTOR, Kind.RELATION, Kind.FUNCTION
     atoms = [atom for atom in rule.query if atom.symbol.kind in kinds and not atom.negated]
-    return {atom.symbol for atom in atoms} | _functions(x for x in atoms if x.is_constructor)
+    casts = {DType for x in rule.query if x.symbol is HELPERS["cast-dtype"]}
+    return {x.symbol for x in atoms} | _functions(x for x in atoms if x.is_constructor) | casts
+
+
+def _marker(function: Any) -> Any:
+    """What says that a function is present. A pattern asks for any cast, and then for its dtype."""
+    return DType if isinstance(function, DType) else function
 
 
 def _functions(atoms: Iterable[RuleAtom]) -> set[Any]:
     """The elementwise functions that some atoms name."""
     terms = (term for atom in atoms for term in atom.args)
-    return {t.value for t in terms if isinstance(t, ConstantTerm) and t.sort is Sort.Function}
+    return {
+        _marker(t.value) for t in terms if isinstance(t, ConstantTerm) and t.sort is Sort.Function
+    }

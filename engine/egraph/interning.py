@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 _FIRST_ID = 1 << 62
@@ -17,11 +18,21 @@ class Interner:
     def encode(self, value: Any) -> int:
         if type(value) is int and -_FIRST_ID < value < _FIRST_ID:
             return value
-        key = (float, repr(value)) if isinstance(value, float) else value
-        number = self._ids.setdefault(key, _FIRST_ID + len(self._values))
+        number = self._ids.setdefault(_key(value), _FIRST_ID + len(self._values))
         if number == _FIRST_ID + len(self._values):
             self._values.append(value)
         return number
 
     def decode(self, number: int) -> Any:
         return self._values[number - _FIRST_ID] if number >= _FIRST_ID else number
+
+    def only(self, numbers: Iterable[int]) -> Interner:
+        """A copy that has forgotten all values but those with some numbers."""
+        kept, values = Interner(), {n: self.decode(n) for n in numbers if n >= _FIRST_ID}
+        kept._ids = {_key(value): number for number, value in values.items()}
+        kept._values = list(map(values.get, range(_FIRST_ID, max(values, default=0) + 1)))
+        return kept
+
+
+def _key(value: Any) -> Any:
+    return (float, repr(value)) if isinstance(value, float) else value

@@ -10,17 +10,12 @@ import contextlib
 import math
 import os
 import pickle
-import selectors
-import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-import psutil
-
 from saturant.engine.egraph import bindings
-from saturant.engine.egraph.bindings import EXTENSION, Egglog, RawRow, Report
+from saturant.engine.egraph.bindings import EXTENSION, Egglog
 from saturant.graph.errors import RuleError
 from saturant.system import forks
 
@@ -46,15 +41,15 @@ class _LocalSession(Egglog):
     importer: int | None = None
     """The process in which saturant imported egglog."""
 
-    def __init__(self) -> None:
+    def _start(self) -> None:
         with forks.postponed():
             if EXTENSION.loaded is None:
                 _LocalSession.importer = os.getpid()
-            super().__init__()
+            super()._start()
 
-    def _run_program(self, *commands: Any) -> Any:
+    def _call(self, method: str, *args: Any) -> Any:
         with forks.postponed():
-            return super()._run_program(*commands)
+            return super()._call(method, *args)
 
 
 class IsolatedSession(Egglog):
@@ -63,6 +58,12 @@ class IsolatedSession(Egglog):
         self._is_watched, self._memory_bytes = memory_bytes is not None, memory_bytes
         self._seconds = math.inf
         self._log = b""
+        super().__init__()
+
+    def _start(self) -> None:
+        import selectors
+        import subprocess
+
         try:
             with forks.postponed():  # The child of a fork would hold the other ends of the pipes.
                 self._child = subprocess.Popen(
@@ -75,7 +76,6 @@ class IsolatedSession(Egglog):
                 )
         except OSError as error:
             raise RuleError(f"cannot start {sys.executable!r} to run the rules: {error}") from None
-        self._process = psutil.Process(self._child.pid)
         self._streams = selectors.DefaultSelector()
         for stream in (self._child.stdout, self._child.stderr):
             assert stream
@@ -89,26 +89,10 @@ class IsolatedSession(Egglog):
     def limit(self, seconds: float) -> None:
         self._seconds = seconds
 
-    def execute(self, commands: Sequence[str]) -> None:
-        self._call("execute", commands)
+    def _call(self, method: str, *args: Any) -> Any:
+        import psutil
 
-    def insert(self, table: str, rows: Sequence[Sequence[int]], value: int | None = None) -> None:
-        self._call("insert", table, rows, value)
-
-    def iterate(self, ruleset: str) -> Report:
-        report: Report = self._call("iterate", ruleset, watched=self._is_watched)
-        return report
-
-    def sizes(self) -> dict[str, int]:
-        return dict(self._call("sizes"))
-
-    def printed(self, table: str, count: int) -> set[str]:
-        return set(self._call("printed", table, count))
-
-    def rows(self, tables: Sequence[str]) -> Mapping[str, list[RawRow]]:
-        return dict(self._call("rows", tables))
-
-    def _call(self, method: str, *args: Any, watched: bool = False) -> Any:
+        watched = self._is_watched and method == "_iterate"
         assert self._child.stdin and self._child.stdout and self._child.stderr
         seconds = self._seconds if watched else math.inf
         deadline = time.monotonic() + seconds
@@ -118,7 +102,10 @@ class IsolatedSession(Egglog):
             while not self._has_replied():
                 if time.monotonic() > deadline:
                     raise Overrun("time")
-                if watched and self._process.memory_info().rss > self._memory_bytes:
+                if (
+                    watched
+                    and psutil.Process(self._child.pid).memory_info().rss > self._memory_bytes
+                ):
                     raise Overrun("memory")
             return pickle.load(self._child.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError, psutil.Error):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
 from typing import TypeVar
 
 from saturant.engine.egraph.contents import derivations
 from saturant.engine.egraph.egraph import EGraph, Snapshot
-from saturant.engine.egraph.isolation import IsolatedSession, Overrun, trusted_session
+from saturant.engine.egraph.isolation import IsolatedSession, Overrun
 from saturant.engine.egraph.scheduler import Scheduler
+from saturant.engine.egraph.workspace import Workspace
 from saturant.engine.language.model import Rule, Sort
 from saturant.engine.language.rulebook import RuleBook, RuleSchedule, is_required
 from saturant.graph.budget import Budget
@@ -63,11 +63,11 @@ def saturate(
     seconds: dict[Rule, float] = {}
     while True:
         outside = [rule for rule in rules if not rule.builtin and rule not in interrupted]
-        session = IsolatedSession(budget.memory_bytes) if outside else trusted_session()
-        with (
-            closing(session),
-            EGraph(nodes, outputs, traced, session, constants, aliases) as egraph,
-        ):
+        if outside:
+            workspace = Workspace(IsolatedSession(budget.memory_bytes))
+        else:
+            workspace = Workspace.open(schedule.name)
+        with EGraph(nodes, outputs, traced, workspace, constants, aliases) as egraph:
             scheduler = Scheduler(egraph, rules, budget, deadline)
             for rule, reason in interrupted.items():
                 scheduler.stop(rule, reason)
@@ -109,7 +109,7 @@ def saturate(
 def _with_contents(stage: tuple[Rule, ...], schedule: RuleSchedule) -> tuple[Rule, ...]:
     """A stage's rules, and those that derive the contents of constants if any rule asks."""
     optional = (rule for rule in stage if not is_required(rule))
-    asks = any(Sort.Contents is x.sort for rule in optional for x in rule.variables)
+    asks = any(Sort.Contents in atom.symbol.columns for rule in optional for atom in rule.query)
     return stage + derivations(schedule.required) if asks else stage
 
 

@@ -74,7 +74,7 @@ class Scheduler:
 
     def _iterate(self, stratum: Stratum) -> bool:
         self._check_totals(stratum.rules)
-        rules = list(filter(self._may_run, stratum.rules))
+        rules = list(filter(self._may_run, self._egraph.able(stratum.rules)))
         eager = [rule for rule in rules if rule not in stratum.last_resorts]
         waiting = [rule for rule in rules if rule in stratum.last_resorts]
         return self._step(rules, eager) or self._resume() or self._step([], waiting)
@@ -156,7 +156,7 @@ class Scheduler:
     def _check_totals(self, rules: Sequence[Rule]) -> None:
         if self.spent or all(map(is_required, rules)):
             return
-        if self._egraph.nodes >= self._budget.nodes:
+        if self._egraph.has_nodes(self._budget.nodes):
             self.spent = f"{self._budget.nodes:,} nodes{self._busiest()}"
         elif not self._time_left():
             self.spent = f"{self._budget.seconds:g} s{self._busiest()}"

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
-from saturant.engine.egraph.interning import Interner
+from saturant.engine.egraph.workspace import VALUE, Part, Workspace, call, sort_name
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import (
     ConstantTerm,
-    Declaration,
     Kind,
     Rule,
     RuleAtom,
@@ -29,49 +26,26 @@ from saturant.engine.language.stages import (
 )
 from saturant.graph.records import dataclass
 
-VALUE = vocab.TABLES["Value"]
 _LONG_PATTERN = 3
-_MERGES = {"old": "old", "min": "(min old new)", "max": "(max old new)"}
-
-
-def call(*words: object) -> str:
-    return f"({' '.join(map(str, words))})"
-
-
-def sort_name(sort: Sort) -> str:
-    return f"{sort.name}Class" if sort.is_class else "i64"
-
-
-def declaration(symbol: Declaration, name: str) -> str:
-    """The command that declares a table. A relation maps its rows to 1, and absences to 0."""
-    columns = call(*map(sort_name, symbol.sorts))
-    if symbol.result is None:
-        return call("function", name, columns, "i64", ":merge", _MERGES["max"])
-    if symbol.kind is Kind.CONSTRUCTOR:
-        return call("constructor", name, columns, sort_name(symbol.result))
-    merge = _MERGES[symbol.merge]
-    return call("function", name, columns, sort_name(symbol.result), ":merge", merge)
-
-
-def set_of(name: str, sorts: Iterable[str]) -> str:
-    """The command that declares a set of rows, as a function that gives 1 for each.
-
-    egglog's own relations are slower: each is a sort, and each row an e-class.
-    """
-    return call("function", name, call(*sorts), "i64", ":no-merge")
 
 
 def _add(row: str) -> str:
-    return call("set", row, 1)
+    return f"(set {row} 1)"
 
 
-def join(name: str, relation: str, values: str, ruleset: str) -> list[str]:
-    """The commands for a table of the `Value` nodes of whose e-class a relation holds."""
-    found = f"(= 1 ({relation} v)) (= v ({values} k at t))"
-    return [
-        set_of(name, map(sort_name, VALUE.columns)),
-        f"(rule ({found}) ({_add(f'({name} k at t v)')}) :ruleset {ruleset})",
-    ]
+def _rule(name: str, facts: list[str], actions: Iterable[str], ruleset: str) -> str:
+    body = call(*dict.fromkeys(facts))
+    return f'(rule {body} {call(*actions)} :name "{name}" :ruleset {ruleset})'
+
+
+def marks_absences(rule: Rule) -> bool:
+    return any(isinstance(stage, Absences) for stage in stages_of(rule))
+
+
+def heeds_sensitivity(rule: Rule) -> bool:
+    """Whether its commands differ where some tensor is sensitive."""
+    builds = any(atom.symbol.name in vocab.TENSOR_CONSTRUCTORS for atom in rule.actions)
+    return builds or bool(guarded_terms(rule))
 
 
 def _facts_of_values(stages: Sequence[Stage]) -> dict[RuleAtom, RuleAtom]:
@@ -109,49 +83,37 @@ def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     return pattern if _LONG_PATTERN <= len(pattern) < len(stages) else []
 
 
-class Part(NamedTuple):
-    """Some of a rule's commands. The next part can match nothing until this one has found rows."""
-
-    commands: list[str]
-    found: str = ""
-    """The table of those rows. The last part has none."""
-    question: Question | None = None
-    """What they ask, if anything. The next part declares the table `found-answers`."""
-    counter: Sequence[str] = ()
-    """With the last part, commands for a ruleset `name-count` that matches and does nothing."""
-
-
 @dataclass
 class EgglogRules:
-    """One rule as egglog rules in the rulesets `name`, `name-absences` and `name-actions`.
+    """One rule as egglog rules in the rulesets `name` and, if it negates, `name-absences`.
 
     The egglog rule called `name` does the actions. Each other one asks for what a stage needs.
+    The actions of a rule that is not built in have a ruleset of their own, `name-actions`.
     """
 
     name: str
-    values: Interner
-    table: Callable[[Declaration], str]
-    joined: Callable[[Declaration], str]
-    """The table that `join` fills for a relation."""
+    workspace: Workspace
     has_sensitive: bool
     """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
-    commands: list[str] = field(default_factory=list)
 
     def parts(self, rule: Rule, traced: bool) -> Iterator[Part]:
         """egglog is slow to take a rule, and most get no further than their first part.
 
         A traced rule also records its variables in the table `name-fired`.
         """
-        self.commands += (call("ruleset", self.name + x) for x in ("", "-absences", "-actions"))
-        facts, pattern = [], _long_pattern(stages_of(rule))
+        stages, acting = stages_of(rule), self.name + "-actions" * (not rule.builtin)
+        negating = [f"{self.name}-absences"] * marks_absences(rule)
+        rulesets = dict.fromkeys([self.name, acting, *negating])
+        self.workspace.session.execute([call("ruleset", x) for x in rulesets])
+        facts, pattern = [], _long_pattern(stages)
         if pattern:
             facts.append(self._save(pattern))
-            yield self._part(f"{self.name}-pattern")
+            yield Part(f"{self.name}-pattern")
         bound = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
         waits = any(variable.sort.is_of_kernels for variable in rule.variables)
-        joins = _facts_of_values(stages_of(rule))
-        done = [*pattern, *joins.values()]
-        for number, stage in enumerate(s for s in stages_of(rule) if s not in done):
+        joins = _facts_of_values(stages)
+        done = {id(atom) for atom in (*pattern, *joins.values())}
+        for number, stage in enumerate(s for s in stages if id(s) not in done):
             label = f"{self.name}-{number}"
             if isinstance(stage, Question):
                 yield from self._question(stage, label, facts, list(bound) if waits else None)
@@ -163,7 +125,8 @@ class EgglogRules:
             elif stage.symbol is vocab.DISTINCT:
                 facts.append(call("!=", *map(self._term, stage.args)))
             else:
-                table = self.joined(joins[stage].symbol) if joins and stage in joins else ""
+                is_joined = joins and stage in joins
+                table = self.workspace.joined(joins[stage].symbol) if is_joined else ""
                 facts.append(
                     call(table, *map(self._term, stage.terms)) if table else self._fact(stage)
                 )
@@ -173,21 +136,15 @@ class EgglogRules:
             self._respect_sensitivity(rule, facts, actions)
         if traced:
             sorts = (sort_name(variable.sort) for variable in rule.variables)
-            self.commands.append(set_of(f"{self.name}-fired", sorts))
+            self.workspace.declare_set(f"{self.name}-fired", sorts)
             actions.append(_add(call(f"{self.name}-fired", *map(self._term, rule.variables))))
-        self._rule(self.name, facts, actions, f"{self.name}-actions")
-        last, counter = self._part(), f"{self.name}-count"
-        self.commands.append(call("ruleset", counter))
-        self._rule(counter, facts, (), counter)
-        yield last._replace(counter=self.commands)
-
-    def _part(self, found: str = "", question: Question | None = None) -> Part:
-        commands, self.commands = self.commands, []
-        return Part(commands, found, question)
+        self._rule(self.name, facts, actions, acting)
+        counter = f"{self.name}-count"
+        yield Part(counter=[call("ruleset", counter), _rule(counter, facts, (), counter)])
 
     def _respect_sensitivity(self, rule: Rule, facts: list[str], actions: list[str]) -> None:
         """An inexact rule leaves a sensitive tensor alone. What others build for one is so too."""
-        table, guarded = self.table(vocab.SENSITIVE), guarded_terms(rule)
+        table, guarded = self.workspace.table(vocab.SENSITIVE), guarded_terms(rule)
         built = [x.result for x in rule.actions if x.symbol.name in vocab.TENSOR_CONSTRUCTORS]
         # Layouts come last, so nothing asks of what they build. The join would triple their time.
         passes_on, level = built and rule.family != "encoding", "0"
@@ -201,7 +158,8 @@ class EgglogRules:
         """Match a pattern into a table of its own, and return the fact that reads it back."""
         table = f"{self.name}-pattern"
         variables = dict.fromkeys(variable for atom in pattern for variable in atom.variables())
-        self.commands.append(set_of(table, (sort_name(v.sort) for v in variables)))
+        self.workspace.declare_set(table, (sort_name(v.sort) for v in variables))
+        self.workspace.fills[f"{table}-rule"] = table
         found = call(table, *map(self._term, variables))
         self._rule(f"{table}-rule", list(map(self._fact, pattern)), [_add(found)], self.name)
         return found
@@ -218,12 +176,11 @@ class EgglogRules:
         return " ".join([call("=", result, self._row(atom)), *distinct])
 
     def _rule(self, name: str, facts: list[str], actions: Iterable[str], ruleset: str) -> None:
-        body = call(*dict.fromkeys(facts))
-        self.commands.append(f'(rule {body} {call(*actions)} :name "{name}" :ruleset {ruleset})')
+        self.workspace.session.execute([_rule(name, facts, actions, ruleset)])
 
     def _term(self, term: Term) -> str:
         if isinstance(term, ConstantTerm):
-            return str(self.values.encode(term.value))
+            return str(self.workspace.constant(term.value))
         return f"v{term.number}"
 
     def _plain(self, term: Term) -> str:
@@ -231,10 +188,10 @@ class EgglogRules:
         return self._term(term) + ("type" if term.sort is Sort.Tensor else "")
 
     def _row(self, atom: RuleAtom) -> str:
-        return call(self.table(atom.symbol), *map(self._term, atom.args))
+        return call(self.workspace.table(atom.symbol), *map(self._term, atom.args))
 
     def _type(self, term: Term) -> str:
-        return call(self.table(vocab.TYPE), self._term(term))
+        return call(self.workspace.table(vocab.TYPE), self._term(term))
 
     def _question(
         self, question: Question, label: str, facts: list[str], bound: list[Variable] | None
@@ -247,22 +204,23 @@ class EgglogRules:
         table = f"ask-{label}"
         asked = [*map(self._plain, question.inputs)]
         answered = [*asked, *map(self._plain, question.outputs)]
-        self.commands.append(set_of(table, ["i64"] * len(asked)))
+        self.workspace.declare_set(table, ["i64"] * len(asked))
+        self.workspace.fills[label] = table
         tensors = [variable for variable in question.inputs if variable.sort is Sort.Tensor]
         facts += [call("=", self._plain(tensor), self._type(tensor)) for tensor in tensors]
         rows = [call(table, *asked)]
         if bound is not None:
             sorts = [*(sort_name(variable.sort) for variable in bound), *["i64"] * len(tensors)]
-            self.commands.append(set_of(f"{table}-waiting", sorts))
+            self.workspace.declare_set(f"{table}-waiting", sorts)
             columns = (*map(self._term, bound), *map(self._plain, tensors))
             rows.append(call(f"{table}-waiting", *columns))
         self._rule(label, facts, map(_add, rows), self.name)
-        yield self._part(table, question)
-        self.commands.append(set_of(f"{table}-answers", ["i64"] * len(answered)))
+        yield Part(table, question)
+        self.workspace.declare_set(f"{table}-answers", ["i64"] * len(answered))
         facts[:] = rows[1:] or facts
         facts.append(call(f"{table}-answers", *answered))
 
-    def _subsuming(self, rule: Rule, node: RuleAtom) -> str:
+    def _subsuming(self, rule: Rule, node: RuleAtom, number: int) -> str:
         """A node that the rule itself may add is subsumed by a second rule, an iteration later.
 
         At a row that it does not have yet, egglog would drop the rest of the actions in silence.
@@ -271,20 +229,21 @@ class EgglogRules:
         matched = (self._row(atom) for atom in rule.query if atom.is_constructor)
         if rule.builtin or self._row(node) in matched:  # The built-in rules subsume no new node.
             return subsume
-        label = f"{self.name}-hides{len(self.commands)}x"
+        label = f"{self.name}-hides{number}x"
         variables = dict.fromkeys(node.variables())
-        self.commands.append(set_of(label, (sort_name(x.sort) for x in variables)))
+        self.workspace.declare_set(label, (sort_name(x.sort) for x in variables))
         row = call(label, *map(self._term, variables))
         self._rule(label, [row], [subsume], self.name)
         return _add(row)
 
     def _actions(self, rule: Rule) -> Iterator[str]:
-        for atom in rule.actions:
+        for number, atom in enumerate(rule.actions):
             if atom.symbol is vocab.UNION:
                 yield call("union", *map(self._term, atom.args))
             elif atom.symbol is vocab.SUBSUME:
                 nodes = (a for a in rule.query + rule.actions if a.symbol.kind is Kind.CONSTRUCTOR)
-                yield self._subsuming(rule, next(a for a in nodes if a.result == atom.args[0]))
+                node = next(a for a in nodes if a.result == atom.args[0])
+                yield self._subsuming(rule, node, number)
             elif atom.result is None:
                 yield _add(self._row(atom))
             elif atom.symbol.kind is Kind.FUNCTION:

@@ -16,6 +16,7 @@ import numpy as np
 from saturant.engine.egraph.egraph import EGraph
 from saturant.engine.egraph.isolation import IsolatedSession, Overrun, trusted_session
 from saturant.engine.egraph.scheduler import Scheduler
+from saturant.engine.egraph.workspace import Workspace
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import LOGICAL, REQUIRED
@@ -155,5 +156,5 @@ def deriving(
     is_trusted = all(rule.builtin for rule in rules)
     session = trusted_session() if is_trusted else IsolatedSession(_BUDGET.memory_bytes)
     rules = list(map(_in_step, rules))
-    with EGraph(nodes, [own[-1] for own in places], (), session, constants) as egraph:
+    with EGraph(nodes, [own[-1] for own in places], (), Workspace(session), constants) as egraph:
         yield Deriver(egraph, rules, places, deadline)
