@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from saturant.backends import allocating
+from saturant.backends import allocating, resolve_target
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
+from saturant.engine.costs.roofline import nominal_profile
 from saturant.frontends.torch.captured import Captured
 from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.partition.cuts import Run
 from saturant.frontends.torch.partition.recovery import Resilient, traced_or_eager, warn
-from saturant.frontends.torch.retracing import lacks_converter
+from saturant.frontends.torch.training.decompositions import decompositions
+from saturant.frontends.torch.training.dropout import with_keys
+from saturant.frontends.torch.training.halves import keeping_saved_tensors, partition
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.ops.lists import Host
@@ -42,7 +45,6 @@ def backend(
 
     `options` are those of `saturant.compile`, and `freeze`, which makes parameters constants.
     """
-    from torch._decomp import core_aten_decompositions
     from torch._dynamo.backends.common import aot_autograd
 
     keywords = dict(options or {})
@@ -52,37 +54,32 @@ def backend(
             "the saturant back end has no modes, and torch.compile chooses the shapes"
         )
     checked = options_from("the saturant back end", keywords)
-    spellings = core_aten_decompositions().items()
+
+    def compiled(graph: Any, _: Any, trains: bool = True) -> Any:
+        make = partial(_Compiled, options=checked, freeze=freeze, trains=trains)
+        return with_keys(graph, partial(Resilient, compiler=make))
+
+    device = nominal_profile(resolve_target("cpu"), 1)
     compiler: Callable[..., Callable[..., Any]] = aot_autograd(
-        inference_compiler=lambda graph, _: Resilient(
-            graph, lambda x: _Compiled(x, checked, freeze)
-        ),
-        fw_compiler=_for_training,
-        bw_compiler=_in_pytorch,
-        decompositions={op: f for op, f in spellings if lacks_converter(op, checked.ops or ())},
+        inference_compiler=partial(compiled, trains=False),
+        fw_compiler=compiled,
+        partition_fn=partial(partition, device, checked.memory_limit),
+        decompositions=decompositions(checked.ops or ()),
     )
-    with kept_whole():
+    with kept_whole(), keeping_saved_tensors():
         return traced_or_eager(compiler, module, example_inputs)
 
 
-def _in_pytorch(module: Any, *_: Any) -> Any:
-    from functorch.compile import make_boxed_func
-
-    return make_boxed_func(module.forward)
-
-
-def _for_training(module: Any, *_: Any) -> Any:
-    warn("this call needs gradients, so PyTorch runs it; for inference use torch.no_grad()")
-    return _in_pytorch(module)
-
-
 class _Compiled:
-    """A graph for inference. It is compiled at its first call, which has the real parameters."""
+    """A graph, which is compiled at its first call, since that has the real parameters.
+
+    If it `trains`, those that need gradients are about to change, and are never constants.
+    """
 
     _boxed_call = True
 
-    def __init__(self, module: Any, options: Options, freeze: bool) -> None:
-        self._options, self._freeze = options, freeze
+    def __init__(self, module: Any, options: Options, freeze: bool, trains: bool) -> None:
+        self._options, self._freeze, self._trains = options, freeze, trains
         self._captured = Captured(module)
         self._runs: dict[Hashable, Run] = {}
         self._filters: dict[int, bytes] = {}
@@ -107,7 +104,8 @@ class _Compiled:
         call, so they are constants even without `freeze`, for as long as they are the same.
         """
         if self._parameters is None:
-            self._parameters = [at for at, x in enumerate(args) if _is_plain_parameter(x)]
+            plain = (at for at, x in enumerate(args) if _is_plain_parameter(x))
+            self._parameters = [at for at in plain if not (self._trains and args[at].requires_grad)]
         found = {at: args[at] for at in self._parameters}
         has_room = len(self._runs) < MAX_FROZEN
         held = freezing.contents(found, renew=has_room) if self._freeze else {}

@@ -35,13 +35,13 @@ class Translated:
     outputs: tuple[ResultLeaf, ...]
 
 
-def _is_view(node: Any) -> bool:
+def is_view(node: Any) -> bool:
     if node.target is operator.getitem:
-        return _is_view(node.args[0])
+        return is_view(node.args[0])
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
 
 
-def _memory_order(traced: Any) -> list[int]:
+def memory_order(traced: Any) -> list[int]:
     """The axes of a tensor, from the outermost in memory."""
     strides = [n if isinstance(n, int) else n.node.hint for n in traced.stride()]
     axes = list(range(traced.ndim))
@@ -64,18 +64,18 @@ class Captured:
         copies = {node: ending.placeholder(node.name) for node in self._inputs}
         wanted = set(graph.output_node().all_input_nodes)
         for node in reversed(graph.nodes):
-            if node in wanted and _is_view(node):
+            if node in wanted and is_view(node):
                 wanted.update(node.all_input_nodes)
         computed = [node for node in graph.nodes if node in wanted and node not in copies]
-        for node in (node for node in computed if not _is_view(node)):
+        for node in (node for node in computed if not is_view(node)):
             traced = node.meta.get("val")
-            self._bases[node] = _memory_order(traced) if isinstance(traced, torch.Tensor) else []
+            self._bases[node] = memory_order(traced) if isinstance(traced, torch.Tensor) else []
             copies[node] = ending.placeholder(f"computed_{node.name}")
         for node, order in self._bases.items():
             if order != sorted(order):
                 inverse = [order.index(axis) for axis in range(len(order))]
                 copies[node] = ending.call_function(torch.permute, (copies[node], inverse))
-        for node in (*filter(_is_view, computed), graph.output_node()):
+        for node in (*filter(is_view, computed), graph.output_node()):
             copies[node] = ending.node_copy(node, copies.__getitem__)
         self.views: Callable[..., Any] = torch.fx.GraphModule(torch.nn.Module(), ending).forward
 

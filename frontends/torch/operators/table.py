@@ -13,6 +13,7 @@ from saturant.frontends.torch.operators import (
     creation,
     elementwise,
     fbgemm,
+    gradients,
     indexing,
     networks,
     ordering,
@@ -28,6 +29,7 @@ from saturant.frontends.torch.operators import (
 _ATEN = (
     creation,
     elementwise,
+    gradients,
     indexing,
     networks,
     ordering,
@@ -43,9 +45,10 @@ _ATEN = (
 CONVERTERS: dict[str, dict[str, Converter]] = {
     "aten": {name: f for module in _ATEN for name, f in module.CONVERTERS.items()},
     "fbgemm": fbgemm.CONVERTERS,
+    "prims": gradients.PRIMS,
     TWINS: fbgemm.CONVERTERS,
     recurrent_twins.NAMESPACE: recurrent.CONVERTERS,
-    "saturant": sparse.CONVERTERS,
+    "saturant": sparse.CONVERTERS | gradients.OWN,
 }
 
 

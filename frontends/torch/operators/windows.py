@@ -37,7 +37,7 @@ def _per_axis(x: Tensor, values: Size | Sequence[Size]) -> list[int]:
     return list(map(static, listed * (x.rank - 2) if len(listed) == 1 else listed))
 
 
-def _sweeps(x: Tensor, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[Sweep]:
+def sweeps_of(x: Tensor, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[Sweep]:
     pads = _per_axis(x, 0 if isinstance(padding, str) else padding)
     steps = (_per_axis(x, values) for values in (sizes, strides or sizes, dilations))
     sweeps = list(map(Sweep, *steps, pads, pads))
@@ -50,7 +50,7 @@ def _convolution(
     call: AtenCall, x: Tensor, weights: Tensor, bias: Tensor | None, *rest: Any
 ) -> Tensor:
     strides, padding, dilations, is_transposed, extras, groups = rest
-    sweeps = _sweeps(x, weights.shape[2:], strides, padding, dilations)
+    sweeps = sweeps_of(x, weights.shape[2:], strides, padding, dilations)
     if is_transposed:
         pairs = zip(sweeps, _per_axis(x, extras), strict=True)
         sweeps = [replace(sweep, after=sweep.after - extra) for sweep, extra in pairs]
@@ -73,17 +73,17 @@ def _rounded(x: Tensor, sweeps: list[Sweep], is_ceiling: bool) -> list[Sweep]:
 
 
 def _max_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
-    return windows.pool(MaxPool, x, _rounded(x, _sweeps(x, *args[:-1]), args[-1]))
+    return windows.pool(MaxPool, x, _rounded(x, sweeps_of(x, *args[:-1]), args[-1]))
 
 
 def _indexed_max_pool(call: AtenCall, x: Tensor, *args: Any) -> list[Tensor]:
-    peaks, sweeps = _max_pool(call, x, *args), _rounded(x, _sweeps(x, *args[:-1]), args[-1])
+    peaks, sweeps = _max_pool(call, x, *args), _rounded(x, sweeps_of(x, *args[:-1]), args[-1])
     return [peaks, windows.max_places(x, peaks, sweeps)] if call.uses(1) else [peaks]
 
 
-def _average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
+def average_pool(call: AtenCall, x: Tensor, *args: Any) -> Tensor:
     sizes, strides, padding, is_ceiling, counts_padding, *divisor = args
-    counted = _sweeps(x, sizes, strides, padding, 1)
+    counted = sweeps_of(x, sizes, strides, padding, 1)
     sweeps = _rounded(x, counted, is_ceiling)
     if not any(divisor):
         return windows.average(x, sweeps, counted if counts_padding else None)
@@ -127,7 +127,7 @@ def _of_rank(rank: int) -> dict[str, Converter]:
     converters: dict[str, Converter] = {
         "conv{}d": _conv,
         "conv_transpose{}d": _conv_transpose,
-        "avg_pool{}d": _average_pool,
+        "avg_pool{}d": average_pool,
         "max_pool{}d": _max_pool,
         "max_pool{}d_with_indices": _indexed_max_pool,
         "adaptive_avg_pool{}d": partial(_adaptive, "Add"),

@@ -1,0 +1,1 @@
+"""What `torch.compile` needs for a call with gradients, besides converters for its operators."""
