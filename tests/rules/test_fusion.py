@@ -144,6 +144,28 @@ def test_the_kernel_e_graph_grows_linearly(layer):
     assert nodes(16) < 2.5 * nodes(8)
 
 
+def matches_of(rule, function, *arguments):
+    uses = plan_of(function, *arguments, extractor="greedy").search.rules
+    return sum(use.matches for use in uses if use.name == rule)
+
+
+@pytest.mark.parametrize(("terms", "sums"), [(2, 0), (4, 2)])
+def test_a_running_sum_of_products_may_be_stored(terms, sums):
+    def function(x, *weights):
+        first, *rest = (np.tanh(x @ w) for w in weights)
+        return sum(rest, first)
+
+    assert matches_of("offer-running-sum", function, X, *[W] * terms) == sums
+
+
+@pytest.mark.parametrize(("views", "offers"), [(1, 0), (12, 1)])
+def test_a_value_with_many_views_is_offered_once(views, offers):
+    def function(x):
+        return [np.cumsum(x, 1)[:, at] for at in range(views)]
+
+    assert matches_of("offer-viewed-twice", function, X) == offers
+
+
 @pytest.mark.parametrize("name", ["fuse-elementwise", "fuse-reduction", "inline-within-reach"])
 def test_a_renamed_copy_of_a_fusion_rule_restores_the_plan(name, tmp_path):
     rule = next(rule for rule in builtin_rules().rules if rule.name == name)
