@@ -1,8 +1,13 @@
-"""Measures what symbolic shapes, wide vectors, rank and depth cost, and prints Markdown tables."""
+"""Measures how long compiles take, and prints Markdown tables.
+
+By default it times first compiles, each in a fresh process and with saturant's imports. `--study`
+measures what symbolic shapes, wide vectors, rank or depth cost instead.
+"""
 
 from __future__ import annotations
 
 import argparse
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,6 +17,7 @@ import numpy as np
 import saturant as st
 from benchmarks.compiles import compile_seconds, fresh, generate, seconds
 from benchmarks.report import processor, table
+from benchmarks.waiting import ROWS, Checkout, Figure
 from benchmarks.workloads import minilm
 from benchmarks.workloads.models import MODELS
 from saturant.graph.dtypes import Array
@@ -29,6 +35,34 @@ def _symbolic(name: str) -> tuple[Path, Feeds]:
     if name == "minilm":
         return minilm.download(), minilm.sentences(1, 128)
     return MODELS[name].file(dynamic=True), MODELS[name].feeds()
+
+
+def _measured(checkout: Checkout, names: Sequence[str], rows: Sequence[str]) -> Iterator[Figure]:
+    if "function" in rows:
+        yield from checkout.functions()
+    for name in names if {*rows} - {"function"} else ():
+        if name == "minilm":
+            yield from checkout.model(name, minilm.download(), minilm.sentences(1, 128), rows)
+        elif {*rows} - {"function", "edit"}:
+            yield from checkout.model(name, MODELS[name].file(), MODELS[name].feeds(), rows)
+
+
+def waits(names: Sequence[str], rows: Sequence[str], other: Path | None, repeats: int) -> Rows:
+    """The least of some fresh processes, timed from before `import saturant`. NumPy is loaded."""
+    yield "compile", "goal", "this checkout", *([str(other), "ratio"] if other else [])
+    roots = [Path(__file__).parent.parent, *([other] if other else [])]
+    found: dict[str, list[Figure]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        checkouts = [Checkout(root, Path(folder)) for root in roots]
+        for _ in range(repeats):
+            for figures in zip(*(_measured(x, names, rows) for x in checkouts), strict=True):
+                earlier = found.get(figures[0].row, figures)
+                found[figures[0].row] = list(map(min, figures, earlier))
+    for row, (ours, *others) in found.items():
+        digits = 2 if ours.unit == "s" else 0
+        values = ours.goal, ours.value, *(x.value for x in others)
+        ratios = (f"{ours.value / x.value:.2f}" for x in others)
+        yield row, *(f"{value:.{digits}f} {ours.unit}" for value in values), *ratios
 
 
 def shapes(names: Sequence[str]) -> Rows:
@@ -107,13 +141,18 @@ STUDIES: Mapping[str, Callable[[Sequence[str]], Rows]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compile_time", description=__doc__)
-    parser.add_argument("--study", action="append", choices=STUDIES, help="by default all")
     parser.add_argument("--model", action="append", choices=NAMES, help="by default all")
+    parser.add_argument("--row", action="append", choices=ROWS, help="by default all")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="also time that source")
+    parser.add_argument("--repeats", type=int, default=REPEATS, help="processes for each figure")
+    parser.add_argument("--study", action="append", choices=STUDIES, default=[])
     arguments = parser.parse_args()
+    names, rows = arguments.model or NAMES, arguments.row or ROWS
+    tables = [(STUDIES[x].__doc__, STUDIES[x](names)) for x in arguments.study]
+    usual = waits.__doc__, waits(names, rows, arguments.beside, arguments.repeats)
     print(processor())
-    for name in arguments.study or STUDIES:
-        header, *rows = STUDIES[name](arguments.model or NAMES)
-        print(f"\n{STUDIES[name].__doc__}\n\n{table(header, rows)}", flush=True)
+    for caption, (header, *body) in tables or [usual]:
+        print(f"\n{caption}\n\n{table(header, body)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ from saturant.runtime.calling import TensorInfo
 from saturant.runtime.program import CompiledProgram, Origin
 from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.seeds import Seeds
+from saturant.system.entry_points import RULE_PACKS, entry_points
 from saturant.system.forks import collector_paused
 from saturant.system.json_files import is_json
 from saturant.system.progress import Progress, if_long, on_terminal, timed
@@ -354,9 +355,7 @@ def _program(loaded: Loaded, executable: Executable, report: PlanReport) -> Comp
 
 def outside_rules(options: Options) -> dict[str, str]:
     """They are read once, for both the cache's key and the rule book."""
-    from importlib.metadata import entry_points
-
-    if not options.rule_paths and not entry_points(group="saturant.rules"):
+    if not options.rule_paths and not entry_points(RULE_PACKS):
         return {}
     from saturant.engine.language.rulebook import outside_texts
 

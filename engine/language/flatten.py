@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
@@ -51,6 +52,10 @@ _ADVICE = {
     "and": "is not needed: list the conditions. The elementwise function is And",
     "or": "is no condition: write a rule for each case. The elementwise function is Or",
 }
+
+
+#: Rules share their equal variables, which makes the stored ones quicker to read.
+_variable = lru_cache(1 << 12)(Variable)
 
 
 @dataclass
@@ -242,7 +247,7 @@ class Flattener:
 
     def _fresh(self, sort: Sort, name: str = "") -> Variable:
         self._count += 1
-        return Variable(self._count, sort, name)
+        return _variable(self._count, sort, name)
 
     def _find(self, term: Term) -> Term:
         while term in self._same:

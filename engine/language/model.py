@@ -43,6 +43,8 @@ class Sort(enum.Enum):
     Text = "a string"
     Parts = "the parts of a list, as a rule matched them"
 
+    __hash__ = object.__hash__  # An enum's own is written in Python.
+
     @cached_property
     def is_class(self) -> bool:
         """Whether its terms are e-classes. Terms of the other sorts are plain values."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,12 +17,12 @@ from saturant.engine.language.lists.phases import phases_of
 from saturant.engine.language.lists.unrolling import unrolled
 from saturant.engine.language.model import PROMISES, Declaration, Macro, Rule, RuleAtom, Sort
 from saturant.engine.language.plain import CHAINS, plain_rules
-from saturant.engine.language.scope import BASE_SCOPE, FOLDER
+from saturant.engine.language.scope import BASE_SCOPE, FOLDER, Scope
+from saturant.engine.language.stored import remembered
 from saturant.engine.language.syntax import Command, read_commands, read_file
 from saturant.graph.errors import OptionError, RuleError, suggest
 from saturant.graph.records import dataclass
-
-ENTRY_POINTS = "saturant.rules"
+from saturant.system.entry_points import RULE_PACKS, entry_points
 
 PLACEMENT = "placement"
 #: The families that have an e-graph of their own, and are no part of a book.
@@ -272,7 +271,11 @@ def _add(rule: Rule, rules: dict[str, Rule]) -> None:
     if name in (*FAMILIES, *REQUIRED):
         raise rule.span.error(f"{name!r} is the name of a family")
     rule = rule if name == rule.name else replace(rule, name=name)
-    rules |= {made.name: made for made in (phases_of(rule) if rule.each else [rule])}
+    rules |= {made.name: made for made in _as_run(rule)}
+
+
+def _as_run(rule: Rule) -> Iterable[Rule]:
+    return phases_of(rule) if rule.each else [rule]
 
 
 def _facts(atoms: Iterable[RuleAtom]) -> set[Declaration]:
@@ -336,13 +339,19 @@ def _texts(paths: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
 @cache
 def builtin_rules() -> RuleBook:
     """Every rule in `rules/` that is about tensors or kernels."""
+    written, scope, formats = remembered(_read_builtin)
+    return RuleBook(tuple(x for rule in written for x in _as_run(rule)), scope, formats=formats)
+
+
+def _read_builtin() -> tuple[list[Rule], Scope, Mapping[str, DeclaredFormat]]:
     files = [file for file in rule_files([FOLDER]) if file.parent.name not in APART]
-    return RuleBook((), BASE_SCOPE).extended(_texts(files), builtin=True)
+    book = RuleBook((), BASE_SCOPE).extended(_texts(files), builtin=True)
+    return book.written, book.scope, book.formats
 
 
 def _pack_paths() -> Iterator[str | os.PathLike[str]]:
     """What installed packages offer: an entry point is a package of rule files, or a path."""
-    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda e: e.name):
+    for entry in entry_points(RULE_PACKS):
         try:
             pack = entry.load()
             yield from getattr(pack, "__path__", None) or [Path(pack)]

@@ -11,6 +11,7 @@ import saturant as st
 from saturant.engine.language import rulebook
 from saturant.engine.language.reference import reference_page
 from saturant.engine.language.rulebook import all_rules, builtin_rules
+from saturant.system.entry_points import RULE_PACKS
 from tests.engine.planning import book_with, count, normal, plan_of, softmax, use_of
 
 FROM_THE_CONTRACT = """\
@@ -279,10 +280,10 @@ def test_a_rule_pack_is_found_by_its_entry_point(tmp_path, monkeypatch):
     (tmp_path / "my_pack" / "rules.egg").write_text(FROM_THE_CONTRACT)
     (tmp_path / "my_pack-1.dist-info").mkdir()
     (tmp_path / "my_pack-1.dist-info" / "METADATA").write_text("Name: my_pack\nVersion: 1\n")
-    entries = f"[{rulebook.ENTRY_POINTS}]\nmine = my_pack\n"
+    entries = f"[{RULE_PACKS}]\nmine = my_pack\n"
     (tmp_path / "my_pack-1.dist-info" / "entry_points.txt").write_text(entries)
     monkeypatch.syspath_prepend(tmp_path)
-    assert importlib.metadata.entry_points(group=rulebook.ENTRY_POINTS)
+    assert importlib.metadata.entry_points(group=RULE_PACKS)
     assert [rule.name for rule in mine(load_rules())] == ["sub-neg", "factor-matmul"]
 
 
