@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 from saturant.graph.errors import OptionError, suggest
 from saturant.graph.records import dataclass
 from saturant.graph.target import EXTENDED_TARGETS, TARGETS, Target
-from saturant.system import forks
+from saturant.system import forks, parallel
 
 forks.wait_for(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 
@@ -129,9 +129,7 @@ def resolve_target(name: str) -> Target:
 
 def default_threads() -> int:
     """The cores that this process may use, within its affinity and its cgroups' quotas."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([cores, *cgroup_quotas()])
+    return min([parallel.cores(), *cgroup_quotas()])
 
 
 def _read(path: Path) -> str:

@@ -58,7 +58,7 @@ class Cache:
         notice: Callable[[list[str]], None],
     ) -> Graph:
         """The graph of a file. If these bytes were read before, it lacks its constants."""
-        digest = digests.of_file(path)
+        digest = _file_digest(path)
         key = codec.digest(self._version, digest, sorted(pinned.items()), formats.rules)
         if outline := self._store.read("outline", key, lambda reader: reader.record):
             known: Graph = outline[0]
@@ -73,7 +73,7 @@ class Cache:
         )
         notice(list(data))
         # The files may have changed while they were read.
-        if digest and digest == digests.of_file(path) and data == _data_digests(path, list(data)):
+        if digest and digest == _file_digest(path) and data == _data_digests(path, list(data)):
             self._write("outline", key, (replace(graph, constants={}), self._digest(graph), data))
         return graph
 
@@ -155,7 +155,11 @@ class Cache:
             self._store.write(kind, key, record, sections)
 
 
+def _file_digest(path: Path) -> str | None:
+    return digests.of_file(path, digests.FAST)
+
+
 def _data_digests(model: Path, names: Sequence[str]) -> dict[str, str | None]:
     """The digest of each file of external data. One outside the model's folder is not read."""
     paths = {name: data_path(model, name) for name in names}
-    return {name: digests.of_file(path) if path else None for name, path in paths.items()}
+    return {name: _file_digest(path) if path else None for name, path in paths.items()}

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 from saturant.graph.errors import OptionError
 from saturant.runtime.formats import container
 from saturant.runtime.formats.container import ContainerReader, Unreadable
+from saturant.runtime.formats.digests import FAST
 
 T = TypeVar("T")
 Kind = Literal["program", "object", "outline", "timing", "verdict"]
@@ -71,7 +72,7 @@ class CacheStore:
         with suppress(OSError, Unreadable), open(self.folder / name, "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
             if stat.S_ISREG(status.st_mode) and _is_private(status) and self._is_usable():
-                value = parse(ContainerReader(file, name))
+                value = parse(ContainerReader(file, name, FAST))
                 with suppress(OSError):
                     os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
                 return value
@@ -84,7 +85,7 @@ class CacheStore:
         name = f"{key}.{kind}"
         if sum(map(len, sections)) > self.capacity or not self._create():
             return
-        pieces = container.pieces(name, record, sections)
+        pieces = container.pieces(name, record, sections, FAST)
         if sum(map(len, pieces)) > self.capacity:
             return
         partial = self.folder / f"{key}.{os.urandom(8).hex()}.partial"

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 from saturant.graph.schedule import align
 from saturant.runtime.formats import codec, digests
+from saturant.runtime.formats.digests import PORTABLE, Hash
 from saturant.system.json_files import first_bytes
 
 FORMAT = 2
@@ -33,9 +34,11 @@ class Unreadable(Exception):
     """A file is damaged, or is not in this format. The message says which."""
 
 
-def pieces(name: str, record: object, sections: Sequence[memoryview] = ()) -> list[memoryview]:
-    """The bytes of a file, in order. Its reader must ask for it by `name`."""
-    listed = [[len(section), digests.of_bytes(section)] for section in sections]
+def pieces(
+    name: str, record: object, sections: Sequence[memoryview] = (), hash: Hash = PORTABLE
+) -> list[memoryview]:
+    """The bytes of a file, in order. Its reader must ask for it by `name`, with the same `hash`."""
+    listed = [[len(section), digests.of_bytes(section, hash)] for section in sections]
     contents = {"name": name, "sections": listed, "record": codec.document(record)}
     header = json.dumps(contents, separators=(",", ":")).encode()
     header = header.ljust(align(_PREFIX.size + len(header)) - _PREFIX.size)
@@ -51,8 +54,8 @@ def is_container(path: str | os.PathLike[str]) -> bool:
 class ContainerReader:
     """The checked record of an open file, and the way to its sections."""
 
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, size = file, file.seek(0, os.SEEK_END)
+    def __init__(self, file: BinaryIO, name: str, hash: Hash = PORTABLE) -> None:
+        self._file, self._hash, size = file, hash, file.seek(0, os.SEEK_END)
         file.seek(0)
         prefix = file.read(_PREFIX.size)
         _require(len(prefix) == _PREFIX.size and prefix.startswith(_MAGIC), "is not saturant's")
@@ -80,9 +83,9 @@ class ContainerReader:
             assert memory is not None
             self._file.seek(start)
             self._file.readinto(memory)
-            found = digests.of_bytes(memory)
+            found = digests.of_bytes(memory, self._hash)
         else:
-            found = digests.of_range(self._file.fileno(), start, size, memory)
+            found = digests.of_range(self._file.fileno(), start, size, memory, self._hash)
         _require(found == self._digests[section], "is damaged")
 
     def map(self, section: int) -> memoryview:
