@@ -8,6 +8,7 @@ egglog nor LLVM, and a plan can be made for a processor that is not this one.
 
 from __future__ import annotations
 
+import gc
 import os
 import warnings
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from saturant.backends import Executable, on_gpu, require_runnable
 from saturant.driver.blame import blaming
@@ -26,7 +27,15 @@ from saturant.driver.kv_cache import in_f16, with_aliases
 from saturant.driver.objectives import files_of, require_functions
 from saturant.driver.options import CHOICES, REFERENCE, RULED_PRECISIONS, Options
 from saturant.driver.sizing import choose_sizes
-from saturant.driver.sources import Arguments, Model, Source, load_source, read_file
+from saturant.driver.sources import (
+    Arguments,
+    Model,
+    Source,
+    is_gguf,
+    is_onnx,
+    load_source,
+    read_file,
+)
 from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
 from saturant.driver.variants import ModelVariants
 from saturant.frontends.common.external_data import data_path
@@ -40,6 +49,7 @@ from saturant.runtime.seeds import Seeds
 from saturant.system.entry_points import RULE_PACKS, entry_points
 from saturant.system.forks import collector_paused
 from saturant.system.json_files import is_json
+from saturant.system.parallel import limited
 from saturant.system.progress import Progress, if_long, on_terminal, timed
 
 if TYPE_CHECKING:
@@ -48,6 +58,9 @@ if TYPE_CHECKING:
     from saturant.graph.formats.format import Runner
     from saturant.graph.graph import Graph
     from saturant.graph.plan import KernelPlan
+
+#: The bytes of weights from which freeing them early repays a pass of the garbage collector.
+_WORTH_COLLECTING = 64 << 20
 
 
 def load(
@@ -150,7 +163,10 @@ def saturate(loaded: Loaded) -> Explored:
         book = rule_book(loaded)
     if options.precision not in RULED_PRECISIONS:
         with timed("quantise", seconds, progress):
-            loaded = replace(loaded, model=_quantised(loaded, options.precision, loaded.rules))
+            wide, model = loaded.model.graph, _quantised(loaded, options.precision, loaded.rules)
+            loaded = replace(loaded, model=model)
+            if loaded.is_disposable:
+                _release_weights(wide)
     with timed("saturate", seconds, progress), blaming(loaded, saturate):
         require_functions(options.objective)
         loaded = placed(loaded)
@@ -213,7 +229,10 @@ def generate(scheduled: Scheduled) -> CompiledProgram:
     def count(done: int, total: int) -> None:
         loaded.progress(f"generate: {done} of {total} kernels")
 
-    with timed("generate", seconds, loaded.progress), blaming(loaded, _compiled):
+    def again(other: Loaded) -> object:
+        return _compiled(with_weights(replace(other, is_disposable=False)))
+
+    with timed("generate", seconds, loaded.progress), blaming(loaded, again):
         for _, body, inner in scheduled.bodies:
             body.link(generate(inner).executable)
         if loaded.target.gpu:
@@ -222,7 +241,9 @@ def generate(scheduled: Scheduled) -> CompiledProgram:
             from saturant.backends.cpu.executable import build
 
             recall = loaded.cache.object_code if loaded.cache else None
-            built = build(scheduled.plan, scheduled.lowered, loaded.threads, count, recall)
+            graphs = loaded.model.graph, scheduled.chosen.plan.graph, scheduled.plan.graph
+            release = partial(_release_weights, *graphs) if loaded.is_disposable else None
+            built = build(scheduled.plan, scheduled.lowered, loaded.threads, count, recall, release)
     return _program(loaded, built, replace(scheduled.report, seconds=seconds))
 
 
@@ -246,8 +267,13 @@ def interpret(loaded: Loaded) -> CompiledProgram:
     return _program(loaded, executable, describe_graph(graph, loaded.sizes, seconds))
 
 
-def build(loaded: Loaded) -> CompiledProgram:
-    """Run every later stage that the cache does not spare."""
+def build(loaded: Loaded, disposes: bool = False) -> CompiledProgram:
+    """Run every later stage that the cache does not spare.
+
+    A caller that `disposes` of `loaded` lets the weights that were read from a file be freed.
+    """
+    if disposes and (is_onnx(loaded.source) or is_gguf(loaded.source)):
+        loaded = replace(loaded, is_disposable=not loaded.saved)
     if loaded.options.target == REFERENCE:
         return interpret(loaded)
     require_runnable(loaded.options.target)
@@ -269,8 +295,8 @@ def compile_source(
     """The whole way."""
     if options.target != REFERENCE:
         require_runnable(options.target)  # Before the user waits for a large model to load.
-    with collector_paused(), if_long(progress):
-        return build(load(source, arguments, options, progress, cached=True))
+    with collector_paused(), if_long(progress), limited(options.threads):
+        return build(load(source, arguments, options, progress, cached=True), disposes=True)
 
 
 def _quantised(loaded: Loaded, precision: str, rules: Mapping[str, str]) -> Model:
@@ -306,6 +332,15 @@ def _compiled(loaded: Loaded) -> CompiledProgram:
     return generate(lower(_without_search(choose(loaded))))
 
 
+def _release_weights(*graphs: Graph) -> None:
+    """Make outlines of graphs, so that a weight is freed once nothing else needs it."""
+    is_large = sum(x.nbytes for x in graphs[0].constants.values()) >= _WORTH_COLLECTING
+    for graph in graphs:
+        cast("dict[str, Any]", graph.constants).clear()
+    if is_large:
+        gc.collect(0)  # The garbage of loading and of the search holds them too.
+
+
 def _without_search(chosen: Chosen) -> Chosen:
     """The e-graphs are large, and only the studies of a plan need them."""
     return replace(chosen, search=None)
@@ -313,14 +348,12 @@ def _without_search(chosen: Chosen) -> Chosen:
 
 def _cached(loaded: Loaded, cache: Cache) -> CompiledProgram:
     from saturant.backends.cpu.executable import CpuExecutable
-    from saturant.backends.cpu.runtime.native import entry_point
 
     def key(x: Loaded) -> str:
         return cache.program_key(x.model.graph, x.sizes, x.rules, x.options, x.threads)
 
     seconds = dict(loaded.seconds)
     with timed("look up", seconds, loaded.progress):
-        entry_point(cache.object_code)
         found = cache.find_program(key(loaded))
     if found:
         for limit in found[1].limits:

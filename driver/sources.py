@@ -163,8 +163,10 @@ def is_onnx(source: object) -> bool:
     return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
 
 
-def is_gguf(path: str | os.PathLike[str]) -> bool:
-    """Whether a path is that of a GGUF file, by its ending or else by its first bytes."""
+def is_gguf(path: object) -> bool:
+    """Whether a source is the path of a GGUF file, by its ending or else by its first bytes."""
+    if not isinstance(path, str | os.PathLike):
+        return False
     return os.fsdecode(path).lower().endswith(".gguf") or first_bytes(path, 4) == b"GGUF"
 
 

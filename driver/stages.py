@@ -54,6 +54,8 @@ class Loaded:
     cache: Cache | None = None
     saved: Saved | None = None
     """A saved plan, which takes the place of the search."""
+    is_disposable: bool = False
+    """Whether nothing reads its weights after `generate`, which then frees them as it packs."""
 
     @property
     def checks_rules(self) -> bool:

@@ -21,6 +21,8 @@ from saturant.graph.sizes.maps import flatten
 from saturant.lowering.ir import BitField, CodeRead, Slot
 
 _RUN, _GROUP, _BYTE = 32, 4, 8
+#: So many codes are packed at a time, so that the steps between stay in a cache.
+_CACHED_CODES = 1 << 19
 #: A number times this has it in each byte of a word.
 EACH_BYTE = 0x01010101
 
@@ -82,18 +84,27 @@ class CodeLayout(NamedTuple):
                 word = evaluate(_word(self.bits, plane.width, quad), {})
                 yield quad, word, quad * plane.width % _BYTE, plane
 
-    def pack(self, matrix: Array) -> Array:
-        """The bytes in memory. Padding holds the code 0."""
-        assert not int(matrix.max(initial=0)) >> self.bits, "a code has too many bits"
+    def pack_into(self, memory: Array, matrix: Array) -> None:
+        """Fill the bytes in memory. Padding holds the code 0."""
         panels, runs, bits, width = self._shape
-        padded = np.zeros((panels * width, runs * _RUN), np.uint8)
-        padded[: self.columns, : self.rows] = matrix.T
-        quads = padded.view(np.uint32).reshape(panels, width, runs, -1).transpose(0, 2, 3, 1)
-        words = np.zeros((panels, runs, bits, width), np.uint32)
-        for quad, word, shift, (place, count) in self._places():
-            mask = ((1 << count) - 1) * EACH_BYTE
-            words[:, :, word] |= (quads[:, :, quad] >> place & mask) << shift
-        return words.view(np.uint8)
+        words, places = memory.view(np.uint32).reshape(self._shape), list(self._places())
+        step = max(_CACHED_CODES // max(width * runs * _RUN, 1), 1)
+        for first in range(0, panels, step):
+            part, codes = words[first : first + step], matrix.T[first * width :][: step * width]
+            if codes.shape != (shape := (len(part) * width, runs * _RUN)):
+                codes = np.pad(codes, [(0, a - b) for a, b in zip(shape, codes.shape, strict=True)])
+            codes = np.ascontiguousarray(codes)
+            assert not int(codes.max(initial=0)) >> bits, "a code has too many bits"
+            quads = codes.view(np.uint32).reshape(len(part), width, runs, _RUN // _GROUP)
+            # With each quad of every run side by side, NumPy's loops are long.
+            quads = np.ascontiguousarray(quads.transpose(3, 0, 2, 1))
+            planes = np.zeros((bits, len(part), runs, width), np.uint32)
+            for quad, word, shift, (place, count) in places:
+                mask = ((1 << count) - 1) * EACH_BYTE
+                planes[word] |= (
+                    quads[quad] if count == bits else quads[quad] >> place & mask
+                ) << shift
+            part[...] = planes.transpose(1, 2, 0, 3)
 
     def unpack(self, data: Array) -> Array:
         """The matrix that was packed."""

@@ -10,11 +10,13 @@ that is decoded in registers has the panels of 32-bit sums, and `lowering.codes`
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
+from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
@@ -101,15 +103,22 @@ def element(type: TensorType, index: Shape, target: Target, slot: int) -> Read:
 
 def pack(array: Array, type: TensorType, target: Target) -> Array:
     """A contiguous array that holds `array`'s elements as a tensor of this type lies in memory."""
-    return np.asarray(arranged(array, type, target), order="C")
-
-
-def arranged(array: Array, type: TensorType, target: Target) -> Array:
-    """The elements that `pack` gives, in its order, as a view of `array` where that is possible."""
     if type.encoding is None:
-        return array
+        return np.asarray(array, order="C")
+    actual = TensorType(type.dtype, array.shape, type.encoding)
+    packed = np.empty(evaluate(storage_elements(actual, target), {}), array.dtype)
+    pack_into(packed, array, type, target)
+    return packed
+
+
+def pack_into(memory: Array, array: Array, type: TensorType, target: Target) -> None:
+    """`pack`, to a flat array of the right length."""
+    if type.encoding is None:
+        memory.reshape(array.shape)[...] = array
+        return
     if codes := code_layout(type, target):
-        return codes.pack(array)
+        codes.pack_into(memory, array)
+        return
     order = [position for group in type.encoding.groups for position in group]
     order += [position for position in range(array.ndim) if position not in order]
     actual, origin = TensorType(type.dtype, array.shape, type.encoding), (0,) * array.ndim
@@ -117,8 +126,19 @@ def arranged(array: Array, type: TensorType, target: Target) -> Array:
     _, stored = _stored(actual, origin, tile_of(type, target))
     if type.encoding.group > 1 and not target.gpu:
         source = source.swapaxes(1, 2)  # Its tiles are those of the transpose.
-    batches, down, across, height, width = evaluate_shape(stored, {})
-    padding = (0, 0), (0, down * height - source.shape[1]), (0, across * width - source.shape[2])
-    if any(after for _, after in padding):
-        source = np.pad(source, padding)
-    return source.reshape(batches, down, height, across, width).swapaxes(2, 3)
+    tiles = memory.reshape(evaluate_shape(stored, {})).swapaxes(2, 3)
+    for down, rows, height in _runs(source.shape[1], tiles.shape[2]) if memory.size else ():
+        for across, columns, width in _runs(source.shape[2], tiles.shape[4]):
+            part = tiles[:, down, :, across]
+            part[:, :, height:] = part[..., width:] = 0
+            part = part[:, :, :height, :, :width]
+            part[...] = source[:, rows, columns].reshape(part.shape)
+
+
+def _runs(extent: int, tile: int) -> Iterator[tuple[slice, slice, int]]:
+    """An axis's whole tiles and its last partial one, with their elements and how many each has."""
+    count, rest = divmod(extent, tile)
+    if count:
+        yield slice(count), slice(count * tile), tile
+    if rest:
+        yield slice(count, None), slice(count * tile, None), rest

@@ -68,6 +68,7 @@ def shared(work: Iterable[Callable[[], T]], spare: int = 0) -> Iterator[Iterator
     is a thread for each core, and `spare` more if some jobs wait for others.
     """
     jobs = [_Job(x) for x in work]
+    del work  # What a job holds is freed when it ends.
     waiting, threads = deque(jobs), min(cores(), _limit.get())
 
     def serve(is_over: Callable[[], bool], caught: type[BaseException]) -> None:

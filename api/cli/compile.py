@@ -27,7 +27,8 @@ def compile(
     """Save a program, with its machine code and weights, for `run` and `saturant.load`."""
     check_destinations(output, reads=(model, inputs))
     with progress_display(f"compiling {model.name}") as progress:
-        program = Program.of(build(load_model(model, inputs, options, progress, cached=True)))
+        loaded = load_model(model, inputs, options, progress, cached=True)
+        program = Program.of(build(loaded, disposes=True))
     check_destinations(output)
     program.save(output)
     kernels = counted(program.plan.summary.kernels, "kernel")

@@ -57,7 +57,7 @@ def _compiled(model: Path, inputs: Path | None, options: Options) -> tuple[Progr
         graph, arguments = loaded.model.graph, loaded.arguments
         feeds = arguments[1] if arguments else sample_inputs(graph, loaded.sizes.values)
         Binder(graph).bind(with_seed(graph, loaded.model.convention.flatten((), feeds)))
-        return Program.of(build(loaded)), feeds
+        return Program.of(build(loaded, disposes=True)), feeds
 
 
 def _loaded(model: Path, inputs: Path | None, options: Options) -> tuple[Program, Feeds]:

@@ -18,17 +18,21 @@ from saturant.backends.cpu.runtime.failures import fail
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
 from saturant.backends.cpu.runtime.layout import lay_out
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
+from saturant.backends.cpu.runtime.native import entry_point
 from saturant.backends.cpu.runtime.records import MAX_THREADS, Status
 from saturant.backends.cpu.runtime.stores import Full, Stores
 from saturant.backends.cpu.runtime.table import LinkedProgram
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
 from saturant.graph.dtypes import Array
-from saturant.graph.errors import AllocationError, OptionError
+from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.plan import KernelPlan
 from saturant.graph.schedule import GUARD_BYTES, Schedule, align
 from saturant.graph.trace import Trace
+from saturant.system import parallel
+from saturant.system.forks import new_lock
+from saturant.system.pages import HUGE_PAGE
 
 if TYPE_CHECKING:
     from saturant.graph.target import Target
@@ -37,6 +41,8 @@ if TYPE_CHECKING:
 
 _NONE = frozenset[int]()
 _PAUSED, _SHORT = int(Status.paused), int(Status.short)
+#: Threads that write IR in turn, and not all at once, each have work for LLVM sooner.
+_EMITTING = new_lock()
 
 
 def routine_name(number: int) -> str:
@@ -226,18 +232,20 @@ def _places(schedule: Schedule) -> dict[int, slice]:
     return {constant.tensor: slice(at, at + constant.bytes) for constant, at in placed}
 
 
-def _hold(schedule: Schedule, constants: Iterable[tuple[int, Array]]) -> Block:
-    """One block with all the constants, and zeros between them."""
+def _new_constants(schedule: Schedule) -> tuple[Block, dict[int, Array]]:
+    """A block for all the constants, with zeros between them, and the bytes of each in it."""
     block = constant_block(sum(align(constant.bytes) for constant in schedule.constants))
     places = _places(schedule)
-    try:
-        for tensor, data in constants:
-            at = places[tensor]
-            assert data.nbytes == at.stop - at.start, f"t{tensor} packs to {data.nbytes} bytes"
-            block.bytes[at].view(data.dtype).reshape(data.shape)[...] = data
-            block.bytes[at.stop : align(at.stop)] = 0
-    except MemoryError as error:
-        raise AllocationError(f"cannot evaluate the constants: {error}") from None
+    for at in places.values() if block.size < HUGE_PAGE else ():  # Mapped pages start as zeros.
+        block.bytes[at.stop : align(at.stop)] = 0
+    return block, {tensor: block.bytes[at] for tensor, at in places.items()}
+
+
+def _hold(schedule: Schedule, constants: Iterable[tuple[int, Array]]) -> Block:
+    block, places = _new_constants(schedule)
+    for tensor, data in constants:
+        assert data.nbytes == places[tensor].size, f"t{tensor} packs to {data.nbytes} bytes"
+        places[tensor].view(data.dtype).reshape(data.shape)[...] = data
     return block
 
 
@@ -245,9 +253,11 @@ def compile_routine(routine: Routine, target: Target, name: str) -> bytes:
     """Object code that defines the symbol `name`."""
     from saturant.backends.cpu.kernels import emit_routine
 
-    module = jit.new_module(target, name)
-    emit_routine(module, routine, target, name)
-    return jit.compile_module(module, target)
+    with _EMITTING:
+        module = jit.new_module(target, name)
+        emit_routine(module, routine, target, name)
+        text = str(module)
+    return jit.compile_module(text, target)
 
 
 def build(
@@ -256,33 +266,36 @@ def build(
     threads: int,
     progress: Callable[[int, int], None] | None = None,
     recall: jit.Recall | None = None,
+    release: Callable[[], None] | None = None,
 ) -> CpuExecutable:
-    """Compile the routines and evaluate the constants. `progress` gets routines done and in all."""
+    """Compile the routines and evaluate the constants. `progress` gets routines done and in all.
+
+    `release` is called once the plan's own hold on its weights is no longer needed.
+    """
     # Running a program needs no stage of the compiler, so only building one imports them.
-    from concurrent.futures import ThreadPoolExecutor
+    from saturant.lowering.constants import packing_jobs
 
-    from saturant.lowering.constants import arranged_constants
-
-    target, schedule = plan.target, lowered.schedule
+    target, schedule, count = plan.target, lowered.schedule, len(lowered.routines)
     if not host.can_run(target):
         raise OptionError(
             f"this machine cannot run code for target {target.label!r}; "
             f"use 'cpu', which here is {host.host_target().name!r}"
         )
+    constants, places = _new_constants(schedule)
+    compiles = (partial(_object_code, target, recall, *x) for x in enumerate(lowered.routines))
+    native: Callable[[], Any] = partial(entry_point, recall)
     objects, names = [], []
-    # NumPy and LLVM release the GIL, so one thread packs, one runs LLVM and one writes its IR.
-    pool = ThreadPoolExecutor(3)
-    try:
-        constants = pool.submit(_hold, schedule, arranged_constants(plan, schedule))
-        compile = partial(_object_code, target, recall)
-        for number, code in pool.map(compile, itertools.count(), lowered.routines):
+    # Packing needs the GIL least, so it goes last, and fills the cores as LLVM leaves them.
+    with parallel.shared([*compiles, native, *packing_jobs(plan, places)], spare=1) as results:
+        if release:
+            release()
+        for number, code in itertools.islice(results, count):
             objects.append(code)
             names.append(routine_name(number))
             if progress:
-                progress(len(objects), len(lowered.routines))
-        return CpuExecutable(plan.graph, schedule, objects, constants.result(), threads, names)
-    finally:
-        pool.shutdown(cancel_futures=True)
+                progress(len(objects), count)
+        list(results)
+    return CpuExecutable(plan.graph, schedule, objects, constants, threads, names)
 
 
 def _object_code(

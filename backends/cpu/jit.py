@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from saturant.backends.cpu import host
 from saturant.graph.target import Target
-
-_T = TypeVar("_T")
+from saturant.system import forks
 
 Recall: TypeAlias = Callable[[object, Callable[[int], bytes]], tuple[int, bytes]]
 """Gives a number that stands for a subject, and its object code: as kept, or else made now.
@@ -28,8 +30,7 @@ def processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
-@cache
-def _machine(target_name: str, extensions: tuple[str, ...] = ()) -> Any:
+def _new_machine(target_name: str, extensions: tuple[str, ...] = ()) -> Any:
     wanted = host.INSTRUCTION_SETS[target_name]
     if native := wanted.architecture == host.architecture():
         llvm.initialize_native_target()
@@ -48,9 +49,13 @@ def _machine(target_name: str, extensions: tuple[str, ...] = ()) -> Any:
     )
 
 
+_machine = cache(_new_machine)
+#: Machines that no thread is generating code with, by the arguments that made them.
+_idle: defaultdict[tuple[str, tuple[str, ...]], list[Any]] = defaultdict(list)
+
+
 @cache
 def _triple_and_layout(target_name: str) -> tuple[str, str]:
-    """Asking takes LLVM's one lock, which another thread may hold for a whole module."""
     machine = _machine(target_name)
     return machine.triple, str(machine.target_data)
 
@@ -62,23 +67,49 @@ def new_module(target: Target, name: str) -> ir.Module:
     return module
 
 
-def _generate(module: ir.Module, emit: Callable[[Any], _T]) -> _T:
+@contextmanager
+def _parsed(module: ir.Module | str) -> Iterator[Any]:
     # A context keeps every type and constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
         parsed.verify()
-        return emit(parsed)
+        yield parsed
 
 
-def compile_module(module: ir.Module, target: Target) -> bytes:
+def compile_module(module: ir.Module | str, target: Target) -> bytes:
     """Object code, by code generation alone: no pass improves the IR, or even inlines it."""
-    machine = _machine(target.name, host.extension_features(target))
-    return bytes(_generate(module, machine.emit_object))
+    kind = target.name, host.extension_features(target)
+    try:
+        machine = _idle[kind].pop()
+    except IndexError:
+        machine = _new_machine(*kind)
+    with _parsed(module) as parsed:
+        code = _emit_object(machine, parsed)
+    _idle[kind].append(machine)
+    return code
+
+
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """llvmlite's `emit_object` without its lock, which would let only one core compile.
+
+    LLVM needs none between threads that share no context and no machine.
+    """
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        with forks.postponed():
+            buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def assembly(module: ir.Module, target: Target) -> str:
     """What `compile_module` gives, as text."""
-    machine = _machine(target.name, host.extension_features(target))
-    return str(_generate(module, machine.emit_assembly))
+    with _parsed(module) as parsed:
+        return str(_machine(target.name, host.extension_features(target)).emit_assembly(parsed))
 
 
 class Library:

@@ -20,6 +20,7 @@ from saturant.system import version
 
 if TYPE_CHECKING:
     from saturant.backends.cpu.executable import CpuExecutable
+    from saturant.runtime.formats.container import ContainerReader
     from saturant.runtime.reports.report import PlanReport
 
 #: The options that enter a key in another form.
@@ -89,9 +90,14 @@ class Cache:
         return codec.digest(self._version, self._digest(graph), sizes, rules, settings, machine)
 
     def find_program(self, key: str) -> tuple[CpuExecutable, PlanReport] | None:
+        from saturant.backends.cpu.runtime.native import entry_point
         from saturant.runtime.formats import images
 
-        return self._store.read("program", key, images.restore)
+        def restore(reader: ContainerReader) -> tuple[CpuExecutable, PlanReport]:
+            entry_point(self.object_code)
+            return images.restore(reader)
+
+        return self._store.read("program", key, restore)
 
     def keep_program(self, key: str, executable: CpuExecutable, report: PlanReport) -> None:
         from saturant.runtime.formats import images

@@ -7,14 +7,17 @@ load. So the file is walked field by field, and protobuf gets only the rest.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import BinaryIO, TypeAlias
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from saturant.graph.dtypes import Array
+from saturant.system.pages import Arena
+
+_Take: TypeAlias = Callable[[BinaryIO, int], bytes]
 
 #: The fields that lead from a model to an initialiser's bytes.
 _PATH = (
@@ -29,7 +32,7 @@ _KEY = "saturant.weight"
 
 def without_weights(file: BinaryIO, weights: list[Array]) -> bytes:
     """A model's bytes, less those of its large initialisers, which are added to `weights`."""
-    return _message(file, os.fstat(file.fileno()).st_size, _PATH, weights)
+    return _message(file, os.fstat(file.fileno()).st_size, _PATH, partial(_take, Arena(), weights))
 
 
 def bytes_of(tensor: onnx.TensorProto, weights: Sequence[Array]) -> Array | None:
@@ -40,7 +43,7 @@ def bytes_of(tensor: onnx.TensorProto, weights: Sequence[Array]) -> Array | None
     return None
 
 
-def _message(file: BinaryIO, end: int, path: Sequence[int], weights: list[Array]) -> bytes:
+def _message(file: BinaryIO, end: int, path: Sequence[int], take: _Take) -> bytes:
     parts, unread = [], file.tell()
     while (start := file.tell()) < end:
         number, kind = divmod(tag := _read_varint(file), 8)
@@ -52,19 +55,19 @@ def _message(file: BinaryIO, end: int, path: Sequence[int], weights: list[Array]
             parts.append(file.read(start - unread))
             file.seek(body)
             if path[1:]:
-                inner = _message(file, body + size, path[1:], weights)
+                inner = _message(file, body + size, path[1:], take)
                 parts += _varint(tag), _varint(len(inner)), inner
             else:
-                parts.append(_take(file, size, weights))
+                parts.append(take(file, size))
             unread = body + size
         file.seek(body + size)
     file.seek(unread)
     return b"".join([*parts, file.read(end - unread)])
 
 
-def _take(file: BinaryIO, size: int, weights: list[Array]) -> bytes:
+def _take(arena: Arena, weights: list[Array], file: BinaryIO, size: int) -> bytes:
     """Read one tensor's bytes, and give the fields that stand for them."""
-    data = np.empty(size, np.uint8)
+    data = arena.take(size)
     if file.readinto(data.data) != size:  # type: ignore[attr-defined]
         raise DecodeError
     data.flags.writeable = False

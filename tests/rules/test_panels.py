@@ -57,7 +57,7 @@ def planned(function, *inputs, **options):
 def test_codes_take_their_bits_and_come_back(bits):
     codes = RANDOM.integers(1 << bits, size=(70, 21), dtype=np.uint8)
     layout = CodeLayout(70, 21, bits, 8)
-    packed = layout.pack(codes)
+    layout.pack_into(packed := np.empty(layout.bytes, np.uint8), codes)
     assert packed.nbytes == layout.bytes == 96 * 24 * bits // 8
     np.testing.assert_array_equal(layout.unpack(packed.reshape(-1)), codes)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections import deque
 from contextlib import suppress
 
@@ -12,11 +11,11 @@ from saturant.backends.binding import ArraySpec
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import AllocationError
 from saturant.graph.schedule import align
+from saturant.system.pages import HUGE_PAGE, huge_pages
 
 RECYCLED_BYTES = 1 << 17
 """From this size on, `malloc` tends to map fresh pages, whose faults cost more than the kernel."""
 
-_HUGE_PAGE = 1 << 21
 _LINE_PAIR = 128
 _SPARES = 2
 
@@ -25,9 +24,9 @@ class Block:
     """Uninitialised bytes that start on a cache line, and on a huge page if they can fill one."""
 
     def __init__(self, size: int, purpose: str) -> None:
-        alignment = _HUGE_PAGE if size >= _HUGE_PAGE else _LINE_PAIR
+        alignment = HUGE_PAGE if size >= HUGE_PAGE else _LINE_PAIR
         try:
-            whole = _reserve(size + alignment, huge=alignment == _HUGE_PAGE)
+            whole = _reserve(size + alignment, huge=alignment == HUGE_PAGE)
         except (MemoryError, OSError, OverflowError):
             raise AllocationError(f"cannot allocate {size:,} bytes for {purpose}") from None
         start = whole.ctypes.data
@@ -37,13 +36,7 @@ class Block:
 
 
 def _reserve(size: int, huge: bool) -> Array:
-    if not huge:
-        return np.empty(size, np.uint8)
-    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if (advice := getattr(mmap, "MADV_HUGEPAGE", None)) is not None:
-        with suppress(OSError):
-            mapping.madvise(advice)
-    return np.frombuffer(mapping, np.uint8)
+    return np.frombuffer(huge_pages(size), np.uint8) if huge else np.empty(size, np.uint8)
 
 
 class Recycler:

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 import saturant as st
 from saturant.backends.cpu import executable, jit
 from saturant.cli.app import execute
+from saturant.driver import pipeline
 from saturant.driver.cache.store import open_store
+from saturant.lowering import constants
 from saturant.system import version
 from tests.api import models
 from tests.api.models import normal
@@ -228,3 +231,25 @@ def test_run_gives_the_same_from_the_cache(tmp_path, capsys):
         outputs.append(capsys.readouterr().out)
     assert outputs[0] == outputs[1]
     assert len(entries("program")) == 1
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_files_weights_are_freed_as_they_are_packed(cache, path, monkeypatch):
+    alive, fill = [], constants._fill
+    weights = weakref.WeakValueDictionary()
+
+    def noted(graph, *others):
+        alive.append(len(weights.keys() - graph.constants.keys()))
+        fill(graph, *others)
+
+    def planned(plan, places):
+        weights.update(plan.graph.constants)
+        return jobs(plan, places)
+
+    jobs = constants.packing_jobs
+    for name, value in {"_fill": noted, "packing_jobs": planned, "_JOB_BYTES": 1}.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(pipeline, "_WORTH_COLLECTING", 0)
+    found = st.compile(path, threads=1, cache=cache)(X)
+    assert alive[0] > alive[-1] == 0
+    np.testing.assert_allclose(found, st.compile(path, target="reference")(X), atol=1e-4)

@@ -17,7 +17,7 @@ def compiles(monkeypatch):
     """The symbolic dimensions of each program that is built."""
     found, build = [], pipeline.build
     monkeypatch.setattr(
-        pipeline, "build", lambda x: found.append(x.model.graph.symbols) or build(x)
+        pipeline, "build", lambda x, **k: found.append(x.model.graph.symbols) or build(x, **k)
     )
     return found
 
