@@ -19,6 +19,8 @@ MOST_STRIPS, FEWEST_STRIPS = 24, 4
 RUN = 64
 #: Elements that a block of several phases covers, so that later ones find them in cache.
 CACHED_ELEMENTS = 1 << 12
+#: The part of the second cache that a chunk of a panel may fill.
+_CHUNK_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,10 @@ class Target:
     def panel(self, dtype: DType) -> int:
         """Columns of the register tile, and so of a packed right operand's panels."""
         return self.tile_vectors * self.lanes(dtype)
+
+    def chunk(self, dtype: DType) -> int:
+        """The most rows of a panel that are used at a time, so that they stay in cache."""
+        return self.caches[1] // (_CHUNK_SHARE * self.panel(dtype) * dtype.bytes)
 
     def worth_chaining(self, threads: int = 2) -> int:
         """The least bytes for a chain. Prefetching hides a tensor that fits the shared cache."""

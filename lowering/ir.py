@@ -318,6 +318,24 @@ class ContractPhase:
 
 
 @dataclass(frozen=True)
+class PackingPhase(ContractPhase):
+    """A `ContractPhase` with one axis of k, whose tiles pack their right operand as they go.
+
+    `packing` stores an element where `right` reads it, in scratch for one chunk of one panel. Both
+    addresses count k from the start of that chunk.
+    """
+
+    packing: LoopBody = LoopBody((), ())
+    sources: tuple[Matrix, ...] = ()
+    """What `packing` reads. The tiles of each chunk prefetch that of the next."""
+
+    def lines(self) -> Iterator[str]:
+        head, *rest = super().lines()
+        yield f"{head}, packing each chunk"
+        yield from (*self.packing.lines(), *rest)
+
+
+@dataclass(frozen=True)
 class BlockTerms:
     """Each value of `axis` has sums of its own. `term` runs on that `Total`, and the product of its
     steps `factors` is added to the whole sum."""

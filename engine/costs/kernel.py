@@ -38,7 +38,8 @@ from saturant.graph.ops.base import Op, Symbols
 from saturant.graph.ops.elementwise import FUNCTIONS
 from saturant.graph.ops.narrow import CODES, TABLE_ENTRIES, widening
 from saturant.graph.plan import Frame
-from saturant.graph.sizes.blocks import PRODUCT_GRAIN
+from saturant.graph.sizes import expr
+from saturant.graph.sizes.blocks import FEW_ROWS, PRODUCT_GRAIN, is_large
 from saturant.graph.sizes.expr import Size
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.sizes.valuation import Valuation
@@ -166,10 +167,11 @@ class KernelWork:
                 scattered=self._scattered(nest, type, count, nest.load_cost(at, type.encoding))
             )
         make = partial(make, bytes_reread=self._reread(nest, at, read, feed))
+        is_fetched_ahead = is_weight and feed.is_right and read and not self._target.gpu
+        flops = 2 * math.prod(map(self._count, feed.product[:4]))
+        cover = flops / read if is_fetched_ahead else 0.0
         if is_decoded or _lies_ready(at, type, feed):
-            is_fetched_ahead = is_weight and feed.is_right and read and not self._target.gpu
-            flops = 2 * math.prod(map(self._count, feed.product[:4]))
-            return make(cover=flops / read if is_fetched_ahead else 0.0)
+            return make(cover=cover)
         is_in_registers = feed.is_right and feed.product.is_packed and not self._target.gpu
         if is_in_registers and _is_shuffled(at, type):
             return make()
@@ -178,9 +180,24 @@ class KernelWork:
         # Later copies find the operand in cache, where shuffles take no longer than the copy.
         cost = _packing_cost(at, type.encoding, feed)
         scattered = cost * (count if cost == GATHERED else distinct)
-        if feed.is_right and distance > self._target.caches[1]:
+        if cost != GATHERED and self._by_chunks(nest, feed):
+            make = partial(make, cover=cover)
+            scattered *= not self._has_few_rows(feed.product)
+        elif feed.is_right and distance > self._target.caches[1]:
             scattered += count * _FAR_PACKING
         return self._packed(make(scattered=round(scattered)), nest, at, feed)
+
+    def _by_chunks(self, nest: KernelLoops, feed: Feed) -> bool:
+        """Whether tiles take an operand from where it lies, and prefetch it as they go."""
+        is_lone = nest.frame == Frame.Tiles and not self._target.gpu
+        return is_lone and feed.is_right and feed.product.may_pack_chunks
+
+    def _has_few_rows(self, product: ProductLoops) -> bool:
+        """Whether such tiles give way to a pass through the operand that packs nothing."""
+        elements = expr.product(axis.extent for axis in product.n | product.k)
+        return self._count(product.m) <= FEW_ROWS and is_large(
+            elements, product.dtype, self._target
+        )
 
     def _scattered(self, nest: KernelLoops, type: TensorType, count: int, cost: float) -> int:
         """So many accesses to a tensor, at a cost for each in cache."""
@@ -217,10 +234,17 @@ class KernelWork:
         is_low = self._count(feed.product.m) <= self._target.tile_rows and not nest.form
         if feed.is_right and feed.product.is_packed and is_low:  # It is decoded in registers.
             return node
+        by_chunks, dtype = self._by_chunks(nest, feed), feed.product.dtype
+        if by_chunks and self._has_few_rows(feed.product):
+            return node
         total = self._times(nest, at, feed) * node.dtype.itemsize
         node = replace(node, bytes_packed=total)
         down, along, _ = self._blocks(nest, feed.product)
         matrix = total // max(self._count(feed.product.batch) * down * along, 1)
+        if by_chunks:
+            matrix = min(
+                matrix, self._target.chunk(dtype) * self._target.panel(dtype) * dtype.bytes
+            )
         is_counted = nest.frame == Frame.Rows and (node.kind == "load" or not feed.is_right)
         return node if is_counted else scratch.Held(matrix, total).charged(node, self._target)
 

@@ -200,6 +200,8 @@ def _last_panel(op: core.Contract, result: Operand, right: Operand, target: Targ
     if target.gpu or (right.encoding and right.encoding.role == "rhs") or min(m, n) <= 1:
         return 0
     depth = math.prod(right.shape[c.rhs.index(letter)] for letter in c.k)
+    if len(c.k) == 1:
+        depth = min(depth, target.chunk(DType.of(result.dtype)))
     return depth * panel * result.dtype.itemsize if n % panel else 0
 
 

@@ -12,7 +12,7 @@ from saturant.graph.graph import Graph
 from saturant.graph.ops import core
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.blocks import GPU_ROW_TILES, GPU_TILES, ProductCut
-from saturant.graph.sizes.expr import Axis, evaluate_shape
+from saturant.graph.sizes.expr import Axis, evaluate, evaluate_shape
 from saturant.graph.sizes.maps import IndexMap
 from saturant.graph.target import Target
 from saturant.graph.types import Contraction, Encoding, TensorType
@@ -36,6 +36,11 @@ class ProductLoops(NamedTuple):
     def has_tiles(self) -> bool:
         """A product with a vector has none, and takes each term where it lies."""
         return bool(self.n) and (bool(self.m) or self.is_packed)
+
+    @property
+    def may_pack_chunks(self) -> bool:
+        """Whether a CPU's kernel of its tiles takes the right operand from where it lies."""
+        return len(self.k) == 1 and not self.is_packed
 
 
 @lru_cache(1 << 10)
@@ -113,8 +118,13 @@ def blocks_of(
     if whole_rows:
         height, run = evaluate_shape(cut.whole_rows((n + k) * product.dtype.bytes), {})
         return Blocks(down := _ceildiv(m, height), 1, _ceildiv(down, run))
+    cut = cut._replace(by_chunks=product.may_pack_chunks)
     height, width = evaluate_shape(cut.rectangle(n, k, product.dtype), {})
-    return Blocks(down := _ceildiv(m, height), _ceildiv(n, width), down)
+    down = copies = _ceildiv(m, height)
+    if cut.by_chunks:  # Its blocks are tallest where they load the left operand, as most do.
+        tallest, _ = cut._replace(left_in_place=True).rectangle(n, k, product.dtype)
+        copies = _ceildiv(m, evaluate(tallest, {}))
+    return Blocks(down, _ceildiv(n, width), copies)
 
 
 def busy_workers(batch: int, m: int, down: int, target: Target, threads: int) -> float:

@@ -55,9 +55,22 @@ def at_stake(graph: Graph, shown: Collection[int]) -> set[int]:
 
 
 def weight_bytes(graph: Graph) -> int:
-    """The size of a program's constants, before any is folded or packed."""
-    nodes = enumerate(graph.nodes)
-    return _bytes(graph, (at for at, node in nodes if isinstance(node.op, core.Constant)))
+    """The size of a program's weights, before any is folded or packed."""
+    constants = (at for at, node in enumerate(graph.nodes) if isinstance(node.op, core.Constant))
+    return _bytes(graph, (*constants, *passed_weights(graph)))
+
+
+def passed_weights(graph: Graph) -> set[int]:
+    """The inputs that serve as weights: matrices of one size that are a product's right operand."""
+    nodes, inputs = graph.nodes, {port.node for port in graph.inputs}
+
+    def sources(at: int) -> tuple[int, ...]:
+        is_copy = isinstance(nodes[at].op, core.View | core.Cast | core.SetEncoding)
+        return nodes[at].inputs if is_copy else ()
+
+    rights = [node.inputs[1] for node in nodes if isinstance(node.op, core.Contract)]
+    found = inputs.intersection(reachable(rights, sources))
+    return {at for at in found if nodes[at].type.rank == 2 and nodes[at].type.is_static}
 
 
 def _formulas(program: Optimised) -> dict[int, _Formula]:

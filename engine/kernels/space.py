@@ -17,7 +17,7 @@ from saturant.engine.costs.operands import Feed, operand_types, product_loops
 from saturant.engine.costs.streams import Role, StreamForm
 from saturant.engine.egraph.egraph import FoldedNode, Snapshot
 from saturant.engine.extraction.problem import Option, Problem
-from saturant.engine.kernels.constants import at_stake, unfoldable
+from saturant.engine.kernels.constants import at_stake, passed_weights, unfoldable
 from saturant.engine.kernels.needs import Needs, stored_for_the_host
 from saturant.engine.kernels.results import Precedence
 from saturant.engine.kernels.streams import Outline, Streams, Survey
@@ -206,7 +206,7 @@ class KernelSpace:
         given = (position[row.args[0]] for row in snapshot.rows("Given"))
         ready = {x for x in given if not is_hosted(graph.nodes[x])}
         self._precedence = Precedence(graph, ready)
-        self._weights = ready.difference(port.node for port in graph.inputs)
+        self._weights = ready.difference(port.node for port in graph.inputs) | passed_weights(graph)
         users = Counter(operand for node in graph.nodes for operand in set(node.inputs))
         self._shared = {tensor for tensor, count in users.items() if count > 1}
         used = (child for ways in found.values() for way in ways for child in way.children)

@@ -22,6 +22,10 @@ GPU_ROW_TILES = ((32, 64), (16, 64))
 
 #: The least multiply-adds that repay handing a block to another thread.
 PRODUCT_GRAIN = 1 << 17
+#: With up to so many rows, a product may read its right operand where it lies, and pack none of it.
+FEW_ROWS = 16
+#: The most columns in a block of such a product with a large matrix.
+FEW_ROWS_WIDTH = 2048
 #: Blocks for each thread, where they read their operands in place and where they prepare them.
 _FREE_BLOCKS, _COSTLY_BLOCKS = 32, 2
 #: The same where a block is a run of tiles of whole rows.
@@ -98,6 +102,11 @@ def low_tile(rows: Size, panels: Size, target: Target) -> tuple[int, int, Size]:
     return height, abreast, div(height, maximum(rows, 1))
 
 
+def is_large(elements: Size, dtype: DType, target: Target) -> bool:
+    """Whether a matrix is known to be so large that a few rows wait for it, and not for sums."""
+    return isinstance(elements, int) and elements * dtype.bytes > 2 * target.caches[0]
+
+
 class ProductCut(NamedTuple):
     """Cuts the products of one kernel on a CPU, which share a batch of matrices of `m` rows."""
 
@@ -114,6 +123,8 @@ class ProductCut(NamedTuple):
     most_strips: int = MOST_STRIPS
     decodes: bool = False
     """Whether its tiles decode the right operand, and so take one panel at a time."""
+    by_chunks: bool = False
+    """Whether its tiles pack the right operand a chunk at a time, so that any width will do."""
 
     @property
     def _work(self) -> Size:
@@ -123,7 +134,8 @@ class ProductCut(NamedTuple):
     @property
     def _parts(self) -> Size:
         """The blocks that are wanted of each matrix."""
-        each = _FREE_BLOCKS if self.left_in_place and self.is_packed else _COSTLY_BLOCKS
+        is_free = self.left_in_place and (self.is_packed or self.by_chunks)
+        each = _FREE_BLOCKS if is_free else _COSTLY_BLOCKS
         most = self.threads * each if self.threads > 1 else 1
         blocks = _clamp(div(self.batch * self._work, PRODUCT_GRAIN), 1, most)
         return ceildiv(blocks, maximum(self.batch, 1))
@@ -162,17 +174,26 @@ class ProductCut(NamedTuple):
         fewest = minimum(parts, self.threads * _COSTLY_BLOCKS)
         down = maximum(ceildiv(self.m, tallest), ceildiv(fewest, widest_cut))
         along = ceildiv(parts, down)
-        if not self.is_packed:
+        is_few: Size = 0
+        if self.by_chunks and is_large(n * k, dtype, target):
+            # Few rows read a run of each row of the matrix, and long runs stream fastest.
+            is_few = minimum(div(FEW_ROWS, maximum(self.m, 1)), 1)
+            needed = ceildiv(n, FEW_ROWS_WIDTH)
+            wide = maximum(minimum(round_up(needed, self.threads), parts), needed)
+            down = maximum(down * (1 - is_few), 1)
+            along = maximum(along * (1 - is_few), wide * is_few)
+        elif not (self.is_packed or self.by_chunks):
             room = target.caches[1] // 2 if self.left_in_place else target.caches[1] * 2
             fitting = div(room, maximum(k, 1) * panel * dtype.bytes)
             along = maximum(along, ceildiv(panels, maximum(fitting, _FEWEST_PANELS)))
         _, abreast, applies = low_tile(self.m, panels, target)
-        group = 1 if self.decodes else applies * (abreast - 1) + 1
+        group = 1 if self.decodes or self.by_chunks else applies * (abreast - 1) + 1
         height, width = (
             share(self.m, down, target.tile_rows),
             share(n, along * group, panel) * group,
         )
-        if group == 1 and all(isinstance(x, int) for x in (self.batch, self.m, n, height, width)):
+        is_fixed = all(isinstance(x, int) for x in (self.batch, self.m, n, height, width))
+        if group == 1 and is_fixed and is_few == 0:
             return _evened(self, n, height, width, panel)
         return height, width
 

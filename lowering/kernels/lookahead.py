@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from saturant.graph.plan import Apply
 from saturant.graph.reachability import reachable
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Atom, Size, axes_of
-from saturant.lowering.ir import Matrix, Read, Slot
+from saturant.lowering.ir import Const, Matrix, Read, Slot
 from saturant.lowering.kernels.axes import substitute
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
 
@@ -38,3 +39,23 @@ def next_operands(
         for down, along in ((*dot.k, *dot.n), (*dot.n, *dot.k)):
             if moves and down in axes and ar.stride(read.address, along) == 1:
                 yield Matrix(read if later else substitute(read, following), down, along)
+
+
+def lying_matrices(nest: LoopNest, dot: Dot) -> tuple[Matrix, ...]:
+    """The matrices of which a lone product's right operand is an elementwise function, if it is.
+
+    Each is in memory by rows or by columns, so its tiles can take any part of it at any time.
+    """
+    if len(nest.rows) != 3 or len(dot.k) != 1 or nest.fixed or dot.packed or dot.decodes:
+        return ()
+    (n,), (k,), found = dot.n, dot.k, []
+    for at in sorted(reachable(dot.args[1:], lambda at: nest.steps[at].args)):
+        step = nest.steps[at]
+        if type(step) not in (Read, Const, Apply):
+            return ()
+        if isinstance(step, Read) and axes_of(step.address) >= {n, k}:
+            by_k, by_n = (ar.stride(step.address, axis) for axis in (k, n))
+            if None in (by_k, by_n) or 1 not in (by_k, by_n):
+                return ()
+            found.append(Matrix(step, k, n) if by_n == 1 else Matrix(step, n, k))
+    return tuple(found)

@@ -23,6 +23,7 @@ from saturant.lowering.ir import (
     Limit,
     LoopBody,
     MapPhase,
+    PackingPhase,
     Phase,
     Read,
     ReducePhase,
@@ -35,9 +36,9 @@ from saturant.lowering.kernels.arena import LINE, Arena
 from saturant.lowering.kernels.axes import Axes, Variables, substitute
 from saturant.lowering.kernels.dataflow import Dataflow
 from saturant.lowering.kernels.early_exit import trimmed
-from saturant.lowering.kernels.lookahead import next_operands
+from saturant.lowering.kernels.lookahead import lying_matrices, next_operands
 from saturant.lowering.kernels.nest import Dot, Fold, LoopNest
-from saturant.lowering.kernels.thin import with_thin_form
+from saturant.lowering.kernels.thin import with_passing_form, with_thin_form
 from saturant.lowering.kernels.tiling.common import MOST_STREAMS, Grid
 from saturant.lowering.kernels.words import Words
 
@@ -107,15 +108,20 @@ class Phasing(Arena):
             self._remember(kept)
 
     def _multiply(self, anchor: int, dot: Dot, finish: bool) -> None:
-        """A product's phases. In a CPU's block of whole rows, few rows have phases of their own."""
-        first, spans = len(self.phases), tuple(self._spans.values())
-        is_whole = len(spans) == 2 and len(dot.n) == len(dot.k) == 1 and not self._target.gpu
-        is_plain = not (dot.packed or dot.decodes)
-        right = self._body((), dot.args[1:])[0] if is_whole and is_plain else None
+        """A product's phases. On a CPU, few rows have phases of their own."""
+        first, spans, target = len(self.phases), tuple(self._spans.values()), self._target
+        is_whole = len(spans) == 2 and len(dot.n) == len(dot.k) == 1
+        lying = lying_matrices(self._nest, dot)
+        is_plain = (is_whole or lying) and not (dot.packed or dot.decodes or target.gpu)
+        right = self._body((), dot.args[1:])[0] if is_plain else None
         self._contract(anchor, dot, finish)
         if right and getattr(self.phases[-1], "k", None) == dot.k:
             own, columns = self.phases[first:], self._room(dot.n[0])
-            self.phases[first:] = with_thin_form(own, right, spans, columns, self._target, self)
+            self.phases[first:] = (
+                with_passing_form(own, right, lying, spans, target, self)
+                if lying
+                else with_thin_form(own, right, spans, columns, target, self)
+            )
 
     def _stores_in_loops(self, anchor: int) -> list[Store]:
         """Takes the stores along the columns that a fold can do as it goes along those.
@@ -273,6 +279,7 @@ class Phasing(Arena):
         weights = self._decoded(dot, along_n)
         spare = self._target.tile_rows + 1 - m.extent
         is_tall = (1 - spare,) if weights else ()
+        lying, packing = lying_matrices(self._nest, dot), None
         if weights and ar.at_most(1, spare):
             left, right = left or self._pack_left(anchor, dot, within), None
         else:
@@ -282,7 +289,11 @@ class Phasing(Arena):
                     lanes = self._target.lanes(dot.dtype)
                     # Gaps between a narrow panel's rows would leave sets of the first cache unused.
                     panel = min(panel, n.extent + -n.extent % lanes) or panel
-                right = substitute(self._pack_right(dot, within, panel, is_tall), along_n)
+                if lying and not self._limit:
+                    packing = self._pack_chunk(dot, panel)
+                    right = _read_back(packing.stores[0])
+                else:
+                    right = substitute(self._pack_right(dot, within, panel, is_tall), along_n)
             passes = ceildiv(n.extent, panel)
             if words.spare or left is None or not self._suits_left(words.dot, left, right, passes):
                 packed = self._pack_left(anchor, dot, within)
@@ -298,7 +309,11 @@ class Phasing(Arena):
             ahead = tuple(next_operands(self._nest, self._flow.anchors, anchor, self._following()))
             tiles = batch, m, n, k, panel, a, b, partial, body
             extras = dot.narrow, limit, ahead, None if words.spare else self._centres(dot, k, panel)
-            self.phases.append(ContractPhase((*guard, *is_tall), *tiles, *extras))
+            self.phases.append(
+                PackingPhase(guard, *tiles, *extras, packing, lying)
+                if packing
+                else ContractPhase((*guard, *is_tall), *tiles, *extras)
+            )
         if weights:
             first = next(step for step in weights.steps if isinstance(step, Read))
             tiles = batch, m, n, dot.k, panel, left, first, partial, body
@@ -403,6 +418,13 @@ class Phasing(Arena):
         zero = Const(packed.dtype, Scalar.of(0, packed.dtype))
         body = LoopBody((zero,), (Store(packed.buffer, address, 0),))
         self.phases.append(MapPhase(self._guard(within), axes, body))
+
+    def _pack_chunk(self, dot: Dot, panel: int) -> LoopBody:
+        """The `packing` of a `PackingPhase`."""
+        (n,), (k,) = dot.n, dot.k
+        depth = ar.minimum(k.extent, self._target.chunk(dot.dtype))
+        address = k.expr * panel + ar.mod(n.expr, panel)
+        return self._body([Store(self.scratch(dot.dtype, depth * panel), address, dot.args[1])])[0]
 
     def _pack_right(self, dot: Dot, within: Axes, panel: int, guard: Shape) -> Read:
         value = dot.args[1]

@@ -1,21 +1,22 @@
 """Products with so few rows that a packed copy of the right operand would cost more than they do.
 
 One token's attention is such a product twice over. It waits for memory, so each element of the
-right operand is read once, where it lies, and serves all the rows from a register.
+right operand is read once, where it lies, and serves all the rows from a register. So it is with
+a few tokens and a matrix of weights that is an input.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from saturant.graph.dtypes import FLOATS
 from saturant.graph.plan import Apply
 from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.blocks import round_up
-from saturant.graph.sizes.expr import Axis, Shape, Size, symbols_of
+from saturant.graph.sizes.blocks import FEW_ROWS, FEW_ROWS_WIDTH, is_large, minimum, round_up
+from saturant.graph.sizes.expr import Axis, Shape, Size, product, symbols_of
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
@@ -34,9 +35,11 @@ from saturant.lowering.kernels.arena import Arena
 
 #: The most columns whose sums are finished together. Each row of sums has room for a last group.
 ABREAST = 8
-#: The tallest tile, the most such tiles that are few, and the most rows that are.
-_TALLEST, _TILES, _MOST_ROWS = 3, 4, 16
+#: The tallest tile, and the most such tiles that are few.
+_TALLEST, _TILES = 3, 4
 _FEWEST_LANES = 4
+#: Sums in a cache line.
+_LINE = 16
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,57 @@ class ThinPhase:
         yield f"  {self.sums} = Add of {self.left} * v{len(self.right.steps) - 1}"
 
 
+@dataclass(frozen=True)
+class PassingPhase(ThinPhase):
+    """A `ThinPhase` that goes once through a block's columns of large `sources`, as those lie.
+
+    Along n it takes any number of columns, and has no tiles.
+    """
+
+    sources: tuple[Matrix, ...]
+
+
+def with_passing_form(
+    phases: Sequence[Phase],
+    right: LoopBody,
+    lying: tuple[Matrix, ...],
+    spans: Sequence[BlockSpan],
+    target: Target,
+    arena: Arena,
+) -> list[Phase]:
+    """`with_thin_form` for a product whose blocks share out the columns of `lying` matrices."""
+    *before, tiled = phases
+    assert isinstance(tiled, ContractPhase)
+    (k,), n, rows, dtype = tiled.k, tiled.n, tiled.m.extent, tiled.left.dtype
+    along, lanes = lying[0].along, target.lanes(dtype)
+    if ar.at_most(FEW_ROWS + 1, rows) or not is_large(n.extent * k.extent, dtype, target):
+        return list(phases)
+    if along == k:
+        lanes = math.gcd(ar.content(k.extent), lanes) * (ar.stride(tiled.left.address, k) == 1)
+    if dtype not in FLOATS or tiled.limit or any(x.along != along for x in lying):
+        return list(phases)
+    if lanes < min(_FEWEST_LANES, target.lanes(dtype)):
+        return list(phases)
+    most = rows if isinstance(rows, int) else FEW_ROWS
+    height = 1 if along == n else _height(most, range(_TALLEST, 0, -1))
+    # An odd number of lines keeps the rows out of each other's sets of the first cache.
+    pitch = round_up(minimum(spans[2].tile, FEW_ROWS_WIDTH), 2 * _LINE) + _LINE
+    room = spans[0].tile, round_up(most, height), pitch
+    index = tuple(span.axis.expr - span.start for span in spans)
+    sums = Read(dtype, arena.scratch(dtype, product(room)), flatten(index, room))
+    few, many = ([] if isinstance(x, int) else [x] for x in (most + 1 - rows, rows - most))
+    guard, axes = (*tiled.guard, *few), (tiled.batch, tiled.m, n)
+    operands = tiled.left, right, sums
+    thin = PassingPhase(guard, *axes, k, along, lanes, height, *operands, None, (), lying)
+    tall = [replace(tiled, guard=(*tiled.guard, *many))] if many else []
+    return [*before, *tall, thin, MapPhase(guard, axes, tiled.body.on(sums))]
+
+
+def _height(rows: int, heights: Iterable[int]) -> int:
+    """That of the tiles which cover so many rows soonest."""
+    return min(heights, key=lambda x: math.ceil(rows / x) * (x + 1))
+
+
 def with_thin_form(
     phases: Sequence[Phase],
     right: LoopBody,
@@ -88,9 +142,8 @@ def with_thin_form(
     if not isinstance(tiled, ContractPhase) or not (found := _lanes(tiled, right, target)):
         return list(phases)
     rows, unit = tiled.m.extent, ar.content(tiled.m.extent)
-    heights = (x for x in range(1, _TALLEST + 1) if target.tile_rows % x == 0)
-    height = min(heights, key=lambda x: math.ceil(unit / x) * (x + 1))
-    most = max(unit, _TILES * height) if unit <= _MOST_ROWS else 0
+    height = _height(unit, (x for x in range(1, _TALLEST + 1) if target.tile_rows % x == 0))
+    most = max(unit, _TILES * height) if unit <= FEW_ROWS else 0
     is_packing = [_stores_to(phase, tiled.right) for phase in packing]
     if not most or not (any(is_packing) if isinstance(rows, int) else _outgrows(tiled)):
         return list(phases)

@@ -15,6 +15,7 @@ from saturant.graph.sizes.expr import symbol
 from saturant.graph.types import TensorType
 
 GROUPS = 2
+COPIES = ("pack-right-operand", "tile-contraction")
 
 
 def attention(members, size):
@@ -89,3 +90,52 @@ def test_a_few_rows_of_a_fixed_number_pack_nothing():
     assert text.count("thin contract") == text.count("contract")
     assert "contract" in text
     np.testing.assert_allclose(program(*arrays), attend(*arrays), rtol=1e-4, atol=1e-5)
+
+
+def linear(depth, columns, by_columns, dtype="f4", rows="rows", **options):
+    """A layer whose weights are an input, with its NumPy meaning."""
+
+    def layer(x, w, b):
+        return np.maximum(x @ (w.T if by_columns else w).astype("f4") + b, 0)
+
+    shape = (columns, depth) if by_columns else (depth, columns)
+    specs = st.Spec("f4", (rows, depth)), st.Spec(dtype, shape), st.Spec("f4", (columns,))
+    program, text = compiled(layer, (specs, {}), debug="memory", **options)
+    rng = np.random.default_rng(0)
+    w, b = rng.standard_normal(shape).astype(dtype), rng.standard_normal(columns, "f4")
+    for count in (0, 1, 2, 7, 16, 17, 45) if isinstance(rows, str) else [rows]:
+        x = rng.standard_normal((count, depth), "f4")
+        np.testing.assert_allclose(program(x, w, b), layer(x, w, b), rtol=1e-4, atol=2e-4)
+    return [kernel for launch in program.plan.launches for kernel in launch.kernels], text
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns", "by_columns", "options"),
+    [
+        (1100, 75, False, {"threads": 2}),
+        (1104, 131, True, {"threads": 2}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (37, 4500, False, {"threads": 1}),
+                (36, 4500, True, {"threads": 3}),
+                (1027, 64, False, {"target": "cpu:sse2"}),
+                (2052, 49, True, {"target": "cpu:sse2"}),
+                (256, 200, False, {"dtype": "f2"}),
+                (256, 200, True, {"dtype": "f2"}),
+            ]
+        ),
+    ],
+)
+def test_weights_that_are_inputs_are_read_where_they_lie(depth, columns, by_columns, options):
+    kernels, text = linear(depth, columns, by_columns, without=COPIES, **options)
+    assert len(kernels) == text.count("thin contract") == text.count("packing each chunk") == 1
+
+
+@pytest.mark.parametrize(
+    ("depth", "rows", "forms"), [(300, 5, (1, 0)), (300, 17, (0, 1)), (30, 5, (0, 1))]
+)
+def test_only_few_rows_by_a_large_matrix_pack_nothing(depth, rows, forms):
+    kernels, text = linear(depth, 400, True, rows=rows, threads=2)
+    assert len(kernels) == 1
+    assert (text.count("thin contract"), text.count("packing each chunk")) == forms

@@ -35,7 +35,7 @@ from saturant.graph.sizes.blocks import ceildiv, low_tile
 from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.strides import is_scattered, run_stride
-from saturant.lowering.ir import ContractPhase, MapPhase, Read, Slot, Total, cost
+from saturant.lowering.ir import ContractPhase, MapPhase, PackingPhase, Read, Slot, Total, cost
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.
 _UNROLL, _LONGEST_PASS = 4, 48
@@ -43,8 +43,8 @@ _UNROLL, _LONGEST_PASS = 4, 48
 _CHAINS = 8
 #: The costliest epilogue that is written out once for each register of the tile.
 _LIGHT = 12
-#: The part of the second cache that a chunk of a panel may fill.
-_CACHE_SHARE = 8
+#: Steps of k between two rounds of prefetches, where tiles pack. It is also a square's side.
+_PACE = 16
 #: Among this many panels, the idle part of the last one does not matter.
 _MANY_PANELS = 32
 
@@ -76,6 +76,12 @@ def emit_contract(code: Loops, phase: ContractPhase) -> None:
             (_Centred if phase.centres else TileLoops)(code, phase, rows, part, 1).emit()
 
 
+def emit_packing(code: Loops, phase: PackingPhase) -> None:
+    for part in by_width(code, phase, code.range(phase.n)):
+        for _ in code.when([part.count]):
+            _Packing(code, phase, part).emit()
+
+
 def by_width(code: Loops, phase: ContractPhase, columns: LoopRange) -> list[LoopRange]:
     """The columns, with a last panel apart if fewer vectors cover it and that is worth its code."""
     extent, panel = phase.n.extent, phase.panel
@@ -97,6 +103,8 @@ def _distance(steps: Shape, pitches: Sequence[Size]) -> Size:
 class TileLoops:
     """The loops over a block's tiles, and the epilogue of each."""
 
+    chunk_unit = _UNROLL
+
     def __init__(
         self, code: Loops, phase: ContractPhase, rows: LoopRange, columns: LoopRange, panels: int
     ) -> None:
@@ -111,7 +119,7 @@ class TileLoops:
         )
         self.run = product(axis.extent for axis in phase.k[1:])
         """The steps of k for each value of its first axis."""
-        steps = code.target.caches[1] // (_CACHE_SHARE * phase.panel * self.dtype.bytes)
+        steps = code.target.chunk(self.dtype) * code.target.panel(self.dtype) // phase.panel
         self.chunk = call("max", call("div", steps, call("max", self.run, 1)), 1)
         self.chunked = self.has_chunks()
         self.transposes = rows.most > self.height and all(
@@ -164,7 +172,7 @@ class TileLoops:
         if not self.chunked:
             yield whole
             return
-        unit = _UNROLL if self.run == 1 else 1
+        unit = self.chunk_unit if self.run == 1 else 1
         if isinstance(whole.count, int) and isinstance(size, int):
             size = unit * math.ceil(whole.count / (math.ceil(whole.count / size) * unit))
         else:
@@ -222,14 +230,19 @@ class TileLoops:
                 address = (self._row(tile) + row) * self.width + vector * self.lanes
                 yield self.code.pointer(self.phase.partial, address)
 
+    def _first_row(self, tile: ProductTile) -> Size:
+        """Where along k the right operand has a chunk's first row."""
+        return tile.depth.start
+
     def sums(self, tile: ProductTile, height: int, unrolled: bool) -> list[ScopedValue]:
         """The tile's sums so far, row by row."""
         code, phase = self.code, self.phase
         code.at |= dict.fromkeys(phase.k, 0)
-        code.at[phase.k[0]], lefts, rights = tile.depth.start, [], []
+        code.at[phase.k[0]], lefts, rights = self._first_row(tile), [], []
         for column in range(0, self.width, phase.panel):
             code.at[phase.n] = tile.columns.start + column
             rights.append(code.pointer(phase.right.buffer, phase.right.address))
+        code.at[phase.k[0]] = tile.depth.start
         for row in range(height):
             code.at[phase.m] = tile.rows.start + row
             lefts.append(code.pointer(phase.left.buffer, phase.left.address))
@@ -260,7 +273,7 @@ class TileLoops:
             panels = self._moved(rights, _distance(place, self.right_pitches))
             if unrolled and outer and inner.most <= self.phase.panel:
                 fetching.later_runs(code, rows, self.left_pitches, int(inner.most), self.dtype)
-            for number in code.count(passes, sums):
+            for number in self._passes(tile, passes, unroll, sums):
                 if len(rights) == 1:
                     self._prefetch(tile, rights[0], (*place, number * unroll), unroll)
                 for step in range(unroll):
@@ -270,6 +283,10 @@ class TileLoops:
                     self._multiply(sums, 0, rows, panels, passes * unroll + number)
         add = partial(apply, code, "Add", self.dtype)
         return [reduce(add, sums[position::size]) for position in range(size)]
+
+    def _passes(self, tile: ProductTile, count: Size, steps: int, sums: State) -> Iterator[Size]:
+        """The innermost loop, each of whose passes takes so many steps of k."""
+        return self.code.count(count, sums)
 
     def _moved(self, pointers: list[ScopedValue], distance: Size) -> list[ScopedValue]:
         """Pointers into an operand, at the start of a run.
@@ -357,6 +374,58 @@ class TileLoops:
         for _ in code.each(phase.m, tile.rows):
             for lanes in sweep_body(code, phase.body, phase.n, tile.columns):
                 run(lanes, phase.body, lanes.load(phase.partial, address))
+
+
+class _Packing(TileLoops):
+    """Tiles that pack each chunk before they use it, and meanwhile prefetch what the next packs."""
+
+    chunk_unit = _PACE
+
+    def __init__(self, code: Loops, phase: PackingPhase, columns: LoopRange) -> None:
+        super().__init__(code, phase, code.range(phase.m), columns, 1)
+        self.packing, self.sources, self.chunk = (
+            phase.packing,
+            phase.sources,
+            code.target.chunk(self.dtype),
+        )
+        self.chunked = not ar.at_most(phase.k[0].extent, self.chunk)
+
+    def _first_row(self, tile: ProductTile) -> Size:
+        return 0
+
+    def prepare(self, chunk: ProductTile) -> None:
+        code, n, (k,), panel = self.code, self.phase.n, self.phase.k, self.phase.panel
+        (store,) = self.packing.stores
+        address = (k.expr - chunk.depth.start) * panel + n.expr - chunk.columns.start
+        body = replace(self.packing, stores=(replace(store, address=address),))
+        columns, whole = chunk.columns, LoopRange.of(chunk.columns.start, panel)
+        is_whole = (
+            [columns.count + 1 - panel] if columns.unit % _PACE and columns.most >= panel else [0]
+        )
+        for part, otherwise in ((whole, False), (columns, True)):
+            with code.narrowed(n, part), code.narrowed(k, chunk.depth):
+                for _ in code.when(is_whole, otherwise=otherwise):
+                    emit_map(code, MapPhase((), (k, n), body))
+        release_vectors(code)
+
+    def _passes(self, tile: ProductTile, count: Size, steps: int, sums: State) -> Iterator[Size]:
+        code, phase, each = self.code, self.phase, max(_PACE // steps, 1)
+        n, (k,), depth = phase.n, phase.k, tile.depth
+        ends = call("div", depth.start + depth.count, call("max", k.extent, 1))
+        following = {
+            k: LoopRange.of((depth.start + depth.count) * (1 - ends), min(depth.most, self.chunk)),
+            n: LoopRange.of(tile.columns.start + ends * phase.panel, phase.panel),
+        }
+        strips = call("div", self.rows.count + self.height - 1, self.height)
+        strip = call("div", tile.rows.start - self.rows.start, self.height)
+        paces = call("div", count + each - 1, each)
+        for pace in code.count(paces, sums):
+            for matrix in self.sources:
+                fetching.lines_of(code, matrix, following, strip * paces + pace, strips * paces)
+            is_even = isinstance(count, int) and count % each == 0
+            passes = each if is_even else call("min", each, count - pace * each)
+            for number in code.count(passes, sums):
+                yield pace * each + number
 
 
 class _Centred(TileLoops):

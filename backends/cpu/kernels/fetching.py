@@ -7,7 +7,7 @@ That often lies in another core's cache.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import prefetch
@@ -66,6 +66,25 @@ def share_of(code: Loops, matrix: Matrix, number: Size, shares: Size) -> None:
         for column in range(lines) if isinstance(lines, int) and is_short else code.count(lines):
             code.at[matrix.along] = column * line
             prefetch(code, code.pointer(read.buffer, read.address))
+
+
+def lines_of(
+    code: Loops, matrix: Matrix, part: Mapping[Axis, LoopRange], number: Size, shares: Size
+) -> None:
+    """Asks for one of so many shares of the lines in a part of a matrix, whose size is a number."""
+    read, line = matrix.element, LINE // matrix.element.dtype.bytes
+    rows, run, before = part[matrix.down], part[matrix.along], dict(code.at)
+    lines = math.ceil(run.most / line)
+    count = int(rows.most) * lines
+    each = call("div", count + shares - 1, call("max", shares, 1))
+    first = code.name(code.index(number * each))
+    for step in code.count(call("min", each, count - first)):
+        row = code.name(code.index(call("div", first + step, lines)))
+        code.at[matrix.down] = rows.start + row
+        # A run that starts within a line shares that line with the one before it.
+        code.at[matrix.along] = run.start + (first + step - row * lines) * line + line - 1
+        prefetch(code, code.pointer(read.buffer, read.address))
+    code.at = before
 
 
 def _has_runs(access: Read | Store, down: Axis, along: Axis, run: int = 1) -> bool:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from saturant.backends.cpu.kernels.bodies import apply, constant, run
-from saturant.backends.cpu.kernels.flow import ScopedValue
+from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import Lanes, shuffle, splat
 from saturant.backends.cpu.kernels.limits import limited
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops
@@ -165,6 +165,17 @@ class _Folder:
             return None
         return Widths(tuple(dict.fromkeys((lanes, widths.lanes[-1]))), widths.masks)
 
+    def _streams(self, axis: Axis, rows: LoopRange, state: State) -> Iterator[None]:
+        """Goes through some rows. The processor prefetches best if each has a load of its own."""
+        code, is_light = self.code, _STREAMS * self.phase.term.cost <= _UNROLLED_COST
+        is_full = [rows.count + 1 - _STREAMS if is_light and rows.most == _STREAMS else 0]
+        for _ in code.when(is_full, state):
+            for row in range(_STREAMS):
+                code.at[axis] = rows.start + row
+                yield
+        for _ in code.when(is_full, state, otherwise=True):
+            yield from code.each(axis, rows, state)
+
     def across(self, axis: Axis, totals: Scratch) -> None:
         """Folds and finishes the block's part of an axis, with the lanes along that axis."""
         code, phase, (*outer, inner) = self.code, self.phase, self.phase.over
@@ -183,7 +194,7 @@ class _Folder:
                     for _ in code.when([]):
                         for lanes in sweep(code, axis, part, widths):
                             state = [self._neutral(self.dtype, lanes.count)]
-                            for _ in code.each(inner, rows, state):
+                            for _ in self._streams(inner, rows, state):
                                 for place in places:
                                     code.at.update(place.items())
                                     state[0] = self._add_term(lanes, state[0])

@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from saturant.backends.cpu.kernels.calls import emit_call
-from saturant.backends.cpu.kernels.contractions import emit_contract
+from saturant.backends.cpu.kernels.contractions import emit_contract, emit_packing
 from saturant.backends.cpu.kernels.decoding import emit_decoding
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.lanes import load_at
@@ -28,7 +28,7 @@ from saturant.backends.cpu.kernels.rows import (
     emit_run,
 )
 from saturant.backends.cpu.kernels.scans import emit_scan
-from saturant.backends.cpu.kernels.thin import emit_thin
+from saturant.backends.cpu.kernels.thin import emit_passing, emit_thin
 from saturant.graph.sizes.expr import Size
 from saturant.graph.target import Target
 from saturant.lowering.ir import (
@@ -37,6 +37,7 @@ from saturant.lowering.ir import (
     ContractPhase,
     DecodingPhase,
     MapPhase,
+    PackingPhase,
     Phase,
     ReducePhase,
     Routine,
@@ -52,17 +53,19 @@ from saturant.lowering.kernels.row_phases import (
 )
 from saturant.lowering.kernels.scans import ScanPhase
 from saturant.lowering.kernels.streams.loop import LoopPhase
-from saturant.lowering.kernels.thin import ThinPhase
+from saturant.lowering.kernels.thin import PassingPhase, ThinPhase
 
 _EMITTERS: Mapping[type, Callable[[Loops, Any], None]] = {
     MapPhase: emit_map,
     ReducePhase: emit_reduce,
     ContractPhase: emit_contract,
     DecodingPhase: emit_decoding,
+    PackingPhase: emit_packing,
     ScanPhase: emit_scan,
     ScatterPhase: emit_scatter,
     SortPhase: emit_sort,
     ThinPhase: emit_thin,
+    PassingPhase: emit_passing,
     Each: lambda code, phase: emit_each(code, phase, _emit_phases),
     LoopPhase: lambda code, phase: _emit_loop(code, phase),
     Let: emit_let,

@@ -10,6 +10,7 @@ from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import (
     Lanes,
     load_at,
+    prefetch,
     release_vectors,
     shuffle,
     splat,
@@ -17,10 +18,11 @@ from saturant.backends.cpu.kernels.lanes import (
 )
 from saturant.backends.cpu.kernels.limits import end_of, up_to
 from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
+from saturant.backends.cpu.kernels.sweeps import Widths, choose_widths, sweep
 from saturant.graph.dtypes import Scalar
 from saturant.graph.sizes.expr import Size, evaluate
 from saturant.lowering.ir import MULTIPLY_ADD
-from saturant.lowering.kernels.thin import ABREAST, ThinPhase
+from saturant.lowering.kernels.thin import ABREAST, PassingPhase, ThinPhase
 
 #: The steps of k between two rounds of prefetches.
 _PACE = 8
@@ -32,6 +34,12 @@ def emit_thin(code: Loops, phase: ThinPhase) -> None:
     thin = _Thin(code, phase)
     for _ in code.nest([phase.batch]):
         (thin.along_columns if phase.along == phase.n else thin.along_terms)()
+
+
+def emit_passing(code: Loops, phase: PassingPhase) -> None:
+    passing = _Passing(code, phase)
+    for _ in code.nest([phase.batch]):
+        (passing.along_columns if phase.along == phase.n else passing.along_terms)()
 
 
 class _Thin:
@@ -81,6 +89,9 @@ class _Thin:
         for matrix in self.phase.ahead:
             fetching.share_of(self.code, matrix, number, shares)
 
+    def _fetch(self, rows: LoopRange, columns: LoopRange, terms: LoopRange) -> None:
+        """A tile's share of the prefetching of the next columns, where those are far away."""
+
     def along_columns(self) -> None:
         """Each step of k adds a row of the right operand to the sums."""
         code, phase, lanes = self.code, self.phase, self.phase.lanes
@@ -110,17 +121,20 @@ class _Thin:
         code, phase, lanes = self.code, self.phase, self.phase.lanes
         width = min(1 << self._abreast(1).bit_length() - 1, lanes)
         unroll = max(x for x in range(1, _UNROLL + 1) if self.vectors % x == 0)
-        extent = phase.n.extent
-        groups = call("div", extent + width - 1, width)
+        whole = code.range(phase.n)
+        groups = call("div", whole.count + width - 1, width)
         release_vectors(code)
         for group in code.count(groups):
             self._look_ahead(group, groups)
+            first = whole.start + group * width
             for rows in self._tiles():
                 sums = [self.zero] * (phase.height * width)
                 # Columns past the last repeat it.
-                places = (call("min", group * width + at, extent - 1) for at in range(width))
+                places = (call("min", first + at, phase.n.extent - 1) for at in range(width))
                 columns = [self._settled(place) for place in places]
                 for trip in code.count(self.vectors // unroll, sums):
+                    terms = LoopRange.of(trip * unroll * lanes, unroll * lanes)
+                    self._fetch(rows, LoopRange.of(first + width, width), terms)
                     for step in range(unroll):
                         code.at[phase.k] = (trip * unroll + step) * lanes
                         lefts = self._lefts(rows, lanes)
@@ -128,7 +142,7 @@ class _Thin:
                             self._multiply(sums, at, lefts)
                 for row in range(phase.height):
                     totals = self._totals(sums[row * width : (row + 1) * width])
-                    self._store(rows.start + row, group * width, totals)
+                    self._store(rows.start + row, first, totals)
 
     def _totals(self, vectors: Sequence[ScopedValue]) -> ScopedValue:
         """A vector with the sum of each one's lanes.
@@ -159,3 +173,65 @@ class _Thin:
 
     def _added(self, picks: Sequence[Sequence[int]], a: ScopedValue, b: ScopedValue) -> ScopedValue:
         return apply(self.code, "Add", self.dtype, *(shuffle(self.code, x, a, b) for x in picks))
+
+
+class _Passing(_Thin):
+    """Memory is read in a few long runs at a time, and the next ones are prefetched meanwhile."""
+
+    def __init__(self, code: Loops, phase: PassingPhase) -> None:
+        super().__init__(code, phase)
+        self.sources = phase.sources
+
+    def _fetch(self, rows: LoopRange, columns: LoopRange, terms: LoopRange) -> None:
+        code, phase, whole = self.code, self.phase, self.code.range(self.phase.m)
+        tiles = call("div", whole.count + phase.height - 1, phase.height)
+        each = call("div", columns.count + tiles - 1, call("max", tiles, 1))
+        first = columns.start + call("div", rows.start - whole.start, phase.height) * each
+        for _ in code.each(phase.n, LoopRange.of(first, each)):
+            self._fetch_run(terms)
+
+    def _fetch_run(self, run: LoopRange) -> None:
+        code = self.code
+        for matrix in self.sources:
+            read = matrix.element
+            for step in range(0, int(run.most), fetching.LINE // read.dtype.bytes):
+                code.at[matrix.along] = run.start + step
+                prefetch(code, code.pointer(read.buffer, read.address), level=1)
+
+    def along_columns(self) -> None:
+        """A few rows of the matrix wait in registers, while each row of the sums takes them in."""
+        code, phase, sums = self.code, self.phase, self.phase.sums
+        columns, rows, depth = map(code.range, (phase.n, phase.m, phase.k))
+        steps = code.target.registers // 4
+        masks = choose_widths(code, phase.right, phase.n, columns, folds=True).masks
+        widths = Widths((2 * phase.lanes, phase.lanes), masks)
+        for _ in code.each(phase.m, rows):
+            for lanes in sweep(code, phase.n, columns, widths):
+                lanes.store(sums.buffer, sums.address, constant(code, Scalar.of(0, self.dtype)))
+        whole = evaluate(depth.count, {}) // steps
+        for start, trips, count in ((0, whole, steps), (whole * steps, depth.count % steps, 1)):
+            for trip in code.count(trips):
+                # The branch keeps the loads of the sums inside the loop that stores them.
+                for _ in code.when([]):
+                    for lanes in sweep(code, phase.n, columns, widths):
+                        self._add_rows(lanes, start + trip * count, count)
+
+    def _add_rows(self, lanes: Lanes, first: Size, count: int) -> None:
+        code, phase, sums, rights = self.code, self.phase, self.phase.sums, []
+        column = code.at[phase.n]
+        for step in range(count):
+            code.at[phase.k] = first + step
+            rights.append(lanes.spread(run(lanes, phase.right)[-1]))
+        for step in range(count if count > 1 else 0):
+            code.at[phase.k] = first + count + step
+            self._fetch_run(LoopRange.of(column, lanes.count))
+        code.at[phase.n] = column
+        for _ in code.nest([phase.m]):
+            total = lanes.load(sums.buffer, sums.address)
+            for step, right in enumerate(rights):
+                code.at[phase.k] = first + step
+                left = load_at(
+                    code, code.pointer(phase.left.buffer, phase.left.address), self.dtype, 1
+                )
+                total = apply(code, MULTIPLY_ADD, self.dtype, left, right, total)
+            lanes.store(sums.buffer, sums.address, total)

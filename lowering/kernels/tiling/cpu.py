@@ -10,6 +10,7 @@ from saturant.graph.sizes.expr import Axis, Size, total
 from saturant.graph.target import CACHED_ELEMENTS, MOST_STRIPS, RUN, Target
 from saturant.lowering.ir import ACCESS_COST, Read, cost
 from saturant.lowering.kernels.axes import Variables
+from saturant.lowering.kernels.lookahead import lying_matrices
 from saturant.lowering.kernels.nest import LoopNest, Node
 from saturant.lowering.kernels.tiling.common import (
     MOST_STREAMS,
@@ -102,13 +103,14 @@ def _contraction_tiles(
         threads,
         most_strips,
         any(dot.decodes for dot in dots),
+        bool(lying_matrices(nest, dots[0])),
     )
     if not parallel:
         height, run = cut.whole_rows(total(extent_of(dot.n) * dot.dtype.bytes for dot in dots))
         return {batch: cut.matrices, m: height}, run
     n, dot = parallel[0], dots[0]
     height, width = cut.rectangle(n.extent, extent_of(dot.k), dot.dtype)
-    if nest.sparing and not dot.packed:
+    if nest.sparing and not (dot.packed or cut.by_chunks):
         width = target.panel(dot.dtype)
     return {batch: cut.matrices, m: height, n: width}, 1
 
