@@ -21,12 +21,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 Report: TypeAlias = tuple[bool, dict[str, int], dict[str, float]]
 """Whether an iteration changed anything, and each rule's matches and seconds."""
 
-RawRow: TypeAlias = tuple[list[int], int, bool]
+RawRow: TypeAlias = tuple[tuple[int, ...], int, bool]
 """Arguments, result, and whether the row is subsumed."""
 
 Order: TypeAlias = str | tuple[str, Sequence[Sequence[int]], int | None]
@@ -170,13 +171,17 @@ class Egglog:
         found: dict[str, list[RawRow]] = {}
         for name in tables:
             table = frozen[name]
-            columns = [decoders[sort] for sort in table.input_sorts]
-            is_value = table.output_sort == "i64" or table.output_sort.endswith("Class")
-            result = decoders[table.output_sort] if is_value else lambda _: 1
-            rows = found[name] = []
-            for row in table.rows:
-                arguments = [f(x) for f, x in zip(columns, row.inputs, strict=True)]
-                rows.append((arguments, result(row.output), row.subsumed))
+            rows, sort = table.rows, table.output_sort
+            cells = zip(*map(attrgetter("inputs"), rows), strict=True)
+            columns = [map(decoders[x], y) for x, y in zip(table.input_sorts, cells, strict=False)]
+            arguments = zip(*columns, strict=True) if columns else [()] * len(rows)
+            is_value = sort == "i64" or sort.endswith("Class")
+            results = map(
+                decoders[sort] if is_value else lambda _: 1, map(attrgetter("output"), rows)
+            )
+            found[name] = list(
+                zip(arguments, results, map(attrgetter("subsumed"), rows), strict=True)
+            )
         return found
 
     def _run(self, orders: Sequence[Order]) -> list[Any]:
@@ -194,9 +199,9 @@ class Egglog:
 
 def _in_memory(files: ExitStack, text: str) -> str:
     """The path of a file with this text. Raises `OSError` or `AttributeError` if there is none."""
-    file = files.enter_context(open(os.memfd_create("egglog"), "wb", buffering=0))  # noqa: SIM115
-    data, path = text.encode(), f"/proc/self/fd/{file.fileno()}"
-    if file.write(data) != len(data) or not os.access(path, os.R_OK):
+    files.callback(os.close, file := os.memfd_create("egglog"))
+    data, path = text.encode(), f"/proc/self/fd/{file}"
+    if os.write(file, data) != len(data) or not os.access(path, os.R_OK):
         raise OSError(f"cannot read {path}")
     return path
 

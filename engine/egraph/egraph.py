@@ -13,10 +13,11 @@ from saturant.engine.egraph.isolation import trusted_session
 from saturant.engine.egraph.parts import concatenations
 from saturant.engine.egraph.runs import run_ends
 from saturant.engine.egraph.translation import EgglogRules, heeds_sensitivity, marks_absences
-from saturant.engine.egraph.workspace import LOADED, InstalledRule, Workspace, call
+from saturant.engine.egraph.workspace import LOADED, VALUE, InstalledRule, Workspace, call
 from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, RuleAtom, Sort
+from saturant.engine.language.rulebook import in_kernels
 from saturant.engine.language.stages import Question
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.graph import Node
@@ -94,6 +95,8 @@ class EGraph:
         self._most_nodes = len(nodes)
         """No fewer than it has."""
         self._loaders: list[str] = []
+        self._joined = 0
+        """How many of the workspace's joins are up to date."""
         self._has_sensitive = any(node.is_sensitive for node in nodes)
         outputs = list(outputs)
         self._concatenations = concatenations(nodes, outputs)
@@ -191,19 +194,14 @@ class EGraph:
             if rule in self._traced and self.matches[rule]
         }
         raw = self.session.rows([LOADED, *symbols.values(), *traced.values()])
-        decode = self._values.decode  # An e-class's number is small, and so stands for itself.
-        tables = {
-            symbol.name: [
-                Row(tuple(map(decode, args)), decode(result) if symbol.result else None, subsumed)
-                for args, result, subsumed in raw[name]
-                if symbol.result or result
-            ]
-            for symbol, name in symbols.items()
-        }
-        firings = {
-            rule.name: [tuple(map(decode, args)) for args, _, _ in raw[name]]
-            for rule, name in traced.items()
-        }
+        decoded = self._values.decoded  # An e-class's number is small, and so stands for itself.
+        tables = {}
+        for symbol, name in symbols.items():
+            rows = raw[name] if symbol.result else [row for row in raw[name] if row[1]]
+            args, results, subsumed = zip(*rows, strict=True) if rows else ((), (), ())
+            values = decoded([results])[0] if symbol.result else [None] * len(rows)
+            tables[symbol.name] = list(map(Row, decoded(args), values, subsumed))
+        firings = {rule.name: decoded(x[0] for x in raw[name]) for rule, name in traced.items()}
         return Snapshot(tables, tuple(eclass for _, eclass, _ in sorted(raw[LOADED])), firings)
 
     def _load(
@@ -316,7 +314,7 @@ class EGraph:
         )
         if own is None:
             name = f"rule{len(workspace.rules)}"
-            parts = EgglogRules(name, workspace, heeds).parts(rule, is_traced)
+            parts = EgglogRules(name, workspace, heeds, not in_kernels(rule)).parts(rule, is_traced)
             own = InstalledRule(rule, name, parts, marks_absences(rule))
             workspace.rules[rule, heeds, is_traced] = workspace.owners[name] = own
             own.advance()
@@ -328,7 +326,9 @@ class EGraph:
             return False
         workspace = self._workspace
         workspace.iterations += 1
-        self.session.execute(["(run joins 1)"] * bool(workspace.joins))
+        if self._joined < len(workspace.joins):
+            self.session.execute(["(run joins 1)"])
+            self._joined = len(workspace.joins)
         updated, matches, seconds = self.session.iterate(workspace.combined(names))
         for name, spent in seconds.items():
             self.seconds[workspace.owners[name.partition("-")[0]].rule] += spent
@@ -344,6 +344,8 @@ class EGraph:
             elif (table := workspace.fills.get(name)) == own.awaited or table in own.questions:
                 filled[table] = own
         self._present |= written & {vocab.SUBSUME}
+        if not workspace.ways or not written.isdisjoint([VALUE, *workspace.joins]):
+            self._joined = 0
         if updated:
             self._measure(filled, [x for x in written - self._present if x in workspace.tables])
         return updated
@@ -372,10 +374,15 @@ class EGraph:
 @lru_cache(1 << 12)
 def _wants(rule: Rule) -> set[Any]:
     """The tables and the elementwise functions without which a rule cannot match."""
-    kinds = Kind.CONSTRUCTOR, Kind.RELATION, Kind.FUNCTION
-    atoms = [atom for atom in rule.query if atom.symbol.kind in kinds and not atom.negated]
-    casts = {DType for x in rule.query if x.symbol is HELPERS["cast-dtype"]}
-    return {x.symbol for x in atoms} | _functions(x for x in atoms if x.is_constructor) | casts
+    wanted: set[Any] = set()
+    for atom in rule.query:
+        if atom.symbol.kind is Kind.CONSTRUCTOR:
+            wanted |= {atom.symbol, *_functions([atom])}
+        elif atom.symbol.kind in (Kind.RELATION, Kind.FUNCTION) and not atom.negated:
+            wanted.add(atom.symbol)
+        elif atom.symbol is HELPERS["cast-dtype"]:
+            wanted.add(DType)
+    return wanted
 
 
 def _marker(function: Any) -> Any:
@@ -385,7 +392,5 @@ def _marker(function: Any) -> Any:
 
 def _functions(atoms: Iterable[RuleAtom]) -> set[Any]:
     """The elementwise functions that some atoms name."""
-    terms = (term for atom in atoms for term in atom.args)
-    return {
-        _marker(t.value) for t in terms if isinstance(t, ConstantTerm) and t.sort is Sort.Function
-    }
+    terms = [term for atom in atoms for term in atom.args if term.sort is Sort.Function]
+    return {_marker(term.value) for term in terms if isinstance(term, ConstantTerm)}

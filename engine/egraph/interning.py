@@ -14,6 +14,7 @@ class Interner:
     def __init__(self) -> None:
         self._ids: dict[Any, int] = {}
         self._values: list[Any] = []
+        self._numbered: dict[int, Any] = {}
 
     def encode(self, value: Any) -> int:
         if type(value) is int and -_FIRST_ID < value < _FIRST_ID:
@@ -25,6 +26,13 @@ class Interner:
 
     def decode(self, number: int) -> Any:
         return self._values[number - _FIRST_ID] if number >= _FIRST_ID else number
+
+    def decoded(self, rows: Iterable[tuple[int, ...]]) -> list[tuple[Any, ...]]:
+        """Many rows of numbers at once."""
+        if len(self._numbered) < len(self._values):
+            self._numbered = dict(enumerate(self._values, _FIRST_ID))
+        find = self._numbered.get
+        return [tuple(map(find, row, row)) for row in rows]
 
     def only(self, numbers: Iterable[int]) -> Interner:
         """A copy that has forgotten all values but those with some numbers."""

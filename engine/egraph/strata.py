@@ -22,11 +22,13 @@ class Stratum:
     """Those that negate a relation which is still growing. They wait until the rest are stuck."""
 
 
+@lru_cache(1 << 12)
 def _reads(rule: Rule) -> set[Declaration | Sort]:
     tables = {atom.symbol for atom in rule.query if atom.symbol.kind is not Kind.HELPER}
     return tables | {sort for table in tables for sort in table.columns if sort.is_class}
 
 
+@lru_cache(1 << 12)
 def _writes(rule: Rule) -> set[Declaration | Sort]:
     """Tables, and the sorts that it unites: a union changes every table over its sort."""
     tables = {atom.symbol for atom in rule.actions if atom.symbol.kind is not Kind.HELPER}

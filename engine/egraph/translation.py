@@ -65,6 +65,22 @@ def _facts_of_values(stages: Sequence[Stage]) -> dict[RuleAtom, RuleAtom]:
     }
 
 
+def _compared_later(question: Question) -> list[Variable]:
+    """The tensors whose types are not to join a match with its answer, but to be compared then.
+
+    Operands of an elementwise function have about the type of its result, so they narrow nothing.
+    But egglog may start from an answer, and pair each tensor of that type with each other one.
+    """
+    query = question.rule.query
+    if _long_pattern(stages_of(question.rule)) or sum(atom.is_constructor for atom in query) < 2:
+        return []
+    binary = (x for x in query if x.symbol.name in vocab.GENERIC.values() and x.operands[1:])
+    operands = {term for atom in binary for term in atom.operands}
+    tensors = [variable for variable in question.inputs if variable.sort is Sort.Tensor]
+    later = [variable for variable in tensors if variable in operands]
+    return later[len(later) == len(tensors) :]
+
+
 def _long_pattern(stages: Sequence[Stage]) -> list[RuleAtom]:
     """The rule's first tree of tensor constructors, if it is worth matching apart.
 
@@ -95,6 +111,8 @@ class EgglogRules:
     workspace: Workspace
     has_sensitive: bool
     """Whether any tensor is sensitive. That table then has a 0 or a 1 for every tensor."""
+    has_cycles: bool
+    """Whether a tensor may be its own operand. In the kernel e-graph none is."""
 
     def parts(self, rule: Rule, traced: bool) -> Iterator[Part]:
         """egglog is slow to take a rule, and most get no further than their first part.
@@ -170,7 +188,7 @@ class EgglogRules:
         Such a node says nothing new, and a rule that went round it would feed on its own results.
         """
         result = "1" if atom.result is None else self._term(atom.result)
-        is_node = atom.symbol.name in vocab.TENSOR_CONSTRUCTORS
+        is_node = self.has_cycles and atom.symbol.name in vocab.TENSOR_CONSTRUCTORS
         operands = [term for term in atom.args if is_node and term.sort is Sort.Tensor]
         distinct = (call("!=", result, self._term(operand)) for operand in operands)
         return " ".join([call("=", result, self._row(atom)), *distinct])
@@ -218,6 +236,10 @@ class EgglogRules:
         yield Part(table, question)
         self.workspace.declare_set(f"{table}-answers", ["i64"] * len(answered))
         facts[:] = rows[1:] or facts
+        for tensor in _compared_later(question) if bound is None else ():
+            own = self._plain(tensor)
+            answered[answered.index(own)] = other = f"{own}-in-{label}"
+            facts.append(call("=", 0, call("^", own, other)))
         facts.append(call(f"{table}-answers", *answered))
 
     def _subsuming(self, rule: Rule, node: RuleAtom, number: int) -> str:
@@ -237,8 +259,15 @@ class EgglogRules:
         return _add(row)
 
     def _actions(self, rule: Rule) -> Iterator[str]:
+        ways = {atom.result: atom for atom in rule.actions if atom.symbol in self.workspace.ways}
         for number, atom in enumerate(rule.actions):
-            if atom.symbol is vocab.UNION:
+            if atom.symbol in self.workspace.ways:
+                continue
+            if atom.symbol is vocab.UNION and atom.args[1] in ways:
+                eclass, node = map(self._term, atom.args)
+                yield call("set", self._row(ways[atom.args[1]]), eclass)
+                yield call("let", node, eclass)
+            elif atom.symbol is vocab.UNION:
                 yield call("union", *map(self._term, atom.args))
             elif atom.symbol is vocab.SUBSUME:
                 nodes = (a for a in rule.query + rule.actions if a.symbol.kind is Kind.CONSTRUCTOR)

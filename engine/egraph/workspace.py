@@ -24,6 +24,8 @@ VALUE = vocab.TABLES["Value"]
 LOADED = "Loaded"
 """The constructor that gives the e-class of the node at a position."""
 
+#: Each node of these belongs to the e-class that its arguments name, as far as built-in rules go.
+_WAYS = ("Given", "Launch", "StoreResult", "Load", *(f"Compute{count}" for count in range(4)))
 _MERGES = {"old": "old", "min": "(min old new)", "max": "(max old new)"}
 #: egglog keeps a number for each e-class and a report of each iteration that it ever had. So a
 #: workspace is given up once it has seen this many matches, or this many iterations.
@@ -75,6 +77,7 @@ class Workspace:
     """A session, with the names that it knows. One e-graph uses it at a time."""
 
     def __init__(self, session: Egglog, purpose: str = "") -> None:
+        """One with a `purpose` runs only built-in rules."""
         self.session, self.values = session, Interner()
         self.tables: dict[Declaration, str] = {}
         self.rules: dict[Hashable, InstalledRule] = {}
@@ -84,6 +87,11 @@ class Workspace:
         """The table of patterns or questions that an egglog rule fills, by the rule's name."""
         self.joins: dict[Declaration, str] = {}
         self.matches = self.iterations = 0
+        self.ways = {vocab.TABLES[name] for name in _WAYS if purpose}
+        """Constructors that egglog takes for functions, so that a new node needs no union.
+
+        After an iteration with any union, egglog goes through every row of every table.
+        """
         self._purpose = purpose
         self._arities: dict[str, int] = {}
         self._constants: set[int] = set()
@@ -127,10 +135,10 @@ class Workspace:
             sorts = [sort_name(sort) for sort in symbol.sorts]
             if symbol.result is None:
                 self._declare("function", name, sorts, "i64", ":merge", _MERGES["max"])
-            elif symbol.kind is Kind.CONSTRUCTOR:
+            elif symbol.kind is Kind.CONSTRUCTOR and symbol not in self.ways:
                 self._declare("constructor", name, sorts, sort_name(symbol.result))
             else:
-                merge = _MERGES[symbol.merge]
+                merge = _MERGES[symbol.merge or "old"]
                 self._declare("function", name, sorts, sort_name(symbol.result), ":merge", merge)
         return self.tables[symbol]
 

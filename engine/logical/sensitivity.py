@@ -52,12 +52,12 @@ def inexact_on(
     """The inexact rules that fired on any of the classes. They must have been traced."""
     marked = {snapshot.classes[at] for at, node in enumerate(graph.nodes) if node.is_sensitive}
     found = set()
-    for rule in rules:
+    for rule in (rule for rule in rules if rule.name in snapshot.firings):
         guarded = guarded_terms(rule)
         # To replace a user of a sensitive tensor by that tensor leaves it as it was.
         spoilt = classes - marked if guarded and guarded != replaced_terms(rule) else classes
         for column in map(rule.variables.index, guarded):
-            if any(firing[column] in spoilt for firing in snapshot.firings.get(rule.name, ())):
+            if any(firing[column] in spoilt for firing in snapshot.firings[rule.name]):
                 found.add(rule)
     return found
 
