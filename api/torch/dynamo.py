@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from saturant.backends import allocating, resolve_target
+from saturant.backends import allocating, resolve_target, sharing_constants
+from saturant.driver.cache.entries import Cache
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import compile_source
 from saturant.driver.sources import Model
 from saturant.engine.costs.roofline import nominal_profile
-from saturant.frontends.torch.captured import Captured
-from saturant.frontends.torch.convention import ResultLeaf
-from saturant.frontends.torch.operators.resampling import kept_whole
+from saturant.frontends.numpy.spec import Spec
+from saturant.frontends.torch.captured import Translated
+from saturant.frontends.torch.entry.arguments import Lender, borrowed, is_plain_parameter
+from saturant.frontends.torch.entry.backend import Capture
 from saturant.frontends.torch.partition.cuts import Run
-from saturant.frontends.torch.partition.recovery import Resilient, traced_or_eager, warn
-from saturant.frontends.torch.training.decompositions import decompositions
-from saturant.frontends.torch.training.dropout import with_keys
-from saturant.frontends.torch.training.halves import keeping_saved_tensors, partition
+from saturant.frontends.torch.partition.recovery import warn
+from saturant.frontends.torch.training.halves import partition
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.ops.lists import Host
-from saturant.graph.tasks.pytorch import TorchOperator, array_of, new_array, own_tensor
+from saturant.graph.substitution import Substitution
+from saturant.graph.tasks.pytorch import TorchOperator, new_array, own_tensor
 from saturant.system.forks import new_lock
 from saturant.torch import freezing
 
@@ -45,8 +45,6 @@ def backend(
 
     `options` are those of `saturant.compile`, and `freeze`, which makes parameters constants.
     """
-    from torch._dynamo.backends.common import aot_autograd
-
     keywords = dict(options or {})
     freeze = bool(keywords.pop("freeze", False))
     if mode is not None or keywords.keys() & {"shapes", "dynamic_shapes"}:
@@ -54,20 +52,10 @@ def backend(
             "the saturant back end has no modes, and torch.compile chooses the shapes"
         )
     checked = options_from("the saturant back end", keywords)
-
-    def compiled(graph: Any, _: Any, trains: bool = True) -> Any:
-        make = partial(_Compiled, options=checked, freeze=freeze, trains=trains)
-        return with_keys(graph, partial(Resilient, compiler=make))
-
+    compiler = partial(_Compiled, checked, freeze)
+    capture = Capture(module, example_inputs, compiler, checked.ops or {}, Cache.open(checked))
     device = nominal_profile(resolve_target("cpu"), 1)
-    compiler: Callable[..., Callable[..., Any]] = aot_autograd(
-        inference_compiler=partial(compiled, trains=False),
-        fw_compiler=compiled,
-        partition_fn=partial(partition, device, checked.memory_limit),
-        decompositions=decompositions(checked.ops or ()),
-    )
-    with kept_whole(), keeping_saved_tensors():
-        return traced_or_eager(compiler, module, example_inputs)
+    return capture.recalled() or capture.traced(partial(partition, device, checked.memory_limit))
 
 
 class _Compiled:
@@ -78,14 +66,20 @@ class _Compiled:
 
     _boxed_call = True
 
-    def __init__(self, module: Any, options: Options, freeze: bool, trains: bool) -> None:
+    def __init__(
+        self, options: Options, freeze: bool, translate: Callable[[], Translated], trains: bool
+    ) -> None:
         self._options, self._freeze, self._trains = options, freeze, trains
-        self._captured = Captured(module)
+        self._translate = translate
         self._runs: dict[Hashable, Run] = {}
         self._filters: dict[int, bytes] = {}
         self._parameters: list[int] | None = None
         """Their positions. PyTorch gives a graph the same kinds of argument in each call."""
         self._lock = new_lock()
+
+    @cached_property
+    def _translated(self) -> Translated:
+        return self._translate()
 
     def __call__(self, args: list[Any]) -> Any:
         frozen, key = self._constants(args)
@@ -94,7 +88,7 @@ class _Compiled:
                 if key not in self._runs and len(self._runs) >= MAX_FROZEN:
                     frozen, key = {}, ()
                 if key not in self._runs:
-                    self._runs[key] = self._compile(frozen)
+                    self._runs[key] = self._compile(args, frozen)
         return self._runs[key](args)
 
     def _constants(self, args: Sequence[Any]) -> tuple[dict[int, Any], Hashable]:
@@ -104,12 +98,15 @@ class _Compiled:
         call, so they are constants even without `freeze`, for as long as they are the same.
         """
         if self._parameters is None:
-            plain = (at for at, x in enumerate(args) if _is_plain_parameter(x))
+            wanted = self._translated.positions if self._freeze else self._translated.filters
+            plain = (at for at in wanted if is_plain_parameter(args[at]))
             self._parameters = [at for at in plain if not (self._trains and args[at].requires_grad)]
         found = {at: args[at] for at in self._parameters}
         has_room = len(self._runs) < MAX_FROZEN
         held = freezing.contents(found, renew=has_room) if self._freeze else {}
-        filters = {at: found[at] for at in self._captured.filters if at in found and at not in held}
+        filters = {
+            at: found[at] for at in self._translated.filters if at in found and at not in held
+        }
         if filters and self._are_first(filters):
             held |= dict.fromkeys(filters)
         return {at: found[at] for at in held}, tuple(held.items())
@@ -123,21 +120,32 @@ class _Compiled:
             for at, x in filters.items()
         )
 
-    def _compile(self, frozen: Mapping[int, Any]) -> Run:
-        translated = self._captured.translate(frozen, self._options.ops or {})
-        graph = translated.graph
+    def _compile(self, args: Sequence[Any], frozen: Mapping[int, Any]) -> Run:
+        translated = self._translated
+        graph, positions, orders = translated.graph, translated.positions, translated.orders
+        if frozen:
+            ports = zip(graph.inputs, positions, strict=True)
+            arrays = {
+                x.name: borrowed(frozen[at], orders.get(at)) for x, at in ports if at in frozen
+            }
+            graph = Substitution({}).graph(graph, arrays)
+            positions = tuple(at for at in positions if at not in frozen)
         tasks = (node.op.task for node in graph.nodes if isinstance(node.op, Host))
         names = sorted({task.name for task in tasks if isinstance(task, TorchOperator)})
         if names and not self._runs:
             warn(f"PyTorch runs these operators, which saturant lacks: {', '.join(names)}")
-        model = replace(Model.of(graph), examples=translated.examples)
-        program, views = compile_source(model, None, self._options), self._captured.views
-        execute = allocating(program.executable, new_array)
-        return partial(_run, execute, translated.positions, translated.outputs, views)
-
-
-def _is_plain_parameter(x: Any) -> bool:
-    return isinstance(x, torch.nn.Parameter) and x.is_cpu and x.layout is torch.strided
+        types = [graph.nodes[port.node].type for port in graph.inputs]
+        examples = {
+            port.name: Spec(type.dtype.numpy, translated.examples[port.name])
+            for port, type in zip(graph.inputs, types, strict=True)
+            if port.name in translated.examples
+        }
+        model = replace(Model.of(graph), examples=examples)
+        executable = compile_source(model, None, self._options).executable
+        execute = allocating(sharing_constants(executable) if frozen else executable, new_array)
+        fixed = (at for at, type in zip(positions, types, strict=True) if type.is_static)
+        lender = Lender(positions, orders, [at for at in fixed if is_plain_parameter(args[at])])
+        return partial(_run, execute, lender, translated.outputs, translated.views())
 
 
 def _bytes(x: Any) -> Array:
@@ -145,20 +153,14 @@ def _bytes(x: Any) -> Array:
     return array
 
 
-def _array(x: Any) -> Any:
-    if not isinstance(x, torch.Tensor):
-        return np.array(x)
-    return array_of(x) if x.dtype is torch.bfloat16 else np.from_dlpack(x.detach().resolve_neg())
-
-
 def _run(
     execute: Callable[[Sequence[Any]], list[Array]],
-    positions: Sequence[int],
-    outputs: Sequence[ResultLeaf],
+    lender: Lender,
+    outputs: Sequence[tuple[Any, ...]],
     views: Callable[..., Any],
     args: list[Any],
 ) -> Any:
-    arrays = execute([_array(args[at]) for at in positions])
+    arrays = execute(lender(args))
     results = (
         value if at is None else arrays[at].item() if is_number else own_tensor(arrays[at])
         for at, is_number, value in outputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from saturant.backends.cpu.runtime.stores import Full, Stores
 from saturant.backends.cpu.runtime.table import LinkedProgram
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
+from saturant.backends.cpu.sharing import shared_constants
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
@@ -61,11 +62,13 @@ class CpuExecutable:
         constants: Iterable[tuple[int, Array]] | Block,
         threads: int,
         names: Sequence[str] = (),
+        shared: Mapping[int, Array] | None = None,
     ) -> None:
         """`objects` hold the routines, in order. `constants` give each constant tensor's bytes.
 
         They may also be the block of an earlier executable. `names` are the routines' symbols,
-        where those are not `routine_name`'s.
+        where those are not `routine_name`'s. `shared` has the bytes of every constant, in place of
+        a block, for a program that is only run.
         """
         if threads < 1:
             raise OptionError(f"threads must be 1 or more, not {threads}")
@@ -76,10 +79,11 @@ class CpuExecutable:
         self.constants = constants if isinstance(constants, Block) else _hold(schedule, constants)
         self._library = jit.link(objects, self.names)
         routines = [self._library[name] for name in self.names]
-        addresses = {t: self.constants.address + at.start for t, at in _places(schedule).items()}
+        self._packed = shared or {t: self.constants.bytes[x] for t, x in _places(schedule).items()}
+        addresses = {tensor: data.ctypes.data for tensor, data in self._packed.items()}
         self.threads = 1 if "blocks" in schedule.policy.debug else threads
         self._is_guarded = "memory" in schedule.policy.debug
-        owners = self._library, self.constants
+        owners = self._library, self.constants, self._packed
         self.linked = LinkedProgram(self._binder, schedule, routines, addresses, owners)
         self._table = lay_out(self.linked, self.threads)
         self._tasks = Tasks(self.graph, schedule, self._table, self.packed_constants())
@@ -93,6 +97,13 @@ class CpuExecutable:
         return CpuExecutable(
             self.graph, schedule, self.objects, self.constants, self.threads, self.names
         )
+
+    def sharing(self) -> CpuExecutable:
+        """The same program, which reads a constant where another that shares already holds it."""
+        if (shared := shared_constants(self._packed)) is None:
+            return self
+        code = self.graph, self.schedule, self.objects
+        return CpuExecutable(*code, constant_block(0), self.threads, self.names, shared)
 
     def run(self, arrays: Sequence[ArrayLike], allocate: Allocate | None = None) -> list[Array]:
         """The outputs, which no later call changes. `allocate` gives the memory of large ones."""
@@ -217,7 +228,7 @@ class CpuExecutable:
 
     def packed_constants(self) -> dict[int, Array]:
         """The bytes of each constant tensor, which must not be written."""
-        return {tensor: self.constants.bytes[at] for tensor, at in _places(self.schedule).items()}
+        return dict(self._packed)
 
 
 def constant_block(size: int) -> Block:

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from saturant.driver.cache.store import CacheStore, Kind, open_store
 from saturant.driver.formats import Formats
@@ -15,6 +17,8 @@ from saturant.driver.sizing import Sizes
 from saturant.driver.sources import read_file
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.graph import Graph
+from saturant.graph.ops.core import Constant
+from saturant.graph.tasks.control_flow import regions_of
 from saturant.runtime.formats import codec, digests
 from saturant.system import version
 
@@ -105,6 +109,28 @@ class Cache:
         if all(map(_COUNTED_LIMIT.search, report.limits)):
             self._write("program", key, *images.flatten(executable, report))
 
+    def find_trace(self, name: object) -> tuple[Graph, Any] | None:
+        """The graph that a front end made of a source with this name, and what goes with it."""
+
+        def parse(reader: ContainerReader) -> tuple[Graph, Any]:
+            graph, rest = reader.record
+            constants = {
+                op.digest: np.frombuffer(reader.read(at), op.type.dtype.numpy).reshape(
+                    op.type.shape
+                )
+                for at, op in enumerate(_constants(graph))
+            }
+            return replace(graph, constants=constants), rest
+
+        return self._store.read("trace", codec.digest(self._version, name), parse)
+
+    def keep_trace(self, name: object, graph: Graph, rest: object) -> None:
+        """`rest` is plain data. A graph with regions is not kept."""
+        if not any(regions_of(graph)):
+            sections = [memoryview(graph.constants[x.digest].tobytes()) for x in _constants(graph)]
+            record = replace(graph, constants={}), rest
+            self._write("trace", codec.digest(self._version, name), record, sections)
+
     def object_code(self, subject: object, make: Callable[[int], bytes]) -> tuple[int, bytes]:
         """The back end's `Recall`."""
         key = self._machine_key(subject)
@@ -169,3 +195,7 @@ def _data_digests(model: Path, names: Sequence[str]) -> dict[str, str | None]:
     """The digest of each file of external data. One outside the model's folder is not read."""
     paths = {name: data_path(model, name) for name in names}
     return {name: _file_digest(path) if path else None for name, path in paths.items()}
+
+
+def _constants(graph: Graph) -> list[Constant]:
+    return [node.op for node in graph.nodes if isinstance(node.op, Constant)]

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 
-from saturant.frontends.numpy.spec import Spec
 from saturant.frontends.torch import dimensions, formulas
-from saturant.frontends.torch.call import constant
-from saturant.frontends.torch.convention import ResultLeaf
 from saturant.frontends.torch.loader import finish, input_of
 from saturant.frontends.torch.partition.proofs import ranges
 from saturant.frontends.torch.walk import Walk, live_nodes
@@ -25,14 +23,31 @@ from saturant.graph.graph import Graph
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 
+_CONVOLUTION = torch.ops.aten.convolution.default
 
-@dataclass(frozen=True)
-class Translated:
+
+class Translated(NamedTuple):
+    """All that it takes to compile and call a captured graph. It is plain data."""
+
     graph: Graph
-    examples: Mapping[str, Spec]
+    examples: Mapping[str, tuple[int | str, ...]]
+    """The shape of each input in the trace."""
     positions: tuple[int, ...]
     """For each of the graph's inputs, which of the captured graph's it is."""
-    outputs: tuple[ResultLeaf, ...]
+    orders: Mapping[int, tuple[int, ...]]
+    """For those of these that lie in memory in another order, the axes of the graph's input."""
+    filters: frozenset[int]
+    """Those that are the weights of a convolution."""
+    outputs: tuple[tuple[Any, ...], ...]
+    """The fields of a `ResultLeaf` for each tensor or number that is computed."""
+    ending: str
+    """The source of a method that takes the captured graph's inputs, and then those."""
+
+    def views(self) -> Callable[..., Any]:
+        """The ending as a function."""
+        names = {"torch": torch, "operator": operator}
+        exec(self.ending, names)
+        return partial(names["forward"], None)  # type: ignore[arg-type]
 
 
 def is_view(node: Any) -> bool:
@@ -48,68 +63,79 @@ def memory_order(traced: Any) -> list[int]:
     return axes if None in strides else sorted(axes, key=lambda axis: -strides[axis])
 
 
-class Captured:
-    """`views` takes the captured graph's inputs and then the outputs of what is translated."""
+def _turn(traced: Any) -> tuple[int, ...] | None:
+    """The order in which an argument lies, if that is not the order of its axes."""
+    if not isinstance(traced, torch.Tensor) or any(
+        type(n) is int and not n for n in traced.stride()
+    ):
+        return None
+    order = memory_order(traced)
+    long = [axis for axis in order if not (type(n := traced.shape[axis]) is int and n == 1)]
+    return None if long == sorted(long) else tuple(order)
 
-    def __init__(self, module: Any) -> None:
-        graph, ending = module.graph, torch.fx.Graph()
-        self._module, self._inputs = module, graph.find_nodes(op="placeholder")
-        convolutions = graph.find_nodes(
-            op="call_function", target=torch.ops.aten.convolution.default
-        )
-        weights = {node.args[1] for node in convolutions}
-        self.filters = frozenset(at for at, node in enumerate(self._inputs) if node in weights)
-        """The positions of the inputs that are the weights of a convolution."""
-        self._bases: dict[Any, list[int]] = {}
-        copies = {node: ending.placeholder(node.name) for node in self._inputs}
-        wanted = set(graph.output_node().all_input_nodes)
-        for node in reversed(graph.nodes):
-            if node in wanted and is_view(node):
-                wanted.update(node.all_input_nodes)
-        computed = [node for node in graph.nodes if node in wanted and node not in copies]
-        for node in (node for node in computed if not is_view(node)):
-            traced = node.meta.get("val")
-            self._bases[node] = memory_order(traced) if isinstance(traced, torch.Tensor) else []
-            copies[node] = ending.placeholder(f"computed_{node.name}")
-        for node, order in self._bases.items():
-            if order != sorted(order):
-                inverse = [order.index(axis) for axis in range(len(order))]
-                copies[node] = ending.call_function(torch.permute, (copies[node], inverse))
-        for node in (*filter(is_view, computed), graph.output_node()):
-            copies[node] = ending.node_copy(node, copies.__getitem__)
-        self.views: Callable[..., Any] = torch.fx.GraphModule(torch.nn.Module(), ending).forward
 
-    def translate(
-        self, frozen: Mapping[int, Any], ops: Mapping[str, Callable[..., Any]]
-    ) -> Translated:
-        """With constants for the `frozen` inputs. PyTorch checks what it assumed of the others."""
-        builder, roots = Builder(), list(self._bases)
-        live = live_nodes(self._module.graph, roots)
-        given = {at: x for at, x in enumerate(self._inputs) if x in live and at not in frozen}
-        traced = {x.name: x.meta["val"] for x in given.values()}
-        tensors = {name: x for name, x in traced.items() if isinstance(x, torch.Tensor)}
-        sizes = dimensions.declare(builder, tensors, {}, {})
-        walk = Walk(builder, sizes.symbols, {}, ranges(self._module), ops, (), [], is_guarded=True)
-        operands: list[Any] = []
-        for at, node in enumerate(self._inputs):
-            builder.source, value = node.name, node.meta.get("val")
-            size = formulas.known_size(value, sizes.symbols) if _is_size(value) else None
-            if size is not None or node not in live:
-                operands.append(size)
-            elif at in frozen:  # To lend NumPy the parameter itself would count as a write.
-                operands.append(constant(builder, frozen[at].detach().clone()))
-            else:
-                operands.append(input_of(walk, node, sizes.shapes.get(node.name)))
-        results = map(_as_stored, walk.run(self._module, operands, roots), self._bases.values())
-        graph, outputs = finish(walk, list(results))
-        places = {node.name: at for at, node in given.items()}
-        positions = tuple(places[port.name] for port in graph.inputs)
-        return Translated(graph, dimensions.examples(graph, tensors), positions, tuple(outputs))
+def _inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _ending(graph: Any) -> tuple[str, dict[Any, list[int]]]:
+    """A `Translated`'s, and the nodes whose values it takes, each with its order in memory."""
+    ending, bases = torch.fx.Graph(), dict[Any, list[int]]()
+    copies = {node: ending.placeholder(node.name) for node in graph.find_nodes(op="placeholder")}
+    wanted = set(graph.output_node().all_input_nodes)
+    for node in reversed(graph.nodes):
+        if node in wanted and is_view(node):
+            wanted.update(node.all_input_nodes)
+    computed = [node for node in graph.nodes if node in wanted and node not in copies]
+    for node in (node for node in computed if not is_view(node)):
+        traced = node.meta.get("val")
+        bases[node] = memory_order(traced) if isinstance(traced, torch.Tensor) else []
+        copies[node] = ending.placeholder(f"computed_{node.name}")
+    for node, order in bases.items():
+        if order != sorted(order):
+            copies[node] = ending.call_function(torch.permute, (copies[node], _inverse(order)))
+    for node in (*filter(is_view, computed), graph.output_node()):
+        copies[node] = ending.node_copy(node, copies.__getitem__)
+    return ending.python_code("self").src, bases
+
+
+def translate(module: Any, ops: Mapping[str, Callable[..., Any]]) -> Translated:
+    """PyTorch checks what it assumed of the arguments."""
+    builder, inputs = Builder(), module.graph.find_nodes(op="placeholder")
+    ending, bases = _ending(module.graph)
+    live = live_nodes(module.graph, list(bases))
+    traced = {at: x.meta["val"] for at, x in enumerate(inputs) if x in live}
+    orders = {at: order for at, x in traced.items() if (order := _turn(x))}
+    tensors = {
+        inputs[at].name: SimpleNamespace(shape=[x.shape[i] for i in orders.get(at, range(x.ndim))])
+        for at, x in traced.items()
+        if isinstance(x, torch.Tensor)
+    }
+    sizes = dimensions.declare(builder, tensors, {}, {})
+    walk = Walk(builder, sizes.symbols, {}, ranges(module), ops, (), [], is_guarded=True)
+    operands: list[Any] = []
+    for at, node in enumerate(inputs):
+        builder.source, value = node.name, node.meta.get("val")
+        size = formulas.known_size(value, sizes.symbols) if _is_size(value) else None
+        if size is not None or node not in live:
+            operands.append(size)
+        else:
+            given = input_of(walk, node, sizes.shapes.get(node.name))
+            operands.append(_in_order(given, _inverse(orders[at])) if at in orders else given)
+    results = map(_in_order, walk.run(module, operands, list(bases)), bases.values())
+    graph, outputs = finish(walk, list(results))
+    places = {node.name: at for at, node in enumerate(inputs)}
+    positions = tuple(places[port.name] for port in graph.inputs)
+    examples = {name: x.shape for name, x in dimensions.examples(graph, tensors).items()}
+    convolutions = module.graph.find_nodes(op="call_function", target=_CONVOLUTION)
+    weights = (node.args[1] for node in convolutions if node.args[1].op == "placeholder")
+    filters = frozenset(places[node.name] for node in weights)
+    return Translated(graph, examples, positions, orders, filters, tuple(outputs), ending)
 
 
 def _is_size(value: Any) -> bool:
     return isinstance(value, torch.SymInt)
 
 
-def _as_stored(x: Any, order: Sequence[int]) -> Any:
+def _in_order(x: Any, order: Sequence[int]) -> Any:
     return layout.transpose(x, order) if isinstance(x, Tensor) else x

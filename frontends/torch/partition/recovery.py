@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from torch._dynamo.exc import TorchDynamoException, exceptions_allowed_to_be_fallback
@@ -101,3 +102,18 @@ class Resilient:
             why = obstacles[left[0].name]
             warn(f"PyTorch runs these operators between compiled parts: {names}; {why}")
         return cuts.cut(self._module, obstacles, lambda piece: Resilient(piece, self._compiler))
+
+
+class Recalled(Resilient):
+    """The same for a graph of which an earlier trace left only the translation.
+
+    PyTorch runs Dynamo's `module` in its place, which also does what `finish` does after `run`.
+    """
+
+    def __init__(self, module: Any, run: Run, finish: Callable[[list[Any], Any], Any]) -> None:
+        self._module, self._is_whole, self._has_warned = module, True, False
+        self._run = lambda args: partial(finish, args, run(args))
+
+    def __call__(self, args: list[Any]) -> Any:
+        outcome = super().__call__(args)
+        return outcome() if isinstance(outcome, partial) else outcome

@@ -1,0 +1,1 @@
+"""What lies between a graph that Dynamo captured and the program that runs it."""

@@ -1,0 +1,115 @@
+"""Takes a graph from Dynamo to a function, by way of AOTAutograd or of an earlier trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from saturant.frontends.torch.captured import Translated, translate
+from saturant.frontends.torch.entry import growing
+from saturant.frontends.torch.entry.epilogue import Epilogue, has_plain_arguments, take_epilogue
+from saturant.frontends.torch.entry.traces import Handover
+from saturant.frontends.torch.operators.resampling import kept_whole
+from saturant.frontends.torch.partition.cuts import Run
+from saturant.frontends.torch.partition.recovery import Recalled, Resilient, traced_or_eager
+from saturant.frontends.torch.training.decompositions import decompositions
+from saturant.frontends.torch.training.dropout import with_keys
+from saturant.frontends.torch.training.halves import keeping_saved_tensors
+from saturant.graph.graph import Graph
+
+
+class Traces(Protocol):
+    """The compile cache."""
+
+    def find_trace(self, name: object) -> tuple[Graph, Any] | None: ...
+    def keep_trace(self, name: object, graph: Graph, rest: object) -> None: ...
+
+
+class Capture:
+    """One graph. `compiler` gets a function that translates a part of it, and whether it trains."""
+
+    def __init__(
+        self,
+        module: Any,
+        examples: Sequence[Any],
+        compiler: Callable[[Callable[[], Translated], bool], Run],
+        ops: Mapping[str, Callable[..., Any]],
+        traces: Traces | None,
+    ) -> None:
+        self._module, self._examples, self._compiler, self._ops = module, examples, compiler, ops
+        self._is_plain = has_plain_arguments(examples) and not module.state_dict()
+        growing.equate_lengths(module)
+        self._handover, self._traces = Handover(module, examples), traces
+        self._name = self._handover.name() if traces and self._is_plain and not ops else None
+        self._direct: Callable[..., Any] | None = None
+
+    def recalled(self) -> Callable[..., Any] | None:
+        """The function, if the graph was traced before under assumptions that hold now."""
+        if not (self._traces and self._name and (found := self._traces.find_trace(self._name))):
+            return None
+        graph, (fields, epilogue, assumptions) = found
+        if not self._handover.assume(assumptions):
+            return None
+        program = self._compiler(partial(Translated, graph, *fields), False)
+        run = Recalled(self._module, program, Epilogue(*epilogue))
+        return lambda *args: run([*args])
+
+    def traced(self, partition: Callable[..., Any]) -> Callable[..., Any]:
+        """The function. `partition` cuts a graph that needs gradients in two."""
+        from torch._dynamo.backends.common import aot_autograd
+
+        compiler = aot_autograd(
+            inference_compiler=self._for_inference,
+            fw_compiler=partial(_compiled, self._compiler, self._ops, True, None),
+            partition_fn=partition,
+            decompositions=decompositions(self._ops),
+        )
+
+        def compiled(*given: Any) -> Any:
+            wrapped = compiler(*given)
+            return self._direct or wrapped
+
+        with kept_whole(), keeping_saved_tensors():
+            function: Callable[..., Any] = traced_or_eager(compiled, self._module, self._examples)
+        return function
+
+    def _for_inference(self, module: Any, _: Any) -> Run:
+        compile = partial(_compiled, self._compiler, self._ops, False)
+        caches = growing.new_caches(self._module)
+        if not (self._is_plain and (epilogue := take_epilogue(module, self._examples, caches))):
+            return compile(None, module)
+        # A function that outlives this must not hold the examples.
+        traces, name, count, rest = self._traces, self._name, len(self._examples), list[object]()
+
+        def keep(translated: Translated) -> None:
+            if traces and name and len(module.graph.find_nodes(op="placeholder")) == count:
+                traces.keep_trace(name, translated.graph, (translated[1:], *rest))
+
+        run = compile(keep, module)
+        rest += epilogue, self._handover.assumptions() if name else ()
+        self._direct = lambda *args: epilogue(args, run([*args]))
+        return run
+
+
+def _compiled(
+    compiler: Callable[[Callable[[], Translated], bool], Run],
+    ops: Mapping[str, Callable[..., Any]],
+    trains: bool,
+    keep: Callable[[Translated], None] | None,
+    module: Any,
+    *_: Any,
+) -> Run:
+    """The function of an ATen graph. `keep` is given its translation, unless it has to be cut."""
+
+    def translated(part: Any) -> Translated:
+        result = translate(part, ops)
+        if keep and part is module:
+            keep(result)
+        return result
+
+    def resilient(whole: Any) -> Run:
+        return Resilient(whole, lambda part: compiler(partial(translated, part), trains))
+
+    run: Run = with_keys(module, resilient)
+    return run

@@ -1,0 +1,137 @@
+"""What `torch.compile` spares a later process, a later graph and a later call."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from tests.frontends.torch.checking import assert_same, needed, torch
+from tests.frontends.torch.test_dynamo import compiled, compiles  # noqa: F401
+
+nn, entry = torch.nn, needed("saturant.frontends.torch.entry.backend")
+pytestmark = pytest.mark.filterwarnings("error::saturant.torch.EagerWarning")
+
+
+@pytest.fixture(autouse=True)
+def traces(monkeypatch):
+    """One item for each graph that AOTAutograd traced."""
+    seen, original = [], entry.Capture.traced
+    monkeypatch.setattr(entry.Capture, "traced", lambda *x: seen.append(1) or original(*x))
+    with torch.no_grad():
+        yield seen
+
+
+def afresh(function, dynamic=None, **options):
+    """As a new process would have it, which shares only the compile cache."""
+    torch.compiler.reset()
+    return compiled(function, dynamic, target="cpu", **options)
+
+
+def step(cache, count, x, n):
+    cache.index_copy_(0, count + torch.arange(x.shape[0]), x * torch.tensor([1.0, 2.0]))
+    count.add_(x.shape[0])
+    return cache, cache.sum(0), x[1:], x.t() * 2, x.shape[0] * n
+
+
+def test_a_graph_that_was_traced_before_writes_and_returns_the_same(traces):
+    x = torch.randn(3, 2)
+    for _ in range(2):
+        fast, mine, theirs = afresh(step), *([torch.ones(7, 2), torch.tensor(0)] for _ in "ab")
+        for _ in range(2):
+            actual, expected = fast(*mine, x, 2), step(*theirs, x, 2)
+            assert_same([actual, mine], [expected, theirs])
+        assert actual[0] is mine[0]
+        assert actual[2].data_ptr() == x[1].data_ptr()
+        assert actual[3].stride() == expected[3].stride()
+        with pytest.raises(IndexError):
+            fast(*mine, x, 2)
+    assert len(traces) == 1
+
+
+@pytest.mark.slow
+def test_what_an_earlier_trace_assumed_of_sizes_is_guarded_again(traces, monkeypatch, compiles):  # noqa: F811
+    original = entry.take_epilogue
+
+    def assuming(module, *rest):
+        bool(module.graph.find_nodes(op="placeholder")[0].meta["val"] < 5)
+        return original(module, *rest)
+
+    monkeypatch.setattr(entry, "take_epilogue", assuming)
+    for lengths, counts in (([3], (1, 1)), ([4, 3, 9], (2, 3)), ([8], (2, 4)), ([2], (3, 5))):
+        fast = afresh(lambda x: x * 2, True)
+        for x in map(torch.randn, lengths):
+            assert_same(fast(x), x * 2)
+        assert (len(traces), len(compiles)) == counts
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:PyTorch runs these operators")
+def test_a_trace_serves_no_other_graph(traces):
+    def scaled(factor):
+        return lambda x, y: x.add_(y * factor) + y
+
+    x = torch.arange(4)
+    cases = [(2, x.clone(), x), (3, x.clone(), x), (2, x.int(), x.int()), (2, x.clone(), x)]
+    for factor, a, b in cases:
+        expected = scaled(factor)(a.clone(), b)
+        assert_same(afresh(scaled(factor))(a, b), expected)
+    assert len(traces) == 3
+    assert afresh(scaled(2))(x, x.view(4)).tolist() == [0, 6, 12, 18]
+
+
+@pytest.mark.slow
+def test_a_function_from_outside_pytorch_is_traced_each_time(traces):
+    for factor in (2, 3):
+        opaque = torch.compiler.allow_in_graph(lambda x, factor=factor: x * factor)
+        assert afresh(lambda x, f=opaque: f(x))(torch.ones(2)).tolist() == [factor] * 2
+    assert len(traces) == 2
+
+
+def test_growing_caches_take_one_graph_and_one_symbol(compiles):  # noqa: F811
+    def extend(caches, x):
+        caches = caches or [torch.tensor([])] * 2
+        return [torch.cat([cache, x * at], -2) for at, cache in enumerate(caches, 1)]
+
+    fast, mine, theirs = compiled(extend), None, None
+    for length in (3, 1, 1, 1):
+        x = torch.randn(1, length, 4)
+        assert_same(mine := fast(mine, x), theirs := extend(theirs, x))
+    assert [len(graph.symbols) for graph in compiles] == [0, 1]
+    uneven = [torch.ones(1, 5, 4), torch.ones(1, 8, 4)]
+    assert_same(fast(uneven, x), extend(uneven, x))
+
+
+def test_a_parameter_is_read_where_and_as_it_lies(compiles):  # noqa: F811
+    model, x = nn.Linear(4, 3), torch.randn(2, 4)
+    model.weight.data = torch.from_numpy(array := np.ones((4, 3), np.float32)).t()
+    fast = compiled(model)
+    changes = (
+        lambda: array.fill(2),
+        lambda: model.bias.data.add_(1),
+        lambda: setattr(model.weight, "data", torch.randn(4, 3).t()),
+        lambda: model.load_state_dict(nn.Linear(4, 3).state_dict()),
+        lambda: model.bias.untyped_storage().resize_(1 << 20),
+        lambda: model.bias.mul_(2),
+    )
+    for change in changes:
+        change()
+        assert_same(fast(x), model(x))
+    (graph,) = compiles
+    assert (4, 3) in [graph.nodes[port.node].type.shape for port in graph.inputs]
+
+
+def test_frozen_graphs_share_their_packed_weights(monkeypatch):
+    dynamo, programs = needed("saturant.torch.dynamo"), []
+    share = dynamo.sharing_constants
+    monkeypatch.setattr(
+        dynamo, "sharing_constants", lambda x: programs.append(share(x)) or programs[-1]
+    )
+    model = nn.Linear(64, 128)
+    fast = afresh(model, False, freeze=True)
+    for rows in (8, 30):
+        assert_same(fast(x := torch.randn(rows, 64)), model(x))
+    weights = [max(x.packed_constants().values(), key=len).ctypes.data for x in programs]
+    assert weights[0] == weights[1]
+    gc.collect()
+    model.weight[5, 7] += 1
+    assert_same(fast(x), model(x))
