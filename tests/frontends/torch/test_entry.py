@@ -1,6 +1,6 @@
 """What `torch.compile` spares a later process, a later graph and a later call."""
 
-import gc
+import warnings
 
 import numpy as np
 import pytest
@@ -65,7 +65,6 @@ def test_what_an_earlier_trace_assumed_of_sizes_is_guarded_again(traces, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:PyTorch runs these operators")
 def test_a_trace_serves_no_other_graph(traces):
     def scaled(factor):
         return lambda x, y: x.add_(y * factor) + y
@@ -76,7 +75,8 @@ def test_a_trace_serves_no_other_graph(traces):
         expected = scaled(factor)(a.clone(), b)
         assert_same(afresh(scaled(factor))(a, b), expected)
     assert len(traces) == 3
-    assert afresh(scaled(2))(x, x.view(4)).tolist() == [0, 6, 12, 18]
+    with warnings.catch_warnings(action="ignore"):
+        assert afresh(scaled(2))(x, x.view(4)).tolist() == [0, 6, 12, 18]
 
 
 @pytest.mark.slow
@@ -132,6 +132,5 @@ def test_frozen_graphs_share_their_packed_weights(monkeypatch):
         assert_same(fast(x := torch.randn(rows, 64)), model(x))
     weights = [max(x.packed_constants().values(), key=len).ctypes.data for x in programs]
     assert weights[0] == weights[1]
-    gc.collect()
     model.weight[5, 7] += 1
     assert_same(fast(x), model(x))
