@@ -4,7 +4,8 @@
 can time an older checkout too.
 
     first_compile.py                        two small functions, each with its first call
-    first_compile.py MODEL FEEDS [RULES]    a model, with example inputs from an .npz file
+    first_compile.py MODEL FEEDS            a model, with example inputs from an .npz file
+    first_compile.py MODEL FEEDS RULES      only its plan, with a file of rules
 """
 
 import json
@@ -36,12 +37,21 @@ def functions():
     return {"seconds": middle - start, "next": time.perf_counter() - middle}
 
 
-def model(path, feeds, *rules):
+def plan(path, feeds, rules):
     inputs = dict(np.load(feeds))
     start = time.perf_counter()
     import saturant as st
 
-    program = st.compile(path, inputs, rules=rules)
+    st.saturate(path, inputs, rules=rules).extract()
+    return {"seconds": time.perf_counter() - start}
+
+
+def model(path, feeds):
+    inputs = dict(np.load(feeds))
+    start = time.perf_counter()
+    import saturant as st
+
+    program = st.compile(path, inputs)
     seconds = time.perf_counter() - start
     program.run(None, inputs)
     return {"seconds": seconds, "cached": program.plan.cached, "peak": peak_bytes()}
@@ -56,4 +66,4 @@ def peak_bytes():
 
 
 if __name__ == "__main__":
-    print(json.dumps(model(*sys.argv[1:]) if sys.argv[1:] else functions()))
+    print(json.dumps({1: functions, 3: model, 4: plan}[len(sys.argv)](*sys.argv[1:])))

@@ -73,7 +73,9 @@ class Checkout:
             self._cold(path, inputs, rules)
             rules.write_text(_DRAFTS[1])
             yield Figure(
-                f"{name}, after an edit of a rule", self._run(path, inputs, rules)["seconds"], 1.5
+                f"{name}, a new plan after an edit of a rule",
+                self._run(path, inputs, rules)["seconds"],
+                1.5,
             )
 
     def _cold(self, *arguments: Path) -> dict[str, Any]:

@@ -9,12 +9,14 @@ egglog nor LLVM, and a plan can be made for a processor that is not this one.
 from __future__ import annotations
 
 import gc
+import importlib
 import os
+import sys
 import warnings
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -47,9 +49,9 @@ from saturant.runtime.program import CompiledProgram, Origin
 from saturant.runtime.reports.report import PlanReport
 from saturant.runtime.seeds import Seeds
 from saturant.system.entry_points import RULE_PACKS, entry_points
-from saturant.system.forks import collector_paused
+from saturant.system.forks import collector_paused, lasting
 from saturant.system.json_files import is_json
-from saturant.system.parallel import limited
+from saturant.system.parallel import limited, meanwhile
 from saturant.system.progress import Progress, if_long, on_terminal, timed
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
 
 #: The bytes of weights from which freeing them early repays a pass of the garbage collector.
 _WORTH_COLLECTING = 64 << 20
+_BACK_END = "saturant.backends.cpu.kernels"
 
 
 def load(
@@ -150,9 +153,6 @@ def rule_book(loaded: Loaded) -> RuleBook:
 
 def saturate(loaded: Loaded) -> Explored:
     """Apply the logical rules. For a GPU, what the CPU had better run is first set apart."""
-    from saturant.driver.choosing import placed
-    from saturant.engine import search
-
     if loaded.saved:
         raise OptionError(
             f"{str(loaded.source)!r} is no model, and a saved plan has no e-graph; "
@@ -160,6 +160,10 @@ def saturate(loaded: Loaded) -> Explored:
         )
     options, progress, seconds = loaded.options, loaded.progress, dict(loaded.seconds)
     with timed("rules", seconds, progress):
+        _load_search()
+        from saturant.driver.choosing import placed
+        from saturant.engine import search
+
         book = rule_book(loaded)
     if options.precision not in RULED_PRECISIONS:
         with timed("quantise", seconds, progress):
@@ -329,7 +333,28 @@ def compile_variant(
 
 
 def _compiled(loaded: Loaded) -> CompiledProgram:
-    return generate(lower(_without_search(choose(loaded))))
+    is_ready = loaded.target.gpu or _BACK_END in sys.modules
+    with nullcontext() if is_ready else meanwhile(partial(_load_back_end, loaded.cache)):
+        scheduled = lower(_without_search(choose(loaded)))
+    return generate(scheduled)
+
+
+@lru_cache(1)
+def _load_search() -> None:
+    """Import the engine, and read the built-in rules."""
+    with lasting():
+        import saturant.driver.choosing  # noqa: F401
+        from saturant.engine.language.rulebook import builtin_rules
+
+        builtin_rules()
+
+
+def _load_back_end(cache: Cache | None) -> None:
+    """What a process needs before it first runs code. egglog leaves the GIL free for this."""
+    from saturant.backends.cpu.runtime.native import entry_point
+
+    entry_point(cache.object_code if cache else None)
+    importlib.import_module(_BACK_END)
 
 
 def _release_weights(*graphs: Graph) -> None:

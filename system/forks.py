@@ -85,6 +85,22 @@ def collector_paused() -> Iterator[None]:
         _pauses.discard(pause)
 
 
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For a block whose objects all stay. They join the oldest generation with no collection.
+
+    They would pass through three on the way, each of which takes a tenth of a small compile.
+    """
+    if gc.get_freeze_count():  # Thawing would undo the user's own freeze.
+        yield
+        return
+    gc.collect(0)
+    with collector_paused():
+        yield
+        gc.freeze()
+        gc.unfreeze()
+
+
 def _is_importing(frame: FrameType | None) -> bool:
     """Whether a thread is importing a part of saturant, or a module for one."""
     is_in_import = False

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Generic, TypeVar
 
@@ -99,6 +99,11 @@ def shared(work: Iterable[Callable[[], T]], spare: int = 0) -> Iterator[Iterator
             sys.setswitchinterval(interval)
         for helper in helpers:
             helper.join()
+
+
+def meanwhile(job: Callable[[], object]) -> AbstractContextManager[object]:
+    """Do a job beside a block, if there is a core for it. Its result or error is dropped."""
+    return shared([job, object])
 
 
 def together(work: Iterable[Callable[[], T]]) -> list[T]:

@@ -90,7 +90,7 @@ class EGraph:
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
         """The rows of each that were answered."""
         self._present: set[Any] = set()
-        """The tables that have rows, and the elementwise functions that may be in them."""
+        """The tables that may have rows, and the elementwise functions that may be in them."""
         self._able: tuple[Sequence[Rule], int, list[Rule]] = (), 0, []
         self._most_nodes = len(nodes)
         """No fewer than it has."""
@@ -340,25 +340,26 @@ class EGraph:
             if name == own.name:
                 self.matches[own.rule] += count
                 self._most_nodes += count * len(own.rule.actions)
-                written.update(atom.symbol for atom in own.rule.actions)
+                written.update(
+                    x.symbol for x in own.rule.actions if x.symbol.kind is not Kind.HELPER
+                )
             elif (table := workspace.fills.get(name)) == own.awaited or table in own.questions:
                 filled[table] = own
-        self._present |= written & {vocab.SUBSUME}
+        self._present |= written
         if not workspace.ways or not written.isdisjoint([VALUE, *workspace.joins]):
             self._joined = 0
         if updated:
-            self._measure(filled, [x for x in written - self._present if x in workspace.tables])
+            self._measure(filled)
         return updated
 
-    def _measure(self, filled: Mapping[str, InstalledRule], new: Sequence[Declaration]) -> None:
-        """Look at the tables of the rules that matched. A `!=` may have held back their actions."""
-        sizes = self.session.sizes([*filled, *map(self._table, new)])
-        self._present.update(x for x, size in zip(new, sizes[len(filled) :], strict=True) if size)
-        for (table, own), size in zip(filled.items(), sizes, strict=False):
-            if table in own.questions:
-                if size > len(self._seen[table]):
-                    self._asked[table] = size
-            elif size:
+    def _measure(self, filled: Mapping[str, InstalledRule]) -> None:
+        """Follow up the tables of patterns and of questions whose rules have matched."""
+        asked = [table for table, own in filled.items() if table in own.questions]
+        for table, size in zip(asked, self.session.sizes(asked), strict=True):
+            if size > len(self._seen[table]):
+                self._asked[table] = size
+        for table, own in filled.items():
+            if table not in own.questions:
                 own.advance()
 
     def _answers(self, question: Question, asked: Iterable[str]) -> Iterator[list[int]]:
