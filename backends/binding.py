@@ -29,7 +29,7 @@ MAX_BYTES = 1 << 60
 
 _MEMO_ENTRIES = 256
 _LISTED_SYMBOLS = 8
-_CONTIGUOUS_AND_ALIGNED = 0x101
+_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 """NPY_ARRAY_C_CONTIGUOUS and NPY_ARRAY_ALIGNED."""
 
 
@@ -52,7 +52,9 @@ class Binding:
 class Binder:
     """Binds calls of one graph, from any thread. It does not keep the graph's constants."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, aligns: bool = True) -> None:
+        """Unless it `aligns`, an array may start at any byte, as one in a mapped file does."""
+        self._flags = _CONTIGUOUS | _ALIGNED * aligns
         self.graph = replace(graph, constants={})
         self._types = [graph.nodes[port.node].type for port in graph.inputs]
         self._dtypes = [type.dtype.numpy for type in self._types]
@@ -75,7 +77,7 @@ class Binder:
         return ready, binding
 
     def convert(self, arrays: Sequence[ArrayLike]) -> list[Array]:
-        """The arguments as aligned, C-contiguous arrays in native byte order."""
+        """The arguments as C-contiguous arrays in native byte order."""
         if len(arrays) != len(self._dtypes):
             names = ", ".join(repr(port.name) for port in self.graph.inputs)
             wanted = f"{len(self._dtypes)} input{'s' * (len(self._dtypes) != 1)}"
@@ -85,7 +87,7 @@ class Binder:
             if (
                 type(array) is not np.ndarray
                 or array.dtype is not self._dtypes[position]
-                or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
+                or array.flags.num & self._flags != self._flags
             ):
                 array = self._convert(position, array).view(self._dtypes[position])
             ready.append(array)

@@ -73,7 +73,7 @@ class CpuExecutable:
         if threads < 1:
             raise OptionError(f"threads must be 1 or more, not {threads}")
         threads = min(threads, MAX_THREADS)
-        self._binder = Binder(graph)
+        self._binder = Binder(graph, aligns=False)
         self.graph, self.schedule, self.objects = self._binder.graph, schedule, tuple(objects)
         self.names = tuple(names or map(routine_name, range(len(objects))))
         self.constants = constants if isinstance(constants, Block) else _hold(schedule, constants)

@@ -15,14 +15,13 @@ def test_ready_arrays_never_reach_python(monkeypatch):
     program, frozen = p.chain(2, threads=1), np.frombuffer(X.tobytes(), np.int64)
     for method in ("bind", "convert"):
         monkeypatch.delattr(Binder, method)
-    for x in (X, X[2:], X[:0], frozen):
+    for x in (X, X[2:], X[:0], frozen, misaligned(X)):
         np.testing.assert_array_equal(program.run([x])[0], x + 2)
 
 
 @pytest.mark.parametrize(
     "disguise",
     [
-        misaligned,
         memoryview,
         np.ndarray.tolist,
         lambda x: x.astype(">i8"),
