@@ -120,6 +120,9 @@ def number(builder: Builder, tree: ast.expr, names: Mapping[str, Size]) -> Any:
             return apply(_OPERATORS.get(type(relation)), left, right)
         case ast.BoolOp(op, values):
             return apply(_OPERATORS[type(op)], *values)
+        case ast.IfExp(test, body, other):
+            parts = (number(builder, part, names) for part in (test, body, other))
+            return scalars.compute(builder, "sym_ite", *parts)
         case ast.Call(function, [_, *_] as values):
             return apply(_CALLS.get(ast.unparse(function)), *values)
     return size(tree, names)

@@ -179,7 +179,7 @@ class Walk:
     def _proved(self, node: Any, value: Any) -> Any:
         if not self.is_guarded:
             return value
-        return proofs.simplified(value, node.meta.get("val"), self.symbols)
+        return proofs.unified(self.builder, value, node.meta.get("val"), self.symbols)
 
     def _function(self, call: AtenCall, args: Any) -> Any:
         node, name = call.node, operator_name(call.node)

@@ -11,7 +11,7 @@ from typing import Any
 
 from saturant.frontends.common import draws, fold, scatters, windows
 from saturant.frontends.common.windows import Sweep, Sweeps
-from saturant.frontends.torch.call import AtenCall, Converter, Declined, static
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, identity, static
 from saturant.frontends.torch.operators.windows import average_pool, sweeps_of
 from saturant.graph.definitions.moves import pad
 from saturant.graph.dtypes import DType
@@ -147,7 +147,8 @@ CONVERTERS: dict[str, Converter] = {
 }
 #: Of the namespace `saturant`.
 OWN: dict[str, Converter] = {"_mask": _mask}
-#: Of `prims`. Dynamo writes an optimiser's multiply-adds so.
+#: Of `prims`. Dynamo writes an optimiser's multiply-adds so, and casts a float argument.
 PRIMS: dict[str, Converter] = {
-    "fma": lambda call, a, b, c: call.tensor(a) * call.tensor(b) + call.tensor(c)
+    "convert_element_type": identity,
+    "fma": lambda call, a, b, c: call.tensor(a) * call.tensor(b) + call.tensor(c),
 }

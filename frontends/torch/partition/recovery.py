@@ -53,7 +53,7 @@ class Resilient:
     def __init__(self, module: Any, compiler: Callable[[Any], Run]) -> None:
         self._module, self._compiler = module, compiler
         self._has_warned = False
-        proofs.guard_degenerate_sizes(module)
+        proofs.guard_sizes(module)
         obstacles = cuts.obstacles(module.graph)
         self._is_whole = not obstacles
         self._run = self._around(obstacles) if obstacles else compiler(module)

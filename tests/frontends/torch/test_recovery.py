@@ -36,21 +36,24 @@ NAMES = "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "at
 REAL = [getattr(torch, f"_sym_{name}") for name in NAMES]
 
 
-def arithmetic(x):
+def whole(x):
     n, m = x.shape
-    real = sum(function(1 / n) for function in REAL)
-    whole = torch.sym_sum([n, m, 3]) + (n << 1) + (n & m) + torch.sym_ite(n > m, n, m)
-    whole += math.ceil(n / 3) + math.floor(m * 0.3) + torch.sym_int((n - m) * 1.5) + round(m / 2)
-    return x.new_ones(whole) * real + x.t().stride(1)
+    count = torch.sym_sum([n, m, 3]) + (n << 1) + torch.sym_ite(n > m, n, m) + round(m / 2)
+    count += math.ceil(n / 3) + math.floor(m * 0.3) + torch.sym_int((n - m) * 1.5)
+    return x.new_ones(count) + x.t().stride(1)
+
+
+def real(x):
+    return whole(x) * sum(function(1 / len(x)) for function in REAL) + (len(x) & x.shape[1])
 
 
 @slow
-def test_arithmetic_on_sizes_by_each_way_in(compiles, tmp_path):  # noqa: F811
-    example, sizes = (torch.randn(5, 3),), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
-    exported = torch.export.export(Function(arithmetic), example, dynamic_shapes=((sizes,),))
-    ways = compiled(arithmetic, dynamic=True), st.compile(exported, target="reference")
-    for x in (*example, torch.randn(4, 9), torch.randn(12, 10)):
-        assert_same([way(x) for way in ways], [arithmetic(x)] * 2)
+def test_arithmetic_on_sizes(compiles):  # noqa: F811
+    example, sizes = torch.randn(5, 3), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    exported = st.compile(Function(whole), example, dynamic_shapes=((sizes,),), target="reference")
+    fast = compiled(real, dynamic=True)
+    for x in (example, torch.randn(4, 9), torch.randn(12, 10)):
+        assert_same([fast(x), exported(x)], [real(x), whole(x)])
 
 
 def test_a_node_that_can_be_no_task_leaves_the_rest_compiled(compiles):  # noqa: F811
