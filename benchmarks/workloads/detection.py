@@ -37,7 +37,7 @@ def _renamed(name: str) -> str:
     return re.sub(r"downsample\.(\d)", lambda x: f"shortcut.{_PARTS[x[1]]}", name)
 
 
-def _create() -> Any:
+def create() -> Any:
     """The published weights, in a backbone that needs neither `timm` nor `torchvision`."""
     import transformers
     from huggingface_hub import hf_hub_download
@@ -58,7 +58,7 @@ def _create() -> Any:
 
 RECIPE = Recipe(
     "detr-resnet-50",
-    _create,
+    create,
     partial(pictures, 2, 160, 224),
     {
         "pixel_values": {0: "batch_size", 2: "height", 3: "width"},
