@@ -295,6 +295,8 @@ class Phasing(Arena):
                 else:
                     right = substitute(self._pack_right(dot, within, panel, is_tall), along_n)
             passes = ceildiv(n.extent, panel)
+            if packing and left and len(self._runs(words.dot, left, right)[0]) > 1:
+                left = None  # Chunks are cut from one loop over k.
             if words.spare or left is None or not self._suits_left(words.dot, left, right, passes):
                 packed = self._pack_left(anchor, dot, within)
                 self._fill_last_word(packed, dot.k, words.spare, within)

@@ -139,3 +139,13 @@ def test_only_few_rows_by_a_large_matrix_pack_nothing(depth, rows, forms):
     kernels, text = linear(depth, 400, True, rows=rows, threads=2)
     assert len(kernels) == 1
     assert (text.count("thin contract"), text.count("packing each chunk")) == forms
+
+
+def test_a_left_operand_in_several_runs_meets_weights_that_are_inputs():
+    def product(x, w):
+        return x.transpose(1, 0, 2).reshape(5, 25) @ w
+
+    x, w = (np.arange(n, dtype="f4").reshape(s) for n, s in ((125, (5, 5, 5)), (250, (25, 10))))
+    program, text = compiled(product, ((x, w), {}), without=COPIES)
+    assert "packing each chunk" in text
+    np.testing.assert_array_equal(program(x, w), product(x, w))
