@@ -33,11 +33,6 @@ def allocating(
     return partial(executable.run, allocate=allocate) if takes_memory else executable.run
 
 
-def sharing_constants(executable: Any) -> Any:
-    """The same program. On a CPU it holds no constant that an earlier result of this holds."""
-    return executable.sharing() if hasattr(executable, "sharing") else executable
-
-
 def resolve_target(name: str) -> Target:
     """The target called `name`, where "cpu" is this machine and "cuda" its current GPU."""
     if is_gpu(name):

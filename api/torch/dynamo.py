@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from saturant.backends import allocating, resolve_target, sharing_constants
+from saturant.backends import allocating, resolve_target
+from saturant.backends.cpu.executable import CpuExecutable
 from saturant.driver.cache.entries import Cache
 from saturant.driver.options import Options, options_from
 from saturant.driver.pipeline import compile_source
@@ -142,7 +143,10 @@ class _Compiled:
         }
         model = replace(Model.of(graph), examples=examples)
         executable = compile_source(model, None, self._options).executable
-        execute = allocating(sharing_constants(executable) if frozen else executable, new_array)
+        if isinstance(executable, CpuExecutable):
+            executable = executable.sharing() if frozen else executable
+            executable.use_openmp(torch._C.__file__, torch.get_num_threads)
+        execute = allocating(executable, new_array)
         fixed = (at for at, type in zip(positions, types, strict=True) if type.is_static)
         lender = Lender(positions, orders, [at for at in fixed if is_plain_parameter(args[at])])
         return partial(_run, execute, lender, translated.outputs, translated.views())

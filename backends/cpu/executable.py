@@ -16,6 +16,7 @@ from saturant.backends.binding import ArraySpec, Binder
 from saturant.backends.cpu import guards, host, jit
 from saturant.backends.cpu.runtime.failures import fail
 from saturant.backends.cpu.runtime.frame import CallFrame, new_pool
+from saturant.backends.cpu.runtime.guests import OpenMp, find_openmp
 from saturant.backends.cpu.runtime.layout import lay_out
 from saturant.backends.cpu.runtime.memory import RECYCLED_BYTES, Block, Recycler
 from saturant.backends.cpu.runtime.native import entry_point
@@ -90,7 +91,8 @@ class CpuExecutable:
         # Concurrent callers get a team each for as long as there are cores for them.
         self._reach = min(max(threads, host.default_threads()), MAX_THREADS) - 1
         self._recyclers = [Recycler(f"output {port.name!r}") for port in graph.outputs]
-        self._idle = [CallFrame(self._table, self._reach)]
+        self._openmp: OpenMp | None = None
+        self._idle = [self.new_frame()]
 
     def rescheduled(self, schedule: Schedule) -> CpuExecutable:
         """The same code and constants, under another schedule of them."""
@@ -104,6 +106,11 @@ class CpuExecutable:
             return self
         code = self.graph, self.schedule, self.objects
         return CpuExecutable(*code, constant_block(0), self.threads, self.names, shared)
+
+    def use_openmp(self, library: str, threads: Callable[[], int]) -> None:
+        """Run later calls on the threads of the OpenMP that a loaded library uses, if it does."""
+        self._openmp = find_openmp(library, threads) if self.threads > 1 else None
+        self._idle = [self.new_frame()]
 
     def run(self, arrays: Sequence[ArrayLike], allocate: Allocate | None = None) -> list[Array]:
         """The outputs, which no later call changes. `allocate` gives the memory of large ones."""
@@ -175,7 +182,7 @@ class CpuExecutable:
 
     def new_frame(self, allocate: Callable[[int, str], Array] = new_pool) -> CallFrame:
         """`allocate` gives so many aligned bytes for a purpose, such as a stage's pool."""
-        return CallFrame(self._table, self._reach, allocate)
+        return CallFrame(self._table, self._reach, allocate, self._openmp)
 
     def run_in(
         self,

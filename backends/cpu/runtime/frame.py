@@ -7,10 +7,11 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturant.backends.cpu.runtime.guests import Hosting, OpenMp
 from saturant.backends.cpu.runtime.memory import Block
 from saturant.backends.cpu.runtime.native import entry_point
 from saturant.backends.cpu.runtime.records import (
@@ -43,7 +44,11 @@ class CallFrame(Mapping[str, int]):
     """
 
     def __init__(
-        self, table: FrameTable, reach: int, allocate: Callable[[int, str], Array] = new_pool
+        self,
+        table: FrameTable,
+        reach: int,
+        allocate: Callable[[int, str], Array] = new_pool,
+        openmp: OpenMp | None = None,
     ) -> None:
         self.table = table
         self._allocate = allocate
@@ -59,7 +64,10 @@ class CallFrame(Mapping[str, int]):
         faults = block.address + (records + CallRecord.fault) * WORD_BYTES
         words[words[records + CallRecord.arguments]] = faults
         native, address = entry_point(), ctypes.c_void_p(block.address)
-        self.bind, self.run = partial(native.bind, address), partial(native.run, address)
+        self.bind = partial(native.bind, address)
+        self.run: Callable[[list[Any]], int] = partial(native.run, address)
+        if openmp:
+            self.run = Hosting(words, self.run, partial(native.run_with_guests, address), openmp)
         self.pauses = cache(partial(_pauses, table, block))
         """The table's, less some outputs, each with a function that gives its sizes."""
         self.spare = words[table.spare].reshape(2, -1)

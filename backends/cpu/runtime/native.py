@@ -15,6 +15,7 @@ from llvmlite import ir
 from saturant.backends.cpu import host, jit
 from saturant.backends.cpu.runtime import abi, signals
 from saturant.backends.cpu.runtime.emitter import C_INT, Emitter, Value
+from saturant.backends.cpu.runtime.guests import RUN_WITH_GUESTS, emit_run_with_guests
 from saturant.backends.cpu.runtime.operations import evaluate_operations
 from saturant.backends.cpu.runtime.records import (
     WORD_BYTES,
@@ -118,6 +119,7 @@ def _runtime_module(target: Target) -> ir.Module:
     team = Team(module, host.INSTRUCTION_SETS[target.name].architecture, run)
     advance = _emit_advance(module, deal, team)
     _emit_bind(module, advance)
+    emit_run_with_guests(module, advance, team)
     e = Emitter(module, _RUN, 2, exported=True)
     frame, arrays = e.arguments
     e.put(frame, Header.arrays, arrays)
@@ -135,6 +137,8 @@ class EntryPoints(NamedTuple):
     """Starts a call on a tuple of inputs, and goes to the first pause. It holds the GIL."""
     run: Callable[[ctypes.c_void_p, list[Any]], int]
     """Goes on to the next pause or the end, given the call's arrays. It releases the GIL."""
+    run_with_guests: Callable[..., int]
+    """The same on OpenMP's threads."""
     library: jit.Library
     code: bytes
 
@@ -161,11 +165,12 @@ def entry_point(recall: jit.Recall | None = None) -> EntryPoints:
             return jit.compile_module(_runtime_module(target), target)
 
         code = recall((_RUN, target, abi.TYPE, abi.TUPLE_ITEMS), make)[1] if recall else make(0)
-        library = jit.link([code], [_BIND, _RUN, POOL])
+        library = jit.link([code], [_BIND, _RUN, RUN_WITH_GUESTS, POOL])
         # The child of a fork has none of the threads, and starts its own when it needs them.
         pool, pool_bytes = library[POOL], POOL_WORDS * WORD_BYTES
         os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, pool_bytes))
         types = ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
         bind, run = ctypes.PYFUNCTYPE(*types), ctypes.CFUNCTYPE(*types)
-        _loaded.append(EntryPoints(bind(library[_BIND]), run(library[_RUN]), library, code))
+        hosted = ctypes.CFUNCTYPE(*types, *[ctypes.c_int64] * 3)(library[RUN_WITH_GUESTS])
+        _loaded.append(EntryPoints(bind(library[_BIND]), run(library[_RUN]), hosted, library, code))
     return _loaded[0]

@@ -40,7 +40,7 @@ _PAUSE = {"x86_64": ("llvm.x86.sse2.pause",), "aarch64": ("llvm.aarch64.isb", C_
 
 
 class Team:
-    """Emits the workers' functions into a module. `share` and `dismiss` are the ones to call."""
+    """Emits the workers' functions into a module. Its attributes are the ones to call."""
 
     def __init__(self, module: ir.Module, architecture: str, run: ir.Function) -> None:
         """`run(frame, seat, share)` does a share of the frame's current launch."""
@@ -54,6 +54,8 @@ class Team:
         self._hire = self._emit_hire(self._emit_main())
         self.share = self._emit_share()
         """`(frame, shares, workers)`: run all the shares of the frame's current launch."""
+        self.visit = self._emit_visit()
+        """`(worker, flag)`: be a worker that was hired for one call, until a word is set."""
         self.dismiss = self._emit_dismiss()
         """`(frame)`: let the frame's workers go."""
 
@@ -112,17 +114,31 @@ class Team:
         e = Emitter(self._module, "saturant_worker", 1)
         (worker,) = e.arguments
         idle_since = e.local(e.now())
-        with e.loop():
-            share = e.call(self._claim, worker)
-            with e.when(e.test(share, ">=", 0)):
-                frame = e.peek(worker, WorkerRecord.employer)
-                e.call(self._work, frame, e.get(worker, WorkerRecord.seat), share)
-                e.put(idle_since, 0, e.now())
-            with e.when(e.test(e.call(self._linger, e.get(idle_since)), "==", 0)):
-                _sleep(e, worker)
-                e.put(idle_since, 0, e.now())
+        with e.loop(), e.when(self._is_idle(e, worker, idle_since)):
+            _sleep(e, worker)
+            e.put(idle_since, 0, e.now())
         e.builder.unreachable()
         return e.function
+
+    def _emit_visit(self) -> ir.Function:
+        e = Emitter(self._module, "visit", 2)
+        worker, flag = e.arguments
+        idle_since = e.local(e.now())
+        with e.loop() as proceed_if:
+            proceed_if(e.test(e.peek(flag, 0), "==", 0))
+            with e.when(self._is_idle(e, worker, idle_since)):
+                e.external("usleep", C_INT(_NAP_MICROSECONDS))
+        e.give()
+        return e.function
+
+    def _is_idle(self, e: Emitter, worker: Value, idle_since: Value) -> Value:
+        """Does any work that a worker has been given, and tells whether it is time to sleep."""
+        share = e.call(self._claim, worker)
+        with e.when(e.test(share, ">=", 0)):
+            frame = e.peek(worker, WorkerRecord.employer)
+            e.call(self._work, frame, e.get(worker, WorkerRecord.seat), share)
+            e.put(idle_since, 0, e.now())
+        return e.test(e.call(self._linger, e.get(idle_since)), "==", 0)
 
     def _emit_hire(self, main: ir.Function) -> ir.Function:
         """`(frame, wanted)`: grow the team towards `wanted` seats, and give how many it can use."""

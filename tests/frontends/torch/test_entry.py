@@ -1,10 +1,13 @@
 """What `torch.compile` spares a later process, a later graph and a later call."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 
+from saturant.backends.cpu.executable import CpuExecutable
+from saturant.backends.cpu.runtime import guests
 from tests.frontends.torch.checking import assert_same, needed, torch
 from tests.frontends.torch.test_dynamo import compiled, compiles  # noqa: F401
 
@@ -121,10 +124,9 @@ def test_a_parameter_is_read_where_and_as_it_lies(compiles):  # noqa: F811
 
 
 def test_frozen_graphs_share_their_packed_weights(monkeypatch):
-    dynamo, programs = needed("saturant.torch.dynamo"), []
-    share = dynamo.sharing_constants
+    share, programs = CpuExecutable.sharing, []
     monkeypatch.setattr(
-        dynamo, "sharing_constants", lambda x: programs.append(share(x)) or programs[-1]
+        CpuExecutable, "sharing", lambda x: programs.append(share(x)) or programs[-1]
     )
     model = nn.Linear(64, 128)
     fast = afresh(model, False, freeze=True)
@@ -134,3 +136,19 @@ def test_frozen_graphs_share_their_packed_weights(monkeypatch):
     assert weights[0] == weights[1]
     model.weight[5, 7] += 1
     assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("ours", [2, pytest.param(5, marks=pytest.mark.slow)])
+def test_long_calls_run_on_any_number_of_pytorchs_threads(monkeypatch, request, ours):
+    if not guests.find_openmp(torch._C.__file__, int):
+        pytest.skip("this PyTorch has no OpenMP, or the process came from a fork")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr(guests, "_WORTH_A_REGION", 0)
+    fast = afresh(lambda x, ids: x[ids].tanh().sum(1), threads=ours)
+    x, ids = torch.randn(300, 2000), torch.randint(300, (400,))
+    for threads in (2, 4):
+        torch.set_num_threads(threads)
+        for _ in range(3):
+            assert_same(fast(x, ids), x[ids].tanh().sum(1), 1e-3)
+        with pytest.raises(IndexError):
+            fast(x, ids + 1000)
