@@ -140,6 +140,9 @@ class Egglog:
     def _start(self) -> None:
         bindings = EXTENSION.load()
         self._egraph = bindings.EGraph()
+        # egglog 14 would split each query into smaller ones, which costs more than it saves.
+        if hasattr(self._egraph, "set_no_decomp"):
+            self._egraph.set_no_decomp(True)
         self._include = partial(bindings.Include, bindings.RustSpan("", 0, 0))
 
     def _obey(self, orders: Sequence[Order]) -> None:
