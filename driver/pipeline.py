@@ -38,7 +38,7 @@ from saturant.driver.sources import (
     load_source,
     read_file,
 )
-from saturant.driver.stages import Chosen, Explored, Loaded, Scheduled
+from saturant.driver.stages import Chosen, Explored, Loaded, Prepared, Scheduled
 from saturant.driver.variants import ModelVariants
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.errors import BudgetWarning, OptionError
@@ -56,6 +56,7 @@ from saturant.system.progress import Progress, if_long, on_terminal, timed
 
 if TYPE_CHECKING:
     from saturant.engine.language.rulebook import RuleBook
+    from saturant.engine.language.stages import Reader
     from saturant.engine.solution import Solution
     from saturant.graph.formats.format import Runner
     from saturant.graph.graph import Graph
@@ -153,6 +154,10 @@ def rule_book(loaded: Loaded) -> RuleBook:
 
 def saturate(loaded: Loaded) -> Explored:
     """Apply the logical rules. For a GPU, what the CPU had better run is first set apart."""
+    return _saturated(_prepared(loaded))
+
+
+def _prepared(loaded: Loaded) -> Prepared:
     if loaded.saved:
         raise OptionError(
             f"{str(loaded.source)!r} is no model, and a saved plan has no e-graph; "
@@ -162,7 +167,6 @@ def saturate(loaded: Loaded) -> Explored:
     with timed("rules", seconds, progress):
         _load_search()
         from saturant.driver.choosing import placed
-        from saturant.engine import search
 
         book = rule_book(loaded)
     if options.precision not in RULED_PRECISIONS:
@@ -175,7 +179,16 @@ def saturate(loaded: Loaded) -> Explored:
         require_functions(options.objective)
         loaded = placed(loaded)
         graph = loaded.model.graph if loaded.target.gpu else with_aliases(loaded.model.graph)
-        space = search.saturate(graph, book, options.budget, progress)
+    return Prepared(loaded, book, graph, seconds)
+
+
+def _saturated(prepared: Prepared, reader: Reader | None = None) -> Explored:
+    from saturant.engine import search
+
+    loaded, seconds = prepared.loaded, dict(prepared.seconds)
+    options, progress = loaded.options, loaded.progress
+    with timed("saturate", seconds, progress), blaming(loaded, saturate):
+        space = search.saturate(prepared.graph, prepared.book, options.budget, progress, reader)
     return Explored(loaded, space, seconds)
 
 
@@ -216,7 +229,7 @@ def lower(chosen: Chosen) -> Scheduled:
         bodies = []
         for name, body, model, options in found:
             inner = load(model, None, options, partial(_in_region, loaded), rules=loaded.rules)
-            bodies.append((name, body, lower(_without_search(choose(inner)))))
+            bodies.append((name, body, lower(choose_quickly(inner))))
         lowered = schedule.lower(plan, loaded.threads, loaded.options.policy)
         inner_schedules = {body: x.lowered.schedule for _, body, x in bodies}
         lowered = replace(
@@ -256,6 +269,17 @@ def choose(loaded: Loaded) -> Chosen:
     if loaded.saved:
         return Chosen(loaded, loaded.saved.plan, loaded.seconds)
     return extract(saturate(loaded))
+
+
+def choose_quickly(loaded: Loaded) -> Chosen:
+    """The same without its e-graphs, which only studies need. So what repeats is searched once."""
+    if loaded.saved:
+        return choose(loaded)
+    prepared = _prepared(loaded)
+    from saturant.driver.repeats import by_template
+
+    found = by_template(prepared, _saturated, extract)
+    return found if isinstance(found, Chosen) else replace(extract(_saturated(found)), search=None)
 
 
 def interpret(loaded: Loaded) -> CompiledProgram:
@@ -335,7 +359,7 @@ def compile_variant(
 def _compiled(loaded: Loaded) -> CompiledProgram:
     is_ready = loaded.target.gpu or _BACK_END in sys.modules
     with nullcontext() if is_ready else meanwhile(partial(_load_back_end, loaded.cache)):
-        scheduled = lower(_without_search(choose(loaded)))
+        scheduled = lower(choose_quickly(loaded))
     return generate(scheduled)
 
 
@@ -343,7 +367,8 @@ def _compiled(loaded: Loaded) -> CompiledProgram:
 def _load_search() -> None:
     """Import the engine, and read the built-in rules."""
     with lasting():
-        import saturant.driver.choosing  # noqa: F401
+        import saturant.driver.choosing
+        import saturant.driver.repeats  # noqa: F401
         from saturant.engine.language.rulebook import builtin_rules
 
         builtin_rules()
@@ -364,11 +389,6 @@ def _release_weights(*graphs: Graph) -> None:
         cast("dict[str, Any]", graph.constants).clear()
     if is_large:
         gc.collect(0)  # The garbage of loading and of the search holds them too.
-
-
-def _without_search(chosen: Chosen) -> Chosen:
-    """The e-graphs are large, and only the studies of a plan need them."""
-    return replace(chosen, search=None)
 
 
 def _cached(loaded: Loaded, cache: Cache) -> CompiledProgram:

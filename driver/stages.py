@@ -18,6 +18,7 @@ from saturant.driver.options import Options
 from saturant.driver.sizing import Sizes, with_counts
 from saturant.driver.sources import Arguments, Model, Source
 from saturant.graph.errors import InputError, OptionError
+from saturant.graph.graph import Graph
 from saturant.graph.plan import KernelPlan
 from saturant.graph.records import dataclass
 from saturant.graph.target import Target
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from saturant.driver.measure.stopwatch import Stopwatch
     from saturant.driver.saved_plans import Saved
     from saturant.engine.costs.growth import Growth
+    from saturant.engine.language.rulebook import RuleBook
     from saturant.engine.search import Saturated
     from saturant.engine.solution import Solution
     from saturant.graph.tasks.control_flow import Body
@@ -103,6 +105,16 @@ class Loaded:
                 Binder(self.model.graph).bind(with_seed(self.model.graph, arrays))
                 return arrays
         return list(sample_inputs(self.model.graph, self.sizes.values).values())
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A source as the rules are given it."""
+
+    loaded: Loaded
+    book: RuleBook
+    graph: Graph
+    seconds: Mapping[str, float]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from saturant.engine.correction.forcing import Forcer, demands, unchained
 from saturant.engine.correction.loop import LIGHT, THOROUGH, Corrector
@@ -23,10 +23,10 @@ from saturant.engine.extraction.extractors import Extraction, check_extractor, e
 from saturant.engine.extraction.problem import Answer, Problem
 from saturant.engine.extraction.ranking import Solver
 from saturant.engine.extraction.ties import least_then_fastest
-from saturant.engine.kernels.constants import weight_bytes
 from saturant.engine.kernels.space import KernelSpace, kernel_input, kernel_outputs
 from saturant.engine.language.model import Rule
 from saturant.engine.language.rulebook import KERNEL, LOGICAL, RuleBook, is_required
+from saturant.engine.language.stages import Reader
 from saturant.engine.logical.definitions import RESTARTS, for_rules, with_expansions
 from saturant.engine.logical.sensitivity import inexact_on, sensitive_classes
 from saturant.engine.logical.space import LogicalSpace, Optimised
@@ -113,6 +113,16 @@ class Request:
         return cost_model(with_tie_break(self.objective), self.target, self.threads)[1]
 
 
+class Omitted(NamedTuple):
+    """What a model was shortened by, so that it is judged as the whole would be."""
+
+    weight_bytes: int = 0
+    run: Sequence[int] = ()
+    """The nodes of the layers that are left."""
+    times: float = 1.0
+    """How many layers each of those stands for."""
+
+
 @dataclass(frozen=True)
 class Saturated:
     """A saturated logical e-graph. No extraction changes the result of another."""
@@ -123,6 +133,7 @@ class Saturated:
     book: RuleBook
     budget: Budget
     seconds: Mapping[str, float]
+    omitted: Omitted = field(default_factory=Omitted)
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False)
 
     def extract(
@@ -207,6 +218,9 @@ class Saturated:
             """Beside a count, it is the part that is time: any saving in the count is large."""
             return guided(solution).cost(solution.choice) - solution.cost * is_count
 
+        def times(eclass: int) -> float:
+            return self.omitted.times if eclass in self._repeated else 1.0
+
         guesses = Guesses(guide, request.target, request.sizes, request.growth)
         solve = self.solver("auto")
         prices = Prices(partial(self._fusions, is_traced=False), guide, solve)
@@ -214,7 +228,11 @@ class Saturated:
             self.fuse, request=replace(request, progress=quiet), seconds=dict(self.seconds)
         )
         quota = LIGHT if request.is_usual and request.extractor != "ilp" else THOROUGH
-        return Corrector(self.logical, quota, guesses, prices, fuse, guided, scale, solve)
+        return Corrector(self.logical, quota, guesses, prices, fuse, guided, scale, solve, times)
+
+    @cached_property
+    def _repeated(self) -> set[int]:
+        return self.logical.forms_around(self.omitted.run)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]
@@ -235,8 +253,7 @@ class Saturated:
                 lambda: self._fusions(self.logical.chosen(logical, first.choice)),
             )
         with timed("kernel extraction", seconds, request.progress):
-            weights = weight_bytes(fusions.program.graph)
-            work = KernelWork(target, sizes, request.threads, request.growth, weights)
+            work = KernelWork(target, sizes, request.threads, request.growth, fusions.weight_bytes)
             solve = partial(extract, extractor=request.extractor, seconds=self.budget.seconds)
             problem = fusions.space.problem(request.model, work)
             if (guided := with_tie_break(request.objective)) is request.objective:
@@ -263,7 +280,8 @@ class Saturated:
             traced,
             aliases=program.graph.aliased,
         )
-        return Fusions(program, run, KernelSpace(program.graph, run.snapshot), self.book)
+        space = KernelSpace(program.graph, run.snapshot)
+        return Fusions(program, run, space, self.book, self.omitted.weight_bytes)
 
     def _remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         value: T = self._memory.pop(key, None) or make()
@@ -281,7 +299,9 @@ class Saturated:
         kept = tuple(x for x in self.book.rules if x.written is not rule)
         book = replace(self.book, rules=kept)
         is_late = KERNEL.holds(rule)
-        return replace(self, book=book) if is_late else _saturate(self.graph, book, self.budget)
+        if is_late:
+            return replace(self, book=book)
+        return replace(_saturate(self.graph, book, self.budget), omitted=self.omitted)
 
     def _matters(self, solution: Solution, objective: Objective, rule: Rule) -> bool:
         """Whether a search without a rule may end at another cost."""
@@ -328,10 +348,16 @@ class Saturated:
         return replace(plan, search=search)
 
 
-def saturate(graph: Graph, book: RuleBook, budget: Budget, progress: Progress = quiet) -> Saturated:
+def saturate(
+    graph: Graph,
+    book: RuleBook,
+    budget: Budget,
+    progress: Progress = quiet,
+    reader: Reader | None = None,
+) -> Saturated:
     """Apply the logical rules to a graph."""
     graph = for_rules(graph)
-    return _saturate(*with_expansions(graph, book) or (graph, book), budget, progress)
+    return _saturate(*with_expansions(graph, book) or (graph, book), budget, progress, reader)
 
 
 def _saturate(
@@ -339,6 +365,7 @@ def _saturate(
     book: RuleBook,
     budget: Budget,
     progress: Progress = quiet,
+    reader: Reader | None = None,
     restarts: int = RESTARTS,
 ) -> Saturated:
     """The same, once it has its definitions and its sensitive nodes are marked."""
@@ -353,11 +380,10 @@ def _saturate(
     with timed("logical rules", seconds, progress):
         outputs = [port.node for port in graph.outputs]
         tables, traced = LogicalSpace.TABLES, book.rules
-        run = saturation.saturate(
-            graph.nodes, outputs, book, LOGICAL, budget, tables, traced, graph.constants, spoiling
-        )
+        given = graph.nodes, outputs, book, LOGICAL, budget, tables, traced, graph.constants
+        run = saturation.saturate(*given, spoiling, reader=reader)
         if restarts and (extended := with_expansions(graph, book, run.snapshot)):
-            return _saturate(*extended, budget, progress, restarts - 1)
+            return _saturate(*extended, budget, progress, reader, restarts - 1)
         logical = LogicalSpace(graph, run.snapshot, sensitive)
     _warn(run.limits)
     return Saturated(graph, logical, run, book, budget, seconds)

@@ -37,6 +37,12 @@ class Fusions:
     run: Saturation
     space: KernelSpace
     book: RuleBook
+    omitted_bytes: int = 0
+    """The weights of the layers that the program was shortened by."""
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return weight_bytes(self.program.graph) + self.omitted_bytes
 
     @cached_property
     def history(self) -> KernelHistory:
@@ -98,7 +104,7 @@ class Solution:
 
     @cached_property
     def work(self) -> KernelWork:
-        weights = weight_bytes(self.fusions.program.graph)
+        weights = self.fusions.weight_bytes
         return KernelWork(self.target, self.sizes, self.threads, self.growth, weights)
 
     @cached_property

@@ -430,6 +430,8 @@ class SearchStats:
     lower_bound: float = 0.0
     timed_out: bool = False
     """Whether an extractor stopped at its time limit, so that another run may differ."""
+    layers: tuple[tuple[int, int], ...] = ()
+    """For a run of equal layers that was shortened, how many the search saw, and of how many."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ _KINDS = {
     "program": "programs",
     "object": "kernels",
     "outline": "models",
+    "template": "templates",
     "timing": "timings",
     "verdict": "verdicts",
 }

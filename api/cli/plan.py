@@ -13,7 +13,7 @@ from saturant.cli.flags import AsJson, InputPath, ModelPath
 from saturant.cli.prepare import load_model
 from saturant.cli.terminal import complain, progress_display, say, say_json
 from saturant.driver.options import REFERENCE, Options
-from saturant.driver.pipeline import choose, interpret
+from saturant.driver.pipeline import choose, choose_quickly, interpret
 from saturant.graph.errors import OptionError
 from saturant.space import Plan
 from saturant.system.json_files import write_json
@@ -56,7 +56,9 @@ def plan(
     answers: dict[str, tuple[str, Any]] = {}
     with progress_display(f"planning {model.name}") as progress:
         loaded = load_model(model, inputs, options, progress)
-        found = None if options.target == REFERENCE else Plan(choose(loaded))
+        is_studied = any(x is not None for x in (why, why_not, html, egraph))
+        choosing = choose if is_studied else choose_quickly
+        found = None if options.target == REFERENCE else Plan(choosing(loaded))
         report = found.report if found else interpret(loaded).plan
         if why_not is not None:
             from saturant.tools.explain.why_not import explain

@@ -18,6 +18,7 @@ from saturant.driver.sources import read_file
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.graph import Graph
 from saturant.graph.ops.core import Constant
+from saturant.graph.target import Target
 from saturant.graph.tasks.control_flow import regions_of
 from saturant.runtime.formats import codec, digests
 from saturant.system import version
@@ -88,8 +89,7 @@ class Cache:
         """The key of a program."""
         from saturant.backends.cpu import host, jit
 
-        names = [field.name for field in fields(options) if field.name not in _UNKEYED]
-        settings = {name: getattr(options, name) for name in names}
+        settings = _settings(options)
         machine = host.resolve_target(options.target), jit.processor(), threads
         return codec.digest(self._version, self._digest(graph), sizes, rules, settings, machine)
 
@@ -130,6 +130,16 @@ class Cache:
             sections = [memoryview(graph.constants[x.digest].tobytes()) for x in _constants(graph)]
             record = replace(graph, constants={}), rest
             self._write("trace", codec.digest(self._version, name), record, sections)
+
+    def template_key(self, subject: object, options: Options, target: Target, threads: int) -> str:
+        """The key of a plan that holds for any weights which the rules take alike."""
+        return codec.digest(self._version, subject, _settings(options), target, threads)
+
+    def find_template(self, key: str) -> Any:
+        return self._store.read("template", key, lambda reader: reader.record)
+
+    def keep_template(self, key: str, record: tuple[object, ...]) -> None:
+        self._write("template", key, record)
 
     def object_code(self, subject: object, make: Callable[[int], bytes]) -> tuple[int, bytes]:
         """The back end's `Recall`."""
@@ -189,6 +199,10 @@ class Cache:
 
 def _file_digest(path: Path) -> str | None:
     return digests.of_file(path, digests.FAST)
+
+
+def _settings(options: Options) -> dict[str, object]:
+    return {x.name: getattr(options, x.name) for x in fields(options) if x.name not in _UNKEYED}
 
 
 def _data_digests(model: Path, names: Sequence[str]) -> dict[str, str | None]:

@@ -18,7 +18,7 @@ from saturant.runtime.formats.container import ContainerReader, Unreadable
 from saturant.runtime.formats.digests import FAST
 
 T = TypeVar("T")
-Kind = Literal["program", "object", "outline", "trace", "timing", "verdict"]
+Kind = Literal["program", "object", "outline", "trace", "template", "timing", "verdict"]
 
 DEFAULT_BYTES = 4 << 30
 

@@ -142,7 +142,8 @@ def _cost(search: SearchStats) -> CostReport:
     value, bound = float(search.cost), float(search.lower_bound)
     gap = 1 - bound / value if value else 0.0
     model, extractor = search.cost_model, search.extractor
-    return CostReport(model, extractor, value, search.unit, bound, gap, search.timed_out)
+    how = search.timed_out, search.layers
+    return CostReport(model, extractor, value, search.unit, bound, gap, *how)
 
 
 def _results(graph: Graph, schedule: Schedule) -> dict[int, list[int]]:

@@ -85,11 +85,13 @@ class Corrector:
     scale: Callable[[Solution], float]
     """The cost that a saving is small or large beside."""
     solve: Solver
+    times: Callable[[int], float]
+    """How often the whole model has an e-class, if it was shortened."""
     _rivals: dict[Solution, Rivals] = field(default_factory=dict, init=False)
 
     def rivals(self, solution: Solution) -> Rivals:
         if solution not in self._rivals:
-            priced = self.guided(solution), self.guesses, self.prices
+            priced = self.guided(solution), self.guesses, self.prices, self.times
             self._rivals[solution] = Rivals(self.logical, solution, *priced)
         return self._rivals[solution]
 
@@ -109,7 +111,8 @@ class Corrector:
         for _ in range(self.quota.rounds):
             rivals, found = self.rivals(solution), self._winners(solution)
             winners = list(_apart(x for x in found if kept.isdisjoint(x.move.left.items())))
-            if -sum(map(rivals.extra, winners)) <= self.quota.worth * self.scale(solution):
+            saved = -sum(rivals.extra(x) * max(map(self.times, x.move.left)) for x in winners)
+            if saved <= self.quota.worth * (self.scale(solution) + rivals.omitted_cost):
                 break
             other = self.moved(solution, rivals.moves.after(x.move for x in winners))
             if self.cost(other) >= self.cost(solution):
@@ -184,7 +187,8 @@ class Corrector:
     def _winners(self, solution: Solution) -> list[Rival]:
         """The best first. Of equal nodes one is tried, and the others only if that wins."""
         rivals, quota = self.rivals(solution), self.quota
-        least, known = quota.notable * self.scale(solution), self.prices.known
+        least = quota.notable * (self.scale(solution) + rivals.omitted_cost)
+        known = self.prices.known
 
         def winning(picks: list[Pick]) -> dict[Pick, Rival]:
             tried = self.tried(solution, quota, picks).items()
@@ -193,7 +197,8 @@ class Corrector:
         leads = [
             lead
             for lead in rivals.leads()
-            if lead.hope * len(lead.picks) > max(least, quota.launches * lead.launch)
+            if (hope := lead.hope * sum(self.times(eclass) for eclass, _ in lead.picks)) > least
+            if hope > quota.launches * lead.launch
             if lead.extra < quota.reach * lead.hope
         ]
         leads.sort(key=lambda lead: lead.extra / lead.hope)

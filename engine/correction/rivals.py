@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, cached_property
@@ -55,7 +56,9 @@ class Rivals:
         problem: Problem,
         guesses: Guesses,
         prices: Prices,
+        times: Callable[[int], float],
     ) -> None:
+        self._times = times
         self._logical, self._solution, self._guesses = logical, solution, guesses
         self._problem, self.prices = problem, prices
         self.moves = Moves(solution.logical, solution.first.choice, logical.subsumed)
@@ -66,9 +69,15 @@ class Rivals:
         return Cutter(self._logical, self._solution, self._problem)
 
     @property
-    def size(self) -> int:
-        """How many nodes the solution's kernels compute."""
-        return len(frozenset[int]().union(*(kernel.computes for kernel in self._cutter.kernels)))
+    def size(self) -> float:
+        """How many nodes the whole model's kernels compute."""
+        computed = frozenset[int]().union(*(kernel.computes for kernel in self._cutter.kernels))
+        return math.fsum(map(self._times, computed))
+
+    @property
+    def omitted_cost(self) -> float:
+        """That of the layers which the model was shortened by."""
+        return sum(x.cost * (max(map(self._times, x.writes)) - 1) for x in self._cutter.kernels)
 
     def leads(self) -> Iterator[Lead]:
         guesses, kinds = self._guesses, self._logical.kinds

@@ -7,12 +7,13 @@ evaluated until a helper asks.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from saturant.engine.language import vocabulary as vocab
-from saturant.engine.language.helpers.contents import Contents
+from saturant.engine.language.helpers.contents import ConstantFormula, Contents
 from saturant.engine.language.model import Declaration, Kind, Rule, RuleAtom, Sort, Variable
 from saturant.engine.language.syntax import SourceSpan
 from saturant.graph.dtypes import Array
@@ -40,9 +41,21 @@ def contents_of(
             continue
         is_missing = isinstance(node.op, core.Constant) and node.op.digest not in store
         if node.type.is_static and not node.op.symbols() and not is_missing:
-            sizes = _bytes(node.op, node.type, [found[x] for x in node.inputs])
-            found[at] = Contents(partial(_interpreted, graph, at), None, *sizes)
+            evaluate, operands = partial(_interpreted, graph, at), [found[x] for x in node.inputs]
+            found[at] = _contents(evaluate, node.op, node.type, operands)
             yield at, found[at]
+
+
+def _contents(
+    evaluate: Callable[[], Any],
+    op: Op,
+    type: TensorType,
+    operands: Sequence[Contents],
+    spread: Shape | None = None,
+) -> Contents:
+    own = tuple(x.formula for x in operands if x.formula)
+    formula = ConstantFormula(op, own, replace(type, shape=_once(type.shape)) if spread else type)
+    return Contents(evaluate, spread, *_bytes(op, type, operands), formula)
 
 
 def _bytes(op: Op, type: TensorType, operands: Sequence[Contents]) -> tuple[int, int]:
@@ -80,8 +93,9 @@ def _applied(op: Op, type: TensorType, operands: Sequence[Contents]) -> Contents
         return None
     if op.symbols():
         return None
-    sizes = _bytes(op, type, operands)
-    return Contents(lambda: op.evaluate({}, *(x.array() for x in operands)), spread, *sizes)
+    return _contents(
+        lambda: op.evaluate({}, *(x.array() for x in operands)), op, type, operands, spread
+    )
 
 
 def _once(shape: Shape) -> Shape:

@@ -18,7 +18,7 @@ from saturant.engine.language import vocabulary as vocab
 from saturant.engine.language.helpers import HELPERS
 from saturant.engine.language.model import ConstantTerm, Declaration, Kind, Rule, RuleAtom, Sort
 from saturant.engine.language.rulebook import in_kernels
-from saturant.engine.language.stages import Question
+from saturant.engine.language.stages import Question, Reader
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.graph import Node
 from saturant.graph.ops.lists import Pack
@@ -71,6 +71,7 @@ class EGraph:
         constants: Mapping[str, Array] | None = None,
         aliases: Sequence[tuple[int, int]] = (),
         facts: Mapping[Declaration, Sequence[Sequence[Any]]] | None = None,
+        reader: Reader | None = None,
     ) -> None:
         """`facts` are rows of relations to start with, in which a tensor is its position."""
         self.matches: Counter[Rule] = Counter()
@@ -79,6 +80,7 @@ class EGraph:
         """How often any stage of each rule matched."""
         self.seconds: defaultdict[Rule, float] = defaultdict(float)
         self._traced = set(traced)
+        self._reader = reader or Question.answer
         self._workspace = workspace or Workspace(trusted_session())
         self.session, self._values = self._workspace.session, self._workspace.values
         self._table = self._workspace.table
@@ -363,9 +365,10 @@ class EGraph:
                 own.advance()
 
     def _answers(self, question: Question, asked: Iterable[str]) -> Iterator[list[int]]:
+        answer = self._reader if question.reads_contents else Question.answer
         for text in asked:
             key = [int(word) for word in text[:-1].split()[1:]]
-            outputs = question.answer([self._values.decode(number) for number in key])
+            outputs = answer(question, [self._values.decode(number) for number in key])
             if outputs is not None:
                 pairs = zip(question.outputs, outputs, strict=True)
                 self._present.update(_marker(x) for v, x in pairs if v.sort is Sort.Function)

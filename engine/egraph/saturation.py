@@ -13,6 +13,7 @@ from saturant.engine.egraph.scheduler import Scheduler
 from saturant.engine.egraph.workspace import Workspace
 from saturant.engine.language.model import Rule, Sort
 from saturant.engine.language.rulebook import RuleBook, RuleSchedule, is_required
+from saturant.engine.language.stages import Reader
 from saturant.graph.budget import Budget
 from saturant.graph.dtypes import Array
 from saturant.graph.graph import Node
@@ -49,6 +50,7 @@ def saturate(
     constants: Mapping[str, Array] | None = None,
     spoiling: Callable[[Snapshot, Sequence[Rule]], Collection[Rule]] = lambda *_: (),
     aliases: Sequence[tuple[int, int]] = (),
+    reader: Reader | None = None,
 ) -> Saturation:
     """Run the schedule's stages, and read back some tables and the traced rules' matches.
 
@@ -67,7 +69,7 @@ def saturate(
             workspace = Workspace(IsolatedSession(budget.memory_bytes))
         else:
             workspace = Workspace.open(schedule.name)
-        with EGraph(nodes, outputs, traced, workspace, constants, aliases) as egraph:
+        with EGraph(nodes, outputs, traced, workspace, constants, aliases, reader=reader) as egraph:
             scheduler = Scheduler(egraph, rules, budget, deadline)
             for rule, reason in interrupted.items():
                 scheduler.stop(rule, reason)

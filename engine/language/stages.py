@@ -8,8 +8,8 @@ everything that the actions build, so nothing ill-typed ever enters the e-graph.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from saturant.engine.language import vocabulary as vocab
@@ -28,6 +28,10 @@ class Question:
     actions: tuple[RuleAtom, ...]
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
+
+    @cached_property
+    def reads_contents(self) -> bool:
+        return any(x.sort is Sort.Contents for x in self.inputs)
 
     def answer(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The outputs, or None if the rule does not fire for these inputs."""
@@ -53,6 +57,8 @@ class Absences:
 
 
 Stage: TypeAlias = RuleAtom | Question | Absences
+Reader: TypeAlias = Callable[[Question, Sequence[Any]], list[Any] | None]
+"""Takes the place of `Question.answer`, for those about the elements of constants."""
 
 
 def step(rule: Rule, atom: RuleAtom, values: dict[Term, Any]) -> bool:

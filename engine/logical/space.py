@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from saturant.engine.language.model import Sort
 from saturant.graph.graph import Count, Graph, Node, Port
 from saturant.graph.ops import core, lists
 from saturant.graph.ops.base import Op, Symbols
+from saturant.graph.reachability import reachable
 from saturant.graph.records import dataclass
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
@@ -110,6 +111,15 @@ class LogicalSpace:
     def is_written(self, eclass: int) -> bool:
         """Whether the source computes it."""
         return eclass in self._written
+
+    def forms_around(self, nodes: Iterable[int]) -> set[int]:
+        """The e-classes of some of the source's nodes, and those that rules made from them."""
+        found = {self._originals[at] for at in nodes}
+        users: dict[int, list[int]] = defaultdict(list)
+        for eclass, own in enumerate(self.nodes) if found else ():
+            for child in (x for node in own if eclass not in self._written for x in node.children):
+                users[child].append(eclass)
+        return set(reachable(found, users.__getitem__))
 
     def node(self, eclass: int, position: int, inputs: tuple[int, ...]) -> Node:
         """A member of an e-class as a node of a graph."""

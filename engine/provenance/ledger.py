@@ -31,7 +31,7 @@ class RuleTrace:
     """The matches of one rule, by column."""
 
     def __init__(self, rule: Rule, rows: Sequence[tuple[Any, ...]], values: Interner) -> None:
-        self.rule, self.count, self._rows, self._values = rule, len(rows), rows, values
+        self.rule, self.count, self.matches, self._values = rule, len(rows), rows, values
         self._numbers: dict[Term, Sequence[int]] = {}
         self._facts: dict[object, list[Fact]] = {}
         self.reads = [x for x in rule.query if _is_row(x) and not x.negated]
@@ -40,7 +40,7 @@ class RuleTrace:
 
     @cached_property
     def _cells(self) -> dict[Term, tuple[Any, ...]]:
-        return dict(zip(self.rule.variables, zip(*self._rows, strict=True), strict=True))
+        return dict(zip(self.rule.variables, zip(*self.matches, strict=True), strict=True))
 
     def column(self, term: Term) -> Sequence[int]:
         """What a term stood for at each match."""

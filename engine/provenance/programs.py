@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
+from typing import Any
 
 from saturant.engine.egraph.egraph import Snapshot
 from saturant.engine.language import vocabulary as vocab
@@ -154,8 +155,18 @@ class ProgramHistory:
 
     @cached_property
     def _everything(self) -> Replay:
-        replay = Replay(self.ledger)
-        replay.run((x, number) for x in self.scripts.values() for number in range(len(x.read)))
+        return self.replayed()
+
+    def replayed(
+        self, hidden: Set[int] = frozenset(), doubts: Mapping[Rule, Set[Any]] | None = None
+    ) -> Replay:
+        """Without knowing some of the source's nodes, or any match that names a rule's `doubts`."""
+        replay, cues = Replay(self.ledger, hidden), list[Cue]()
+        for trace in self.ledger.traces:
+            script, own = self.scripts[trace.rule], doubts and doubts.get(trace.rule)
+            rows = enumerate(trace.matches)
+            cues += ((script, number) for number, row in rows if not own or own.isdisjoint(row))
+        replay.run(cues)
         return replay
 
     def nodes(self, program: Optimised) -> list[Fact]:

@@ -8,7 +8,7 @@ between two terms in it is the proof that they are equal (Nieuwenhuis and Oliver
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -92,7 +92,8 @@ class Edge(NamedTuple):
 class Replay:
     """Terms and the rows of relations are numbered alike. The first terms are the program's."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, hidden: Set[int] = frozenset()) -> None:
+        """Of the `hidden` nodes, no match knows anything but their types."""
         self.facts: list[Fact] = []
         self.operands: list[tuple[int, ...]] = []
         self.classes: list[int] = []
@@ -116,13 +117,15 @@ class Replay:
         self._ways = _MAX_WAYS + len(ledger.nodes)
         self.work = 0
         """How many times a match was tried."""
-        for fact, node, eclass in zip(ledger.given, ledger.nodes, ledger.classes, strict=True):
-            self._add(fact, node.inputs, eclass, None, 0)
+        for at, (fact, node) in enumerate(zip(ledger.given, ledger.nodes, strict=True)):
+            known = ((vocab.POSITION, at), ()) if at in hidden else (fact, node.inputs)
+            self._add(*known, ledger.classes[at], None, 0)
         for at, node in enumerate(ledger.nodes):
-            if isinstance(node, DefiningNode):
+            if isinstance(node, DefiningNode) and node.defines not in hidden:
                 self._unite(Edge(node.defines, at, None, DEFINITION))
         for fact, operands in ledger.listed:
-            self._add(fact, operands, -1, None, 0)
+            if hidden.isdisjoint(operands):
+                self._add(fact, operands, -1, None, 0)
         for fact in [fact for fact, forms in self._forms.items() if len(forms) > 1]:
             self._regroup(fact)
 

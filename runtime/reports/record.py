@@ -98,6 +98,8 @@ class CostReport:
     gap: float = 0.0
     """The share of `value` that lies above the bound."""
     timed_out: bool = False
+    layers: tuple[tuple[int, int], ...] = ()
+    """For each run of equal layers that was shortened, how many the search saw, and of how many."""
 
 
 @dataclass(frozen=True)

@@ -214,6 +214,10 @@ def _summary(plan: PlanRecord) -> list[str]:
         if plan.cost.lower_bound > 0:
             bound, gap = amount(plan.cost.lower_bound, plan.cost.unit), plan.cost.gap
             lines.append(f"lower bound for any fusion of its formulas: {bound}, a gap of {gap:.1%}")
+        lines += (
+            f"searched {x} of {y} equal layers, and repeated their kernels"
+            for x, y in plan.cost.layers
+        )
     how = "read from the cache" if plan.cached else "compiled"
     lines += flow(f"{how} in {duration(sum(plan.seconds.values()))}", _timed(plan.seconds))
     if plan.search_seconds:

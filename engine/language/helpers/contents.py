@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,28 @@ import numpy as np
 from saturant.engine.language.helpers.numbers import normal
 from saturant.engine.language.helpers.registry import Function, Number, helper
 from saturant.engine.language.vocabulary import elementwise_op
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, DType
 from saturant.graph.errors import InputError
+from saturant.graph.ops.base import Op
+from saturant.graph.ops.named import Reshape
+from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Shape
+from saturant.graph.types import TensorType
 
 _SAMPLES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantFormula:
+    """How a constant is computed from the program's own."""
+
+    op: Op
+    operands: tuple[ConstantFormula, ...]
+    type: TensorType
+
+    def flattened(self) -> ConstantFormula:
+        shape = (self.type.elements,)
+        return ConstantFormula(Reshape(shape), (self,), TensorType(self.type.dtype, shape))
 
 
 class Contents:
@@ -27,8 +45,10 @@ class Contents:
         spread: Shape | None = None,
         bytes: int = 0,
         least_bytes: int = 0,
+        formula: ConstantFormula | None = None,
     ) -> None:
         self._evaluate = evaluate
+        self.formula = formula
         self.bytes = bytes
         self.least_bytes = least_bytes
         """Its own bytes, or those of what it is computed from element by element, if fewer."""
@@ -37,6 +57,12 @@ class Contents:
 
     def __repr__(self) -> str:
         return "a constant's elements"
+
+    def under(self, formula: ConstantFormula | None) -> Contents:
+        """The same elements, and what is known of them, as those of a formula."""
+        other = copy.copy(self)
+        other.formula = formula
+        return other
 
     def array(self) -> Array:
         try:
@@ -127,5 +153,15 @@ def combine(function: Function, a: Contents, b: Contents) -> Contents | None:
     """An elementwise function of two constants with as many elements, whatever their shapes."""
     if a.spread != b.spread:
         return None
-    op = elementwise_op(function)
-    return Contents(lambda: op.evaluate({}, a.array().ravel(), b.array().ravel()), a.spread)
+    op, formula = elementwise_op(function), None
+    if a.formula and b.formula:
+        flat = a.formula.flattened(), b.formula.flattened()
+        with np.errstate(all="ignore"):
+            dtype = op.evaluate({}, *(np.zeros(0, x.type.dtype.numpy) for x in flat)).dtype
+        formula = ConstantFormula(op, flat, TensorType(DType.of(dtype), flat[0].type.shape))
+    evaluate = partial(_combined, op, a, b)
+    return Contents(evaluate, a.spread, formula=formula)
+
+
+def _combined(op: Op, a: Contents, b: Contents) -> Any:
+    return op.evaluate({}, a.array().ravel(), b.array().ravel())

@@ -1,0 +1,1 @@
+"""Searching a few of a model's equal layers, and making the plan for all from those."""
