@@ -141,7 +141,7 @@ class EGraph:
         It does at once what `search`, `answer` and `act` do apart.
         """
         own = self._installed(rules)
-        names = (x.name + y for x in own for y in ("", "-actions")[: 2 - x.rule.builtin])
+        names = [x.name for x in own] + [f"{x.name}-actions" for x in own if not x.rule.builtin]
         return self._iterate(*names, *self._marking(absences)) | self.answer(rules)
 
     def search(self, rules: Iterable[Rule], absences: Iterable[Rule] = ()) -> bool:

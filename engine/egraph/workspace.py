@@ -27,9 +27,9 @@ LOADED = "Loaded"
 #: Each node of these belongs to the e-class that its arguments name, as far as built-in rules go.
 _WAYS = ("Given", "Launch", "StoreResult", "Load", *(f"Compute{count}" for count in range(4)))
 _MERGES = {"old": "old", "min": "(min old new)", "max": "(max old new)"}
-#: egglog keeps a number for each e-class and a report of each iteration that it ever had. So a
-#: workspace is given up once it has seen this many matches, or this many iterations.
-_MOST_MATCHES, _MOST_ITERATIONS = 250_000, 2_000
+#: egglog keeps a number for each e-class and a report of each iteration that it ever had, and each
+#: rule slows the next. So a workspace is given up after so many matches, iterations or rules.
+_MOST_MATCHES, _MOST_ITERATIONS, _MOST_RULES = 250_000, 2_000, 600
 
 
 def call(*words: object) -> str:
@@ -111,6 +111,7 @@ class Workspace:
     def close(self, is_erasable: bool) -> None:
         """Keep it for the next `open`, or else end its session."""
         is_fresh = self.matches < _MOST_MATCHES and self.iterations < _MOST_ITERATIONS
+        is_fresh = is_fresh and len(self.rules) < _MOST_RULES
         is_local = not isinstance(self.session, IsolatedSession)
         if self._purpose and is_erasable and is_fresh and is_local and _may_keep():
             self.values = self.values.only(self._constants)  # The others may hold weights.
