@@ -22,7 +22,6 @@ from saturant.frontends.torch.entry.arguments import Lender, borrowed, is_plain_
 from saturant.frontends.torch.entry.backend import Capture
 from saturant.frontends.torch.partition.cuts import Run
 from saturant.frontends.torch.partition.recovery import warn
-from saturant.frontends.torch.training.halves import partition
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.ops.lists import Host
@@ -56,7 +55,7 @@ def backend(
     compiler = partial(_Compiled, checked, freeze)
     capture = Capture(module, example_inputs, compiler, checked.ops or {}, Cache.open(checked))
     device = nominal_profile(resolve_target("cpu"), 1)
-    return capture.recalled() or capture.traced(partial(partition, device, checked.memory_limit))
+    return capture.recalled() or capture.traced(device, checked.memory_limit)
 
 
 class _Compiled:

@@ -13,10 +13,9 @@ from saturant.frontends.torch.entry.traces import Handover
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.partition.cuts import Run
 from saturant.frontends.torch.partition.recovery import Recalled, Resilient, traced_or_eager
-from saturant.frontends.torch.training.decompositions import decompositions
-from saturant.frontends.torch.training.dropout import with_keys
-from saturant.frontends.torch.training.halves import keeping_saved_tensors
 from saturant.graph.graph import Graph
+from saturant.graph.objective import DeviceProfile
+from saturant.system.forks import collector_paused
 
 
 class Traces(Protocol):
@@ -55,14 +54,18 @@ class Capture:
         run = Recalled(self._module, program, Epilogue(*epilogue))
         return lambda *args: run([*args])
 
-    def traced(self, partition: Callable[..., Any]) -> Callable[..., Any]:
-        """The function. `partition` cuts a graph that needs gradients in two."""
+    def traced(self, device: DeviceProfile, memory_limit: int | None) -> Callable[..., Any]:
+        """The function. The arguments decide where a graph that needs gradients is cut in two."""
+        # A graph that is recalled needs none of these, which are slow to import.
         from torch._dynamo.backends.common import aot_autograd
+
+        from saturant.frontends.torch.training.decompositions import decompositions
+        from saturant.frontends.torch.training.halves import keeping_saved_tensors, partition
 
         compiler = aot_autograd(
             inference_compiler=self._for_inference,
             fw_compiler=partial(_compiled, self._compiler, self._ops, True, None),
-            partition_fn=partition,
+            partition_fn=partial(partition, device, memory_limit),
             decompositions=decompositions(self._ops),
         )
 
@@ -70,7 +73,7 @@ class Capture:
             wrapped = compiler(*given)
             return self._direct or wrapped
 
-        with kept_whole(), keeping_saved_tensors():
+        with collector_paused(), kept_whole(), keeping_saved_tensors():
             function: Callable[..., Any] = traced_or_eager(compiled, self._module, self._examples)
         return function
 
@@ -101,6 +104,7 @@ def _compiled(
     *_: Any,
 ) -> Run:
     """The function of an ATen graph. `keep` is given its translation, unless it has to be cut."""
+    from saturant.frontends.torch.training.dropout import with_keys
 
     def translated(part: Any) -> Translated:
         result = translate(part, ops)

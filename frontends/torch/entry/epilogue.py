@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._functorch._aot_autograd.runtime_wrappers import mark_dynamo_propagated_dynamic_indices
 
 from saturant.frontends.torch.captured import is_view
 
 aten = torch.ops.aten
+#: The attribute by which a graph's result tells Dynamo of its dynamic axes.
+_DYNAMIC = "_dynamo_propagated_dynamic_indices"
 
 
 class _Write(NamedTuple):
@@ -51,7 +52,7 @@ class Epilogue(NamedTuple):
         for at, argument in self.arguments:
             returned[at] = args[argument]
         for at, axes in self.dynamic:
-            mark_dynamo_propagated_dynamic_indices(returned[at], set(axes))
+            vars(returned[at]).setdefault(_DYNAMIC, set()).update(axes)
         return returned
 
 
