@@ -11,8 +11,8 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import OptionError
 from saturant.graph.target import Target, is_gpu
 
-Allocate: TypeAlias = Callable[[tuple[int, ...], Any], Array]
-"""Gives an array of a shape and a dtype."""
+Allocate: TypeAlias = Callable[[tuple[int, ...], Any, Any], Array]
+"""Gives an array of a shape and a dtype. It also gets a deque of its own for each output."""
 
 
 class Executable(Protocol):

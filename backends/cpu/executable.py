@@ -210,7 +210,8 @@ class CpuExecutable:
                     elif sizes[size] < RECYCLED_BYTES:
                         arrays[position] = np.empty(sizes[shape], dtype)
                     elif allocate:
-                        arrays[position] = allocate(sizes[shape], dtype)
+                        lent = self._recyclers[position].lent
+                        arrays[position] = allocate(sizes[shape], dtype, lent)
                     else:
                         spec = ArraySpec(sizes[shape], dtype, sizes[size])
                         arrays[position] = self._recyclers[position].take(spec)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import operator
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -67,10 +70,10 @@ class _TensorMemory:
 
     __slots__ = ("__array_interface__", "tensor")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        torch = sys.modules["torch"]
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], storage: Any) -> None:
+        empty = partial(sys.modules["torch"].empty, dtype=_torch_dtype(dtype), device="cpu")
         try:
-            self.tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
+            self.tensor = empty(shape) if storage is None else empty(0).set_(storage, 0, shape)
         except RuntimeError as error:
             raise AllocationError(f"cannot allocate an output: {error}") from None
         data = self.tensor.data_ptr(), False
@@ -87,9 +90,27 @@ def _torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
-def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An array in PyTorch's memory, which `own_tensor` then need not copy."""
-    array = np.asarray(_TensorMemory(shape, dtype))
+def _abandoned(earlier: deque[Any], size: int) -> Any:
+    """Takes out a storage of this size that nothing else refers to, if there is one."""
+    holders, unshared = sys.modules["torch"]._C._storage_Use_Count, object()
+    with suppress(IndexError):
+        for _ in range(len(earlier)):
+            storage = earlier.pop()
+            if holders(storage._cdata) > 1 or sys.getrefcount(storage) > sys.getrefcount(unshared):
+                earlier.appendleft(storage)
+            elif storage.nbytes() == size and storage.resizable() and not storage.is_shared():
+                return storage
+    return None
+
+
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any], earlier: deque[Any]) -> Array:
+    """An array in PyTorch's memory, which `own_tensor` then need not copy.
+
+    It reuses that of an `earlier` one if it can, since fresh pages cost more than most kernels.
+    """
+    memory = _TensorMemory(shape, dtype, _abandoned(earlier, math.prod(shape) * dtype.itemsize))
+    earlier.append(memory.tensor.untyped_storage())
+    array = np.asarray(memory)
     return array if array.dtype == dtype else array.view(dtype)  # bf16 has no typestr.
 
 

@@ -45,6 +45,8 @@ class Recycler:
     def __init__(self, purpose: str) -> None:
         self._purpose = purpose
         self._spares: deque[Block] = deque(maxlen=_SPARES)
+        self.lent: deque[object] = deque(maxlen=_SPARES)
+        """Where a caller who allocates the output itself remembers the memory that it gave."""
 
     def take(self, spec: ArraySpec) -> Array:
         array = np.asarray(_Lease(self._block(spec.bytes), spec, self._spares))

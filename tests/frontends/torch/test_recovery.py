@@ -1,6 +1,7 @@
 """`torch.compile` runs whatever eager PyTorch runs, and raises what that raises."""
 
 import math
+import weakref
 
 import pytest
 
@@ -164,6 +165,21 @@ def test_outputs_can_be_resized(target):
         for actual, expected in zip(way(x), function(x), strict=True):
             count = actual.numel()
             assert_same(actual.resize_(2 * count)[:count], expected.flatten())
+
+
+@slow
+def test_only_memory_that_nothing_holds_is_reused():
+    fast, x = compiled(lambda x: x + 1, target="cpu"), torch.zeros(1 << 16)
+    storage = weakref.ref(fast(x).untyped_storage())
+    assert fast(x).untyped_storage() is storage()
+    for hold in (lambda y: y[1:], torch.Tensor.numpy, torch.Tensor.untyped_storage):
+        held = hold(fast(x))
+        before = held[8]
+        for _ in range(3):
+            fast(x + 0.3)
+        assert held[8] == before
+    fast(x).share_memory_()
+    assert not any(fast(x).is_shared() for _ in range(3))
 
 
 def test_the_error_for_a_fixed_axis_says_how_to_free_it():
