@@ -353,8 +353,11 @@ class KernelWork:
         return held.charged(node, self._target)
 
     def _parts(self, nest: KernelLoops) -> int:
-        """A CPU's workers share a product with a vector in whole runs, and only a large one."""
+        """A CPU's workers share adjacent rows in whole runs, and only a large product's."""
         rows = self._count(nest.rows)
+        if nest.across and not self._target.gpu:
+            width = max(self._size(nest.across.extent), 1)
+            return rows // width * -(-width // RUN)
         if nest.summed is None or self._target.gpu:
             return rows
         depth = self._count(nest.summed)

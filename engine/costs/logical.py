@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from saturant.engine.costs.accesses import lone_updates
+from saturant.engine.costs.accesses import address, is_contiguous, lone_updates
 from saturant.engine.costs.candidate import Candidate, CostModel, Operand, name_of, price
 from saturant.engine.costs.growth import Growth
 from saturant.engine.costs.operands import FOLDED_EFFICIENCY
@@ -28,7 +28,7 @@ from saturant.graph.records import dataclass
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.maps import IndexMap, shape_axes
 from saturant.graph.sizes.valuation import Valuation
-from saturant.graph.target import Target
+from saturant.graph.target import RUN, Target
 from saturant.graph.types import Encoding, TensorType
 
 #: What is left of a contraction's speed when its right operand is packed at run time.
@@ -133,6 +133,8 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
         case core.EncodedView(view, encoding):
             if view.is_broadcast or keeps_layout(view, encoding, operand_types[0]):
                 return node()
+            if result.elements > operands[0].elements and _moves_pixels(op, operand_types[0]):
+                return node()  # It repeats them, as a broadcast does.
             return moving(bytes_read=result.bytes, launches=1)
         case core.DecodedView() if (source := operands[0].encoding) and source.role != "activation":
             return node()  # Windows of an image, or weights: the reader's loops follow the layout.
@@ -144,6 +146,8 @@ def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:
             return node(scattered=result.elements, bytes_read=far, bytes_written=far)
         case BlockReduce():
             return node()  # Its terms stay in the registers of their product.
+        case core.Reduce(_, axes) if _folds_around(axes, result) and not target.gpu:
+            return moving(parallelism=-(-result.elements // RUN))  # It cannot go in pieces.
         case core.Reduce(_, axes) if (axis := longest_axis(operand_types[0], axes)) is not None:
             # No kernel computes a product under it. That outweighs a second stage's totals.
             is_long = not ar.at_most(operand_types[0].shape[axis], _SHORT_FOLD)
@@ -227,6 +231,19 @@ def _filled(columns: int, dtype: DType, target: Target) -> float:
 def _takes_columns(part: Operand, whole: Operand) -> bool:
     """An epilogue sees whole rows, so what follows a part of each row needs another kernel."""
     return part.elements < whole.elements and part.shape[-1:] < whole.shape[-1:]
+
+
+def _folds_around(axes: tuple[int, ...], result: Operand) -> bool:
+    """Whether a reduction keeps only an axis between those that it folds, as a batch norm does."""
+    return len(axes) > 1 and 1 < result.elements == math.prod(result.shape[axes[0] : axes[-1]])
+
+
+def _moves_pixels(op: core.EncodedView, source: TensorType) -> bool:
+    """Whether an image reads channels that lie side by side in its source too."""
+    if op.encoding.role != "image" or not op.encoding.columns:
+        return False
+    channels = shape_axes(op.map.domain)[op.encoding.columns[-1]]
+    return is_contiguous(address(op.map, source.encoding), channels)
 
 
 def _moves_columns(map: IndexMap) -> bool:

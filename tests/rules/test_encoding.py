@@ -235,13 +235,23 @@ def test_a_depthwise_result_stays_an_image_beyond_the_caches(height):
             "(Conv (1) (1) 1 (Slice 2 1 2 4 x:1x2x9) W:3x2x2)",
         ),
         (
+            "see-image-in-input",
+            "(Relu (Transpose (0 3 1 2) x:2x4x5x3))",
+            "(Relu (Transpose (0 3 2 1) x:2x4x5x3))",
+        ),
+        (
+            "absorb-set-into-decoded-view",
+            "(Conv (1) (1) 1 (Slice 2 1 2 4 (Conv (1) (1) 1 x:1x2x9 V:2x2x1)) W:3x2x2)",
+            "(Conv (1) (1) 1 (Slice 2 1 2 4 x:1x2x9) W:3x2x2)",
+        ),
+        (
             "sink-unset-under-channels",
             "(Concat 1 (Conv (1) (1) 1 x:2x2x5 V:3x2x2) (Conv (1) (1) 1 x W:3x2x2))",
             "(Concat 0 (Conv (1) (1) 1 x:2x2x5 V:3x2x2) (Conv (1) (1) 1 x W:3x2x2))",
         ),
     ],
 )
-def test_images_are_cropped_and_joined_as_they_lie(rule, fires, near_miss):
+def test_images_are_read_and_joined_as_they_lie(rule, fires, near_miss):
     space = (program := Program(fires)).saturate()
     program.assert_classes_agree(space)
     assert rule in space.run.matches

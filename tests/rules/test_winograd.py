@@ -21,7 +21,6 @@ from tests.rules.cases import Program, kernels, table_test
 
 DENSE = [
     "(Conv (1 1) (1 1) 1 x:nx2x7x8 W:3x2x3x3)",
-    "(Conv (1 1) (1 1) 1 x:nx2x7x8 w:3x2x3x3)",
     "(Conv (1 1) (1 1) 1 x:nx2x7x8 W:3x2x3x2)",
     "(Conv (1 2) (1 1) 1 x:nx2x7x8 W:3x2x3x3)",
     "(Conv (1 1) (2 1) 1 x:nx2x7x8 W:3x2x3x3)",
@@ -31,14 +30,14 @@ DENSE = [
 VOLUME = "(Conv (1 1 1) (1 1 1) 1 x:1x2x5x4x6 W:3x2x3x3x3)"
 CASES = {
     "convolve-in-tiles-of-two": DENSE,
-    "convolve-strided-in-tiles-of-two": ["(Conv (2 2) (1 1) 1 x:nx2x7x10 W:3x2x3x3)", DENSE[3]],
+    "convolve-strided-in-tiles-of-two": ["(Conv (2 2) (1 1) 1 x:nx2x7x10 W:3x2x3x3)", DENSE[2]],
     "convolve-in-tiles-of-three": [DENSE[0], VOLUME],
     "convolve-in-tiles-of-four": [DENSE[0], VOLUME],
 }
 STRIDES = {name: 2 if "strided" in name else 1 for name in CASES}
 LINE = "(Conv (1) ({}) 1 x:nx2x40 W:3x2x{})".format
 PAIRS = {
-    "convolve-dilated-in-pairs": ["(Conv (1 1) (2 2) 1 x:nx2x9x8 W:3x2x3x3)", DENSE[0], DENSE[4]],
+    "convolve-dilated-in-pairs": ["(Conv (1 1) (2 2) 1 x:nx2x9x8 W:3x2x3x3)", DENSE[0], DENSE[3]],
     "convolve-long-filters-in-pairs": [
         LINE(3, 7),
         LINE(3, 8),
@@ -47,8 +46,9 @@ PAIRS = {
     ],
     "convolve-halved-filters-in-pairs": [LINE(2, 11), LINE(2, 7), LINE(2, 15)],
 }
+FILTERS = {"mix-constant-filters": [DENSE[0], DENSE[0].replace("W", "w")]}
 
-test_rule = table_test("winograd", CASES | PAIRS, "encoding")
+test_rule = table_test("winograd", CASES | PAIRS | FILTERS, "encoding")
 
 
 def mixes(text, math="rounding"):
@@ -139,6 +139,16 @@ def test_an_infinity_spoils_only_the_results_that_read_it(rule):
         x = np.ones((1, 5, 11, 12), np.float32)
         x[0, 2, row, column] = np.inf
         np.testing.assert_array_equal(np.isfinite(program(x)), np.isfinite(reference(x)))
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda-emulated", marks=pytest.mark.slow)])
+def test_filters_that_are_inputs_are_mixed_in_each_call(target):
+    builder, shapes = Builder(), {"x": (2, 5, 7, 10), "w": (19, 5, 3, 3)}
+    x, w = (builder.input(name, TensorType(DType.f32, shape)) for name, shape in shapes.items())
+    graph = builder.finish([("y", builder.add(Conv((1, 1), (1, 1), 1), x, w))])
+    arrays = [np.random.default_rng(1).standard_normal(s, np.float32) for s in shapes.values()]
+    expected = st.compile(graph, target="reference")(*arrays)
+    np.testing.assert_allclose(tiled(graph, target=target)(*arrays), expected, 1e-4, 1e-4)
 
 
 def test_on_the_emulated_gpu():

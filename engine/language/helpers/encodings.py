@@ -124,5 +124,8 @@ def encoding_before(map: IndexMap, encoding: Encoding) -> Encoding | None:
 @helper(cached=True)
 def keeps_layout(map: IndexMap, encoding: Encoding, x: Tensor) -> bool:
     """(EncodedView map encoding x) lies in memory exactly as x does."""
-    own = x.encoding
-    return own is not None and encoding_before(map, encoding) == own.without_units(x.shape)
+    own, before = x.encoding, encoding_before(map, encoding)
+    if own is None and before and encoding.role == "image":  # An image has no tiles.
+        order = [axis for group in before.groups for axis in group]
+        return order == sorted(order)
+    return own is not None and before == own.without_units(x.shape)

@@ -22,6 +22,12 @@ CASES = {
         '(Reduce "Max" (0 1) (Exp x:4xn))',
         '(Reduce "Max" (0 1) (MatMul q:4x3 k:3x9))',
     ],
+    "fold-each-image-first": [
+        '(Reduce "Add" (0 2 3) x:nx3x4x5)',
+        '(Reduce "Add" (0 2 3) x:2x3x4x5)',
+        '(Reduce "Add" (0 2 3) x:1x3xnx5)',
+        '(Reduce "Add" (0 1 2) x:nx3x4x5)',
+    ],
 }
 
 test_rule = table_test("stages", CASES)
