@@ -11,12 +11,40 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import core_aten_decompositions
 
 from saturant.frontends.torch.retracing import lacks_converter
 from saturant.frontends.torch.training import dropout
 
 aten = torch.ops.aten
+
+
+def _standardised(x: Any, weight: Any, bias: Any, eps: float) -> tuple[tuple[Any, ...], Any]:
+    """A batch norm's result, mean and reciprocal of the deviation, and apart its variance."""
+    axes, column = [0, *range(2, x.ndim)], (-1, *[1] * (x.ndim - 2))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(axes)
+    centred = wide - mean.view(column)
+    variance = (centred * centred).mean(axes)
+    factor = (variance + eps).rsqrt()
+    y = centred * (factor if weight is None else factor * weight).view(column)
+    y = y if bias is None else y + bias.view(column)
+    return (y.to(x.dtype), mean, factor), variance
+
+
+def _untracked_batch_norm(x: Any, weight: Any, bias: Any, train: bool, _: float, eps: float) -> Any:
+    return _standardised(x, weight, bias, eps)[0] if train else NotImplemented
+
+
+def _batch_norm(x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
+    """The last two results are the new running mean and variance."""
+    *running, train, momentum, eps = rest
+    if not train:
+        return NotImplemented
+    results, variance = _standardised(x, weight, bias, eps)
+    count = x.numel() // x.shape[1]
+    pairs = zip(running, (results[1], variance * count / (count - 1)), strict=True)
+    return *results, *((old * (1 - momentum) + new * momentum).to(old.dtype) for old, new in pairs)
 
 
 def _attention_backward(
@@ -93,9 +121,11 @@ def _of_lists() -> dict[Any, Callable[..., Any]]:
 def decompositions(mapped: Container[str]) -> dict[Any, Callable[..., Any]]:
     """For AOTAutograd. The operators that are `mapped` to a user's functions stay whole."""
     general = dict(core_aten_decompositions().items()) | _of_lists()
-    norms = [aten._native_batch_norm_legit_functional, aten._native_batch_norm_legit.no_stats]
-    own = get_decompositions(norms) | dropout.DECOMPOSITIONS
-    own[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
+    own = dropout.DECOMPOSITIONS | {
+        aten._native_batch_norm_legit.no_stats: _untracked_batch_norm,
+        aten._native_batch_norm_legit_functional.default: _batch_norm,
+        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
+    }
     return {op: f for op, f in general.items() if lacks_converter(op, mapped)} | {
         op: f for op, f in own.items() if op.name() not in mapped and op._schema.name not in mapped
     }

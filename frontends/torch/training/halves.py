@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from saturant.frontends.torch.captured import is_view, memory_order
-from saturant.frontends.torch.training.saving import Cuts, base_of
+from saturant.frontends.torch.training.saving import Cuts, base_of, keep_ties
 from saturant.graph.objective import DeviceProfile
 
 aten = torch.ops.aten
@@ -44,6 +44,7 @@ def partition(
     used = {x for user in nodes[last + 1 : -1] for x in user.all_input_nodes} | {*results[count:]}
     wanted = used.intersection(forward)
     partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
+    keep_ties(nodes[last + 1 : -1])
     cut = Cuts(forward, wanted, device).within(limit)
     for node in forward:
         is_again = node in cut.recomputed

@@ -76,6 +76,32 @@ def _multiplications(node: Any) -> int:
     return 0
 
 
+def _decides(node: Any) -> bool:
+    """Whether it makes flags or positions of floats. A second run might round to others."""
+    takes_floats = any(x.is_floating_point() for x in _tensors(*node.all_input_nodes))
+    return takes_floats and not all(x.is_floating_point() for x in _tensors(node))
+
+
+def keep_ties(backward: Sequence[Any]) -> None:
+    """Marks what the backward graph tests for equality, as it does to find a maximum's place.
+
+    Two programs may round one formula differently. So the operand of that maximum is saved, and
+    the maximum is taken of it again.
+    """
+    own = set(backward)
+    for test in backward:
+        if test.target in (aten.eq.Tensor, aten.ne.Tensor) and _decides(test):
+            seen, waiting = set[Any](), [test]
+            while waiting:
+                fresh = set(waiting.pop().all_input_nodes) - seen
+                seen |= fresh
+                waiting += fresh & own
+            sides = set(map(base_of, seen - own))
+            for node in sides:
+                follows = not sides.isdisjoint(map(base_of, node.all_input_nodes))
+                node.meta["recompute"] = _MARKED[0] if follows else CheckpointPolicy.MUST_SAVE
+
+
 def _seconds(node: Any, device: DeviceProfile) -> float:
     """What running an operator again takes. A map is taken to fuse, and so to move no memory."""
     target = node.target
@@ -85,6 +111,8 @@ def _seconds(node: Any, device: DeviceProfile) -> float:
         return math.inf
     # A size that depends on data is a symbol, which only one node may define.
     if torch.Tag.nondeterministic_seeded in target.tags or node.meta.get("unbacked_bindings"):
+        return math.inf
+    if _decides(node):
         return math.inf
     if target.is_view or target is aten._unsafe_view.default:
         return 0

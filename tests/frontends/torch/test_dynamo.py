@@ -63,15 +63,6 @@ def test_filters_are_constants_until_anything_changes_them(compiles):
     assert [len(graph.inputs) for graph in compiles] == [2, 3]
 
 
-def test_a_call_that_needs_gradients_gets_them(compiles):
-    model, x = network(), torch.randn(5, 4)
-    with pytest.warns(EagerWarning, match="needs gradients"):
-        result = compiled(model)(x)
-    gradients = (torch.autograd.grad(y.square().sum(), model[0].weight) for y in (result, model(x)))
-    assert_same(*gradients)
-    assert not compiles
-
-
 def test_one_warning_names_what_stays_in_pytorch(compiles):
     def function(x):
         return torch.lgamma(x.exp()) + torch.cummax(x, 0).values

@@ -237,6 +237,16 @@ def test_attention_norms_and_losses(target):
 
 
 @slow
+def test_ties_survive_recomputation():
+    def function(a, b, c):
+        x = a * b + c
+        spike = x * (x >= x.topk(2).values[:, 1:])
+        return (a * c + b).amax(1), (b * c + a).max(), (a * a + b).norm(float("inf"), 1), spike * a
+
+    check(function, leaves(*[(64, 32)] * 3), target="cpu")
+
+
+@slow
 def test_channels_last_and_frozen_layers():
     model = convolutional().to(memory_format=torch.channels_last)
     model[0].requires_grad_(False)
