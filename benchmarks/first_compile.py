@@ -5,11 +5,14 @@ can time an older checkout too.
 
     first_compile.py                        two small functions, each with its first call
     first_compile.py MODEL FEEDS            a model, with example inputs from an .npz file
-    first_compile.py MODEL FEEDS RULES      only its plan, with a file of rules
+    first_compile.py MODEL FEEDS RULES      `saturant plan` of it, with a file of rules
 """
 
+import contextlib
+import io
 import json
 import resource
+import runpy
 import sys
 import time
 from pathlib import Path
@@ -38,11 +41,14 @@ def functions():
 
 
 def plan(path, feeds, rules):
-    inputs = dict(np.load(feeds))
+    sys.argv[1:] = "plan", path, "--input", feeds, "--rules", rules
     start = time.perf_counter()
-    import saturant as st
-
-    st.saturate(path, inputs, rules=rules).extract()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            runpy.run_module("saturant", run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise
     return {"seconds": time.perf_counter() - start}
 
 

@@ -1,7 +1,8 @@
 """The built-in rules as they were checked, kept in `__pycache__` as Python keeps its bytecode.
 
 Reading them back takes a tenth of the time of reading the rule files. Like bytecode, the file is
-out of date once the size or the time of a source changes, and is not written under `python -B`.
+out of date once the size or the time of a source changes. Under `python -B` it is written only if
+the folder is there, as it is after pip has compiled the package.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ def remembered(make: Callable[[], T]) -> T:
             value: T = _Reader(io.BytesIO(data[_HEAD:])).load()
             return value
     value = make()
-    if not sys.dont_write_bytecode and not version.was_edited():
+    if (os.path.isdir(path.parent) or not sys.dont_write_bytecode) and not version.was_edited():
         with suppress(OSError, OptionError):
             path.parent.mkdir(parents=True, exist_ok=True)
             if os.access(path.parent, os.W_OK):

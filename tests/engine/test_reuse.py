@@ -40,8 +40,14 @@ def test_they_are_read_again_after_an_edit_or_damage(location, monkeypatch):
     location.write_bytes(location.read_bytes()[:-1])
     assert [stored.remembered(lambda n=n: n) for n in (3, 4)] == [3, 3]
     monkeypatch.setattr(version, "stamp", lambda _: bytes(32))
+    assert [stored.remembered(lambda n=n: n) for n in (5, 6)] == [5, 5]
+
+
+def test_without_bytecode_no_folder_is_made(location, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    assert [stored.remembered(lambda n=n: n) for n in (5, 6)] == [5, 6]
+    assert [stored.remembered(lambda n=n: n) for n in (1, 2)] == [1, 2]
+    location.parent.mkdir()
+    assert [stored.remembered(lambda n=n: n) for n in (3, 4)] == [3, 3]
 
 
 def test_a_stamp_changes_with_any_file(tmp_path, monkeypatch):
