@@ -70,21 +70,22 @@ class Checkout:
             yield Figure(f"{name}, peak memory when cold", cold["peak"] / 1e6, goal, "MB")
         if "edit" in rows and name == "minilm":
             (rules := self._folder / "mine.egg").write_text(_DRAFTS[0])
-            self._cold(path, inputs, rules)
+            self._empty_cache()
+            self._run(path, inputs, rules)
             rules.write_text(_DRAFTS[1])
-            yield Figure(
-                f"{name}, a new plan after an edit of a rule",
-                self._run(path, inputs, rules)["seconds"],
-                1.5,
-            )
+            seconds = self._run(path, inputs, rules)["seconds"]
+            yield Figure(f"{name}, a new plan after an edit of a rule", seconds, 1.5)
 
     def _cold(self, *arguments: Path) -> dict[str, Any]:
         """With an empty compile cache. A run before the first writes Python's bytecode."""
-        for _ in range(1 if bool(arguments) in self._has_bytecode else 2):
-            shutil.rmtree(self._folder / "cache", ignore_errors=True)
-            found = self._run(*arguments)
-        self._has_bytecode.add(bool(arguments))
-        return found
+        if (is_model := bool(arguments)) not in self._has_bytecode:
+            self._has_bytecode.add(is_model)
+            self._run(*arguments)
+        self._empty_cache()
+        return self._run(*arguments)
+
+    def _empty_cache(self) -> None:
+        shutil.rmtree(self._folder / "cache", ignore_errors=True)
 
     def _run(self, *arguments: Path) -> dict[str, Any]:
         own = {"PYTHONPATH": str(self._folder), "SATURANT_CACHE": str(self._folder / "cache")}
