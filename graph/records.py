@@ -143,7 +143,8 @@ def _dataclass(
             setattr(cls, name, _Deferred(cls, name, make))
     if "__match_args__" not in own:
         fields = dataclasses.fields(cls)
-        cls.__match_args__ = tuple(x.name for x in fields if x.init and not x.kw_only)
+        names = tuple(x.name for x in fields if x.init and not x.kw_only)
+        cls.__match_args__ = names  # type: ignore[misc]
     return cls
 
 

@@ -264,9 +264,9 @@ class EgglogRules:
             if atom.symbol in self.workspace.ways:
                 continue
             if atom.symbol is vocab.UNION and atom.args[1] in ways:
-                eclass, node = map(self._term, atom.args)
+                eclass, way = map(self._term, atom.args)
                 yield call("set", self._row(ways[atom.args[1]]), eclass)
-                yield call("let", node, eclass)
+                yield call("let", way, eclass)
             elif atom.symbol is vocab.UNION:
                 yield call("union", *map(self._term, atom.args))
             elif atom.symbol is vocab.SUBSUME:
