@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -196,11 +195,11 @@ class ChainCosts:
             work["working_set"] = 0 if pace.workers else 2 * pace.total // self._threads
         if not pace.workers:
             parts = alone.parallelism / (pace.blocks if pace.total is None else 1)
-            return replace(alone, launches=alone.launches * pace.blocks, parallelism=parts, **work)
+            return alone.but(launches=alone.launches * pace.blocks, parallelism=parts, **work)
         work["scattered"] += alone.launches * pace.blocks * _CALL_OVERHEAD
         work["working_set"] = 0 if node.is_whole else pace.working_set
         launches = alone.launches * (pace.launches + (pace.total is not None))
-        return replace(alone, launches=launches, parallelism=pace.workers, **work)
+        return alone.but(launches=launches, parallelism=pace.workers, **work)
 
 
 def _covered(stripe: Stripe, extent: int, blocks: int) -> int:

@@ -104,6 +104,12 @@ class Candidate:
         """A candidate that does no work."""
         return cls(stage, kind, op, operands, *result)
 
+    def but(self, **changes: Any) -> Candidate:
+        """As `dataclasses.replace`, which takes ten times as long over so many fields."""
+        other = object.__new__(Candidate)
+        vars(other).update(vars(self), **changes)
+        return other
+
 
 CostModel: TypeAlias = Callable[[Candidate], float]
 

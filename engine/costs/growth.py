@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from saturant.engine.costs.candidate import Candidate, Operand
@@ -28,4 +27,4 @@ class Growth(NamedTuple):
     def marked(self, node: Candidate, larger: Candidate) -> Candidate:
         """A node with its growth, given the same node at the second sizes."""
         before, after = (x.flops or x.bytes_read + x.bytes_written for x in (node, larger))
-        return replace(node, growth=after / before / self.usual) if before and after else node
+        return node.but(growth=after / before / self.usual) if before and after else node

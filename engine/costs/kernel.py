@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -128,7 +127,7 @@ class KernelWork:
     ) -> Candidate:
         node = self._store(nest, nest.store, type, self._count(nest.axes), is_sole=True)
         rows = self._operand(offsets).elements if offsets else 0
-        return replace(node, launches=1, scattered=node.scattered + rows * _SWEEP_OVERHEAD)
+        return node.but(launches=1, scattered=node.scattered + rows * _SWEEP_OVERHEAD)
 
     def start(self, nest: KernelLoops, like: TensorType) -> Candidate:
         """The launch of a kernel with several results, each of which is a `store`."""
@@ -238,7 +237,7 @@ class KernelWork:
         if by_chunks and self._has_few_rows(feed.product):
             return node
         total = self._times(nest, at, feed) * node.dtype.itemsize
-        node = replace(node, bytes_packed=total)
+        node = node.but(bytes_packed=total)
         down, along, _ = self._blocks(nest, feed.product)
         matrix = total // max(self._count(feed.product.batch) * down * along, 1)
         if by_chunks:

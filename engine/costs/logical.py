@@ -104,7 +104,7 @@ class Guesses:
 def _arithmetic(node: Candidate) -> Candidate:
     result = Operand(node.shape, node.dtype, node.encoding)
     bare = Candidate.of(node.stage, node.kind, node.op, result, *node.operands)
-    return replace(bare, flops=node.flops, growth=node.growth)
+    return bare.but(flops=node.flops, growth=node.growth)
 
 
 def _candidate(kind: NodeKind, target: Target, value: Valuation) -> Candidate:

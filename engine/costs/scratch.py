@@ -39,7 +39,7 @@ class Held(NamedTuple):
         # A cache that is a little too small still holds most of it.
         excess = min(max(self.each / target.caches[1] - 1, 0), 1)
         spilled = round(2 * self.total * excess)
-        return replace(node, scratch_bytes=self.each, spilled_bytes=spilled)
+        return node.but(scratch_bytes=self.each, spilled_bytes=spilled)
 
 
 def product_rows(target: Target, rows: int, height: int, row_bytes: int) -> Held:
@@ -79,12 +79,12 @@ class Thrift(NamedTuple):
         """A node's work in such a kernel."""
         if node.kind != "contract":
             is_repeated = self.sparing and node.scratch_bytes > 0
-            return replace(node, flops=2 * node.flops) if is_repeated else node
+            return node.but(flops=2 * node.flops) if is_repeated else node
         fetch = _STRIDED_FETCH if self.sparing and not is_packed(node) else _FAR_FETCH
         if node.operands[-1].bytes <= target.caches[1]:
             fetch = _NEAR_FETCH
         strips = self.strips or MOST_STRIPS
-        return replace(node, efficiency=node.efficiency * strips / (strips + fetch))
+        return node.but(efficiency=node.efficiency * strips / (strips + fetch))
 
 
 def is_packed(product: Candidate) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -124,12 +123,12 @@ def along_axis(
         parts = node.parallelism if axis.parts is None else value(axis.parts)
         workers = WORKERS if axis.is_steady and not target.gpu else 0
         shared = pieces if is_split and role.is_along else 1
-        node = replace(node, parallelism=max(parts, 1) * shared, workers=workers)
+        node = node.but(parallelism=max(parts, 1) * shared, workers=workers)
     if axis.is_cache and not is_split and not target.gpu:
-        node = replace(node, parallelism=1)
+        node = node.but(parallelism=1)
     if node.kind == "store":
         totals = 2 * pieces * value(axis.totals_bytes)
-        return replace(node, launches=2, bytes_read=totals) if is_split and node.launches else node
+        return node.but(launches=2, bytes_read=totals) if is_split and node.launches else node
     if axis.form is StreamForm.Whole:
         outgrows = length * node.dtype.itemsize > target.caches[1] // 2
         return _repeated(node, min(role.times, 2)) if node.kind == "load" and outgrows else node
@@ -138,16 +137,14 @@ def along_axis(
         return node
     tile = target.stream_tile(axis.is_wide)
     tiles = math.ceil(length / tile) if axis.has_tiles else pieces if is_split else 1
-    node = replace(
-        node, scratch_bytes=node.scratch_bytes * min(tile, length) // length, spilled_bytes=0
-    )
+    node = node.but(scratch_bytes=node.scratch_bytes * min(tile, length) // length, spilled_bytes=0)
     return _carried(node, role, tiles, target) if role.is_carried else node
 
 
 def hoarding(node: Candidate, target: Target, threads: int) -> Candidate:
     """A node with what it holds beyond the caches, of rows that a stream could keep in tiles."""
     held = node.bytes_written + node.scratch_bytes * threads
-    return replace(node, hoarded_bytes=max(held - target.caches[2] // _CACHE_SHARE, 0))
+    return node.but(hoarded_bytes=max(held - target.caches[2] // _CACHE_SHARE, 0))
 
 
 _pieces = lru_cache(1 << 8)(LongAxis.pieces)
@@ -159,7 +156,7 @@ def _repeated(node: Candidate, times: int) -> Candidate:
     work = ("flops", "scattered", "bytes_packed", "bytes_reread")
     # Bytes that are read again come from as far away as they did, and no further.
     efficiency = node.efficiency / times if node.kind == "load" else node.efficiency
-    return replace(node, efficiency=efficiency, **{x: getattr(node, x) * times for x in work})
+    return node.but(efficiency=efficiency, **{x: getattr(node, x) * times for x in work})
 
 
 def _carried(node: Candidate, role: Role, tiles: int, target: Target) -> Candidate:
@@ -168,4 +165,4 @@ def _carried(node: Candidate, role: Role, tiles: int, target: Target) -> Candida
         cycles = totals * (tiles + _SWEEPS) * node.dtype.itemsize // target.vector_bytes
     else:
         cycles = totals * tiles * (_TILE_OVERHEAD + _CORRECTION_OVERHEAD * role.is_corrected)
-    return _repeated(replace(node, scattered=node.scattered + cycles), role.sums)
+    return _repeated(node.but(scattered=node.scattered + cycles), role.sums)

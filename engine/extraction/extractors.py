@@ -115,9 +115,10 @@ def _gathered(
 def _solve(problem: Problem, effort: Effort, deadline: float) -> Answer:
     shares = _shares(problem)
     is_swept = shares and effort.relaxes and problem.is_acyclic and time.monotonic() < deadline
-    if is_swept and (best := sweep(problem, improve(problem, estimate(problem)))):
+    first = improve(problem, estimate(problem))
+    if is_swept and (best := sweep(problem, first)):
         return best
-    start = greedy(problem)
+    start = greedy(problem, first)
     if not shares:
         return Answer(start, problem.cost(start))
     if not effort.is_deep:

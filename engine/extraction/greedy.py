@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from saturant.engine.extraction.problem import Choice, Problem
 
-Score = Callable[[float, list[float]], float]
+Score = Callable[[float, Iterable[float]], float]
 """An option's score, from its own cost and the scores of its children."""
 
 _PASSES = 6
@@ -21,34 +21,45 @@ def bottom_up(
 
     A class chooses only among options whose children have already chosen, so there is no cycle.
     """
-    classes, component = problem.classes, problem.component
-    missing = [[len(option.children) for option in options] for options in classes]
+    classes = problem.classes
     scores = [0.0] * len(classes)
     choice = [-1] * len(classes)
 
-    def entry(number: int, position: int) -> tuple[int, float, int, int]:
-        cost, children = classes[number][position]
-        return component[number], score(cost, [scores[c] for c in children]), position, number
+    def settle(value: float, position: int, number: int) -> None:
+        choice[number] = position
+        scores[number] = value / max(share[number], 1) if share else value
 
-    ready = [entry(n, p) for n, counts in enumerate(missing) for p, k in enumerate(counts) if not k]
-    heapq.heapify(ready)
-    while ready:
-        _, value, position, number = heapq.heappop(ready)
-        if choice[number] < 0:
-            choice[number] = position
-            scores[number] = value / max(share[number], 1) if share else value
-            for parent, place in problem.parents[number]:
-                missing[parent][place] -= 1
-                if not missing[parent][place]:
-                    heapq.heappush(ready, entry(parent, place))
+    def entries(number: int) -> list[tuple[float, int, int]]:
+        return [
+            (score(cost, map(scores.__getitem__, children)), position, number)
+            for position, (cost, children) in enumerate(classes[number])
+            if -1 not in map(choice.__getitem__, children)
+        ]
+
+    for members in problem.members:
+        if len(members) == 1:
+            if ready := entries(members[0]):
+                settle(*min(ready))
+            continue
+        heapq.heapify(ready := [entry for number in members for entry in entries(number)])
+        while ready:
+            value, position, number = heapq.heappop(ready)
+            if choice[number] < 0:
+                settle(value, position, number)
+                for parent, place in problem.parents[number]:
+                    cost, children = classes[parent][place]
+                    is_due = choice[parent] < 0 and -1 not in map(choice.__getitem__, children)
+                    if is_due and problem.component[parent] == problem.component[number]:
+                        value = score(cost, map(scores.__getitem__, children))
+                        heapq.heappush(ready, (value, place, parent))
     return choice, scores
 
 
-def _dearest_path(cost: float, below: list[float]) -> float:
+def _dearest_path(cost: float, below: Iterable[float]) -> float:
     return cost + max(below, default=0.0)
 
 
-def _whole_tree(cost: float, below: list[float]) -> float:
+def _whole_tree(cost: float, below: Iterable[float]) -> float:
     return cost + sum(below)
 
 
@@ -103,18 +114,21 @@ class Improver:
 
     def _use(self, classes: Iterable[int], change: int) -> float:
         """Add or drop a user of each class. Returns the cost of those that start or stop."""
-        cost, stack = 0.0, list(classes)
+        cost, stack, turning = 0.0, list(classes), change > 0
+        users, options, choice = self.users, self._problem.classes, self.choice
         while stack:
             current = stack.pop()
-            self.users[current] += change
-            if self.users[current] == (change > 0):
-                option = self._problem.classes[current][self.choice[current]]
-                cost += option.cost
-                stack += option.children
+            users[current] = count = users[current] + change
+            if count == turning:
+                own, children = options[current][choice[current]]
+                cost += own
+                stack += children
         return cost
 
     def _reaches(self, children: Iterable[int], goal: int) -> bool:
         component, seen, stack = self._problem.component, set(), list(children)
+        if len(self._problem.members[component[goal]]) == 1:
+            return goal in stack
         while stack:
             current = stack.pop()
             if current == goal:
@@ -128,7 +142,7 @@ class Improver:
         """Whether an option is another one than the class has, and closes no cycle."""
         self.trials += 1
         children = self._problem.classes[number][position].children
-        if position == self.choice[number] or any(self.choice[c] < 0 for c in children):
+        if position == self.choice[number] or -1 in map(self.choice.__getitem__, children):
             return False
         return not self._reaches(children, number)
 
@@ -172,9 +186,9 @@ def improve(problem: Problem, choice: Choice) -> Choice:
     return improver.choice
 
 
-def greedy(problem: Problem) -> Choice:
-    """The best of three estimates, once each is improved."""
-    first = improve(problem, estimate(problem))
-    possible = _possible_users(problem)
-    starts = (_spread(problem, users) for users in (Improver(problem, first).users, possible))
-    return min(first, *(improve(problem, start) for start in starts), key=problem.cost)
+def greedy(problem: Problem, first: Choice | None = None) -> Choice:
+    """The best of three estimates, once each is improved. `first` may give that of `estimate`."""
+    first = first or improve(problem, estimate(problem))
+    shares = Improver(problem, first).users, _possible_users(problem)
+    starts = dict.fromkeys(tuple(_spread(problem, users)) for users in shares)
+    return min(first, *(improve(problem, list(start)) for start in starts), key=problem.cost)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from saturant.engine.components import components
 from saturant.engine.extraction.problem import Choice, Option, Problem
+from saturant.graph.reachability import reachable
 from saturant.graph.records import dataclass
 
 
@@ -42,7 +42,8 @@ def usable_options(problem: Problem, choice: Choice) -> dict[int, dict[int, Opti
             usable[number] = {
                 position: option
                 for position, option in enumerate(problem.classes[number])
-                if all(child != number and choice[child] >= 0 for child in option.children)
+                if number not in option.children
+                if -1 not in map(choice.__getitem__, option.children)
             }
             stack += [c for o in reversed(usable[number].values()) for c in reversed(o.children)]
     return usable
@@ -78,17 +79,23 @@ def split(problem: Problem, choice: Choice) -> Iterator[Piece]:
     free = {number for number, options in usable.items() if (0, ()) in options.values()}
     forced = _forced(problem, usable, choice) | free
 
-    def inner(number: int, option: Option) -> list[int]:
-        """A forced child is paid for anyway, and matters only if it could close a cycle."""
-        same = problem.component[number]
-        return [c for c in option.children if c not in forced or problem.component[c] == same]
-
-    neighbours: list[list[int]] = [[] for _ in problem.classes]
-    for number, options in usable.items():
-        for child in (c for option in options.values() for c in inner(number, option)):
+    component = problem.component
+    # A forced child is paid for anyway, and matters only if it could close a cycle.
+    inner = {
+        number: [
+            (cost, [c for c in children if c not in forced or component[c] == component[number]])
+            for cost, children in options.values()
+        ]
+        for number, options in usable.items()
+    }
+    neighbours: dict[int, list[int]] = defaultdict(list)
+    for number, options in inner.items():
+        for child in {c for _, children in options for c in children}:
             neighbours[number].append(child)
             neighbours[child].append(number)
-    piece_of = components(neighbours)
+    piece_of: dict[int, int] = {}
+    for number in (x for x in usable if x not in piece_of):
+        piece_of.update(dict.fromkeys(reachable([number], neighbours.__getitem__), number))
     members: dict[int, list[int]] = defaultdict(list)
     for number in usable:
         members[piece_of[number]].append(number)
@@ -96,9 +103,7 @@ def split(problem: Problem, choice: Choice) -> Iterator[Piece]:
         if any(len(usable[number]) > 1 for number in numbers):
             local = {number: position for position, number in enumerate(numbers)}
             classes = tuple(
-                tuple(
-                    Option(o.cost, tuple(local[c] for c in inner(n, o))) for o in usable[n].values()
-                )
+                tuple([Option(cost, tuple(map(local.__getitem__, own))) for cost, own in inner[n]])
                 for n in numbers
             )
             roots = tuple(local[number] for number in numbers if number in forced)

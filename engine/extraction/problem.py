@@ -48,10 +48,18 @@ class Problem:
         """Each class's strongly connected component. Children never have a higher one."""
         return components([[c for o in options for c in o.children] for options in self.classes])
 
+    @cached_property
+    def members(self) -> list[list[int]]:
+        """The classes of each component."""
+        members: list[list[int]] = [[] for _ in range(max(self.component, default=-1) + 1)]
+        for number, own in enumerate(self.component):
+            members[own].append(number)
+        return members
+
     @property
     def is_acyclic(self) -> bool:
         """Whether no class can lead back to itself through others."""
-        return len(set(self.component)) == len(self.classes)
+        return len(self.members) == len(self.classes)
 
     @cached_property
     def parents(self) -> list[list[tuple[int, int]]]:

@@ -27,25 +27,27 @@ def sweep(problem: Problem, start: Choice) -> Answer | None:
     order, classes = _users_first(problem), problem.classes
     place = {number: at for at, number in enumerate(order)}
 
-    def bits(numbers: Iterable[int]) -> int:
-        return sum(1 << place[number] for number in set(numbers))
+    def bits(numbers: Iterable[int], lowest: int) -> int:
+        """They count from a place, which keeps the numbers short."""
+        return sum({1 << place[number] - lowest for number in numbers})
 
     # By the first class that they need, and then by all of them: a cost and a chain of picks.
     waiting: dict[int, dict[int, tuple[float, Any]]] = defaultdict(dict)
-    roots = bits(problem.roots)
-    waiting[(roots & -roots).bit_length() - 1][roots] = 0.0, None
+    first = min(map(place.__getitem__, problem.roots), default=-1)
+    waiting[first][bits(problem.roots, first)] = 0.0, None
     steps = _STEPS_PER_OPTION * sum(map(len, classes))
     for at, number in enumerate(order):
-        drafts, own = waiting.pop(at, {}), 1 << at
+        drafts = waiting.pop(at, {})
         steps -= len(drafts) * len(classes[number])
         if steps < 0 or len(drafts) > _WIDTH:
             return None
-        for position, option in enumerate(classes[number] if drafts else ()):
-            children = bits(option.children)
+        for position, (price, children) in enumerate(classes[number] if drafts else ()):
+            wanted = bits(children, at)
             for needed, (cost, picks) in drafts.items():
-                left, total = needed ^ own | children, cost + option.cost
-                rivals = waiting[(left & -left).bit_length() - 1]
-                if left not in rivals or total < rivals[left][0]:
+                left, total = needed ^ 1 | wanted, cost + price
+                gap = (left & -left).bit_length() - 1
+                rivals, left = (waiting[at + gap], left >> gap) if left else (waiting[-1], 0)
+                if (rival := rivals.get(left)) is None or total < rival[0]:
                     rivals[left] = total, (number, position, picks)
     cost, picks = waiting[-1][0]
     choice = list(start)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -241,7 +240,7 @@ class KernelSpace:
         growth, larger = work.larger
         later = self._candidate(way, larger) or own
         if way.role and way.role.axis.is_hidden:
-            own = replace(own, scratch_gained=max(later.scratch_bytes - own.scratch_bytes, 0))
+            own = own.but(scratch_gained=max(later.scratch_bytes - own.scratch_bytes, 0))
         return growth.marked(own, later)
 
     def _candidate(self, way: KernelNode, work: KernelWork) -> Candidate | None:
@@ -262,12 +261,12 @@ class KernelSpace:
             nodes, offsets = self.graph.nodes, way.site.offsets
             rows = None if offsets is None else nodes[offsets].type
             store = work.launch(nest, nodes[way.site.writes].type, rows)
-            return replace(store, launches=0) if way.constructor == "Resident" else store
+            return store.but(launches=0) if way.constructor == "Resident" else store
         node = way.node(self.graph)
         if way.constructor == "Load":
             load = work.load(nest, way.at, node.type, way.feed, way.tensor in self._weights)
             held = math.prod(load.shape) * load.dtype.itemsize
-            return replace(load, constant_bytes=held) if way.tensor in self._at_stake else load
+            return load.but(constant_bytes=held) if way.tensor in self._at_stake else load
         operands = tuple(self._types[x] for x in node.inputs)
         own = work.compute(nest, way.at, node.op, node.type, operands, way.feed)
         return work.with_scratch(own, nest, way.at, node.op, way.tensor in self._shared)

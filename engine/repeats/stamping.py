@@ -7,7 +7,7 @@ it passes the `cut` it goes on one layer later in the template, with one shift l
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -191,22 +191,20 @@ class _Stamper:
         if position == len(self._nodes):
             self._nodes.append(Node(op, inputs, node.type, node.is_sensitive))
             sources = self._old.sources[at]
-            shared = sources if self._template.onward.get(at) == at else ()
+            shared = set(sources if self._template.onward.get(at) == at else ())
             self._sources.append(self._renamed(shift, shared, sources))
         return position
 
-    def _renamed(
-        self, shift: int, shared: Container[str], sources: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        """What is `shared` keeps its name. If two layers both computed it, then all did."""
-        names, onward = self._names(shift), self._names(1)
-        common = [
-            y for x in sources if x in shared and (y := onward.get(x, x)) != x and y in sources
-        ]
-        others = (
-            self._names(n).get(x, x) for n in range(1, self._short.dropped + 1) for x in common
-        )
-        own = (x if x in shared else names.get(x, x) for x in sources)
+    def _renamed(self, shift: int, shared: Set[str], sources: tuple[str, ...]) -> tuple[str, ...]:
+        """What is `shared` is named after the first layer, after the last, or after them all."""
+        names, last = self._names(shift), self._short.dropped
+        if not shared:
+            return tuple(dict.fromkeys(names.get(x, x) for x in sources))
+        before = {later: x for x, later in self._names(1).items() if later in shared}
+        common = [x for x in sources if before.get(x) in shared]
+        moved = {x: self._names(last).get(x, x) for x in before.keys() - common}
+        own = (moved.get(x, x) if x in shared else names.get(x, x) for x in sources)
+        others = (self._names(n).get(x, x) for n in range(1, last + 1) for x in common)
         return tuple(dict.fromkeys((*own, *others)))
 
     def _names_at(self, shift: int) -> dict[str, str]:

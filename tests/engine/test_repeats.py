@@ -11,7 +11,7 @@ from saturant.driver import pipeline
 from saturant.driver.options import Options
 from saturant.driver.sources import split_inputs
 from saturant.engine.repeats import shortening
-from tests.engine.planning import layer_norm, normal
+from tests.engine.planning import layer_norm, normal, softmax
 from tests.golden import architectures
 
 WIDTH, DEPTH = 256, 7
@@ -153,6 +153,38 @@ def test_a_layer_whose_weights_a_rule_takes_otherwise(odd, layers, any_size):
     shifts = weights(WIDTH, seed=1, depth=9)
     shifts[odd] += 1e4
     assert_same(mlp(shifts=shifts), (X,), layers)
+
+
+STEPS = (
+    lambda x, y, w, v: (np.tanh(x @ w), y),
+    lambda x, y, w, v: (x + np.maximum(y @ w + v, 0), x),
+    lambda x, y, w, v: (layer_norm(x) * v + v[::-1], y),
+    lambda x, y, w, v: (softmax(x @ y.T) @ y, y @ w),
+    lambda x, y, w, v: (np.concatenate([x[:, 8:], y[:, :8]], 1) @ w, np.sin(x)),
+    lambda x, y, w, v: ((w @ x.T).T * 0.5, y + v),
+    lambda x, y, w, v: (x - x.mean(0), np.cumsum(y, 0) / 8),
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_any_layers_give_the_right_numbers(seed, any_size):
+    random = np.random.default_rng(seed)
+    steps = [STEPS[at] for at in random.integers(len(STEPS), size=3)]
+    width, tap = (16, WIDTH)[seed % 2], random.integers(3)
+
+    def model(x, y):
+        taps = []
+        for layer in range(9):
+            for at, step in enumerate(steps):
+                w, v = (normal(*[width] * rank, seed=3 * layer + at) for rank in (2, 1))
+                x, y = step(x, y, w / width**0.5, v)
+                taps += [x.max(1)] * (at == tap)
+        return x + y, *taps
+
+    inputs = normal(8, width), normal(8, width, seed=1)
+    for found, wanted in zip(st.compile(model, inputs)(*inputs), model(*inputs), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-3 * np.abs(wanted).max())
 
 
 BOUNDS = """
