@@ -171,7 +171,7 @@ STEPS = (
 def test_any_layers_give_the_right_numbers(seed, any_size):
     random = np.random.default_rng(seed)
     steps = [STEPS[at] for at in random.integers(len(STEPS), size=3)]
-    width, tap = (16, WIDTH)[seed % 2], random.integers(3)
+    width, tap = (16, WIDTH)[seed % 2], seed % 3
 
     def model(x, y):
         taps = []
