@@ -106,7 +106,7 @@ class _Pairing:
                 heapq.heappush(waiting, -at)
         if not self.is_long or (ends := self._closed([-x for x in waiting])) is None:
             return None
-        self._pair_outputs()
+        self._pair_outputs(min(map(self.previous.__getitem__, ends), default=0))
         onward = {at: later for at, later in self._following.items() if at != later}
         tracks = [[at] for at in sorted(onward) if at not in self.previous]
         for track in tracks:
@@ -133,10 +133,12 @@ class _Pairing:
                 ends += new
         return ends
 
-    def _pair_outputs(self) -> None:
+    def _pair_outputs(self, start: int) -> None:
         """Take in each layer's outputs that no later layer needs."""
         kinds, alike = self._likeness.kinds, defaultdict[int, list[int]](list)
-        for at in sorted({port.node for port in self._likeness.graph.outputs}):
+        for at in sorted(
+            {port.node for port in self._likeness.graph.outputs if port.node >= start}
+        ):
             for other in () if at in self.previous else alike[kinds[at]][: -_TRIES - 1 : -1]:
                 previous, following = {at: other}, {other: at}
                 maps = ChainMap(previous, self.previous), ChainMap(following, self._following)

@@ -7,11 +7,12 @@ it passes the `cut` it goes on one layer later in the template, with one shift l
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from saturant.engine.kernels.needs import stored_for_the_host
 from saturant.engine.repeats.renumbering import Renumbering
 from saturant.engine.repeats.shortening import Shortened
 from saturant.graph.dtypes import Array
@@ -44,6 +45,11 @@ class Template(NamedTuple):
 
 class _Misfit(Exception):
     """The kernels on the two sides of a cut do not fit together, or are not proved to."""
+
+
+def _require(fits: bool) -> None:
+    if not fits:
+        raise _Misfit
 
 
 def stamped(template: Template, short: Shortened) -> KernelPlan | None:
@@ -84,7 +90,7 @@ class _Stamper:
             for tensor in kernel.written:
                 self._writers[tensor].append(number)
         self._memory = {x for kernel in template.plan.kernels for x in kernel.reads}
-        self._memory.update(self._writers)
+        self._memory.update(self._writers, stored_for_the_host(self._old))
         whole = short.whole
         self._nodes = [whole.nodes[port.node] for port in whole.inputs]
         self._sources = [whole.sources[port.node] for port in whole.inputs]
@@ -104,11 +110,10 @@ class _Stamper:
             self._node(old.nodes[at].inputs[0] if is_copy else at, shift)
         counts = [replace(x, node=self._node(*self._home(x.node))) for x in old.counts]
         outputs = [self._port(number, *end) for number, end in enumerate(ends)]
-        if len(set(outputs)) < len(outputs):
-            raise _Misfit
+        _require(len(set(outputs)) == len(outputs) and all(x in self._writers for x, _ in ends))
         self._needs += ends
         kernels = self._kernels()
-        graph: Graph = replace(
+        graph = replace(
             whole,
             nodes=tuple(self._nodes),
             inputs=tuple(Port(port.name, at) for at, port in enumerate(whole.inputs)),
@@ -154,8 +159,7 @@ class _Stamper:
         node = self._old.nodes[at]
         if not isinstance(node.op, core.Copy):
             return self._node(at, shift)
-        if (at, shift) in self._made:
-            raise _Misfit
+        _require((at, shift) not in self._made)
         return self._add(at, shift, replace(node, op=core.Copy(number)))
 
     def _node(self, at: int, shift: int) -> int:
@@ -175,8 +179,7 @@ class _Stamper:
         return made[root]
 
     def _add(self, at: int, shift: int, node: Node) -> int:
-        if shift and at not in self._template.general:
-            raise _Misfit
+        _require(at in self._template.general or not shift)
         op, short = node.op, self._short
         if isinstance(op, core.Input):
             self._made[at, shift] = self._inputs[short.origin(short.graph.inputs[at].node, shift)]
@@ -209,49 +212,45 @@ class _Stamper:
 
     def _names_at(self, shift: int) -> dict[str, str]:
         """The source operations at a shift, by their names in the template."""
-        short = self._short
-        return {
-            old: new
-            for at, origins in enumerate(short.origins)
-            if len(origins) > 1 and at not in short.hidden
-            for old, new in zip(
-                *(short.whole.sources[origins[x]] for x in (0, shift)), strict=False
-            )
-        }
+        short, sources = self._short, self._short.whole.sources
+        run = (x for at, x in enumerate(short.origins) if len(x) > 1 and at not in short.hidden)
+        return dict(
+            pair for x in run for pair in zip(sources[x[0]], sources[x[shift]], strict=False)
+        )
 
     def _kernels(self) -> tuple[Kernel, ...]:
-        template, kernels = self._template, self._template.plan.kernels
-        wanted, stamps, values = set[int](), list[Stamp](), dict[Stamp, int]()
-        written: dict[int, Stamp] = {}
+        stamps = sorted(self._needed(), key=self._place)
+        kernels = tuple(self._kernel(*x) for x in stamps)
+        last = {x: place for place, kernel in enumerate(kernels) for x in kernel.written}
+        for place, kernel in enumerate(kernels):
+            _require(all(last.get(x, -1) < place for x in kernel.reads if x not in kernel.written))
+        return kernels
+
+    def _place(self, kernel: Stamp) -> tuple[int, int]:
+        number, shift = kernel
+        return self._node(self._template.notes[number][0], shift), number
+
+    def _needed(self) -> Iterator[Stamp]:
+        """The kernels that write what is needed in memory, and what those read in turn."""
+        template, wanted = self._template, set[int]()
+        written, values = dict[int, Stamp](), dict[Stamp, int]()
         for at, shift in self._needs:
+            _require(at in self._memory)
             wanted.add(tensor := self._node(at, shift))
             for number in self._writers.get(at, ()) if tensor not in written else ():
-                stamps.append((number, shift))
-                for result in kernels[number].written:
-                    own, value = (
-                        self._node(result, shift),
-                        self._settled(result, shift, template.onward),
-                    )
-                    if written.setdefault(own, (result, shift)) != (result, shift):
-                        raise _Misfit
-                    if values.setdefault(value, own) != own:
-                        raise _Misfit
-                reads = [self._settled(x, shift) for x in kernels[number].reads]
-                is_proved = template.notes[number][1] or not shift
-                if not is_proved or not self._memory.issuperset(x for x, _ in reads):
-                    raise _Misfit
-                self._needs += reads
-        if not wanted.issuperset(written):
-            raise _Misfit
-        stamps.sort(key=lambda x: (self._node(template.notes[x[0]][0], x[1]), x[0]))
-        made = tuple(self._kernel(*x) for x in stamps)
-        last = {x: place for place, kernel in enumerate(made) for x in kernel.written}
-        for place, kernel in enumerate(made):
-            if any(last.get(x, -1) >= place for x in kernel.reads if x not in kernel.written):
-                raise _Misfit
-        return made
+                _require(template.notes[number][1] or not shift)
+                kernel = template.plan.kernels[number]
+                for result in kernel.written:
+                    own = self._node(result, shift)
+                    _require(written.setdefault(own, (result, shift)) == (result, shift))
+                    value = self._settled(result, shift, template.onward)
+                    _require(values.setdefault(value, own) == own)
+                self._needs += (self._settled(x, shift) for x in kernel.reads)
+                yield number, shift
+        _require(wanted.issuperset(written))
 
     def _kernel(self, number: int, shift: int) -> Kernel:
         rename = partial(self._renamed, shift, self._template.notes[number][2])
-        position: Callable[[int], int] = partial(self._node, shift=shift)
-        return Renumbering(position, rename).of(self._template.plan.kernels[number])
+        return Renumbering(partial(self._node, shift=shift), rename).of(
+            self._template.plan.kernels[number]
+        )
