@@ -8,7 +8,7 @@ from functools import cached_property
 
 from saturant.driver.stages import Chosen, Explored, Prepared
 from saturant.engine.language.stages import Reader
-from saturant.engine.repeats.readings import Examiner, Questionnaire
+from saturant.engine.repeats.readings import WeightReader, Questionnaire
 from saturant.engine.repeats.shortening import shortened
 from saturant.engine.repeats.stamping import Template, stamped
 from saturant.engine.repeats.templates import omitted, templates
@@ -37,9 +37,9 @@ def by_template(prepared: Prepared, saturate: Saturate, extract: Extract) -> Cho
         return prepared
     first = _Attempt(prepared, dict(prepared.seconds), saturate, extract)
     attempts = [first]
-    if first.explored and first.examiner.odd:
+    if first.explored and first.reader.odd:
         # The layers that are not like the others can be left out of the run, and searched too.
-        apart = _Attempt(prepared, first.seconds, saturate, extract, first.examiner.odd)
+        apart = _Attempt(prepared, first.seconds, saturate, extract, first.reader.odd)
         is_near = len(apart.short.graph.nodes) <= _NEAR * len(first.short.graph.nodes)
         attempts = [apart] if is_near else [first, apart]
     if plan := next(filter(None, (attempt.plan() for attempt in attempts)), None):
@@ -62,7 +62,7 @@ class _Attempt:
         self._saturate, self._extract = saturate, extract
         with timed("repeats", seconds, self._loaded.progress):
             self.short = shortened(prepared.graph, odd)
-            self.examiner = Examiner(self.short, prepared.book.rules)
+            self.reader = WeightReader(self.short, prepared.book.rules)
             self._recalled = self._recall()
 
     @cached_property
@@ -71,15 +71,15 @@ class _Attempt:
         if self._recalled or not (self.short.dropped or self._key):
             return None
         part = replace(self._prepared, graph=self.short.graph, seconds=self.seconds)
-        explored = self._saturate(part, self.examiner.answer)
+        explored = self._saturate(part, self.reader.answer)
         self.seconds.update(explored.seconds)
         return replace(explored, space=replace(explored.space, omitted=omitted(self.short)))
 
     def plan(self) -> KernelPlan | None:
-        loaded, examiner = self._loaded, self.examiner
+        loaded, reader = self._loaded, self.reader
         if self.explored is None:
             return self._recalled
-        if loaded.rules and (examiner.doubts or examiner.has_outside_rules):
+        if loaded.rules and (reader.doubts or reader.has_outside_rules):
             return None  # A rule from outside is tested where it fired, on the elements it saw.
         chosen = self._extract(replace(self.explored, seconds=self.seconds))
         self.seconds.update(chosen.seconds)
@@ -88,11 +88,11 @@ class _Attempt:
 
     def _stamped(self, chosen: Chosen) -> KernelPlan | None:
         assert chosen.search
-        cache, examiner = self._loaded.cache, self.examiner
-        for template in templates(self.short, *chosen.search, chosen.plan, examiner.doubts):
+        cache, reader = self._loaded.cache, self.reader
+        for template in templates(self.short, *chosen.search, chosen.plan, reader.doubts):
             if plan := stamped(template, self.short):
                 if cache and self._key and not plan.search.limits:
-                    cache.keep_template(self._key, (template, examiner.questionnaire))
+                    cache.keep_template(self._key, (template, reader.questionnaire))
                 return plan
         return None
 
@@ -112,7 +112,7 @@ class _Attempt:
         cache, short = self._loaded.cache, self.short
         if not (cache and self._key and (found := cache.find_template(self._key))):
             return None
-        if not Examiner(short, self._prepared.book.rules).agrees(Questionnaire(*found[1])):
+        if not WeightReader(short, self._prepared.book.rules).agrees(Questionnaire(*found[1])):
             return None
         plan = stamped(Template(*found[0]), short)
         return plan and replace(plan, search=replace(plan.search, seconds={}))

@@ -36,7 +36,7 @@ class Questionnaire(NamedTuple):
     """Each that some layer gave."""
 
 
-class Examiner:
+class WeightReader:
     """Answers for a whole model. A rule fires if it would in any layer, so that no plan is missed.
 
     Where the layers differ the match is doubtful, and the plan has to be proved without it.

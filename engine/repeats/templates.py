@@ -53,9 +53,9 @@ def _cuts(plan: KernelPlan, onward: dict[int, int], kept: int) -> list[int]:
     """
     stored = {x: at for at, kernel in enumerate(plan.kernels) for x in kernel.written}
     steps = {x: onward[x] for x in stored if onward.get(x, x) != x and onward[x] in stored}
-    cuts = set()
+    cuts: set[int] = set()
     for tensor in steps.keys() - set(steps.values()):
-        places = []
+        places: list[int] = []
         while tensor in steps and len(places) <= kept:
             places.append(stored[tensor] + 1)
             tensor = steps[tensor]
