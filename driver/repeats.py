@@ -8,7 +8,7 @@ from functools import cached_property
 
 from saturant.driver.stages import Chosen, Explored, Prepared
 from saturant.engine.language.stages import Reader
-from saturant.engine.repeats.readings import WeightReader, Questionnaire
+from saturant.engine.repeats.readings import Questionnaire, WeightReader
 from saturant.engine.repeats.shortening import shortened
 from saturant.engine.repeats.stamping import Template, stamped
 from saturant.engine.repeats.templates import omitted, templates

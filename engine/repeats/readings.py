@@ -106,7 +106,9 @@ class WeightReader:
             self._formulas += [node] * (positions[top] == len(self._formulas))
         return positions[contents.formula], contents.spread, contents.bytes, contents.least_bytes
 
-    def _at_each_shift(self, question: Question, plain: Sequence[Any]) -> dict[int, Any]:
+    def _at_each_shift(
+        self, question: Question, plain: Sequence[Any]
+    ) -> dict[int, list[Any] | None]:
         """No weight is looked at twice. Those that come before the run have no shift."""
         found = {}
         for shift in range(len(self._digests)):

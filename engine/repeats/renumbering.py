@@ -34,31 +34,33 @@ class Renumbering:
     ) -> None:
         self._position, self._names = position, names
 
-    def of(self, value: Any) -> Any:
-        """A kernel, or any part of one."""
+    def kernel(self, kernel: p.Kernel) -> p.Kernel:
+        after, sources = tuple(map(self._position, kernel.after)), self._names(kernel.sources)
+        return replace(kernel, after=after, sources=sources, **self._changes(kernel))
+
+    def _part(self, value: Any) -> Any:
         if type(value) is tuple:
-            return tuple([self.of(x) for x in value])
+            return tuple([self._part(x) for x in value])
         if isinstance(value, Expr):
             if "[" not in value.key:  # Only a lookup names a node.
                 return value
             return from_terms((tuple(sorted(map(self._atom, x))), n) for x, n in value.terms)
         if isinstance(value, Atom):
             return self._atom(value)
-        if type(value) not in _FIELDS:
-            return value
+        if isinstance(value, p.Kernel):
+            return self.kernel(value)
+        return replace(value, **self._changes(value)) if type(value) in _FIELDS else value
+
+    def _changes(self, value: object) -> dict[str, Any]:
         nodes, parts = _FIELDS[type(value)]
         new = {x: self._position(at) for x in nodes if (at := getattr(value, x)) is not None}
-        more: dict[str, Any] = {x: self.of(getattr(value, x)) for x in parts}
-        if isinstance(value, p.Kernel):
-            more |= {"after": tuple(map(self._position, value.after))}
-            more |= {"sources": self._names(value.sources)}
-        return replace(value, **new, **more)
+        return new | {x: self._part(getattr(value, x)) for x in parts}
 
     def _atom(self, atom: Atom) -> Atom:
         if isinstance(atom, SizeCall):
-            a, b = self.of(atom.operands)
+            a, b = self._part(atom.operands)
             return SizeCall(atom.function, a, b, atom.nonnegative)
         if not isinstance(atom, Lookup):
             return atom
-        own = self._position(atom.tensor), self.of(atom.operands), atom.extent
+        own = self._position(atom.tensor), self._part(atom.operands), atom.extent
         return Place(*own, self._position(atom.rows)) if isinstance(atom, Place) else Lookup(*own)

@@ -50,7 +50,7 @@ class _Likeness:
     """Numbers that nodes share if they differ only in their weights and inputs."""
 
     def __init__(self, graph: Graph, marks: Sequence[Hashable]) -> None:
-        self.graph, numbers = graph, dict[Hashable, int]()
+        self.graph, numbers = graph, dict[object, int]()
         self.kinds: list[int] = []
         """By a node itself, and the whole of its constant operands."""
         self.constant: set[int] = set()

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from saturant.engine.repeats.runs import LayerRun, runs_of
 from saturant.graph.definitions.unfolding import unfolded
+from saturant.graph.dtypes import Array
 from saturant.graph.graph import Graph, Node, Port
 from saturant.graph.ops import core
 from saturant.graph.reachability import reachable
@@ -164,7 +165,7 @@ def _ports(
     inputs, aliases = {x.name: x.node for x in whole.inputs}, dict(whole.aliases)
 
     def alias(layer: int, number: int) -> object:
-        if (at := inputs.get(aliases.get(whole.outputs[number].name, ""))) not in places:
+        if (at := inputs.get(aliases.get(whole.outputs[number].name, ""), -1)) not in places:
             return at
         return places[at][0][0], places[at][1] - layer
 
@@ -175,7 +176,7 @@ def _ports(
             for at, number in enumerate(numbers):
                 earlier = range(max(at - dropped, 0), min(at + 1, len(own) - dropped))
                 ports[number] = [(numbers[x], at - x) for x in earlier]
-        elif layers[0] >= dropped and shared == {None}:
+        elif layers[0] >= dropped and shared == {-1}:
             for number in numbers:
                 ports[number] = [(number, dropped)]
         else:
@@ -194,7 +195,7 @@ def _part(
 ) -> Graph:
     """Some nodes in `new` positions. Those `after` the run read what has `moved` up."""
     inputs = [Port(port.name, new[port.node]) for port in whole.inputs if port.node in new]
-    numbers, constants = {port.node: at for at, port in enumerate(inputs)}, {}
+    numbers, constants = {port.node: at for at, port in enumerate(inputs)}, dict[str, Array]()
     late, after = moved or new, set(after)
 
     def nodes() -> Iterator[Node]:

@@ -251,6 +251,6 @@ class _Stamper:
 
     def _kernel(self, number: int, shift: int) -> Kernel:
         rename = partial(self._renamed, shift, self._template.notes[number][2])
-        return Renumbering(partial(self._node, shift=shift), rename).of(
+        return Renumbering(partial(self._node, shift=shift), rename).kernel(
             self._template.plan.kernels[number]
         )
