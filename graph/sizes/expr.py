@@ -57,6 +57,10 @@ class Atom:
     def __repr__(self) -> str:
         return self.key
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An axis is in the set of its own `axes`, which a pickle would fill before its key."""
+        return {name: value for name, value in vars(self).items() if name != "axes"}
+
 
 class Symbol(Atom):
     """A size that is known at run time, zero or more."""
