@@ -37,10 +37,14 @@ def _numbers(call: AtenCall, *operands: Any) -> list[Tensor]:
     return [x.cast(DType.u8) if x.dtype is DType.bool else x for x in call.promote(*operands)]
 
 
-def _floats(call: AtenCall, *operands: Any) -> list[Tensor]:
-    """Promoted, with integers in the result's dtype."""
-    promoted = call.promote(*operands)
-    return promoted if promoted[0].dtype in FLOATS else list(map(call.tensor, operands))
+def of_two_floats(function: Callable[[Tensor, Tensor], Tensor]) -> Converter:
+    """A function of promoted operands, with integers in the result's dtype."""
+
+    def convert(call: AtenCall, a: Any, b: Any) -> Tensor:
+        x, y = call.promote(a, b)
+        return function(x, y) if x.dtype in FLOATS else function(call.tensor(a), call.tensor(b))
+
+    return convert
 
 
 def _binary(function: str) -> Converter:
@@ -187,11 +191,6 @@ def _where(call: AtenCall, condition: Tensor, a: Any, b: Any) -> Tensor:
     return where(condition.cast(DType.bool), call.tensor(a), call.tensor(b))
 
 
-def _log_add_exp(call: AtenCall, a: Any, b: Any) -> Tensor:
-    x, y = _floats(call, a, b)
-    return x.apply(LogAddExp(), y)
-
-
 def _is_extreme(function: str) -> Converter:
     return _test(lambda x: x.apply("Equal", neutral(function, x.dtype).value))
 
@@ -219,11 +218,12 @@ CONVERTERS: dict[str, Converter] = {
     **each("gt greater", _comparison("Greater")),
     **each("ge greater_equal", _comparison("GreaterOrEqual")),
     **each("ne not_equal", lambda call, a, b: ~_equal(call, a, b)),
-    **each("atan2 arctan2", lambda call, a, b: combine("Atan2", *_floats(call, a, b))),
+    **each("atan2 arctan2", of_two_floats(lambda a, b: a.apply("Atan2", b))),
     "acosh": applying(Acosh()),
     "add": _sum("Add"),
     "addcdiv": _add_of("Div"),
     "addcmul": _add_of("Mul"),
+    "angle": unary(lambda x: where(x.apply("IsNaN"), x, where(x < 0, x.like(math.pi), 0))),
     "asinh": applying(Asinh()),
     "atanh": applying(Atanh()),
     "bitwise_not": unary(lambda x: combine("BitwiseNot", x)),
@@ -244,7 +244,7 @@ CONVERTERS: dict[str, Converter] = {
     "lerp": _lerp,
     "log10": unary(lambda x: functions.logarithm(x, 10)),
     "log2": unary(lambda x: functions.logarithm(x, 2)),
-    "logaddexp": _log_add_exp,
+    "logaddexp": of_two_floats(lambda a, b: a.apply(LogAddExp(), b)),
     "logical_not": lambda call, x: ~x.cast(DType.bool),
     "logit": unary(_logit),
     "masked_fill": lambda call, x, mask, value: _where(call, mask, value, x),

@@ -14,11 +14,12 @@ from saturant.frontends.torch.operators.elementwise import applying, clamp, scal
 from saturant.graph.definitions.norms import BatchNorm, GroupNorm
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, where
+from saturant.graph.notation.tensor import Tensor, axes_in, where
 from saturant.graph.ops import named
 from saturant.graph.ops.base import require
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
+from saturant.graph.types import LETTERS
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _TRAINING = "it would update its running statistics; call eval() on the module"
@@ -32,6 +33,22 @@ def _linear(call: AtenCall, x: Tensor, weight: Tensor, bias: Tensor | None) -> T
 def _addmm(call: AtenCall, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
     y = scaled(call, products.matmul(a, b), alpha)
     return y if beta == 0 else y + scaled(call, bias, beta)
+
+
+def _addbmm(call: AtenCall, bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
+    rows = layout.merge(layout.transpose(a, [1, 0, 2]), 1, 3)
+    return _addmm(call, bias, rows, layout.merge(b, 0, 2), **factors)
+
+
+def _trilinear(call: AtenCall, *args: Any) -> Tensor:
+    """The sum over some axes of a product of three tensors, each of which lacks some."""
+    factors, lacking, summed = args[:3], args[3:6], args[6]
+    letters = LETTERS[: factors[0].rank + len(lacking[0])]
+
+    def without(axes: Sequence[int]) -> str:
+        return "".join(x for at, x in enumerate(letters) if at not in axes_in(len(letters), axes))
+
+    return products.einsum(f"{','.join(map(without, lacking))}->{without(summed)}", factors)
 
 
 def _softmax(kind: type[named.Softmax | named.LogSoftmax]) -> Converter:
@@ -208,6 +225,8 @@ CONVERTERS: dict[str, Converter] = {
     "_native_batch_norm_legit_no_training": _frozen_batch_norm,
     "_safe_softmax": _safe_softmax,
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
+    "_trilinear": _trilinear,
+    "addbmm": _addbmm,
     "batch_norm": _channel_norm(0),
     "celu": unary(lambda x, alpha: _elu(x, alpha, 1, 1 / alpha)),
     "einsum": lambda call, equation, xs, **_: products.einsum(equation, xs),

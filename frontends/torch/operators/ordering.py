@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from saturant.frontends.common import ordering, scatters
-from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d
+from saturant.frontends.common import fold, gathers, ordering, scatters, sparse
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d
 from saturant.frontends.torch.operators.indexing import bounded
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.dtypes import FLOATS, DType
+from saturant.graph.notation import layout
+from saturant.graph.notation.tensor import Tensor, iota, scalar, where
+from saturant.graph.ops.core import Gather
+from saturant.graph.ops.jagged import Scan
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 
 
@@ -26,6 +34,75 @@ def _argsort(call: AtenCall, x: Tensor, dim: int, descending: bool, **_: Any) ->
 def _topk(call: AtenCall, x: Tensor, k: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
     found = ordering.topk(at_least_1d(x), k, dim, largest=largest)
     return found if x.rank else [y.reshape(()) for y in found]
+
+
+def _order_statistic(place: Callable[[Tensor], Tensor]) -> Converter:
+    """An element of each line and its position. `place` picks it from the sorted last axis."""
+
+    def convert(call: AtenCall, x: Tensor, dim: int | None = None, keep: bool = False) -> Any:
+        if dim is None:
+            if 0 in x.shape:
+                return call.tensor(math.nan)
+            ordered = ordering.sort(layout.flat(x), 0)
+            return ordered.then(Gather(0), place(ordered)).reshape(())
+        lines = layout.move_axes(at_least_1d(x), [dim], [-1])
+        call.builder.require_at_most(1, lines.shape[-1])
+        ordered, positions = ordering.argsort(lines, -1)
+        ordered = ordered if call.uses(1) else ordering.sort(lines, -1)
+        found = (
+            gathers.take_along_axis(y, place(ordered), y.rank - 1) for y in (ordered, positions)
+        )
+        shape = layout.with_size(x.shape, x.axis(dim), 1) if keep and x.rank else lines.shape[:-1]
+        return [y.reshape(shape) for y in found]
+
+    return convert
+
+
+def _everywhere(ordered: Tensor, place: Size) -> Tensor:
+    return layout.at_least(scalar(ordered.builder, place, DType.i64), ordered.rank)
+
+
+def _middle(skips_nan: bool, ordered: Tensor) -> Tensor:
+    """The lower of the two, or else the first NaN."""
+    length = ordered.shape[-1]
+    if ordered.dtype not in FLOATS:
+        return _everywhere(ordered, ar.floordiv(length - 1, 2))
+    numbers = fold.reduce("Add", (~ordered.apply("IsNaN")).cast(DType.i64), (ordered.rank - 1,))
+    middle = (numbers - 1).apply("Max", 0) / 2
+    return middle if skips_nan else where(numbers < length, numbers, middle)
+
+
+def _commonest(ordered: Tensor) -> Tensor:
+    """The end of the first of the longest runs."""
+    axis, at = ordered.rank - 1, iota(ordered.builder, ordered.shape[-1])
+    goes_on = ordered.apply("Equal", layout.pad_or_crop(ordered, axis, (1, -1), 0))
+    return fold.arg_extreme("Max", at - where(goes_on, 0, at).then(Scan("Max", axis)), axis)
+
+
+def _kthvalue(call: AtenCall, x: Tensor, k: Size, dim: int, keep: bool) -> Any:
+    call.builder.require_at_most(1, k)
+    return _order_statistic(partial(_everywhere, place=k - 1))(call, x, dim, keep)
+
+
+def _histc(call: AtenCall, x: Tensor, bins: Size, low: Any, high: Any) -> Tensor:
+    """What lies outside the range goes to one more bin."""
+    x = layout.flat(x)
+    first, last = call.rounded(low), call.rounded(high)
+    if not all(isinstance(end, int | float) for end in (low, high)):
+        raise Declined
+    if low == high:
+        first, last = (fold.collapse(function, x, (0,)) for function in ("Min", "Max"))
+        is_endless = ~(abs(first) < math.inf) | ~(abs(last) < math.inf)
+        sparse.forbid(is_endless & ~(first > last), "the range must be finite")
+    room = first.apply("Equal", last).cast(x.dtype)
+    first, last = first - room, last + room
+    places = ((x - first) * bins / (last - first)).cast(DType.i64).apply("Min", bins - 1)
+    is_inside = x.apply("GreaterOrEqual", first) & x.apply("LessOrEqual", last)
+    one = places.like(1)
+    counts = scatters.scatter(
+        one.like(0).broadcast((bins + 1,)), 0, [where(is_inside, places, bins)], one, "Add"
+    )
+    return layout.crop(counts, 0, 0, 1)
 
 
 def _unique(call: AtenCall, x: Tensor, dim: int | None, *, consecutive: bool) -> list[Tensor]:
@@ -47,6 +124,11 @@ CONVERTERS: dict[str, Converter] = {
     "_unique2": lambda call, x, *_: _unique(call, x, None, consecutive=False),
     "argsort": _argsort,
     "bincount": _bincount,
+    "histc": _histc,
+    "kthvalue": _kthvalue,
+    "median": _order_statistic(partial(_middle, False)),
+    "mode": _order_statistic(_commonest),
+    "nanmedian": _order_statistic(partial(_middle, True)),
     "sort": _sort,
     "topk": _topk,
     "unique_consecutive": lambda call, x, *rest: _unique(call, x, rest[-1], consecutive=True),

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import fold
+from saturant.frontends.common import fold, functions, scanning
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
 from saturant.frontends.torch.operators.elementwise import power
-from saturant.graph.dtypes import DType
+from saturant.graph.definitions.functions import LogAddExp
+from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, where
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops import jagged
 
 
@@ -42,12 +44,24 @@ def _position(function: str, call: AtenCall, x: Tensor, dim: int | None, keep: b
     return fold.drop(fold.arg_extreme(function, x, x.axis(dim)), (x.axis(dim),), keep)
 
 
+def _running(function: str, call: AtenCall, x: Tensor, dim: int) -> list[Tensor]:
+    """The extreme so far, and the last position that holds it."""
+    wide = at_least_1d(x)
+    axis = wide.axis(dim)
+    peaks = wide.then(jagged.Scan(functions.on(x.dtype, function), axis))
+    found = wide.apply("Equal", peaks)
+    found = found | wide.apply("IsNaN") if x.dtype in FLOATS else found
+    positions = where(found, iota(call.builder, wide.shape[axis], wide.rank - 1 - axis), 0)
+    return [y.reshape(x.shape) for y in (peaks, positions.then(jagged.Scan("Max", axis)))]
+
+
 def _extremes(function: str) -> dict[str, Converter]:
     name, value = function.lower(), _folding(partial(fold.extreme, function))
     position = partial(_position, function)
     return {
         **each(f"{name}.default a{name}", value),
         f"arg{name}": position,
+        f"cum{name}": partial(_running, function),
         f"{name}.dim": lambda *args: [value(*args), position(*args)],
     }
 
@@ -63,6 +77,24 @@ def _scan(function: str) -> Converter:
         return wide.then(jagged.Scan(function, wide.axis(dim))).reshape(x.shape)
 
     return convert
+
+
+def _logcumsumexp(call: AtenCall, x: Tensor, dim: int) -> Tensor:
+    """Each pass doubles how far back a total reaches. A symbolic length takes a loop instead."""
+
+    def advance(totals: Any, terms: Any, _: Any) -> tuple[list[Tensor], list[Tensor]]:
+        total = totals[0].apply(LogAddExp(), terms[0])
+        return [total], [total]
+
+    y = at_least_1d(x)
+    axis, length = y.axis(dim), y.shape[y.axis(dim)]
+    if not isinstance(length, int):
+        y = layout.move_axes(y, [axis], [0])
+        start = y.like(-math.inf).broadcast(y.shape[1:])
+        return layout.move_axes(scanning.scan(advance, [start], [y], [], 1)[1][0], [0], [axis])
+    for reach in (1 << n for n in range(max(length - 1, 0).bit_length())):
+        y = y.apply(LogAddExp(), layout.pad_or_crop(y, axis, (reach, -reach), -math.inf))
+    return y.reshape(x.shape)
 
 
 def _spread(
@@ -91,7 +123,7 @@ def _deviation(*args: Any, **keywords: Any) -> list[Tensor]:
     return [variance.apply("Sqrt"), mean]
 
 
-def _norm(
+def norm(
     call: AtenCall, x: Tensor, p: Any, dims: Any = None, keep: bool = False, **_: Any
 ) -> Tensor:
     x, axes = call.tensor(x), dims_of(x, dims)
@@ -103,12 +135,13 @@ _sum = _folding(partial(fold.reduce, "Add"))
 CONVERTERS: dict[str, Converter] = {
     **_extremes("Max"),
     **_extremes("Min"),
-    **each("linalg_vector_norm norm", _norm),
+    **each("linalg_vector_norm norm", norm),
     "all": _truth("And"),
     "any": _truth("Or"),
     "count_nonzero": lambda call, x, dims: _sum(call, x.cast(DType.bool), dims),
     "cumprod": _scan("Mul"),
     "cumsum": _scan("Add"),
+    "logcumsumexp": _logcumsumexp,
     "logsumexp": _folding(fold.log_sum_exp),
     "mean": _folding(fold.mean),
     "prod": _folding(partial(fold.reduce, "Mul")),

@@ -1,4 +1,4 @@
-"""Converters for `interpolate`. Positions are rounded at each step as PyTorch's CPU kernels do."""
+"""Converters for `grid_sample` and `interpolate`, whose positions round as PyTorch's do."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from saturant.frontends.torch.call import AtenCall, Converter, Declined
+from saturant.frontends.common import functions
+from saturant.frontends.torch.call import AtenCall, Converter, Declined, each, static
 from saturant.frontends.torch.scalars import Fact, counted
+from saturant.graph.definitions.grids import GridSample
 from saturant.graph.definitions.resize import Resize
 from saturant.graph.definitions.sampling import Sampling
 from saturant.graph.dtypes import FLOATS, DType
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 
@@ -47,7 +49,17 @@ def _grown(call: AtenCall, size: Size, factor: float) -> Size:
     return ar.floordiv(size * ratio.numerator, ratio.denominator)
 
 
-def _resampling(mode: str, coordinates: str = "half_pixel") -> Converter:
+def _antialiased(x: Tensor, sizes: Sequence[Size], scales: Sequence[Any], aligns: bool) -> Sampling:
+    """Aligned corners change only the scale here. An axis that keeps its size is left alone."""
+    chosen = []
+    for old, new, scale in zip(x.shape[2:], sizes, scales, strict=True):
+        if aligns and min(static(old), static(new)) < 2:
+            raise Declined
+        chosen.append(None if old == new else (new - 1, old - 1) if aligns else scale)
+    return Sampling(scales=tuple(chosen), coefficient=-0.5, antialias=True, excludes_outside=True)
+
+
+def _resampling(mode: str, coordinates: str = "half_pixel", *, blurs: bool = False) -> Converter:
     blends = mode != "nearest"
     rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
 
@@ -66,6 +78,8 @@ def _resampling(mode: str, coordinates: str = "half_pixel") -> Converter:
         planes = 0 if blends else _for_pixels(call, x, sizes)
         sampling = Sampling(rounding, scales, arithmetic="pytorch", planes=planes)
         axes, places = tuple(range(2, x.rank)), "align_corners" if aligns else coordinates
+        if blurs:
+            sampling, places = _antialiased(x, sizes, scales, aligns), coordinates
         return x.then(Resize(mode, places, axes, tuple(sizes), sampling))
 
     return convert
@@ -82,7 +96,7 @@ def kept_whole() -> Iterator[None]:
     """Keep a trace from spelling these out in Python, which reads other elements than a run."""
     keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
     with ExitStack() as stack:
-        for packet in (getattr(torch.ops.aten, name) for name in CONVERTERS):
+        for packet in (getattr(torch.ops.aten, name) for name in _RESIZERS):
             for op in (packet.default, packet.vec):
                 stack.callback(op._dispatch_cache.clear)
                 stack.enter_context(mock.patch.dict(op.py_kernels))
@@ -101,9 +115,26 @@ def _of_rank(rank: int, linear: str) -> dict[str, Converter]:
     }
 
 
-CONVERTERS: dict[str, Converter] = {
+def _grid_sample(
+    call: AtenCall, x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool
+) -> Tensor:
+    """But for the cubic mode, PyTorch brings a point inside before it looks for neighbours."""
+    name, outside = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
+    if name != "cubic" and outside == "reflection":
+        turns = ((grid + 1) / 2).apply("Floor")
+        inside = grid - turns * 2
+        grid, outside = where((turns / 2).apply("Floor") < turns / 2, -inside, inside), "border"
+    elif name != "cubic" and outside == "border":
+        grid = functions.clip(grid, -1, 1)
+    return x.then(GridSample(name, outside, "align_corners" if aligns else "half_pixel"), grid)
+
+
+_RESIZERS: dict[str, Converter] = {
     **_of_rank(1, "linear"),
     **_of_rank(2, "bilinear"),
     **_of_rank(3, "trilinear"),
     "upsample_bicubic2d": _resampling("cubic"),
+    "_upsample_bicubic2d_aa": _resampling("cubic", blurs=True),
+    "_upsample_bilinear2d_aa": _resampling("linear", blurs=True),
 }
+CONVERTERS = _RESIZERS | each("grid_sampler grid_sampler_2d grid_sampler_3d", _grid_sample)

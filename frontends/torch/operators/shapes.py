@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -26,7 +27,8 @@ from saturant.graph.notation.tensor import Tensor, axis_in, iota
 from saturant.graph.ops import core
 from saturant.graph.ops.windows import Window
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Size, product
+from saturant.graph.sizes.expr import Size, product, total
+from saturant.graph.sizes.maps import IndexMap, shape_index
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -164,6 +166,25 @@ def _unfold(call: AtenCall, x: Tensor, dim: int, size: int, step: int) -> Tensor
     return layout.move_axes(windows.reshape((*others, *windows.shape[2:])), [-2], [axis])
 
 
+def strided_positions(
+    call: AtenCall, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], start: Size | None
+) -> Tensor:
+    """Which elements of x a view of its memory reads. Only a view that stays within x has them."""
+    traced, start = call.node.args[0].meta["val"], start or 0
+    last = start + total((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    is_inside = 0 in shape or ar.at_most(last + 1, product(x.shape))
+    is_plain = traced.is_contiguous() and statically_known_true(traced.storage_offset() == 0)
+    if not (is_inside and is_plain):
+        raise Declined
+    position = start + total(map(operator.mul, shape_index(tuple(shape)), strides))
+    index = core.Index(IndexMap(tuple(shape), (product(x.shape),), (position,)))
+    return Tensor(call.builder, call.builder.add(index))
+
+
+def _as_strided(call: AtenCall, x: Tensor, *view: Any) -> Tensor:
+    return layout.flat(x).then(core.Gather(0), strided_positions(call, x, *view))
+
+
 def _triangle(side: str) -> Converter:
     return lambda call, x, diagonal: x.then(Trilu(side), call.tensor(diagonal, DType.i64))
 
@@ -195,6 +216,7 @@ CONVERTERS: dict[str, Converter] = {
     **each("repeat tile", lambda call, x, repeats: tile(x, repeats)),
     **{f"reflection_pad{n}d": _padding("reflect") for n in (1, 2, 3)},
     **{f"replication_pad{n}d": _padding("replicate") for n in (1, 2, 3)},
+    "as_strided": _as_strided,
     "broadcast_tensors": _broadcast_all,
     "chunk": _chunk,
     "constant_pad_nd": _padding("constant"),

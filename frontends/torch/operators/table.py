@@ -11,6 +11,7 @@ from saturant.frontends.torch.call import Converter
 from saturant.frontends.torch.export import TWINS
 from saturant.frontends.torch.operators import (
     creation,
+    distances,
     elementwise,
     fbgemm,
     gradients,
@@ -20,14 +21,17 @@ from saturant.frontends.torch.operators import (
     recurrent,
     reductions,
     resampling,
+    segments,
     shapes,
     sparse,
+    special,
     updates,
     windows,
 )
 
 _ATEN = (
     creation,
+    distances,
     elementwise,
     gradients,
     indexing,
@@ -36,7 +40,9 @@ _ATEN = (
     recurrent,
     reductions,
     resampling,
+    segments,
     shapes,
+    special,
     updates,
     windows,
 )

@@ -11,6 +11,8 @@ from saturant.frontends.common.updates import replaced, with_diagonal
 from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, each, static
 from saturant.frontends.torch.operators.elementwise import scaled
 from saturant.frontends.torch.operators.indexing import AdvancedIndex, is_mask, leading
+from saturant.frontends.torch.operators.reductions import norm
+from saturant.frontends.torch.operators.shapes import strided_positions
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
 from saturant.graph.notation.layout import flat
@@ -95,6 +97,37 @@ def _index_add(
     return _along(x, dim, index, scaled(call, source, alpha), "Add", False)
 
 
+def _index_reduce(
+    call: AtenCall,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    mode: str,
+    include_self: bool,
+) -> Tensor:
+    source = at_least_1d(source)
+    index = layout.trailed(flat(index), source.rank - 1 - source.axis(dim)).broadcast(source.shape)
+    return _scatter_reduce(call, x, dim, index, source, mode, include_self)
+
+
+def _put(call: AtenCall, x: Tensor, index: Tensor, source: Tensor, adds: bool) -> Tensor:
+    return _along(flat(x), 0, index, flat(source), "Add" if adds else None, True).reshape(x.shape)
+
+
+def _as_strided_scatter(call: AtenCall, x: Tensor, source: Tensor, *view: Any) -> Tensor:
+    positions = strided_positions(call, x, *view)
+    return _put(call, x, positions, call.tensor(source), False)
+
+
+def _embedding_renorm(call: AtenCall, table: Tensor, ids: Tensor, most: float, p: float) -> Tensor:
+    """The rows that are named, and are too long, are scaled."""
+    flag, lengths = call.tensor(True, DType.bool), norm(call, table, p, 1)
+    is_named = scatters.scatter((~flag).broadcast(table.shape[:1]), 0, [flat(ids)], flag)
+    scale = most / (lengths.cast(DType.f64) + 1e-7)
+    return table * layout.trailed(where(is_named & (lengths > most), scale.cast(table.dtype), 1), 1)
+
+
 def _masked_scatter(call: AtenCall, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = call.builder.common_shape([x.shape, mask.shape])
     flags = flat(mask.broadcast(shape))
@@ -129,11 +162,15 @@ def _diagonal_scatter(
 
 CONVERTERS: dict[str, Converter] = {
     **each("index_put _unsafe_index_put", _index_put),
+    "as_strided_scatter": _as_strided_scatter,
     "diagonal_scatter": _diagonal_scatter,
+    "embedding_renorm": _embedding_renorm,
     "index_add": _index_add,
     "index_copy": lambda call, x, dim, index, y: _along(x, dim, index, y, None, False),
     "index_fill": lambda call, x, dim, index, y: _along(x, dim, index, call.tensor(y), None, True),
+    "index_reduce": _index_reduce,
     "masked_scatter": _masked_scatter,
+    "put": _put,
     "scatter": _scatter,
     "scatter_add": partial(_scatter, reduce="add"),
     "scatter_reduce": _scatter_reduce,

@@ -11,8 +11,9 @@ from saturant.frontends.common import fold, windows
 from saturant.frontends.common.windows import Sweep
 from saturant.frontends.torch.call import AtenCall, Converter, static
 from saturant.graph.definitions.windows import AdaptiveAveragePool, AdaptiveMaxPool, MaxPool
+from saturant.graph.dtypes import DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota
+from saturant.graph.notation.tensor import Tensor, iota, where
 from saturant.graph.ops.core import Gather
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
@@ -123,6 +124,28 @@ def _indexed_adaptive(call: AtenCall, x: Tensor, sizes: Sequence[Size]) -> list[
     return [peaks, windows.peak_places(peaks, *_picked(x, positions))]
 
 
+def _fractional(
+    call: AtenCall, x: Tensor, sizes: Any, counts: Any, samples: Tensor
+) -> list[Tensor]:
+    """Each plane's windows start at even steps from a sample. The last lies at the end."""
+    shifts, positions = (
+        layout.unstack(layout.slice_axis(samples, 0, 0, x.shape[0]), 2, x.rank - 2),
+        [],
+    )
+    shifts = shifts[::-1] if x.rank == 4 else shifts
+    rows = zip(x.shape[2:], _per_axis(x, sizes), _per_axis(x, counts), shifts, strict=True)
+    for extent, size, count, shift in rows:
+        at, shift = iota(call.builder, count, 1), layout.trailed(shift, 2)
+        step = shift.like(extent - size) / max(count - 1, 1)
+        start = ((at.cast(shift.dtype) + shift) * step).cast(DType.i64) - (shift * step).cast(
+            DType.i64
+        )
+        positions.append(where(at < count - 1, start, extent - size) + iota(call.builder, size))
+    values, places = _picked(x, positions)
+    peaks = fold.collapse("Max", values, tuple(range(x.rank, values.rank)))
+    return [peaks, windows.peak_places(peaks, values, places)]
+
+
 def _of_rank(rank: int) -> dict[str, Converter]:
     converters: dict[str, Converter] = {
         "conv{}d": _conv,
@@ -142,4 +165,5 @@ CONVERTERS: dict[str, Converter] = {
     **_of_rank(2),
     **_of_rank(3),
     "convolution": _convolution,
+    **{f"fractional_max_pool{rank}d": _batched(rank, _fractional) for rank in (2, 3)},
 }

@@ -111,6 +111,13 @@ GROUPS = {
         (j % 2)[:, :2].unique(dim=0, return_counts=True), k.unique_consecutive(return_inverse=True, return_counts=True)
         k.bincount(), k.bincount(minlength=9)
     """,
+    "statistics": """
+        x.log().cummax(1), i.cummin(0), m.cummax(1), x.logcumsumexp(1), x.masked_fill(m, -inf).logcumsumexp(0)
+        x.median(1), i.median(1, True), x.log().median(1), x.log().nanmedian(1)[0], x.kthvalue(2), j.mode()[0]
+        x.histc(5, -1, 1), torch.cdist(image, image[:, :1, :3], 1), F.pdist(x), F.pdist(x, inf), x.dist(y, 3)
+        torch.segment_reduce(x.t(), "mean", lengths=torch.tensor([2, 0, 4])), torch.segment_reduce(x.t(), "max", offsets=torch.tensor([1, 3, 3, 5]), initial=0)
+        torch.ones(6, 6).index_reduce(0, k, x, "amax", include_self=False), y.sum(0).put(k - 6, v, True)
+    """,
     "layers": """
         x @ y.t(), x @ y.sum(0), v @ x, v.dot(v), image @ y.t(), torch.addmm(v, x, y.t(), beta=2, alpha=3), v.outer(v)
         image[:, 0].bmm(image[:, 1].mT), F.linear(image, y, v), torch.einsum("bchw,bw->bch", image, x), torch.tensordot(image, y.t(), 1)
@@ -136,12 +143,17 @@ GROUPS = {
         F.adaptive_avg_pool2d(image, 1), F.adaptive_avg_pool2d(image, (3, 2)), F.adaptive_max_pool2d(image, (4, 9))
         F.interpolate(image, scale_factor=2), F.interpolate(image, (5, 9)), F.interpolate(image, scale_factor=1.5, mode="nearest-exact")
         F.interpolate(image, (9, 4), mode="bilinear"), F.interpolate(image, scale_factor=2, mode="bilinear", align_corners=True)
+        F.interpolate(image, (3, 9), mode="bicubic", antialias=True), F.interpolate(image, (4, 3), mode="bilinear", align_corners=True, antialias=True)
+        [F.grid_sample(image, image[..., :2] * 2, mode, outside, mode == "nearest") for mode in ("bilinear", "nearest", "bicubic") for outside in ("zeros", "border", "reflection")]
+        F.fractional_max_pool2d(image, (2, 3), (4, 3), return_indices=True, _random_samples=image[:, :, 0, :2].sigmoid())
         F.interpolate(image, (9, 11), mode="bicubic"), F.interpolate(image[:, 0], scale_factor=1.5, mode="linear")
     """,
 }
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*degrees of freedom")
+@pytest.mark.filterwarnings(
+    "ignore:Using padding='same'", "ignore:.*degrees of freedom", "ignore:index_reduce"
+)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("group", GROUPS)
 def test_operators_match_pytorch(group, target):
@@ -152,7 +164,7 @@ def test_operators_match_pytorch(group, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_operators_that_need_an_element(target):
     lines = """
-        x.max(), i.min(), x.argmax(), x.mean(), x.var(), x[0], x[-1], x.diagonal(), v.diff(), F.instance_norm(image), k.bincount(v)
+        x.max(), i.min(), x.argmax(), x.mean(), x.var(), x[0], x[-1], x.diagonal(), v.diff(), F.instance_norm(image), k.bincount(v), x.median(), x.histc(4)
         x * v[0].item(), x[:, : k.max().item()], torch.arange(k.sum().item()), k[0].item() + 1, (v[0] > 0).item()
     """
     check_each(lines, NAMES, [arguments(rows, rows) for rows in (8, 9, 12)], target)

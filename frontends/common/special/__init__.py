@@ -1,0 +1,1 @@
+"""Special functions as formulas without branches, which vectorise and fuse on any target."""
