@@ -44,6 +44,15 @@ def fraction_and_exponent(x: Tensor) -> list[Tensor]:
     return [where(is_plain, fraction, x), where(is_plain, where(is_tiny, power - width, power), 0)]
 
 
+def times_power_of_two(x: Tensor, power: Tensor) -> Tensor:
+    """For an integer power. Three factors reach from the least f64 to the greatest."""
+    left, y = power.cast(DType.i64).apply("Max", -3000).apply("Min", 3000), x.cast(DType.f64)
+    for parts in (3, 2, 1):
+        part = left / parts
+        y, left = y * (part + 1023).apply("ShiftLeft", 52).then(BitCast("f64")), left - part
+    return y.cast(x.dtype)
+
+
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     """The length of (a, b), though a square would overflow or vanish. Infinity beats NaN."""
     x, y = (abs(z).cast(DType.f64) for z in (a, b))

@@ -59,11 +59,12 @@ def _arange(call: AtenCall, *bounds: Any, **_: Any) -> Tensor:
     return iota(call.builder, count).cast(first.dtype) * stride + first
 
 
-def _linspace(call: AtenCall, start: Any, stop: Any, count: Size, **_: Any) -> Tensor:
+def linspace(call: AtenCall, start: Any, stop: Any, count: Size, **_: Any) -> Tensor:
     if known := _spaced(call, torch.linspace, start, stop, count):
         return known
-    if call.traced_dtype is not torch.float32:
-        raise Declined  # PyTorch rounds a product and a sum once, which takes a wider dtype.
+    if call.traced_dtype not in (torch.float32, torch.float64):
+        raise Declined
+    # PyTorch rounds each product and sum once, as f64 does for f32.
     count, at = static(count), iota(call.builder, count).cast(DType.f64)
     first, last = call.tensor(start), call.tensor(stop)
     first, last, step = (
@@ -100,7 +101,7 @@ CONVERTERS: dict[str, Converter] = {
     "eye": _eye,
     "full": _full,
     "full_like": lambda call, x, value, **_: _full(call, x.shape, value),
-    "linspace": _linspace,
+    "linspace": linspace,
     "new_full": lambda call, x, shape, value, **_: _full(call, shape, value),
     "scalar_tensor": lambda call, value, **_: call.tensor(value),
     "zero": lambda call, x: _full(call, x.shape, 0),

@@ -121,6 +121,11 @@ def _nonzero(call: AtenCall, x: Tensor) -> Tensor:
     return layout.slice_axis(layout.stack(_positions(x), 1), 1, 0, x.rank)
 
 
+def _nonzero_static(call: AtenCall, x: Tensor, *, size: Size, fill_value: Size) -> Tensor:
+    found = layout.pad_constant(_nonzero(call, x), 0, (0, size), (0, fill_value))
+    return leading(found, [size])
+
+
 def _repeat_interleave(
     call: AtenCall, x: Tensor, repeats: Any, dim: int | None, output_size: Size | None
 ) -> Tensor:
@@ -230,6 +235,7 @@ CONVERTERS: dict[str, Converter] = {
     "index_select": _index_select,
     "isin": _isin,
     "masked_select": _masked_select,
+    "nonzero_static": _nonzero_static,
     "one_hot": _one_hot,
     "repeat_interleave": _repeat_interleave,
     "repeat_interleave.Tensor": _repeated_positions,

@@ -209,6 +209,14 @@ def _prelu(x: Tensor, slope: Tensor) -> Tensor:
     return x.apply(named.LeakyRelu(), slope)
 
 
+def _rrelu(
+    call: AtenCall, x: Tensor, noise: Tensor, low: float, high: float, draws: bool, _: Any
+) -> Any:
+    if draws:
+        raise Declined
+    return [x.apply(named.LeakyRelu(), (low + high) / 2), noise]
+
+
 def _first(converter: Converter) -> Converter:
     return lambda *args: converter(*args)[0]
 
@@ -252,6 +260,7 @@ CONVERTERS: dict[str, Converter] = {
     "prelu": unary(_prelu),
     "relu6": unary(lambda x: functions.clip(x, 0, 6)),
     "rms_norm": _rms_norm,
+    "rrelu_with_noise_functional": _rrelu,
     "scaled_dot_product_attention": _attention,
     "selu": unary(lambda x: _elu(x, _SELU_ALPHA, _SELU_SCALE)),
     "silu": applying(named.Silu()),

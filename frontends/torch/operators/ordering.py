@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from saturant.frontends.common import fold, gathers, ordering, scatters, sparse
 from saturant.frontends.torch.call import AtenCall, Converter, Declined, at_least_1d
+from saturant.frontends.torch.operators.creation import linspace
 from saturant.frontends.torch.operators.indexing import bounded
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.notation import layout
@@ -84,25 +85,53 @@ def _kthvalue(call: AtenCall, x: Tensor, k: Size, dim: int, keep: bool) -> Any:
     return _order_statistic(partial(_everywhere, place=k - 1))(call, x, dim, keep)
 
 
+def _span(call: AtenCall, x: Tensor, ends: Sequence[Any] | None) -> tuple[Tensor, Tensor, Tensor]:
+    """A histogram's outer edges, by default the extremes of x, and 1 if they are equal."""
+    if ends:
+        first, last = map(call.tensor, ends)
+    else:
+        is_empty = scalar(call.builder, x.shape[0], DType.i64).apply("Equal", 0)
+        first = where(is_empty, 0, fold.collapse("Min", x, (0,)))
+        last = where(is_empty, 1, fold.collapse("Max", x, (0,)))
+    is_fit = (first > -math.inf) & (last < math.inf) & ~(first > last)
+    sparse.forbid(~is_fit, "the range must be finite")
+    return first, last, first.apply("Equal", last).cast(x.dtype)
+
+
+def _binned(
+    x: Tensor, ends: Sequence[Tensor], places: Tensor, bins: Size, weights: Tensor
+) -> Tensor:
+    """The last edge is in the last bin. What lies outside goes to one more, which is dropped."""
+    is_inside = x.apply("GreaterOrEqual", ends[0]) & x.apply("LessOrEqual", ends[1])
+    places = where(is_inside, places.apply("Min", bins - 1), bins)
+    totals = scatters.scatter(weights.like(0).broadcast((bins + 1,)), 0, [places], weights, "Add")
+    return layout.crop(totals, 0, 0, 1)
+
+
 def _histc(call: AtenCall, x: Tensor, bins: Size, low: Any, high: Any) -> Tensor:
-    """What lies outside the range goes to one more bin."""
-    x = layout.flat(x)
-    first, last = call.rounded(low), call.rounded(high)
-    if not all(isinstance(end, int | float) for end in (low, high)):
+    if not all(isinstance(end, int | float) for end in (low, high)) or x.dtype not in FLOATS:
         raise Declined
-    if low == high:
-        first, last = (fold.collapse(function, x, (0,)) for function in ("Min", "Max"))
-        is_endless = ~(abs(first) < math.inf) | ~(abs(last) < math.inf)
-        sparse.forbid(is_endless & ~(first > last), "the range must be finite")
-    room = first.apply("Equal", last).cast(x.dtype)
+    x = layout.flat(x)
+    first, last, room = _span(call, x, None if low == high else (low, high))
     first, last = first - room, last + room
-    places = ((x - first) * bins / (last - first)).cast(DType.i64).apply("Min", bins - 1)
-    is_inside = x.apply("GreaterOrEqual", first) & x.apply("LessOrEqual", last)
-    one = places.like(1)
-    counts = scatters.scatter(
-        one.like(0).broadcast((bins + 1,)), 0, [where(is_inside, places, bins)], one, "Add"
-    )
-    return layout.crop(counts, 0, 0, 1)
+    places = ((x - first) * bins / (last - first)).cast(DType.i64)
+    return _binned(x, (first, last), places, bins, places.like(1))
+
+
+def _histogram(
+    call: AtenCall, x: Tensor, edges: Any, *, weight: Any, density: bool, range: Any = None
+) -> list[Tensor]:
+    x = layout.flat(x)
+    if not isinstance(edges, Tensor):
+        first, last, room = _span(call, x, range)
+        edges = linspace(call, first - room / 2, last + room / 2, edges + 1).cast(x.dtype)
+    ends = [layout.select(edges, 0, at) for at in (0, -1)]
+    places = sparse.bucketize(x, edges, right=True) - 1
+    weights = places.like(1) if weight is None else layout.flat(weight)
+    totals = _binned(x, ends, places, edges.shape[0] - 1, weights).cast(x.dtype)
+    if density:
+        totals = totals / fold.reduce("Add", totals, (0,)) / fold.differences(edges, 0, 1)
+    return [totals, edges]
 
 
 def _unique(call: AtenCall, x: Tensor, dim: int | None, *, consecutive: bool) -> list[Tensor]:
@@ -125,6 +154,7 @@ CONVERTERS: dict[str, Converter] = {
     "argsort": _argsort,
     "bincount": _bincount,
     "histc": _histc,
+    "histogram": _histogram,
     "kthvalue": _kthvalue,
     "median": _order_statistic(partial(_middle, False)),
     "mode": _order_statistic(_commonest),

@@ -133,10 +133,14 @@ def _cat(call: AtenCall, xs: Sequence[Tensor], dim: int) -> Tensor:
 
 
 def _pad(call: AtenCall, x: Tensor, widths: Sequence[Size], mode: str, value: Any = None) -> Tensor:
-    if mode != "constant" and not all(ar.at_most(0, width) for width in widths):
-        raise Declined
     before, after = tuple(widths[-2::-2]), tuple(widths[::-2])
-    return pad(x, before, after, call.tensor(0 if value is None else value), _PAD_MODES[mode])
+    if mode == "constant" or all(ar.at_most(0, width) for width in widths):
+        return pad(x, before, after, call.tensor(0 if value is None else value), _PAD_MODES[mode])
+    if mode == "circular":
+        raise Declined
+    # What is cropped from one side may still be read for the other.
+    grown = _pad(call, x, [ar.maximum(width, 0) for width in widths], mode)
+    return _pad(call, grown, [ar.minimum(width, 0) for width in widths], "constant")
 
 
 def _padding(mode: str) -> Converter:
@@ -157,9 +161,12 @@ def _roll(call: AtenCall, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]
 
 
 def _unfold(call: AtenCall, x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    if not x.rank or not size:
-        raise Declined
+    if not x.rank:
+        return layout.slice_axis(layout.flat(x), 0, 0, size)
     axis = x.axis(dim)
+    if not size:
+        count = ar.floordiv(x.shape[axis], step) + 1
+        return x.like(0).broadcast((*with_size(x.shape, axis, count), 0))
     call.builder.require_at_most(size, x.shape[axis])
     *others, length = (moved := layout.move_axes(x, [axis], [-1])).shape
     windows = moved.reshape((1, product(others), length)).then(Window((size,), (step,), (1,)))

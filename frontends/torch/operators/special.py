@@ -32,6 +32,12 @@ def _nextafter(call: AtenCall, a: Tensor, b: Tensor) -> Tensor:
     return floats.next_after(*call.promote(a, b))
 
 
+def _ldexp(call: AtenCall, x: Tensor, power: Tensor) -> Tensor:
+    if power.dtype in FLOATS:
+        return call.tensor(x) * call.tensor(2).apply("Pow", call.tensor(power))
+    return floats.times_power_of_two(call.tensor(x), power)
+
+
 def _spherical(x: Tensor) -> Tensor:
     return where(x.apply("Equal", 0), 1, where(x.apply("IsInf"), 0, x.apply("Sin") / x))
 
@@ -59,6 +65,7 @@ CONVERTERS: dict[str, Converter] = {
     "erfinv": unary(gaussian.erfinv),
     "frexp": unary(floats.fraction_and_exponent),
     "hypot": of_two_floats(floats.hypot),
+    "ldexp": _ldexp,
     "lgamma": unary(gamma.lgamma),
     "nextafter": _nextafter,
     "polygamma": _polygamma,

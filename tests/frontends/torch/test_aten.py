@@ -71,7 +71,7 @@ GROUPS = {
         image.diagonal(0, 2, 3), image.diagonal(1, 1, 3), image.diagonal(-2, 3, 2), image.diagonal(9, 2, 3), x.tril(), x.triu(1)
         torch.cat([x, y]), torch.cat([x, i], -1), torch.concat([x, torch.empty(0), y], 1), torch.stack([x, i], 2)
         F.pad(x, (1, 2)), F.pad(x, (-1, 2, 1, 0), value=3.0), F.pad(image, (2, 1, 1, 3), "reflect")
-        F.pad(image, (2, 1, 0, 1), "replicate"), F.pad(image, (2, 1, 1, 1), "circular")
+        F.pad(image, (2, 1, 0, 1), "replicate"), F.pad(image, (2, 1, 1, 1), "circular"), F.pad(image, (-3, 4, 1, -2), "reflect")
         x.repeat(2, 3), v.repeat(2, 1), x.tile((2,)), x.split(4, 1), x.split([1, 5], 1), x.chunk(4, 1), x.unbind(1)
         x.tensor_split(4, 1), x.tensor_split([1, 4], 1), x.unfold(1, 3, 2), image.unfold(2, 2, 3)
         x.diff(), i.diff(2, 1), m.diff(), x.diff(prepend=y[:, :1], append=y), F.pixel_shuffle(image, 2)
@@ -116,6 +116,7 @@ GROUPS = {
         x.median(1), i.median(1, True), x.log().median(1), x.log().nanmedian(1)[0], x.kthvalue(2), j.mode()[0]
         x.histc(5, -1, 1), torch.cdist(image, image[:, :1, :3], 1), F.pdist(x), F.pdist(x, inf), x.dist(y, 3)
         torch.segment_reduce(x.t(), "mean", lengths=torch.tensor([2, 0, 4])), torch.segment_reduce(x.t(), "max", offsets=torch.tensor([1, 3, 3, 5]), initial=0)
+        x.histogram(3, range=(-1, 2), weight=y), x.histogram(torch.tensor([-1, 0, 0.5])), torch.nonzero_static(i, size=9), x.ldexp(i), x.ldexp(y)
         torch.ones(6, 6).index_reduce(0, k, x, "amax", include_self=False), y.sum(0).put(k - 6, v, True)
     """,
     "layers": """
