@@ -109,13 +109,13 @@ def test_a_module_keeps_its_way_of_being_called(tmp_path):
 
     class Module(torch.nn.Module):
         def forward(self, x, more):
-            return {"sum": x + more["y"], "pair": Pair(x * 2, torch.lgamma(x))}
+            return {"sum": x + more["y"], "pair": Pair(x * 2, torch.igamma(x, x))}
 
     x = torch.arange(1.0, 7)
     st.compile(Module(), (x, {"y": x + 1})).save(tmp_path / "module")
     result = st.load(tmp_path / "module")(x, {"y": x})
     torch.testing.assert_close(result["sum"], x * 2)
-    torch.testing.assert_close(result["pair"].high, torch.lgamma(x))
+    torch.testing.assert_close(result["pair"].high, torch.igamma(x, x))
 
 
 def test_regions_are_saved():

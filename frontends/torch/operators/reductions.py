@@ -7,8 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from saturant.frontends.common import fold, functions, scanning
-from saturant.frontends.torch.call import AtenCall, Converter, at_least_1d, dims_of, dtype_of, each
+from saturant.frontends.common import fold, functions
+from saturant.frontends.torch.call import (
+    AtenCall,
+    Converter,
+    at_least_1d,
+    dims_of,
+    dtype_of,
+    each,
+    static,
+)
 from saturant.frontends.torch.operators.elementwise import power
 from saturant.graph.definitions.functions import LogAddExp
 from saturant.graph.dtypes import FLOATS, DType
@@ -79,22 +87,22 @@ def _scan(function: str) -> Converter:
     return convert
 
 
+def _by_pairs(x: Tensor, length: int) -> Tensor:
+    """The running `LogAddExp` along the first axis, from that of its pairs."""
+    if length < 2:
+        return x
+    half = (length + 1) // 2
+    pairs = layout.pad_constant(x, 0, (0, length % 2), (0, -math.inf))
+    first, second = layout.unstack(pairs.reshape((half, 2, *x.shape[1:])), 1, 2)
+    odd = _by_pairs(first.apply(LogAddExp(), second), half)
+    even = first.apply(LogAddExp(), layout.pad_or_crop(odd, 0, (1, -1), -math.inf))
+    return layout.slice_axis(layout.merge(layout.stack([even, odd], 1), 0, 2), 0, 0, length)
+
+
 def _logcumsumexp(call: AtenCall, x: Tensor, dim: int) -> Tensor:
-    """Each pass doubles how far back a total reaches. A symbolic length takes a loop instead."""
-
-    def advance(totals: Any, terms: Any, _: Any) -> tuple[list[Tensor], list[Tensor]]:
-        total = totals[0].apply(LogAddExp(), terms[0])
-        return [total], [total]
-
-    y = at_least_1d(x)
-    axis, length = y.axis(dim), y.shape[y.axis(dim)]
-    if not isinstance(length, int):
-        y = layout.move_axes(y, [axis], [0])
-        start = y.like(-math.inf).broadcast(y.shape[1:])
-        return layout.move_axes(scanning.scan(advance, [start], [y], [], 1)[1][0], [0], [axis])
-    for reach in (1 << n for n in range(max(length - 1, 0).bit_length())):
-        y = y.apply(LogAddExp(), layout.pad_or_crop(y, axis, (reach, -reach), -math.inf))
-    return y.reshape(x.shape)
+    """No one shift suits every prefix, so it is no plain scan."""
+    y = layout.move_axes(_precise(call, at_least_1d(x)), [dim], [0])
+    return layout.move_axes(_by_pairs(y, static(y.shape[0])), [0], [dim]).reshape(x.shape)
 
 
 def _spread(

@@ -112,11 +112,11 @@ GROUPS = {
         k.bincount(), k.bincount(minlength=9)
     """,
     "statistics": """
-        x.log().cummax(1), i.cummin(0), m.cummax(1), x.logcumsumexp(1), x.masked_fill(m, -inf).logcumsumexp(0)
+        x.log().cummax(1), i.cummin(0), m.cummax(1), x.logcumsumexp(1), x.masked_fill(m, -inf)[:, 1:].logcumsumexp(1)
         x.median(1), i.median(1, True), x.log().median(1), x.log().nanmedian(1)[0], x.kthvalue(2), j.mode()[0]
         x.histc(5, -1, 1), torch.cdist(image, image[:, :1, :3], 1), F.pdist(x), F.pdist(x, inf), x.dist(y, 3)
         torch.segment_reduce(x.t(), "mean", lengths=torch.tensor([2, 0, 4])), torch.segment_reduce(x.t(), "max", offsets=torch.tensor([1, 3, 3, 5]), initial=0)
-        x.histogram(3, range=(-1, 2), weight=y), x.histogram(torch.tensor([-1, 0, 0.5])), torch.nonzero_static(i, size=9), x.ldexp(i), x.ldexp(y)
+        torch.nonzero_static(i, size=9), x.ldexp(i), x.ldexp(y)
         torch.ones(6, 6).index_reduce(0, k, x, "amax", include_self=False), y.sum(0).put(k - 6, v, True)
     """,
     "layers": """

@@ -65,10 +65,10 @@ def test_filters_are_constants_until_anything_changes_them(compiles):
 
 def test_one_warning_names_what_stays_in_pytorch(compiles):
     def function(x):
-        return torch.lgamma(x.exp()) + torch.cummax(x, 0).values
+        return torch.igamma(x.exp(), x.abs()) + torch.special.airy_ai(x)
 
     x = torch.randn(5)
-    with pytest.warns(EagerWarning, match="aten::cummax, aten::lgamma") as caught:
+    with pytest.warns(EagerWarning, match="aten::igamma, aten::special_airy_ai") as caught:
         assert_same(compiled(function)(x), function(x))
     assert [w.category for w in caught].count(EagerWarning) == len(compiles) == 1
     with pytest.warns(EagerWarning, match="whole graph.*complex64"):

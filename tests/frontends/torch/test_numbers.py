@@ -7,7 +7,7 @@ import math
 import pytest
 
 import saturant as st
-from tests.frontends.torch.checking import TARGETS, Function, assert_same, check, check_each, torch
+from tests.frontends.torch.checking import TARGETS, Function, check, check_each, torch
 from tests.frontends.torch.test_dynamo import compiled, compiles  # noqa: F401
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -33,7 +33,7 @@ def test_running_results_are_as_wide_as_pytorchs(dtype, target):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_long_logcumsumexp_does_not_drift():
     x, module = torch.full((200_000,), 0.01), Function(lambda x: x.logcumsumexp(0))
-    assert_same(st.compile(module, (x,), target="reference")(x), module(x), 1e-7)
+    check(module, (x,), tolerance=1e-7, dynamic_shapes=((None,),))
 
 
 @pytest.mark.parametrize("target", TARGETS)

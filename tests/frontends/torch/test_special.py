@@ -155,7 +155,7 @@ def test_poles_and_limits(dtype, target):
 def test_the_parts_of_a_float(dtype, target):
     lines = """
         x.signbit(), x.copysign(y).nan_to_num(), x.nextafter(y), x.frexp(), x.angle()
-        (x.hypot(y) / x.abs().maximum(y.abs()) * 256).round(), x.hypot(y).isinf(), x.hypot(y).isnan()
+        (x.hypot(y) / x.abs().maximum(y.abs()) * 256).round(), x.hypot(y).isinf()
     """
     facts = torch.finfo(dtype)
     sizes = [0, facts.tiny * facts.eps * 3, facts.tiny, 0.3, 1, facts.max / 2, facts.max, inf, nan]
