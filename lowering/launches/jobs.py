@@ -87,6 +87,7 @@ class _Linker:
 
     def __init__(self, graph: Graph, works: Sequence[Work]) -> None:
         self._graph = graph
+        self._shapes = {x.node: graph.nodes[x.node].type.shape for x in graph.outputs}
         self._writers: dict[int, list[Job]] = {}
         self._hosts: dict[int, Job] = {}
         self._unlinked: list[Job] = []
@@ -110,7 +111,9 @@ class _Linker:
 
     def _link_call(self, job: Job, work: Work, written: dict[int, int]) -> None:
         call = work.call
-        job.sizers = self._counters([*work.writes.values(), call.scratch_bytes])
+        # An output needs its whole shape, even if an empty axis settles its bytes.
+        shapes = (size for tensor in work.writes for size in self._shapes.get(tensor, ()))
+        job.sizers = self._counters([*work.writes.values(), *shapes, call.scratch_bytes])
         sources = (self._source(tensor, written.get(tensor)) for tensor in work.reads)
         used = self._counters([call.blocks, *call.sizes, *call.units])
         job.needs = list(dict.fromkeys([*filter(None, sources), *job.sizers, *used]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import saturant as st
 from saturant.graph.dtypes import DType
 from saturant.graph.ops import core
 from saturant.graph.schedule import PackedConstant, Policy
@@ -114,3 +115,9 @@ def test_a_buffer_that_is_never_written_has_no_range_and_a_warning():
     with pytest.warns(UserWarning, match="Neg.* is read but never written"):
         schedule = lower(replace(plan, kernels=plan.kernels[1:]), 1).schedule
     assert lifetimes(schedule) == {lost: (0, -1)}
+
+
+def test_an_output_without_bytes_waits_for_its_count():
+    x = np.array([1, -2, 3], "f4")
+    program = st.compile(lambda x: x[x > 0][:, None][:, :0] + 1, (x,), cache=False)
+    assert program(x).shape == (2, 0)
