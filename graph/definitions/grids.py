@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from functools import reduce
 from typing import ClassVar, NamedTuple
 
 from saturant.graph.definitions.base import Defined
 from saturant.graph.definitions.resize import keys_kernel
 from saturant.graph.dtypes import ALL, FLOATS, DType
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.notation.tensor import Operand, Tensor, iota, where
 from saturant.graph.ops.base import require
-from saturant.graph.ops.core import Reduce
+from saturant.graph.ops.core import Gather, Reduce
 from saturant.graph.records import dataclass
+from saturant.graph.sizes.expr import Size, product
 
 #: How many neighbours each mode weighs along an axis.
 NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -20,41 +23,70 @@ NEIGHBOURS = {"nearest": 1, "linear": 2, "cubic": 4}
 PADDINGS = {"zeros": (None, None), "border": ("edge",) * 2, "reflection": ("reflect", "symmetric")}
 
 
+class _Tap(NamedTuple):
+    position: Tensor
+    weights: list[Tensor]
+    masks: list[Tensor]
+
+
+def _weighed(x: Tensor, taps: Sequence[_Tap], trailing: int) -> Tensor:
+    """What was read at these taps, times their weights, and 0 outside. x has some more axes."""
+    if weights := [weight for tap in taps for weight in tap.weights]:
+        x *= layout.trailed(reduce(Tensor.__mul__, weights).cast(x.dtype), trailing)
+    if masks := [mask for tap in taps for mask in tap.masks]:
+        x = where(layout.trailed(reduce(Tensor.__and__, masks), trailing), x, 0)
+    return x
+
+
 class PointSampler(NamedTuple):
     neighbours: int
     outside: str | None
     """One of `layout.PAD_MODES`, or None for zeros."""
+
+    def _tap(self, at: Tensor, size: Size, number: Operand) -> _Tap:
+        """The neighbour of this number along an axis."""
+        near, weights = at.apply("Round"), []
+        if self.neighbours > 1:
+            near = at.apply("Floor") + (at.like(number) - (self.neighbours // 2 - 1))
+            gap = abs(near - at)
+            weights.append(1 - gap if self.neighbours == 2 else keys_kernel(gap, -0.75))
+        masks = [] if self.outside else [(near > -1) & (near < size)]
+        return _Tap(
+            layout.PAD_MODES[self.outside or "edge"](near.cast(DType.i64), size), weights, masks
+        )
 
     def terms(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
         """Each neighbour of each point times its weight, as [points..., neighbours..., channels].
 
         `images` and each spatial axis's coordinates broadcast to the points.
         """
-        count = len(coordinates)
-        positions, weights, masks = [layout.trailed(images, count)], [], []
+        count, taps = len(coordinates), []
         for axis, (at, size) in enumerate(zip(coordinates, x.shape[2:], strict=True)):
-            at = layout.trailed(at, count)
-            if self.neighbours == 1:
-                near = at.apply("Round")
-            else:
-                offsets = iota(x.builder, self.neighbours, count - 1 - axis).cast(at.dtype)
-                near = at.apply("Floor") + (offsets - (self.neighbours // 2 - 1))
-                gap = abs(near - at)
-                weights.append(1 - gap if self.neighbours == 2 else keys_kernel(gap, -0.75))
-            if self.outside is None:
-                masks.append((near > -1) & (near < size))
-            positions.append(layout.PAD_MODES[self.outside or "edge"](near.cast(DType.i64), size))
-        terms = layout.gather_points(layout.move_axes(x, [1], [-1]), 0, positions)
-        for weight in weights:
-            terms *= layout.unsqueeze(weight.cast(x.dtype), [-1])
-        for mask in masks:
-            terms = where(layout.unsqueeze(mask, [-1]), terms, 0)
-        return terms
+            numbers = iota(x.builder, self.neighbours, count - 1 - axis).cast(at.dtype)
+            taps.append(self._tap(layout.trailed(at, count), size, numbers))
+        positions = [layout.trailed(images, count), *(tap.position for tap in taps)]
+        return _weighed(layout.gather_points(layout.move_axes(x, [1], [-1]), 0, positions), taps, 1)
+
+    def planes(self, x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
+        """[images, channels, points...], for coordinates that are [images, 1, points...].
+
+        Each neighbour is a term of its own, so vectors run along the points.
+        """
+        trailing, terms = coordinates[0].rank - 2, []
+        numbers = iota(x.builder, product(x.shape[:2])).reshape(x.shape[:2] + (1,) * trailing)
+        pairs = zip(coordinates, x.shape[2:], strict=True)
+        axes = [[self._tap(at, size, n) for n in range(self.neighbours)] for at, size in pairs]
+        for taps in itertools.product(*axes):
+            place = taps[0].position
+            for tap, size in zip(taps[1:], x.shape[3:], strict=True):
+                place = place * size + tap.position
+            read = layout.flat(x).then(Gather(0), numbers * product(x.shape[2:]) + place)
+            terms.append(_weighed(read, taps, 0))
+        return sum(terms[1:], terms[0])
 
     def values(self, x: Tensor, images: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
         """[points..., channels]."""
-        function = "Or" if x.dtype is DType.bool else "Add"
-        return over_neighbours(function, self.terms(x, images, coordinates), len(coordinates))
+        return over_neighbours("Add", self.terms(x, images, coordinates), len(coordinates))
 
 
 def over_neighbours(function: str, x: Tensor, count: int) -> Tensor:
@@ -93,5 +125,4 @@ class GridSample(Defined):
             for at, size in zip(parts, x.shape[2:], strict=True)
         ]
         sampler = PointSampler(neighbours, PADDINGS[self.padding][not aligned])
-        y = sampler.values(x, iota(x.builder, x.shape[0], x.rank - 2), coordinates)
-        return layout.move_axes(y, [-1], [1])
+        return sampler.planes(x, [layout.unsqueeze(at, [1]) for at in coordinates])
