@@ -6,10 +6,11 @@ import math
 from fractions import Fraction
 from functools import cache
 
-from saturant.frontends.common import fold
-from saturant.frontends.common.special.series import fitted, in_f64
+from numpy.polynomial import Polynomial
+
+from saturant.frontends.common.special.series import fitted, in_f64, polynomial
 from saturant.graph.dtypes import DType
-from saturant.graph.notation.tensor import Tensor, iota, where
+from saturant.graph.notation.tensor import Tensor, where
 
 #: The positive zero of digamma, as an f64 and the rest.
 _ZERO = (1.4616321449683622, 9.549995429965697e-17)
@@ -20,6 +21,16 @@ _TERMS = {DType.f32: 5, DType.f64: 9}
 def _sine(r: Tensor, dtype: DType) -> Tensor:
     """sin(pi r) / pi, for r within a half of 0."""
     return r * fitted("sinc", r * r, dtype)
+
+
+def _cotangent(x: Tensor, dtype: DType) -> Tensor:
+    """pi cot(pi x)."""
+    r = x - x.apply("Round")
+    return _sine(0.5 - abs(r), dtype) * math.pi / _sine(r, dtype)
+
+
+def _is_pole(x: Tensor) -> Tensor:
+    return ~(x > 0) & x.apply("Floor").apply("Equal", x)
 
 
 @in_f64
@@ -44,9 +55,7 @@ def digamma(x: Tensor, dtype: DType) -> Tensor:
     near = ((shifted - _ZERO[0]) - _ZERO[1]) * fitted("digamma", shifted, dtype)
     rest = inverse * (inverse * fitted("digamma_tail", inverse * inverse, dtype) + 0.5)
     positive = where(a < 3, near - where(a < 1, inverse, 0), a.apply("Log") - rest)
-    r = x - x.apply("Round")
-    cotangent = _sine(0.5 - abs(r), dtype) * math.pi / _sine(r, dtype)
-    return where(x < 0, where(abs(r) > 0, positive - cotangent, math.nan), positive)
+    return where(x < 0, where(_is_pole(x), math.nan, positive - _cotangent(x, dtype)), positive)
 
 
 @cache
@@ -69,35 +78,36 @@ def _falling(x: Tensor, s: Tensor | int) -> Tensor:
 def _euler_maclaurin(s: Tensor | int, q: Tensor, dtype: DType) -> Tensor:
     """Zeta for a positive q, which has the result's shape."""
     count, order = _TERMS[dtype], q.like(s)
-    first = _falling(iota(q.builder, count, q.rank).cast(q.dtype) + q, s)
     w = q + count
     square, total = 1 / (w * w), q.like(float(_bernoulli(2 * count)))
     for n in range(2 * count - 2, 0, -2):
         total = total * square * ((order + (n - 1)) * (order + n)) + float(_bernoulli(n))
     scale = _falling(w, s - 1)
     rest = scale * (1 / (order - 1) + 0.5 / w + total * square * order)
-    return fold.collapse("Add", first, (0,)) + where(scale.apply("Equal", 0), 0, rest)
-
-
-def _zeta(s: Tensor | int, q: Tensor, dtype: DType) -> Tensor:
-    order, above, below = q.like(s), q - q.apply("Floor"), q.apply("Ceil") - q
-    positive = _euler_maclaurin(s, where(q < 0, above, q), dtype)
-    # The terms whose base is negative are the difference of two more sums.
-    mirrored = _euler_maclaurin(s, below, dtype) - _euler_maclaurin(s, 1 - q, dtype)
-    sign = 1 - (order - (order * 0.5).apply("Floor") * 2) * 2
-    negative = where(order.apply("Floor") < order, math.nan, positive + mirrored * sign)
-    is_pole = ~(q > 0) & q.apply("Floor").apply("Equal", q)
-    total = where(is_pole, math.inf, where(q < 0, negative, positive))
-    return where(order > 1, total, where(order.apply("Equal", 1), order.like(math.inf), math.nan))
+    rest = where(scale.apply("Equal", 0), 0, rest)
+    return sum((_falling(q + k, s) for k in reversed(range(count))), rest)
 
 
 @in_f64
 def zeta(s: Tensor, dtype: DType, q: Tensor) -> Tensor:
     """The sum of (q + k)^-s over k from 0. A negative q needs a whole s."""
-    return _zeta(s, q.cast(s.dtype).broadcast(s.builder.common_shape([s.shape, q.shape])), dtype)
+    q = q.cast(s.dtype).broadcast(s.builder.common_shape([s.shape, q.shape]))
+    positive = _euler_maclaurin(s, where(q < 0, q - q.apply("Floor"), q), dtype)
+    # The terms whose base is negative are the difference of two more sums.
+    mirrored = _euler_maclaurin(s, q.apply("Ceil") - q, dtype) - _euler_maclaurin(s, 1 - q, dtype)
+    sign = 1 - (s - (s * 0.5).apply("Floor") * 2) * 2
+    negative = where(s.apply("Floor") < s, math.nan, positive + mirrored * sign)
+    total = where(_is_pole(q), math.inf, where(q < 0, negative, positive))
+    return where(s > 1, total, where(s.apply("Equal", 1), s.like(math.inf), math.nan))
 
 
 @in_f64
 def polygamma(x: Tensor, dtype: DType, n: int) -> Tensor:
     """The derivative of digamma of an order from 1 to 170."""
-    return _zeta(n + 1, x, dtype) * ((-1.0) ** (n + 1) * math.factorial(n))
+    # The sum of (x + k)^-(n + 1) over all integers k is a polynomial in the cotangent.
+    whole, sign = Polynomial([0, 1]), (-1.0) ** (n + 1)
+    for order in range(1, n + 1):
+        whole = whole.deriv() * Polynomial([math.pi**2, 0, 1]) / order
+    half = _euler_maclaurin(n + 1, where(x < 0, 1 - x, x), dtype)
+    negative = polynomial(whole.coef.tolist(), _cotangent(x, dtype)) - half * sign
+    return where(_is_pole(x), math.inf, where(x < 0, negative, half)) * (sign * math.factorial(n))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from importlib import resources
 from typing import Any
@@ -29,13 +29,18 @@ def _tables() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("series.toml").read_text())
 
 
+def polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    """By Horner's rule. The lowest power comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x * total + coefficient
+    return total
+
+
 def fitted(name: str, x: Tensor, dtype: DType) -> Tensor:
     """One of the functions in series.toml. Outside its interval the result means nothing."""
     table = _tables()[name]
     low, high = table["interval"]
     terms = [float(word) for word in table["chebyshev"].split()][: table["terms"][dtype.name]]
-    *lower, highest = np.polynomial.chebyshev.cheb2poly(terms).tolist()
-    t, total = x * (2 / (high - low)) - (high + low) / (high - low), x.like(highest)
-    for coefficient in reversed(lower):
-        total = t * total + coefficient
-    return total
+    t = x * (2 / (high - low)) - (high + low) / (high - low)
+    return polynomial(np.polynomial.chebyshev.cheb2poly(terms).tolist(), t)

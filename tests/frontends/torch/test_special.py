@@ -59,7 +59,7 @@ FUNCTIONS = {
     "gammaln": ((-1e6, 1e37), lgamma, reflected(lgamma)),
     "digamma": ((-1e6, 1e37), mp.digamma, reflected(mp.digamma)),
     "polygamma 1": ((-100, 1e30), partial(mp.psi, 1)),
-    "polygamma 4": ((-100, 1e30), partial(mp.psi, 4), lambda x: 768 * (x < 0)),
+    "polygamma 4": ((-100, 1e30), partial(mp.psi, 4), lambda x: 24 * (x < 0)),
     "zeta 2.5": ((0, 1e9), lambda q: mp.zeta(2.5, q)),
     **of_order(0),
     **of_order(1),
