@@ -109,5 +109,5 @@ def polygamma(x: Tensor, dtype: DType, n: int) -> Tensor:
     for order in range(1, n + 1):
         whole = whole.deriv() * Polynomial([math.pi**2, 0, 1]) / order
     half = _euler_maclaurin(n + 1, where(x < 0, 1 - x, x), dtype)
-    negative = polynomial(whole.coef.tolist(), _cotangent(x, dtype)) - half * sign
+    negative = polynomial(whole.coef.astype(float).tolist(), _cotangent(x, dtype)) - half * sign
     return where(_is_pole(x), math.inf, where(x < 0, negative, half)) * (sign * math.factorial(n))

@@ -42,10 +42,11 @@ def _order_statistic(place: Callable[[Tensor], Tensor]) -> Converter:
 
     def convert(call: AtenCall, x: Tensor, dim: int | None = None, keep: bool = False) -> Any:
         if dim is None:
-            if 0 in x.shape:
-                return call.tensor(math.nan)
             ordered = ordering.sort(layout.flat(x), 0)
-            return ordered.then(Gather(0), place(ordered)).reshape(())
+            at = place(ordered)
+            if x.dtype in FLOATS:  # The median of nothing is NaN.
+                ordered = layout.pad_constant(ordered, 0, (0, 1), (0, math.nan))
+            return ordered.then(Gather(0), at).reshape(())
         lines = layout.move_axes(at_least_1d(x), [dim], [-1])
         call.builder.require_at_most(1, lines.shape[-1])
         ordered, positions = ordering.argsort(lines, -1)

@@ -51,7 +51,7 @@ def _grown(call: AtenCall, size: Size, factor: float) -> Size:
 
 def _antialiased(x: Tensor, sizes: Sequence[Size], scales: Sequence[Any], aligns: bool) -> Sampling:
     """Aligned corners change only the scale here. An axis that keeps its size is left alone."""
-    chosen = []
+    chosen: list[Any] = []
     for old, new, scale in zip(x.shape[2:], sizes, scales, strict=True):
         if aligns and min(static(old), static(new)) < 2:
             raise Declined

@@ -63,7 +63,7 @@ CONVERTERS: dict[str, Converter] = {
     "digamma": unary(gamma.digamma),
     "erfc": unary(gaussian.erfc),
     "erfinv": unary(gaussian.erfinv),
-    "frexp": unary(floats.fraction_and_exponent),
+    "frexp": lambda call, x: floats.fraction_and_exponent(x),
     "hypot": of_two_floats(floats.hypot),
     "ldexp": _ldexp,
     "lgamma": unary(gamma.lgamma),

@@ -128,18 +128,14 @@ def _fractional(
     call: AtenCall, x: Tensor, sizes: Any, counts: Any, samples: Tensor
 ) -> list[Tensor]:
     """Each plane's windows start at even steps from a sample. The last lies at the end."""
-    shifts, positions = (
-        layout.unstack(layout.slice_axis(samples, 0, 0, x.shape[0]), 2, x.rank - 2),
-        [],
-    )
-    shifts = shifts[::-1] if x.rank == 4 else shifts
+    shifts = layout.unstack(layout.slice_axis(samples, 0, 0, x.shape[0]), 2, x.rank - 2)
+    shifts, positions = shifts[::-1] if x.rank == 4 else shifts, []
     rows = zip(x.shape[2:], _per_axis(x, sizes), _per_axis(x, counts), shifts, strict=True)
     for extent, size, count, shift in rows:
         at, shift = iota(call.builder, count, 1), layout.trailed(shift, 2)
         step = shift.like(extent - size) / max(count - 1, 1)
-        start = ((at.cast(shift.dtype) + shift) * step).cast(DType.i64) - (shift * step).cast(
-            DType.i64
-        )
+        place, first = (at.cast(shift.dtype) + shift) * step, shift * step
+        start = place.cast(DType.i64) - first.cast(DType.i64)
         positions.append(where(at < count - 1, start, extent - size) + iota(call.builder, size))
     values, places = _picked(x, positions)
     peaks = fold.collapse("Max", values, tuple(range(x.rank, values.rank)))

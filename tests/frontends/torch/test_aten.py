@@ -113,7 +113,7 @@ GROUPS = {
     """,
     "statistics": """
         x.log().cummax(1), i.cummin(0), m.cummax(1), x.logcumsumexp(1), x.masked_fill(m, -inf)[:, 1:].logcumsumexp(1)
-        x.median(1), i.median(1, True), x.log().median(1), x.log().nanmedian(1)[0], x.kthvalue(2), j.mode()[0]
+        x.median(), x.median(1), i.median(1, True), x.log().median(1), x.log().nanmedian(1)[0], x.kthvalue(2), j.mode()[0]
         x.histc(5, -1, 1), torch.cdist(image, image[:, :1, :3], 1), F.pdist(x), F.pdist(x, inf), x.dist(y, 3)
         torch.segment_reduce(x.t(), "mean", lengths=torch.tensor([2, 0, 4])), torch.segment_reduce(x.t(), "max", offsets=torch.tensor([1, 3, 3, 5]), initial=0)
         torch.nonzero_static(i, size=9), x.ldexp(i), x.ldexp(y)
@@ -122,6 +122,7 @@ GROUPS = {
     "layers": """
         x @ y.t(), x @ y.sum(0), v @ x, v.dot(v), image @ y.t(), torch.addmm(v, x, y.t(), beta=2, alpha=3), v.outer(v)
         image[:, 0].bmm(image[:, 1].mT), F.linear(image, y, v), torch.einsum("bchw,bw->bch", image, x), torch.tensordot(image, y.t(), 1)
+        F.bilinear(x, y, torch.arange(72.0).sin().view(2, 6, 6)), torch.addbmm(torch.ones(7), image[:, 0], image[:, 1].mT), F.rrelu(x)
         x.softmax(1), x.log_softmax(-1), aten._safe_softmax(x.masked_fill(v[:, None] > 0, -inf), 1)
         F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.mish(x), F.elu(x, 0.5), F.selu(x), F.celu(x, 2.0), F.glu(x)
         F.leaky_relu(x), F.hardtanh(x), F.relu6(x * 9), F.hardswish(x * 3), F.hardsigmoid(x * 3), F.softplus(x * 20, 2), F.logsigmoid(x)
@@ -165,7 +166,7 @@ def test_operators_match_pytorch(group, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_operators_that_need_an_element(target):
     lines = """
-        x.max(), i.min(), x.argmax(), x.mean(), x.var(), x[0], x[-1], x.diagonal(), v.diff(), F.instance_norm(image), k.bincount(v), x.median(), x.histc(4)
+        x.max(), i.min(), x.argmax(), x.mean(), x.var(), x[0], x[-1], x.diagonal(), v.diff(), F.instance_norm(image), k.bincount(v), x.histc(4), i.median()
         x * v[0].item(), x[:, : k.max().item()], torch.arange(k.sum().item()), k[0].item() + 1, (v[0] > 0).item()
     """
     check_each(lines, NAMES, [arguments(rows, rows) for rows in (8, 9, 12)], target)
