@@ -488,8 +488,8 @@ def transform(value: T, change: Callable[[Expr], Size]) -> T:
             return as_atom(changed(x.expr))
         if isinstance(x, tuple):
             return tuple(map(visit, x))
-        if is_dataclass(x) and not isinstance(x, type | Scalar):
-            return replace(x, **{field.name: visit(getattr(x, field.name)) for field in fields(x)})
+        if names := _parts(x.__class__):
+            return x.__class__(**{name: visit(getattr(x, name)) for name in names})
         return x
 
     return cast(T, visit(value))
@@ -497,11 +497,20 @@ def transform(value: T, change: Callable[[Expr], Size]) -> T:
 
 def expressions(value: object) -> list[Expr]:
     """The distinct expressions in a piece of IR."""
-    found: list[Expr] = []
+    found: dict[Expr, None] = {}
 
-    def note(size: Expr) -> Size:
-        found.append(size)
-        return size
+    def visit(x: Any) -> None:
+        if isinstance(x, Expr | Atom):
+            found[x if isinstance(x, Expr) else x.expr] = None
+        for part in x if isinstance(x, tuple) else [getattr(x, y) for y in _parts(x.__class__)]:
+            visit(part)
 
-    transform(value, note)
-    return found
+    visit(value)
+    return list(found)
+
+
+@cache
+def _parts(kind: type) -> tuple[str, ...]:
+    """The fields of a class of the IR that may hold expressions."""
+    is_record = is_dataclass(kind) and kind is not Scalar
+    return tuple(field.name for field in fields(kind)) if is_record else ()

@@ -7,7 +7,6 @@ hold wherever an index is evaluated, since an empty tensor has no elements to in
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
@@ -124,15 +123,23 @@ def stride(size: Size, axis: Axis) -> Size | None:
 
 
 def _divide_term(term: Term, divisor: Term) -> Term | None:
-    have, wanted = Counter(term[0]), Counter(divisor[0])
-    if term[1] % divisor[1] or wanted - have:
+    if term[1] % divisor[1]:
         return None
-    return tuple(sorted((have - wanted).elements())), term[1] // divisor[1]
+    left, keys = list(term[0]), [atom.key for atom in term[0]]
+    for atom in divisor[0]:
+        if atom.key not in keys:
+            return None
+        at = keys.index(atom.key)
+        del left[at], keys[at]
+    return tuple(left), term[1] // divisor[1]
 
 
 def _divide(a: Size, b: Size) -> tuple[Size, Size]:
     """Polynomial long division by a `b` that is not 0: `(q, r)` with `a == q * b + r`."""
-    leading = terms_of(b)[0]
+    leading, *others = terms_of(b)
+    if not others:  # One pass does it.
+        steps = [(_divide_term(term, leading), term) for term in terms_of(a)]
+        return from_terms([x for x, _ in steps if x]), from_terms([y for x, y in steps if not x])
     quotient: Size = 0
     while step := from_terms(filter(None, (_divide_term(t, leading) for t in terms_of(a)))):
         quotient, a = quotient + step, a - step * b

@@ -11,10 +11,12 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 #: The most terms that `joined` writes out.
 _LONG_SUM = 8
+_KEY = attrgetter("key")
 _NO_AXES: frozenset[Axis] = frozenset()
 
 
@@ -180,7 +182,7 @@ class Expr:
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
         """The factors of its terms, each once, without what is nested in them."""
-        return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+        return tuple({x.key: x for monomial, _ in self.terms for x in monomial}.values())
 
     def _format(self, show: Callable[[Atom], str]) -> str:
         text = ""
@@ -204,9 +206,9 @@ class Expr:
         if not isinstance(other, Expr):
             if other == 1:
                 return self
-            return Expr(tuple((m, c * other) for m, c in self.terms)) if other else 0
+            return Expr(tuple([(m, c * other) for m, c in self.terms])) if other else 0
         return from_terms(
-            (tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in terms_of(other)
+            [(tuple(sorted(m + n, key=_KEY)), c * d) for m, c in self.terms for n, d in other.terms]
         )
 
     __radd__ = __add__
@@ -252,19 +254,17 @@ def terms_of(size: Size) -> tuple[Term, ...]:
 
 def from_terms(terms: Iterable[Term]) -> Size:
     """The sum of terms whose monomials are sorted."""
-    merged: dict[Monomial, int] = {}
-    for monomial, coefficient in terms:
-        merged[monomial] = merged.get(monomial, 0) + coefficient
-    kept = [term for term in merged.items() if term[1]]
-    if len(kept) > 1:
-        kept.sort(key=_order)
-    elif not kept or not kept[0][0]:
-        return merged.get((), 0)
-    return Expr(tuple(kept))
-
-
-def _order(term: Term) -> tuple[int, list[str]]:
-    return -len(term[0]), [atom.key for atom in term[0]]
+    merged: dict[tuple[str, ...], Term] = {}  # Keys hash and compare faster than their atoms.
+    for term in terms:
+        monomial = term[0]
+        keys = (monomial[0].key,) if len(monomial) == 1 else tuple([x.key for x in monomial])
+        merged[keys] = (merged[keys][0], merged[keys][1] + term[1]) if keys in merged else term
+    order = [(-len(keys), keys, term) for keys, term in merged.items() if term[1]]
+    if len(order) > 1:
+        order.sort()
+    elif not order or not order[0][1]:
+        return order[0][2][1] if order else 0
+    return Expr(tuple([term for _, _, term in order]))
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -339,6 +339,20 @@ def fold(size: Size, value_of: Callable[[Atom], Any]) -> Any:
         return value_of(atom)
     values = {atom: value_of(atom) for atom in size.atoms}
     return sum(math.prod((values[atom] for atom in m), start=c) for m, c in size.terms)
+
+
+def replaced(size: Size, value_of: Callable[[Atom], Size]) -> Size:
+    """`fold` with a size for each atom. It sorts the terms once, and simplifies no call."""
+    if isinstance(size, int):
+        return size
+    if atom := as_atom(size):
+        return value_of(atom)
+    values, terms = {atom.key: value_of(atom) for atom in size.atoms}, list[Term]()
+    for monomial, coefficient in size.terms:
+        factors = [values[atom.key] for atom in monomial]
+        for atoms, number in terms_of(factors[0] if len(factors) == 1 else product(factors)):
+            terms.append((atoms, number * coefficient))
+    return from_terms(terms)
 
 
 def evaluate(size: Size, symbols: Mapping[str, int]) -> int:

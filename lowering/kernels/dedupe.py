@@ -26,9 +26,8 @@ from saturant.graph.sizes.expr import (
     Size,
     SizeCall,
     Symbol,
-    as_atom,
-    fold,
     from_terms,
+    replaced,
     terms_of,
 )
 from saturant.graph.types import TensorType
@@ -239,6 +238,4 @@ def renamed_size(size: Size, names: dict[Atom, Size]) -> Size:
                 names[atom] = SizeCall(atom.function, a, b, atom.nonnegative).expr
         return names[atom]
 
-    atom = as_atom(size)
-    renamed: Size = fold(size, value_of) if atom is None else value_of(atom)
-    return renamed
+    return replaced(size, value_of)

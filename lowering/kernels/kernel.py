@@ -7,7 +7,7 @@ from typing import Protocol
 
 from saturant.graph.plan import Frame, Kernel, KernelPlan
 from saturant.graph.records import dataclass
-from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, fold, product
+from saturant.graph.sizes.expr import Atom, Axis, Lookup, Size, SizeCall, product, replaced
 from saturant.graph.sizes.valuation import Valuation
 from saturant.lowering.ir import Argument, BlockSpan, Phase, Routine, transform
 from saturant.lowering.kernels.axes import Variables
@@ -145,8 +145,7 @@ class _Names:
         self._atoms: dict[Atom, Size] = {}
 
     def rename(self, size: Size) -> Size:
-        renamed: Size = fold(size, self._atom)
-        return renamed
+        return replaced(size, self._atom)
 
     def _atom(self, atom: Atom) -> Size:
         if atom not in self._atoms:

@@ -16,6 +16,8 @@ from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import intrinsic, settled, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
+from saturant.backends.cpu.writer import Literal, Writer
+from saturant.backends.cpu.writer import vector as vector_type
 from saturant.graph.dtypes import DType
 from saturant.graph.ops.narrow import BF16, INT8, NarrowProduct
 from saturant.lowering.ir import MULTIPLY_ADD, ContractPhase
@@ -114,7 +116,7 @@ def _byte_pairs(code: Loops, unsigned: ScopedValue, signed: ScopedValue) -> Scop
 
 def _widened(code: Loops, short: ScopedValue, total: ScopedValue) -> ScopedValue:
     """`total` plus the two sums of 16 bits that lie in each of its lanes."""
-    ones = ir.Constant(short.llvm.type, [1] * short.lanes)
+    ones = Literal(short.llvm.type, "splat (i16 1)")
     one = code.constant(("ones", short.lanes), lambda: ones)
     return code.instruction("add", total, _call(code, _PAIRS[code.target.name], total, short, one))
 
@@ -140,14 +142,14 @@ def _bits(element: Any) -> int:
 
 def _as(code: Loops, vector: ScopedValue, element: ir.Type) -> ScopedValue:
     """The same bits, as other elements."""
-    type = ir.VectorType(element, code.target.vector_bytes * 8 // _bits(element))
+    type = vector_type(element, code.target.vector_bytes * 8 // _bits(element))
     return code.pure(("as", str(type)), (vector,), lambda builder, x: builder.bitcast(x, type))
 
 
 def _with(code: Loops, instruction: str, vector: ScopedValue, number: int) -> ScopedValue:
     """An integer instruction whose second operand is a number in every lane."""
-    emit: Callable[..., Any] = getattr(ir.IRBuilder, instruction)
-    constant = ir.Constant(vector.llvm.type, [number] * vector.lanes)
+    emit: Callable[..., Any] = getattr(Writer, instruction)
+    constant = Literal(vector.llvm.type, f"splat ({vector.llvm.type.element} {number})")
     return code.pure((instruction, number), (vector,), lambda b, x: emit(b, x, constant))
 
 

@@ -17,43 +17,32 @@ from typing import Any
 
 from llvmlite import ir
 
+from saturant.backends.cpu.writer import Line, Literal, Writer
 from saturant.graph.records import dataclass
 
 I64 = ir.IntType(64)
 
 
-@dataclass(frozen=True, eq=False)
 class ScopedValue:
     """An LLVM value, and how many scopes lie around the one that defines it."""
 
-    llvm: Any
-    depth: int = 0
+    __slots__ = ("depth", "lanes", "llvm")
 
-    @property
-    def lanes(self) -> int:
-        return int(self.llvm.type.count) if isinstance(self.llvm.type, ir.VectorType) else 1
+    def __init__(self, llvm: Any, depth: int = 0) -> None:
+        self.llvm, self.depth = llvm, depth
+        self.lanes: int = llvm.type.count if isinstance(llvm.type, ir.VectorType) else 1
 
 
 State = list[ScopedValue]
 
 
-class _Freeze(ir.Instruction):  # type: ignore[misc]
-    """LLVM's `freeze`, which llvmlite's builder lacks."""
-
-    @classmethod
-    def make(cls, builder: ir.IRBuilder, value: Any) -> Any:
-        instruction = cls(builder.block, value.type, "freeze", [value])
-        builder.block.instructions.append(instruction)
-        builder.position_at_end(builder.block)
-        return instruction
-
-    def descr(self, text: list[str]) -> None:
-        text.append(f"freeze {self.type} {self.operands[0].get_reference()}\n")
+def _is_load(value: Any) -> bool:
+    return isinstance(value, Line) and value.text.startswith("load ")
 
 
 @dataclass
 class _Scope:
-    builder: ir.IRBuilder
+    builder: Writer
     floor: int
     """The depth of the nearest branch. What may trap or fault does not leave it."""
     keys: list[Hashable] = field(default_factory=list)
@@ -64,11 +53,12 @@ class Flow:
 
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self._scopes = [_Scope(ir.IRBuilder(self.block()), 0)]
+        self._scopes = [_Scope(Writer(self.block()), 0)]
         self._known: dict[Hashable, ScopedValue] = {}
+        self._constants: dict[Hashable, ScopedValue] = {}
 
     @property
-    def builder(self) -> ir.IRBuilder:
+    def builder(self) -> Writer:
         return self._scopes[-1].builder
 
     def block(self) -> ir.Block:
@@ -79,10 +69,14 @@ class Flow:
         return ScopedValue(llvm, len(self._scopes) - 1)
 
     def constant(self, key: Hashable, make: Callable[[], Any]) -> ScopedValue:
-        return self.pure(key, (), lambda _: make())
+        if (found := self._constants.get(key)) is None:
+            found = self._constants[key] = ScopedValue(make())
+        return found
 
     def integer(self, number: int) -> ScopedValue:
-        return self.constant(number, lambda: ir.Constant(I64, number))
+        return self._constants.get(number) or self.constant(
+            number, lambda: Literal(I64, str(number))
+        )
 
     def pure(
         self,
@@ -96,36 +90,46 @@ class Flow:
         Code that is not `safe` to run needlessly stays inside the branches around it.
         """
         key = (key, *operands)
-        if key not in self._known:
-            depth = max([0 if safe else self._scopes[-1].floor, *(x.depth for x in operands)])
-            scope = self._scopes[depth]
-            self._known[key] = ScopedValue(make(scope.builder, *(x.llvm for x in operands)), depth)
-            scope.keys.append(key)
-        return self._known[key]
+        if (found := self._known.get(key)) is None:
+            depth, values = 0 if safe else self._scopes[-1].floor, []
+            for operand in operands:
+                values.append(operand.llvm)
+                if operand.depth > depth:
+                    depth = operand.depth
+            found = self.remember(
+                key, ScopedValue(make(self._scopes[depth].builder, *values), depth)
+            )
+        return found
+
+    def remember(self, key: Hashable, value: ScopedValue) -> ScopedValue:
+        """Know a value by a key until its scope ends."""
+        self._known[key] = value
+        self._scopes[value.depth].keys.append(key)
+        return value
 
     def forget_loads(self) -> None:
         """What the innermost scope has loaded is loaded again when it is next needed."""
         scope = self._scopes[-1]
-        loads = {key for key in scope.keys if self._known[key].llvm.__class__ is ir.LoadInstr}
+        loads = {key for key in scope.keys if _is_load(self._known[key].llvm)}
         scope.keys = [key for key in scope.keys if key not in loads]
         for key in loads:
             del self._known[key]
 
     def instruction(self, name: str, *operands: ScopedValue) -> ScopedValue:
         """The pure instruction that the builder's method `name` makes."""
-        return self.pure(name, operands, getattr(ir.IRBuilder, name))
+        return self.pure(name, operands, getattr(Writer, name))
 
     def opaque(self, value: ScopedValue) -> ScopedValue:
         """The same value, of whose origin LLVM's analysis of loops knows nothing."""
-        return self.pure("freeze", (value,), _Freeze.make)
+        return self.pure("freeze", (value,), Writer.freeze)
 
     def less(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         return self.pure("<", (a, b), lambda builder, x, y: builder.icmp_signed("<", x, y))
 
     @contextmanager
-    def _scope(self, block: ir.Block, guarded: bool) -> Iterator[ir.IRBuilder]:
+    def _scope(self, block: ir.Block, guarded: bool) -> Iterator[Writer]:
         floor = len(self._scopes) if guarded else self._scopes[-1].floor
-        self._scopes.append(_Scope(ir.IRBuilder(block), floor))
+        self._scopes.append(_Scope(Writer(block), floor))
         yield self.builder
         for key in self._scopes.pop().keys:
             del self._known[key]

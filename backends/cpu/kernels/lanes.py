@@ -10,6 +10,7 @@ from llvmlite import ir
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.loops import Loops, call
 from saturant.backends.cpu.scalar import value_type
+from saturant.backends.cpu.writer import Literal, lane_numbers, vector
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Size
@@ -44,19 +45,18 @@ def shuffle(
     """The lanes `picks` of `a` followed by `b`. One lane is a scalar."""
     if len(picks) == 1:
         return code.instruction("extract_element", a, code.integer(picks[0]))
-    mask = ir.Constant(ir.VectorType(I32, len(picks)), list(picks))
     return code.pure(
-        (*picks,), (a, b or a), lambda builder, x, y: builder.shuffle_vector(x, y, mask)
+        (*picks,), (a, b or a), lambda w, x, y: w.shuffle_vector(x, y, lane_numbers(picks))
     )
 
 
 def assemble(code: Loops, scalars: Sequence[ScopedValue]) -> ScopedValue:
     """The vector of some scalars."""
-    type = ir.VectorType(scalars[0].llvm.type, len(scalars))
-    vector = code.constant(str(type), lambda: ir.Constant(type, None))
+    type = vector(scalars[0].llvm.type, len(scalars))
+    whole = code.constant(str(type), lambda: Literal(type, "zeroinitializer"))
     for lane, scalar in enumerate(scalars):
-        vector = code.instruction("insert_element", vector, scalar, code.integer(lane))
-    return vector
+        whole = code.instruction("insert_element", whole, scalar, code.integer(lane))
+    return whole
 
 
 def splat(code: Loops, value: ScopedValue, lanes: int) -> ScopedValue:
@@ -64,8 +64,10 @@ def splat(code: Loops, value: ScopedValue, lanes: int) -> ScopedValue:
     if value.lanes == lanes:
         return value
     if isinstance(value.llvm, ir.Constant):
-        type = ir.VectorType(value.llvm.type, lanes)
-        return code.constant((value, lanes), lambda: ir.Constant(type, [value.llvm] * lanes))
+        type, text = value.llvm.type, value.llvm.get_reference()
+        return code.constant(
+            (value, lanes), lambda: Literal(vector(type, lanes), f"splat ({type} {text})")
+        )
     return shuffle(code, [0] * lanes, assemble(code, [value]))
 
 
@@ -276,7 +278,7 @@ def release_vectors(code: Loops) -> None:
     """
     prefix = "v" if code.function.module.triple.startswith(("aarch64", "arm64")) else "xmm"
     clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(code.target.registers))
-    code.builder.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
+    code.builder.barrier(clobbers)
 
 
 def settled(code: Loops, value: ScopedValue) -> ScopedValue:
@@ -284,7 +286,5 @@ def settled(code: Loops, value: ScopedValue) -> ScopedValue:
 
     It would otherwise regroup a long run of sums, and spill the terms that it then holds.
     """
-    type, is_arm = value.llvm.type, code.function.module.triple.startswith(("aarch64", "arm64"))
-    constraints = f"={'w' if is_arm else 'v'},0,~{{memory}}"
-    asm = code.builder.asm(ir.FunctionType(type, [type]), "", constraints, [value.llvm], True)
-    return code.here(asm)
+    is_arm = code.function.module.triple.startswith(("aarch64", "arm64"))
+    return code.here(code.builder.barrier(f"={'w' if is_arm else 'v'},0,~{{memory}}", value.llvm))

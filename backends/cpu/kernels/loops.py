@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from operator import attrgetter
 
 from llvmlite import ir
 
@@ -27,14 +28,15 @@ from saturant.graph.sizes.expr import (
     SizeCall,
     Symbol,
     as_atom,
-    fold,
     from_terms,
+    replaced,
     terms_of,
 )
 from saturant.graph.target import Target
 from saturant.lowering.ir import Argument, Buffer, Slot
 
 POINTER = ir.PointerType()
+_DEPTH = attrgetter("depth")
 
 
 def call(function: str, a: Size, b: Size) -> Size:
@@ -91,8 +93,11 @@ class Loops(Flow):
 
     def word(self, position: int, type: ir.Type) -> ScopedValue:
         """One of the arguments."""
-        address = self._advance(self._arguments, self.integer(position), I64)
-        return self.pure("word", (address,), lambda builder, x: builder.load(x, typ=type))
+        if (found := self._known.get(key := ("word", position))) is None:
+            address = self._advance(self._arguments, self.integer(position), I64)
+            found = self.pure("word", (address,), lambda builder, x: builder.load(x, typ=type))
+            self.remember(key, found)
+        return found
 
     def name(self, value: ScopedValue) -> Size:
         """An expression for an i64. It may be divided only if it is not negative."""
@@ -137,7 +142,7 @@ class Loops(Flow):
     def _place(self, atom: Atom) -> Size:
         """An atom where the axes stand. A division of whole tiles and a constant is done now."""
         if isinstance(atom, SizeCall) and atom.is_index and atom.function in ("div", "mod"):
-            dividend, divisor = fold(atom.operands[0], self._place), atom.operands[1]
+            dividend, divisor = replaced(atom.operands[0], self._place), atom.operands[1]
             terms = terms_of(dividend)
             step = math.gcd(*(number for monomial, number in terms if monomial))
             if isinstance(divisor, int) and divisor > 0 and step % divisor == 0:
@@ -147,19 +152,25 @@ class Loops(Flow):
 
     def _parts(self, size: Size) -> list[ScopedValue]:
         """The terms of an expression, outermost first and the constant last."""
-        terms = terms_of(fold(size, self._place))
-        parts = []
-        for monomial, coefficient in terms:
-            if monomial:
-                factors = [self.integer(coefficient)] * (coefficient != 1)
-                factors += sorted(map(self._atom, monomial), key=lambda value: value.depth)
-                parts.append(reduce(lambda a, b: self.instruction("mul", b, a), factors))
-        parts.sort(key=lambda value: value.depth)
-        return parts + [self.integer(number) for monomial, number in terms if not monomial]
+        parts, constant = [], []
+        for monomial, coefficient in terms_of(replaced(size, self._place)):
+            if not monomial:
+                constant.append(self.integer(coefficient))
+                continue
+            factors = [self.integer(coefficient)] if coefficient != 1 else []
+            factors += sorted(map(self._atom, monomial), key=_DEPTH)
+            part = factors[0]
+            for factor in factors[1:]:
+                part = self.instruction("mul", factor, part)
+            parts.append(part)
+        parts.sort(key=_DEPTH)
+        return parts + constant
 
     def _atom(self, atom: Atom) -> ScopedValue:
         if isinstance(atom, SizeCall):
-            return self._call(atom)
+            if atom.is_index:
+                return self._call(atom)
+            return self._known.get(atom.key) or self.remember(atom.key, self._call(atom))
         if isinstance(atom, Argument):
             return self.word(1 + self._tensors + atom.position, I64)
         value = self.values[atom]

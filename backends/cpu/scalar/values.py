@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from llvmlite import ir
 
+from saturant.backends.cpu.writer import Literal, Writer, vector
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
 from saturant.graph.records import dataclass
 from saturant.graph.target import Target
@@ -24,13 +26,14 @@ class _BFloat(ir.Type):  # type: ignore[misc]
 BFLOAT = _BFloat()
 
 
+@cache
 def value_type(dtype: DType, lanes: int) -> ir.Type:
     """The type of `lanes` elements in registers. One lane is a scalar, and a bool is an i1."""
     element = _ELEMENTS.get(dtype) or ir.IntType(8 * dtype.bytes)
-    return element if lanes == 1 else ir.VectorType(element, lanes)
+    return element if lanes == 1 else vector(element, lanes)
 
 
-class _Splat(ir.FormattedConstant):  # type: ignore[misc]
+class _Splat(Literal):
     """A constant that remembers the element in each of its lanes."""
 
     def __init__(self, scalar: Scalar, lanes: int) -> None:
@@ -39,8 +42,8 @@ class _Splat(ir.FormattedConstant):  # type: ignore[misc]
             text = f"bitcast (i{8 * scalar.dtype.bytes} {text} to {element})"
         if lanes > 1:
             text = f"splat ({element} {text})"
-        # The base class would repeat any value that it was given, once for each lane.
-        self.type, self.constant, self.scalar = value_type(scalar.dtype, lanes), text, scalar
+        super().__init__(value_type(scalar.dtype, lanes), text)
+        self.scalar = scalar
 
 
 def constant(scalar: Scalar, lanes: int) -> ir.Constant:
@@ -242,7 +245,7 @@ def outlined(name: str, body: Callable[..., Value], *operands: Value) -> Value:
     if name not in module.globals:
         function = ir.Function(module, ir.FunctionType(type, [type] * len(operands)), name)
         function.linkage = "internal"
-        builder = ir.IRBuilder(function.append_basic_block("entry"))
+        builder = Writer(function.append_basic_block("entry"))
         result = body(*(Value(builder, first.target, first.dtype, x) for x in function.args))
         builder.ret(result.llvm)
     return first.wrap(first.builder.call(module.globals[name], [x.llvm for x in operands]))
