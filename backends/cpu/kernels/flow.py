@@ -55,6 +55,8 @@ class Flow:
         self.function = function
         self._scopes = [_Scope(Writer(self.block()), 0)]
         self._known: dict[Hashable, ScopedValue] = {}
+        self._counter: Line | None = None
+        """That of the loop that began last."""
         self._constants: dict[Hashable, ScopedValue] = {}
 
     @property
@@ -121,6 +123,8 @@ class Flow:
 
     def opaque(self, value: ScopedValue) -> ScopedValue:
         """The same value, of whose origin LLVM's analysis of loops knows nothing."""
+        if not isinstance(value.llvm, Line) or value.llvm.text.startswith(("load ", "freeze ")):
+            return value
         return self.pure("freeze", (value,), Writer.freeze)
 
     def less(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
@@ -156,7 +160,10 @@ class Flow:
         with self._scope(entry, guarded=False) as inner:
             phis = [inner.phi(value.llvm.type) for value in (zero, *state)]
             counter, *state[:] = map(self.here, phis)
-            yield counter
+            seen = self._counter = inner.line(I64, f"bitcast i64 {counter.llvm.name} to i64")
+            yield self.here(seen)
+            if self._counter is not seen:  # LLVM improves no loop that holds another.
+                seen.text = f"freeze i64 {counter.llvm.name}"
             following = self.here(inner.add(counter.llvm, one.llvm, flags=("nuw", "nsw")))
             inner.cbranch(inner.icmp_signed("!=", following.llvm, trips.llvm), entry, after)
         condition = self.less(zero, trips) if skippable else None

@@ -129,7 +129,10 @@ class Loops(Flow):
         return self.offset(base, address, buffer.dtype)
 
     def offset(self, pointer: ScopedValue, elements: Size, dtype: DType) -> ScopedValue:
+        """What outer loops added is opaque, or LLVM seeks other ways to add it, for seconds."""
         for part in self._parts(elements):
+            if part.depth > pointer.depth:
+                pointer = self.opaque(pointer)
             pointer = self._advance(pointer, part, ir.IntType(8 * dtype.bytes))
         return pointer
 
