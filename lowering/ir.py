@@ -477,8 +477,13 @@ def running_dtype(function: str, dtype: DType) -> DType:
     return DType.f64 if (function, dtype) == ("Add", DType.f32) else dtype
 
 
-def transform(value: T, change: Callable[[Expr], Size]) -> T:
-    """A piece of IR with each expression changed. A bare axis or lookup must stay an atom."""
+def transform(
+    value: T, change: Callable[[Expr], Size], move: Callable[[Buffer], Buffer] | None = None
+) -> T:
+    """A piece of IR with each expression changed. A bare axis or lookup must stay an atom.
+
+    `move` gives another buffer for each.
+    """
     changed = cache(change)
 
     def visit(x: Any) -> Any:
@@ -488,6 +493,8 @@ def transform(value: T, change: Callable[[Expr], Size]) -> T:
             return as_atom(changed(x.expr))
         if isinstance(x, tuple):
             return tuple(map(visit, x))
+        if move and isinstance(x, Slot | Scratch):
+            return move(x)
         if names := _parts(x.__class__):
             return x.__class__(**{name: visit(getattr(x, name)) for name in names})
         return x

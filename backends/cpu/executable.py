@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -37,6 +38,9 @@ from saturant.system.forks import new_lock
 from saturant.system.pages import HUGE_PAGE
 
 if TYPE_CHECKING:
+    from llvmlite import ir
+
+    from saturant.backends.cpu.kernels.decoding.sums import TileSums
     from saturant.graph.target import Target
     from saturant.lowering.ir import Routine
     from saturant.lowering.schedule import Lowered
@@ -65,9 +69,9 @@ class CpuExecutable:
         names: Sequence[str] = (),
         shared: Mapping[int, Array] | None = None,
     ) -> None:
-        """`objects` hold the routines, in order. `constants` give each constant tensor's bytes.
+        """`objects` hold the routines, in order, and then what those share.
 
-        They may also be the block of an earlier executable. `names` are the routines' symbols,
+        `constants` give each constant tensor's bytes, or are the block of an earlier executable. `names` are the routines' symbols,
         where those are not `routine_name`'s. `shared` has the bytes of every constant, in place of
         a block, for a program that is only run.
         """
@@ -268,13 +272,24 @@ def _hold(schedule: Schedule, constants: Iterable[tuple[int, Array]]) -> Block:
     return block
 
 
-def compile_routine(routine: Routine, target: Target, name: str) -> bytes:
-    """Object code that defines the symbol `name`."""
+def compile_routine(
+    routine: Routine, target: Target, name: str, declared: Iterable[TileSums] = ()
+) -> bytes:
+    """Object code that defines the symbol `name`, and all that it calls but what is `declared`."""
     from saturant.backends.cpu.kernels import emit_routine
+    from saturant.backends.cpu.kernels.calls import new_function
 
-    with _EMITTING:
-        module = jit.new_module(target, name)
+    def emit(module: ir.Module) -> None:
+        for sums in declared:
+            new_function(module, sums.name)
         emit_routine(module, routine, target, name)
+
+    return _compiled(emit, target, name)
+
+
+def _compiled(emit: Callable[[ir.Module], object], target: Target, name: str) -> bytes:
+    with _EMITTING:
+        emit(module := jit.new_module(target, name))
         text = str(module)
     return jit.compile_module(text, target)
 
@@ -292,37 +307,55 @@ def build(
     `release` is called once the plan's own hold on its weights is no longer needed.
     """
     # Running a program needs no stage of the compiler, so only building one imports them.
+    from saturant.backends.cpu.kernels.routines import shared_sums
     from saturant.lowering.constants import packing_jobs
 
-    target, schedule, count = plan.target, lowered.schedule, len(lowered.routines)
+    target, schedule = plan.target, lowered.schedule
     if not host.can_run(target):
         raise OptionError(
             f"this machine cannot run code for target {target.label!r}; "
             f"use 'cpu', which here is {host.host_target().name!r}"
         )
     constants, places = _new_constants(schedule)
-    compiles = (partial(_object_code, target, recall, *x) for x in enumerate(lowered.routines))
+    shared = list(map(shared_sums, lowered.routines))
+    sums = dict.fromkeys(itertools.chain(*shared))
+    compiles = [partial(_sums_code, target, recall, x) for x in sums]  # The longest go first.
+    for position, routine in enumerate(lowered.routines):
+        compiles.append(partial(_routine_code, target, recall, position, routine, shared[position]))
     native: Callable[[], Any] = partial(entry_point, recall)
-    objects, names = [], []
+    made: deque[tuple[str, bytes]] = deque()
     # Packing needs the GIL least, so it goes last, and fills the cores as LLVM leaves them.
     with parallel.shared([*compiles, native, *packing_jobs(plan, places)], spare=1) as results:
         if release:
             release()
-        for number, code in itertools.islice(results, count):
-            objects.append(code)
-            names.append(routine_name(number))
+        for done, code in enumerate(itertools.islice(results, len(compiles)), 1):
+            made.append(code)
             if progress:
-                progress(len(objects), count)
+                progress(done, len(compiles))
         list(results)
+    made.rotate(-len(sums))
+    names, objects = [name for name, _ in made], [code for _, code in made]
     return CpuExecutable(plan.graph, schedule, objects, constants, threads, names)
 
 
-def _object_code(
-    target: Target, recall: jit.Recall | None, position: int, routine: Routine
-) -> tuple[int, bytes]:
-    """The number in a routine's symbol, and its code."""
+def _routine_code(
+    target: Target,
+    recall: jit.Recall | None,
+    position: int,
+    routine: Routine,
+    declared: Iterable[TileSums],
+) -> tuple[str, bytes]:
+    def make(number: int) -> bytes:
+        return compile_routine(routine, target, routine_name(number), declared)
+
+    number, code = recall((routine, target), make) if recall else (position, make(position))
+    return routine_name(number), code
+
+
+def _sums_code(target: Target, recall: jit.Recall | None, sums: TileSums) -> tuple[str, bytes]:
+    from saturant.backends.cpu.kernels.decoding.tiles import emit_sums
 
     def make(number: int) -> bytes:
-        return compile_routine(routine, target, routine_name(number))
+        return _compiled(lambda module: emit_sums(module, sums, target), target, sums.name)
 
-    return recall((routine, target), make) if recall else (position, make(position))
+    return sums.name, recall((sums, target), make)[1] if recall else make(0)

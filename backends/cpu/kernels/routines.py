@@ -8,15 +8,16 @@ from typing import Any
 
 from llvmlite import ir
 
-from saturant.backends.cpu.kernels.calls import emit_call
+from saturant.backends.cpu.kernels.calls import emit_call, new_function
 from saturant.backends.cpu.kernels.contractions import emit_contract, emit_packing
-from saturant.backends.cpu.kernels.decoding import emit_decoding
-from saturant.backends.cpu.kernels.flow import I64, ScopedValue
+from saturant.backends.cpu.kernels.decoding.sums import TileSums, sums_call
+from saturant.backends.cpu.kernels.decoding.tiles import emit_decoding
+from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import load_at
 from saturant.backends.cpu.kernels.limits import before_horizon
 from saturant.backends.cpu.kernels.lines.scatters import emit_scatter
 from saturant.backends.cpu.kernels.lines.sorts import emit_sort
-from saturant.backends.cpu.kernels.loops import POINTER, LoopRange, Loops, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.backends.cpu.kernels.maps import emit_map
 from saturant.backends.cpu.kernels.reductions import emit_reduce
 from saturant.backends.cpu.kernels.rows import (
@@ -84,13 +85,17 @@ def emit_routine(module: ir.Module, routine: Routine, target: Target, name: str)
     then the sizes. The first block to meet a bad index sets the record's three words to its
     fault's position plus one, the index and the extent; any that meets one returns at once.
     """
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, I64, POINTER]), name)
-    function.attributes.add("nounwind")
+    function = new_function(module, name)
     code = Loops(function, target, routine.tensors)
     for _ in _place_block(code, routine):
         _emit_phases(code, routine.phases)
     code.builder.ret_void()
     return function
+
+
+def shared_sums(routine: Routine) -> list[TileSums]:
+    """The functions that a routine calls which others may too, so that a module may declare them."""
+    return list(dict.fromkeys(x.sums for x in map(sums_call, routine.phases) if x))
 
 
 def _callee(code: Loops, routine: Routine) -> ir.Function:

@@ -10,14 +10,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import reduce
 
-from saturant.backends.cpu.kernels import dots, tables
+from llvmlite import ir
+
+from saturant.backends.cpu.kernels import dots, fetching, tables
 from saturant.backends.cpu.kernels.bodies import apply, constant, run
+from saturant.backends.cpu.kernels.calls import argument_table, new_function
 from saturant.backends.cpu.kernels.contractions import ProductTile, TileLoops, by_width
+from saturant.backends.cpu.kernels.decoding.sums import (
+    COLUMN,
+    HEIGHT,
+    SumsCall,
+    TileSums,
+    sums_call,
+)
 from saturant.backends.cpu.kernels.flow import ScopedValue
 from saturant.backends.cpu.kernels.lanes import Lanes, load_at, splat, store_at
-from saturant.backends.cpu.kernels.loops import Loops, call
+from saturant.backends.cpu.kernels.loops import LoopRange, Loops, call
 from saturant.graph.dtypes import DType, Scalar
 from saturant.graph.sizes.expr import Atom, Size
+from saturant.graph.target import Target
 from saturant.lowering.ir import MULTIPLY_ADD, CodeRead, DecodingPhase, LoopBody, Read
 from saturant.lowering.kernels.axes import substitute
 
@@ -32,7 +43,51 @@ _SPARE_REGISTERS = 8
 def emit_decoding(code: Loops, phase: DecodingPhase) -> None:
     for part in by_width(code, phase, code.range(phase.n)):
         for _ in code.when([part.count]):
-            _Decoding(code, phase, code.range(phase.m), part, 1).emit()
+            if shared := sums_call(phase):
+                _Calling(code, phase, part, shared).emit()
+            else:
+                _Decoding(code, phase, code.range(phase.m), part, 1).emit()
+
+
+def emit_sums(module: ir.Module, sums: TileSums, target: Target) -> ir.Function:
+    """Adds a function that leaves one tile's sums in its scratch, row by row."""
+    function, phase = new_function(module, sums.name), sums.phase
+    code = Loops(function, target, sums.tensors)
+    rows = LoopRange(code.name(ScopedValue(function.args[1])), HEIGHT, 1, target.tile_rows)
+    tile = ProductTile(rows, LoopRange.of(COLUMN, phase.panel), code.range(phase.k[0]))
+    loops = _Decoding(code, phase, rows, tile.columns, 1)
+    for height in range(1, target.tile_rows + 1):
+        for _ in code.when([HEIGHT + 1 - height, height + 1 - HEIGHT]):
+            values = loops.sums(tile, height, unrolled=True)
+            for pointer, value in zip(loops.partials(tile, height), values, strict=True):
+                store_at(code, pointer, loops.dtype, value)
+    code.builder.ret_void()
+    return function
+
+
+class _Calling(TileLoops):
+    """Tiles whose sums come from a function, which is added unless the module declares it."""
+
+    def __init__(
+        self, code: Loops, phase: DecodingPhase, columns: LoopRange, shared: SumsCall
+    ) -> None:
+        super().__init__(code, phase, code.range(phase.m), columns, 1)
+        self._shared, module = shared, code.function.module
+        if shared.sums.name not in module.globals:
+            emit_sums(module, shared.sums, code.target).linkage = "internal"
+
+    def has_chunks(self) -> bool:
+        return False
+
+    def _tile(self, tile: ProductTile) -> None:
+        code, (sums, buffers, sizes) = self.code, self._shared
+        fetching.around_tile(code, self.phase, tile.rows, tile.columns)
+        table = argument_table(code, buffers, (tile.rows.count, tile.columns.start, *sizes))
+        operands = table, code.index(tile.rows.start), next(self.partials(tile, 1))
+        code.builder.call(code.function.module.globals[sums.name], [x.llvm for x in operands])
+        if not self.transposes:
+            for _ in code.when([]):
+                self._finish_from_cache(tile)
 
 
 class _Decoding(TileLoops):

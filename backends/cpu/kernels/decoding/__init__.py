@@ -1,0 +1,1 @@
+"""Products that decode their weights in registers."""
