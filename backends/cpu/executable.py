@@ -71,9 +71,9 @@ class CpuExecutable:
     ) -> None:
         """`objects` hold the routines, in order, and then what those share.
 
-        `constants` give each constant tensor's bytes, or are the block of an earlier executable. `names` are the routines' symbols,
-        where those are not `routine_name`'s. `shared` has the bytes of every constant, in place of
-        a block, for a program that is only run.
+        `constants` give each constant tensor's bytes, or are the block of an earlier executable.
+        `names` are the symbols of the objects, where those are not `routine_name`'s. `shared` has
+        the bytes of every constant, in place of a block, for a program that is only run.
         """
         if threads < 1:
             raise OptionError(f"threads must be 1 or more, not {threads}")
@@ -317,11 +317,11 @@ def build(
             f"use 'cpu', which here is {host.host_target().name!r}"
         )
     constants, places = _new_constants(schedule)
-    shared = list(map(shared_sums, lowered.routines))
-    sums = dict.fromkeys(itertools.chain(*shared))
+    called = list(map(shared_sums, lowered.routines))
+    sums = dict.fromkeys(itertools.chain(*called))
     compiles = [partial(_sums_code, target, recall, x) for x in sums]  # The longest go first.
     for position, routine in enumerate(lowered.routines):
-        compiles.append(partial(_routine_code, target, recall, position, routine, shared[position]))
+        compiles.append(partial(_routine_code, target, recall, position, routine, called[position]))
     native: Callable[[], Any] = partial(entry_point, recall)
     made: deque[tuple[str, bytes]] = deque()
     # Packing needs the GIL least, so it goes last, and fills the cores as LLVM leaves them.

@@ -63,7 +63,7 @@ def _typed(value: Any) -> str:
 
 
 def _binary(opcode: str) -> Callable[..., Line]:
-    def write(self: Writer, a: Any, b: Any, flags: Sequence[str] = ()) -> Line:
+    def write(self: Writer, a: Any, b: Any, name: str = "", flags: Sequence[str] = ()) -> Line:
         words = " ".join((opcode, *flags))
         return self.line(a.type, f"{words} {a.type} {a.get_reference()}, {b.get_reference()}")
 
@@ -145,10 +145,10 @@ class Writer(ir.IRBuilder):  # type: ignore[misc]
     def store(self, x: Any, pointer: Any, align: int | None = None) -> Line:
         return self.line(_VOID, f"store {_typed(x)}, {_typed(pointer)}{_aligned(align)}")
 
-    def call(self, callee: Any, args: Sequence[Any], **options: Any) -> Any:
+    def call(self, callee: Any, args: Sequence[Any], name: str = "", **options: Any) -> Any:
         """LLVM checks the operands of an intrinsic, but those of no other function."""
         if options or not callee.name.startswith("llvm."):
-            return super().call(callee, args, **options)
+            return super().call(callee, args, name, **options)
         type, operands = callee.ftype.return_type, ", ".join(map(_typed, args))
         return self.line(type, f"call {type} {callee.get_reference()}({operands})")
 

@@ -94,7 +94,7 @@ def emit_routine(module: ir.Module, routine: Routine, target: Target, name: str)
 
 
 def shared_sums(routine: Routine) -> list[TileSums]:
-    """The functions that a routine calls which others may too, so that a module may declare them."""
+    """The functions that a routine calls, which a program need compile only once."""
     return list(dict.fromkeys(x.sums for x in map(sums_call, routine.phases) if x))
 
 
