@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from saturant.graph.dtypes import Scalar
@@ -202,26 +203,29 @@ def _lower_all(
         kernel = _moved(kernel, lambda position: position + offsets.pop(0)) if offsets else kernel
         known[key] = first, lower_kernel(kernel, plan, threads)
     first, general = known[key]
+    renamers: dict[Hashable, Callable[[Size], Size]] = {}  # Equal layers share their sizes.
     for form, own in zip(forms, values, strict=True):
         nodes = dict(zip(first.nodes, form.nodes, strict=True))
         names: dict[Atom, Size] = {symbol: own[at] for at, symbol in varying.items()}
         names |= {a: b.expr for a, b in zip(first.symbols, form.symbols, strict=True)}
-        yield _instance(general, {**nodes, TOTALS: TOTALS}, names)
+        if (renaming := tuple(names.values())) not in renamers:
+            renamers[renaming] = cache(partial(renamed_size, names=names))
+        yield _instance(general, {**nodes, TOTALS: TOTALS}, renamers[renaming])
 
 
 def _instance(
-    general: LoweredKernel, nodes: Mapping[int, int], names: dict[Atom, Size]
+    general: LoweredKernel, nodes: Mapping[int, int], renamed: Callable[[Size], Size]
 ) -> LoweredKernel:
     """A form's calls with one kernel's tensors and sizes."""
     return replace(
         general,
         tensors=tuple(nodes[tensor] for tensor in general.tensors),
         faults=tuple(nodes[node] for node in general.faults),
-        sizes=tuple(renamed_size(size, names) for size in general.sizes),
-        blocks=renamed_size(general.blocks, names),
-        scratch_bytes=renamed_size(general.scratch_bytes, names),
-        pieces=general.pieces and _instance(general.pieces, nodes, names),
-        totals_bytes=renamed_size(general.totals_bytes, names),
+        sizes=tuple(map(renamed, general.sizes)),
+        blocks=renamed(general.blocks),
+        scratch_bytes=renamed(general.scratch_bytes),
+        pieces=general.pieces and _instance(general.pieces, nodes, renamed),
+        totals_bytes=renamed(general.totals_bytes),
     )
 
 

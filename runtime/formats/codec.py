@@ -11,8 +11,10 @@ import dataclasses
 import enum
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,10 +46,10 @@ def decode(table: Table, classes: Mapping[str, Sequence[str]] | None = None) -> 
     """
     values: list[Any] = []
     fields = {tag: tuple(names) for tag, names in (classes or {}).items()}
+    makers = cache(lambda tag: _maker(tag, fields.get(tag)))
     try:
         for tag, *row in table:
-            make = _maker(tag, fields.get(tag))
-            values.append(make([values[x[0]] if type(x) is list else x for x in row]))
+            values.append(makers(tag)([values[x[0]] if type(x) is list else x for x in row]))
         return values[-1]
     except (AttributeError, LookupError, TypeError) as error:
         raise ValueError(f"not the table of a value: {error}") from None
@@ -85,48 +87,54 @@ class _Encoder:
         self._by_identity: dict[int, tuple[list[int], object]] = {}
 
     def item(self, value: Any) -> Any:
-        if type(value) in _SCALARS:
-            return value
-        if isinstance(value, np.generic):
-            return value.item()
-        if isinstance(value, str | int | float):
-            return json.loads(json.dumps(value))  # Of a subclass, only the plain value counts.
-        if id(value) not in self._by_identity:
-            tag, parts = _parts(value)
-            row = [tag, *map(self.item, parts)]
-            reference = self._by_text.setdefault(repr(row), [len(self.rows)])
-            if reference[0] == len(self.rows):
-                self.rows.append(row)
-            self._by_identity[id(value)] = reference, value
-        return self._by_identity[id(value)][0]
+        if known := self._by_identity.get(id(value)):
+            return known[0]
+        tag, parts = _splitter(type(value))
+        if tag is None:
+            return parts(value)
+        row = [tag]
+        for part in parts(value):
+            row.append(part if type(part) in _SCALARS else self.item(part))
+        reference = self._by_text.setdefault(repr(row), [len(self.rows)])
+        if reference[0] == len(self.rows):
+            self.rows.append(row)
+        self._by_identity[id(value)] = reference, value
+        return reference
 
 
-def _parts(value: Any) -> tuple[str, Iterable[Any]]:
-    kind: Any = type(value)
-    tag = tag_of(kind)
-    if isinstance(value, tuple | list):
-        return "tuple", value
-    if dataclasses.is_dataclass(value):
-        return tag, [getattr(value, name) for name in _fields(kind)]
-    if isinstance(value, Atom | Expr):
-        state = sorted(item for item in vars(value).items() if not _is_derived(kind, item[0]))
-        return tag, [part for item in state for part in item]
-    if isinstance(value, enum.Enum):
-        return tag, [value.name]
-    if isinstance(value, Mapping):
-        return "dict", [part for item in value.items() for part in item]
-    if isinstance(value, frozenset):
-        return "set", sorted(value, key=repr)
+@cache
+def _splitter(kind: Any) -> tuple[str | None, Callable[[Any], Any]]:
+    """A class's tag, and what gives a value's parts. A scalar has no tag, and gives itself."""
+    if issubclass(kind, np.generic):
+        return None, kind.item
+    if issubclass(kind, str | int | float | None):
+        return None, lambda x: json.loads(json.dumps(x))  # Of a subclass, the plain value counts.
+    if issubclass(kind, tuple | list):
+        return "tuple", iter
+    if dataclasses.is_dataclass(kind):
+        names = _fields(kind)
+        many = attrgetter(*names) if len(names) > 1 else None
+        return tag_of(kind), many or (lambda x: [getattr(x, name) for name in names])
+    if issubclass(kind, Atom | Expr):
+        derived = {x for x in dir(kind) if isinstance(getattr(kind, x, None), cached_property)}
+
+        def state(value: Any) -> list[Any]:
+            own = vars(value)
+            return [x for name in sorted(own.keys() - derived) for x in (name, own[name])]
+
+        return tag_of(kind), state
+    if issubclass(kind, enum.Enum):
+        return tag_of(kind), lambda x: [x.name]
+    if issubclass(kind, Mapping):
+        return "dict", lambda x: chain.from_iterable(x.items())
+    if issubclass(kind, frozenset):
+        return "set", partial(sorted, key=repr)
     raise TypeError(f"a {kind.__name__} cannot be encoded")
 
 
 @cache
 def _fields(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
-
-
-def _is_derived(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name, None), cached_property)
 
 
 @cache
@@ -142,6 +150,8 @@ def _maker(tag: str, given: tuple[str, ...] | None) -> Callable[[list[Any]], Any
         if unknown := set(names).difference(own):
             raise ValueError(f"{tag!r} has no field {min(unknown)!r}")
         newer = [(x.name, _default(x)) for x in dataclasses.fields(kind) if x.name not in names]
+        if not newer:
+            return lambda items: _restore(kind, zip(names, items, strict=True))
         return lambda items: _restore(kind, [*zip(names, items, strict=True), *newer])
     return lambda items: _restore(kind, _CONTAINERS["dict"](items))
 
@@ -156,5 +166,5 @@ def _default(field: dataclasses.Field[Any]) -> Any:
 
 def _restore(kind: Any, state: Any) -> Any:
     value = object.__new__(kind)
-    vars(value).update(state)
+    value.__dict__.update(state)
     return value
