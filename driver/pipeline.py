@@ -246,6 +246,11 @@ def generate(scheduled: Scheduled) -> CompiledProgram:
     def count(done: int, total: int) -> None:
         loaded.progress(f"generate: {done} of {total} kernels")
 
+    def tidy() -> object:
+        if loaded.is_disposable:
+            _release_weights(loaded.model.graph, scheduled.chosen.plan.graph, scheduled.plan.graph)
+        return scheduled.report
+
     def again(other: Loaded) -> object:
         return _compiled(with_weights(replace(other, is_disposable=False)))
 
@@ -258,9 +263,7 @@ def generate(scheduled: Scheduled) -> CompiledProgram:
             from saturant.backends.cpu.executable import build
 
             recall = loaded.cache.object_code if loaded.cache else None
-            graphs = loaded.model.graph, scheduled.chosen.plan.graph, scheduled.plan.graph
-            release = partial(_release_weights, *graphs) if loaded.is_disposable else None
-            built = build(scheduled.plan, scheduled.lowered, loaded.threads, count, recall, release)
+            built = build(scheduled.plan, scheduled.lowered, loaded.threads, count, recall, tidy)
     return _program(loaded, built, replace(scheduled.report, seconds=seconds))
 
 

@@ -10,13 +10,14 @@ that is decoded in registers has the panels of 32-bit sums, and `lowering.codes`
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from saturant.graph.dtypes import Array, DType
 from saturant.graph.sizes import arithmetic as ar
-from saturant.graph.sizes.expr import Shape, Size, evaluate, evaluate_shape, product
+from saturant.graph.sizes.expr import Shape, Size, evaluate_shape, product
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.target import Target
 from saturant.graph.types import TensorType
@@ -105,8 +106,9 @@ def pack(array: Array, type: TensorType, target: Target) -> Array:
     """A contiguous array that holds `array`'s elements as a tensor of this type lies in memory."""
     if type.encoding is None:
         return np.asarray(array, order="C")
-    actual = TensorType(type.dtype, array.shape, type.encoding)
-    packed = np.empty(evaluate(storage_elements(actual, target), {}), array.dtype)
+    codes = code_layout(type, target)
+    size = codes.bytes if codes else math.prod(_tiled(array.shape, type, target))
+    packed = np.empty(size, array.dtype)
     pack_into(packed, array, type, target)
     return packed
 
@@ -123,16 +125,21 @@ def pack_into(memory: Array, array: Array, type: TensorType, target: Target) -> 
     order += [position for position in range(array.ndim) if position not in order]
     actual, origin = TensorType(type.dtype, array.shape, type.encoding), (0,) * array.ndim
     source = array.transpose(order).reshape(evaluate_shape(grouped(actual, origin)[1], {}))
-    _, stored = _stored(actual, origin, tile_of(type, target))
     if type.encoding.group > 1 and not target.gpu:
         source = source.swapaxes(1, 2)  # Its tiles are those of the transpose.
-    tiles = memory.reshape(evaluate_shape(stored, {})).swapaxes(2, 3)
+    tiles = memory.reshape(_tiled(array.shape, type, target)).swapaxes(2, 3)
     for down, rows, height in _runs(source.shape[1], tiles.shape[2]) if memory.size else ():
         for across, columns, width in _runs(source.shape[2], tiles.shape[4]):
             part = tiles[:, down, :, across]
             part[:, :, height:] = part[..., width:] = 0
             part = part[:, :, :height, :, :width]
             part[...] = source[:, rows, columns].reshape(part.shape)
+
+
+def _tiled(shape: Shape, type: TensorType, target: Target) -> tuple[int, ...]:
+    """The stored extents of a tensor whose type may have symbols for these sizes."""
+    actual = TensorType(type.dtype, shape, type.encoding)
+    return evaluate_shape(_stored(actual, (0,) * len(shape), tile_of(type, target))[1], {})
 
 
 def _runs(extent: int, tile: int) -> Iterator[tuple[slice, slice, int]]:

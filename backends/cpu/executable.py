@@ -300,11 +300,11 @@ def build(
     threads: int,
     progress: Callable[[int, int], None] | None = None,
     recall: jit.Recall | None = None,
-    release: Callable[[], None] | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> CpuExecutable:
     """Compile the routines and evaluate the constants. `progress` gets routines done and in all.
 
-    `release` is called once the plan's own hold on its weights is no longer needed.
+    `meanwhile` is called while other threads work, and may let go of the plan's weights.
     """
     # Running a program needs no stage of the compiler, so only building one imports them.
     from saturant.backends.cpu.kernels.routines import shared_sums
@@ -326,8 +326,8 @@ def build(
     made: deque[tuple[str, bytes]] = deque()
     # Packing needs the GIL least, so it goes last, and fills the cores as LLVM leaves them.
     with parallel.shared([*compiles, native, *packing_jobs(plan, places)], spare=1) as results:
-        if release:
-            release()
+        if meanwhile:
+            meanwhile()
         for done, code in enumerate(itertools.islice(results, len(compiles)), 1):
             made.append(code)
             if progress:

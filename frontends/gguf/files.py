@@ -16,6 +16,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
 from saturant.graph.records import dataclass
+from saturant.system.pages import Arena
 
 #: The most tensors in a file, and the most metadata keys.
 MAX_ENTRIES = 1 << 14
@@ -36,9 +37,9 @@ class StoredTensor:
     start: int
     size: int
 
-    def read(self, file: BinaryIO) -> Array:
+    def read(self, file: BinaryIO, arena: Arena | None = None) -> Array:
         """A copy of its bytes, by rows."""
-        data = np.empty(self.size, np.uint8)
+        data = arena.take(self.size) if arena else np.empty(self.size, np.uint8)
         file.seek(self.start)
         count = file.readinto(data.data)  # type: ignore[attr-defined]
         require(count == self.size, "the file was cut short while it was read")

@@ -13,6 +13,7 @@ from saturant.graph.errors import ModelError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.system.pages import Arena
 
 _PLAIN = {dtype.name: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
 
@@ -28,6 +29,7 @@ class Weights:
         formats: Mapping[str, WeightFormat],
     ) -> None:
         self._file, self._tensors, self._builder, self._formats = file, tensors, builder, formats
+        self._arena = Arena()
         for name in filter(self.is_quantised, tensors):
             _require_declared(tensors[name], formats)
 
@@ -40,9 +42,9 @@ class Weights:
     def array(self, name: str) -> Array:
         """A tensor's elements."""
         stored = self._tensors[name]
-        data = stored.read(self._file)
         if stored.format in _PLAIN:
-            return data.view(_PLAIN[stored.format].numpy)
+            return stored.read(self._file, self._arena).view(_PLAIN[stored.format].numpy)
+        data = stored.read(self._file)
         format = self._formats[stored.format]
         return format.decode(format.split(data)).reshape(stored.shape)
 
@@ -53,7 +55,7 @@ class Weights:
         if stored.format in _PLAIN or len(stored.shape) == 1:
             return Tensor(builder, builder.constant(self.array(name)[rows])).cast(DType.f32)
         data = stored.read(self._file)[rows]
-        return self._formats[stored.format].weights(builder, data, stored.shape)
+        return self._formats[stored.format].weights(builder, data, stored.shape, self._arena.take)
 
 
 def _require_declared(tensor: StoredTensor, formats: Mapping[str, WeightFormat]) -> None:

@@ -28,6 +28,11 @@ _BATCH, _COMPILED_BATCH = 1 << 15, 1 << 19
 _MOST_LOSS = 0.75
 
 Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+Allocate: TypeAlias = Callable[[int], Array]
+
+
+def _new_bytes(size: int) -> Array:
+    return np.empty(size, np.uint8)
 
 
 class Encoded(NamedTuple):
@@ -67,23 +72,31 @@ class WeightFormat:
     def bits_per_weight(self) -> float:
         return 8 * self.layout.itemsize / self.block
 
-    def split(self, data: Array) -> list[Array]:
+    def split(self, data: Array, allocate: Allocate = _new_bytes) -> list[Array]:
         """A copy of each field of whole blocks, which are given as bytes in any shape."""
         if data.size % self.layout.itemsize:
             raise ModelError(
                 f"a block of {self.name} has {self.layout.itemsize} bytes,"
                 f" and {data.size} bytes are no whole number of blocks"
             )
-        blocks = np.ascontiguousarray(data).reshape(-1).view(self.layout)
-        return [_frozen(blocks[field.name].copy()) for field in self.fields]
+        # NumPy copies a field several times as fast as one run of bytes.
+        runs = np.dtype([(x.name, f"V{x.dtype.bytes * x.length}") for x in self.fields])
+        blocks, copies = np.ascontiguousarray(data).reshape(-1).view(runs), []
+        for name, dtype, length in self.fields:
+            copy = allocate(blocks[name].nbytes)
+            copy.view(runs[name])[...] = blocks[name]
+            copies.append(_frozen(copy).view(dtype.numpy).reshape(-1, length))
+        return copies
 
     def join(self, fields: Sequence[Array]) -> Array:
         """The bytes of each block, as [blocks, bytes]."""
         return np.hstack([np.ascontiguousarray(field).view(np.uint8) for field in fields])
 
-    def weights(self, builder: Builder, data: Array, shape: Sequence[int]) -> Tensor:
+    def weights(
+        self, builder: Builder, data: Array, shape: Sequence[int], allocate: Allocate = _new_bytes
+    ) -> Tensor:
         """The f32 tensor that some bytes hold in row-major order, as arithmetic on constants."""
-        fields = [Tensor(builder, builder.constant(field)) for field in self.split(data)]
+        fields = [Tensor(builder, builder.constant(field)) for field in self.split(data, allocate)]
         decoded = self.decoded(fields)
         if (held := builder.type(decoded.node).elements) != math.prod(shape):
             raise ModelError(
