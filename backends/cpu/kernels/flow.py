@@ -45,6 +45,8 @@ class _Scope:
     builder: Writer
     floor: int
     """The depth of the nearest branch. What may trap or fault does not leave it."""
+    loop: int
+    """The depth of the nearest loop."""
     keys: list[Hashable] = field(default_factory=list)
 
 
@@ -53,7 +55,7 @@ class Flow:
 
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self._scopes = [_Scope(Writer(self.block()), 0)]
+        self._scopes = [_Scope(Writer(self.block()), 0, 0)]
         self._known: dict[Hashable, ScopedValue] = {}
         self._counter: Line | None = None
         """That of the loop that began last."""
@@ -132,8 +134,9 @@ class Flow:
 
     @contextmanager
     def _scope(self, block: ir.Block, guarded: bool) -> Iterator[Writer]:
-        floor = len(self._scopes) if guarded else self._scopes[-1].floor
-        self._scopes.append(_Scope(Writer(block), floor))
+        depth, outer = len(self._scopes), self._scopes[-1]
+        floor, loop = (depth, outer.loop) if guarded else (outer.floor, depth)
+        self._scopes.append(_Scope(Writer(block), floor, loop))
         yield self.builder
         for key in self._scopes.pop().keys:
             del self._known[key]

@@ -130,8 +130,9 @@ class Loops(Flow):
 
     def offset(self, pointer: ScopedValue, elements: Size, dtype: DType) -> ScopedValue:
         """What outer loops added is opaque, or LLVM seeks other ways to add it, for seconds."""
+        loop = self._scopes[-1].loop
         for part in self._parts(elements):
-            if part.depth > pointer.depth:
+            if part.depth >= loop > pointer.depth:
                 pointer = self.opaque(pointer)
             pointer = self._advance(pointer, part, ir.IntType(8 * dtype.bytes))
         return pointer
