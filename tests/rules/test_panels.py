@@ -80,6 +80,20 @@ def test_one_program_serves_any_rows_and_rounds_only_where_permitted(name, coars
     assert program(normal(0, 512)).shape == (0, 128)
 
 
+def test_products_that_differ_in_width_and_epilogue_share_their_sums():
+    (_, narrow), (_, wide) = stored("q4_0", 64, 64), stored("q4_0", 64, 128)
+
+    def both(x, y):
+        return x @ narrow().T, np.maximum(y @ wide().T, 0)
+
+    for _ in range(2):
+        program = st.compile(both, (st.Spec(np.float32, ("rows", 64)),) * 2)
+        assert len(program.executable.objects) == program.plan.summary.distinct_kernels + 1
+        for x, y in (normal(2, rows, 64) for rows in (1, 5, 14)):
+            for actual, expected in zip(program(x, y), both(x, y), strict=True):
+                assert error(actual, expected) < 2e-6
+
+
 def in_blocks(codes, scales, zero=0):
     blocks = codes.reshape(len(scales), -1, COLUMNS).astype("f4") - zero
     return (blocks * scales).reshape(-1, COLUMNS)
