@@ -24,7 +24,7 @@ def huge_pages(size: int) -> mmap.mmap:
     return mapping
 
 
-class Arena:
+class PageArena:
     """Arrays side by side on huge pages. Each gives its pages back when its last view dies.
 
     `malloc` would keep most of them, so weights that had been packed would still take memory.

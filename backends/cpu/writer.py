@@ -24,7 +24,7 @@ def vector(element: ir.Type, lanes: int) -> ir.Type:
     return _vectors[key]
 
 
-class Literal(ir.FormattedConstant):  # type: ignore[misc]
+class TextConstant(ir.FormattedConstant):  # type: ignore[misc]
     """A constant as its text. The base class would make an object of each lane."""
 
     def __init__(self, type: ir.Type, text: str) -> None:
@@ -34,10 +34,10 @@ class Literal(ir.FormattedConstant):  # type: ignore[misc]
         return str(self.constant)
 
 
-def lane_numbers(picks: Sequence[int]) -> Literal:
+def lane_numbers(picks: Sequence[int]) -> TextConstant:
     """The mask of a shuffle."""
     text = f"<i32 {', i32 '.join(map(str, picks))}>" if any(picks) else "zeroinitializer"
-    return Literal(vector(_I32, len(picks)), text)
+    return TextConstant(vector(_I32, len(picks)), text)
 
 
 class Line(ir.Value):  # type: ignore[misc]
@@ -63,7 +63,7 @@ def _typed(value: Any) -> str:
 
 
 def _binary(opcode: str) -> Callable[..., Line]:
-    def write(self: Writer, a: Any, b: Any, name: str = "", flags: Sequence[str] = ()) -> Line:
+    def write(self: TextBuilder, a: Any, b: Any, name: str = "", flags: Sequence[str] = ()) -> Line:
         words = " ".join((opcode, *flags))
         return self.line(a.type, f"{words} {a.type} {a.get_reference()}, {b.get_reference()}")
 
@@ -71,7 +71,7 @@ def _binary(opcode: str) -> Callable[..., Line]:
 
 
 def _comparison(opcode: str, prefix: str) -> Callable[..., Line]:
-    def write(self: Writer, relation: str, a: Any, b: Any) -> Line:
+    def write(self: TextBuilder, relation: str, a: Any, b: Any) -> Line:
         type = vector(_BIT, a.type.count) if isinstance(a.type, ir.VectorType) else _BIT
         plain = _RELATIONS.get(relation)
         has_prefix = plain and (opcode == "fcmp" or plain not in ("eq", "ne"))
@@ -82,13 +82,13 @@ def _comparison(opcode: str, prefix: str) -> Callable[..., Line]:
 
 
 def _conversion(opcode: str) -> Callable[..., Any]:
-    def write(self: Writer, x: Any, type: ir.Type) -> Any:
+    def write(self: TextBuilder, x: Any, type: ir.Type) -> Any:
         return x if x.type == type else self.line(type, f"{opcode} {_typed(x)} to {type}")
 
     return write
 
 
-class Writer(ir.IRBuilder):  # type: ignore[misc]
+class TextBuilder(ir.IRBuilder):  # type: ignore[misc]
     """Its lines mix freely with the instructions that it inherits."""
 
     def __init__(self, block: ir.Block) -> None:

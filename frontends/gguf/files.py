@@ -16,7 +16,7 @@ from saturant.graph.dtypes import Array
 from saturant.graph.errors import ModelError
 from saturant.graph.ops.base import require
 from saturant.graph.records import dataclass
-from saturant.system.pages import Arena
+from saturant.system.pages import PageArena
 
 #: The most tensors in a file, and the most metadata keys.
 MAX_ENTRIES = 1 << 14
@@ -37,7 +37,7 @@ class StoredTensor:
     start: int
     size: int
 
-    def read(self, file: BinaryIO, arena: Arena | None = None) -> Array:
+    def read(self, file: BinaryIO, arena: PageArena | None = None) -> Array:
         """A copy of its bytes, by rows."""
         data = arena.take(self.size) if arena else np.empty(self.size, np.uint8)
         file.seek(self.start)

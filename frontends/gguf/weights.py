@@ -13,7 +13,7 @@ from saturant.graph.errors import ModelError
 from saturant.graph.formats import WeightFormat
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
-from saturant.system.pages import Arena
+from saturant.system.pages import PageArena
 
 _PLAIN = {dtype.name: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
 
@@ -29,7 +29,7 @@ class Weights:
         formats: Mapping[str, WeightFormat],
     ) -> None:
         self._file, self._tensors, self._builder, self._formats = file, tensors, builder, formats
-        self._arena = Arena()
+        self._arena = PageArena()
         for name in filter(self.is_quantised, tensors):
             _require_declared(tensors[name], formats)
 

@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from saturant.graph.dtypes import Array
-from saturant.system.pages import Arena
+from saturant.system.pages import PageArena
 
 _Take: TypeAlias = Callable[[BinaryIO, int], bytes]
 
@@ -32,7 +32,9 @@ _KEY = "saturant.weight"
 
 def without_weights(file: BinaryIO, weights: list[Array]) -> bytes:
     """A model's bytes, less those of its large initialisers, which are added to `weights`."""
-    return _message(file, os.fstat(file.fileno()).st_size, _PATH, partial(_take, Arena(), weights))
+    return _message(
+        file, os.fstat(file.fileno()).st_size, _PATH, partial(_take, PageArena(), weights)
+    )
 
 
 def bytes_of(tensor: onnx.TensorProto, weights: Sequence[Array]) -> Array | None:
@@ -65,7 +67,7 @@ def _message(file: BinaryIO, end: int, path: Sequence[int], take: _Take) -> byte
     return b"".join([*parts, file.read(end - unread)])
 
 
-def _take(arena: Arena, weights: list[Array], file: BinaryIO, size: int) -> bytes:
+def _take(arena: PageArena, weights: list[Array], file: BinaryIO, size: int) -> bytes:
     """Read one tensor's bytes, and give the fields that stand for them."""
     data = arena.take(size)
     if file.readinto(data.data) != size:  # type: ignore[attr-defined]

@@ -81,7 +81,7 @@ def test_one_program_serves_any_rows_and_rounds_only_where_permitted(name, coars
 
 
 def test_products_that_differ_in_width_and_epilogue_share_their_sums():
-    (_, narrow), (_, wide) = stored("q4_0", 64, 64), stored("q4_0", 64, 128)
+    (_, narrow), (_, wide) = stored("q4_0", 64, 192), stored("q4_0", 64, 128)
 
     def both(x, y):
         return x @ narrow().T, np.maximum(y @ wide().T, 0)
@@ -247,3 +247,21 @@ def test_weights_stay_packed_when_another_input_is_bound(coarse):
     assert bound.plan.summary.constant_bytes <= 1.05 * data.nbytes + bias.nbytes
     assert [x.kind for y in bound.plan.launches for x in y.kernels].count("contract") == 1
     assert error(bound(x), (rounded(x) if coarse else x) @ decode().T + bias) < 2e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("coarse", [False, True])
+@pytest.mark.parametrize("name", ["nf4", "iq4_nl"])
+def test_shared_sums_look_up_tables_and_serve_a_transposed_result(name, coarse):
+    encoding = st.encoding(name, rules="examples/nf4.egg")
+    format, blocks = encoding._format, 128 * 128 // encoding.block
+    fields = format.split(RANDOM.integers(256, size=blocks * encoding.block_bytes, dtype=np.uint8))
+    fields = [normal(*x.shape).astype(x.dtype) if x.dtype.kind == "f" else x for x in fields]
+    data = format.join(fields).reshape(128, -1)
+
+    def product(x):
+        return (np.tanh(x) @ encoding.decode(data, coarse=coarse).T).swapaxes(1, 2)
+
+    program = st.compile(product, st.Spec(np.float32, ("batch", "rows", 128)))
+    for x in (normal(2, rows, 128) for rows in (1, 4, 45)):
+        assert error(program(x), product(x)) < (2e-2 if coarse else 2e-6)

@@ -16,7 +16,7 @@ from saturant.backends.cpu.kernels.flow import ScopedValue, State
 from saturant.backends.cpu.kernels.lanes import intrinsic, settled, splat
 from saturant.backends.cpu.kernels.loops import Loops
 from saturant.backends.cpu.scalar.values import BFLOAT
-from saturant.backends.cpu.writer import Literal, Writer
+from saturant.backends.cpu.writer import TextBuilder, TextConstant
 from saturant.backends.cpu.writer import vector as vector_type
 from saturant.graph.dtypes import DType
 from saturant.graph.ops.narrow import BF16, INT8, NarrowProduct
@@ -116,7 +116,7 @@ def _byte_pairs(code: Loops, unsigned: ScopedValue, signed: ScopedValue) -> Scop
 
 def _widened(code: Loops, short: ScopedValue, total: ScopedValue) -> ScopedValue:
     """`total` plus the two sums of 16 bits that lie in each of its lanes."""
-    ones = Literal(short.llvm.type, "splat (i16 1)")
+    ones = TextConstant(short.llvm.type, "splat (i16 1)")
     one = code.constant(("ones", short.lanes), lambda: ones)
     return code.instruction("add", total, _call(code, _PAIRS[code.target.name], total, short, one))
 
@@ -148,8 +148,8 @@ def _as(code: Loops, vector: ScopedValue, element: ir.Type) -> ScopedValue:
 
 def _with(code: Loops, instruction: str, vector: ScopedValue, number: int) -> ScopedValue:
     """An integer instruction whose second operand is a number in every lane."""
-    emit: Callable[..., Any] = getattr(Writer, instruction)
-    constant = Literal(vector.llvm.type, f"splat ({vector.llvm.type.element} {number})")
+    emit: Callable[..., Any] = getattr(TextBuilder, instruction)
+    constant = TextConstant(vector.llvm.type, f"splat ({vector.llvm.type.element} {number})")
     return code.pure((instruction, number), (vector,), lambda b, x: emit(b, x, constant))
 
 

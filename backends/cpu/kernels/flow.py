@@ -17,7 +17,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from saturant.backends.cpu.writer import Line, Literal, Writer
+from saturant.backends.cpu.writer import Line, TextBuilder, TextConstant
 from saturant.graph.records import dataclass
 
 I64 = ir.IntType(64)
@@ -42,7 +42,7 @@ def _is_load(value: Any) -> bool:
 
 @dataclass
 class _Scope:
-    builder: Writer
+    builder: TextBuilder
     floor: int
     """The depth of the nearest branch. What may trap or fault does not leave it."""
     loop: int
@@ -55,14 +55,14 @@ class Flow:
 
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self._scopes = [_Scope(Writer(self.block()), 0, 0)]
+        self._scopes = [_Scope(TextBuilder(self.block()), 0, 0)]
         self._known: dict[Hashable, ScopedValue] = {}
         self._counter: Line | None = None
         """That of the loop that began last."""
         self._constants: dict[Hashable, ScopedValue] = {}
 
     @property
-    def builder(self) -> Writer:
+    def builder(self) -> TextBuilder:
         return self._scopes[-1].builder
 
     def block(self) -> ir.Block:
@@ -79,7 +79,7 @@ class Flow:
 
     def integer(self, number: int) -> ScopedValue:
         return self._constants.get(number) or self.constant(
-            number, lambda: Literal(I64, str(number))
+            number, lambda: TextConstant(I64, str(number))
         )
 
     def pure(
@@ -121,22 +121,22 @@ class Flow:
 
     def instruction(self, name: str, *operands: ScopedValue) -> ScopedValue:
         """The pure instruction that the builder's method `name` makes."""
-        return self.pure(name, operands, getattr(Writer, name))
+        return self.pure(name, operands, getattr(TextBuilder, name))
 
     def opaque(self, value: ScopedValue) -> ScopedValue:
         """The same value, of whose origin LLVM's analysis of loops knows nothing."""
         if not isinstance(value.llvm, Line) or value.llvm.text.startswith(("load ", "freeze ")):
             return value
-        return self.pure("freeze", (value,), Writer.freeze)
+        return self.pure("freeze", (value,), TextBuilder.freeze)
 
     def less(self, a: ScopedValue, b: ScopedValue) -> ScopedValue:
         return self.pure("<", (a, b), lambda builder, x, y: builder.icmp_signed("<", x, y))
 
     @contextmanager
-    def _scope(self, block: ir.Block, guarded: bool) -> Iterator[Writer]:
+    def _scope(self, block: ir.Block, guarded: bool) -> Iterator[TextBuilder]:
         depth, outer = len(self._scopes), self._scopes[-1]
         floor, loop = (depth, outer.loop) if guarded else (outer.floor, depth)
-        self._scopes.append(_Scope(Writer(block), floor, loop))
+        self._scopes.append(_Scope(TextBuilder(block), floor, loop))
         yield self.builder
         for key in self._scopes.pop().keys:
             del self._known[key]

@@ -10,7 +10,7 @@ from llvmlite import ir
 from saturant.backends.cpu.kernels.flow import I64, ScopedValue
 from saturant.backends.cpu.kernels.loops import Loops, call
 from saturant.backends.cpu.scalar import value_type
-from saturant.backends.cpu.writer import Literal, lane_numbers, vector
+from saturant.backends.cpu.writer import TextConstant, lane_numbers, vector
 from saturant.graph.dtypes import FLOATS, DType
 from saturant.graph.records import dataclass
 from saturant.graph.sizes.expr import Axis, Size
@@ -53,7 +53,7 @@ def shuffle(
 def assemble(code: Loops, scalars: Sequence[ScopedValue]) -> ScopedValue:
     """The vector of some scalars."""
     type = vector(scalars[0].llvm.type, len(scalars))
-    whole = code.constant(str(type), lambda: Literal(type, "zeroinitializer"))
+    whole = code.constant(str(type), lambda: TextConstant(type, "zeroinitializer"))
     for lane, scalar in enumerate(scalars):
         whole = code.instruction("insert_element", whole, scalar, code.integer(lane))
     return whole
@@ -66,7 +66,7 @@ def splat(code: Loops, value: ScopedValue, lanes: int) -> ScopedValue:
     if isinstance(value.llvm, ir.Constant):
         type, text = value.llvm.type, value.llvm.get_reference()
         return code.constant(
-            (value, lanes), lambda: Literal(vector(type, lanes), f"splat ({type} {text})")
+            (value, lanes), lambda: TextConstant(vector(type, lanes), f"splat ({type} {text})")
         )
     return shuffle(code, [0] * lanes, assemble(code, [value]))
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 from saturant.backends.cpu.runtime.records import WORD_BYTES
-from saturant.backends.cpu.writer import Writer
+from saturant.backends.cpu.writer import TextBuilder
 
 Value: TypeAlias = Any
 """An LLVM value, or a Python int for a constant word. An address is a word too."""
@@ -35,9 +35,9 @@ class Emitter:
         self.function.linkage = "" if exported else "internal"
         self.arguments = self.function.args
         entry, body = (self.function.append_basic_block() for _ in range(2))
-        self._entry = Writer(entry)
+        self._entry = TextBuilder(entry)
         self._entry.position_before(self._entry.branch(body))
-        self.builder = Writer(body)
+        self.builder = TextBuilder(body)
 
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
         return getattr(self.builder, instruction)(word(a), word(b))

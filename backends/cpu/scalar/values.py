@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from saturant.backends.cpu.writer import Literal, Writer, vector
+from saturant.backends.cpu.writer import TextBuilder, TextConstant, vector
 from saturant.graph.dtypes import FLOATS, SIGNED, DType, Scalar
 from saturant.graph.records import dataclass
 from saturant.graph.target import Target
@@ -33,7 +33,7 @@ def value_type(dtype: DType, lanes: int) -> ir.Type:
     return element if lanes == 1 else vector(element, lanes)
 
 
-class _Splat(Literal):
+class _Splat(TextConstant):
     """A constant that remembers the element in each of its lanes."""
 
     def __init__(self, scalar: Scalar, lanes: int) -> None:
@@ -245,7 +245,7 @@ def outlined(name: str, body: Callable[..., Value], *operands: Value) -> Value:
     if name not in module.globals:
         function = ir.Function(module, ir.FunctionType(type, [type] * len(operands)), name)
         function.linkage = "internal"
-        builder = Writer(function.append_basic_block("entry"))
+        builder = TextBuilder(function.append_basic_block("entry"))
         result = body(*(Value(builder, first.target, first.dtype, x) for x in function.args))
         builder.ret(result.llvm)
     return first.wrap(first.builder.call(module.globals[name], [x.llvm for x in operands]))

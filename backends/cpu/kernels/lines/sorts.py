@@ -20,7 +20,7 @@ from saturant.backends.cpu.kernels import packing
 from saturant.backends.cpu.kernels.flow import I64
 from saturant.backends.cpu.kernels.lanes import I32, intrinsic
 from saturant.backends.cpu.kernels.loops import POINTER, Loops
-from saturant.backends.cpu.writer import Writer, lane_numbers
+from saturant.backends.cpu.writer import TextBuilder, lane_numbers
 from saturant.graph.target import Target
 from saturant.lowering.kernels.lines import SortPhase
 
@@ -72,7 +72,7 @@ class _Sorter:
             function = ir.Function(self.module, ir.FunctionType(I64, parameters), name)
             function.linkage = "internal"
             function.attributes.add("nounwind")
-            self.builder = Writer(function.append_basic_block("b"))
+            self.builder = TextBuilder(function.append_basic_block("b"))
             self.stride = function.args[2]
             write(*function.args[:2], *function.args[3:])
         return self.module.globals[name]
