@@ -65,7 +65,9 @@ def sums_call(phase: object) -> SumsCall | None:
         if isinstance(atom, Axis) and atom in summed:
             return Axis(2 + summed.index(atom), renamed(atom.extent))
         if isinstance(atom, Lookup) and atom in own:
-            return atom.remade(tuple(map(renamed, atom.operands)), renamed(atom.extent))
+            # Its operands only tell what it varies with.
+            varies = tuple(renamed(x.expr) for x in (phase.m, phase.n, *summed) if x in atom.axes)
+            return Lookup(len(names), varies, renamed(atom.extent))
         moves = not moving.isdisjoint(atoms_of(atom.expr))
         if isinstance(atom, SizeCall) and moves:
             a, b = map(renamed, atom.operands)
