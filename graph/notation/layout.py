@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from saturant.graph.builder import Builder
+from saturant.graph.dtypes import DType
 from saturant.graph.notation.tensor import Operand, Tensor, axes_in, iota
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
@@ -35,7 +37,8 @@ def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     known = product(given)
     require(len(given) + 1 == len(sizes), f"the shape {format_shape(sizes)} has more than one -1")
     require(known != 0, f"the -1 in {format_shape(sizes)} could be any size")
-    rest = ar.floordiv(product(x.shape), known)
+    kept = Counter(x.shape) & Counter(given)  # These cancel, even if they may be 0.
+    rest = ar.floordiv(*(product((Counter(s) - kept).elements()) for s in (x.shape, given)))
     return x.reshape(rest if size == -1 else size for size in sizes)
 
 
@@ -129,6 +132,25 @@ def slice_axis(
     return _band(x, axis, first, ar.ceildiv(ar.maximum(span, 0), abs(step)), step)
 
 
+def _offset(x: Tensor) -> tuple[int, int]:
+    """The node to which some constant was added to give an integer, and that constant."""
+    nodes, at, added = x.builder.nodes, x.node, 0
+    while nodes[at].op.name == "Add":
+        rest, last = sorted(nodes[at].inputs, key=lambda i: isinstance(nodes[i].op, core.Splat))
+        if not isinstance(op := nodes[last].op, core.Splat):
+            break
+        at, added = rest, added + int(op.value.value)
+    return at, added
+
+
+def bounded(x: Tensor, axis: int, start: Tensor, stop: Tensor) -> Tensor:
+    """A forward slice between positions from data, with a size that shows `i:i + 1` to be short."""
+    (first, low), (last, high) = _offset(start), _offset(stop)
+    if first != last or start.dtype is not DType.i64 or high < low:
+        return x
+    return _band(x, axis, 0, ar.minimum(x.shape[axis], high - low))
+
+
 def pick(x: Tensor, axis: int, position: Size) -> Tensor:
     """One position of an axis, which stays with size 1. A negative one counts back."""
     size = x.shape[axis]
@@ -179,7 +201,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         if other != axis:
             size = a.builder.require_equal(a.shape[other], b.shape[other])
             a, b = a.resize(other, size), b.resize(other, size)
-    return a.then(core.Concat(axis), b)
+    joined = a.then(core.Concat(axis), b)
+    size = ar.without_opposites(joined.shape[axis])
+    return joined if size == joined.shape[axis] else _band(joined, axis, 0, size)
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -244,11 +268,12 @@ def diagonal_offsets(builder: Builder, rows: Size, columns: Size) -> Tensor:
     return iota(builder, columns) - iota(builder, rows, 1)
 
 
-def steps(builder: Builder, start: Size, stop: Size, step: int) -> Tensor:
-    """Python's `range` as an i64 tensor."""
+def steps(builder: Builder, start: Size, stop: Size, step: Size) -> Tensor:
+    """Python's `range` as an i64 tensor. A step that is not known to be below 0 must be above."""
     require(step != 0, "the step of a range is 0")
-    span = stop - start if step > 0 else start - stop
-    positions = iota(builder, ar.ceildiv(ar.maximum(span, 0), abs(step)))
+    span, stride = (start - stop, -step) if ar.at_most(step, 0) else (stop - start, step)
+    builder.require_at_most(1, stride)
+    positions = iota(builder, ar.ceildiv(ar.maximum(span, 0), stride))
     scaled = positions if step == 1 else positions * step
     return scaled if start == 0 else scaled + start
 

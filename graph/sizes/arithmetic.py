@@ -267,6 +267,19 @@ def recombine(size: Size) -> Size:
     return size
 
 
+def without_opposites(size: Size) -> Size:
+    """Turn each `min(a, b) + max(a + c, b + c)` into `a + b + c`, as when a cut is joined again."""
+    calls = _calls(size)
+    for low in (call for call in calls if call.function == "min"):
+        a, b = low.operands
+        for high in (call for call in calls if call.function == "max"):
+            for c in (high.operands[0] - a, high.operands[0] - b):
+                joined = size - split(size, low)[0] * (low.expr + high.expr - a - b - c)
+                if {a + c, b + c} == {*high.operands} and not {low, high} & {*_calls(joined)}:
+                    return without_opposites(joined)
+    return size
+
+
 def _calls(size: Size) -> list[SizeCall]:
     return [atom for atom in factors(size) if isinstance(atom, SizeCall)]
 

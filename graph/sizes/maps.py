@@ -32,6 +32,7 @@ from saturant.graph.sizes.expr import (
 )
 
 #: Composition declines past this many characters: nested reshapes can double it at each step.
+#: It never declines to give a map's own index, since then no kernel could compute that view.
 MAX_INDEX_TEXT = 4000
 #: A view of fewer elements is read as fast by their positions.
 _STRIDED_ELEMENTS = 1 << 12
@@ -160,7 +161,7 @@ class IndexMap:
         if inner.domain != self.source:
             return None
         index = inner.at(self.index)
-        if len(repr(index)) > MAX_INDEX_TEXT:
+        if len(repr(index)) > MAX_INDEX_TEXT and index != inner.index:
             return None
         return IndexMap(self.domain, inner.source, index)
 

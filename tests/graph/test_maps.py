@@ -10,7 +10,7 @@ from hypothesis import strategies as hs
 from saturant.graph.ops.core import View
 from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import evaluate, evaluate_shape, symbol
-from saturant.graph.sizes.maps import IndexMap, shape_index
+from saturant.graph.sizes.maps import MAX_INDEX_TEXT, IndexMap, shape_index
 
 B, S = symbol("B"), symbol("S")
 FUNCTIONS = [
@@ -123,3 +123,21 @@ def test_a_large_view_with_a_product_of_loop_variables_has_no_strides():
     row, column = shape_index((80, 80))
     view = View(IndexMap((80, 80), (6400,), (row * column,)))
     np.testing.assert_array_equal(view.evaluate({}, np.arange(6400)), np.outer(*[range(80)] * 2))
+
+
+@given(trees, trees, trees, hs.integers(0, 9), hs.integers(0, 9))
+def test_a_minimum_and_its_maximum_add_up(first, second, third, batch, length):
+    symbols = {"B": batch, "S": length}
+    try:
+        a, b, c = (both(tree, symbols)[0] for tree in (first, second, third))
+    except ZeroDivisionError:
+        return
+    for size in (ar.minimum(a, b) + ar.maximum(a + c, b + c), ar.minimum(a, b) + ar.maximum(a, c)):
+        assert evaluate(ar.without_opposites(size), symbols) == evaluate(size, symbols)
+    assert ar.without_opposites(ar.minimum(S, 3) + ar.maximum(S - 3, 0)) == S
+
+
+def test_a_view_can_be_computed_however_long_its_index():
+    view = IndexMap.reshape((B, symbol("n" * MAX_INDEX_TEXT)), (S, 2))
+    assert IndexMap.identity(view.domain).then(view) == view
+    assert IndexMap.transpose(view.domain, (1, 0)).then(view) is None
