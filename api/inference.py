@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,7 +21,7 @@ from saturant.graph.errors import CallNeeded, Error, InputError, ModelError, Opt
 from saturant.graph.graph import ModelHeader
 from saturant.graph.ops.core import Constant, Splat
 from saturant.graph.target import CUDA
-from saturant.io_binding import IOBinding
+from saturant.io_binding import IOBinding, as_ort_values
 from saturant.ort_metadata import ModelMetadata, NodeArg, as_declared, inferred
 from saturant.ort_options import is_onnxruntimes, read_options, require_plain_run
 from saturant.program import Program, load
@@ -142,7 +143,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Array]:
-        """As in onnxruntime, a list of numbers is rounded to its input's kind of float."""
+        """As in onnxruntime, a list is rounded to its input's floats, and `[x]` may be a scalar."""
         if run_options is not None:
             if getattr(run_options, "terminate", False):
                 raise Error("the call was ended, since its run options have `terminate` set")
@@ -156,6 +157,8 @@ class InferenceSession:
         try:
             return program.run(output_names, input_feed)
         except InputError as error:
+            if isinstance(input_feed, Mapping) and (scalars := self._scalars(input_feed)):
+                return self.run(output_names, {**input_feed, **scalars})
             if self._variants is None or not isinstance(input_feed, Mapping):
                 raise
             is_overridden = any(x.name in input_feed for x in self._header.overridable)
@@ -163,6 +166,12 @@ class InferenceSession:
                 raise
             refusal = None if is_overridden else error
         return self._run_variant(output_names, input_feed, refusal)
+
+    def _scalars(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs of rank 0 that were fed as vectors of one element, without that axis."""
+        fed = {x.name: feeds.get(x.name) for x in self._header.inputs if x.shape == ()}
+        vectors = {name: x for name, x in fed.items() if isinstance(x, list | np.ndarray)}
+        return {name: x[0] for name, x in vectors.items() if shape_of(x) == (1,)}
 
     def _run_variant(
         self, names: Sequence[str] | None, feeds: Any, refusal: InputError | None = None
@@ -172,8 +181,40 @@ class InferenceSession:
         known = {x.name: at for at, x in enumerate(self._header.outputs)}
         positions = selected(names, known) if names else range(len(self._header.outputs))
         assert self._variants is not None
-        outputs = self._variants.run(feeds, refusal, lenient=True)
+        outputs = self._variants.run({**feeds, **self._scalars(feeds)}, refusal, lenient=True)
         return [outputs[at] for at in positions]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Any,
+        run_options: Any = None,
+    ) -> list[Any]:
+        feeds = {name: x.numpy() for name, x in input_dict_ort_values.items()}
+        return as_ort_values(self.run(output_names, feeds, run_options))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Array], Any, str], None],
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        """Run on another thread, which then calls back with the outputs or an error's text."""
+
+        def work() -> None:
+            try:
+                outputs, problem = self.run(output_names, input_feed, run_options), ""
+            except Exception as error:  # The caller waits for the callback, whatever went wrong.
+                outputs, problem = [], str(error) or repr(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def end_profiling(self) -> str:
+        """No file is written, as in onnxruntime with profiling off. See `program.profile`."""
+        return ""
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

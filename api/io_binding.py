@@ -86,9 +86,7 @@ class IOBinding:
 
     def get_outputs(self) -> list[Any]:
         """The same as onnxruntime's `OrtValue`s, with no copy."""
-        from onnxruntime import OrtValue
-
-        return list(map(OrtValue.ortvalue_from_numpy, self._results))
+        return as_ort_values(self._results)
 
     def run(self, run: Callable[[list[str], Mapping[str, Array]], list[Array]]) -> None:
         """Call a session's `run`, and put the results where they were bound."""
@@ -110,6 +108,12 @@ class IOBinding:
         if name not in self._names[kind]:
             raise unknown_name(kind, name, self._names[kind])
         return name
+
+
+def as_ort_values(arrays: Sequence[Array]) -> list[Any]:
+    from onnxruntime import OrtValue
+
+    return list(map(OrtValue.ortvalue_from_numpy, arrays))
 
 
 def _require_cpu(device_type: str) -> None:

@@ -14,7 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from saturant.backends.binding import Binder
-from saturant.frontends.common.assumptions import breaks_assumption, has_assumptions
+from saturant.frontends.common.assumptions import (
+    MAX_FIXED_ELEMENTS,
+    breaks_assumption,
+    has_assumptions,
+)
 from saturant.graph.dtypes import Array
 from saturant.graph.errors import CallNeeded, Error, InputError, ModelError
 from saturant.graph.graph import Graph, Node
@@ -27,8 +31,6 @@ from saturant.runtime.seeds import Seeds
 if TYPE_CHECKING:
     from saturant.frontends.onnx.cases import CallCase, CaseReader
 
-#: An input with up to this many elements is compiled in, if it decides a shape.
-MAX_FIXED_ELEMENTS = 64
 #: How many programs a model keeps.
 MAX_PROGRAMS = 32
 

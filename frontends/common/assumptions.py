@@ -12,6 +12,9 @@ from saturant.graph.builder import Builder
 from saturant.graph.errors import InputError
 from saturant.graph.graph import Graph
 
+#: An input with up to this many elements is compiled into a variant, if it decides a shape.
+MAX_FIXED_ELEMENTS = 64
+
 _CLAUSE = ", where this program assumes that "
 
 

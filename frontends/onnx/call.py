@@ -8,12 +8,12 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
-from saturant.frontends.common.assumptions import assuming
+from saturant.frontends.common.assumptions import MAX_FIXED_ELEMENTS, assuming
 from saturant.frontends.onnx import narrow
 from saturant.frontends.onnx.context import Context
 from saturant.frontends.onnx.files import Stored, read_tensor
 from saturant.frontends.onnx.items import Items
-from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator
+from saturant.frontends.onnx.shape_values import DataNeeded, ShapeEvaluator, inputs_behind
 from saturant.frontends.onnx.values import (
     AMONG_SEQUENCES,
     MOVES,
@@ -30,6 +30,7 @@ from saturant.graph.errors import CallNeeded, ModelError
 from saturant.graph.notation import layout
 from saturant.graph.notation.tensor import Tensor
 from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size, product
 
 T = TypeVar("T")
@@ -156,6 +157,10 @@ class OnnxCall:
         """The first input."""
         return self.inputs[0]
 
+    def replace_first(self, x: Tensor) -> None:
+        """Have converters see another tensor as the first input."""
+        self.inputs[0] = self.positions[0] = self._named[self._schema.inputs[0].name] = x
+
     @property
     def may_assume(self) -> bool:
         """Whether the graph may hold only for the usual calls. A body may not."""
@@ -213,12 +218,21 @@ class OnnxCall:
             raise DataNeeded(f"its {name!r} depends on data; it must follow from shapes alone", [x])
         return value
 
-    def sizes(self, name: str) -> list[Size] | None:
-        """An attribute or input of integers, which may be symbolic."""
+    def sizes(self, name: str, *, from_data: bool = False) -> list[Size] | None:
+        """An attribute or input of integers, which may be symbolic, or even `amounts`."""
         x = self.optional(name)
         if x is None:
             return None if self[name] is None else list(self[name])
         require(x.dtype in INTEGERS and x.rank <= 1, f"its {name!r} is no list of integers")
+        return self.amounts(x, name) if from_data else self.known(x, name).reshape(-1).tolist()
+
+    def amounts(self, x: Tensor, name: str) -> list[Size]:
+        """Integers that are best compiled in. If a variant could not do that, they are counts."""
+        if self.host.value(x) is None and self.scope.context.measures:
+            sizes = (op.type.elements for op in inputs_behind([x]))
+            are_small = all(ar.at_most(size, MAX_FIXED_ELEMENTS) for size in sizes)
+            if self.scope.depth > 0 or not are_small:
+                return self.host.counted(x)
         return list(self.known(x, name).reshape(-1).tolist())
 
     def lengths(self, name: str) -> list[Size] | None:
@@ -234,7 +248,8 @@ class OnnxCall:
         x = self.optional(name)
         if x is None or self.host.value(x) is not None:
             return self.sizes(name) or []
-        fits = x.dtype in INTEGERS and x.rank <= 1 and product(x.shape) == len(limits)
+        is_long_enough = product(x.shape) == len(limits) or not x.builder.type(x.node).is_static
+        fits = x.dtype in INTEGERS and x.rank <= 1 and is_long_enough
         require(fits, f"its {name!r} is no list of {len(limits)} integers")
         flat = x.cast(DType.i64).reshape((len(limits),))
         return [self.host.measure(layout.pick(flat, 0, at), n) for at, n in enumerate(limits)]

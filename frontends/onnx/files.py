@@ -36,6 +36,8 @@ def read_model(path: Path, weights: list[Array] | None = None) -> onnx.ModelProt
     require(path.is_file(), "there is no such file")
     try:
         with path.open("rb") as file:
+            is_theirs = file.peek(8)[4:8] == b"ORTM"
+            require(not is_theirs, "it is in onnxruntime's own format; give the .onnx file")
             data = file.read() if weights is None else without_weights(file, weights)
         require(len(data) > 0, "the file is empty")
         return onnx.load_model_from_string(data)

@@ -117,6 +117,13 @@ def _settle(sizes: Array, dtype: DType) -> Array | None:
     return sizes if any(isinstance(x, Expr) for x in sizes.flat) else sizes.astype(dtype.numpy)
 
 
+def inputs_behind(tensors: Sequence[Tensor]) -> list[core.Input]:
+    """The inputs that some tensors are computed from."""
+    nodes = tensors[0].builder.nodes if tensors else []
+    reached = reachable((x.node for x in tensors), lambda at: nodes[at].inputs)
+    return [op for at in reached if isinstance(op := nodes[at].op, core.Input)]
+
+
 class DataNeeded(CallNeeded):
     """A tensor that decides the graph depends on data."""
 
@@ -126,9 +133,7 @@ class DataNeeded(CallNeeded):
 
     def inputs(self) -> list[int]:
         """The positions of the inputs that it depends on."""
-        nodes = self.tensors[0].builder.nodes if self.tensors else []
-        reached = reachable((x.node for x in self.tensors), lambda at: nodes[at].inputs)
-        return sorted(op.position for at in reached if isinstance(op := nodes[at].op, core.Input))
+        return sorted(op.position for op in inputs_behind(self.tensors))
 
 
 class ShapeEvaluator:
@@ -165,23 +170,29 @@ class ShapeEvaluator:
             raise DataNeeded(f"a list of {length} sizes is not supported", [x])
         if length > MAX_ELEMENTS:
             raise ModelError(f"a list of {length} sizes is not supported")
-        sizes: list[Size] = []
-        pending = [x.cast(DType.i64)]
-        while pending:
-            part = pending.pop()
-            node, length = self.builder.nodes[part.node], product(part.shape)
-            operands = [Tensor(self.builder, at) for at in reversed(node.inputs)]
-            if (value := self.value(part)) is not None:
-                sizes += value.reshape(-1).tolist()
-            elif node.op == core.Concat(0) or isinstance(node.op, named.Reshape):
-                pending += operands
-            elif not isinstance(length, int):
-                raise ModelError(f"a list of {length} sizes is not supported")
-            else:
-                self.wanted.append(part)
-                picks = (layout.pick(part.reshape((length,)), 0, at) for at in range(length))
-                sizes += [self.builder.count(y.node, self._guess(y)) for y in picks]
-        return sizes
+        return [self._element(x.cast(DType.i64), at) for at in range(length)]
+
+    def _element(self, x: Tensor, at: int) -> Size:
+        """By its row-major position. It is followed back to where it was computed."""
+        while (value := self.value(x)) is None:
+            node = self.builder.nodes[x.node]
+            operands = [Tensor(self.builder, operand) for operand in node.inputs]
+            types = [node.type, *map(self.builder.type, node.inputs)]
+            is_small = all(t.is_static and ar.at_most(t.elements, MAX_ELEMENTS) for t in types)
+            is_fixed = not (isinstance(node.op, named.Slice) and isinstance(node.op.start, Expr))
+            if not (isinstance(node.op, _MOVES) and is_small and is_fixed):
+                self.wanted.append(x)
+                y = layout.pick(layout.flat(x), 0, at)
+                return self.builder.count(y.node, self._guess(y))
+            shapes = [evaluate_shape(y.shape, {}) for y in operands]
+            numbers = (
+                np.arange(math.prod(shape)).reshape(shape) * len(shapes) + side
+                for side, shape in enumerate(shapes)
+            )
+            at, side = divmod(int(np.ravel(node.op.evaluate({}, *numbers))[at]), len(shapes))
+            x = operands[side]
+        size: Size = value.reshape(-1).tolist()[at]
+        return size
 
     def _guess(self, x: Tensor) -> Size:
         """The likely value of a size from data. A total, as of durations, grows with its terms."""

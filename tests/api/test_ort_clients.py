@@ -1,5 +1,6 @@
 """What onnxruntime's clients ask of a session, beside `run`."""
 
+import queue
 import sys
 from types import ModuleType
 
@@ -88,3 +89,28 @@ def test_one_call_makes_a_client_use_saturant(monkeypatch):
     assert client.InferenceSession is onnxruntime.InferenceSession is theirs
     with pytest.raises(st.OptionError, match="did you mean 'threads'"):
         st.replace_onnxruntime(thread=1)
+
+
+def test_the_other_ways_to_run():
+    built = model("float[n, 3] x, float s", "y = Mul(x, s)")
+    session = st.InferenceSession(built.SerializeToString(), target="reference")
+    for scale in (np.float32([2]), [2.0]):
+        assert_same(session.run(None, {"x": X, "s": scale})[0], X * 2)
+    feeds = {"x": X, "s": np.array(2, "f")}
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x) for name, x in feeds.items()}
+    assert_same(session.run_with_ort_values(None, values)[0].numpy(), X * 2)
+    answers = queue.SimpleQueue()
+    session.run_async(None, feeds, lambda *answer: answers.put(answer), "mine")
+    (y,), *rest = answers.get()
+    assert_same(y, X * 2)
+    assert rest == ["mine", ""] and session.end_profiling() == ""
+    session.run_async(None, {"x": X}, lambda *answer: answers.put(answer), None)
+    assert answers.get() == ([], None, "missing input 's'")
+
+
+def test_a_file_in_onnxruntimes_own_format_is_named(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.ort"), 4
+    onnxruntime.InferenceSession(model("float[3] x", "y = Relu(x)").SerializeToString(), options)
+    with pytest.raises(st.ModelError, match="onnxruntime's own format"):
+        st.InferenceSession(tmp_path / "m.ort")

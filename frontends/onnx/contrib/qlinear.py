@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from saturant.frontends.common import fold
-from saturant.frontends.onnx.call import OnnxCall, single
+from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.frontends.onnx.contrib.fused import CONVOLUTION
 from saturant.frontends.onnx.contrib.signatures import INT, INTS, define
 from saturant.frontends.onnx.operators import quantised, windows
 from saturant.graph.dtypes import DType
@@ -38,7 +40,6 @@ def _result(call: OnnxCall, y: Tensor, dtype: DType) -> Tensor:
 
 
 def _unary(function: Callable[[OnnxCall, Tensor], Tensor], call: OnnxCall) -> Tensor:
-    call.choose("channels_last", {None: None, 0: None})
     return _result(call, function(call, _operand(call, "X")), call.x.dtype)
 
 
@@ -70,7 +71,6 @@ def _mul(call: OnnxCall) -> Tensor:
 
 
 def _average_pool(call: OnnxCall) -> Tensor:
-    call.choose("channels_last", {None: None, 0: None})
     means = windows.averaged(call, _operand(call, "X"))
     is_padded = any(call["pads"] or ()) or call["auto_pad"].startswith("SAME")
     if tuple(call["kernel_shape"]) == call.x.shape[2:] and not is_padded:
@@ -79,10 +79,18 @@ def _average_pool(call: OnnxCall) -> Tensor:
 
 
 def _global_average_pool(call: OnnxCall) -> Tensor:
-    call.choose("channels_last", {None: None, 0: None})
     (x, y), axes = _scales(call, "X", "Y"), tuple(range(2, call.x.rank))
     steps = fold.reduce("Add", _centred(call, "X"), axes) * (x / (y * fold.count(call.x, axes)))
     return quantised.rounded(steps, _result_zero(call), call.x.dtype)
+
+
+def _in_either_layout(converter: Converter, call: OnnxCall, is_last: bool = False) -> Tensor:
+    """onnxruntime's optimiser puts the channels of quantised images last."""
+    if is_last := is_last or bool(call["channels_last"]):
+        call.replace_first(layout.move_axes(call.x, [-1], [1]))
+    y = converter(call)
+    assert isinstance(y, Tensor)
+    return layout.move_axes(y, [1], [-1]) if is_last else y
 
 
 def _where(call: OnnxCall) -> Tensor:
@@ -117,6 +125,12 @@ def _gemm(call: OnnxCall) -> Tensor:
 
 _UNARY = "X X_scale X_zero? Y_scale Y_zero?"
 _BINARY = "A A_scale A_zero? B B_scale B_zero? Y_scale Y_zero?"
+_POOL: dict[str, Any] = {
+    "required": "kernel_shape",
+    "auto_pad": "NOTSET",
+    "ceil_mode": 0,
+    **dict.fromkeys(("kernel_shape", "pads", "strides"), INTS),
+}
 
 OPERATORS = [
     define(
@@ -141,19 +155,33 @@ OPERATORS = [
     define(
         "QLinearSoftmax", _UNARY, partial(_unary, _softmax), axis=-1, opset=INT, required="opset"
     ),
-    define("QLinearGlobalAveragePool", _UNARY, _global_average_pool, channels_last=0),
+    define(
+        "QLinearConv",
+        "x x_scale x_zero w w_scale w_zero y_scale y_zero B?",
+        partial(_in_either_layout, quantised.CONVERTERS["QLinearConv"]),
+        channels_last=0,
+        **CONVOLUTION,
+    ),
+    define(
+        "QLinearGlobalAveragePool",
+        _UNARY,
+        partial(_in_either_layout, _global_average_pool),
+        channels_last=0,
+    ),
     define(
         "QLinearAveragePool",
         _UNARY,
-        _average_pool,
-        required="kernel_shape",
-        auto_pad="NOTSET",
-        ceil_mode=0,
+        partial(_in_either_layout, _average_pool),
         channels_last=0,
         count_include_pad=0,
-        kernel_shape=INTS,
-        pads=INTS,
-        strides=INTS,
+        **_POOL,
+    ),
+    define(
+        "NhwcMaxPool",
+        "X",
+        partial(_in_either_layout, lambda call: windows.max_pool(call)[0], is_last=True),
+        dilations=INTS,
+        **_POOL,
     ),
     define("QLinearConcat", "Y_scale Y_zero parts*", _concat, axis=INT, required="axis"),
     define(

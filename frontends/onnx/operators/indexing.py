@@ -6,6 +6,7 @@ import numpy as np
 
 from saturant.frontends.common import fold, gathers
 from saturant.frontends.onnx.call import Converter, OnnxCall, single
+from saturant.frontends.onnx.shape_values import DataNeeded
 from saturant.graph.definitions.moves import Trilu, pad
 from saturant.graph.dtypes import INTEGERS, DType
 from saturant.graph.errors import ModelError
@@ -21,17 +22,28 @@ _PAD_MODES = {mode: mode for mode in ("constant", "edge", "reflect", "wrap")}
 _MAX_SKIPS, _MAX_COLUMNS = 64, 1 << 24
 
 
+def _sliced_axes(call: OnnxCall) -> int:
+    """How many there are. Bounds that are cut from a list, as `at[i : i + 1]`, are for one."""
+    if call.optional("starts") is None:
+        return len(call["starts"])
+    lengths = [product(x.shape) for x in call.inputs[1:]]
+    if fixed := [length for length in lengths if isinstance(length, int)]:
+        return fixed[0]
+    if not any(ar.at_most(length, 1) for length in lengths):
+        raise DataNeeded("its 'starts' must have a fixed length", call.inputs[1:])
+    return 1
+
+
 def _slice(call: OnnxCall) -> Tensor:
-    x, given = call.x, call.optional("starts")
-    count = len(call["starts"]) if given is None else product(given.shape)
-    if not isinstance(count, int):
-        raise ModelError("its 'starts' must have a fixed length")
+    x, count = call.x, _sliced_axes(call)
     axes = axes_in(x.rank, call.integers("axes") or range(min(count, x.rank + 1)))
     starts, ends = (call.measured(n, [x.shape[a] + 1 for a in axes]) for n in ("starts", "ends"))
     steps = call.integers("steps") or [1] * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         x = layout.slice_axis(x, axis, start, end, step, floor=0)
+    if count == 1 and steps[0] > 0 and len(call.inputs) > 2:
+        return layout.bounded(x, axes[0], *call.inputs[1:3])
     return x
 
 
@@ -48,8 +60,8 @@ def _split(call: OnnxCall) -> list[Tensor]:
 
 
 def _pad(call: OnnxCall) -> Tensor:
-    x, pads, mode = call.x, call.sizes("pads") or [], call.choose("mode", _PAD_MODES)
-    listed = call.integers("axes")
+    x, pads = call.x, call.sizes("pads", from_data=True) or []
+    mode, listed = call.choose("mode", _PAD_MODES), call.integers("axes")
     axes = axes_in(x.rank, range(x.rank) if listed is None else listed)
     require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
     given = call.optional("constant_value")
@@ -103,7 +115,7 @@ def _one_hot(call: OnnxCall) -> Tensor:
     indices, depth, values = call.inputs
     require(values.shape == (2,), "its 'values' must be a pair")
     (size,) = layout.checked_shape(
-        call.builder, [call.known(single(depth).cast(DType.i64), "depth").item()]
+        call.builder, call.amounts(single(depth).cast(DType.i64), "depth")
     )
     axis = axis_in(indices.rank + 1, call["axis"])
     wanted = layout.unsqueeze(indices.cast(DType.i64), [axis])

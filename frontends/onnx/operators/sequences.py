@@ -83,18 +83,18 @@ def _insert(call: OnnxCall) -> Items:
 
 
 def _split(call: OnnxCall) -> Items:
+    """As in onnxruntime, `keepdims` also counts beside a scalar split: so PyTorch unbinds."""
     x, given, keeps = call.x, call.optional("split"), call["keepdims"]
     axis = x.axis(call["axis"])
     rows, whole = layout.move_axes(x, [axis], [0]), x.shape[axis]
-    if given is not None and given.rank == 1 and not isinstance(given.shape[0], int):
-        return Items((_cut_at_lengths(rows, given, axis),))
-    sizes = call.lengths("split")
     if given is not None and given.rank == 1:
-        return _made(*layout.split(x, axis, sizes or []))
-    (size,) = sizes or [1]
+        if isinstance(given.shape[0], int):
+            return _made(*layout.split(x, axis, call.lengths("split") or []))
+        return Items((_cut_at_lengths(rows, given, axis),))
+    (size,) = call.lengths("split") or [1]
     require(not ar.at_most(size, 0), "its 'split' is not positive")
     call.builder.require_at_most(1, size)
-    count, is_dropped = ar.ceildiv(whole, size), given is None and not keeps
+    count, is_dropped = ar.ceildiv(whole, size), size == 1 and not keeps
     if count * size == whole:
         stacked = rows.reshape((count, size, *rows.shape[1:]))
         run = ItemRun(rows if is_dropped else layout.move_axes(stacked, [1], [1 + axis]))
@@ -108,6 +108,10 @@ def _split(call: OnnxCall) -> Items:
 
 def _cut_at_lengths(rows: Tensor, lengths: Tensor, axis: int) -> ItemRun:
     require(lengths.dtype in INTEGERS, "its 'split' is no list of integers")
+    if isinstance(op := rows.builder.nodes[lengths.node].op, core.Splat):
+        shape = (lengths.shape[0], int(op.value.value), *rows.shape[1:])
+        stacked = rows.reshape(layout.checked_shape(rows.builder, shape))
+        return ItemRun(layout.move_axes(stacked, [1], [1 + axis]))
     return ItemRun(rows, lengths.cast(DType.i64).then(jagged.Offsets(rows.shape[0])), axis)
 
 

@@ -60,17 +60,19 @@ def _range(call: OnnxCall) -> Tensor:
     call.allow("stash_type")  # It concerns 16-bit floats alone, which are widened anyway.
     first, end, stride = bounds = [single(x) for x in call.inputs]
     require(first.dtype is end.dtype is stride.dtype, "the dtypes differ")
-    if any(call.host.value(x) is None for x in bounds):
+    if any((value := call.host.value(x)) is None or value.dtype == object for x in bounds):
         low, high, step = map(call.host.whole, bounds)
-        if low is not None and high is not None and isinstance(step, int):
+        is_signed = step is not None and (ar.at_most(0, step) or ar.at_most(step, 0))
+        if low is not None and high is not None and step is not None and is_signed:
             return layout.steps(call.builder, low, high, step).cast(first.dtype)
         if call.scope.context.measures:
             (length,) = call.host.counted(_range_length(*bounds))
             return iota(call.builder, length).cast(first.dtype) * stride + first
     start, limit, delta = (call.known(x, "bounds").item() for x in bounds)
-    require(isinstance(delta, int | float), "its 'delta' must be constant")
+    if not isinstance(delta, int | float):
+        raise CallNeeded("the sign of its 'delta' must be known")
     if first.dtype not in FLOATS:
-        return layout.steps(call.builder, start, limit, delta).cast(first.dtype)
+        return layout.steps(call.builder, start, limit, int(delta)).cast(first.dtype)
     count = (limit - start) / delta if delta else math.inf
     require(abs(count) < layout.ENDLESS, "the range has no end")
     return iota(call.builder, max(math.ceil(count), 0)).cast(first.dtype) * stride + first

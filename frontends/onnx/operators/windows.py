@@ -105,7 +105,7 @@ def _pool_sweeps(call: OnnxCall) -> tuple[Sweeps, Sweeps]:
     return list(map(Sweep.rounded_up, sweeps, call.x.shape[2:])), sweeps
 
 
-def _max_pool(call: OnnxCall) -> list[Tensor]:
+def max_pool(call: OnnxCall) -> list[Tensor]:
     x, sweeps, by_columns = call.x, _pool_sweeps(call)[0], call["storage_order"]
     require(x.dtype in NUMBERS, "takes numbers")
     peaks = windows.pool(MaxPool, x, sweeps)
@@ -182,6 +182,6 @@ CONVERTERS: dict[str, Converter] = {
     "LpPool": lambda call: windows.pool(
         partial(LpPool, p=call["p"]), call.x, _pool_sweeps(call)[0]
     ),
-    "MaxPool": _max_pool,
+    "MaxPool": max_pool,
     "MaxUnpool": _max_unpool,
 }

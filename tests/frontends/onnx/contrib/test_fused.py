@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import saturant as st
-from tests.frontends.onnx.contrib.nodes import check, graph, node, normal, octets
+from tests.frontends.onnx.contrib.nodes import TARGETS, check, graph, node, normal, octets
 
 WEIGHTS = {
     "v": normal(8),
@@ -115,3 +115,18 @@ def test_a_quantised_lstm(direction, columns, target):
     settings = {"direction": direction, "hidden_size": 4}
     layer = node("DynamicQuantizeLSTM", "x w r b - - - - s z s z", "y h c", **settings)
     check(graph([layer], feeds, weights, x=("t", 1, 3)), feeds, target, 1e-4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_quantised_images_whose_channels_come_last(target):
+    weights = {"w": octets(4, 3, 3, 3), "s": np.float32(0.013), "t": np.float32(0.11)}
+    weights |= {"z": np.uint8(128), "b": np.int32([900, -70, 0, 31])}
+    last, window = {"channels_last": 1}, {"kernel_shape": [3, 3]}
+    nodes = [
+        node("QLinearConv", "x s z w s z t z b", "c", pads=[1, 0, 1, 2], **last),
+        node("NhwcMaxPool", "c", "m", strides=[1, 2], **window),
+        node("QLinearAveragePool", "c t z t z", "a", **window, **last),
+        node("QLinearGlobalAveragePool", "c t z t z", "g", **last),
+    ]
+    nodes[0].domain, feeds = "com.microsoft", {"x": octets(2, 5, 7, 3)}
+    check(graph(nodes, feeds, weights, "c m a g", x=["n", "h", "w", 3]), feeds, target)
