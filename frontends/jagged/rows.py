@@ -134,13 +134,15 @@ def slice(columns: Any, start: Any, length: Any = None) -> Any:
 def repeat_interleave(x: Any, repeats: Any) -> Any:
     """Each element along the first axis, as often as `repeats` says: one count, or one for each.
 
-    The elements of a column stay in their rows.
+    The elements of a column stay in their rows, and its counts may be a column too.
     """
     with operation("repeat_interleave", x, repeats) as lift:
         x = from_foreign(x, "x")
         if not isinstance(x, Jagged):
             return lift.array(_repeated(lift, lift.tensor(x, "x"), repeats).values)
         given, column = one_column(lift, x)
+        if isinstance(repeats := from_foreign(repeats, "repeats"), Jagged):
+            repeats = lift.array(for_values(lift, repeats, "repeats", column.rows, "x", np.int64))
         repeated = _repeated(lift, column.values, repeats)
         counts = Column(repeated.rows.lengths.resize(0, column.rows.total), column.rows)
         grown = column_of(repeated.values, pool(counts, "Add"))

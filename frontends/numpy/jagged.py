@@ -20,6 +20,8 @@ from saturant.graph.errors import InputError
 
 #: NumPy's functions that work element by element, and are no ufuncs.
 _ELEMENTWISE = (np.around, np.astype, np.clip, np.isclose, np.nan_to_num, np.round, np.where)
+#: Those that look up each element of the argument at this position in the others.
+_LOOKUPS: Mapping[Any, int] = {np.digitize: 0, np.interp: 0, np.isin: 0, np.searchsorted: 1}
 
 
 class Jagged(RaggedArray):
@@ -107,14 +109,20 @@ class Jagged(RaggedArray):
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        operands = *args, *kwargs.values()
+        _forget_probes(operands)
+        places = [at for at, x in enumerate(operands) if isinstance(x, Jagged)]
+        if places == [at := _LOOKUPS.get(function, -1)] and at < len(args):
+            before, after = args[:at], args[at + 1 :]
+            return _elementwise(
+                function.__name__, lambda x: function(*before, x, *after, **kwargs), self
+            )
         if (
             function not in _ELEMENTWISE
             or "out" in kwargs
             or (function, 1) == (np.where, len(args))
         ):
             raise InputError(_not_elementwise(f"this use of numpy.{function.__name__}"))
-        operands = *args, *kwargs.values()
-        _forget_probes(operands)
 
         def call(*given: Any) -> Any:
             return function(

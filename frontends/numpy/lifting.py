@@ -39,7 +39,8 @@ def as_array(x: Any, name: str, empty: npt.DTypeLike = np.float64) -> Any:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not an array: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise InputError(f"{name} must be an array of numbers, not a {type(x).__name__} of others")
+        found = "a column" if isinstance(x, RaggedArray) else f"one of {array.dtype}"
+        raise InputError(f"{name} must be an array of numbers, not {found}")
     return array
 
 

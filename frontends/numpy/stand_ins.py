@@ -16,7 +16,7 @@ from saturant.frontends.numpy.values import CONSTANT_WRITTEN, NumpyValue, user_f
 from saturant.graph.errors import ModelError
 
 #: The special methods that need the value itself.
-_CONVERSIONS = "buffer ceil complex divmod float floor hash rdivmod round trunc"
+_CONVERSIONS = "buffer ceil complex float floor hash trunc"
 _SEQUENCE_FLAG = 1 << 5
 
 

@@ -114,6 +114,18 @@ class Tracer(StandIn):
         return self.dtype.itemsize
 
     @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def flat(self) -> _Flat:
+        return _Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.call(np.putmask, self, self.call(np.ones_like, self, bool), value)
+
+    @property
     def real(self) -> Any:
         return self
 
@@ -143,6 +155,11 @@ class Tracer(StandIn):
     def astype(self, dtype: Any, order: Any = "K", *args: Any, **options: Any) -> Any:
         return self.call(np.astype, self, dtype, *args, order=order, **options)
 
+    def conjugate(self) -> Any:
+        return self
+
+    conj = conjugate
+
     def fill(self, value: Any) -> None:
         self._assign(..., value)
 
@@ -157,6 +174,16 @@ class Tracer(StandIn):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy("K")
+
+    def _round(self, ndigits: int | None = None) -> Any:
+        if self.weak and ndigits is not None:  # Python rounds by the decimal digits.
+            self.unknown("round() to some digits")
+        if ndigits is not None:
+            return self.call(np.round, self, ndigits)
+        with self.scope.operation("round"):
+            array, whole = _Lift(self.scope), np.rint(self) if self.dtype.kind == "f" else self
+            statistics.forbid(~(abs(array(whole, float)) < 2.0**63), "an int must fit 64 bits")
+            return array.number(array(whole, np.int64))
 
     def _length(self) -> int:
         if self.ndim == 0:
@@ -214,7 +241,10 @@ class Tracer(StandIn):
         """Trace one of NumPy's functions."""
         scope, name = self.scope, f"{function.__module__}.{function.__name__}"
         with scope.operation(name):
+            args, kwargs = _out_by_name(function, args, kwargs)
             out = kwargs.pop("out", None)
+            if function == np.nan_to_num and not kwargs.pop("copy", True):
+                out = None if self.is_scalar or self.dtype.kind in "biu" else self
             kwargs = {k: x for k, x in kwargs.items() if not (k in _DEFAULTS and x is None)}
             try:
                 result = _translate(scope, function, args, kwargs)
@@ -244,6 +274,40 @@ class Tracer(StandIn):
             pairs = zip(outs, results, strict=True)
             results = tuple(x if out is None else _stored(scope, out, x, **how) for out, x in pairs)
             return results if ufunc.nout > 1 else results[0]
+
+
+class _Flat:
+    """`x.flat`: the elements in row-major order, whatever the layout."""
+
+    def __init__(self, array: Tracer) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array.flatten())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array.flatten()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements = self._array.flatten()
+        elements._assign(key, value)
+        self._array._assign(..., elements.reshape(self._array.shape))
+
+
+def _out_by_name(
+    function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's arguments, with keywords for `out` and those after it."""
+    with suppress(ValueError):  # It may have no signature, or no `out`.
+        parameters = _signature(function).parameters.values()
+        names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+        at = names.index("out")
+        if len(args) <= len(names):
+            return args[:at], {**dict(zip(names[at:], args[at:], strict=False)), **kwargs}
+    return args, {**kwargs}
 
 
 def _placed(scope: TraceScope, tensor: Tensor, place: Residence) -> Tracer:
@@ -303,7 +367,7 @@ def _translate(
     result = translation(scope, *args, **kwargs)
     if isinstance(result, Tensor) and not result.rank and _gives_scalar(function, args, kwargs):
         return Tracer(scope, result, is_scalar=True)
-    given = list(args) if function is np.einsum else given
+    given = list(args) if function == np.einsum else given
 
     def array(x: Tensor) -> Tracer:
         return _placed(scope, x, aliasing.of_function(function, x, given, named))
@@ -471,6 +535,9 @@ _OPERATORS: Mapping[str, np.ufunc] = {
 Tracer.special_methods = {
     **StandIn.special_methods,
     **{form: x for item in _OPERATORS.items() for form, x in _define(*item).items()},
+    "divmod": lambda a, b: (a // b, a % b),
+    "rdivmod": lambda b, a: (a // b, a % b),
+    "round": Tracer._round,
     "getitem": Tracer._subscript,
     "iter": Tracer._iterate,
     "len": Tracer._length,

@@ -35,6 +35,8 @@ _PYTHON_TYPES = {DType.bool: bool, DType.i64: int, DType.f64: float}
 _SEQUENCES = (list, tuple)
 #: NumPy makes no array of a deeper list, which may hold itself.
 _DEEPEST_LIST = 64
+#: The guess, for costs, at a size that is computed from data.
+_TYPICAL_COUNT = 16
 
 CONSTANT_WRITTEN = (
     "traced values can be written only to an array that the function made; "
@@ -198,10 +200,27 @@ def result_type(*operands: Any) -> np.dtype[Any]:
     return np.result_type(*kinds)
 
 
+def is_datum(x: Any) -> bool:
+    """Whether it is one integer that only running the program can tell."""
+    is_number = isinstance(x, NumpyValue) and x.ndim == 0 and x.expr is None
+    return is_number and x.form.dtype in INTEGERS
+
+
+def signed(x: NumpyValue) -> Tensor:
+    """An integer as an i64, which stays beyond every size if it was."""
+    tensor = x.scope.tensor(x)
+    tensor = tensor.apply("Min", 2**63 - 1) if tensor.dtype is DType.u64 else tensor
+    return tensor.cast(DType.i64)
+
+
 def size_of(x: Any) -> Size:
-    """An int or a symbolic size."""
+    """An int or a symbolic size. One from data is the difference of two counts."""
     if isinstance(x, NumpyValue) and x.expr is not None:
         return x.scope.size(x, x.expr)
+    if is_datum(x):
+        number = signed(x)
+        above, below = (y.apply("Max", 0).node for y in (number, -number.apply("Max", 1 - 2**63)))
+        return number.builder.count(above, _TYPICAL_COUNT) - number.builder.count(below, 0)
     return operator.index(x)
 
 

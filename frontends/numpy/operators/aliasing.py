@@ -103,8 +103,8 @@ def of_function(
     function: Any, result: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Residence:
     """Where a function's result lies, given its arguments in order and by name."""
-    if function in shaping.VIEWS or (function is np.einsum and len(args) == 2):
-        base = args[function is np.einsum]
+    if function in shaping.VIEWS or (function == np.einsum and len(args) == 2):
+        base = args[function == np.einsum]
         if isinstance(base, np.ndarray):
             return Residence(Storage(constant=base, order=None))
         if isinstance(base, NumpyValue) and not base.is_scalar:
@@ -128,6 +128,6 @@ def _of_view(
     layout, shape = base.layout, result.shape
     if order == "F":
         layout, shape = layout.transposed, shape[::-1]
-    if layout.is_contiguous if function is np.ravel else layout.reshaped(shape):
+    if layout.is_contiguous if function == np.ravel else layout.reshaped(shape):
         return view(base, steps)
     return Residence(copy_unless_proven(base, result, named_order(order, result.rank)))

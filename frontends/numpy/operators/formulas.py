@@ -123,6 +123,44 @@ def _eye(
     return array(rows[:, None] + k == columns, dtype, order)
 
 
+def _tri(array: Lift, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return np.tril(np.broadcast_to(array(1, dtype), (N, N if M is None else M)), k)
+
+
+def _triangle_indices(keep: Any, array: Lift, n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(keep(np.broadcast_to(array(True), (n, n if m is None else m)), k))
+
+
+def _diag_indices(array: Lift, n: Any, ndim: int = 2) -> Any:
+    return (np.arange(n, like=array(0)),) * ndim
+
+
+def _indices_from(indices: Callable[..., Any], array: Lift, arr: Any, k: Any = 0) -> Any:
+    require(arr.ndim == 2, "the array must be a matrix")
+    return indices(array, arr.shape[0], k, arr.shape[1])
+
+
+def _diag_indices_from(array: Lift, arr: Any) -> Any:
+    require(arr.ndim >= 2, "the array needs two axes or more")
+    for size in arr.shape:
+        array.scope.builder.require_equal(size_of(size), size_of(arr.shape[0]))
+    return _diag_indices(array, arr.shape[0], arr.ndim)
+
+
+def _indices(array: Lift, dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    layout.checked_shape(array.scope.builder, [size_of(n) for n in dimensions])
+    ranges = (np.arange(n, dtype=dtype, like=array(0)) for n in dimensions)
+    grids = _meshgrid(array, *ranges, sparse=sparse, indexing="ij")
+    return grids if sparse else np.stack(grids)
+
+
+def _ix(array: Lift, *args: Any) -> Any:
+    vectors = [array(x) for x in args]
+    require(all(x.ndim == 1 for x in vectors), "it takes vectors")
+    indices = (np.flatnonzero(x) if x.dtype.kind == "b" else x for x in vectors)
+    return _meshgrid(array, *indices, copy=False, sparse=True, indexing="ij")
+
+
 def _diag(array: Lift, v: Any, k: int = 0) -> Any:
     require(v.ndim in (1, 2), "the array must be a vector or a matrix")
     if v.ndim == 2:
@@ -231,14 +269,18 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     np.copy: lambda array, a, order="K": array(a, None, order, copy=True),
     np.correlate: partial(_sliding, False),
     np.diag: _diag,
+    np.diag_indices: _diag_indices,
+    np.diag_indices_from: _diag_indices_from,
     np.dsplit: partial(_cut, 2),
     np.dstack: lambda array, tup: np.concatenate([_atleast_3d(array, x) for x in tup], 2),
     np.eye: _eye,
     np.hsplit: partial(_cut, 1),
     np.identity: lambda array, n, dtype=None: _eye(array, n, dtype=dtype or float),
     np.imag: lambda array, val: np.broadcast_to(np.zeros_like(val), np.shape(val))[()],
+    np.indices: _indices,
     np.interp: _interp,
     np.isclose: _isclose,
+    np.ix_: _ix,
     np.linalg.diagonal: lambda array, x, *, offset=0: np.diagonal(x, offset, -2, -1),
     np.linalg.matmul: lambda array, x1, x2: np.matmul(x1, x2),
     np.linalg.matrix_transpose: lambda array, x: x.mT,
@@ -249,6 +291,11 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     np.rollaxis: _rollaxis,
     np.rot90: _rot90,
     np.select: _select,
+    np.tri: _tri,
+    np.tril_indices: partial(_triangle_indices, np.tril),
+    np.tril_indices_from: partial(_indices_from, partial(_triangle_indices, np.tril)),
+    np.triu_indices: partial(_triangle_indices, np.triu),
+    np.triu_indices_from: partial(_indices_from, partial(_triangle_indices, np.triu)),
     np.vdot: lambda array, a, b: np.dot(array(a).ravel(), array(b).ravel()),
     np.vsplit: partial(_cut, 0),
 }

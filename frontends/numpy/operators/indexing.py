@@ -11,12 +11,21 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from saturant.frontends.common import columns, gathers
-from saturant.frontends.numpy.values import NumpyValue, TraceScope, dtype_of, first_traced, size_of
+from saturant.frontends.numpy.values import (
+    NumpyValue,
+    TraceScope,
+    dtype_of,
+    first_traced,
+    is_datum,
+    signed,
+    size_of,
+)
 from saturant.graph.dtypes import INTEGERS
 from saturant.graph.notation import layout
-from saturant.graph.notation.tensor import Tensor
+from saturant.graph.notation.tensor import Tensor, where
 from saturant.graph.ops import core, named
 from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 from saturant.graph.sizes.expr import Size
 
 _POINTWISE = (core.Cast, core.Elementwise, named.Broadcast, named.Clip, named.Sigmoid)
@@ -99,10 +108,26 @@ def _indices(scope: TraceScope, entry: Any) -> Tensor:
     return indices
 
 
+def _end(end: Any, size: Size, step: int, typical: Size) -> Size | None:
+    """One end of a slice. One from data is first brought within the axis."""
+    if not is_datum(end):
+        return None if end is None else size_of(end)
+    at, is_backward = signed(end), int(step < 0)
+    inside = where(at < 0, at + size, at).apply("Min", size - is_backward) + is_backward
+    count = at.builder.count(inside.apply("Max", 0).node, typical)
+    # Only a position from the back can lie before the first element.
+    return ar.minimum(count, size) - is_backward * (size + 1)
+
+
 def _slice(x: Tensor, axis: int, entry: slice) -> Tensor:
-    start, stop = (None if end is None else size_of(end) for end in (entry.start, entry.stop))
-    step = 1 if entry.step is None else operator.index(entry.step)
-    return layout.slice_axis(x, axis, start, stop, step)
+    step, size = 1 if entry.step is None else operator.index(entry.step), x.shape[axis]
+    low, high = ar.floordiv(size, 4), ar.ceildiv(3 * size, 4)
+    start = _end(entry.start, size, step, low if step > 0 else high)
+    stop = _end(entry.stop, size, step, high if step > 0 else low)
+    y = layout.slice_axis(x, axis, start, stop, step)
+    if step > 0 and is_datum(entry.start) and is_datum(entry.stop):
+        return layout.bounded(y, axis, signed(entry.start), signed(entry.stop))
+    return y
 
 
 def copies(entries: tuple[Any, ...]) -> bool:

@@ -21,9 +21,10 @@ from saturant.frontends.numpy.values import (
     translates,
 )
 from saturant.graph.ops.base import require
+from saturant.graph.sizes import arithmetic as ar
 
 
-def _forbid(flags: Any, rule: str) -> None:
+def forbid(flags: Any, rule: str) -> None:
     """Have a call raise if a flag is set. If that is known now, refuse."""
     if isinstance(found := np.any(flags), NumpyValue):
         sparse.forbid(found.tensor, rule)
@@ -38,11 +39,11 @@ def _without_nan(a: Any, value: float) -> Any:
 def _nan_total(
     fold: Any, array: Lift, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Any:
-    return fold(_without_nan(array(a), fold is np.prod), axis, dtype, keepdims=keepdims)
+    return fold(_without_nan(array(a), fold == np.prod), axis, dtype, keepdims=keepdims)
 
 
 def _nan_running(scan: Any, array: Lift, a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return scan(_without_nan(array(a), scan is np.cumprod), axis, dtype)
+    return scan(_without_nan(array(a), scan == np.cumprod), axis, dtype)
 
 
 def _nan_extreme(
@@ -55,7 +56,7 @@ def _nan_extreme(
     is_blank = np.all(np.isnan(x), axis, keepdims=keepdims)
     if fold in (np.max, np.min):
         return np.where(is_blank, np.nan, found)[()]
-    _forbid(is_blank, "a slice must not be all NaN")
+    forbid(is_blank, "a slice must not be all NaN")
     return found
 
 
@@ -102,7 +103,7 @@ _METHODS = {
 
 
 def _order_statistic(
-    x: Any, q: Any, axis: Any, keepdims: bool, skips_nan: bool, method: str, dtype: Any
+    array: Lift, x: Any, q: Any, axis: Any, keepdims: bool, skips_nan: bool, method: str, dtype: Any
 ) -> Any:
     """The quantiles q of the sorted elements, with q's axes first."""
     axes = x.form.axes(axes_of(axis))
@@ -111,8 +112,15 @@ def _order_statistic(
     count: Any = 1
     for at in axes:
         count = count * x.shape[at]
-    require(size_of(count) != 0, "an empty axis has no quantile")
-    rows = np.sort(rows.reshape(*kept, count))
+    rows, size = np.sort(rows.reshape(*kept, count)), size_of(count)
+    if not ar.at_most(1, size) and (skips_nan or method == "median") and dtype.kind == "f":
+        lack = np.broadcast_to(array(np.nan, dtype), (*kept, array.size(1 - ar.minimum(size, 1))))
+        rows, count = np.concatenate([rows, lack], -1), array.size(ar.maximum(size, 1))
+    else:
+        require(size != 0, "an empty axis has no quantile")
+        builder = array.scope.builder
+        with sparse.blaming(builder, f"{builder.source}, where an empty axis has no quantile"):
+            builder.require_at_most(1, size)
     if skips_nan := skips_nan and x.dtype.kind == "f":
         count = np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True), 1)
     place = np.ravel(q) * (count - 1)
@@ -148,7 +156,7 @@ def _median(
     keepdims: bool = False,
 ) -> Any:
     x = array(a)
-    return _order_statistic(x, 0.5, axis, keepdims, skips_nan, "median", result_type(x, 1.0))
+    return _order_statistic(array, x, 0.5, axis, keepdims, skips_nan, "median", result_type(x, 1.0))
 
 
 def _quantile(
@@ -168,9 +176,9 @@ def _quantile(
     probe = kind(0) if (kind := python_type(q)) else np.zeros(1, dtype_of(q))
     dtype = np.asarray(function(np.zeros(2, x.dtype), probe, method=method)).dtype
     fractions = (np.asarray if first_traced(q) is None else array)(q, float) / whole
-    _forbid(~((fractions >= 0) & (fractions <= 1)), f"q must be between 0 and {whole}")
+    forbid(~((fractions >= 0) & (fractions <= 1)), f"q must be between 0 and {whole}")
     skips_nan = function in (np.nanpercentile, np.nanquantile)
-    return _order_statistic(x, fractions, axis, keepdims, skips_nan, method, dtype)
+    return _order_statistic(array, x, fractions, axis, keepdims, skips_nan, method, dtype)
 
 
 def _average(
@@ -196,7 +204,7 @@ def _average(
     for at in x.form.axes(axes_of(axis)):
         array.scope.builder.require_equal(size_of(x.shape[at]), size_of(w.shape[at]))
     scale = np.sum(w, axis, keepdims=keepdims)
-    _forbid(scale == 0, "the weights must not add up to 0")
+    forbid(scale == 0, "the weights must not add up to 0")
     mean = np.sum(x * w, axis, keepdims=keepdims) / scale
     return (mean, np.broadcast_to(scale, mean.shape).copy()[()]) if returned else mean
 
@@ -240,7 +248,7 @@ def _bin_edges(array: Lift, a: Any, bins: Any = 10, range: Any = None, weights: 
     if type(bins) in (list, tuple) or np.ndim(bins):
         edges = array(bins, copy=True)
         require(edges.ndim == 1, "the bins must have one axis")
-        _forbid(edges[:-1] > edges[1:], "the bins must not fall")
+        forbid(edges[:-1] > edges[1:], "the bins must not fall")
         return edges
     array.scope.builder.require_at_most(1, size_of(bins))
     if range is None:
@@ -250,7 +258,7 @@ def _bin_edges(array: Lift, a: Any, bins: Any = 10, range: Any = None, weights: 
         low = np.where(some, x.min(initial=most), 0)
         range = low, np.where(some, x.max(initial=least), 1)
     low, high = (array(end, result_type(*range, 1.0)) for end in range)
-    _forbid(~(np.isfinite(low) & np.isfinite(high)) | (low > high), "the range must be finite")
+    forbid(~(np.isfinite(low) & np.isfinite(high)) | (low > high), "the range must be finite")
     room = np.where(low == high, 0.5, 0).astype(low.dtype)
     return linspace(array, low - room, high + room, bins + 1, dtype=result_type(*range, x, 1.0))
 

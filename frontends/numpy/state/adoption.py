@@ -6,6 +6,7 @@ tracing hook replaces their arrays as soon as they are bound. An array is replac
 else refers to it. That shows that the function made it, and that no alias is left behind.
 
 Failing that, as in `out=np.zeros(3)`, the call that made the array gives a stand-in the next time.
+So does a function that was given a list of traced values, into which NumPy does not look.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ from saturant.frontends.numpy import bytecode, objects
 from saturant.frontends.numpy.bytecode import Site
 from saturant.frontends.numpy.memory.storage import Storage
 from saturant.frontends.numpy.operators.aliasing import layout_of
+from saturant.frontends.numpy.state import rebinding
 from saturant.frontends.numpy.tracer import Tracer
 from saturant.frontends.numpy.values import NumpyValue, TraceScope, is_users, user_frame
 from saturant.graph.dtypes import Array, DType
@@ -43,8 +45,9 @@ class _Variable(NamedTuple):
     dtype: np.dtype[Any]
 
 
-#: Where an array is replaced: in a variable, or at the call that makes it.
-Birthplace: TypeAlias = _Variable | Site
+#: Where an array is replaced: in a variable, at the call that makes it, or in the function of
+#: this name, which would make one of a list.
+Birthplace: TypeAlias = _Variable | Site | str
 
 
 def _items(x: Any) -> Any:
@@ -110,14 +113,13 @@ class Adoption:
     def during(self, scope: TraceScope) -> Iterator[None]:
         self._scope, previous = scope, sys.gettrace()
         scope.made, scope.want = self._made, self._want
-        if not self._types:
+        with ExitStack() as stack:
+            for name in (x for x in self._adopted if isinstance(x, str)):
+                stack.enter_context(rebinding.sees_lists(name))
+            if self._types:
+                stack.callback(sys.settrace, previous)
+                sys.settrace(self._enter)
             yield
-            return
-        sys.settrace(self._enter)
-        try:
-            yield
-        finally:
-            sys.settrace(previous)
 
     def _made(self, x: Array, frame: FrameType) -> Any:
         if (site := Site(frame.f_code, frame.f_lasti)) in self._adopted:
@@ -128,7 +130,12 @@ class Adoption:
     def _want(self, array: Array | None) -> None:
         if not self._scope.is_open or (frame := user_frame()) is None:
             return
+        is_write = array is not None or bytecode.is_assigning(frame)
+        if not is_write and (name := rebinding.list_taker(frame)):
+            self.wanted.add(name)
         first, named = bytecode.subject(frame)
+        if bytecode.is_calling(frame, "at"):  # A ufunc does not look into a tuple of indices.
+            first = named
         arrays = [x for name in first for x in _arrays(frame.f_locals.get(name), named)]
         arrays += [] if array is None else [array]
         owners, found = set(map(_owner, arrays)), set[Birthplace]()

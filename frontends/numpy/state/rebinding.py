@@ -8,16 +8,17 @@ from __future__ import annotations
 import builtins
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from saturant.frontends.numpy.bytecode import is_calling
 from saturant.frontends.numpy.objects import ABSENT, is_constant
-from saturant.frontends.numpy.tracer import Tracer
-from saturant.frontends.numpy.values import activity, first_traced
+from saturant.frontends.numpy.tracer import FUNCTIONS, Tracer
+from saturant.frontends.numpy.values import activity, first_traced, result_type
 from saturant.system.forks import new_lock
 
 _lock = new_lock()
@@ -76,15 +77,45 @@ class _Listening:
         return self._name
 
 
+class _Joining:
+    """`np.r_` or `np.c_`. With a traced value it takes arrays, numbers and ranges."""
+
+    def __init__(self, original: Any, join: Callable[[list[Any]], Any]) -> None:
+        self._original, self._join = original, join
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if not isinstance(traced := first_traced(items), Tracer) or str in map(type, items):
+            return self._original[key]
+        parts = [self._original[x].ravel() if type(x) is slice else x for x in items]
+        dtype = result_type(*parts)
+        return self._join([traced.call(np.asarray, x, dtype) for x in parts])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
 #: The functions that NumPy hands to no stand-in, or only to one that is their first argument.
 #: The makers are those that always give a new array.
 _MAKERS = "arange empty empty_like eye full full_like identity ones ones_like zeros zeros_like"
 _OTHERS = """
-    array asanyarray asarray ascontiguousarray asfortranarray fill_diagonal linspace repeat take
+    array asanyarray asarray ascontiguousarray asfortranarray diag_indices fill_diagonal indices
+    linspace repeat take tri tril_indices triu_indices
 """
 #: What memory happened to hold would make each trace differ from the last.
 _CLEARED = {"empty": "zeros", "empty_like": "zeros_like"}
-_WRAPPERS = {name: _Listening(name) for name in (_MAKERS + _OTHERS).split()}
+_WRAPPERS = {
+    **{name: _Listening(name) for name in (_MAKERS + _OTHERS).split()},
+    "c_": _Joining(np.c_, np.column_stack),
+    "r_": _Joining(np.r_, lambda parts: np.concatenate([*map(np.atleast_1d, parts)])),
+}
+#: The other functions with translations. Each is bound only for a trace that needs it, since code
+#: such as `if reduce is np.max` would go wrong.
+_OF_LISTS = {
+    name: _Listening(name)
+    for name, function in ((function.__name__, function) for function in FUNCTIONS)
+    if vars(np).get(name) is function and name not in _WRAPPERS
+}
 
 
 @contextmanager
@@ -94,6 +125,16 @@ def numpy_sees_stand_ins() -> Iterator[None]:
         for name, wrapper in _WRAPPERS.items():
             stack.enter_context(_bound(vars(np), name, wrapper))
         yield
+
+
+def list_taker(frame: FrameType) -> str | None:
+    """The function that a frame is calling, if NumPy would not hand it a list of stand-ins."""
+    return next((name for name in _OF_LISTS if is_calling(frame, name)), None)
+
+
+def sees_lists(name: str) -> AbstractContextManager[None]:
+    """Have that function be traced, as in `np.prod(x.shape)`."""
+    return _bound(vars(np), name, _OF_LISTS[name])
 
 
 class _Type:

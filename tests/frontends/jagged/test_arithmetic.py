@@ -36,6 +36,10 @@ def formulas(x, y, each):
         np.clip(x, 2, y + 2),
         np.round(x / 7, decimals=1),
         np.maximum(each, x),
+        np.isin(x, [2, 5]),
+        np.digitize(x, [2, 5], right=True),
+        np.searchsorted([2, 5], x),
+        np.interp(x, [0, 8], [1, 2]),
         each * x - each,
         np.float32(2) ** x.astype(np.float32),
     ]
@@ -146,3 +150,9 @@ def test_a_bag_prefetches_from_a_large_table_and_reads_no_id_past_the_last():
     loaded = pipeline.load(bags, (calls[0], {}), Options())
     scheduled = pipeline.lower(pipeline.extract(pipeline.saturate(loaded)))
     assert any("fetch" in str(routine) for routine in scheduled.lowered.routines)
+
+
+@lightly
+def test_the_counts_of_a_repeat_may_be_a_column(way):
+    run = runner(way, lambda x: jagged.repeat_interleave(x, x % 3), X)
+    assert run(X).tolist() == [[1, 2, 2], [], [4, 5, 5, 7], [8, 8]]

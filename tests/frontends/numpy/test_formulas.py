@@ -1,5 +1,6 @@
 """The functions that are formulas in others, and those that NumPy runs as tasks."""
 
+import itertools
 import json
 import warnings
 
@@ -41,6 +42,12 @@ np.diag(v), np.diag(i, -2), np.diag(v, 1), np.diag(x, 1), np.select([x > 1, x > 
 np.meshgrid(v, i[:3]), np.meshgrid(v, i, indexing="ij", sparse=True), np.broadcast_arrays(x, s)
 np.dstack([x, x]), np.hsplit(x, 2), np.vsplit(x, [1]), np.rot90(x, 3), np.rollaxis(x, 1)
 np.lib.stride_tricks.sliding_window_view(x, (2, 3)), np.real(x), np.imag(x), x.ravel("F")
+np.r_[0, v, 1:3, s], np.r_[x, x], np.c_[v, i], np.c_[x, v], x[np.ix_(v > 0, [0, 2])], np.ix_(i, i)
+np.tri(x.shape[0], 3, -1), np.indices(x.shape), np.indices(x.shape, sparse=True), x.flat[1::3]
+np.triu_indices(x.shape[0], 1), np.tril_indices_from(x), np.diag_indices_from(x @ x.T), x.conj()
+np.prod(x.shape), np.mean([v, v * 2], 0), np.max([v.sum(), 0]), np.ravel([v, v]), v * x.nbytes
+divmod(i, 2), divmod(7, i + 1), round(v[0], 1), round(v[0] * 9), round(s), x.max(0, None, True)
+np.median(x[:0], 0), np.median(v[v > 9]), np.median(i[i > 9]), np.nanpercentile(v[v > 9], 30)
 """
 TASKS = """
 np.linalg.solve(x @ x.T + np.eye(x.shape[0]), v) + v, np.linalg.pinv(x), np.linalg.slogdet(x.T @ x)
@@ -116,6 +123,8 @@ def test_they_compile(line):
     [
         ("np.histogram(holed)", "the range must be finite"),
         ("np.quantile(v, s * 2)", "q must be between 0 and 1"),
+        ("np.quantile(v[v > 9], 0.5)", "an empty axis has no quantile"),
+        ("round(holed[1, 0])", "must fit 64 bits"),
         ("np.nanargmax(holed, 1)", "must not be all NaN"),
         ("np.average(v, weights=v * 0)", "must not add up to 0"),
         ("np.linalg.inv(x.T @ x * 0)", "Singular matrix"),
@@ -135,7 +144,6 @@ def test_a_call_raises_where_numpy_does(line, message):
         ("np.apply_along_axis(np.sum, 0, x)", "not supported"),
         ("np.pad(v, 1, print)", "a builtin_function_or_method is not supported"),
         ("np.save('nowhere', x)", "not supported"),
-        ("np.nan_to_num(x + 1, copy=False)", "copy"),
     ],
 )
 def test_refusals(line, message):
@@ -188,3 +196,29 @@ def test_a_file_can_name_no_other_function(name):
 def test_each_listed_function_exists():
     newer = {"numpy.cumulative_prod", "numpy.cumulative_sum"}
     assert all(callable(resolve(name)) for name in FUNCTION_NAMES - newer)
+
+
+@pytest.mark.parametrize("target", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_a_size_may_come_from_data(target):
+    def function(x, a, b):
+        y = x.copy()
+        y[a:b] += 1
+        slices = x[a:], x[:b], x[a:b:2], x[a::-1], x[b:a:-2], x[a : a + 2]
+        return y, slices, np.zeros(abs(a)), np.arange(a % 9 - 4, b), np.roll(x, b)
+
+    program = st.compile(function, (Spec(float, ("n",)), np.int8(0), np.int64(0)), target=target)
+    for n, a, b in itertools.product((0, 1, 5), (-7, -5, -1, 0, 2, 5, 9), (-6, -2, 0, 3, 8)):
+        assert_agree(program, function, (np.arange(n) * 1.5, np.int8(a), np.int64(b)))
+
+
+def test_a_size_from_data_must_not_be_negative():
+    program = st.compile(lambda n: np.zeros(n), (np.int64(2),), target="reference")
+    with pytest.raises(st.InputError):
+        program(np.int64(-1))
+
+
+def test_a_function_is_itself_unless_it_is_given_a_list():
+    def function(x, fold):
+        return np.mean([x, x]) + (fold is np.max)
+
+    assert st.compile(function, (np.ones(2), np.max), target="reference")(np.ones(2), np.max) == 2

@@ -262,3 +262,19 @@ def test_a_loop_over_rows_joins_them_once():
     graph = trace(function, (x,), {}).graph
     assert sum(isinstance(node.op, core.Concat) for node in graph.nodes) == 99
     assert_same(run(graph, [x])[0], function(x))
+
+
+def test_other_ways_to_write():
+    def function(x, i):
+        pairs, flat, clipped, finite = np.zeros((3, 3)), x.T.copy().T, x.copy(), x * np.inf
+        np.add.at(pairs, (i, i[::-1]), 1)
+        flat.flat[::5] += 1
+        flat.flat[i] = 9
+        cycled = np.empty_like(x)
+        cycled.flat = i
+        np.clip(clipped, 0, 2, clipped)
+        np.nan_to_num(finite[1:], copy=False)
+        return pairs, flat, cycled, clipped, finite
+
+    args = X + 0.5, np.array([0, 2, 2, 1, 0])
+    assert_agree(traced_call(function, args), function, args)
