@@ -118,7 +118,8 @@ class Omitted(NamedTuple):
 
     weight_bytes: int = 0
     run: Sequence[int] = ()
-    """The nodes of the layers that are left."""
+    others: Sequence[int] = ()
+    """The nodes of the layers that are left, and the rest."""
     times: float = 1.0
     """How many layers each of those stands for."""
 
@@ -232,7 +233,7 @@ class Saturated:
 
     @cached_property
     def _repeated(self) -> set[int]:
-        return self.logical.forms_around(self.omitted.run)
+        return self.logical.between(self.omitted.run, self.omitted.others)
 
     def choose(
         self, model: CostModel, request: Request, seconds: dict[str, float]

@@ -66,7 +66,7 @@ class Rivals:
 
     @cached_property
     def _cutter(self) -> Cutter:
-        return Cutter(self._logical, self._solution, self._problem)
+        return Cutter(self._logical, self._solution, self._problem, self._times)
 
     @property
     def size(self) -> float:
@@ -77,7 +77,8 @@ class Rivals:
     @property
     def omitted_cost(self) -> float:
         """That of the layers which the model was shortened by."""
-        return sum(x.cost * (max(map(self._times, x.writes)) - 1) for x in self._cutter.kernels)
+        pairs = zip(self._cutter.kernels, self._cutter.copies, strict=True)
+        return sum(kernel.cost * (copies - 1) for kernel, copies in pairs)
 
     def leads(self) -> Iterator[Lead]:
         guesses, kinds = self._guesses, self._logical.kinds

@@ -51,9 +51,18 @@ class Footing(NamedTuple):
 class Cutter:
     """Cuts windows out of one solution, whose kernel e-graph has the costs in `problem`."""
 
-    def __init__(self, logical: LogicalSpace, solution: Solution, problem: Problem) -> None:
+    def __init__(
+        self,
+        logical: LogicalSpace,
+        solution: Solution,
+        problem: Problem,
+        times: Callable[[int], float],
+    ) -> None:
         self._logical, self._choice = logical, solution.first.choice
         self.kernels = [_footing(solution, problem, launch) for launch in solution.launches]
+        self._times = times
+        self.copies = [max(map(times, kernel.writes)) for kernel in self.kernels]
+        """How often the whole model has each kernel."""
         self._makers: dict[int, set[int]] = defaultdict(set)
         self._writers: dict[int, set[int]] = defaultdict(set)
         self._readers: dict[int, set[int]] = defaultdict(set)
@@ -85,7 +94,9 @@ class Cutter:
                 found |= self._readers[eclass]
             for operand in node.children:
                 # What many kernels need, such as a mask, would tie all their windows together.
-                is_local = len((self._readers[operand] | self._makers[operand]) - changed) <= 2
+                needing, own = self._readers[operand] | self._makers[operand], self._times(operand)
+                copies = (max(self.copies[at] / own, 1) - (at in changed) for at in needing)
+                is_local = math.fsum(copies) <= 2
                 if is_local and not self._logical.is_constant(operand):
                     found |= self._writers[operand] or self._makers[operand]
         # The bands of a concatenation go together.

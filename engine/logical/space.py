@@ -112,12 +112,12 @@ class LogicalSpace:
         """Whether the source computes it."""
         return eclass in self._written
 
-    def forms_around(self, nodes: Iterable[int]) -> set[int]:
-        """The e-classes of some of the source's nodes, and those that rules made from them."""
-        found = {self._originals[at] for at in nodes}
+    def between(self, nodes: Iterable[int], others: Iterable[int]) -> set[int]:
+        """The e-classes of some of the source's nodes, and what follows, short of some others."""
+        found, ends = ({self._originals[at] for at in side} for side in (nodes, others))
         users: dict[int, list[int]] = defaultdict(list)
         for eclass, own in enumerate(self.nodes) if found else ():
-            for child in (x for node in own if eclass not in self._written for x in node.children):
+            for child in (x for node in own if eclass not in ends for x in node.children):
                 users[child].append(eclass)
         return set(reachable(found, users.__getitem__))
 

@@ -23,9 +23,10 @@ _LEAST_PLACES = 3
 def omitted(short: Shortened) -> Omitted:
     if not short.dropped:
         return Omitted()
-    run = [at for at, x in enumerate(short.origins) if len(x) > 1 and at not in short.hidden]
+    run = [at for at, x in enumerate(short.origins) if len(x) > 1]
+    others = [at for at, x in enumerate(short.origins) if len(x) == 1]
     weights = weight_bytes(short.whole) - weight_bytes(short.graph)
-    return Omitted(weights, run, 1 + short.dropped / short.kept)
+    return Omitted(weights, run, others, 1 + short.dropped / short.kept)
 
 
 def templates(
