@@ -80,6 +80,11 @@ def _piece(module: Any, nodes: Sequence[Any]) -> tuple[Any, list[Any], list[Any]
     return torch.fx.GraphModule(module, graph), taken, given
 
 
+def producer(node: Any) -> Any:
+    """The node itself, or the one of whose results it is an item."""
+    return producer(node.args[0]) if node.target is operator.getitem else node
+
+
 def _in_order(graph: Any) -> list[Any]:
     """The calls, where the items of a result come straight after it, so that no list is cut."""
     found = []
@@ -96,11 +101,8 @@ def _in_order(graph: Any) -> list[Any]:
     return found
 
 
-def cut(module: Any, names: Container[str], compiler: Callable[[Any], Run]) -> Run:
-    """Run the nodes with these names in PyTorch, and the rest as `compiler` makes it."""
-
-    def is_left(node: Any) -> bool:
-        return is_left(node.args[0]) if node.target is operator.getitem else node.name in names
+def cut(module: Any, left: Container[Any], compiler: Callable[[Any], Run]) -> Run:
+    """Run the `left` nodes in PyTorch, and the rest as `compiler` makes it."""
 
     graph, copies = torch.fx.Graph(), dict[Any, Any]()
 
@@ -115,7 +117,7 @@ def cut(module: Any, names: Container[str], compiler: Callable[[Any], Run]) -> R
             copies[node] = graph.call_function(operator.getitem, (results, at))
 
     copy(*(node for node in module.graph.nodes if node.op in ("placeholder", "get_attr")))
-    for stays, stretch in groupby(_in_order(module.graph), is_left):
+    for stays, stretch in groupby(_in_order(module.graph), lambda x: producer(x) in left):
         nodes = list(stretch)
         if stays or not any(map(is_work, nodes)):
             copy(*nodes)

@@ -93,15 +93,17 @@ class Resilient:
         return lambda args: self._module.forward(*args)
 
     def _around(self, obstacles: Mapping[str, str]) -> Run:
-        work = [node for node in self._module.graph.nodes if cuts.is_work(node)]
-        left = [node for node in work if node.name in obstacles]
+        nodes = self._module.graph.nodes
+        reasons = {cuts.producer(x): obstacles[x.name] for x in nodes if x.name in obstacles}
+        work = list(filter(cuts.is_work, nodes))
+        left = [node for node in work if node in reasons]
         if left and left == work:
-            return self._eager(obstacles[left[0].name])
+            return self._eager(reasons[left[0]])
         if left:
             names = ", ".join(sorted(set(map(operator_name, left))))
-            why = obstacles[left[0].name]
+            why = reasons[left[0]]
             warn(f"PyTorch runs these operators between compiled parts: {names}; {why}")
-        return cuts.cut(self._module, obstacles, lambda piece: Resilient(piece, self._compiler))
+        return cuts.cut(self._module, reasons, lambda piece: Resilient(piece, self._compiler))
 
 
 class Recalled(Resilient):

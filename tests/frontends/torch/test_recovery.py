@@ -13,14 +13,18 @@ pytestmark = pytest.mark.filterwarnings("error::saturant.torch.EagerWarning")
 slow = pytest.mark.slow
 
 
+@slow
 def test_a_slice_of_a_strided_slice_broadcasts():
     def function(x):
         y = x[:, ::2]
         return y / y[:, -1:]
 
-    fast = compiled(function)
-    for x in (torch.randn(3, 16), torch.randn(3, 20), torch.randn(3, 2)):
-        assert_same(fast(x), function(x))
+    fast, calls = compiled(function), [torch.randn(3, n) for n in (16, 20, 7)]
+    sizes = (({1: torch.export.Dim.AUTO},),)
+    program = st.compile(Function(function), calls[0], dynamic_shapes=sizes, target="reference")
+    for x in calls:
+        assert_same([fast(x), program(x)], [function(x)] * 2)
+    assert_same(fast(x := torch.randn(3, 2)), function(x))
 
 
 def test_a_size_that_comes_to_one_broadcasts():
@@ -107,6 +111,24 @@ def test_a_view_of_memory_sees_pytorchs_strides(compiles):  # noqa: F811
     assert len(compiles) == 2
 
 
+@slow
+def test_numbers_and_sizes_from_data_cross_a_cut(compiles):  # noqa: F811
+    def function(x, n, scale):
+        kept = x[x > 0] * scale
+        count, mean = kept.shape[0], x.mean().item()
+        turned = torch.polar(kept, kept).real
+        return (turned * mean).repeat(n) + count, x[: n // 2] * scale
+
+    options = {"target": "reference"}
+    fast = torch.compile(
+        function, backend="saturant", dynamic=True, fullgraph=True, options=options
+    )
+    with pytest.warns(EagerWarning, match="between compiled parts"):
+        for args in ((torch.randn(9), 4, 0.5), (torch.randn(14), 7, 1.5), (-torch.ones(5), 6, 2.5)):
+            assert_same(fast(*args), function(*args))
+    assert len(compiles) >= 2
+
+
 def test_a_converter_that_fails_costs_one_task(compiles, monkeypatch):  # noqa: F811
     walk = needed("saturant.frontends.torch.walk")
     original = walk.converter_for
@@ -182,6 +204,7 @@ def test_only_memory_that_nothing_holds_is_reused():
     assert not any(fast(x).is_shared() for _ in range(3))
 
 
+@slow
 def test_the_error_for_a_fixed_axis_says_how_to_free_it():
     module = Function(lambda x, rest, n: x.sum() + rest["y"][0] * n)
     args = torch.ones(2, 3), {"y": [torch.ones(4)]}, 2
