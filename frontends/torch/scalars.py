@@ -54,7 +54,7 @@ class Number:
     fact: Fact | None = None
     """What a bool says of those."""
     ratio: tuple[Size, int] | None = None
-    """A float as a size over a positive number, which it rounds to the same whole numbers as."""
+    """A float as a size and a positive divisor, whose quotient has the same floor and ceiling."""
 
 
 def kind_of(x: Any) -> type:
@@ -234,7 +234,9 @@ def compute(builder: Builder, name: str, *operands: Any) -> Any:
     if size is not None and not any(isinstance(x, Number) for x in operands):
         return size
     ratio = operands[0].ratio if isinstance(operands[0], Number) else None
-    if ratio and (whole := _rounded(name, *ratio)) is not None:
+    # A number that was read from a tensor may be too large for a float to hold exactly.
+    is_short = ratio and not symbols_of(ratio[0]) & read_counts(builder).keys()
+    if ratio and is_short and (whole := _rounded(name, *ratio)) is not None:
         return whole
     is_logic = kinds == {bool} and name in (*CONNECTIVES, "xor", "sym_ite")
     kind = float if float in kinds else bool if is_logic else int

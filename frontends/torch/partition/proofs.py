@@ -7,6 +7,7 @@ this is `n`, and cannot tell that `n // 4` is a 1 which broadcasts.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -88,7 +89,9 @@ def unified(builder: Builder, value: Any, traced: Any, symbols: Mapping[str, Siz
                     value = value.resize(axis, size)
     elif _is_backed(traced) and isinstance(value, Expr | Number):
         size = None if _is_degenerate(traced) else form_of(traced)
-        if size is None and isinstance(value, Number) and value.size is None:
+        if isinstance(value, Expr):
+            return value if size is None else size
+        if size is None and value.size is None:
             size = formulas.known_size(traced, symbols)
-        return value if size is None else size
+        return value if size is None else replace(value, size=size)
     return value
