@@ -49,9 +49,9 @@ def returns_operand(node: Any) -> bool:
     return len(results) == 1 and _is_written(results[0]) and _is_written(_parameters(node)[0])
 
 
-def _may_be_view(node: Any) -> bool:
+def may_be_view(node: Any) -> bool:
     if node.target is operator.getitem:
-        return _may_be_view(node.args[0])
+        return may_be_view(node.args[0])
     if not isinstance(node.target, torch._ops.OpOverload):
         return bool(node.op != "output")
     schema = node.target._schema
@@ -66,7 +66,7 @@ def _is_simple(node: Any, owners: dict[Any, Any], viewed: set[Any]) -> bool:
     if any(_is_written(p) and p.kwarg_only for p in _parameters(node)):
         return False
     targets = [owners.get(x, x) if isinstance(x, torch.fx.Node) else None for x in written(node)]
-    return not any(x is None or x in viewed or _may_be_view(x) for x in targets)
+    return not any(x is None or x in viewed or may_be_view(x) for x in targets)
 
 
 def needs_tracing(module: Any) -> bool:
@@ -78,6 +78,6 @@ def needs_tracing(module: Any) -> bool:
             return True
         if returns_operand(node):
             owners[node] = owners.get(node.args[0], node.args[0])
-        elif _may_be_view(node):
+        elif may_be_view(node):
             viewed.update(owners.get(x, x) for x in node.all_input_nodes)
     return False

@@ -132,6 +132,7 @@ def test_weights_that_are_inputs_are_read_where_they_lie(depth, columns, by_colu
     assert len(kernels) == text.count("thin contract") == text.count("packing each chunk") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("depth", "rows", "forms"), [(300, 5, (1, 0)), (300, 17, (0, 1)), (30, 5, (0, 1))]
 )

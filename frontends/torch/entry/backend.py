@@ -8,7 +8,13 @@ from typing import Any, Protocol
 
 from saturant.frontends.torch.captured import Translated, translate
 from saturant.frontends.torch.entry import growing
-from saturant.frontends.torch.entry.epilogue import Epilogue, has_plain_arguments, take_epilogue
+from saturant.frontends.torch.entry.epilogue import (
+    Effects,
+    Epilogue,
+    has_plain_arguments,
+    take_epilogue,
+    traced_effects,
+)
 from saturant.frontends.torch.entry.traces import Handover
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.partition.cuts import Run
@@ -16,6 +22,9 @@ from saturant.frontends.torch.partition.recovery import Recalled, Resilient, tra
 from saturant.graph.graph import Graph
 from saturant.graph.objective import DeviceProfile
 from saturant.system.forks import collector_paused
+
+#: With fewer nodes, a graph has too few that recur.
+_LONG = 200
 
 
 class Traces(Protocol):
@@ -40,8 +49,7 @@ class Capture:
         self._is_plain = has_plain_arguments(examples) and not module.state_dict()
         growing.equate_lengths(module)
         self._handover, self._traces = Handover(module, examples), traces
-        self._name = self._handover.name() if traces and self._is_plain and not ops else None
-        self._direct: Callable[..., Any] | None = None
+        self._name = self._handover.name() if self._is_plain and not ops else None
 
     def recalled(self) -> Callable[..., Any] | None:
         """The function, if the graph was traced before under assumptions that hold now."""
@@ -57,42 +65,53 @@ class Capture:
     def traced(self, device: DeviceProfile, memory_limit: int | None) -> Callable[..., Any]:
         """The function. The arguments decide where a graph that needs gradients is cut in two."""
         # A graph that is recalled needs none of these, which are slow to import.
-        from torch._dynamo.backends.common import aot_autograd
-
+        from saturant.frontends.torch.entry.abridging import abridged
         from saturant.frontends.torch.training.decompositions import decompositions
+
+        with collector_paused(), kept_whole():
+            table = decompositions(self._ops)
+            is_long = self._name and len(self._module.graph.nodes) >= _LONG
+            if is_long and (short := abridged(self._module, self._examples, table)):
+                return self._directly(*short)
+            return self._whole(table, device, memory_limit)
+
+    def _whole(self, table: Mapping[Any, Any], *cut: Any) -> Callable[..., Any]:
+        from torch._dynamo.backends.common import aot_autograd
+        from torch._functorch._aot_autograd.utils import make_boxed_func
+
         from saturant.frontends.torch.training.halves import keeping_saved_tensors, partition
 
+        direct: list[Callable[..., Any]] = []
+
+        def for_inference(module: Any, _: Any) -> Run:
+            if not (self._is_plain and (effects := traced_effects(module, self._examples))):
+                return _compiled(self._compiler, self._ops, False, None, module)
+            direct.append(self._directly(module, effects))
+            unused: Run = make_boxed_func(module.forward)
+            return unused
+
         compiler = aot_autograd(
-            inference_compiler=self._for_inference,
+            inference_compiler=for_inference,
             fw_compiler=partial(_compiled, self._compiler, self._ops, True, None),
-            partition_fn=partial(partition, device, memory_limit),
-            decompositions=decompositions(self._ops),
+            partition_fn=partial(partition, *cut),
+            decompositions=table,
         )
+        with keeping_saved_tensors():
+            wrapped: Callable[..., Any] = traced_or_eager(compiler, self._module, self._examples)
+        return direct[0] if direct else wrapped
 
-        def compiled(*given: Any) -> Any:
-            wrapped = compiler(*given)
-            return self._direct or wrapped
-
-        with collector_paused(), kept_whole(), keeping_saved_tensors():
-            function: Callable[..., Any] = traced_or_eager(compiled, self._module, self._examples)
-        return function
-
-    def _for_inference(self, module: Any, _: Any) -> Run:
-        compile = partial(_compiled, self._compiler, self._ops, False)
-        caches = growing.new_caches(self._module)
-        if not (self._is_plain and (epilogue := take_epilogue(module, self._examples, caches))):
-            return compile(None, module)
-        # A function that outlives this must not hold the examples.
+    def _directly(self, module: Any, effects: Effects) -> Callable[..., Any]:
+        """The function of an ATen graph and its epilogue. It holds none of the examples."""
+        epilogue = take_epilogue(module, effects, growing.new_caches(self._module))
         traces, name, count, rest = self._traces, self._name, len(self._examples), list[object]()
 
         def keep(translated: Translated) -> None:
             if traces and name and len(module.graph.find_nodes(op="placeholder")) == count:
                 traces.keep_trace(name, translated.graph, (translated[1:], *rest))
 
-        run = compile(keep, module)
+        run = _compiled(self._compiler, self._ops, False, keep, module)
         rest += epilogue, self._handover.assumptions() if name else ()
-        self._direct = lambda *args: epilogue(args, run([*args]))
-        return run
+        return lambda *args: epilogue(args, run([*args]))
 
 
 def _compiled(

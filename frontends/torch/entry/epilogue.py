@@ -6,7 +6,7 @@ does it instead, so a call needs nothing of the trace, and a cache of fixed size
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +27,16 @@ class _Write(NamedTuple):
     """None at all if the whole is written."""
     axis: int | None = None
     """That of `index_copy_`, if it is not `index_put_` that takes the indices."""
+
+
+class Effects(NamedTuple):
+    """What a graph leaves to its caller. Its results start with the values of the `written`."""
+
+    written: Sequence[int]
+    arguments: Mapping[int, int]
+    """For each of its other results that is an argument, which one."""
+    dynamic: Mapping[int, Collection[int]]
+    """The axes of those that have symbolic sizes."""
 
 
 class Epilogue(NamedTuple):
@@ -102,21 +112,27 @@ def _base(node: Any) -> Any:
     return _base(node.args[0]) if node is not None and is_view(node) else node
 
 
-def take_epilogue(module: Any, examples: Sequence[Any], growing: dict[int, int]) -> Epilogue | None:
-    """That of the ATen graph which is being compiled, whose results this changes to suit it.
-
-    Its arguments are plain. None leaves all to AOTAutograd.
-    `growing` has one more dynamic axis for some results.
-    """
+def traced_effects(module: Any, examples: Sequence[Any]) -> Effects | None:
+    """Those of the graph that AOTAutograd has just traced on plain arguments, if that is all."""
     metadata = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
-    inputs, output = module.graph.find_nodes(op="placeholder"), module.graph.output_node()
+    inputs = module.graph.find_nodes(op="placeholder")
     if metadata is None or len(inputs) != len(examples) or not _is_simple(metadata, examples):
         return None
-    written, results = metadata.mutated_inp_runtime_indices, list(output.args[0])
+    kinds = dict(enumerate(metadata.output_info))
+    arguments = {at: x.base_idx for at, x in kinds.items() if x.output_type.name == "is_input"}
+    dynamic = {at: x.dynamic_dims or () for at, x in kinds.items()}
+    return Effects(metadata.mutated_inp_runtime_indices, arguments, dynamic)
+
+
+def take_epilogue(module: Any, effects: Effects, growing: Mapping[int, int]) -> Epilogue:
+    """That of an ATen graph, whose results this changes to suit it.
+
+    `growing` has one more dynamic axis for some results.
+    """
+    inputs, output = module.graph.find_nodes(op="placeholder"), module.graph.output_node()
+    written, results = effects.written, list(output.args[0])
     span, targets = (len(written), len(results)), {inputs[at] for at in written}
-    kinds = list(enumerate(metadata.output_info))
-    arguments = tuple((at, x.base_idx) for at, x in kinds if x.output_type.name == "is_input")
-    for at, _ in arguments:
+    for at in effects.arguments:
         results[len(written) + at] = None
 
     def added(node: Any) -> int:
@@ -134,6 +150,6 @@ def take_epilogue(module: Any, examples: Sequence[Any], growing: dict[int, int])
             writes.append(_Write(at, slot))
     output.args = (tuple(results),)
     module.recompile()
-    axes = {at: {*(x.dynamic_dims or ()), growing.get(at)} - {None} for at, x in kinds}
+    axes = {at: {*own, growing.get(at, -1)} - {-1} for at, own in effects.dynamic.items()}
     dynamic = tuple((at, tuple(sorted(own))) for at, own in axes.items() if own)
-    return Epilogue(tuple(writes), span, arguments, dynamic)
+    return Epilogue(tuple(writes), span, tuple(effects.arguments.items()), dynamic)

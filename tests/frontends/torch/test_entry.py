@@ -90,6 +90,76 @@ def test_a_function_from_outside_pytorch_is_traced_each_time(traces):
     assert len(traces) == 2
 
 
+def in_place(x, y):
+    z = x * 2
+    z += y
+    y.mul_(z).add_(1)
+    z[1:] = x[:-1]
+    return z.contiguous().relu_(), y, z
+
+
+def of_sizes(x, y):
+    rows, (a, b) = x.shape[0], torch.cat([x, y]).chunk(2, 1)
+    return a.reshape(rows, -1)[: rows - 1] * torch.tensor(2.0), b.t(), x[0], rows * 2, None
+
+
+def alike_but_for_a_number(x, y):
+    whole = x.long()
+    return whole * 2, whole * 2.0, whole * True, whole * 1, x * 0.0, 1 / (x * -0.0), x * x, x * y
+
+
+def under_a_view(x, y):
+    view = x.t()
+    x.add_(y)
+    return view * 2
+
+
+def through_a_view(x, y):
+    y.t().mul_(2)
+    return x + y
+
+
+def viewing_what_it_wrote(x, y):
+    return x.add_(y)[1:]
+
+
+def turning_in_place(x, y):
+    return (x + y).t_() * 2
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("function", "is_abridged"),
+    [
+        (in_place, True),
+        (of_sizes, True),
+        (alike_but_for_a_number, True),
+        (under_a_view, False),
+        (through_a_view, False),
+        (viewing_what_it_wrote, False),
+        (turning_in_place, False),
+    ],
+)
+def test_a_graph_is_traced_call_by_call_where_that_is_right(
+    monkeypatch, function, is_abridged, dynamic
+):
+    wholes, whole = [], entry.Capture._whole
+    monkeypatch.setattr(entry.Capture, "_whole", lambda *x: wholes.append(1) or whole(*x))
+    monkeypatch.setattr(entry, "_LONG", 0)
+    fast, mine = compiled(function, dynamic), [torch.randn(5, 4), torch.randn(5, 4)]
+    theirs = [x.clone() for x in mine]
+    actual, expected = fast(*mine), function(*theirs)
+    assert_same([actual, mine], [expected, theirs])
+
+    def places(results, given):
+        tensors = [x for x in (*given, *results) if isinstance(x, torch.Tensor)]
+        addresses = [x.untyped_storage().data_ptr() for x in tensors]
+        return [*map(addresses.index, addresses)], [x.stride() for x in tensors]
+
+    assert places(actual, mine) == places(expected, theirs)
+    assert bool(wholes) != is_abridged
+
+
 def test_growing_caches_take_one_graph_and_one_symbol(compiles):  # noqa: F811
     def extend(caches, x):
         caches = caches or [torch.tensor([])] * 2
@@ -123,6 +193,7 @@ def test_a_parameter_is_read_where_and_as_it_lies(compiles):  # noqa: F811
     assert (4, 3) in [graph.nodes[port.node].type.shape for port in graph.inputs]
 
 
+@pytest.mark.slow
 def test_frozen_graphs_share_their_packed_weights(monkeypatch):
     share, programs = CpuExecutable.sharing, []
     monkeypatch.setattr(
@@ -138,7 +209,8 @@ def test_frozen_graphs_share_their_packed_weights(monkeypatch):
     assert_same(fast(x), model(x))
 
 
-@pytest.mark.parametrize("ours", [2, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("ours", [2, 5])
 def test_long_calls_run_on_any_number_of_pytorchs_threads(monkeypatch, request, ours):
     if not guests.find_openmp(torch._C.__file__, int):
         pytest.skip("this PyTorch has no OpenMP, or the process came from a fork")
