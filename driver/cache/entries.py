@@ -19,6 +19,7 @@ from saturant.frontends.common.external_data import data_path
 from saturant.graph.graph import Graph
 from saturant.graph.ops.core import Constant
 from saturant.graph.target import Target
+from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.tasks.control_flow import regions_of
 from saturant.runtime.formats import codec, digests
 from saturant.system import version
@@ -114,12 +115,10 @@ class Cache:
 
         def parse(reader: ContainerReader) -> tuple[Graph, Any]:
             graph, rest = reader.record
-            constants = {
-                op.digest: np.frombuffer(reader.read(at), op.type.dtype.numpy).reshape(
-                    op.type.shape
-                )
-                for at, op in enumerate(_constants(graph))
-            }
+            constants = {}
+            for at, op in enumerate(_constants(graph)):
+                elements = np.frombuffer(reader.read(at), op.type.dtype.numpy)
+                constants[op.digest] = elements.reshape(evaluate_shape(op.type.shape, {}))
             return replace(graph, constants=constants), rest
 
         return self._store.read("trace", codec.digest(self._version, name), parse)

@@ -45,9 +45,9 @@ class Translated(NamedTuple):
 
     def views(self) -> Callable[..., Any]:
         """The ending as a function."""
-        names = {"torch": torch, "operator": operator}
+        names: dict[str, Any] = {"torch": torch, "operator": operator}
         exec(self.ending, names)
-        return partial(names["forward"], None)  # type: ignore[arg-type]
+        return partial(names["forward"], None)
 
 
 def is_view(node: Any) -> bool:

@@ -412,8 +412,9 @@ class _Packing(TileLoops):
         code, phase, each = self.code, self.phase, max(_PACE // steps, 1)
         n, (k,), depth = phase.n, phase.k, tile.depth
         ends = call("div", depth.start + depth.count, call("max", k.extent, 1))
+        steps_ahead = int(min(depth.most, code.target.chunk(self.dtype)))
         following = {
-            k: LoopRange.of((depth.start + depth.count) * (1 - ends), min(depth.most, self.chunk)),
+            k: LoopRange.of((depth.start + depth.count) * (1 - ends), steps_ahead),
             n: LoopRange.of(tile.columns.start + ends * phase.panel, phase.panel),
         }
         strips = call("div", self.rows.count + self.height - 1, self.height)

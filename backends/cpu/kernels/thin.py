@@ -208,8 +208,8 @@ class _Passing(_Thin):
         for _ in code.each(phase.m, rows):
             for lanes in sweep(code, phase.n, columns, widths):
                 lanes.store(sums.buffer, sums.address, constant(code, Scalar.of(0, self.dtype)))
-        whole = evaluate(depth.count, {}) // steps
-        for start, trips, count in ((0, whole, steps), (whole * steps, depth.count % steps, 1)):
+        whole, rest = divmod(evaluate(depth.count, {}), steps)
+        for start, trips, count in ((0, whole, steps), (whole * steps, rest, 1)):
             for trip in code.count(trips):
                 # The branch keeps the loads of the sums inside the loop that stores them.
                 for _ in code.when([]):

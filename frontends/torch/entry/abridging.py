@@ -23,6 +23,7 @@ from torch.utils import _pytree as pytree
 from saturant.frontends.torch.entry.epilogue import Effects, storages
 from saturant.frontends.torch.mutation import may_be_view
 from saturant.frontends.torch.walk import operator_name
+from saturant.graph.reachability import reachable
 
 #: These depend on more than the sizes and strides of their operands.
 _UNSEEN = ("as_strided", "storage_offset", "_local_scalar_dense", "aten::item")
@@ -54,6 +55,18 @@ def _like(x: Any) -> Any:
         return x
     _require(x.layout is torch.strided and not (x.is_conj() or x.is_neg()))
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+
+
+def _viewed_by(values: Sequence[Any]) -> set[Any]:
+    """The other nodes whose memory some values of an ATen graph may have."""
+
+    def operands(node: Any) -> list[Any]:
+        has_memory = isinstance(node.meta["val"], torch.Tensor | list | tuple)
+        is_view = has_memory and node.op == "call_function" and may_be_view(node)
+        return node.all_input_nodes if is_view else []
+
+    nodes = (x for x in values if isinstance(x, torch.fx.Node))
+    return set(reachable([x for node in nodes for x in operands(node)], operands))
 
 
 class _Piece(NamedTuple):
@@ -132,16 +145,12 @@ class _Abridger:
         results = self._copy(piece.module, operands, node.meta.get("nn_module_stack"))
         count = piece.structure.num_leaves
         self._values[node] = pytree.tree_unflatten(results[:count], piece.structure)
+        self._viewed |= _viewed_by(results)
         for at, new in zip(piece.written, results[count:], strict=True):
             old = operands[at]
-            _require(old not in self._viewed and not self._is_view(old) and not self._is_view(new))
+            _require(old not in self._viewed and not _viewed_by([old, new]))
             _require(_layout(old.meta["val"]) == _layout(new.meta["val"]) and new not in operands)
             self.rewritten[old] = new
-
-    @staticmethod
-    def _is_view(node: Any) -> bool:
-        has_memory = isinstance(node.meta["val"], torch.Tensor | list | tuple)
-        return has_memory and node.op == "call_function" and may_be_view(node)
 
     def _copy(self, module: Any, operands: Sequence[Any], stack: Any) -> list[Any]:
         copies = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
@@ -154,8 +163,6 @@ class _Abridger:
                 args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
                 new = self.graph.call_function(node.target, args, kwargs)
             new.meta, copies[node] = {"val": node.meta.get("val"), "nn_module_stack": stack}, new
-            if self._is_view(new):
-                self._viewed.update(new.all_input_nodes)
         return list(map_arg(module.graph.output_node().args[0], copies.__getitem__))
 
     def finish(
@@ -174,9 +181,7 @@ class _Abridger:
                 if node in finals:
                     same[at] = finals[node]
                 else:
-                    while self._is_view(node):
-                        node = node.args[0]
-                    _require(finals.get(node) not in written)
+                    _require(all(finals.get(x) not in written for x in _viewed_by([node])))
         self.graph.output((*(self.latest(arguments[at]) for at in written), *outputs))
         return Effects(written, same, dynamic)
 

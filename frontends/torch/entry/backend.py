@@ -59,7 +59,7 @@ class Capture:
         if not self._handover.assume(assumptions):
             return None
         program = self._compiler(partial(Translated, graph, *fields), False)
-        run = Recalled(self._module, program, Epilogue(*epilogue))
+        run = Recalled(self._module, program, Epilogue(*epilogue).finish)
         return lambda *args: run([*args])
 
     def traced(self, device: DeviceProfile, memory_limit: int | None) -> Callable[..., Any]:
@@ -111,7 +111,7 @@ class Capture:
 
         run = _compiled(self._compiler, self._ops, False, keep, module)
         rest += epilogue, self._handover.assumptions() if name else ()
-        return lambda *args: epilogue(args, run([*args]))
+        return lambda *args: epilogue.finish(args, run([*args]))
 
 
 def _compiled(

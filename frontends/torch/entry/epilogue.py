@@ -49,7 +49,8 @@ class Epilogue(NamedTuple):
     dynamic: tuple[tuple[int, tuple[int, ...]], ...]
     """Which have axes that Dynamo should take for dynamic if another graph is given them."""
 
-    def __call__(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    def finish(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """What a call returns, given the graph's results."""
         for argument, values, indices, axis in self.writes:
             places = [at if at is None else results[at] for at in indices]
             if not places:
