@@ -18,8 +18,8 @@ from saturant.driver.sources import read_file
 from saturant.frontends.common.external_data import data_path
 from saturant.graph.graph import Graph
 from saturant.graph.ops.core import Constant
-from saturant.graph.target import Target
 from saturant.graph.sizes.expr import evaluate_shape
+from saturant.graph.target import Target
 from saturant.graph.tasks.control_flow import regions_of
 from saturant.runtime.formats import codec, digests
 from saturant.system import version

@@ -150,3 +150,18 @@ def test_a_left_operand_in_several_runs_meets_weights_that_are_inputs():
     program, text = compiled(product, ((x, w), {}), without=COPIES)
     assert "packing each chunk" in text
     np.testing.assert_array_equal(program(x, w), product(x, w))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_chunks_of_a_matrix_of_any_size_are_packed(by_columns):
+    def product(x, w):
+        return x @ (w.T if by_columns else w)
+
+    specs = st.Spec("f4", ("m", "k")), st.Spec("f4", ("n", "k") if by_columns else ("k", "n"))
+    program, text = compiled(product, (specs, {}), debug="memory", without=COPIES)
+    assert "packing each chunk" in text
+    rng = np.random.default_rng(0)
+    for m, k, n in ((7, 0, 3), (1, 1, 1), (13, 1024, 64), (20, 2100, 131)):
+        x, w = (rng.standard_normal(s, "f4") for s in ((m, k), (n, k) if by_columns else (k, n)))
+        np.testing.assert_allclose(program(x, w), product(x, w), rtol=1e-4, atol=3e-4)

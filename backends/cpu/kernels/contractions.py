@@ -383,11 +383,8 @@ class _Packing(TileLoops):
 
     def __init__(self, code: Loops, phase: PackingPhase, columns: LoopRange) -> None:
         super().__init__(code, phase, code.range(phase.m), columns, 1)
-        self.packing, self.sources, self.chunk = (
-            phase.packing,
-            phase.sources,
-            code.target.chunk(self.dtype),
-        )
+        self.packing, self.sources = phase.packing, phase.sources
+        self.chunk = code.target.chunk(self.dtype)
         self.chunked = not ar.at_most(phase.k[0].extent, self.chunk)
 
     def _first_row(self, tile: ProductTile) -> Size:
@@ -399,9 +396,9 @@ class _Packing(TileLoops):
         address = (k.expr - chunk.depth.start) * panel + n.expr - chunk.columns.start
         body = replace(self.packing, stores=(replace(store, address=address),))
         columns, whole = chunk.columns, LoopRange.of(chunk.columns.start, panel)
-        is_whole = (
-            [columns.count + 1 - panel] if columns.unit % _PACE and columns.most >= panel else [0]
-        )
+        # Only a whole panel is known to be covered by the widest squares.
+        may_be_ragged = columns.unit % _PACE and columns.most >= panel
+        is_whole = [columns.count + 1 - panel if may_be_ragged else 0]
         for part, otherwise in ((whole, False), (columns, True)):
             with code.narrowed(n, part), code.narrowed(k, chunk.depth):
                 for _ in code.when(is_whole, otherwise=otherwise):
@@ -412,9 +409,10 @@ class _Packing(TileLoops):
         code, phase, each = self.code, self.phase, max(_PACE // steps, 1)
         n, (k,), depth = phase.n, phase.k, tile.depth
         ends = call("div", depth.start + depth.count, call("max", k.extent, 1))
-        steps_ahead = int(min(depth.most, code.target.chunk(self.dtype)))
+        is_fixed = isinstance(k.extent, int)
+        length = int(depth.most) if is_fixed else depth.count
         following = {
-            k: LoopRange.of((depth.start + depth.count) * (1 - ends), steps_ahead),
+            k: LoopRange.of((depth.start + depth.count) * (1 - ends), length),
             n: LoopRange.of(tile.columns.start + ends * phase.panel, phase.panel),
         }
         strips = call("div", self.rows.count + self.height - 1, self.height)

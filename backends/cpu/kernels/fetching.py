@@ -71,15 +71,15 @@ def share_of(code: Loops, matrix: Matrix, number: Size, shares: Size) -> None:
 def lines_of(
     code: Loops, matrix: Matrix, part: Mapping[Axis, LoopRange], number: Size, shares: Size
 ) -> None:
-    """Asks for one of so many shares of the lines in a part of a matrix, whose size is a number."""
+    """Asks for one of so many shares of the lines in a part of a matrix."""
     read, line = matrix.element, LINE // matrix.element.dtype.bytes
     rows, run, before = part[matrix.down], part[matrix.along], dict(code.at)
-    lines = math.ceil(run.most / line)
-    count = int(rows.most) * lines
+    lines = call("div", run.count + line - 1, line)
+    count = rows.count * lines
     each = call("div", count + shares - 1, call("max", shares, 1))
     first = code.name(code.index(number * each))
     for step in code.count(call("min", each, count - first)):
-        row = code.name(code.index(call("div", first + step, lines)))
+        row = code.name(code.index(call("div", first + step, call("max", lines, 1))))
         code.at[matrix.down] = rows.start + row
         # A run that starts within a line shares that line with the one before it.
         code.at[matrix.along] = run.start + (first + step - row * lines) * line + line - 1
