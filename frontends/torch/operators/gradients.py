@@ -122,6 +122,20 @@ def _adaptive_average(call: AtenCall, gradient: Tensor, x: Tensor) -> Tensor:
     return gradient
 
 
+def _nearest(
+    call: AtenCall, gradient: Tensor, _: Any, shape: Sequence[Size], *scales: Any
+) -> Tensor:
+    """Only for powers of 2, where no position is rounded."""
+    for axis, scale in enumerate(scales, 2):
+        factor = ar.exact_quotient(gradient.shape[axis], shape[axis])
+        if not isinstance(factor, int) or factor.bit_count() != 1 or scale not in (None, factor):
+            raise Declined
+        sizes = gradient.shape
+        gradient = gradient.reshape((*sizes[:axis], shape[axis], factor, *sizes[axis + 1 :]))
+        gradient = fold.collapse("Add", gradient, (axis + 1,))
+    return gradient
+
+
 def _pool(rank: int, converter: Converter, call: AtenCall, *args: Any) -> Tensor:
     """With the tensors first, and each with a batch axis."""
     tensors = [layout.at_least(x, rank + 2) for x in args if isinstance(x, Tensor)]
@@ -143,6 +157,7 @@ _POOLS: dict[str, Converter] = {
 
 CONVERTERS: dict[str, Converter] = {
     **{name.format(n): partial(_pool, n, f) for name, f in _POOLS.items() for n in (2, 3)},
+    **{f"upsample_nearest{n}d_backward": _nearest for n in (1, 2, 3)},
     "convolution_backward": _convolution,
 }
 #: Of the namespace `saturant`.

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from saturant.frontends.torch.captured import is_view, memory_order
-from saturant.frontends.torch.training.saving import Cuts, base_of, keep_ties
+from saturant.frontends.torch.training.saving import Cuts, base_of, keep_ties, tensors_of
 from saturant.graph.objective import DeviceProfile
 
 aten = torch.ops.aten
@@ -46,20 +46,15 @@ def partition(
     partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
     keep_ties(nodes[last + 1 : -1])
     cut = Cuts(forward, wanted, device).within(limit)
-    for node in forward:
-        is_again = node in cut.recomputed
-        node.meta["ac_graph_id"] = 0
-        node.meta["recompute"] = (
-            CheckpointPolicy.MUST_RECOMPUTE
-            if is_again
-            else CheckpointPolicy.MUST_SAVE
-            if node in cut.saved
-            else None
-        )
+    tags = dict.fromkeys(cut.saved, CheckpointPolicy.MUST_SAVE)
+    tags |= dict.fromkeys(cut.recomputed, CheckpointPolicy.MUST_RECOMPUTE)
+    for node in forward:  # PyTorch cuts by these, as if all were one checkpoint.
+        node.meta |= {"recompute": tags.get(node), "ac_graph_id": 0}
     # The caller may write to an input or a result that autograd would not have saved.
     visible = {base_of(x) for x in results[:count] if x is not None}
     visible |= {x for x in forward if x.op == "placeholder"}
-    exposed = {x.name for x in visible - set(map(base_of, wanted))}
+    visible -= set(map(base_of, wanted))
+    exposed = {x.name for x in cut.saved if base_of(x) in visible}
     graphs = partitioners.default_partition(joint, inputs, **keywords)
     _hand_over(*graphs, count, exposed, {x.name for x in _images(forward)})
     return graphs  # type: ignore[no-any-return]
@@ -73,21 +68,16 @@ def _has_effect(node: Any) -> bool:
 
 def _images(forward: Sequence[Any]) -> set[Any]:
     """The results of convolutions, and what is computed from them channel by channel."""
-    found = set[Any]()
+    shapes: dict[Any, Any] = {}
     for node in forward:
-        value = node.meta.get("val")
-        value = value[0] if isinstance(value, tuple | list) and value else value
-        if node.target is aten.convolution.default:
-            found.add(node)
-        elif isinstance(value, torch.Tensor) and node.op == "call_function" and not is_view(node):
-            sources = (x.meta["val"] for x in node.all_input_nodes if x in found)
-            firsts = (x[0] if isinstance(x, tuple | list) else x for x in sources)
-            if any(
-                x.ndim == value.ndim and statically_known_true(x.shape[1] == value.shape[1])
-                for x in firsts
+        for value in () if is_view(node) else tensors_of(node)[:1]:
+            sources = (shapes[x] for x in node.all_input_nodes if x in shapes)
+            if node.target is aten.convolution.default or any(
+                len(x) == value.ndim and statically_known_true(x[1] == value.shape[1])
+                for x in sources
             ):
-                found.add(node)
-    return found
+                shapes[node] = value.shape
+    return set(shapes)
 
 
 def _call(graph: Any, target: Any, x: Any, *args: Any, **keywords: Any) -> Any:

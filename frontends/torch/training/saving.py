@@ -51,7 +51,7 @@ def base_of(node: Any) -> Any:
     return base_of(node.args[0]) if is_view(node) else node
 
 
-def _tensors(*nodes: Any) -> list[Any]:
+def tensors_of(*nodes: Any) -> list[Any]:
     values = pytree.tree_leaves([node.meta.get("val") for node in nodes])
     return [x for x in values if isinstance(x, torch.Tensor)]
 
@@ -61,15 +61,15 @@ def _count(sizes: Sequence[Any]) -> int:
 
 
 def _bytes(*nodes: Any) -> int:
-    return sum(_count(x.shape) * x.dtype.itemsize for x in _tensors(*nodes))
+    return sum(_count(x.shape) * x.dtype.itemsize for x in tensors_of(*nodes))
 
 
 def _multiplications(node: Any) -> int:
-    packet, shapes = node.target.overloadpacket, [x.shape for x in _tensors(node)[:1]]
+    packet, shapes = node.target.overloadpacket, [x.shape for x in tensors_of(node)[:1]]
     if packet in _PRODUCTS:
         return _count((*shapes[0], node.args[_PRODUCTS[packet]].meta["val"].shape[-1]))
     if packet is aten.convolution:
-        x, weights = _tensors(*node.args[:2])
+        x, weights = tensors_of(*node.args[:2])
         return _count((*(x.shape if node.args[6] else shapes[0]), *weights.shape[1:]))
     if packet is aten._scaled_dot_product_flash_attention_for_cpu:
         return 2 * _count((*shapes[0], node.args[1].meta["val"].shape[-2]))
@@ -78,8 +78,8 @@ def _multiplications(node: Any) -> int:
 
 def _decides(node: Any) -> bool:
     """Whether it makes flags or positions of floats. A second run might round to others."""
-    takes_floats = any(x.is_floating_point() for x in _tensors(*node.all_input_nodes))
-    return takes_floats and not all(x.is_floating_point() for x in _tensors(node))
+    takes_floats = any(x.is_floating_point() for x in tensors_of(*node.all_input_nodes))
+    return takes_floats and not all(x.is_floating_point() for x in tensors_of(node))
 
 
 def keep_ties(backward: Sequence[Any]) -> None:
@@ -105,9 +105,9 @@ def keep_ties(backward: Sequence[Any]) -> None:
 def _seconds(node: Any, device: DeviceProfile) -> float:
     """What running an operator again takes. A map is taken to fuse, and so to move no memory."""
     target = node.target
-    if target is operator.getitem:
-        return 0 if _tensors(node) else math.inf
-    if not (isinstance(target, torch._ops.OpOverload) and converter_for(target) and _tensors(node)):
+    if not (
+        isinstance(target, torch._ops.OpOverload) and converter_for(target) and tensors_of(node)
+    ):
         return math.inf
     # A size that depends on data is a symbol, which only one node may define.
     if torch.Tag.nondeterministic_seeded in target.tags or node.meta.get("unbacked_bindings"):
@@ -145,6 +145,8 @@ class Cuts:
             return 0
         if node.op == "placeholder" or node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE:
             return math.inf
+        if node.target is operator.getitem:
+            return 0 if self._rerun(node.args[0]) < math.inf else math.inf
         return _seconds(node, self._device)
 
     def _held(self, node: Any) -> float:

@@ -1,6 +1,9 @@
 """Calls that need gradients, under `torch.compile(model, backend="saturant")`."""
 
 import copy
+import re
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -157,6 +160,8 @@ def test_other_dropouts_and_checkpoints():
     assert_same(torch.autograd.grad(y.sum(), x)[0], y)
     assert 16 < (y.sum((2, 3)) == 0).sum() < 48
     assert saved_bytes(fast, x) < 100
+    pooled = partial(checkpoint, lambda x: F.max_pool2d(x.sin(), 2).exp(), use_reentrant=False)
+    check(lambda x: pooled(x), leaves((2, 3, 4, 4)))
 
 
 CONVOLUTIONS = [
@@ -192,7 +197,7 @@ def test_convolutions(target):
 
 @slow
 @pytest.mark.parametrize("target", TARGETS)
-def test_pools(target):
+def test_pools_and_resizing(target):
     def function(x):
         return [
             *(F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x.relu(), 2), F.max_pool2d(x, 5, 1)),
@@ -204,6 +209,7 @@ def test_pools(target):
                 F.avg_pool1d(x[0], 3, 1, 1),
             ),
             *(F.avg_pool2d(x, 3, 4, divisor_override=5), F.adaptive_avg_pool2d(x, (3, 4))),
+            *(F.interpolate(x, scale_factor=(2, 4)), F.interpolate(x[0], 16)),
         ]
 
     check(function, leaves((2, 3, 9, 8)), target=target)
@@ -310,3 +316,9 @@ def test_what_is_not_supported_runs_in_pytorch():
     for f in (function, lambda x: torch.fft.rfft(x.tanh()).abs()):
         with pytest.warns(UserWarning, match="PyTorch runs"):
             check(f, leaves((4, 4)))
+
+
+@slow
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[3] / "docs" / "training.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {"__name__": "__main__"})
