@@ -109,7 +109,9 @@ def _average_pool(call: AtenCall, gradient: Tensor, x: Tensor, *args: Any) -> Te
     """A transposed convolution by ones, of each window's gradient over its divisor."""
     ones = x.like(1).broadcast((1, 1, *x.shape[2:]))
     shares = average_pool(call, ones, *args) / average_pool(call, ones, *args[:-1], 1)
-    sweeps, channels = _fitted(sweeps_of(x, *args[:3], 1), x, gradient), static(x.shape[1])
+    sizes, strides, padding, *_ = args
+    sweeps = _fitted(sweeps_of(x, sizes, strides, padding, 1), x, gradient)
+    channels = static(x.shape[1])
     filters = x.like(1).broadcast((channels, 1, *(s.size for s in sweeps)))
     return _shaped(windows.convolve_transposed(gradient * shares, filters, sweeps, channels), x)
 

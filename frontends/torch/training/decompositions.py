@@ -121,7 +121,7 @@ def _of_lists() -> dict[Any, Callable[..., Any]]:
 def decompositions(mapped: Container[str]) -> dict[Any, Callable[..., Any]]:
     """For AOTAutograd. The operators that are `mapped` to a user's functions stay whole."""
     general = dict(core_aten_decompositions().items()) | _of_lists()
-    own = dropout.DECOMPOSITIONS | {
+    own: dict[Any, Any] = dropout.DECOMPOSITIONS | {
         aten._native_batch_norm_legit.no_stats: _untracked_batch_norm,
         aten._native_batch_norm_legit_functional.default: _batch_norm,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,

@@ -56,7 +56,10 @@ def _bernoulli(x: Any, p: float, *, generator: Any = None) -> Any:
     return _kept(x, p).to(x.dtype) if is_plain else NotImplemented
 
 
-DECOMPOSITIONS = {aten.native_dropout.default: _dropout, aten.bernoulli.p: _bernoulli}
+DECOMPOSITIONS: dict[Any, Any] = {
+    aten.native_dropout.default: _dropout,
+    aten.bernoulli.p: _bernoulli,
+}
 
 
 def _take_keys(module: Any) -> int:

@@ -41,7 +41,7 @@ _EARLY = 0.25
 _MARKED = CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE
 
 
-class Cut(NamedTuple):
+class Saving(NamedTuple):
     saved: frozenset[Any]
     recomputed: frozenset[Any]
 
@@ -159,10 +159,10 @@ class Cuts:
             return math.inf
         return 0 if node in self._free else _bytes(node)
 
-    def bytes(self, cut: Cut) -> int:
+    def bytes(self, cut: Saving) -> int:
         return _bytes(*(cut.saved - self._free))
 
-    def at_price(self, factor: float) -> Cut:
+    def at_price(self, factor: float) -> Saving:
         """The cheapest cut, where a saved byte costs so many times its store and its load."""
         network, price = networkx.DiGraph(), 2 * factor / self._device.memory_bytes_per_second
         network.add_nodes_from((_SOURCE, _SINK))
@@ -181,9 +181,9 @@ class Cuts:
                 join((node, "value"), _SINK, math.inf)
         _, (_, late) = networkx.minimum_cut(network, _SOURCE, _SINK)
         again = frozenset(x for x in self._seconds if (x, "run") in late)
-        return Cut(frozenset(x for x in self._seconds if (x, "value") in late) - again, again)
+        return Saving(frozenset(x for x in self._seconds if (x, "value") in late) - again, again)
 
-    def within(self, limit: int | None) -> Cut:
+    def within(self, limit: int | None) -> Saving:
         """The cheapest cut found that saves no more than so many bytes."""
         best = self.at_price(1)
         if limit is None or self.bytes(best) <= limit:
