@@ -12,12 +12,13 @@ from saturant.engine.repeats.shortening import Shortened
 from saturant.engine.repeats.stamping import KernelNotes, Template
 from saturant.engine.search import Omitted, Saturated
 from saturant.engine.solution import Solution
+from saturant.graph.chains import members
 from saturant.graph.plan import KernelPlan
 
 #: How many places are tried for the start of the kernels that repeat.
 _CUTS = 6
-#: With fewer such places, kernels might have spanned layers if there had been more of those.
-_LEAST_PLACES = 3
+#: With fewer kernels before such places, they might have spanned layers if there had been more.
+_LEAST_KERNELS = 3
 
 
 def omitted(short: Shortened) -> Omitted:
@@ -61,7 +62,8 @@ def _cuts(plan: KernelPlan, onward: dict[int, int], kept: int) -> list[int]:
             places.append(stored[tensor] + 1)
             tensor = steps[tensor]
         cuts.update(places if len(places) >= kept - 2 else ())
-    ordered = sorted(cuts) if len(cuts) >= _LEAST_PLACES else []
+    count = sum(len(members(plan.kernels[cut - 1])) for cut in cuts)
+    ordered = sorted(cuts) if count >= _LEAST_KERNELS else []
     places = sorted(range(len(ordered)), key=lambda at: abs(2 * at - len(cuts) + 1))
     return [ordered[at] for at in places[:_CUTS]]
 

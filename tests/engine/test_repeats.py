@@ -11,8 +11,10 @@ from saturant.driver import pipeline
 from saturant.driver.options import Options
 from saturant.driver.sources import split_inputs
 from saturant.engine.repeats import shortening
+from saturant.graph.chains import chain_of
 from tests.engine.planning import layer_norm, normal, softmax
 from tests.golden import architectures
+from tests.golden.net import Net
 
 WIDTH, DEPTH = 256, 7
 X = normal(8, WIDTH)
@@ -135,6 +137,21 @@ def test_the_plan_is_that_of_the_whole_search(model, any_size):
 def test_published_architectures(name, monkeypatch):
     monkeypatch.setattr(architectures, "LAYERS", 5)
     assert_same(*architectures.ARCHITECTURES[name](), ((2, 5),))
+
+
+@pytest.mark.slow
+def test_chains_within_layers(any_size):
+    n = Net(opset=17)
+    x = n.input("x", "f4", (1, 16, 160, 160))
+    for _ in range(DEPTH):
+        wide = n.Relu(n.Conv(x, n.weight(96, 16, 1, 1)))
+        wide = n.Relu(n.Conv(wide, n.weight(96, 1, 3, 3), group=96, pads=[1] * 4))
+        x = n.Conv(wide, n.weight(16, 96, 1, 1))
+        x = n.Mul(x, n.GlobalAveragePool(x))
+    given = loaded(n.model(x), None)
+    quick = pipeline.choose_quickly(given).plan
+    assert quick.search.layers and any(map(chain_of, quick.kernels))
+    assert_equal(quick, pipeline.choose(given).plan)
 
 
 @pytest.mark.slow
