@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, NewArray
 from saturant.graph.errors import OptionError
 from saturant.graph.target import Target, is_gpu
-
-Allocate: TypeAlias = Callable[[tuple[int, ...], Any, Any], Array]
-"""Gives an array of a shape and a dtype. It also gets a deque of its own for each output."""
 
 
 class Executable(Protocol):
@@ -26,7 +23,7 @@ class Executable(Protocol):
 
 
 def allocating(
-    executable: Any, allocate: Allocate | None
+    executable: Any, allocate: NewArray | None
 ) -> Callable[[Sequence[Any]], list[Array]]:
     """An executable's `run`, with large outputs in the caller's memory if it is a CPU's."""
     takes_memory = allocate is not None and hasattr(executable, "run_in")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -13,6 +14,8 @@ from saturant.graph.errors import ModelError
 from saturant.graph.records import dataclass
 
 Array: TypeAlias = npt.NDArray[Any]
+NewArray: TypeAlias = Callable[[tuple[int, ...], Any, Any], Array]
+"""Gives an array of a shape and a dtype. It also gets a deque of its own for each output."""
 
 
 class DType(enum.Enum):

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saturant.backends import Allocate
 from saturant.backends.binding import ArraySpec, Binder
 from saturant.backends.cpu import guards, host, jit
 from saturant.backends.cpu.runtime.failures import fail
@@ -27,7 +26,7 @@ from saturant.backends.cpu.runtime.table import LinkedProgram
 from saturant.backends.cpu.runtime.tasks import Tasks
 from saturant.backends.cpu.runtime.tracing import record
 from saturant.backends.cpu.sharing import shared_constants
-from saturant.graph.dtypes import Array
+from saturant.graph.dtypes import Array, NewArray
 from saturant.graph.errors import OptionError
 from saturant.graph.graph import Graph
 from saturant.graph.plan import KernelPlan
@@ -116,7 +115,7 @@ class CpuExecutable:
         self._openmp = find_openmp(library, threads) if self.threads > 1 else None
         self._idle = [self.new_frame()]
 
-    def run(self, arrays: Sequence[ArrayLike], allocate: Allocate | None = None) -> list[Array]:
+    def run(self, arrays: Sequence[ArrayLike], allocate: NewArray | None = None) -> list[Array]:
         """The outputs, which no later call changes. `allocate` gives the memory of large ones."""
         if self._is_guarded:
             return self._run_guarded(self._binder.convert(arrays))
@@ -194,7 +193,7 @@ class CpuExecutable:
         arguments: Sequence[Any],
         new_output: Callable[[int, ArraySpec], Array] | None = None,
         stores: Stores | None = None,
-        allocate: Allocate | None = None,
+        allocate: NewArray | None = None,
     ) -> list[Array]:
         """Run in a frame that the caller holds. `new_output` allocates by position, if given."""
         inputs = tuple(arguments)

@@ -16,7 +16,7 @@ import torch
 
 from saturant.frontends.torch import dimensions, formulas
 from saturant.frontends.torch.loader import finish, input_of
-from saturant.frontends.torch.partition.proofs import ranges
+from saturant.frontends.torch.proofs.sizes import ranges
 from saturant.frontends.torch.walk import Walk, live_nodes
 from saturant.graph.builder import Builder
 from saturant.graph.graph import Graph

@@ -16,7 +16,7 @@ from saturant.frontends.torch.call import AtenCall, Declined, constant, dtype_of
 from saturant.frontends.torch.operators import division
 from saturant.frontends.torch.operators.indexing import at_most
 from saturant.frontends.torch.operators.table import converter_for
-from saturant.frontends.torch.partition import proofs
+from saturant.frontends.torch.proofs.sizes import unified
 from saturant.graph.builder import Builder
 from saturant.graph.errors import Error, ModelError
 from saturant.graph.notation.tensor import Tensor
@@ -179,7 +179,7 @@ class Walk:
     def _proved(self, node: Any, value: Any) -> Any:
         if not self.is_guarded:
             return value
-        return proofs.unified(self.builder, value, node.meta.get("val"), self.symbols)
+        return unified(self.builder, value, node.meta.get("val"), self.symbols)
 
     def _function(self, call: AtenCall, args: Any) -> Any:
         node, name = call.node, operator_name(call.node)

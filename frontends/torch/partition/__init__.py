@@ -1,1 +1,1 @@
-"""Which parts of a graph from `torch.compile` are compiled, and what those may rely on."""
+"""Which parts of a graph from `torch.compile` are compiled, and which PyTorch runs."""

@@ -9,8 +9,9 @@ from typing import Any
 
 from torch._dynamo.exc import TorchDynamoException, exceptions_allowed_to_be_fallback
 
-from saturant.frontends.torch.partition import cuts, proofs
+from saturant.frontends.torch.partition import cuts
 from saturant.frontends.torch.partition.cuts import Run
+from saturant.frontends.torch.proofs.sizes import guard_sizes
 from saturant.frontends.torch.walk import NodeError, operator_name
 from saturant.graph.errors import AllocationError, Error, InputError, OptionError, RuleError
 
@@ -53,7 +54,7 @@ class Resilient:
     def __init__(self, module: Any, compiler: Callable[[Any], Run]) -> None:
         self._module, self._compiler = module, compiler
         self._has_warned = False
-        proofs.guard_sizes(module)
+        guard_sizes(module)
         obstacles = cuts.obstacles(module.graph)
         self._is_whole = not obstacles
         self._run = self._around(obstacles) if obstacles else compiler(module)

@@ -1,0 +1,1 @@
+"""What a translation may rely on under `torch.compile`, since PyTorch guards it."""
