@@ -55,9 +55,9 @@ def partition(
     visible |= {x for x in forward if x.op == "placeholder"}
     visible -= set(map(base_of, wanted))
     exposed = {x.name for x in cut.saved if base_of(x) in visible}
-    graphs = partitioners.default_partition(joint, inputs, **keywords)
-    _hand_over(*graphs, count, exposed, {x.name for x in _images(forward)})
-    return graphs  # type: ignore[no-any-return]
+    first, second = partitioners.default_partition(joint, inputs, **keywords)
+    _hand_over(first, second, count, exposed, {x.name for x in _images(forward)})
+    return first, second
 
 
 def _has_effect(node: Any) -> bool:
