@@ -63,7 +63,7 @@ def compile(
             less accurate. "int4", or the name of another encoding, quantises weights by blocks.
         kv_cache: "f16" keeps a decoder's key-value cache in half the bytes; "auto" in the model's
             own dtype.
-        threads: How many threads run the program; by default one for each usable core.
+        threads: How many threads compile and run the program; by default one for each usable core.
         cache: Whether the compile cache on disk is read and written.
         budget: Limits on the search, past which the best plan so far is taken.
         tiling: "auto" lets the cost model choose; "weights" packs right operands at most, and

@@ -321,10 +321,10 @@ def build(
     compiles = [partial(_sums_code, target, recall, x) for x in sums]  # The longest go first.
     for position, routine in enumerate(lowered.routines):
         compiles.append(partial(_routine_code, target, recall, position, routine, called[position]))
-    native: Callable[[], Any] = partial(entry_point, recall)
     made: deque[tuple[str, bytes]] = deque()
     # Packing needs the GIL least, so it goes last, and fills the cores as LLVM leaves them.
-    with parallel.shared([*compiles, native, *packing_jobs(plan, places)], spare=1) as results:
+    jobs: list[Callable[[], Any]] = [*compiles, partial(entry_point, recall)]
+    with parallel.shared(jobs + packing_jobs(plan, places), spare=1) as results:
         if meanwhile:
             meanwhile()
         for done, code in enumerate(itertools.islice(results, len(compiles)), 1):

@@ -89,7 +89,8 @@ class _Encoder:
     def item(self, value: Any) -> Any:
         if known := self._by_identity.get(id(value)):
             return known[0]
-        tag, parts = _splitter(type(value))
+        kind: Any = type(value)
+        tag, parts = _splitter(kind)
         if tag is None:
             return parts(value)
         row = [tag]
@@ -111,7 +112,7 @@ def _splitter(kind: Any) -> tuple[str | None, Callable[[Any], Any]]:
         return None, lambda x: json.loads(json.dumps(x))  # Of a subclass, the plain value counts.
     if issubclass(kind, tuple | list):
         return "tuple", iter
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         names = _fields(kind)
         many = attrgetter(*names) if len(names) > 1 else None
         return tag_of(kind), many or (lambda x: [getattr(x, name) for name in names])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,12 +18,10 @@ Hash: TypeAlias = Callable[..., Any]
 
 PORTABLE: Hash = hashlib.sha256
 """For files that other machines read."""
-FAST: Hash
+FAST = PORTABLE
 """For those that stay here. It is as safe from collisions, and four times as fast."""
-try:
-    from blake3 import blake3 as FAST
-except ImportError:  # It is a dependency only where it has wheels.
-    FAST = PORTABLE
+with suppress(ImportError):  # It is a dependency only where it has wheels.
+    FAST = importlib.import_module("blake3").blake3
 
 _CHUNK_BYTES = 4 << 20
 #: What is read at a time, which stays in a core's cache until it has been hashed.
