@@ -116,8 +116,9 @@ def started(stack: ExitStack, *given: Any) -> tuple[Any, FirstCall]:
     process.start()
     theirs.close()
     stack.callback(process.join)
-    stack.callback(process.terminate)
-    return ours, ours.recv()
+    report = ours.recv()
+    stack.callback(ours.send, False)
+    return ours, report
 
 
 def main() -> int:
