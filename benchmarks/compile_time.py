@@ -1,13 +1,14 @@
 """Measures how long compiles take, and prints Markdown tables.
 
 By default it times first compiles, each in a fresh process and with saturant's imports. `--study`
-measures what symbolic shapes, wide vectors, rank or depth cost instead.
+measures what symbolic shapes, wide vectors, rank or depth cost instead, or what equal layers save.
 """
 
 from __future__ import annotations
 
 import argparse
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -134,8 +135,28 @@ def depth(names: Sequence[str]) -> Rows:
         yield str(layers), f"{times[layers]:.2f} s", f"{times[layers] / times[LAYERS]:.1f}"
 
 
+def _search(path: Path, is_whole: bool) -> tuple[float, float, str]:
+    """The seconds of a search, its plan's cost, and the layers that it saw."""
+    from saturant.driver import pipeline
+    from saturant.driver.options import Options
+
+    loaded, start = pipeline.load(path, None, Options()), time.perf_counter()
+    search = (pipeline.choose if is_whole else pipeline.choose_quickly)(loaded).plan.search
+    seen = ", ".join(f"{kept} of {count}" for kept, count in search.layers)
+    return time.perf_counter() - start, search.cost, seen or "all"
+
+
+def repeats(names: Sequence[str]) -> Rows:
+    """A search of a few equal layers, beside one of them all. Each is in a fresh process."""
+    yield "model", "layers", "search", "of the whole", "cost of the plan / the whole's"
+    for name in names:
+        path = minilm.download() if name == "minilm" else MODELS[name].file()
+        (few, cost, seen), (whole, least, _) = (fresh(_search, path, x) for x in (False, True))
+        yield name, seen, f"{few:.2f} s", f"{whole:.2f} s", f"{cost / least:.4f}"
+
+
 STUDIES: Mapping[str, Callable[[Sequence[str]], Rows]] = {
-    study.__name__: study for study in (shapes, targets, rank, depth)
+    study.__name__: study for study in (shapes, targets, rank, depth, repeats)
 }
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from saturant.driver.stages import Chosen, Explored, Prepared
 from saturant.engine.language.stages import Reader
-from saturant.engine.repeats.readings import Questionnaire, WeightReader
+from saturant.engine.repeats.readings import Questionnaire, WeightFindings, WeightReader
 from saturant.engine.repeats.shortening import shortened
 from saturant.engine.repeats.stamping import Template, stamped
 from saturant.engine.repeats.templates import omitted, templates
@@ -35,14 +35,17 @@ def by_template(prepared: Prepared, saturate: Saturate, extract: Extract) -> Cho
     is_whole = options.memory_limit is not None or options.forced or options.extractor == "ilp"
     if is_whole or options.objective != Objective.of(ROOFLINE):
         return prepared
-    first = _Attempt(prepared, dict(prepared.seconds), saturate, extract)
+    attempt = partial(
+        _Attempt, prepared, dict(prepared.seconds), WeightFindings(), saturate, extract
+    )
+    first = attempt()
     attempts = [first]
     if first.explored and first.reader.odd:
         # The layers that are not like the others can be left out of the run, and searched too.
-        apart = _Attempt(prepared, first.seconds, saturate, extract, first.reader.odd)
+        apart = attempt(first.reader.odd)
         is_near = len(apart.short.graph.nodes) <= _NEAR * len(first.short.graph.nodes)
         attempts = [apart] if is_near else [first, apart]
-    if plan := next(filter(None, (attempt.plan() for attempt in attempts)), None):
+    if plan := next(filter(None, (x.plan() for x in attempts)), None):
         return Chosen(prepared.loaded, plan, first.seconds)
     return replace(prepared, seconds=first.seconds)
 
@@ -54,6 +57,7 @@ class _Attempt:
         self,
         prepared: Prepared,
         seconds: dict[str, float],
+        known: WeightFindings,
         saturate: Saturate,
         extract: Extract,
         odd: Set[str] = frozenset(),
@@ -62,8 +66,8 @@ class _Attempt:
         self._saturate, self._extract = saturate, extract
         with timed("repeats", seconds, self._loaded.progress):
             self.short = shortened(prepared.graph, odd)
-            self.reader = WeightReader(self.short, prepared.book.rules)
-            self._recalled = self._recall()
+            reader = partial(WeightReader, self.short, prepared.book.rules, known)
+            self.reader, self._recalled = reader(), self._recall(reader())
 
     @cached_property
     def explored(self) -> Explored | None:
@@ -108,11 +112,11 @@ class _Attempt:
         subject = replace(graph, constants={}), short.marks, run, loaded.sizes
         return loaded.cache.template_key(subject, loaded.options, loaded.target, loaded.threads)
 
-    def _recall(self) -> KernelPlan | None:
+    def _recall(self, reader: WeightReader) -> KernelPlan | None:
         cache, short = self._loaded.cache, self.short
         if not (cache and self._key and (found := cache.find_template(self._key))):
             return None
-        if not WeightReader(short, self._prepared.book.rules).agrees(Questionnaire(*found[1])):
+        if not reader.agrees(Questionnaire(*found[1])):
             return None
         plan = stamped(Template(*found[0]), short)
         return plan and replace(plan, search=replace(plan.search, seconds={}))

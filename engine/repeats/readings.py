@@ -36,13 +36,22 @@ class Questionnaire(NamedTuple):
     """Each that some layer gave."""
 
 
+class WeightFindings:
+    """What is known of one model's weights, however it is shortened."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Hashable, int] = {}
+        self.contents: dict[Hashable, Contents] = {}
+        self.answers: dict[Hashable, list[Any] | None] = {}
+
+
 class WeightReader:
     """Answers for a whole model. A rule fires if it would in any layer, so that no plan is missed.
 
     Where the layers differ the match is doubtful, and the plan has to be proved without it.
     """
 
-    def __init__(self, short: Shortened, rules: Iterable[Rule]) -> None:
+    def __init__(self, short: Shortened, rules: Iterable[Rule], known: WeightFindings) -> None:
         self._short, self._rules = short, {rule.name: rule for rule in rules}
         self._digests = [short.digests(shift) for shift in range(short.dropped + 1)]
         self._formulas: list[Node] = []
@@ -52,10 +61,8 @@ class WeightReader:
         self.doubts: dict[Rule, set[Contents]] = {}
         """What the doubtful matches of each rule looked at."""
         self._positions: dict[ConstantFormula | Node, int] = {}
-        self._numbers: dict[Hashable, int] = {}
         self._names: list[list[int | None]] = [[] for _ in self._digests]
-        self._contents: dict[Hashable, Contents] = {}
-        self._answers: dict[Hashable, list[Any] | None] = {}
+        self._numbers, self._contents, self._answers = known.numbers, known.contents, known.answers
 
     @property
     def has_outside_rules(self) -> bool:
