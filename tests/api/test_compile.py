@@ -165,7 +165,7 @@ def test_a_pinned_dimension_is_fixed_and_a_range_is_not():
 def test_stages_are_announced_and_timed():
     messages = []
     plan = st.compile(models.pair(), progress=messages.append, cache=False).plan
-    stages = ["load", "rules", "saturate", "extract", "lower", "generate"]
+    stages = ["load", "rules", "saturate", "repeats", "extract", "lower", "generate"]
     assert list(plan.seconds) == stages
     assert [m for m in dict.fromkeys(messages) if m in stages] == stages
     assert list(plan.search_seconds) == [m for m in messages if m.startswith(("logical", "kernel"))]

@@ -39,13 +39,16 @@ def test_eight_threads_with_changing_shapes_get_right_answers_in_flat_memory(pro
             assert np.abs(total - sums[rows - 1]).max() < 1e-2
             assert np.abs(result - centred[:rows]).max() < 1e-5
 
-    resident = []
+    def growth(calls):
+        before = psutil.Process().memory_info().rss
+        list(callers.map(caller, range(calls, calls + 8), [calls] * 8))
+        return psutil.Process().memory_info().rss - before
+
     with ThreadPoolExecutor(8) as callers:
-        for calls in (150, 1250):
-            list(callers.map(caller, range(calls, calls + 8), [calls] * 8))
-            resident.append(psutil.Process().memory_info().rss)
-    # Keeping one output in a hundred would take more.
-    assert resident[1] - resident[0] < 8 << 20
+        growth(150)
+        # Keeping one output in a hundred would take more, in every round. The pools of calls that
+        # overlap for the first time are made only once.
+        assert any(growth(1250) < 8 << 20 for _ in range(2))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -122,7 +122,7 @@ def test_a_zero_that_divides_no_integer_does_not_raise():
 def test_torch_compile_raises_at_a_zero():
     fast = compiled(written("a // b + 1"))
     assert fast(A, A).tolist() == [2, 2, 2]
-    with pytest.raises(st.InputError, match="divisor must not be 0"):
+    with pytest.raises(RuntimeError, match=r"(?s)ZeroDivisionError.*divisor must not be 0"):
         fast(A, B)
 
 
