@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from saturant.frontends.torch.captured import Translated, translate
-from saturant.frontends.torch.entry import growing
+from saturant.frontends.torch.entry import aliasing, growing
 from saturant.frontends.torch.entry.epilogue import (
     Effects,
     Epilogue,
@@ -47,6 +47,7 @@ class Capture:
     ) -> None:
         self._module, self._examples, self._compiler, self._ops = module, examples, compiler, ops
         self._is_plain = has_plain_arguments(examples) and not module.state_dict()
+        aliasing.remove_idle_dropouts(module)
         growing.equate_lengths(module)
         self._handover, self._traces = Handover(module, examples), traces
         self._name = self._handover.name() if self._is_plain and not ops else None
@@ -60,7 +61,7 @@ class Capture:
             return None
         program = self._compiler(partial(Translated, graph, *fields), False)
         run = Recalled(self._module, program, Epilogue(*epilogue).finish)
-        return lambda *args: run([*args])
+        return self._guarded(lambda *args: run([*args]), Epilogue(*epilogue).written)
 
     def traced(self, device: DeviceProfile, memory_limit: int | None) -> Callable[..., Any]:
         """The function. The arguments decide where a graph that needs gradients is cut in two."""
@@ -98,7 +99,12 @@ class Capture:
         )
         with keeping_saved_tensors():
             wrapped: Callable[..., Any] = traced_or_eager(compiler, self._module, self._examples)
-        return direct[0] if direct else wrapped
+        if direct:
+            return direct[0]
+        return self._guarded(wrapped, aliasing.traced_writes(self._examples))
+
+    def _guarded(self, function: Callable[..., Any], written: Sequence[int]) -> Callable[..., Any]:
+        return aliasing.guarding_overlap(function, self._module, self._examples, written)
 
     def _directly(self, module: Any, effects: Effects) -> Callable[..., Any]:
         """The function of an ATen graph and its epilogue. It holds none of the examples."""
@@ -111,7 +117,7 @@ class Capture:
 
         run = _compiled(self._compiler, self._ops, False, keep, module)
         rest += epilogue, self._handover.assumptions() if name else ()
-        return lambda *args: epilogue.finish(args, run([*args]))
+        return self._guarded(lambda *args: epilogue.finish(args, run([*args])), epilogue.written)
 
 
 def _compiled(

@@ -49,6 +49,10 @@ class Epilogue(NamedTuple):
     dynamic: tuple[tuple[int, tuple[int, ...]], ...]
     """Which have axes that Dynamo should take for dynamic if another graph is given them."""
 
+    @property
+    def written(self) -> list[int]:
+        return [argument for argument, *_ in self.writes]
+
     def finish(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """What a call returns, given the graph's results."""
         for argument, values, indices, axis in self.writes:

@@ -224,3 +224,34 @@ def test_long_calls_run_on_any_number_of_pytorchs_threads(monkeypatch, request, 
             assert_same(fast(x, ids), x[ids].tanh().sum(1), 1e-3)
         with pytest.raises(IndexError):
             fast(x, ids + 1000)
+
+
+@pytest.mark.parametrize("long", [0, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_dropout_that_drops_nothing_is_its_operand(monkeypatch, long):
+    def function(x):
+        y = x + 1
+        nn.functional.dropout(y, 0.5, training=False).add_(1)
+        torch.dropout(y, 0.0, True).mul_(2)
+        return y, nn.functional.dropout(x, p=0), nn.functional.dropout(x, 1.0)
+
+    monkeypatch.setattr(entry, "_LONG", long)
+    written, same, dropped = compiled(function)(x := torch.ones(2))
+    assert (written.tolist(), dropped.tolist()) == ([6, 6], [0, 0])
+    assert same is x
+
+
+@pytest.mark.parametrize("trains", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_write_is_seen_by_an_argument_that_comes_to_overlap(traces, trains):
+    def function(x, y, scale):
+        x.add_(1)
+        return y * scale
+
+    scale = torch.tensor(2.0, requires_grad=trains)
+    for _ in range(2):
+        fast, both = afresh(function), torch.zeros(6)
+        with torch.set_grad_enabled(trains):
+            assert fast(torch.zeros(3), torch.zeros(3), scale).tolist() == [0, 0, 0]
+            assert fast(both[:3], both[3:], scale).tolist() == [0, 0, 0]
+            with pytest.warns(UserWarning, match="arguments which overlap"):
+                assert fast(both[:3], both[1:4], scale).tolist() == [4, 4, 0]
+    assert len(traces) == 1 + trains
