@@ -18,7 +18,7 @@ from saturant.graph.sizes.expr import evaluate_shape
 from saturant.graph.target import Target
 from saturant.lowering.constants import packed_constants
 from saturant.lowering.ir import Routine
-from saturant.lowering.layouts import pack
+from saturant.lowering.layouts import code_layout, pack
 from saturant.lowering.schedule import lower
 
 _numbers = itertools.count()
@@ -40,11 +40,12 @@ def _constants(plan: KernelPlan, schedule: Schedule) -> Iterator[tuple[int, Arra
     """Each constant's bytes, with poison in its padding and after it."""
     for tensor, data in packed_constants(plan, schedule):
         type = plan.graph.nodes[tensor].type
-        real = pack(np.ones(evaluate_shape(type.shape, {}), bool), type, plan.target)
         held = poison(len(data) + GUARD_BYTES)
-        # Codes share their bytes with the padding, which so cannot be poisoned.
-        where = np.repeat(real, type.dtype.bytes) if real.dtype == bool else np.True_
-        np.copyto(held[: len(data)], data, where=where)
+        if code_layout(type, plan.target):  # Codes share their bytes with the padding.
+            held[: len(data)] = data
+        else:
+            real = pack(np.ones(evaluate_shape(type.shape, {}), bool), type, plan.target)
+            np.copyto(held[: len(data)], data, where=np.repeat(real, type.dtype.bytes))
         yield tensor, held
 
 
