@@ -11,15 +11,22 @@ from typing import Any
 
 import torch
 
+aten = torch.ops.aten
 #: Operators that may return their operand, though their schemas do not say so.
 _UNDECLARED_VIEWS = frozenset(
     f"aten::{name}"
     for name in """
     _unsafe_view alpha_dropout atleast_1d atleast_2d atleast_3d broadcast_tensors cartesian_prod
     dropout einsum feature_alpha_dropout feature_dropout meshgrid sum_to_size type_as unsafe_chunk
-    unsafe_split
+    unsafe_split unsafe_split_with_sizes
     """.split()  # noqa: SIM905
 )
+#: Functionalising takes the results of the first for copies. The second gives the same views.
+_DECLARED = {
+    aten.unsafe_chunk.default: aten.chunk.default,
+    aten.unsafe_split.Tensor: aten.split.Tensor,
+    aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+}
 
 
 def _parameters(node: Any) -> list[Any]:
@@ -59,9 +66,28 @@ def may_be_view(node: Any) -> bool:
     return (is_declared and not returns_operand(node)) or schema.name in _UNDECLARED_VIEWS
 
 
+def undeclared_views(graph: Any) -> set[Any]:
+    """Its operators that have to be spelled out for a trace to see their views."""
+    calls = (x for x in graph.nodes if isinstance(x.target, torch._ops.OpOverload))
+    products = graph.find_nodes(op="call_function", target=aten.einsum.default)
+    copies = {x for x in products if len(x.args[1]) > 1}
+    return {
+        x.target for x in calls if x.target._schema.name in _UNDECLARED_VIEWS and x not in copies
+    }
+
+
+def declare_views(graph: Any) -> None:
+    """Replaces the operators that would hide their views even if they were spelled out."""
+    for node in graph.nodes:
+        if node.target is aten.dropout.default and not all(node.args[1:]):
+            node.target, node.args = aten.alias.default, node.args[:1]
+        elif node.target in _DECLARED:
+            node.target = _DECLARED[node.target]
+
+
 def _is_simple(node: Any, owners: dict[Any, Any], viewed: set[Any]) -> bool:
     """Whether a node writes only to whole intermediates that have no views so far."""
-    if torch.Tag.inplace_view in node.target.tags and node.target != torch.ops.aten.detach_.default:
+    if torch.Tag.inplace_view in node.target.tags and node.target != aten.detach_.default:
         return False
     if any(_is_written(p) and p.kwarg_only for p in _parameters(node)):
         return False

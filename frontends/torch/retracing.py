@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from typing import Any
@@ -36,10 +37,25 @@ def environment_of(program: Any) -> Any:
     return None
 
 
+def _with_declared_views(program: Any) -> Any:
+    """A copy whose schemas tell of its views. The user's program is left as it is."""
+    module, result = program.graph_module, copy.copy(program)
+    graph = copy.deepcopy(module.graph)
+    mutation.declare_views(graph)
+    result._graph_module = torch.fx.GraphModule(module, graph)
+    result._graph_module.meta.update(module.meta)
+    return result
+
+
 def _retraced(program: Any, table: Mapping[Any, Callable[..., Any]]) -> Any:
     """What the new trace assumes about sizes joins the program's guards."""
     guards = getattr(environment_of(program), "guards", [])
     count = len(guards)
+    if any(map(mutation.needs_tracing, _graphs(program))):
+        known = torch.export.default_decompositions()
+        views = (x for module in _graphs(program) for x in mutation.undeclared_views(module.graph))
+        table = {**table, **{x: known[x] for x in views if x in known}}
+        program = _with_declared_views(program)
     with quietly():
         result = program.run_decompositions(dict(table))
     added = [SymExprPrinter().doprint(guard.expr) for guard in guards[count:]]

@@ -15,6 +15,10 @@ _DROPOUTS: dict[Any, dict[str, Any]] = {
     torch.nn.functional.dropout: {"p": 0.5, "training": True},
     torch.dropout: {"p": None, "train": None},
 }
+_CUTS = ("chunk", "split", "split_with_sizes")
+_SAFE: dict[Any, Any] = {f"unsafe_{name}": name for name in _CUTS} | {
+    getattr(torch, f"unsafe_{name}"): getattr(torch._C._VariableFunctions, name) for name in _CUTS
+}
 
 
 def remove_idle_dropouts(module: Any) -> None:
@@ -26,6 +30,13 @@ def remove_idle_dropouts(module: Any) -> None:
             if trains is False or chance == 0:
                 node.replace_all_uses_with(given["input"])
                 module.graph.erase_node(node)
+
+
+def declare_cuts(module: Any) -> None:
+    """A trace takes an "unsafe" cut's parts for copies. Without autograd a safe one is equal."""
+    for node in module.graph.nodes:
+        if node.op in ("call_method", "call_function") and node.target in _SAFE:
+            node.target = _SAFE[node.target]
 
 
 def traced_writes(examples: Sequence[Any]) -> list[int]:

@@ -48,6 +48,8 @@ class Capture:
         self._module, self._examples, self._compiler, self._ops = module, examples, compiler, ops
         self._is_plain = has_plain_arguments(examples) and not module.state_dict()
         aliasing.remove_idle_dropouts(module)
+        if self._is_plain:
+            aliasing.declare_cuts(module)
         growing.equate_lengths(module)
         self._handover, self._traces = Handover(module, examples), traces
         self._name = self._handover.name() if self._is_plain and not ops else None

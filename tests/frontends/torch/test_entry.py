@@ -255,3 +255,13 @@ def test_a_write_is_seen_by_an_argument_that_comes_to_overlap(traces, trains):
             with pytest.warns(UserWarning, match="arguments which overlap"):
                 assert fast(both[:3], both[1:4], scale).tolist() == [4, 4, 0]
     assert len(traces) == 1 + trains
+
+
+def test_the_parts_of_an_unsafe_cut_are_views():
+    def function(x):
+        y = x + 1
+        y.unsafe_chunk(2)[0].add_(1)
+        torch.unsafe_split(y, 1)[1].mul_(4)
+        return y
+
+    assert compiled(function)(torch.ones(2)).tolist() == [3, 8]

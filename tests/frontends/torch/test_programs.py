@@ -219,6 +219,21 @@ def test_writes_to_views_of_intermediates_are_functionalised(target):
     check(function, (torch.randn(4, 4),), (torch.randn(6, 4),), target=target)
 
 
+def test_a_write_passes_through_a_view_that_no_schema_declares():
+    def function(x):
+        y = x + 1
+        nn.functional.dropout(y, 0.5, training=False).add_(1)
+        torch.einsum("ab->ba", y).mul_(2)
+        y.unsafe_chunk(2)[0].add_(3)
+        torch.broadcast_tensors(y, x)[0].sub_(5)
+        return y
+
+    exported = torch.export.export(Function(function), (x := torch.ones(2, 1),))
+    before = str(exported.graph)
+    assert reference(exported)(x).tolist() == [[4], [1]] == function(x).tolist()
+    assert str(exported.graph) == before
+
+
 def test_mutation_is_refused_by_name():
     class Counter(nn.Module):
         def __init__(self):
