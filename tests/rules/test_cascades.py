@@ -179,15 +179,19 @@ def test_a_cascade_of_long_scores_is_right(function, form, target, force):
 
 
 @pytest.mark.slow
-def test_a_masked_cache_of_any_length_is_not_copied():
+@pytest.mark.parametrize("limit", [None, 1 << 20])
+def test_a_masked_cache_of_any_length_is_not_copied(limit):
+    """The scores of so few queries are smaller than the keys, and may be stored."""
+
     def function(q, k, v, mask):
         scores = q @ np.concatenate([k, q]).T + np.concatenate([mask, q[:, :7]], 1)
         return softmax(scores) @ np.concatenate([v, 2 * q])
 
     arguments = specs((7, 16), ("n", 16), ("n", 16), (7, "n"))
-    shapes = {"n": (0, 200_000, 400_000)}
-    program = st.compile(function, arguments, shapes=shapes, threads=2, cache=False, debug="memory")
-    assert program.plan.summary.memory_bytes < 1 << 20
+    options = {"shapes": {"n": (0, 200_000, 400_000)}, "threads": 2, "max_memory": limit}
+    program = st.compile(function, arguments, cache=False, debug="memory", **options)
+    assert program.plan.summary.copied_bytes == 0
+    assert program.plan.summary.memory_bytes < (limit or 200_000 * 16 * 4 // 2)
     for n in (0, 1, 20_011):
         q, k, v = normal(7, 16), normal(n, 16, seed=1), normal(n, 16, seed=2)
         mask = np.zeros((7, n), np.float32)

@@ -213,7 +213,7 @@ def test_a_users_rule_carries_an_encoding_through_a_concatenation():
     branches = b.add(core.Concat(1), layer(stem, 1), layer(stem, 2))
     graph = b.finish([("y", layer(branches, 3))])
     rule = Path(__file__).parents[2] / "examples" / "concat_encoding.egg"
-    direct = ["convolve-in-tiles-of-two", "fuse-halves"]
+    direct = ["convolve-in-tiles-of-two", "fuse-halves", "sink-unset-under-channels"]
     before, after = (st.compile(graph, rules=rules, without=direct) for rules in ([], [rule]))
     assert kinds(before) == ["encode", *["contract"] * 3, "encode", "contract"]
     assert kinds(after) == ["encode", *["contract"] * 4]
