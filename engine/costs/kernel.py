@@ -50,6 +50,9 @@ _OUTSIDE_EPILOGUE = 0.8
 #: The wait for each weight that is packed from beyond the core, as scattered elements. A panel's
 #: rows are short, and so are no stream to the processor.
 _FAR_PACKING = 0.6
+#: With a shorter side, as attention's keys and values have, a pass spends as long on starting and
+#: finishing its sums as packing would take.
+_PASSING_SIDE = 256
 #: Single elements cost so many times as much in a tensor that is far too large for the core's
 #: caches, where each is a miss.
 _FAR_ELEMENTS = 2
@@ -192,11 +195,11 @@ class KernelWork:
         return is_lone and feed.is_right and feed.product.may_pack_chunks
 
     def _has_few_rows(self, product: ProductLoops) -> bool:
-        """Whether such tiles give way to a pass through the operand that packs nothing."""
+        """Whether such tiles give way to a pass through the operand that waits only for memory."""
         elements = expr.product(axis.extent for axis in product.n | product.k)
-        return self._count(product.m) <= FEW_ROWS and is_large(
-            elements, product.dtype, self._target
-        )
+        is_wide = min(self._count(product.n), self._count(product.k)) >= _PASSING_SIDE
+        is_few = self._count(product.m) <= FEW_ROWS
+        return is_few and is_wide and is_large(elements, product.dtype, self._target)
 
     def _scattered(self, nest: KernelLoops, type: TensorType, count: int, cost: float) -> int:
         """So many accesses to a tensor, at a cost for each in cache."""

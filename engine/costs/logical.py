@@ -45,6 +45,8 @@ _PAIRS_GAIN, _NO_GAIN = 1.5, 0.999
 _STREAMING_ROWS = 1.25
 #: A constant that grows is no second copy of what it is made from, and costs this much less.
 _GROWTH_DISCOUNT = 128
+#: A fold with so few results goes in pieces, whichever axis it keeps.
+_FEW_CHANNELS = 8
 #: No fold of so many terms or fewer is streamed with its product.
 _SHORT_FOLD = 1024
 
@@ -235,7 +237,8 @@ def _takes_columns(part: Operand, whole: Operand) -> bool:
 
 def _folds_around(axes: tuple[int, ...], result: Operand) -> bool:
     """Whether a reduction keeps only an axis between those that it folds, as a batch norm does."""
-    return len(axes) > 1 and 1 < result.elements == math.prod(result.shape[axes[0] : axes[-1]])
+    kept = math.prod(result.shape[axes[0] : axes[-1]]) if axes else 0
+    return _FEW_CHANNELS < result.elements == kept
 
 
 def _moves_pixels(op: core.EncodedView, source: TensorType) -> bool:

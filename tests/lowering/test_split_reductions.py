@@ -28,7 +28,7 @@ def is_cut(program):
 )
 def test_long_reductions_with_few_results_are_cut(function, shape, cut):
     x = RANDOM.standard_normal(shape, np.float32)
-    program = st.compile(function, (x,), threads=3, debug="memory", without="fold-each-image-first")
+    program = st.compile(function, (x,), threads=3, debug="memory")
     assert is_cut(program) == cut
     np.testing.assert_allclose(program(x), function(x.astype(np.float64)), rtol=1e-5, atol=1e-4)
 
