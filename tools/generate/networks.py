@@ -126,13 +126,15 @@ class _Layers:
         self._add("Add", self.last, first)
 
     def branch(self) -> None:
-        """Two ways from one tensor, of which the later has the wider window."""
+        """Two ways from one tensor, of which the later has the wider window.
+
+        Both are padded, or the narrow one could be fused into the last kernel, and read later.
+        """
         self._convolve(self._window(1, 1, 1, [0] * 4), channels := self._width())
         fork = self.last
-        for _ in range(2):
-            self._convolve(self._window(1, 1, 1, [0] * 4), channels)
-        narrow, self.last = self.last, fork
         self._convolve(self._window(3, 1, 1, [1] * 4), channels)
+        narrow, self.last = self.last, fork
+        self._convolve(self._window(5, 1, 1, [2] * 4), channels)
         self._add("Add", narrow, self.last)
 
     def crop(self) -> None:
