@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace as _listed_composites
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from saturant.frontends.common import functions
@@ -96,6 +97,9 @@ def kept_whole() -> Iterator[None]:
     """Keep a trace from spelling these out in Python, which reads other elements than a run."""
     keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
     with ExitStack() as stack:
+        # PyTorch lists its composite operators once. A list without these would break its exports.
+        if not _listed_composites.cache_info().currsize:
+            stack.callback(_listed_composites.cache_clear)
         for packet in (getattr(torch.ops.aten, name) for name in _RESIZERS):
             for op in (packet.default, packet.vec):
                 stack.callback(op._dispatch_cache.clear)

@@ -1,6 +1,8 @@
 """`interpolate` reads the elements that PyTorch reads, at scales that no float holds."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 
@@ -87,3 +89,16 @@ def test_torch_compile_reads_what_a_plain_run_does(dynamic):
 
     x = image(1, 2, 2, 3)
     assert_same(compiled(function, dynamic)(x), function(x), 2e-4)
+
+
+@pytest.mark.slow
+def test_a_compile_leaves_pytorchs_own_export_working():
+    script = """
+import torch
+layer, x = torch.nn.Linear(2, 2), torch.ones(3, 2)
+torch.compile(layer, backend="saturant")(x).sum().backward()
+torch.export.export(layer, (x,)).run_decompositions()
+torch.onnx.export(layer, (x,), dynamo=True, verbose=False)
+"""
+    pytest.importorskip("onnxscript")
+    subprocess.run([sys.executable, "-c", script], check=True)
