@@ -50,9 +50,9 @@ _OUTSIDE_EPILOGUE = 0.8
 #: The wait for each weight that is packed from beyond the core, as scattered elements. A panel's
 #: rows are short, and so are no stream to the processor.
 _FAR_PACKING = 0.6
-#: With a shorter side, as attention's keys and values have, a pass spends as long on starting and
-#: finishing its sums as packing would take.
-_PASSING_SIDE = 256
+#: A matrix with a shorter side, as attention's keys and values have, gains nothing by being read
+#: where it lies: starting and finishing its sums takes as long as packing would.
+_WIDE_SIDE = 256
 #: Single elements cost so many times as much in a tensor that is far too large for the core's
 #: caches, where each is a miss.
 _FAR_ELEMENTS = 2
@@ -192,14 +192,14 @@ class KernelWork:
     def _by_chunks(self, nest: KernelLoops, feed: Feed) -> bool:
         """Whether tiles take an operand from where it lies, and prefetch it as they go."""
         is_lone = nest.frame == Frame.Tiles and not self._target.gpu
-        return is_lone and feed.is_right and feed.product.may_pack_chunks
+        is_wide = min(map(self._count, (feed.product.n, feed.product.k))) >= _WIDE_SIDE
+        return is_lone and is_wide and feed.is_right and feed.product.may_pack_chunks
 
     def _has_few_rows(self, product: ProductLoops) -> bool:
         """Whether such tiles give way to a pass through the operand that waits only for memory."""
         elements = expr.product(axis.extent for axis in product.n | product.k)
-        is_wide = min(self._count(product.n), self._count(product.k)) >= _PASSING_SIDE
         is_few = self._count(product.m) <= FEW_ROWS
-        return is_few and is_wide and is_large(elements, product.dtype, self._target)
+        return is_few and is_large(elements, product.dtype, self._target)
 
     def _scattered(self, nest: KernelLoops, type: TensorType, count: int, cost: float) -> int:
         """So many accesses to a tensor, at a cost for each in cache."""
