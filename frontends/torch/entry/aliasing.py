@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -32,11 +33,16 @@ def remove_idle_dropouts(module: Any) -> None:
                 module.graph.erase_node(node)
 
 
+def unsafe_cuts(module: Any) -> list[Any]:
+    """A trace takes the parts of these nodes for copies, and would lose a write to one."""
+    calls = (x for x in module.graph.nodes if x.op in ("call_method", "call_function"))
+    return [node for node in calls if node.target in _SAFE]
+
+
 def declare_cuts(module: Any) -> None:
-    """A trace takes an "unsafe" cut's parts for copies. Without autograd a safe one is equal."""
-    for node in module.graph.nodes:
-        if node.op in ("call_method", "call_function") and node.target in _SAFE:
-            node.target = _SAFE[node.target]
+    """Without autograd a safe cut is equal to an unsafe one."""
+    for node in unsafe_cuts(module):
+        node.target = _SAFE[node.target]
 
 
 def traced_writes(examples: Sequence[Any]) -> list[int]:
@@ -72,8 +78,13 @@ class Disjoint:
         return self._module.forward(*args)
 
     def _overlap(self, args: Sequence[Any]) -> bool:
-        names = [args[at].untyped_storage()._cdata for at in self._tensors]
-        if len(set(names)) == len(names):
+        storages = [args[at].untyped_storage() for at in self._tensors]
+        names = [x._cdata for x in storages]
+        distinct = dict(zip(names, storages, strict=True)).values()
+        spans = sorted((x.data_ptr(), size) for x in distinct if (size := x.nbytes()))
+        if any(start + size > after for (start, size), (after, _) in pairwise(spans)):
+            return True  # Two storages lie in one buffer, as after `from_numpy`.
+        if len(distinct) == len(names):
             return False
         sharers: dict[int, list[int]] = {}
         for name, at in zip(names, self._tensors, strict=True):

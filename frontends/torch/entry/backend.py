@@ -18,7 +18,7 @@ from saturant.frontends.torch.entry.epilogue import (
 from saturant.frontends.torch.entry.traces import Handover
 from saturant.frontends.torch.operators.resampling import kept_whole
 from saturant.frontends.torch.partition.cuts import Run
-from saturant.frontends.torch.partition.recovery import Recalled, Resilient, traced_or_eager
+from saturant.frontends.torch.partition.recovery import Recalled, Resilient, traced_or_eager, warn
 from saturant.graph.graph import Graph
 from saturant.graph.objective import DeviceProfile
 from saturant.system.forks import collector_paused
@@ -67,6 +67,10 @@ class Capture:
 
     def traced(self, device: DeviceProfile, memory_limit: int | None) -> Callable[..., Any]:
         """The function. The arguments decide where a graph that needs gradients is cut in two."""
+        if aliasing.unsafe_cuts(self._module):
+            warn("PyTorch runs this whole graph, since it has an unsafe_chunk or an unsafe_split")
+            eager: Callable[..., Any] = self._module.forward
+            return eager
         # A graph that is recalled needs none of these, which are slow to import.
         from saturant.frontends.torch.entry.abridging import abridged
         from saturant.frontends.torch.training.decompositions import decompositions

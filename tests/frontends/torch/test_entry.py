@@ -257,6 +257,17 @@ def test_a_write_is_seen_by_an_argument_that_comes_to_overlap(traces, trains):
     assert len(traces) == 1 + trains
 
 
+def test_a_write_shows_through_another_storage_of_the_same_buffer():
+    def function(x, y):
+        x.add_(1)
+        return y * 2
+
+    fast, buffer = compiled(function), np.zeros(3, np.float32)
+    assert fast(torch.zeros(2), torch.zeros(2)).tolist() == [0, 0]
+    with pytest.warns(UserWarning, match="overlap"):
+        assert fast(torch.from_numpy(buffer[:2]), torch.from_numpy(buffer[1:])).tolist() == [2, 0]
+
+
 def test_the_parts_of_an_unsafe_cut_are_views():
     def function(x):
         y = x + 1
@@ -265,3 +276,7 @@ def test_the_parts_of_an_unsafe_cut_are_views():
         return y
 
     assert compiled(function)(torch.ones(2)).tolist() == [3, 8]
+    with torch.enable_grad(), pytest.warns(UserWarning, match="unsafe_chunk"):
+        assert compiled(function)(torch.ones(2, requires_grad=True)).tolist() == [3, 8]
+    with torch.autocast("cpu"), pytest.warns(UserWarning, match="unsafe_chunk"):
+        assert compiled(function)(torch.ones(2)).tolist() == [3, 8]
