@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 from saturant.backends.cpu.host import host_target
 from saturant.engine.language import vocabulary as vocab
@@ -140,6 +140,14 @@ def _shared_epilogue(d: SeededDraft, x: int) -> int:
     return _consume(d, motifs.matmul(d, y))
 
 
+def _running_sum(d: SeededDraft, x: int) -> int:
+    """A sum of three products or more."""
+    dtype, depth, width = d.dtype(d.among(x, FLOATS)), d.between(2, 9), d.between(2, 9)
+    x = d.variable(dtype, (d.extent(), depth))
+    weights = [d.variable(dtype, (depth, width)) for _ in range(d.between(3, 5))]
+    return reduce(partial(d.apply, "Add"), [d.add(named.MatMul(), x, w) for w in weights])
+
+
 def _stored_reshape(d: SeededDraft, x: int) -> int:
     x = d.choose([motifs.normalise, motifs.dense, motifs.centre])(d, x)
     return _keep(d, motifs.reshape(d, x))
@@ -232,6 +240,8 @@ def _motif_for(rule: Rule) -> Motif | None:
         return _modulated
     if {"streamed", "follows-product"} <= names:
         return _residual
+    if {"follows-product", "border", "Add"} <= words_of(rule):
+        return _running_sum
     if {"is-reshape", "inverse", "Flat"} <= words_of(rule):
         return _regrouped_rows
     if {"Lines", "View"} <= words_of(rule):
