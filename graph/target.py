@@ -21,6 +21,8 @@ RUN = 64
 CACHED_ELEMENTS = 1 << 12
 #: The part of the second cache that a chunk of a panel may fill.
 _CHUNK_SHARE = 8
+#: Tiles that pack their chunks round the length of each up to a multiple of this.
+CHUNK_UNIT = 16
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from saturant.graph.sizes.arithmetic import content
 from saturant.graph.sizes.blocks import call, ceildiv, round_up
 from saturant.graph.sizes.expr import Atom, Axis, Shape, Size, product
 from saturant.graph.sizes.maps import flatten
-from saturant.graph.target import Target
+from saturant.graph.target import CHUNK_UNIT, Target
 from saturant.lowering.ir import (
     BlockTerms,
     Const,
@@ -424,7 +424,8 @@ class Phasing(Arena):
     def _pack_chunk(self, dot: Dot, panel: int) -> LoopBody:
         """The `packing` of a `PackingPhase`."""
         (n,), (k,) = dot.n, dot.k
-        depth = ar.minimum(k.extent, self._target.chunk(dot.dtype))
+        most = max(-(-self._target.chunk(dot.dtype) // CHUNK_UNIT), 1) * CHUNK_UNIT
+        depth = ar.minimum(k.extent, most)
         address = k.expr * panel + ar.mod(n.expr, panel)
         return self._body([Store(self.scratch(dot.dtype, depth * panel), address, dot.args[1])])[0]
 

@@ -1,5 +1,7 @@
 """One program for a prompt and for a token: attention over a cache, with few rows or many."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -165,3 +167,14 @@ def test_chunks_of_a_matrix_of_any_size_are_packed(by_columns):
     for m, k, n in ((7, 0, 3), (1, 1, 1), (13, 1024, 64), (20, 2100, 131)):
         x, w = (rng.standard_normal(s, "f4") for s in ((m, k), (n, k) if by_columns else (k, n)))
         np.testing.assert_allclose(program(x, w), product(x, w), rtol=1e-4, atol=3e-4)
+
+
+def test_a_chunk_has_room_whatever_the_size_of_the_cache():
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape, np.float32) for shape in ((48, 16), (16, 16)))
+    options = Options(threads=1, without=COPIES, force="fuse-prologue")
+    chosen = pipeline.choose(pipeline.load(lambda a, b: abs(a) @ b, ((a, b), {}), options))
+    target = replace(chosen.plan.target, caches=(128, 3 << 10, 64 << 10))
+    scheduled = pipeline.lower(replace(chosen, plan=replace(chosen.plan, target=target)))
+    (result,) = pipeline.generate(scheduled).executable.run([a, b])
+    np.testing.assert_allclose(result, abs(a) @ b, atol=1e-4)

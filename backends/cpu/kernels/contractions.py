@@ -35,6 +35,7 @@ from saturant.graph.sizes.blocks import ceildiv, low_tile
 from saturant.graph.sizes.expr import Shape, Size, product, total
 from saturant.graph.sizes.maps import flatten
 from saturant.graph.sizes.strides import is_scattered, run_stride
+from saturant.graph.target import CHUNK_UNIT
 from saturant.lowering.ir import ContractPhase, MapPhase, PackingPhase, Read, Slot, Total, cost
 
 #: Steps of k in one pass of the inner loop, unless that makes more multiply-adds than the longest.
@@ -379,7 +380,7 @@ class TileLoops:
 class _Packing(TileLoops):
     """Tiles that pack each chunk before they use it, and meanwhile prefetch what the next packs."""
 
-    chunk_unit = _PACE
+    chunk_unit = CHUNK_UNIT
 
     def __init__(self, code: Loops, phase: PackingPhase, columns: LoopRange) -> None:
         super().__init__(code, phase, code.range(phase.m), columns, 1)
