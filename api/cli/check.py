@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +12,7 @@ from saturant.cli.flags import AsJson
 from saturant.cli.terminal import CheckFailed, progress_display, say, say_json
 from saturant.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, DType
 from saturant.runtime.reports.formatting import counted, table
+from saturant.system import parallel
 
 if TYPE_CHECKING:
     from saturant.tools.check.suite import Report
@@ -56,7 +56,7 @@ def check(
 
     suite = Suite(tuple(paths or ()), examples, seed, tuple(only or ()), prove)
     with progress_display("checking rules") as progress:
-        reports = suite.run(jobs or _usable_cores(), progress)
+        reports = suite.run(jobs or parallel.cores(), progress)
     if as_json:
         say_json([_as_data(report) for report in reports])
     else:
@@ -64,10 +64,6 @@ def check(
     if bad := [report.verdict.rule.name for report in reports if not report.ok]:
         shown = ", ".join(map(repr, bad[:5])) + (", ..." if bad[5:] else "")
         raise CheckFailed(f"{counted(len(bad), 'rule')} did not pass: {shown}")
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _as_data(report: Report) -> dict[str, Any]:

@@ -424,8 +424,7 @@ class Phasing(Arena):
     def _pack_chunk(self, dot: Dot, panel: int) -> LoopBody:
         """The `packing` of a `PackingPhase`."""
         (n,), (k,) = dot.n, dot.k
-        most = max(-(-self._target.chunk(dot.dtype) // CHUNK_UNIT), 1) * CHUNK_UNIT
-        depth = ar.minimum(k.extent, most)
+        depth = ar.minimum(k.extent, round_up(max(self._target.chunk(dot.dtype), 1), CHUNK_UNIT))
         address = k.expr * panel + ar.mod(n.expr, panel)
         return self._body([Store(self.scratch(dot.dtype, depth * panel), address, dot.args[1])])[0]
 
