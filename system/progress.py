@@ -44,11 +44,13 @@ def _animate(title: str, delay: float, done: threading.Event) -> None:
     spinner = Spinner("dots")
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        while not done.wait(_FRAME_SECONDS):
+        while True:
             line = f"{time.monotonic() - start:.0f} s {title}{': ' * bool(_step)}{_step}"
             spinner.text = Text(line, no_wrap=True)
             with postponed():
                 live.update(spinner, refresh=True)
+            if done.wait(_FRAME_SECONDS):
+                return
 
 
 @contextmanager
